@@ -1,0 +1,150 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * libfusebpf: answer a FUSE filesystem's requests inside the kernel.
+ *
+ * A filesystem *publishes* facts that hold for all of its connections, and *withdraws* them from
+ * one connection before it changes them there. What is published is a cache: it may be evicted at
+ * any time, and the request then reaches the daemon as usual. A withdrawal is never evicted, and
+ * no later publication overrides it.
+ *
+ * The kernel may get a published node id without the daemon seeing the lookup. So the id must
+ * stay valid while any connection can reach it, whatever FORGET says, and is never reused.
+ *
+ * Functions return 0 or a negative errno value, and may be called from any thread.
+ */
+#ifndef FUSEBPF_H
+#define FUSEBPF_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#define FUSEBPF_API __attribute__((visibility("default")))
+
+/* The largest file or link target that is held in the maps themselves. */
+#define FUSEBPF_INLINE_MAX 4096
+/* The unit in which a backing file is declared filled. */
+#define FUSEBPF_BLOCK_SIZE (128 * 1024)
+#define FUSEBPF_MAX_CONNECTIONS 1024
+#define FUSEBPF_MAX_OPCODE 64
+
+struct fusebpf;
+struct fusebpf_conn;
+
+struct fusebpf_options {
+	size_t size; /* sizeof(struct fusebpf_options) */
+	const char *pin_dir; /* an existing directory on bpffs, or NULL for no pins */
+	uint32_t max_entries; /* names, nodes and files with data, each */
+	uint32_t max_withdrawals; /* of all connections together */
+	uint64_t max_inline_bytes;
+	uint32_t timeout; /* seconds for which the kernel may keep an answer */
+};
+
+/* Load the program and make its maps. -EOPNOTSUPP: this kernel has no hook. */
+FUSEBPF_API int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out);
+/* Remove the pins too. Every connection must be detached. */
+FUSEBPF_API void fusebpf_free(struct fusebpf *fb);
+
+/* Receives the loader's diagnostics, the verifier's among them. They are dropped by default. */
+FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
+
+/*
+ * Attach to the mounted connection behind @dev_fd, on which the published node @root stands for
+ * FUSE_ROOT_ID. Nothing is answered until fusebpf_enable(), so that withdrawals can come first.
+ */
+FUSEBPF_API int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root,
+			       struct fusebpf_conn **out);
+FUSEBPF_API void fusebpf_enable(struct fusebpf_conn *conn);
+/* Waits for running programs, and drops the connection's withdrawals. */
+FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
+
+/* Names a file's bytes or a link's target. Nodes with equal ids share one copy. */
+struct fusebpf_data_id {
+	uint64_t space;
+	uint64_t object;
+};
+
+/* Flags of a node. */
+#define FUSEBPF_OPEN (1U << 0) /* answer read-only opens, with file handle 0 */
+#define FUSEBPF_DIRECT_IO (1U << 1) /* ... for reads that bypass the page cache */
+#define FUSEBPF_BTIME (1U << 2) /* @btime is known */
+
+struct fusebpf_node {
+	size_t size; /* sizeof(struct fusebpf_node) */
+	struct stat attr;
+	struct timespec btime;
+	struct fusebpf_data_id data;
+	uint64_t xattr_filter; /* fusebpf_xattr_bit() of each name; all ones if unknown */
+	uint32_t flags;
+};
+
+struct fusebpf_name {
+	const char *name;
+	uint64_t node;
+};
+
+FUSEBPF_API uint64_t fusebpf_xattr_bit(const char *name);
+
+/*
+ * Publishing what is already there is cheap and changes nothing. -E2BIG: it can never fit.
+ * A caller may ignore every error, at the price of round trips.
+ */
+FUSEBPF_API int fusebpf_publish_node(struct fusebpf *fb, uint64_t id,
+				     const struct fusebpf_node *node);
+/* All of a directory's names, so that any other is answered as missing. */
+FUSEBPF_API int fusebpf_publish_dir(struct fusebpf *fb, uint64_t dir,
+				    const struct fusebpf_name *names, size_t count);
+/* Whether fusebpf_publish_dir() with @count names would change anything. */
+FUSEBPF_API bool fusebpf_wants_dir(struct fusebpf *fb, uint64_t dir, size_t count);
+/* One name, of a directory that is too large or not wholly known. */
+FUSEBPF_API int fusebpf_publish_name(struct fusebpf *fb, uint64_t dir,
+				     const struct fusebpf_name *name);
+FUSEBPF_API int fusebpf_publish_xattr(struct fusebpf *fb, uint64_t node, const char *name,
+				      const void *value, size_t size);
+/* The whole content, of at most FUSEBPF_INLINE_MAX bytes. */
+FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id id,
+				      const void *bytes, size_t size);
+/*
+ * The file @fd, open for reading, holds this range of the content and will never change it. The
+ * range starts on a block, and its last block counts as filled. UINT64_MAX as @length means the
+ * whole file. The first call for @id takes a reference to the file; later ones add ranges and
+ * must name the same file, until fusebpf_drop_data().
+ */
+FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
+				     uint64_t offset, uint64_t length);
+
+/* Free the room and the files that are no longer needed. Ranges are inclusive. */
+FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);
+FUSEBPF_API void fusebpf_drop_space(struct fusebpf *fb, uint64_t space);
+FUSEBPF_API void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last);
+
+/* What to withdraw of a node. */
+#define FUSEBPF_ATTR (1U << 0) /* attributes, xattrs and lookups that find it */
+#define FUSEBPF_DATA (1U << 1) /* opens, reads and the link target */
+#define FUSEBPF_NAMES (1U << 2) /* every lookup in this directory */
+
+/*
+ * Call these before the change. They cannot fail: when there is no room they withdraw more, the
+ * directory or at last the whole connection. Node ids are the published ones, also for the root.
+ */
+FUSEBPF_API void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node, uint32_t what);
+FUSEBPF_API void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
+/* Undo a withdrawal, once what is published is true again or can no longer be reached. */
+FUSEBPF_API void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node);
+FUSEBPF_API void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
+/* False once the whole connection is withdrawn. */
+FUSEBPF_API bool fusebpf_is_answering(struct fusebpf_conn *conn);
+
+struct fusebpf_stats {
+	size_t size; /* sizeof(struct fusebpf_stats), set by the caller */
+	uint64_t answers[FUSEBPF_MAX_OPCODE]; /* by FUSE opcode */
+	uint64_t read_bytes;
+	uint64_t evictions;
+	uint64_t overflows; /* withdrawals that had to be widened */
+};
+
+FUSEBPF_API int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats);
+
+#endif
