@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Fixtures of the whole suite, which runs as root in a mount namespace of its own.
+
+    def test_a_write_stays_in_its_clone(store, mount):
+        image = store.layer({"etc/motd": "old"})
+        first, second = mount(image), mount(image)
+        (first / "etc/motd").write_text("new")
+        assert (second / "etc/motd").read_text() == "old"
+
+A test that uses `store`, `mode`, `tenant`, `new_tenant` or `mount` runs once for each store and
+mode; the markers in pytest.ini narrow that. Every test fails on a new kernel warning, and a test
+with a tenant also if its daemon died or a sanitizer reported. At the end of a test that mounted, a
+fresh mount must show the same tree, and the lower layers must be unchanged.
+"""
+
+import os
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness import cephfs, kernel, matrix
+from harness.clone import Mounter
+from harness.programs import IN_GUEST
+from harness.store import Store
+from harness.tenant import Tenant
+
+FAILED = pytest.StashKey[bool]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-ceph", action="store_true", help="fail, not skip, without Ceph")
+    parser.addoption("--full-matrix", action="store_true", help="all configurations in the guest")
+
+
+def pytest_sessionstart(session):
+    if session.config.option.collectonly:
+        return
+    if os.geteuid() != 0:
+        raise pytest.UsageError("the suite mounts filesystems, so it must run as root")
+    os.umask(0o022)
+    kernel.enter_private_namespace()
+
+
+def pytest_generate_tests(metafunc):
+    if "configuration" in metafunc.fixturenames:
+        chosen = matrix.configurations(metafunc.definition, metafunc.config.option.full_matrix)
+        metafunc.parametrize("configuration", chosen, ids=str)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if IN_GUEST and (marker := item.get_closest_marker("host_only")):
+            reason = marker.args[0] if marker.args else marker.kwargs["reason"]
+            item.add_marker(pytest.mark.skip(reason=f"runs on the host only: {reason}"))
+
+
+def pytest_runtest_setup(item):
+    configuration = item.callspec.params.get("configuration") if hasattr(item, "callspec") else None
+    needs_hook = item.get_closest_marker("hook") or (configuration and configuration.mode != "off")
+    if needs_hook and not kernel.has_hook():
+        if IN_GUEST:
+            pytest.fail("the guest's kernel has no FUSE BPF hook", pytrace=False)
+        pytest.skip("this kernel has no FUSE BPF hook; `make test-guest` runs this")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    if not (yield).get_result().passed:
+        item.stash[FAILED] = True
+
+
+def fail_on(problems):
+    if problems:
+        pytest.fail("\n".join(problems), pytrace=False)
+
+
+def remove_tree(directory):
+    for point in kernel.mounts_below(directory):
+        kernel.umount(point, kernel.MNT_DETACH)
+    shutil.rmtree(directory)
+
+
+def new_directory(parent, prefix):
+    """A directory that every user can enter."""
+    directory = Path(tempfile.mkdtemp(prefix=prefix, dir=parent)).resolve()
+    directory.chmod(0o755)
+    return directory
+
+
+@pytest.fixture(scope="session")
+def kernel_log():
+    log = kernel.KernelLog()
+    yield log
+    warnings = log.new_warnings()
+    log.close()
+    fail_on(warnings)
+
+
+@pytest.fixture(autouse=True)
+def no_kernel_warning(kernel_log):
+    yield
+    fail_on(kernel_log.new_warnings())
+
+
+@pytest.fixture(scope="session")
+def session_dir():
+    """Holds all local files. The guest's other directories are on 9p, which lacks too much."""
+    directory = new_directory(os.environ.get("TENANTFS_SCRATCH", "/var/tmp"), "tenantfs-test-")
+    yield directory
+    remove_tree(directory)
+
+
+@pytest.fixture
+def scratch(session_dir):
+    """An empty local directory that every user can enter. Mounts left in it are detached."""
+    directory = new_directory(session_dir, "t")
+    yield directory
+    for point in kernel.mounts_below(directory):
+        kernel.umount(point, kernel.MNT_DETACH)
+
+
+@pytest.fixture(scope="session")
+def local_store(session_dir):
+    """The local store, whatever the configuration."""
+    return Store(new_directory(session_dir, "store-"))
+
+
+@pytest.fixture(scope="session")
+def ceph_store(request, session_dir, shared_tenants):
+    """The CephFS store, whatever the configuration."""
+    if "CEPH_CONF" not in os.environ:
+        give_up = pytest.fail if request.config.option.require_ceph else pytest.skip
+        give_up("CEPH_CONF is not set; run this under tools/with-ceph")
+    mountpoint = session_dir / "cephfs"
+    with cephfs.mounted(mountpoint):
+        root = new_directory(mountpoint, "tenantfs-test-")
+        yield Store(root, mountpoint)
+        # Daemons go first, since they may still be draining into these layers.
+        problems = close_tenants(shared_tenants)
+        shutil.rmtree(root)
+    fail_on(problems)
+
+
+@pytest.fixture
+def store(request, configuration):
+    """The harness.store.Store of this configuration. `store.kind` is "local" or "ceph"."""
+    return request.getfixturevalue(f"{configuration.store}_store")
+
+
+@pytest.fixture
+def mode(configuration):
+    """One of "off", "on" and "tiny": bpf=off, bpf=on, and bpf=on with maps that overflow."""
+    return configuration.mode
+
+
+def close_tenants(tenants):
+    return [problem for key in list(tenants) for problem in tenants.pop(key).close()]
+
+
+@pytest.fixture(scope="session")
+def shared_tenants(session_dir, kernel_log):
+    tenants = {}
+    yield tenants
+    fail_on(close_tenants(tenants))
+
+
+@pytest.fixture
+def private_tenants(request, shared_tenants):
+    """Ends a test's tenants. A signal cannot free a test from a stuck daemon, so this kills it."""
+    tenants = {}
+
+    def abort():
+        for each in [*tenants.values(), *shared_tenants.values()]:
+            each.abort()
+
+    marker = request.node.get_closest_marker("timeout")
+    limit = marker.args[0] if marker else request.config.option.timeout
+    watchdog = threading.Timer(float(limit or request.config.getini("timeout")) + 5, abort)
+    watchdog.start()
+    yield tenants
+    try:
+        problems = [problem for each in shared_tenants.values() for problem in each.take_problems()]
+        fail_on(problems + close_tenants(tenants))
+    finally:
+        watchdog.cancel()
+
+
+@pytest.fixture
+def tenant(session_dir, shared_tenants, private_tenants, mode):
+    """The harness.tenant.Tenant that all tests of this mode share. Do not stop or change it."""
+    if mode not in shared_tenants:
+        shared_tenants[mode] = Tenant(session_dir, mode)
+    return shared_tenants[mode]
+
+
+@pytest.fixture
+def new_tenant(session_dir, private_tenants, mode):
+    """Makes private tenants: `new_tenant(env={"LD_PRELOAD": ...}, cache_size="1M")`."""
+
+    def make(env=None, mode=mode, **settings):
+        made = Tenant(session_dir, mode, settings, env)
+        private_tenants[made.name] = made
+        return made
+
+    return make
+
+
+@pytest.fixture
+def mount(request, store, tenant, scratch):
+    """Makes harness.clone.Clone objects: `mount(top, bottom)`. See harness.clone.Mounter."""
+    mounter = Mounter(scratch, store, tenant)
+    yield mounter
+    if not request.node.stash.get(FAILED, False):
+        mounter.finish()

@@ -1,0 +1,183 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Mounts of tenantfs, and the two checks that end every test."""
+
+import errno
+import gc
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import kernel, tree
+from harness.programs import Result
+from harness.store import Layer, Store
+from harness.tenant import Tenant
+
+
+class LowerGuard:
+    """Checks that a lower layer does not change from its first mount to its last unmount."""
+
+    def __init__(self) -> None:
+        self._held: dict[Path, tuple[tree.Snapshot, set["Clone"]]] = {}
+
+    def hold(self, path: Path, clone: "Clone") -> None:
+        if path not in self._held:
+            self._held[path] = tree.snapshot(path), set()
+        self._held[path][1].add(clone)
+
+    def release(self, clone: "Clone") -> None:
+        changes = []
+        for path, (before, users) in list(self._held.items()):
+            users.discard(clone)
+            if not users:
+                del self._held[path]
+                changes += [f"{path}/{x}" for x in tree.differences(tree.snapshot(path), before)]
+        assert not changes, "a lower layer changed:\n" + "\n".join(changes[:30])
+
+
+class Clone:
+    """One mount. `path` is its mount point, and `clone / "a/b"` is a path in it.
+
+    `lowers` (topmost first), `upper`, `work`, `options` and `tenant` may be changed while it is
+    not mounted. The final checks cover the subtree `checked`; None turns them off.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        tenant: Tenant,
+        guard: LowerGuard,
+        lowers: Sequence[Layer],
+        upper: Layer | None,
+        work: Layer | None,
+        options: str,
+        checked: str | None,
+    ) -> None:
+        self.path = path
+        self.tenant = tenant
+        self.lowers = list(lowers)
+        self.upper = upper
+        self.work = work
+        self.options = options
+        self.checked = checked
+        self._guard = guard
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def option_string(self) -> str:
+        """What follows `-o`."""
+        parts = ["lowerdir=" + ":".join(layer.spec for layer in self.lowers)]
+        parts += [f"upperdir={self.upper.spec}"] if self.upper else []
+        parts += [f"workdir={self.work.spec}"] if self.work else []
+        parts += [f"tenant={self.tenant.name}", f"bpf={self.tenant.bpf}", self.options]
+        return ",".join(filter(None, parts))
+
+    def is_mounted(self) -> bool:
+        return any(row[:2] == (self.path, "fuse.tenantfs") for row in kernel.mounts())
+
+    def try_mount(self) -> Result:
+        """Run the mount helper, which may refuse."""
+        if self.checked is not None:
+            for layer in self.lowers:
+                if os.path.isdir(layer / self.checked):
+                    self._guard.hold(layer / self.checked, self)
+        result = self.tenant.run("tenantfs", self.path, "-o", self.option_string(), check=False)
+        if result.returncode == 0:
+            self.tenant.watch()
+        else:
+            self._guard.release(self)
+        return result
+
+    def mount(self) -> "Clone":
+        result = self.try_mount()
+        assert result.returncode == 0, f"the mount failed: {result.stderr}"
+        return self
+
+    def unmount(self) -> None:
+        """Unmount, if mounted. Lowers that no other clone uses are checked, and may then change."""
+        if self.is_mounted():
+            try:
+                kernel.umount(self.path)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+                gc.collect()  # A file that only garbage refers to may still be open.
+                kernel.umount(self.path)
+        self._guard.release(self)
+
+    def remount(self) -> None:
+        """Replace the mount with a fresh one of the same layers."""
+        if self.is_mounted():
+            kernel.umount(self.path)
+        self.mount()
+
+    def drop_caches(self) -> None:
+        """Make the kernel forget every dentry, inode and page of this mount that is not in use."""
+        kernel.drop_caches(self.path)
+
+    def snapshot(self) -> tree.Snapshot:
+        return tree.snapshot(self.path)
+
+    def check_fresh_mount(self) -> None:
+        """A fresh mount must show the same tree, inode numbers included."""
+        assert self.checked is not None
+        before = tree.snapshot(self / self.checked)
+        gc.collect(1)
+        self.remount()
+        changes = tree.differences(tree.snapshot(self / self.checked), before, ignore={"ctime"})
+        assert not changes, "a fresh mount shows another tree:\n" + "\n".join(changes[:30])
+
+
+class Mounter:
+    """The `mount` fixture: makes a test's clones, and checks and unmounts them at its end."""
+
+    def __init__(self, directory: Path, store: Store, tenant: Tenant) -> None:
+        self._directory = directory
+        self._store = store
+        self._tenant = tenant
+        self._guard = LowerGuard()
+        self._clones: list[Clone] = []
+
+    def prepare(
+        self,
+        *lowers: Layer,
+        upper: Layer | bool = True,
+        work: Layer | None = None,
+        tenant: Tenant | None = None,
+        options: str = "",
+        at: Path | None = None,
+        checked: str | None = ".",
+    ) -> Clone:
+        """A clone of `lowers`, topmost first, that is not mounted yet.
+
+        upper:   a layer, True for a new one on the test's store, or False for a read-only mount
+        work:    by default a new directory on the upper's store
+        tenant:  by default the shared one
+        options: more mount options, which come last
+        at:      an existing mount point, by default a new one
+        checked: the subtree that the final checks cover, for trees too large to read four times;
+                 None where the test has made the tree unreadable on purpose
+        """
+        top = self._store.layer(name="upper") if upper is True else upper or None
+        if top and not work:
+            work = top.store.layer(name="work")
+        if not at:
+            at = self._directory / f"mnt{len(self._clones)}"
+            at.mkdir()
+        tenant = tenant or self._tenant
+        self._clones.append(Clone(at, tenant, self._guard, lowers, top, work, options, checked))
+        return self._clones[-1]
+
+    def __call__(self, *lowers: Layer, **keywords: object) -> Clone:
+        """A mounted clone. The arguments are those of `prepare`."""
+        return self.prepare(*lowers, **keywords).mount()  # type: ignore[arg-type]
+
+    def finish(self) -> None:
+        """Run the final checks, newest clone first, since it may be stacked on an older one."""
+        for clone in reversed(self._clones):
+            if clone.checked is not None and clone.is_mounted():
+                clone.check_fresh_mount()
+            clone.unmount()

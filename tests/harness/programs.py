@@ -1,0 +1,37 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Where the programs under test are, and how to run and wait for things."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = (CHECKOUT / os.environ.get("TENANTFS_BUILD", "build")).resolve()
+BIN = BUILD / "bin"
+IN_GUEST = os.environ.get("TENANTFS_GUEST") == "1"
+
+Result = subprocess.CompletedProcess[str]
+
+
+def run(*command: object, check: bool = True, timeout: float = 100, **options: Any) -> Result:
+    """Run a command and capture its output as text. With `check`, it must succeed."""
+    words = [str(word) for word in command]
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    result = subprocess.run(
+        words, capture_output=True, text=True, timeout=timeout, check=False, **options
+    )
+    if check and result.returncode != 0:
+        raise AssertionError(f"{' '.join(words)} gave {result.returncode}: {result.stderr}")
+    return result
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:
+    """Poll until `condition()` is true. `what` completes "timed out waiting for"."""
+    deadline = time.monotonic() + timeout
+    while not condition():
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)

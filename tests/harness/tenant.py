@@ -1,0 +1,195 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A tenant: its configuration, its daemon and its counters."""
+
+import contextlib
+import itertools
+import json
+import os
+import select
+import shutil
+import signal
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from harness.programs import BIN, Result, run, wait_until
+
+TINY_MAPS = {"map_entries": 16, "map_withdrawals": 4, "map_inline_size": "16K"}
+
+_numbers = itertools.count()
+
+
+class Counts:
+    """How far the counters moved in a `with tenant.counting()` block, once it has ended.
+
+    `counts["upcalls"]` is a total. `upcalls` and `answers` are Counters by operation; they hold
+    only what moved, and `upcalls` leaves out the requests that nobody waits for.
+    """
+
+    def __init__(self) -> None:
+        self.totals: dict[str, int] = {}
+        self.upcalls: Counter[str] = Counter()
+        self.answers: Counter[str] = Counter()
+
+    def __getitem__(self, total: str) -> int:
+        return self.totals[total]
+
+    def __repr__(self) -> str:
+        return f"Counts(upcalls={dict(self.upcalls)}, answers={dict(self.answers)}, {self.totals})"
+
+    def fill(self, before: dict[str, Any], after: dict[str, Any]) -> None:
+        self.totals = {key: n - before[key] for key, n in after.items() if isinstance(n, int)}
+        for counter, key in ((self.upcalls, "upcalls"), (self.answers, "bpf_answers")):
+            for op, now in after["ops"].items():
+                moved = now[key] - before["ops"][op][key]
+                if moved and op not in ("forget", "batch_forget", "interrupt"):
+                    counter[op] = moved
+
+
+class Tenant:
+    """A uniquely named tenant, whose first mount starts its daemon.
+
+    `mode` is "off", "on" or "tiny". `settings` go into its configuration file. `env` is the
+    environment of its programs, and may be changed until the daemon starts.
+    """
+
+    def __init__(
+        self,
+        parent: Path,
+        mode: str,
+        settings: Mapping[str, object] | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> None:
+        self.name = f"test-{os.getpid()}-{next(_numbers)}"
+        self.mode = mode
+        self.bpf = "off" if mode == "off" else "on"
+        self.home = parent / self.name
+        self.config_file = self.home / f"{self.name}.conf"
+        self.cache_dir = self.home / "cache"
+        self.log_file = self.home / "log"
+        self.run_dir = Path("/run/tenantfs", self.name)
+        self.pin_dir = Path("/sys/fs/bpf/tenantfs", self.name)
+        self.pid: int | None = None
+        self._pidfd = -1
+        self._log_offset = 0
+
+        self.cache_dir.mkdir(parents=True)
+        lines = {"cache_dir": self.cache_dir, "log_file": self.log_file}.items()
+        merged = {**dict(lines), **(TINY_MAPS if mode == "tiny" else {}), **(settings or {})}
+        self.config_file.write_text("".join(f"{key} = {value}\n" for key, value in merged.items()))
+        self.env = {**os.environ, **self._sanitizer_env(), **(env or {})}
+        self.env["TENANTFS_CONFIG_DIR"] = str(self.home)
+
+    def run(self, program: str, *arguments: object, **options: Any) -> Result:
+        """Run one of the product's programs in this tenant's environment, as in programs.run."""
+        return run(BIN / program, *arguments, env=self.env, **options)
+
+    def status(self) -> Any:
+        return json.loads(self.run("tenantctl", "status", "--json", self.name).stdout)
+
+    def stats(self) -> Any:
+        return json.loads(self.run("tenantctl", "stats", "--json", self.name).stdout)
+
+    def sync(self) -> None:
+        """Wait until the stores hold every change, and unmounted clones have drained."""
+        self.run("tenantctl", "sync", self.name)
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[Counts]:
+        """Count what the whole tenant does during the block."""
+        counts, before = Counts(), self.stats()
+        yield counts
+        counts.fill(before, self.stats())
+
+    def watch(self) -> None:
+        """Note the running daemon, so that its death is a failure. Clone.mount calls this."""
+        if self.pid is None:
+            self.pid = self.status()["pid"]
+            self._pidfd = os.pidfd_open(self.pid)
+
+    def stop(self) -> None:
+        """`tenantctl stop`, which also unmounts."""
+        self.watch()
+        self.run("tenantctl", "stop", self.name)
+        assert self._has_exited(), "the daemon outlived `tenantctl stop`"
+        self._unwatch()
+
+    def kill(self, signal_number: int = signal.SIGKILL) -> None:
+        """End the daemon with a signal. After SIGKILL, Clone.remount revives a clone."""
+        self.watch()
+        signal.pidfd_send_signal(self._pidfd, signal_number)
+        self.expect_exit()
+
+    def expect_exit(self) -> None:
+        """Wait for the daemon to end, when the test has arranged that it will."""
+        wait_until(self._has_exited, "the daemon to exit")
+        self._unwatch()
+
+    def processes(self) -> list[int]:
+        """The live processes that were started in this tenant's environment."""
+        mark = b"TENANTFS_CONFIG_DIR=" + bytes(self.home)
+        found = []
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
+                if mark in environ.read().split(b"\0"):
+                    found.append(int(pid))
+        return found
+
+    def log(self) -> str:
+        """What the daemon has logged during this test."""
+        with contextlib.suppress(FileNotFoundError):
+            return self.log_file.read_bytes()[self._log_offset :].decode(errors="replace")
+        return ""
+
+    def take_problems(self) -> list[str]:
+        """End a test: the daemon's unexpected death and any sanitizer reports, each told once."""
+        problems = []
+        if self.pid is not None and self._has_exited():
+            problems.append(f"the daemon of {self.name} died")
+            self._unwatch()
+        for report in self.home.glob("sanitizer.*"):
+            problems.append(report.read_text(errors="replace"))
+            report.unlink()
+        if log := self.log():
+            print(f"log of {self.name}:\n{log}")
+            self._log_offset = self.log_file.stat().st_size
+        return problems
+
+    def abort(self) -> None:
+        """Kill whatever runs for this tenant, which frees callers stuck in its mounts."""
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def close(self) -> list[str]:
+        """Stop the daemon and remove the tenant. Returns the last problems."""
+        try:
+            problems = self.take_problems()
+            if self.pid is not None or self.processes():
+                self.stop()
+            return problems + self.take_problems()
+        finally:
+            self.abort()
+            for directory in (self.home, self.run_dir, self.pin_dir):
+                shutil.rmtree(directory, ignore_errors=True)
+
+    def _has_exited(self) -> bool:
+        poller = select.poll()
+        poller.register(self._pidfd, select.POLLIN)
+        return bool(poller.poll(0))
+
+    def _unwatch(self) -> None:
+        os.close(self._pidfd)
+        self.pid = None
+
+    def _sanitizer_env(self) -> dict[str, str]:
+        here = Path(__file__).parent
+        log = f"log_path={self.home}/sanitizer"
+        return {
+            # Tests may preload a library that injects faults.
+            "ASAN_OPTIONS": f"{log}:handle_abort=1:verify_asan_link_order=0",
+            "LSAN_OPTIONS": f"suppressions={here}/lsan.supp:print_suppressions=0",
+            "UBSAN_OPTIONS": f"{log}:print_stacktrace=1",
+            "TSAN_OPTIONS": f"{log}:suppressions={here}/tsan.supp",
+        }
