@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: Apache-2.0
+
+.PHONY: demo lint format
+
+# The script builds for itself, once it has installed what the build needs.
+demo:
+	+TENANTFS_BUILD=$(BUILD) tools/demo
+
+lint:
+	+TENANTFS_BUILD=$(BUILD) tools/lint
+
+format:
+	tools/lint --format
