@@ -10,13 +10,17 @@ tarball=/usr/src/$package.tar.xz
 [ -e "$tarball" ] || die "$tarball is missing; 'make setup' installs $package"
 
 source_id=$(stat -L -c '%n %s %Y' "$tarball" | digest)
-tree=$kernel_cache/src-$source_id
 mapfile -t patches < <(sed "s|^|$patch_dir/|" "$patch_dir/series")
 
-# Held until the script exits: there is one tree, and building changes it.
+# usage: tree_lock NAME
+#
+# Select the source and object trees of that name, as $tree and $obj, and hold them until the
+# script exits. Each name has its own source, because a build patches it in place.
 tree_lock() {
+	tree=$kernel_cache/src-$source_id-$1
+	obj=$kernel_cache/obj-$source_id-$1
 	mkdir -p "$kernel_cache"
-	exec {tree_lock_fd}>"$kernel_cache/lock"
+	exec {tree_lock_fd}>"$kernel_cache/lock-$1"
 	flock -n "$tree_lock_fd" || {
 		say "waiting for another kernel build"
 		flock "$tree_lock_fd"
@@ -51,23 +55,17 @@ tree_patch() {
 	done
 }
 
-# usage: tree_make OBJECT_DIR TARGET...
+# usage: tree_make TARGET...
 tree_make() {
-	local obj=$1
-
-	shift
 	env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS make -C "$tree" O="$obj" -j"$(nproc)" "$@"
 }
 
-# usage: tree_configure OBJECT_DIR FRAGMENT...
+# usage: tree_configure FRAGMENT...
 tree_configure() {
-	local obj=$1
-
-	shift
 	mkdir -p "$obj"
 	{
-		tree_make "$obj" tinyconfig &&
+		tree_make tinyconfig &&
 			(cd "$obj" && "$tree/scripts/kconfig/merge_config.sh" -m .config "$@") &&
-			tree_make "$obj" olddefconfig
+			tree_make olddefconfig
 	} >"$obj/config.log" 2>&1 || die "the kernel could not be configured; see $obj/config.log"
 }
