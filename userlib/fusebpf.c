@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Loading the program, and sizing, mapping and pinning its maps. */
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+#include <bpf/bpf.h>
+#include <bpf/libbpf.h>
+#include <fastpath.skel.h>
+
+#include "state.h"
+
+_Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
+
+/* Few nodes have xattrs and few files are partial, and an empty bucket costs memory too. */
+#define SIDE_TABLE_SHARE 4
+#define SIDE_TABLE_MIN 16
+
+static void (*_Atomic logger)(const char *message);
+
+void fusebpf_set_logger(void (*log)(const char *message))
+{
+	logger = log;
+}
+
+__attribute__((format(printf, 2, 0))) static int forward_log(enum libbpf_print_level level,
+							     const char *format, va_list args)
+{
+	void (*log)(const char *message) = logger;
+	char *message;
+	int length;
+
+	if (!log || level == LIBBPF_DEBUG)
+		return 0;
+	length = vasprintf(&message, format, args);
+	if (length < 0)
+		return 0;
+	if (length && message[length - 1] == '\n')
+		message[length - 1] = '\0';
+	log(message);
+	free(message);
+	return length;
+}
+
+static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options)
+{
+	size_t side = MAX(options->max_entries / SIDE_TABLE_SHARE, SIDE_TABLE_MIN);
+
+	fb->timeout = options->timeout;
+	fb->names.limit = options->max_entries;
+	fb->nodes.limit = options->max_entries;
+	fb->xattrs.limit = side;
+	fb->data.limit = options->max_entries;
+	fb->data.inline_bytes.limit = options->max_inline_bytes;
+	fb->data.group_entries.limit = side;
+	fb->withdrawals.room = options->max_withdrawals;
+}
+
+static uint64_t tail_limit(const struct data_table *data, unsigned int class)
+{
+	return MIN(data->inline_bytes.limit / (DATA_SLAB + TAIL_SLAB(class)), data->limit);
+}
+
+static int set_up_maps(struct fusebpf *fb)
+{
+	typeof(fb->object->maps) *maps = &fb->object->maps;
+	uint64_t withdrawals = fb->withdrawals.room;
+	const struct {
+		struct bpf_map *source;
+		uint64_t entries;
+		struct map *map;
+	} table[] = {
+		{ maps->layout, 1, NULL },
+		{ maps->cpus, fb->drain.cpu_count, NULL },
+		{ maps->connections, FUSEBPF_MAX_CONNECTIONS, NULL },
+		{ maps->names, fb->names.limit, &fb->names.short_names },
+		{ maps->long_names, fb->names.limit, &fb->names.long_names },
+		{ maps->complete_dirs, fb->names.limit, &fb->names.complete_dirs },
+		{ maps->nodes, fb->nodes.limit, &fb->nodes.map },
+		{ maps->xattrs, fb->xattrs.limit, &fb->xattrs.map },
+		{ maps->contents, fb->data.limit, &fb->data.map },
+		{ maps->tails_512, tail_limit(&fb->data, 0), &fb->data.tails[0] },
+		{ maps->tails_1k, tail_limit(&fb->data, 1), &fb->data.tails[1] },
+		{ maps->tails_2k, tail_limit(&fb->data, 2), &fb->data.tails[2] },
+		{ maps->tails_4k, tail_limit(&fb->data, 3), &fb->data.tails[3] },
+		{ maps->block_groups, fb->data.group_entries.limit, &fb->data.groups },
+		{ maps->withdrawn_nodes, withdrawals, &fb->withdrawals.nodes },
+		{ maps->withdrawn_names, withdrawals, &fb->withdrawals.short_names },
+		{ maps->withdrawn_long, withdrawals, &fb->withdrawals.long_names },
+	};
+	const size_t count = sizeof(table) / sizeof(*table);
+	int err = 0;
+
+	for (size_t i = 0; i < count && !err; i++)
+		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
+	err = err ?: fastpath__load(fb->object);
+	for (size_t i = 0; i < count && !err; i++)
+		if (table[i].map)
+			map_init(table[i].map, table[i].source, &fb->drain);
+	return err;
+}
+
+static size_t array_size(const struct bpf_map *map)
+{
+	return (size_t)bpf_map__max_entries(map) * bpf_map__value_size(map);
+}
+
+static void *array_map(const struct bpf_map *map)
+{
+	void *array = mmap(NULL, array_size(map), PROT_READ | PROT_WRITE, MAP_SHARED,
+			   bpf_map__fd(map), 0);
+
+	return array == MAP_FAILED ? NULL : array;
+}
+
+static int load(struct fusebpf *fb)
+{
+	const struct layout layout = { .version = LAYOUT_VERSION };
+	const uint32_t zero = 0;
+	struct fastpath *object;
+	int cpus, err;
+
+	libbpf_set_print(forward_log);
+	cpus = libbpf_num_possible_cpus();
+	if (cpus < 0)
+		return cpus;
+	fb->drain.cpu_count = cpus;
+	fb->object = object = fastpath__open();
+	if (!object)
+		return -errno;
+	object->rodata->miss_timeout = fb->timeout;
+	err = set_up_maps(fb);
+	if (err)
+		return err;
+
+	fb->drain.cpus = array_map(object->maps.cpus);
+	if (!fb->drain.cpus)
+		return -errno;
+	fb->connections = array_map(object->maps.connections);
+	if (!fb->connections)
+		return -errno;
+	return bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0) ?:
+		       hook_set_program(&fb->hook, object->progs.fusebpf_request,
+					object->maps.template_ops, bpf_object__btf_fd(object->obj));
+}
+
+/* Remove the pins, whoever made them, and with @pin make ours. The kernel gives them mode 0600. */
+static int update_pins(struct fusebpf *fb, bool pin)
+{
+	struct bpf_map *map;
+	char path[PATH_MAX];
+
+	bpf_object__for_each_map(map, fb->object->obj) {
+		int err;
+
+		if (bpf_map__is_internal(map) || map == fb->object->maps.template_ops)
+			continue;
+		if (snprintf(path, sizeof(path), "%s/%s", fb->pin_dir, bpf_map__name(map)) >=
+		    PATH_MAX)
+			return -ENAMETOOLONG;
+		unlink(path);
+		err = pin ? bpf_obj_pin(bpf_map__fd(map), path) : 0;
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static int pin_maps(struct fusebpf *fb, const char *dir)
+{
+	fb->pin_dir = realpath(dir, NULL);
+	return fb->pin_dir ? update_pins(fb, true) : -errno;
+}
+
+int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
+{
+	struct fusebpf *fb;
+	int err;
+
+	if (options->size != sizeof(*options) || !options->max_entries)
+		return -EINVAL;
+	fb = calloc(1, sizeof(*fb));
+	if (!fb)
+		return -ENOMEM;
+	pthread_mutex_init(&fb->drain.lock, NULL);
+	pthread_mutex_init(&fb->names.lock, NULL);
+	pthread_mutex_init(&fb->nodes.lock, NULL);
+	pthread_mutex_init(&fb->xattrs.lock, NULL);
+	pthread_mutex_init(&fb->data.lock, NULL);
+	set_limits(fb, options);
+
+	err = hook_open(&fb->hook) ?: load(fb);
+	if (!err && options->pin_dir)
+		err = pin_maps(fb, options->pin_dir);
+	if (err) {
+		fusebpf_free(fb);
+		return err;
+	}
+	*out = fb;
+	return 0;
+}
+
+void fusebpf_free(struct fusebpf *fb)
+{
+	if (!fb)
+		return;
+	if (fb->pin_dir)
+		update_pins(fb, false);
+	if (fb->connections)
+		munmap(fb->connections, array_size(fb->object->maps.connections));
+	if (fb->drain.cpus)
+		munmap(fb->drain.cpus, array_size(fb->object->maps.cpus));
+	names_free(&fb->names);
+	nodes_free(&fb->nodes);
+	xattrs_free(&fb->xattrs);
+	data_free(&fb->data);
+	fastpath__destroy(fb->object);
+	hook_close(&fb->hook);
+	free(fb->pin_dir);
+	free(fb);
+}
+
+int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats)
+{
+	if (stats->size != sizeof(*stats))
+		return -EINVAL;
+	*stats = (struct fusebpf_stats){
+		.size = sizeof(*stats),
+		.evictions = fb->evictions,
+		.overflows = fb->overflows,
+	};
+	for (unsigned int i = 0; i < fb->drain.cpu_count; i++) {
+		const struct cpu *cpu = &fb->drain.cpus[i];
+
+		stats->read_bytes += __atomic_load_n(&cpu->read_bytes, __ATOMIC_RELAXED);
+		for (unsigned int op = 0; op < OPCODE_COUNT; op++)
+			stats->answers[op] += __atomic_load_n(&cpu->answers[op], __ATOMIC_RELAXED);
+	}
+	return 0;
+}

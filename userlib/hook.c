@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "hook.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <linux/fuse.h>
+
+/* The system's <linux/fuse.h> may predate passthrough, and is not the patched kernel's. */
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+#define IOC_BACKING_OPEN _IOW(FUSE_DEV_IOC_MAGIC, 1, struct backing_map)
+#define IOC_BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
+#define IOC_BACKING_TABLE_NEW _IO(FUSE_DEV_IOC_MAGIC, 64)
+#define IOC_BACKING_TABLE_JOIN _IOW(FUSE_DEV_IOC_MAGIC, 65, uint32_t)
+
+int hook_open(struct hook *hook)
+{
+	int dev_fd, err;
+
+	*hook = (struct hook){ .table_fd = -1, .module_btf_fd = -1 };
+	dev_fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	if (dev_fd >= 0)
+		hook->table_fd = ioctl(dev_fd, IOC_BACKING_TABLE_NEW);
+	err = hook->table_fd < 0 ? errno : 0;
+	if (dev_fd >= 0)
+		close(dev_fd);
+
+	if (err == ENOTTY || err == ENOENT || err == ENODEV)
+		return -EOPNOTSUPP;
+	return err == EACCES ? -EPERM : -err;
+}
+
+void hook_close(struct hook *hook)
+{
+	if (hook->module_btf_fd >= 0)
+		close(hook->module_btf_fd);
+	if (hook->table_fd >= 0)
+		close(hook->table_fd);
+}
+
+static const struct btf_member *find_member(const struct btf *btf, uint32_t type_id,
+					    const char *name)
+{
+	const struct btf_type *type = btf__type_by_id(btf, type_id);
+
+	if (!type || !btf_is_struct(type))
+		return NULL;
+	for (int i = 0; i < btf_vlen(type); i++)
+		if (!strcmp(btf__name_by_offset(btf, btf_members(type)[i].name_off), name))
+			return &btf_members(type)[i];
+	return NULL;
+}
+
+/* The kernel wraps struct fuse_bpf_ops as the member "data" of the map's value. */
+static int find_offset(const struct hook *hook, const struct btf *btf, const char *name,
+		       int64_t size, uint32_t *offset)
+{
+	const struct btf_member *ops = find_member(btf, hook->value_type, "data");
+	const struct btf_member *member = ops ? find_member(btf, ops->type, name) : NULL;
+
+	if (!member || btf__resolve_size(btf, member->type) != size)
+		return -EOPNOTSUPP;
+	*offset = (ops->offset + member->offset) / 8;
+	return 0;
+}
+
+static int find_offsets(struct hook *hook, const struct btf *btf)
+{
+	return find_offset(hook, btf, "request", sizeof(long), &hook->request_offset)	   ?:
+		       find_offset(hook, btf, "dev_fd", sizeof(int), &hook->dev_fd_offset) ?:
+		       find_offset(hook, btf, "cookie", sizeof(uint64_t), &hook->cookie_offset);
+}
+
+static int find_offsets_in_module(struct hook *hook, struct btf *vmlinux, uint32_t btf_id)
+{
+	struct btf *module;
+	int err;
+
+	hook->module_btf_fd = bpf_btf_get_fd_by_id(btf_id);
+	if (hook->module_btf_fd < 0)
+		return hook->module_btf_fd;
+	module = btf__load_from_kernel_by_id_split(btf_id, vmlinux);
+	if (!module)
+		return -errno;
+	err = find_offsets(hook, module);
+	btf__free(module);
+	return err;
+}
+
+int hook_set_program(struct hook *hook, const struct bpf_program *program,
+		     const struct bpf_map *template, int object_btf_fd)
+{
+	struct bpf_map_info info = {};
+	uint32_t info_size = sizeof(info);
+	struct btf *vmlinux;
+	int err;
+
+	err = bpf_map_get_info_by_fd(bpf_map__fd(template), &info, &info_size);
+	if (err)
+		return err;
+	hook->program_fd = bpf_program__fd(program);
+	hook->object_btf_fd = object_btf_fd;
+	hook->value_type = info.btf_vmlinux_value_type_id;
+	hook->value_size = info.value_size;
+
+	vmlinux = btf__load_vmlinux_btf();
+	if (!vmlinux)
+		return -errno;
+	/* A module's types are numbered after the kernel's own. */
+	if (hook->value_type < btf__type_cnt(vmlinux))
+		err = find_offsets(hook, vmlinux);
+	else
+		err = find_offsets_in_module(hook, vmlinux, info.btf_vmlinux_id);
+	btf__free(vmlinux);
+	return err;
+}
+
+static int create_ops_map(const struct hook *hook)
+{
+	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_LINK,
+		    .btf_fd = hook->object_btf_fd, .btf_vmlinux_value_type_id = hook->value_type);
+
+	if (hook->module_btf_fd >= 0) {
+		options.map_flags |= BPF_F_VTYPE_BTF_OBJ_FD;
+		options.value_type_btf_obj_fd = hook->module_btf_fd;
+	}
+	return bpf_map_create(BPF_MAP_TYPE_STRUCT_OPS, "fusebpf_ops", sizeof(uint32_t),
+			      hook->value_size, 1, &options);
+}
+
+static int fill_ops_map(const struct hook *hook, int map_fd, int dev_fd, uint64_t cookie)
+{
+	char *value = calloc(1, hook->value_size);
+	long program_fd = hook->program_fd;
+	uint32_t key = 0;
+	int err;
+
+	if (!value)
+		return -ENOMEM;
+	memcpy(value + hook->request_offset, &program_fd, sizeof(program_fd));
+	memcpy(value + hook->dev_fd_offset, &dev_fd, sizeof(dev_fd));
+	memcpy(value + hook->cookie_offset, &cookie, sizeof(cookie));
+	err = bpf_map_update_elem(map_fd, &key, value, 0);
+	free(value);
+	return err;
+}
+
+/* libbpf would load the program anew for each map, and run the verifier at every mount. */
+int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
+{
+	uint32_t table_fd = hook->table_fd;
+	int map_fd, ret;
+
+	if (ioctl(dev_fd, IOC_BACKING_TABLE_JOIN, &table_fd))
+		return -errno;
+	map_fd = create_ops_map(hook);
+	if (map_fd < 0)
+		return map_fd;
+	ret = fill_ops_map(hook, map_fd, dev_fd, cookie) ?:
+		      bpf_link_create(map_fd, 0, BPF_STRUCT_OPS, NULL);
+	close(map_fd);
+	return ret;
+}
+
+void hook_detach(int link_fd)
+{
+	/* Closing is not enough while a forked child, or bpftool, has the link open too. */
+	bpf_link_detach(link_fd);
+	close(link_fd);
+}
+
+int hook_open_backing(const struct hook *hook, int fd)
+{
+	struct backing_map map = { .fd = fd };
+	int id = ioctl(hook->table_fd, IOC_BACKING_OPEN, &map);
+
+	return id < 0 ? -errno : id;
+}
+
+void hook_close_backing(const struct hook *hook, uint32_t id)
+{
+	ioctl(hook->table_fd, IOC_BACKING_CLOSE, &id);
+}

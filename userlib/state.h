@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The library's state. Each table remembers what its maps hold, so that repeating a call costs no
+ * system call. uthash iterates in the order of insertion, which is the order of eviction.
+ *
+ * Lock order: one table's or connection's lock > map.lock > drain.lock.
+ * Tables and connections share no lock, so a long listing holds up nothing but other listings.
+ */
+#ifndef FUSEBPF_STATE_H
+#define FUSEBPF_STATE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "bpf/maps.h"
+#include "drain.h"
+#include "fusebpf.h"
+#include "hook.h"
+#include "map.h"
+
+struct name_table {
+	pthread_mutex_t lock;
+	struct map short_names, long_names, complete_dirs;
+	struct listing *listings; /* lock */
+	size_t used; /* lock */
+	size_t limit;
+};
+
+struct node_table {
+	pthread_mutex_t lock;
+	struct map map;
+	struct known_node *nodes; /* lock */
+	size_t limit;
+};
+
+struct xattr_table {
+	pthread_mutex_t lock;
+	struct map map;
+	struct known_xattr *xattrs; /* lock */
+	size_t limit;
+};
+
+/* A budget that only some contents draw on, with those that do, oldest first. */
+struct data_pool {
+	struct content *members;
+	uint64_t used, limit;
+};
+
+struct data_table {
+	pthread_mutex_t lock;
+	struct map map, tails[TAIL_CLASSES], groups;
+	struct content *contents; /* lock */
+	struct data_pool inline_bytes, group_entries; /* lock */
+	size_t limit;
+};
+
+struct withdrawal_table {
+	struct map nodes, short_names, long_names;
+	atomic_long room; /* entries that no connection has taken */
+};
+
+struct fusebpf {
+	struct fastpath *object;
+	struct hook hook;
+	struct drain drain;
+	char *pin_dir;
+	uint32_t timeout;
+
+	struct name_table names;
+	struct node_table nodes;
+	struct xattr_table xattrs;
+	struct data_table data;
+	struct withdrawal_table withdrawals;
+
+	struct connection *connections;
+	atomic_bool slot_taken[FUSEBPF_MAX_CONNECTIONS];
+
+	_Atomic uint64_t evictions, overflows;
+};
+
+struct fusebpf_conn {
+	struct fusebpf *fb;
+	uint32_t slot;
+	int link_fd;
+	pthread_mutex_t lock;
+	struct connection *record; /* lock; the program reads it at any time */
+	struct withdrawn_node *nodes; /* lock */
+	struct withdrawn_node *crowded; /* lock: directories whose widening would free room */
+	long used; /* lock: entries taken from withdrawal_table.room */
+};
+
+void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
+void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
+
+/* Free a table's memory and leave its maps, which are about to be closed, as they are. */
+void names_free(struct name_table *table);
+void nodes_free(struct node_table *table);
+void xattrs_free(struct xattr_table *table);
+void data_free(struct data_table *table);
+
+/* The program must have stopped answering for @conn. */
+void withdrawals_drop(struct fusebpf_conn *conn);
+
+#endif
