@@ -17,7 +17,7 @@ class LowerGuard:
     """Checks that a lower layer does not change from its first mount to its last unmount."""
 
     def __init__(self) -> None:
-        self._held: dict[Path, tuple[tree.Snapshot, set["Clone"]]] = {}
+        self._held: dict[Path, tuple[tree.Snapshot, set[Clone]]] = {}
 
     def hold(self, path: Path, clone: "Clone") -> None:
         if path not in self._held:

@@ -2,6 +2,7 @@
 """Where the programs under test are, and how to run and wait for things."""
 
 import os
+import shutil
 import subprocess
 import time
 from collections.abc import Callable
@@ -27,6 +28,15 @@ def run(*command: object, check: bool = True, timeout: float = 100, **options: A
     if check and result.returncode != 0:
         raise AssertionError(f"{' '.join(words)} gave {result.returncode}: {result.stderr}")
     return result
+
+
+def bpftool() -> str:
+    """The private copy that tools/deps-build made, or else the system's."""
+    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    cache = os.environ.get("TENANTFS_BUILD_CACHE") or f"{caches}/tenantfs-build"
+    found = shutil.which("bpftool", path=f"{cache}/deps/bin:{os.environ['PATH']}:/usr/sbin")
+    assert found, "bpftool is missing; run `make setup`"
+    return found
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

@@ -1,0 +1,54 @@
+# SPDX-License-Identifier: Apache-2.0
+#
+# A directory below adds to TEST_PROGRAMS, which pytest needs, and to UNIT_TESTS, which run by
+# themselves. docs/development.md describes the targets.
+
+-include $(wildcard tests/*/build.mk)
+
+TESTS ?= tests
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
+PYTEST := /usr/bin/python3 -m pytest
+SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph $(PYTEST_ARGS) $(TESTS)
+
+.PHONY: test test-unit test-host test-guest test-tsan test-debug-kernel
+.PHONY: test-setup test-programs guest-kernel run-unit run-host
+
+# The kernel builds while the host's tests run. The guest's run even if those fail.
+test: test-setup
+	+status=0; \
+	$(MAKE) --keep-going guest-kernel test-host || status=$$?; \
+	$(MAKE) test-guest || status=$$?; \
+	exit $$status
+
+test-unit: test-setup
+	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined run-unit
+
+test-host: test-setup
+	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined --keep-going run-unit run-host
+
+test-tsan: test-setup
+	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
+
+test-guest: test-programs guest-kernel
+	tools/with-ceph tools/vm-run $(SUITE)
+
+test-debug-kernel:
+	TENANTFS_KERNEL=debug $(MAKE) test-guest PYTEST_ARGS='--timeout=900 $(subst ','\'',$(PYTEST_ARGS))'
+
+test-setup: $(READY)
+	tools/setup build test
+
+# Collecting compiles the Python files: the guest would be slow at it, and root would own the result.
+test-programs: $(PROGRAMS) $(TEST_PROGRAMS) test-setup
+	$(PYTEST) --collect-only -qq $(TESTS) >/dev/null || true
+
+$(TEST_PROGRAMS) $(UNIT_TESTS) $(call objects_of,$(wildcard tests/*/*.c)): | test-setup
+
+guest-kernel: test-setup
+	nice tools/kernel-build $(TENANTFS_KERNEL) >/dev/null
+
+run-unit: $(UNIT_TESTS)
+	@status=0; for program in $^; do $(AS_ROOT) $$program || status=1; done; exit $$status
+
+run-host: test-programs
+	tools/with-ceph $(SUITE)

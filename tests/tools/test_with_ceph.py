@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: Apache-2.0
+"""tools/with-ceph: a real cluster that only the command can reach, and that goes with it."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness.programs import CHECKOUT, run
+
+pytestmark = pytest.mark.host_only("it starts clusters of its own")
+
+WITH_CEPH = CHECKOUT / "tools/with-ceph"
+
+USE_CLUSTER = """
+import cephfs, json, os, socket, subprocess, sys
+with cephfs.LibCephFS(conffile=os.environ["CEPH_CONF"]) as fs:
+    fd = fs.open("/file", "w", 0o644)
+    fs.write(fd, b"stored", 0)
+    fs.fsync(fd, False)
+    size = fs.stat("/file").st_size
+subprocess.Popen(["sleep", "600"], start_new_session=True)
+print(json.dumps({
+    "size": size,
+    "conf": os.environ["CEPH_CONF"],
+    "namespace": os.readlink("/proc/self/ns/net"),
+    "interfaces": [name for _, name in socket.if_nameindex()],
+    "input": sys.stdin.read(),
+    "arguments": sys.argv[1:],
+}))
+print("complaint", file=sys.stderr)
+sys.exit(42)
+"""
+
+
+def assert_nothing_is_left(conf, namespace):
+    assert not Path(conf).parent.exists()
+    for link in Path("/proc").glob("[0-9]*/ns/net"):
+        with contextlib.suppress(OSError):
+            assert os.readlink(link) != namespace, f"{link.parents[1]} still runs"
+
+
+def test_the_command_gets_a_private_cluster_that_is_then_removed():
+    arguments = ["two words", "", "$HOME"]
+    command = WITH_CEPH, "/usr/bin/python3", "-c", USE_CLUSTER, *arguments
+    result = run(*command, input="typed", check=False)
+    assert (result.returncode, result.stderr) == (42, "complaint\n")
+
+    seen = json.loads(result.stdout)
+    assert (seen["size"], seen["input"], seen["arguments"]) == (6, "typed", arguments)
+    assert seen["conf"] != os.environ.get("CEPH_CONF")
+    assert seen["namespace"] != os.readlink("/proc/self/ns/net")
+    assert "lo" in seen["interfaces"]
+    assert not any(name.startswith(("eth", "en", "wl")) for name in seen["interfaces"])
+    assert_nothing_is_left(seen["conf"], seen["namespace"])
+
+
+def test_a_signal_removes_the_cluster_too():
+    script = 'echo "$CEPH_CONF" "$(readlink /proc/self/ns/net)"; exec sleep 600'
+    with subprocess.Popen([WITH_CEPH, "sh", "-c", script], stdout=subprocess.PIPE) as process:
+        conf, namespace = process.stdout.readline().decode().split()
+        process.terminate()
+        assert process.wait(60) == 128 + signal.SIGTERM
+    assert_nothing_is_left(conf, namespace)
+
+
+def test_no_command_is_an_error():
+    result = run(WITH_CEPH, check=False)
+    assert result.returncode > 0
+    assert "usage" in result.stderr
