@@ -77,10 +77,9 @@ def fail_on(problems):
         pytest.fail("\n".join(problems), pytrace=False)
 
 
-def remove_tree(directory):
+def detach_mounts(directory):
     for point in kernel.mounts_below(directory):
         kernel.umount(point, kernel.MNT_DETACH)
-    shutil.rmtree(directory)
 
 
 def new_directory(parent, prefix):
@@ -110,7 +109,9 @@ def session_dir():
     """Holds all local files. The guest's other directories are on 9p, which lacks too much."""
     directory = new_directory(os.environ.get("TENANTFS_SCRATCH", "/var/tmp"), "tenantfs-test-")
     yield directory
-    remove_tree(directory)
+    detach_mounts(directory)
+    if not IN_GUEST:  # The guest's disk goes with it.
+        shutil.rmtree(directory)
 
 
 @pytest.fixture
@@ -118,8 +119,7 @@ def scratch(session_dir):
     """An empty local directory that every user can enter. Mounts left in it are detached."""
     directory = new_directory(session_dir, "t")
     yield directory
-    for point in kernel.mounts_below(directory):
-        kernel.umount(point, kernel.MNT_DETACH)
+    detach_mounts(directory)
 
 
 @pytest.fixture(scope="session")
@@ -140,7 +140,8 @@ def ceph_store(request, session_dir, shared_tenants):
         yield Store(root, mountpoint)
         # Daemons go first, since they may still be draining into these layers.
         problems = close_tenants(shared_tenants)
-        shutil.rmtree(root)
+        if not IN_GUEST:  # A guest reaches only throw-away clusters, and deletes slowly.
+            shutil.rmtree(root)
     fail_on(problems)
 
 

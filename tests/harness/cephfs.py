@@ -1,20 +1,45 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A mount of the cluster in CEPH_CONF, by a client that shares no code with tenantfs's store."""
+"""A mount of the cluster in CEPH_CONF, through which tests build and inspect layers."""
 
+import configparser
 import contextlib
 import os
+import re
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness import kernel
-from harness.programs import wait_until
+from harness.programs import IN_GUEST, wait_until
+
+
+def mounted(mountpoint: Path) -> contextlib.AbstractContextManager[None]:
+    """Keep the root of CephFS mounted on a new directory."""
+    mountpoint.mkdir()
+    # Under emulation the kernel's client is far faster. Other kernels may not have it.
+    return _kernel_client(mountpoint) if IN_GUEST else _fuse_client(mountpoint)
+
+
+def _section(path: str, name: str) -> configparser.SectionProxy:
+    parser = configparser.ConfigParser(interpolation=None)
+    parser.read_string(re.sub(r"(?m)^\s+", "", Path(path).read_text()))
+    return parser[name]
 
 
 @contextlib.contextmanager
-def mounted(mountpoint: Path) -> Iterator[None]:
-    """Keep the root of CephFS mounted on a new directory."""
-    mountpoint.mkdir()
+def _kernel_client(mountpoint: Path) -> Iterator[None]:
+    settings = _section(os.environ["CEPH_CONF"], "global")
+    (monitor,) = re.findall(r"v1:([\d.:]+)", settings["mon_host"])
+    secret = _section(settings["keyring"], "client.admin")["key"]
+    kernel.mount(f"{monitor}:/", mountpoint, "ceph", data=f"name=admin,secret={secret}")
+    try:
+        yield
+    finally:
+        kernel.umount(mountpoint, kernel.MNT_DETACH)
+
+
+@contextlib.contextmanager
+def _fuse_client(mountpoint: Path) -> Iterator[None]:
     log = mountpoint.with_suffix(".log")
     command = ["ceph-fuse", "-f", str(mountpoint), "--client_acl_type=posix_acl"]
     command += ["--fuse_default_permissions=false", "--client_permissions=false"]
