@@ -40,7 +40,7 @@ test-setup: $(READY)
 
 # Collecting compiles the Python files: the guest would be slow at it, and root would own the result.
 test-programs: $(PROGRAMS) $(TEST_PROGRAMS) test-setup
-	$(PYTEST) --collect-only -qq $(TESTS) >/dev/null || true
+	PYTHONDONTWRITEBYTECODE= $(PYTEST) --collect-only -qq $(TESTS) >/dev/null || true
 
 $(TEST_PROGRAMS) $(UNIT_TESTS) $(call objects_of,$(wildcard tests/*/*.c)): | test-setup
 
