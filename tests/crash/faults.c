@@ -1,0 +1,172 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Preloaded into the daemon, this counts its calls to the stores, and kills it or fails the call
+ * at a chosen one. A test steers it through the file that TENANTFS_FAULTS names; see shim.py.
+ */
+#include <cephfs/libcephfs.h>
+#include <dirent.h>
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#define TRACE_LENGTH 256
+
+enum fault {
+	FAULT_NONE,
+	FAULT_KILL,
+	FAULT_FAIL, /* that one step */
+	FAULT_FILL, /* every step that takes space, from that one on */
+};
+
+enum step_kind {
+	IN_PLACE,
+	TAKES_SPACE
+};
+
+struct control {
+	_Atomic uint64_t fault;
+	_Atomic uint64_t at; /* counted from 1 */
+	_Atomic uint64_t steps;
+	_Atomic uint64_t hits;
+	_Atomic uint64_t reads;
+	char trace[TRACE_LENGTH][24];
+};
+
+static struct control *control;
+
+__attribute__((constructor)) static void control_map(void)
+{
+	const char *path = getenv("TENANTFS_FAULTS");
+	int fd;
+
+	if (!path || strcmp(program_invocation_short_name, "tenantfsd") != 0)
+		return;
+	fd = open(path, O_RDWR | O_CLOEXEC);
+	control = mmap(NULL, sizeof(*control), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (control == MAP_FAILED)
+		abort();
+	close(fd);
+}
+
+static bool step_fails(const char *name, enum step_kind kind)
+{
+	enum fault fault = control ? control->fault : FAULT_NONE;
+	uint64_t step;
+
+	if (fault == FAULT_NONE || (fault == FAULT_FILL && kind != TAKES_SPACE))
+		return false;
+	step = ++control->steps;
+	if (step <= TRACE_LENGTH)
+		snprintf(control->trace[step - 1], sizeof(control->trace[0]), "%s", name);
+	if (step < control->at || (fault == FAULT_FAIL && step > control->at))
+		return false;
+	control->hits++;
+	if (fault == FAULT_KILL)
+		kill(getpid(), SIGKILL);
+	return true;
+}
+
+/* The headers' prototypes check each wrapper. */
+#define NEXT(name) ((typeof(&(name)))dlsym(RTLD_NEXT, #name))
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments bring their own. */
+#define STEP(kind, type, name, parameters, arguments, failure) \
+	type name parameters                                   \
+	{                                                      \
+		if (step_fails(#name, kind))                   \
+			return failure;                        \
+		return NEXT(name) arguments;                   \
+	}
+#define LIBC_STEP(...) STEP(__VA_ARGS__, (errno = ENOSPC, -1))
+#define CEPH_STEP(kind, ...) STEP(kind, int, __VA_ARGS__, -ENOSPC)
+
+#define READ(type, name, parameters, arguments) \
+	type name parameters                    \
+	{                                       \
+		if (control)                    \
+			control->reads++;       \
+		return NEXT(name) arguments;    \
+	}
+
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* clang-format off */
+#define CLIENT struct ceph_mount_info *c
+#define STATUS struct ceph_statx *stx, unsigned int want, unsigned int flags
+#define PERMS const UserPerm *p
+
+LIBC_STEP(TAKES_SPACE, int, mkdirat, (int d, const char *n, mode_t m), (d, n, m))
+LIBC_STEP(TAKES_SPACE, int, mknodat, (int d, const char *n, mode_t m, dev_t r), (d, n, m, r))
+LIBC_STEP(TAKES_SPACE, int, symlinkat, (const char *t, int d, const char *n), (t, d, n))
+LIBC_STEP(TAKES_SPACE, int, linkat, (int d, const char *n, int e, const char *o, int f),
+	  (d, n, e, o, f))
+LIBC_STEP(TAKES_SPACE, int, setxattr,
+	  (const char *p, const char *n, const void *v, size_t s, int f), (p, n, v, s, f))
+LIBC_STEP(TAKES_SPACE, int, fsetxattr, (int d, const char *n, const void *v, size_t s, int f),
+	  (d, n, v, s, f))
+LIBC_STEP(TAKES_SPACE, ssize_t, pwrite64, (int d, const void *b, size_t s, off64_t o), (d, b, s, o))
+LIBC_STEP(TAKES_SPACE, int, fallocate64, (int d, int m, off64_t o, off64_t s), (d, m, o, s))
+LIBC_STEP(TAKES_SPACE, ssize_t, copy_file_range,
+	  (int d, off64_t *o, int e, off64_t *q, size_t s, unsigned int f), (d, o, e, q, s, f))
+LIBC_STEP(IN_PLACE, int, unlinkat, (int d, const char *n, int f), (d, n, f))
+LIBC_STEP(IN_PLACE, int, renameat, (int d, const char *n, int e, const char *o), (d, n, e, o))
+LIBC_STEP(IN_PLACE, int, renameat2, (int d, const char *n, int e, const char *o, unsigned int f),
+	  (d, n, e, o, f))
+LIBC_STEP(IN_PLACE, int, removexattr, (const char *p, const char *n), (p, n))
+LIBC_STEP(IN_PLACE, int, chmod, (const char *p, mode_t m), (p, m))
+LIBC_STEP(IN_PLACE, int, fchownat, (int d, const char *n, uid_t u, gid_t g, int f), (d, n, u, g, f))
+LIBC_STEP(IN_PLACE, int, utimensat, (int d, const char *n, const struct timespec t[2], int f),
+	  (d, n, t, f))
+LIBC_STEP(IN_PLACE, int, ftruncate64, (int d, off64_t s), (d, s))
+LIBC_STEP(IN_PLACE, int, fsync, (int d), (d))
+LIBC_STEP(IN_PLACE, int, fdatasync, (int d), (d))
+
+CEPH_STEP(TAKES_SPACE, ceph_ll_mkdir,
+	  (CLIENT, Inode *d, const char *n, mode_t m, Inode **out, STATUS, PERMS),
+	  (c, d, n, m, out, stx, want, flags, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_mknod,
+	  (CLIENT, Inode *d, const char *n, mode_t m, dev_t r, Inode **out, STATUS, PERMS),
+	  (c, d, n, m, r, out, stx, want, flags, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_symlink,
+	  (CLIENT, Inode *d, const char *n, const char *t, Inode **out, STATUS, PERMS),
+	  (c, d, n, t, out, stx, want, flags, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_create,
+	  (CLIENT, Inode *d, const char *n, mode_t m, int f, Inode **out, Fh **h, STATUS, PERMS),
+	  (c, d, n, m, f, out, h, stx, want, flags, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_link, (CLIENT, Inode *i, Inode *d, const char *n, PERMS),
+	  (c, i, d, n, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_setxattr,
+	  (CLIENT, Inode *i, const char *n, const void *v, size_t s, int f, PERMS),
+	  (c, i, n, v, s, f, p))
+CEPH_STEP(TAKES_SPACE, ceph_ll_write, (CLIENT, Fh *h, int64_t o, uint64_t s, const char *b),
+	  (c, h, o, s, b))
+CEPH_STEP(TAKES_SPACE, ceph_ll_fallocate, (CLIENT, Fh *h, int m, int64_t o, int64_t s),
+	  (c, h, m, o, s))
+CEPH_STEP(IN_PLACE, ceph_ll_unlink, (CLIENT, Inode *d, const char *n, PERMS), (c, d, n, p))
+CEPH_STEP(IN_PLACE, ceph_ll_rmdir, (CLIENT, Inode *d, const char *n, PERMS), (c, d, n, p))
+CEPH_STEP(IN_PLACE, ceph_ll_rename,
+	  (CLIENT, Inode *d, const char *n, Inode *e, const char *o, PERMS), (c, d, n, e, o, p))
+CEPH_STEP(IN_PLACE, ceph_ll_removexattr, (CLIENT, Inode *i, const char *n, PERMS), (c, i, n, p))
+CEPH_STEP(IN_PLACE, ceph_ll_setattr, (CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS),
+	  (c, i, stx, m, p))
+CEPH_STEP(IN_PLACE, ceph_ll_fsync, (CLIENT, Fh *h, int data), (c, h, data))
+CEPH_STEP(IN_PLACE, ceph_ll_sync_inode, (CLIENT, Inode *i, int data), (c, i, data))
+
+READ(struct dirent64 *, readdir64, (DIR *d), (d))
+READ(int, statx, (int d, const char *n, int f, unsigned int m, struct statx *s), (d, n, f, m, s))
+READ(int, ceph_ll_lookup, (CLIENT, Inode *d, const char *n, Inode **out, STATUS, PERMS),
+     (c, d, n, out, stx, want, flags, p))
+READ(int, ceph_readdirplus_r,
+     (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
+     (c, d, e, stx, want, flags, out))
+/* clang-format on */

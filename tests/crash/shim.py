@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The test's side of faults.c."""
+
+import contextlib
+import ctypes
+import enum
+import mmap
+
+from harness.programs import BUILD
+
+LIBRARY = BUILD / "tests/faults.so"
+
+
+class Fault(enum.IntEnum):
+    NONE = 0
+    KILL = 1
+    FAIL = 2
+    FILL = 3
+
+
+class _Control(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_uint64) for name in ("fault", "at", "steps", "hits", "reads")),
+        ("trace", ctypes.c_char * 24 * 256),
+    )
+
+
+class Shim:
+    """Steers the daemons that start with `environment`. A step is a call that changes a store."""
+
+    def __init__(self, directory):
+        assert LIBRARY.exists(), f"{LIBRARY} is missing; `make test-programs` builds it"
+        path = directory / "faults"
+        path.write_bytes(bytes(ctypes.sizeof(_Control)))
+        with path.open("r+b") as stream:
+            self._control = _Control.from_buffer(mmap.mmap(stream.fileno(), 0))
+        self.environment = {"LD_PRELOAD": str(LIBRARY), "TENANTFS_FAULTS": str(path)}
+
+    @contextlib.contextmanager
+    def armed(self, fault, step):
+        """The fault takes the place of that step of the block, counted from 1."""
+        self._control.steps = self._control.hits = 0
+        self._control.at = step
+        self._control.fault = fault
+        try:
+            yield
+        finally:
+            self._control.fault = Fault.NONE
+
+    @property
+    def hit(self):
+        """Whether the last block got as far as its fault."""
+        return self._control.hits > 0
+
+    @property
+    def trace(self):
+        """The steps of the last block."""
+        return [name.value.decode() for name in self._control.trace[: self._control.steps]]
+
+    @property
+    def reads(self):
+        """How many directory entries and attributes the daemon has asked its stores for."""
+        return self._control.reads

@@ -1,0 +1,87 @@
+# SPDX-License-Identifier: Apache-2.0
+"""pjdfstest and fsx, which tools/suites-build builds."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from harness.programs import run
+from model.effort import heavy, patient, scaled
+
+pytestmark = patient
+
+PJDFSTEST_CASES = 398
+PJDFSTEST_SETTINGS = """
+[features]
+posix_fallocate = {}
+rename_ctime = {}
+utime_now = {}
+utimensat = {}
+
+[settings]
+naptime = 0.02
+allow_remount = REMOUNT
+
+[dummy_auth]
+entries = [["nobody", "nogroup"], ["daemon", "daemon"]]
+"""
+FSX_SETTINGS = """
+flen = 1048576
+
+[weights]
+close_open = 1
+read = 10
+write = 10
+mapread = 10
+mapwrite = 10
+invalidate = 1
+truncate = 2
+fsync = 1
+fdatasync = 1
+posix_fallocate = 1
+punch_hole = 1
+sendfile = 1
+posix_fadvise = 3
+copy_file_range = 1
+"""
+
+
+def suite(name):
+    caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    path = Path(os.environ.get("TENANTFS_BUILD_CACHE") or caches / "tenantfs-build", "suites/bin")
+    assert (path / name).exists(), f"{name} is missing; `tools/setup test` builds it"
+    return path / name
+
+
+@heavy
+def test_pjdfstest_has_no_failure(store, mount, scratch):
+    clone = mount(store.layer({"tests/": ""}))
+    (scratch / "other").mkdir()
+    # For a remount, mount(8) would look for an installed helper.
+    (scratch / "mount").write_text(f'#!/bin/sh\nexec {shutil.which("mount")} -i "$@"\n')
+    (scratch / "mount").chmod(0o755)
+    environment = os.environ | {"PATH": f"{scratch}:{os.environ['PATH']}", "RUST_BACKTRACE": "0"}
+
+    def passed(remount, *patterns):
+        (scratch / "settings").write_text(PJDFSTEST_SETTINGS.replace("REMOUNT", remount))
+        options = ["-c", scratch / "settings", "-p", clone / "tests", "-s", scratch / "other"]
+        output = run(
+            suite("pjdfstest"), *options, *patterns, env=environment, check=False, timeout=None
+        ).stdout
+        print("\n".join(line for line in output.splitlines() if not line.endswith(" ok")))
+        failed, _, count = re.search(r"(\d+) failed, (\d+) skipped, (\d+) passed", output).groups()
+        assert failed == "0"
+        return int(count)
+
+    # Other cases leave files open for writing, so those that remount read-only run by themselves.
+    assert passed("false") + passed("true", "erofs") == PJDFSTEST_CASES
+
+
+def test_fsx_finds_no_fault(store, mount, scratch):
+    clone = mount(store.layer({"file": "of the image" * 1000}))
+    (scratch / "settings").write_text(FSX_SETTINGS)
+    operations = scaled(guest=300, host=3000, long=100_000)
+    options = ["-f", scratch / "settings", "-N", operations, "-S", 1, "-P", scratch]
+    result = run(suite("fsx"), *options, clone / "file", timeout=None)
+    assert "A-OK" in result.stdout
