@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Time limits, also on calls that cannot be interrupted. */
+#ifndef BASE_DEADLINE_H
+#define BASE_DEADLINE_H
+
+#include <stdbool.h>
+#include <time.h>
+
+/* On CLOCK_MONOTONIC. */
+struct timespec deadline_after(unsigned int milliseconds);
+bool deadline_passed(struct timespec deadline);
+
+/*
+ * Run @work on a thread of its own and wait for it. Returns 0 if it finished. Otherwise
+ * @argument is no longer the caller's: @abandon gets it, if ever @work returns.
+ */
+int deadline_run(struct timespec deadline, void (*work)(void *argument),
+		 void (*abandon)(void *argument), void *argument);
+
+#endif

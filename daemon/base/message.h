@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Messages on a daemon's control socket: a header, then NUL-terminated fields, then descriptors
+ * in batches. Each request gets one reply.
+ */
+#ifndef BASE_MESSAGE_H
+#define BASE_MESSAGE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define MESSAGE_VERSION 1
+#define MESSAGE_MAX_FIELDS 8
+#define MESSAGE_MAX_FDS 512
+#define MESSAGE_MAX_BYTES (64 << 20)
+
+enum message_kind {
+	MESSAGE_OK, /* the result, if there is one */
+	MESSAGE_ERROR, /* the cause */
+	MESSAGE_LAST_ERROR, /* the cause; the daemon has nothing to serve and is about to exit */
+	MESSAGE_PREPARE, /* the fields below; a descriptor for each local layer */
+	MESSAGE_SERVE, /* after PREPARE: the mount's device number; the FUSE descriptor */
+	MESSAGE_CANCEL, /* after PREPARE: the cause, which comes back in an error */
+	MESSAGE_STATUS,
+	MESSAGE_STATS,
+	MESSAGE_SYNC,
+	MESSAGE_STOP,
+};
+
+/* Those that are not set are empty. */
+enum {
+	PREPARE_OPTIONS,
+	PREPARE_MOUNTPOINT,
+	PREPARE_CEPH_CONF,
+	PREPARE_CEPH_KEYRING,
+	PREPARE_CEPH_ARGS,
+	PREPARE_FIELDS
+};
+
+struct message {
+	uint32_t kind;
+	const char *fields[MESSAGE_MAX_FIELDS];
+	size_t field_count;
+	int *fds;
+	size_t fd_count;
+	char *storage; /* of a received message's fields */
+};
+
+int message_send(int socket, const struct message *message);
+/* A message with the single field @text. */
+int message_send_text(int socket, enum message_kind kind, const char *text);
+/* -ECONNRESET: the peer has gone. -EPROTONOSUPPORT: it has another version. */
+int message_receive(int socket, struct message *message);
+/* Of a received message. Closes the descriptors that were not replaced by -1. */
+void message_free(struct message *message);
+
+/* Send @request and receive its reply, which the caller frees. An error reply gives -EREMOTEIO. */
+int message_call(int socket, const struct message *request, struct message *reply,
+		 struct error *error);
+
+#endif

@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "base/options.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "base/array.h"
+#include "base/cleanup.h"
+#include "base/rundir.h"
+
+#define CEPH_PREFIX "ceph@"
+
+static const struct {
+	const char *set, *clear;
+	unsigned long flag;
+} generic_flags[] = {
+	{ "ro", "rw", MS_RDONLY },
+	{ "nosuid", "suid", MS_NOSUID },
+	{ "nodev", "dev", MS_NODEV },
+	{ "noexec", "exec", MS_NOEXEC },
+	{ "sync", "async", MS_SYNCHRONOUS },
+	{ "dirsync", "nodirsync", MS_DIRSYNC },
+	{ "noatime", "atime", MS_NOATIME },
+	{ "nodiratime", "diratime", MS_NODIRATIME },
+	{ "relatime", "norelatime", MS_RELATIME },
+	{ "strictatime", "nostrictatime", MS_STRICTATIME },
+	{ "lazytime", "nolazytime", MS_LAZYTIME },
+	{ "nosymfollow", "symfollow", MS_NOSYMFOLLOW },
+	{ "silent", "loud", MS_SILENT },
+};
+
+/* Meant for mount(8), or always in force. */
+static const char *const without_effect[] = {
+	"defaults", "auto", "noauto", "user", "nouser", "users", "nofail", "_netdev",
+	"default_permissions", NULL
+};
+static const char *const security_keys[] = { "context", "fscontext", "defcontext", "rootcontext",
+					     NULL };
+
+static int word_index(const char *const *words, const char *word)
+{
+	for (int i = 0; words[i]; i++)
+		if (!strcmp(words[i], word))
+			return i;
+	return -1;
+}
+
+/* Like strsep(), but passes over escaped separators. */
+static char *split(char **rest, char separator)
+{
+	char *start = *rest, *at = start;
+
+	for (; *at && *at != separator; at++)
+		if (*at == '\\' && at[1])
+			at++;
+	*rest = *at ? at + 1 : NULL;
+	*at = 0;
+	return start;
+}
+
+/* Only a security context is quoted. Anywhere else a quote is part of a path. */
+static char *next_option(char **rest)
+{
+	char *start = *rest, *equals = start + strcspn(start, "=,"), *close;
+
+	if (equals - start >= 7 && !strncmp(equals - 7, "context=\"", 9) &&
+	    (close = strchr(equals + 2, '"'))) {
+		*rest = close;
+	}
+	split(rest, ',');
+	return start;
+}
+
+static int set_string(char **field, const char *key, const char *value, struct error *error)
+{
+	char *out;
+
+	if (!*value)
+		return error_set(error, -EINVAL, "option '%s' has an empty value", key);
+	free(*field);
+	*field = out = malloc(strlen(value) + 1);
+	if (!out)
+		return error_errno(error, -ENOMEM, "option '%s'", key);
+	for (; *value; value++) {
+		if (*value == '\\' && value[1])
+			value++;
+		*out++ = *value;
+	}
+	*out = 0;
+	return 0;
+}
+
+static int set_layer(struct layer_spec *layer, const char *key, const char *value,
+		     struct error *error)
+{
+	layer->ceph = !strncmp(value, CEPH_PREFIX, strlen(CEPH_PREFIX));
+	if (layer->ceph && value[strlen(CEPH_PREFIX)] != '/')
+		return error_set(error, -EINVAL, "%s %s: a CephFS path must be absolute, as in %s/dir",
+				 key, value, CEPH_PREFIX);
+	return set_string(&layer->path, key, value + (layer->ceph ? strlen(CEPH_PREFIX) : 0), error);
+}
+
+static int set_lowers(struct options *options, char *list, struct error *error)
+{
+	if (options->lower_count)
+		return error_set(error, -EINVAL, "option 'lowerdir' is given twice; join them with ':'");
+	while (list) {
+		struct layer_spec *layer;
+		int err;
+
+		if (options->lower_count == OPTIONS_MAX_LOWERS)
+			return error_set(error, -E2BIG, "lowerdir has too many layers; the limit is %d",
+					 OPTIONS_MAX_LOWERS);
+		layer = array_push(&options->lowers, &options->lower_count);
+		if (!layer)
+			return error_errno(error, -ENOMEM, "lowerdir");
+		err = set_layer(layer, "lowerdir", split(&list, ':'), error);
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+static int set_choice(int *field, const char *key, const char *value, const char *const *words,
+		      struct error *error)
+{
+	*field = word_index(words, value);
+	if (*field >= 0)
+		return 0;
+	return error_set(error, -EINVAL, "option '%s' must be %s, %s%s%s, not '%s'", key, words[0],
+			 words[2] ? words[1] : "", words[2] ? " or " : "or ", words[2] ?: words[1],
+			 value);
+}
+
+static int add_security(struct options *options, const char *key, const char *value,
+			struct error *error)
+{
+	size_t length = strlen(value);
+	const char *quote = strchr(value, '"');
+	char *longer;
+
+	/* The kernel would take what follows a stray quote or comma for another option. */
+	if (quote ? quote != value || strchr(value + 1, '"') != value + length - 1 :
+		    strchr(value, ',') != NULL)
+		return error_set(error, -EINVAL, "option '%s' is wrongly quoted", key);
+	if (asprintf(&longer, "%s,%s=%s", options->security ?: "", key, value) < 0)
+		return error_errno(error, -ENOMEM, "option '%s'", key);
+	free(options->security);
+	options->security = longer;
+	return 0;
+}
+
+static int parse_pair(struct options *options, const char *key, char *value, struct error *error)
+{
+	static const char *const bpf[] = { "auto", "on", "off", NULL };
+	static const char *const cow[] = { "block", "file", NULL };
+	static const char *const share[] = { "mapped", "all", "none", NULL };
+
+	if (!strcmp(key, "lowerdir"))
+		return set_lowers(options, value, error);
+	if (!strcmp(key, "upperdir"))
+		return set_layer(&options->upper, key, value, error);
+	if (!strcmp(key, "workdir"))
+		return set_layer(&options->work, key, value, error);
+	if (!strcmp(key, "tenant"))
+		return set_string(&options->tenant, key, value, error);
+	if (!strcmp(key, "ceph_conf"))
+		return set_string(&options->ceph_conf, key, value, error);
+	if (!strcmp(key, "ceph_id"))
+		return set_string(&options->ceph_id, key, value, error);
+	if (!strcmp(key, "ceph_keyring"))
+		return set_string(&options->ceph_keyring, key, value, error);
+	if (!strcmp(key, "ceph_fs"))
+		return set_string(&options->ceph_fs, key, value, error);
+	if (!strcmp(key, "bpf"))
+		return set_choice(&options->bpf, key, value, bpf, error);
+	if (!strcmp(key, "cow"))
+		return set_choice(&options->cow, key, value, cow, error);
+	if (!strcmp(key, "share"))
+		return set_choice(&options->share, key, value, share, error);
+	if (word_index(security_keys, key) >= 0)
+		return add_security(options, key, value, error);
+	if (!strcmp(key, "volume") || !strcmp(key, "consistency"))
+		return error_set(error, -EOPNOTSUPP, "option '%s': this version has no volume mounts",
+				 key);
+	return error_set(error, -EINVAL, "unknown option '%s'", key);
+}
+
+static int parse_flag(struct options *options, const char *word, struct error *error)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(generic_flags); i++) {
+		if (!strcmp(word, generic_flags[i].set))
+			options->flags |= generic_flags[i].flag;
+		else if (!strcmp(word, generic_flags[i].clear))
+			options->flags &= ~generic_flags[i].flag;
+		else
+			continue;
+		options->flags_given |= generic_flags[i].flag;
+		return 0;
+	}
+	if (!strcmp(word, "allow_other"))
+		options->allow_other = true;
+	else if (word_index(without_effect, word) < 0)
+		return error_set(error, -EINVAL, "unknown option '%s', or it needs a value", word);
+	return 0;
+}
+
+static int check(struct options *options, struct error *error)
+{
+	if (!options->lower_count)
+		return error_set(error, -EINVAL, "option 'lowerdir' is missing");
+	if (options->upper.path && !options->work.path)
+		return error_set(error, -EINVAL, "upperdir needs a workdir");
+	if (options->work.path && !options->upper.path)
+		return error_set(error, -EINVAL, "workdir needs an upperdir");
+	if (options->upper.ceph != options->work.ceph)
+		return error_set(error, -EINVAL, "upperdir and workdir must be on the same filesystem");
+	if (!options->upper.path)
+		options->flags |= MS_RDONLY;
+	if (!options->tenant)
+		return set_string(&options->tenant, "tenant", "default", error);
+	return rundir_check_name(options->tenant, error);
+}
+
+int options_parse(const char *text, struct options *options, struct error *error)
+{
+	autofree char *copy = strdup(text);
+
+	*options = (struct options){ 0 };
+	if (!copy)
+		return error_errno(error, -ENOMEM, "options");
+	for (char *rest = copy; rest;) {
+		char *value = next_option(&rest), *key = strsep(&value, "=");
+		int err;
+
+		if ((!*key && !value) || !strncmp(key, "x-", 2))
+			continue;
+		err = value ? parse_pair(options, key, value, error) : parse_flag(options, key, error);
+		if (err)
+			return err;
+	}
+	return check(options, error);
+}
+
+void options_free(struct options *options)
+{
+	for (size_t i = 0; i < options->lower_count; i++)
+		free(options->lowers[i].path);
+	free(options->lowers);
+	free(options->upper.path);
+	free(options->work.path);
+	free(options->tenant);
+	free(options->ceph_conf);
+	free(options->ceph_id);
+	free(options->ceph_keyring);
+	free(options->ceph_fs);
+	free(options->security);
+	*options = (struct options){ 0 };
+}
+
+size_t options_layer_count(const struct options *options)
+{
+	return options->lower_count + (options->upper.path ? 2 : 0);
+}
+
+const struct layer_spec *options_layer(const struct options *options, size_t index)
+{
+	if (index < options->lower_count)
+		return &options->lowers[index];
+	return index == options->lower_count ? &options->upper : &options->work;
+}
+
+const char *options_layer_role(const struct options *options, size_t index)
+{
+	if (index < options->lower_count)
+		return "lowerdir";
+	return index == options->lower_count ? "upperdir" : "workdir";
+}
+
+int options_check_overlap(const struct options *options,
+			  bool (*holds)(void *context, size_t outer, size_t inner), void *context,
+			  struct error *error)
+{
+	for (size_t i = options->lower_count; i < options_layer_count(options); i++) {
+		for (size_t j = 0; j < i; j++) {
+			bool inside = holds(context, j, i);
+
+			if (inside || holds(context, i, j))
+				return error_set(error, -EINVAL,
+						 "layers overlap: " LAYER_FORMAT " is inside " LAYER_FORMAT,
+						 LAYER_ARGS(options, inside ? i : j),
+						 LAYER_ARGS(options, inside ? j : i));
+		}
+	}
+	return 0;
+}

@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Mount options. The helper and the daemon parse the same string. */
+#ifndef BASE_OPTIONS_H
+#define BASE_OPTIONS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+#define OPTIONS_MAX_LOWERS 500
+
+struct layer_spec {
+	char *path; /* NULL if not given; without the "ceph@" */
+	bool ceph;
+};
+
+enum { BPF_AUTO, BPF_ON, BPF_OFF };
+enum { COW_BLOCK, COW_FILE };
+enum { SHARE_MAPPED, SHARE_ALL, SHARE_NONE };
+
+struct options {
+	struct layer_spec *lowers; /* topmost first */
+	size_t lower_count;
+	struct layer_spec upper, work;
+	char *tenant;
+	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
+	int bpf, cow, share;
+	unsigned long flags; /* MS_* */
+	unsigned long flags_given;
+	bool allow_other;
+	char *security; /* SELinux's options, each after a comma, for the kernel */
+};
+
+/* Call options_free() whatever the result. */
+int options_parse(const char *text, struct options *options, struct error *error);
+void options_free(struct options *options);
+
+/* The lowers, then the upper and the work directory if there are any. */
+size_t options_layer_count(const struct options *options);
+const struct layer_spec *options_layer(const struct options *options, size_t index);
+/* "lowerdir", "upperdir" or "workdir". */
+const char *options_layer_role(const struct options *options, size_t index);
+/* Check that no two layers overlap, other than lowers. @holds says if one is or holds another. */
+int options_check_overlap(const struct options *options,
+			  bool (*holds)(void *context, size_t outer, size_t inner), void *context,
+			  struct error *error);
+
+/* How a user wrote a layer, for messages. */
+#define LAYER_FORMAT "%s %s%s"
+#define LAYER_ARGS(options, index)                                                      \
+	options_layer_role(options, index), options_layer(options, index)->ceph ? "ceph@" : "", \
+		options_layer(options, index)->path
+
+#endif

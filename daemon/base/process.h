@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Naming a process so that any host can tell, as far as is possible, whether it has ended. */
+#ifndef BASE_PROCESS_H
+#define BASE_PROCESS_H
+
+#include <stdbool.h>
+
+#define PROCESS_TEXT_SIZE 256
+
+struct process {
+	char host[65];
+	char machine[40]; /* /etc/machine-id */
+	char boot[40];
+	char pid_namespace[24];
+	char start[24]; /* tells it from a later process with its pid */
+	int pid;
+};
+
+/* The text has no white space. */
+void process_format_self(char text[PROCESS_TEXT_SIZE]);
+bool process_parse(const char *text, struct process *process);
+/* True unless it is the caller, or is known to have ended. */
+bool process_is_other(const struct process *process);
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * An intrusive hash table with 64-bit keys. Adding cannot fail, which callers need once a change
+ * is on disk. A zeroed table is empty. The caller provides the locking.
+ */
+#ifndef BASE_TABLE_H
+#define BASE_TABLE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct table_link {
+	struct table_link *next;
+	uint64_t key;
+};
+
+struct table {
+	struct table_link **buckets; /* NULL while @first is the only bucket */
+	struct table_link *first;
+	unsigned int bits;
+	size_t count;
+};
+
+struct table_link *table_find(struct table *table, uint64_t key);
+void table_add(struct table *table, struct table_link *link, uint64_t key);
+void table_remove(struct table *table, struct table_link *link);
+/* Empty the table. @release, which may be NULL, gets each link and must not use the table. */
+void table_clear(struct table *table, void (*release)(struct table_link *link, void *context),
+		 void *context);
+
+#endif

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Append-only memory backed by a file, so that the kernel can page out what is known of a large
+ * image. Records refer to each other by offset, never move, and start zeroed.
+ */
+#ifndef IMAGE_CATALOG_H
+#define IMAGE_CATALOG_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define CATALOG_ALIGN 8
+#define CATALOG_CHUNKS 21
+/* Offsets are below 2 to this power. */
+#define CATALOG_BITS 39
+
+/* 0 refers to nothing. */
+typedef uint64_t catalog_ref;
+
+struct catalog {
+	int dir_fd;
+	char name[32];
+	uint64_t end;
+	char *chunks[CATALOG_CHUNKS]; /* each twice the size of the one before */
+};
+
+/* With @dir_fd -1, or when the disk fails, it is plain memory. */
+int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial);
+void catalog_destroy(struct catalog *catalog);
+
+/* The caller serialises these two. They return 0 for want of memory. */
+catalog_ref catalog_add(struct catalog *catalog, size_t size);
+catalog_ref catalog_add_string(struct catalog *catalog, const char *text);
+void *catalog_at(const struct catalog *catalog, catalog_ref ref);
+
+#endif

@@ -1,0 +1,254 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Finding and opening what an image holds. */
+#include "image/internal.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+static struct image *image_new(struct stack *stack, size_t top)
+{
+	autofree struct image *image = malloc(sizeof(*image));
+
+	if (!image)
+		return NULL;
+	*image = (struct image){
+		.stack = stack,
+		.top = top,
+		.serial = ++*stack->serials,
+		.load_lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.filled = PTHREAD_COND_INITIALIZER,
+	};
+	if (image->serial > IMAGE_MAX_SERIAL ||
+	    catalog_init(&image->catalog, stack->catalog_dir, image->serial))
+		return NULL;
+	return take(&image);
+}
+
+void image_free(struct image *image)
+{
+	uint64_t first = image->serial << IMAGE_ID_SHIFT;
+
+	if (image->stack->fb && !image->top)
+		fusebpf_drop_nodes(image->stack->fb, first, first + (1ULL << IMAGE_ID_SHIFT) - 1);
+	merge_unload(image);
+	catalog_destroy(&image->catalog);
+	free(image);
+}
+
+int image_view(struct stack *stack, size_t top, struct image **out)
+{
+	struct image *image;
+
+	*out = NULL;
+	if (top == stack->count)
+		return 0;
+	pthread_mutex_lock(&stack->lock);
+	image = stack->views[top] = stack->views[top] ?: image_new(stack, top);
+	pthread_mutex_unlock(&stack->lock);
+	if (!image)
+		return -ENOMEM;
+
+	*out = image;
+	guard(&image->load_lock);
+	return image->root ? 0 : merge_load(image);
+}
+
+const struct image_entry *image_root(const struct image *image)
+{
+	return image->root;
+}
+
+const struct image_entry *image_entry(const struct image *image, uint64_t id)
+{
+	if (id >> IMAGE_ID_SHIFT != image->serial)
+		return NULL;
+	return catalog_at(&image->catalog, id % (1ULL << IMAGE_ID_SHIFT) * CATALOG_ALIGN);
+}
+
+const char *image_string(const struct image *image, catalog_ref ref)
+{
+	return catalog_at(&image->catalog, ref);
+}
+
+const struct image_source *image_sources(const struct image *image, const struct image_entry *entry)
+{
+	return catalog_at(&image->catalog, entry->sources);
+}
+
+const struct image_child *image_children(const struct image *image, const struct image_entry *dir)
+{
+	return catalog_at(&image->catalog, dir->children);
+}
+
+const struct image_name *image_next_name(const struct image *image, const struct image_entry *entry,
+					 const struct image_name *previous)
+{
+	catalog_ref ref = previous ? previous->next : entry->names;
+
+	return ref ? catalog_at(&image->catalog, ref) : NULL;
+}
+
+char *image_path(const struct image *image, const struct image_entry *entry)
+{
+	const struct image_name *name = image_next_name(image, entry, NULL), *at;
+	size_t length = 0;
+	char *path;
+
+	for (at = name; at; at = image_next_name(image, image_entry(image, at->dir), NULL))
+		length += strlen(image_string(image, at->text)) + 1;
+	path = calloc(1, length + 1);
+	for (at = name; path && at; at = image_next_name(image, image_entry(image, at->dir), NULL)) {
+		const char *text = image_string(image, at->text);
+
+		length -= strlen(text) + 1;
+		path[length] = '/';
+		memcpy(path + length + 1, text, strlen(text));
+	}
+	return path;
+}
+
+/* One thread reads a directory while the others that want it wait. */
+int image_fill(struct image *image, const struct image_entry *dir)
+{
+	struct image_entry *entry = (struct image_entry *)dir;
+	int err = 0;
+
+	if (dir->state == DIR_READ)
+		return 0;
+	if (dir->damaged || !S_ISDIR(dir->attr.mode))
+		return dir->damaged ? -EIO : -ENOTDIR;
+
+	guard(&image->lock);
+	while (dir->state == DIR_READING)
+		pthread_cond_wait(&image->filled, &image->lock);
+	if (dir->state == DIR_UNREAD) {
+		entry->state = DIR_READING;
+		pthread_mutex_unlock(&image->lock);
+		err = merge_dir(image, entry);
+		pthread_mutex_lock(&image->lock);
+		entry->state = err ? DIR_UNREAD : DIR_READ;
+		pthread_cond_broadcast(&image->filled);
+	}
+	return err;
+}
+
+int image_find(struct image *image, const struct image_entry *dir, const char *name,
+	       const struct image_entry **out)
+{
+	int err = dir ? image_fill(image, dir) : 0;
+	uint64_t hash = layer_hash(name);
+
+	*out = NULL;
+	if (err || !dir)
+		return err;
+	for (size_t low = 0, high = dir->child_count; low < high;) {
+		size_t middle = (low + high) / 2;
+		const struct image_child *child = &image_children(image, dir)[middle];
+		int order = layer_compare(hash, name, child->hash, image_string(image, child->name));
+
+		if (!order) {
+			*out = image_entry(image, child->id);
+			break;
+		}
+		if (order < 0)
+			high = middle;
+		else
+			low = middle + 1;
+	}
+	return 0;
+}
+
+int image_resolve(struct image *image, const struct image_entry *dir, const char *path,
+		  const struct image_entry **out)
+{
+	autofree char *copy = NULL;
+	int err = 0;
+
+	if (*path != '/')
+		return image_find(image, dir, path, out);
+	copy = strdup(path + 1);
+	if (!copy)
+		return -ENOMEM;
+	*out = image->root;
+	for (char *rest = copy; rest && !err;) {
+		dir = *out && S_ISDIR((*out)->attr.mode) ? *out : NULL;
+		err = image_find(image, dir, strsep(&rest, "/"), out);
+	}
+	return err;
+}
+
+int image_find_origin(struct image *image, const struct origin *origin, mode_t mode,
+		      const struct image_entry **out)
+{
+	int err = image_resolve(image, NULL, origin->path, out);
+	const struct attr *attr = !err && *out ? &(*out)->attr : NULL;
+
+	if (attr && (((attr->mode ^ mode) & S_IFMT) || attr->size != origin->size ||
+		     attr->mtime.tv_sec != origin->mtime.tv_sec ||
+		     attr->mtime.tv_nsec != origin->mtime.tv_nsec))
+		*out = NULL;
+	return err;
+}
+
+int image_settle(struct image *image, const struct image_entry *entry)
+{
+	if (entry->damaged)
+		return -EIO;
+	/* The link count of a merged directory is in no layer. */
+	return S_ISDIR(entry->attr.mode) && entry->source_count > 1 ? image_fill(image, entry) : 0;
+}
+
+static int open_source(struct image *image, const struct image_source *source,
+		       struct store_obj **out)
+{
+	return store_walk(image->stack->lowers[source->layer]->layer.root,
+			  image_string(image, source->path), out);
+}
+
+int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out)
+{
+	return open_source(image, image_sources(image, entry), out);
+}
+
+static const struct image_source *data_source(const struct image *image,
+					      const struct image_entry *entry)
+{
+	return &image_sources(image, entry)[entry->source_count - 1];
+}
+
+struct fusebpf_data_id image_data_id(const struct image *image, const struct image_entry *entry)
+{
+	const struct image_source *source = data_source(image, entry);
+
+	return cache_data_id(image->stack->lowers[source->layer]->space, source->ino);
+}
+
+int image_open_data(struct image *image, const struct image_entry *entry, struct store_file **out)
+{
+	autoput struct store_obj *obj = NULL;
+
+	if (entry->data_lost)
+		return -EIO;
+	return open_source(image, data_source(image, entry), &obj) ?: store_open(obj, false, out);
+}
+
+ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
+		   uint64_t offset)
+{
+	const struct image_source *source = data_source(image, entry);
+	const struct cache_source file = {
+		.space = image->stack->lowers[source->layer]->space,
+		.path = image_string(image, source->path),
+		.object = source->ino,
+		.size = source->size,
+	};
+
+	if (entry->data_lost)
+		return -EIO;
+	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
+	if (offset >= entry->attr.size)
+		return 0;
+	return cache_read(&file, buffer, MIN(size, entry->attr.size - offset), offset);
+}

@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * An image is the merged view of a stack of lower layers, shared by every mount of that stack.
+ * It is read one directory at a time, on demand, and what has been read never changes. An entry's
+ * id is its node id in all of those mounts, and is never given to anything else.
+ */
+#ifndef IMAGE_IMAGE_H
+#define IMAGE_IMAGE_H
+
+#include <stdatomic.h>
+
+#include "image/catalog.h"
+#include "layer/layer.h"
+
+struct image;
+
+struct image_entry {
+	uint64_t id;
+	struct attr attr; /* as users see it, once image_settle() has succeeded */
+	uint64_t xattr_filter;
+	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
+	catalog_ref sources; /* where it is stored, topmost first; a file's bytes are in the last */
+	uint32_t source_count;
+	bool linked; /* it may have other names */
+	bool damaged;
+	bool data_lost;
+	_Atomic uint8_t state; /* of a directory's listing */
+	catalog_ref children;
+	uint32_t child_count;
+	uint32_t subdirs;
+};
+
+struct image_name {
+	uint64_t dir;
+	catalog_ref text;
+	_Atomic catalog_ref next;
+};
+
+struct image_child {
+	uint64_t hash;
+	catalog_ref name;
+	uint64_t id;
+};
+
+static inline bool image_is_id(uint64_t id)
+{
+	return id > 1 && !(id >> 63);
+}
+
+const struct image_entry *image_root(const struct image *image);
+/* NULL if @id is not from this image. */
+const struct image_entry *image_entry(const struct image *image, uint64_t id);
+const char *image_string(const struct image *image, catalog_ref ref);
+/* The names seen so far: the first if @previous is NULL, and NULL after the last. */
+const struct image_name *image_next_name(const struct image *image, const struct image_entry *entry,
+					 const struct image_name *previous);
+/* From the root, with a leading slash, by the first names. The caller frees it. */
+char *image_path(const struct image *image, const struct image_entry *entry);
+
+/* Read the directory, which sets its children and counts. They are in the order of their hashes. */
+int image_fill(struct image *image, const struct image_entry *dir);
+const struct image_child *image_children(const struct image *image, const struct image_entry *dir);
+
+/* In these three a missing entry is no error: @out becomes NULL. @dir may be NULL too. */
+int image_find(struct image *image, const struct image_entry *dir, const char *name,
+	       const struct image_entry **out);
+/* @path is as in a redirect: one name in @dir, or absolute. */
+int image_resolve(struct image *image, const struct image_entry *dir, const char *path,
+		  const struct image_entry **out);
+/* Only if the entry still is as @origin describes it, and of the type in @mode. */
+int image_find_origin(struct image *image, const struct origin *origin, mode_t mode,
+		      const struct image_entry **out);
+/* Complete the entry's attributes. -EIO: its markers are damaged. */
+int image_settle(struct image *image, const struct image_entry *entry);
+
+/* The object that has the entry's attributes, or the one that has its bytes. */
+int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out);
+int image_open_data(struct image *image, const struct image_entry *entry, struct store_file **out);
+ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
+		   uint64_t offset);
+
+#endif

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files of image/ share. */
+#ifndef IMAGE_INTERNAL_H
+#define IMAGE_INTERNAL_H
+
+#include <sys/queue.h>
+
+#include "base/table.h"
+#include "cache/cache.h"
+#include "image/image.h"
+
+/* An id is the image's serial number above the entry's place in the catalog. */
+#define IMAGE_ID_SHIFT (CATALOG_BITS - 3)
+#define IMAGE_MAX_SERIAL ((1ULL << (63 - IMAGE_ID_SHIFT)) - 1)
+
+enum { DIR_UNREAD, DIR_READING, DIR_READ };
+
+struct lower {
+	LIST_ENTRY(lower) link; /* shelf.lock; while it has users */
+	unsigned int users; /* shelf.lock; images that have users */
+	unsigned int refs; /* shelf.lock; images */
+	struct layer layer;
+	struct cache_space *space;
+	pthread_mutex_t load_lock;
+	struct layer_listing index; /* load_lock; of hard links */
+	struct claim *_Atomic claim; /* load_lock; set once it is loaded */
+};
+
+/* The layers of an image, topmost first. */
+struct stack {
+	struct fusebpf *fb; /* may be NULL */
+	int catalog_dir;
+	_Atomic uint64_t *serials;
+	size_t count;
+	struct lower **lowers;
+	pthread_mutex_t lock;
+	/* lock. views[i] merges the layers from i down. Those past 0 exist to resolve redirects. */
+	struct image **views;
+};
+
+struct image_source {
+	catalog_ref path;
+	uint64_t ino;
+	uint64_t size;
+	uint32_t layer; /* in the stack */
+};
+
+struct image {
+	struct stack *stack;
+	size_t top; /* its first layer in the stack */
+	uint64_t serial;
+	pthread_mutex_t load_lock; /* taken from higher views to lower ones */
+	const struct image_entry *root; /* load_lock; set once it is loaded */
+	struct table aliases; /* by inode number; fixed once it is loaded */
+	pthread_mutex_t lock; /* never held across I/O on a layer */
+	pthread_cond_t filled;
+	struct catalog catalog; /* lock, for adding */
+	struct table links; /* lock; by inode number */
+};
+
+/* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
+int image_view(struct stack *stack, size_t top, struct image **out);
+void image_free(struct image *image);
+const struct image_source *image_sources(const struct image *image, const struct image_entry *entry);
+struct fusebpf_data_id image_data_id(const struct image *image, const struct image_entry *entry);
+
+/* merge.c */
+int merge_load(struct image *image);
+int merge_dir(struct image *image, struct image_entry *dir);
+void merge_unload(struct image *image);
+
+#endif

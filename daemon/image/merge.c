@@ -1,0 +1,448 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Merging the layers of one directory into the image's catalog. */
+#include "image/internal.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/log.h"
+#include "base/path.h"
+#include "base/rundir.h"
+
+/* One layer's entry for a name. */
+struct found {
+	const struct layer_entry *entry;
+	const char *dir; /* its directory's path in the layer */
+	uint32_t layer;
+};
+
+struct merge {
+	struct image *image;
+	struct layer_listing *listings; /* one for each of the directory's sources */
+	size_t listing_count;
+	struct found *all; /* by name, and for each name topmost first */
+	size_t count;
+};
+
+struct draft_source {
+	char *path;
+	struct image_source source;
+};
+
+/* An entry on its way into the catalog. */
+struct draft {
+	struct image_entry entry;
+	struct draft_source *sources;
+	size_t count;
+};
+
+/* A hard-linked file that a layer has copied up. Its names below mean the copy. */
+struct alias {
+	struct table_link link;
+	struct layer_entry entry;
+	struct found found;
+};
+
+struct hard_link {
+	struct table_link link;
+	struct image_entry *entry;
+};
+
+static const struct layer *layer_at(const struct image *image, uint32_t layer)
+{
+	return &image->stack->lowers[layer]->layer;
+}
+
+/* Layers count from the bottom, so that all views of a stack agree. The upper has 0. */
+static uint64_t shown_ino(const struct image *image, uint32_t layer, uint64_t ino)
+{
+	return (uint64_t)(image->stack->count - layer) << LAYER_INO_BITS | ino;
+}
+
+static void draft_free(struct draft *draft)
+{
+	for (size_t i = 0; i < draft->count; i++)
+		free(draft->sources[i].path);
+	free(draft->sources);
+}
+
+/* Takes @path, which may be NULL for want of memory. */
+static int draft_add(struct draft *draft, char *path, struct image_source source)
+{
+	struct draft_source *slot = path ? array_push(&draft->sources, &draft->count) : NULL;
+
+	if (!slot) {
+		free(path);
+		return -ENOMEM;
+	}
+	*slot = (struct draft_source){ path, source };
+	return 0;
+}
+
+static int draft_add_found(struct image *image, struct draft *draft, const struct found *found)
+{
+	const struct layer_entry *entry = found->entry;
+	char stored[NAME_MAX + 1];
+	const char *name = entry->name;
+
+	if (layer_at(image, found->layer)->native && !marker_encode_name(name, stored))
+		name = stored;
+	return draft_add(draft, path_join(found->dir, name),
+			 (struct image_source){ 0, entry->attr.ino, entry->attr.size, found->layer });
+}
+
+/* Go on in the layers below @from, at its absolute redirect. */
+static int follow_redirect(struct image *image, struct draft *draft, const struct found *from)
+{
+	const struct marks *marks = &from->entry->marks;
+	const struct image_entry *target = NULL, *origin;
+	mode_t mode = from->entry->attr.mode;
+	struct image *below;
+	int err;
+
+	err = image_view(image->stack, from->layer + 1, &below);
+	if (!err && below)
+		err = image_resolve(below, NULL, marks->redirect, &target);
+	origin = target;
+	if (!err && target && marks->origin_text && S_ISREG(mode))
+		err = image_find_origin(below, &marks->origin, mode, &origin);
+	if (err || !target || origin != target || ((target->attr.mode ^ mode) & S_IFMT))
+		return err;
+
+	draft->entry.damaged = target->damaged;
+	draft->entry.data_lost = target->data_lost || (S_ISREG(mode) && draft->entry.attr.size > target->attr.size);
+	if (S_ISREG(mode))
+		draft->entry.attr.blocks = target->attr.blocks;
+	for (uint32_t i = 0; !err && i < target->source_count; i++) {
+		const struct image_source *source = &image_sources(below, target)[i];
+
+		err = draft_add(draft, strdup(image_string(below, source->path)), *source);
+	}
+	return err;
+}
+
+static int compare_found(const void *first, const void *second)
+{
+	const struct found *a = first, *b = second;
+
+	return layer_compare(a->entry->hash, a->entry->name, b->entry->hash, b->entry->name) ?:
+		       (int)a->layer - (int)b->layer;
+}
+
+/* The topmost entry for @name in the layers below @layer. */
+static const struct found *find_below(const struct merge *merge, const char *name, uint32_t layer)
+{
+	const struct layer_entry entry = { (char *)name, .hash = layer_hash(name) };
+	const struct found key = { &entry, NULL, layer + 1 };
+	size_t low = 0, high = merge->count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (compare_found(&merge->all[middle], &key) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low < merge->count && !strcmp(merge->all[low].entry->name, name) ? &merge->all[low] : NULL;
+}
+
+/* Collect the directories that merge with @found, or the files that lead to its bytes. */
+static int trace(const struct merge *merge, const struct found *found, struct draft *draft)
+{
+	mode_t type = found->entry->attr.mode & S_IFMT;
+
+	do {
+		const struct marks *marks = &found->entry->marks;
+		int err = draft_add_found(merge->image, draft, found);
+
+		draft->entry.damaged = marks->damaged;
+		draft->entry.data_lost = marks->metacopy;
+		if (err || marks->damaged || (type == S_IFDIR && marks->opaque))
+			return err;
+		if (type != S_IFDIR && !marks->metacopy) {
+			draft->entry.attr.blocks = found->entry->attr.blocks;
+			draft->entry.data_lost = draft->entry.attr.size > found->entry->attr.size;
+			return 0;
+		}
+		if (marks->redirect && *marks->redirect == '/')
+			return follow_redirect(merge->image, draft, found);
+		found = find_below(merge, marks->redirect ?: found->entry->name, found->layer);
+	} while (found && !found->entry->marks.whiteout && (found->entry->attr.mode & S_IFMT) == type);
+	return 0;
+}
+
+/* Under image.lock. */
+static struct image_entry *record_entry(struct image *image, const struct draft *draft)
+{
+	catalog_ref ref = catalog_add(&image->catalog, sizeof(struct image_entry));
+	catalog_ref sources = catalog_add(&image->catalog, draft->count * sizeof(struct image_source));
+	struct image_entry *entry;
+
+	if (!ref || !sources)
+		return NULL;
+	for (size_t i = 0; i < draft->count; i++) {
+		struct image_source *source = (struct image_source *)catalog_at(&image->catalog, sources) + i;
+
+		*source = draft->sources[i].source;
+		source->path = catalog_add_string(&image->catalog, draft->sources[i].path);
+		if (!source->path)
+			return NULL;
+	}
+	entry = memcpy(catalog_at(&image->catalog, ref), &draft->entry, sizeof(*entry));
+	entry->id = image->serial << IMAGE_ID_SHIFT | ref / CATALOG_ALIGN;
+	entry->sources = sources;
+	entry->source_count = draft->count;
+	return entry;
+}
+
+/* Under image.lock. All the names of a hard-linked file get one entry. */
+static struct image_entry *record_once(struct image *image, const struct draft *draft)
+{
+	autofree struct hard_link *link = NULL;
+	struct table_link *known;
+
+	if (!draft->entry.linked)
+		return record_entry(image, draft);
+	known = table_find(&image->links, draft->entry.attr.ino);
+	if (known)
+		return container_of(known, struct hard_link, link)->entry;
+	link = malloc(sizeof(*link));
+	if (!link || !(link->entry = record_entry(image, draft)))
+		return NULL;
+	table_add(&image->links, &link->link, draft->entry.attr.ino);
+	return take(&link)->entry;
+}
+
+static int record_child(struct image *image, const struct image_entry *dir, const char *text,
+			const struct draft *draft, struct image_child *child)
+{
+	struct image_entry *entry;
+	struct image_name *name, *first;
+	catalog_ref ref;
+
+	guard(&image->lock);
+	child->name = catalog_add_string(&image->catalog, text);
+	ref = catalog_add(&image->catalog, sizeof(*name));
+	entry = child->name && ref ? record_once(image, draft) : NULL;
+	if (!entry)
+		return -ENOMEM;
+	child->id = entry->id;
+
+	name = catalog_at(&image->catalog, ref);
+	name->dir = dir->id;
+	name->text = child->name;
+	/* The first name stays first: it is the one in the entry's path. */
+	if (entry->names) {
+		first = catalog_at(&image->catalog, entry->names);
+		name->next = first->next;
+		first->next = ref;
+	} else {
+		entry->names = ref;
+	}
+	return 0;
+}
+
+static const struct found *follow_aliases(struct image *image, const struct found *found)
+{
+	for (;;) {
+		struct table_link *link =
+			table_find(&image->aliases, shown_ino(image, found->layer, found->entry->attr.ino));
+		const struct found *copy = link ? &container_of(link, struct alias, link)->found : found;
+
+		if (copy == found)
+			return found;
+		found = copy;
+	}
+}
+
+static int add_child(const struct merge *merge, const struct image_entry *dir,
+		     const struct found *top, struct image_child *child)
+{
+	const struct found *found = follow_aliases(merge->image, top);
+	const struct attr *attr = &found->entry->attr;
+	cleanup(draft_free) struct draft draft = {
+		.entry = { .attr = *attr, .xattr_filter = found->entry->marks.xattr_filter },
+	};
+	int err = trace(merge, found, &draft);
+
+	if (err)
+		return err;
+	if (draft.entry.damaged || draft.entry.data_lost)
+		log_error("lower layer %u, /%s: %s", found->layer + 1, draft.sources[0].path,
+			  draft.entry.damaged ? "damaged marker" : "its origin has changed or gone");
+	draft.entry.attr.ino = shown_ino(merge->image, found->layer, attr->ino);
+	/* Keeping links together takes xattrs, which without root only regular files can have. */
+	draft.entry.linked = attr->nlink > 1 && !S_ISDIR(attr->mode) &&
+			     (S_ISREG(attr->mode) || rundir_is_privileged());
+	child->hash = top->entry->hash;
+	return record_child(merge->image, dir, top->entry->name, &draft, child);
+}
+
+static void merge_free(struct merge *merge)
+{
+	for (size_t i = 0; i < merge->listing_count; i++)
+		layer_listing_free(&merge->listings[i]);
+	free(merge->listings);
+	free(merge->all);
+}
+
+static int read_source(struct merge *merge, const struct image_source *source, bool *opaque)
+{
+	struct layer_listing *listing = array_push(&merge->listings, &merge->listing_count);
+	const struct layer *layer = layer_at(merge->image, source->layer);
+	const char *path = image_string(merge->image, source->path);
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	if (!listing)
+		return -ENOMEM;
+	err = store_walk(layer->root, path, &obj) ?: layer_list(layer, obj, listing);
+	for (size_t i = 0; !err && i < listing->count; i++) {
+		struct found *found = array_push(&merge->all, &merge->count);
+
+		if (!found)
+			return -ENOMEM;
+		*found = (struct found){ &listing->entries[i], path, source->layer };
+	}
+	*opaque = listing->opaque;
+	/* A directory that is gone has changed under its mount. That must not pass for a miss. */
+	return err == -ENOENT ? -EIO : err;
+}
+
+static bool is_shown(const struct merge *merge, size_t at)
+{
+	const struct layer_entry *entry = merge->all[at].entry;
+
+	return !entry->marks.whiteout && (!at || strcmp(merge->all[at - 1].entry->name, entry->name) != 0);
+}
+
+int merge_dir(struct image *image, struct image_entry *dir)
+{
+	cleanup(merge_free) struct merge merge = { .image = image };
+	uint32_t count = 0, subdirs = 0;
+	struct image_child *children;
+	bool opaque = false;
+	int err = 0;
+
+	for (uint32_t i = 0; !err && !opaque && i < dir->source_count; i++)
+		err = read_source(&merge, &image_sources(image, dir)[i], &opaque);
+	if (err)
+		return err;
+	if (merge.count)
+		qsort(merge.all, merge.count, sizeof(*merge.all), compare_found);
+	for (size_t i = 0; i < merge.count; i++)
+		count += is_shown(&merge, i);
+
+	pthread_mutex_lock(&image->lock);
+	dir->children = catalog_add(&image->catalog, count * sizeof(*children));
+	pthread_mutex_unlock(&image->lock);
+	if (!dir->children)
+		return -ENOMEM;
+	children = catalog_at(&image->catalog, dir->children);
+	for (size_t i = 0; !err && i < merge.count; i++) {
+		if (is_shown(&merge, i)) {
+			err = add_child(&merge, dir, &merge.all[i], children++);
+			subdirs += S_ISDIR(merge.all[i].entry->attr.mode);
+		}
+	}
+	dir->child_count = count;
+	dir->subdirs = subdirs;
+	if (dir->source_count > 1 || !dir->names)
+		dir->attr.nlink = 2 + subdirs;
+	return err;
+}
+
+static int add_alias(struct image *image, uint32_t layer, const struct layer_entry *copy, uint64_t ino)
+{
+	const struct marks *marks = &copy->marks;
+	struct alias *alias;
+
+	if (table_find(&image->aliases, ino))
+		return 0;
+	alias = malloc(sizeof(*alias));
+	if (!alias)
+		return -ENOMEM;
+	*alias = (struct alias){ .entry = *copy, .found = { &alias->entry, PATH_INDEX, layer } };
+	/* Its name in the index is none that users see. */
+	alias->entry.attr.nlink += marks->lower_links - 1;
+	table_add(&image->aliases, &alias->link, ino);
+	return 0;
+}
+
+/* An origin is found in the view below, so aliases chain through several layers. */
+static int load_aliases(struct image *image, uint32_t layer)
+{
+	const struct layer_listing *index = &image->stack->lowers[layer]->index;
+	struct image *below = NULL;
+	int err = index->count ? image_view(image->stack, layer + 1, &below) : 0;
+
+	for (size_t i = 0; !err && i < index->count; i++) {
+		const struct layer_entry *copy = &index->entries[i];
+		const struct image_entry *origin = NULL;
+
+		if (S_ISDIR(copy->attr.mode) || copy->marks.whiteout)
+			continue;
+		err = add_alias(image, layer, copy, shown_ino(image, layer, copy->attr.ino));
+		if (!err && below && copy->marks.origin_text)
+			err = image_find_origin(below, &copy->marks.origin, copy->attr.mode, &origin);
+		if (!err && origin)
+			err = add_alias(image, layer, copy, origin->attr.ino);
+	}
+	return err;
+}
+
+static int trace_root(struct image *image, struct draft *draft)
+{
+	for (uint32_t i = image->top; i < image->stack->count; i++) {
+		const struct layer *layer = layer_at(image, i);
+		automarks struct marks marks = { 0 };
+		struct attr attr;
+		int err;
+
+		err = store_stat(layer->root, &attr) ?: layer_inspect(layer, layer->root, &attr, &marks);
+		err = err ?: draft_add(draft, strdup(""), (struct image_source){ .layer = i });
+		if (!err && i == image->top) {
+			draft->entry.attr = attr;
+			draft->entry.attr.ino = shown_ino(image, i, attr.ino);
+			draft->entry.xattr_filter = marks.xattr_filter;
+		}
+		if (err || marks.opaque)
+			return err;
+	}
+	return 0;
+}
+
+int merge_load(struct image *image)
+{
+	cleanup(draft_free) struct draft draft = { 0 };
+	struct image_entry *root;
+	int err = trace_root(image, &draft);
+
+	for (size_t i = image->stack->count; !err && i-- > image->top;)
+		err = load_aliases(image, i);
+	if (err)
+		return err;
+	pthread_mutex_lock(&image->lock);
+	root = record_entry(image, &draft);
+	pthread_mutex_unlock(&image->lock);
+	err = root ? image_fill(image, root) : -ENOMEM;
+	if (!err)
+		image->root = root;
+	return err;
+}
+
+static void free_link(struct table_link *link, void *context)
+{
+	(void)context;
+	free(link);
+}
+
+_Static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "see free_link");
+
+void merge_unload(struct image *image)
+{
+	table_clear(&image->aliases, free_link, NULL);
+	table_clear(&image->links, free_link, NULL);
+}

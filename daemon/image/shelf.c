@@ -1,0 +1,247 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "image/shelf.h"
+
+#include <errno.h>
+
+#include "image/internal.h"
+#include "layer/owner.h"
+
+struct shelved {
+	LIST_ENTRY(shelved) link; /* shelf.lock; while it has users */
+	unsigned int users; /* shelf.lock; loans that are not retired */
+	unsigned int refs; /* shelf.lock; loans */
+	struct stack stack;
+};
+
+struct loan {
+	struct shelf *shelf;
+	struct shelved *shelved;
+	bool retired; /* shelf.lock */
+};
+
+struct shelf {
+	struct cache *cache;
+	struct fusebpf *fb;
+	int catalog_dir;
+	_Atomic uint64_t serials;
+	pthread_mutex_t lock; /* never held across I/O */
+	LIST_HEAD(, lower) lowers;
+	LIST_HEAD(, shelved) images;
+};
+
+int shelf_new(struct cache *cache, int catalog_dir, struct fusebpf *fb, struct shelf **out)
+{
+	*out = malloc(sizeof(**out));
+	if (!*out)
+		return -ENOMEM;
+	**out = (struct shelf){ cache, fb, catalog_dir, .lock = PTHREAD_MUTEX_INITIALIZER };
+	return 0;
+}
+
+void shelf_free(struct shelf *shelf)
+{
+	free(shelf);
+}
+
+/* Under shelf.lock. */
+static struct lower *lower_get(struct shelf *shelf, const struct layer *layer)
+{
+	struct lower *lower;
+
+	LIST_FOREACH(lower, &shelf->lowers, link)
+		if (layer_equal(&lower->layer, layer))
+			break;
+	if (!lower) {
+		lower = malloc(sizeof(*lower));
+		if (!lower)
+			return NULL;
+		*lower = (struct lower){ .layer = *layer, .load_lock = PTHREAD_MUTEX_INITIALIZER };
+		if (cache_space_new(shelf->cache, layer->root, &lower->space)) {
+			free(lower);
+			return NULL;
+		}
+		store_get(layer->root);
+		LIST_INSERT_HEAD(&shelf->lowers, lower, link);
+	}
+	lower->users++;
+	lower->refs++;
+	return lower;
+}
+
+static void lower_put(struct shelf *shelf, struct lower *lower)
+{
+	bool last;
+
+	pthread_mutex_lock(&shelf->lock);
+	last = !--lower->refs;
+	pthread_mutex_unlock(&shelf->lock);
+	if (!last)
+		return;
+	owner_release(lower->claim);
+	layer_listing_free(&lower->index);
+	cache_space_free(lower->space);
+	store_put(lower->layer.root);
+	free(lower);
+}
+
+static int lower_load(struct lower *lower, const struct shelf_request *request, struct error *error)
+{
+	struct claim *claim = NULL;
+	int err;
+
+	guard(&lower->load_lock);
+	if (lower->claim)
+		return 0;
+	/* Twice: the format says where to find the owner, who may yet give it its format. */
+	err = layer_read_format(&lower->layer, error) ?:
+		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim, error);
+	if (!err && !lower->layer.native)
+		err = layer_read_format(&lower->layer, error);
+	if (!err && (err = layer_list_index(&lower->layer, &lower->index))) {
+		layer_listing_free(&lower->index);
+		error_errno(error, err, "cannot read its index of hard links");
+	}
+	if (err)
+		owner_release(claim);
+	else
+		lower->claim = claim;
+	return err;
+}
+
+static bool stack_matches(const struct stack *stack, const struct layer *layers, size_t count)
+{
+	if (stack->count != count)
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (!layer_equal(&stack->lowers[i]->layer, &layers[i]))
+			return false;
+	return true;
+}
+
+/* Under shelf.lock. */
+static void retire(struct loan *loan)
+{
+	struct shelved *shelved = loan->shelved;
+
+	if (loan->retired || !shelved)
+		return;
+	loan->retired = true;
+	if (--shelved->users)
+		return;
+	LIST_REMOVE(shelved, link);
+	for (size_t i = 0; i < shelved->stack.count; i++) {
+		struct lower *lower = shelved->stack.lowers[i];
+
+		if (!--lower->users) {
+			LIST_REMOVE(lower, link);
+			owner_retire(lower->claim);
+		}
+	}
+}
+
+/* On failure the loan may hold part of a stack, which returning it takes apart. */
+static int lend(struct loan *loan, const struct layer *layers, size_t count)
+{
+	struct shelf *shelf = loan->shelf;
+	struct shelved *shelved;
+	struct stack *stack;
+
+	guard(&shelf->lock);
+	LIST_FOREACH(shelved, &shelf->images, link)
+		if (stack_matches(&shelved->stack, layers, count))
+			break;
+	if (!shelved) {
+		shelved = calloc(1, sizeof(*shelved));
+		if (!shelved)
+			return -ENOMEM;
+		shelved->stack = (struct stack){
+			.fb = shelf->fb,
+			.catalog_dir = shelf->catalog_dir,
+			.serials = &shelf->serials,
+			.lowers = calloc(count, sizeof(struct lower *)),
+			.lock = PTHREAD_MUTEX_INITIALIZER,
+			.views = calloc(count, sizeof(struct image *)),
+		};
+		LIST_INSERT_HEAD(&shelf->images, shelved, link);
+	}
+	shelved->users++;
+	shelved->refs++;
+	loan->shelved = shelved;
+
+	for (stack = &shelved->stack; stack->count < count; stack->count++)
+		if (!stack->lowers || !stack->views ||
+		    !(stack->lowers[stack->count] = lower_get(shelf, &layers[stack->count]))) {
+			/* Nobody may take what there is of it for a shorter stack. */
+			retire(loan);
+			return -ENOMEM;
+		}
+	return 0;
+}
+
+static int borrow(struct loan *loan, struct shelf_request *request, struct image **image,
+		  struct error *error)
+{
+	autofree struct layer *layers = calloc(request->count, sizeof(*layers));
+	size_t *at = &request->culprit;
+	int err = layers ? 0 : -ENOMEM;
+
+	for (*at = 0; !err && *at < request->count; *at += !err)
+		err = layer_init(&layers[*at], request->roots[*at]);
+	err = err ?: lend(loan, layers, request->count);
+	if (err)
+		return error_errno(error, err, "cannot open");
+
+	for (*at = 0; *at < request->count; ++*at) {
+		err = lower_load(loan->shelved->stack.lowers[*at], request, error);
+		if (err)
+			return err;
+	}
+	err = image_view(&loan->shelved->stack, 0, image);
+	return err ? error_errno(error, err, "cannot read the lower layers") : 0;
+}
+
+int shelf_borrow(struct shelf *shelf, struct shelf_request *request, struct loan **loan,
+		 struct image **image, struct error *error)
+{
+	int err;
+
+	request->culprit = request->count;
+	*loan = calloc(1, sizeof(**loan));
+	if (!*loan)
+		return error_errno(error, -ENOMEM, "cannot open the lower layers");
+	(*loan)->shelf = shelf;
+	err = borrow(*loan, request, image, error);
+	if (err)
+		shelf_return(take(loan));
+	return err;
+}
+
+void shelf_retire(struct loan *loan)
+{
+	guard(&loan->shelf->lock);
+	retire(loan);
+}
+
+void shelf_return(struct loan *loan)
+{
+	struct shelved *shelved = loan->shelved;
+	struct shelf *shelf = loan->shelf;
+	bool last;
+
+	pthread_mutex_lock(&shelf->lock);
+	retire(loan);
+	last = shelved && !--shelved->refs;
+	pthread_mutex_unlock(&shelf->lock);
+	free(loan);
+	if (!last)
+		return;
+
+	for (size_t i = 0; i < shelved->stack.count; i++)
+		if (shelved->stack.views[i])
+			image_free(shelved->stack.views[i]);
+	for (size_t i = 0; i < shelved->stack.count; i++)
+		lower_put(shelf, shelved->stack.lowers[i]);
+	free(shelved->stack.lowers);
+	free(shelved->stack.views);
+	free(shelved);
+}

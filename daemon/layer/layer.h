@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reading one layer, upper or lower, with its markers understood. */
+#ifndef LAYER_LAYER_H
+#define LAYER_LAYER_H
+
+#include "base/error.h"
+#include "layer/marker.h"
+#include "store/store.h"
+
+/* Inode numbers within a layer fit in this many bits. */
+#define LAYER_INO_BITS 53
+/* What stands in for a user's 0:0 device, which would be a whiteout. */
+#define ZERO_DEVICE_STAND_IN 1
+
+struct layer {
+	struct store_obj *root;
+	uint64_t dev, ino; /* of the root */
+	bool native; /* written by tenantfs, so without markers in names */
+	const char *prefix; /* of its xattr markers */
+};
+
+struct marks {
+	bool whiteout;
+	bool opaque;
+	bool metacopy;
+	bool zero_device;
+	bool damaged;
+	char *redirect;
+	char *origin_text; /* if not NULL, @origin is set */
+	struct origin origin;
+	uint32_t lower_links; /* of an indexed file: its names that only lower layers have */
+	uint64_t xattr_filter; /* of the xattrs that users see */
+};
+
+#define automarks cleanup(marks_free)
+
+struct layer_entry {
+	char *name; /* as users see it */
+	uint64_t hash;
+	struct attr attr;
+	struct marks marks;
+};
+
+/* In the order of layer_compare(), each name once. */
+struct layer_listing {
+	struct layer_entry *entries;
+	size_t count;
+	bool opaque; /* by a marker among its names */
+};
+
+#define autolisting cleanup(layer_listing_free)
+
+/* Identify the layer. It borrows @root. */
+int layer_init(struct layer *layer, struct store_obj *root);
+/* Find out its format. The error does not name the layer. */
+int layer_read_format(struct layer *layer, struct error *error);
+bool layer_equal(const struct layer *a, const struct layer *b);
+
+uint64_t layer_ino(const struct layer *layer, const struct attr *attr);
+/* Read the markers of @obj, and turn its stored @attr into what the layer means by it. */
+int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr *attr,
+		  struct marks *marks);
+void marks_free(struct marks *marks);
+
+int layer_list(const struct layer *layer, struct store_obj *dir, struct layer_listing *listing);
+/* Empty if the layer has no index of hard links. */
+int layer_list_index(const struct layer *layer, struct layer_listing *listing);
+void layer_listing_free(struct layer_listing *listing);
+
+/* A name's place in a listing, which is also its offset for readdir: above 2, below 2^62. */
+uint64_t layer_hash(const char *name);
+int layer_compare(uint64_t hash_a, const char *a, uint64_t hash_b, const char *b);
+const struct layer_entry *layer_find(const struct layer_listing *listing, const char *name);
+
+/* Like store_load_xattr(). */
+ssize_t layer_get_mark(const struct layer *layer, struct store_obj *obj, const char *key,
+		       char **value);
+int layer_set_mark(const struct layer *layer, struct store_obj *obj, const char *key,
+		   const char *value);
+int layer_set_number(const struct layer *layer, struct store_obj *obj, const char *key,
+		     uint32_t number);
+/* It is no error if there is none. */
+int layer_clear_mark(const struct layer *layer, struct store_obj *obj, const char *key);
+int layer_make_whiteout(struct store_obj *dir, const char *name);
+
+struct mark_name {
+	char text[XATTR_NAME_MAX + 1];
+};
+
+struct mark_name layer_mark_name(const struct layer *layer, const char *key);
+
+#endif

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "layer/marker.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+
+#define ESCAPE "+"
+
+/* ".snap" is CephFS's door to snapshots. */
+static const char *const reserved_names[] = { NAME_PRIVATE, ".snap" };
+static const char *const reserved_xattrs[] = { TRUSTED_PREFIX, USER_PREFIX, FUSE_OVERLAYFS_PREFIX };
+/* Anything else, such as "ceph.", gives orders to the store. */
+static const char *const namespaces[] = { "user.", "trusted.", "security.", "system.posix_acl_" };
+
+static const char *after(const char *text, const char *prefix)
+{
+	return strncmp(text, prefix, strlen(prefix)) ? NULL : text + strlen(prefix);
+}
+
+/* The run of escapes that ends @name, if the rest of it is a reserved name. */
+static const char *escapes_of(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(reserved_names); i++) {
+		const char *rest = after(name, reserved_names[i]);
+
+		if (rest && !rest[strspn(rest, ESCAPE)])
+			return rest;
+	}
+	return NULL;
+}
+
+int marker_encode_name(const char *name, char stored[NAME_MAX + 1])
+{
+	int length = snprintf(stored, NAME_MAX + 1, "%s%s", name, escapes_of(name) ? ESCAPE : "");
+
+	return length > NAME_MAX ? -ENAMETOOLONG : 0;
+}
+
+bool marker_decode_name(const char *stored, char name[NAME_MAX + 1])
+{
+	const char *escapes = escapes_of(stored);
+	size_t length = strlen(stored) - !!escapes;
+
+	if ((escapes && !*escapes) || length > NAME_MAX)
+		return false;
+	*(char *)mempcpy(name, stored, length) = 0;
+	return true;
+}
+
+static bool is_ordinary(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(namespaces); i++)
+		if (after(name, namespaces[i]))
+			return true;
+	return false;
+}
+
+static const char *reserved_prefix(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(reserved_xattrs); i++)
+		if (after(name, reserved_xattrs[i]))
+			return reserved_xattrs[i];
+	return "";
+}
+
+/* As in overlayfs, a reserved prefix is escaped by saying its last word twice. */
+static const char *last_word(const char *prefix)
+{
+	return *prefix ? strchr(prefix, '.') + 1 : "";
+}
+
+int marker_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
+{
+	const char *prefix = reserved_prefix(name);
+
+	if (!is_ordinary(name))
+		return -EOPNOTSUPP;
+	if (snprintf(stored, XATTR_NAME_MAX + 1, "%s%s%s", prefix, last_word(prefix),
+		     name + strlen(prefix)) > XATTR_NAME_MAX)
+		return -ERANGE;
+	return 0;
+}
+
+bool marker_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1])
+{
+	const char *prefix = reserved_prefix(stored);
+	const char *rest = after(stored + strlen(prefix), last_word(prefix));
+
+	return rest && is_ordinary(stored) &&
+	       snprintf(name, XATTR_NAME_MAX + 1, "%s%s", prefix, rest) <= XATTR_NAME_MAX;
+}
+
+static bool is_name(const char *name, size_t length)
+{
+	return length && length <= NAME_MAX && (length > 2 || strspn(name, ".") < length);
+}
+
+bool marker_check_redirect(const char *text, size_t length)
+{
+	if (!length || strlen(text) != length)
+		return false;
+	if (*text != '/')
+		return !strchr(text, '/') && is_name(text, length);
+	for (; *text; text += length) {
+		length = strcspn(++text, "/");
+		if (!is_name(text, length))
+			return false;
+	}
+	return true;
+}
+
+/* A decimal number and the character that must end it. */
+static bool scan(const char **text, char end, int64_t least, int64_t most, int64_t *number)
+{
+	char *rest;
+
+	if (!isdigit((unsigned char)(*text)[**text == '-']))
+		return false;
+	errno = 0;
+	*number = strtoll(*text, &rest, 10);
+	*text = rest + 1;
+	return !errno && *rest == end && *number >= least && *number <= most;
+}
+
+bool marker_parse_number(const char *text, size_t length, uint32_t *number)
+{
+	int64_t value;
+
+	if (!length || strlen(text) != length || !scan(&text, 0, 0, INT32_MAX, &value))
+		return false;
+	*number = value;
+	return true;
+}
+
+bool marker_parse_origin(const char *text, size_t length, struct origin *origin)
+{
+	int64_t size, seconds, nanoseconds;
+
+	if (!length || strlen(text) != length || !scan(&text, ' ', 0, INT64_MAX, &size) ||
+	    !scan(&text, '.', INT64_MIN, INT64_MAX, &seconds) ||
+	    !scan(&text, ' ', 0, 999999999, &nanoseconds))
+		return false;
+	*origin = (struct origin){ size, { seconds, nanoseconds }, text };
+	return *text == '/' && marker_check_redirect(text, strlen(text));
+}
+
+char *marker_format_origin(const struct origin *origin)
+{
+	char *text;
+
+	if (asprintf(&text, "%ju %jd.%09ld %s", (uintmax_t)origin->size,
+		     (intmax_t)origin->mtime.tv_sec, origin->mtime.tv_nsec, origin->path) < 0)
+		return NULL;
+	return text;
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The spelling of what a layer stores about itself. docs/format.md is the specification. */
+#ifndef LAYER_MARKER_H
+#define LAYER_MARKER_H
+
+#include <limits.h>
+#include <linux/limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <time.h>
+
+#define FORMAT_VERSION 1
+
+/* Keys of xattrs, after "trusted.overlay." or "user.overlay.". */
+#define MARK_OPAQUE "opaque"
+#define MARK_WHITEOUT "whiteout"
+#define MARK_REDIRECT "redirect"
+#define MARK_METACOPY "metacopy"
+#define MARK_FORMAT "tenantfs.format"
+#define MARK_ORIGIN "tenantfs.origin"
+#define MARK_LINKS "tenantfs.links"
+#define MARK_ZERO_DEVICE "tenantfs.zerodev"
+#define MARK_OWNER "tenantfs.owner."
+#define MARK_INTENT "tenantfs.intent"
+
+#define TRUSTED_PREFIX "trusted.overlay."
+#define USER_PREFIX "user.overlay."
+#define FUSE_OVERLAYFS_PREFIX "user.fuseoverlayfs."
+
+#define NAME_WHITEOUT_PREFIX ".wh."
+#define NAME_OPAQUE ".wh..wh..opq"
+#define NAME_PRIVATE ".wh..wh.tenantfs"
+#define NAME_INDEX "index"
+#define PATH_INDEX NAME_PRIVATE "/" NAME_INDEX
+
+/* What a copied-up file looked like below, and where. */
+struct origin {
+	uint64_t size;
+	struct timespec mtime;
+	const char *path;
+};
+
+/* How a name is stored in a layer of this format, and back. False: it is the layer's own. */
+int marker_encode_name(const char *name, char stored[NAME_MAX + 1]);
+bool marker_decode_name(const char *stored, char name[NAME_MAX + 1]);
+/* The same for xattrs, in any layer. */
+int marker_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1]);
+bool marker_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
+
+/* @text has a NUL after its @length bytes. False: the marker is damaged. */
+bool marker_check_redirect(const char *text, size_t length);
+bool marker_parse_number(const char *text, size_t length, uint32_t *number);
+/* The path points into @text. */
+bool marker_parse_origin(const char *text, size_t length, struct origin *origin);
+/* The caller frees it. */
+char *marker_format_origin(const struct origin *origin);
+
+#endif

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Within the daemon a list of claims decides. Between daemons, flock() decides on a local store,
+ * and the record in the layer's root only names the holder. On CephFS, whose locks do not survive
+ * a reclaim, the record decides: it is an xattr whose name ends in an epoch, the highest epoch
+ * counts, and whoever creates the next one has won.
+ */
+#include "layer/owner.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/queue.h>
+#include <sys/xattr.h>
+
+#include "base/deadline.h"
+#include "base/process.h"
+
+/* How long another daemon may take to notice that its mount is gone. */
+#define NOTICE_MS 3000
+#define POLL_US 5000
+
+#define SERVING "serving"
+#define LEAVING "leaving"
+#define FREE "free"
+
+struct claim {
+	LIST_ENTRY(claim) link; /* lock */
+	const struct layer *layer;
+	bool shared;
+	bool retired; /* lock */
+	uint32_t epoch; /* of its record, or 0 */
+	char holder[512];
+};
+
+struct record {
+	uint32_t epoch; /* 0 if there is none */
+	char state[16];
+	uint64_t ino; /* of the root, to tell a copy of the layer from the layer */
+	struct process process;
+	char holder[512];
+};
+
+/* Why an attempt did not get the layer. */
+enum { HELD = 1, HELD_FOR_NOW, ON_ITS_WAY };
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, claim) claims = LIST_HEAD_INITIALIZER(claims);
+
+static struct mark_name record_name(const struct layer *layer, uint32_t epoch)
+{
+	char key[64];
+
+	snprintf(key, sizeof(key), MARK_OWNER "%u", epoch);
+	return layer_mark_name(layer, key);
+}
+
+/* Read the newest record, and remove those of epochs below @keep. */
+static int record_read(const struct layer *layer, uint32_t keep, struct record *record)
+{
+	struct mark_name prefix = layer_mark_name(layer, MARK_OWNER);
+	autofree char *names = NULL;
+	ssize_t length = store_load_xattr_names(layer->root, &names);
+	char text[1024] = "", process[PROCESS_TEXT_SIZE], ino[24];
+
+	*record = (struct record){ .state = FREE };
+	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+		const char *number = names + at + strlen(prefix.text);
+		uint32_t epoch;
+
+		if (strncmp(names + at, prefix.text, strlen(prefix.text)) != 0 ||
+		    !marker_parse_number(number, strlen(number), &epoch))
+			continue;
+		if (epoch < keep)
+			store_removexattr(layer->root, names + at);
+		if (epoch > record->epoch)
+			record->epoch = epoch;
+	}
+	if (length < 0 || !record->epoch)
+		return length < 0 ? (int)length : 0;
+
+	length = store_getxattr(layer->root, record_name(layer, record->epoch).text, text,
+				sizeof(text) - 1);
+	if (length < 0)
+		return length == -ENODATA ? -EAGAIN : (int)length;
+	if (sscanf(text, "%15s %23s %255s %511[^\n]", record->state, ino, process, record->holder) == 4 &&
+	    process_parse(process, &record->process))
+		record->ino = strtoull(ino, NULL, 10);
+	return 0;
+}
+
+static int record_write(const struct claim *claim, const char *state, int flags)
+{
+	char text[1024], process[PROCESS_TEXT_SIZE];
+	int length;
+
+	process_format_self(process);
+	length = strcmp(state, FREE) ? snprintf(text, sizeof(text), "%s %ju %s %s", state,
+						(uintmax_t)claim->layer->ino, process, claim->holder) :
+				       snprintf(text, sizeof(text), FREE);
+	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text, text,
+			      length, flags);
+}
+
+/* A record of this process is left over: the list of claims has already been asked. */
+static bool record_is_live(const struct layer *layer, const struct record *record)
+{
+	return record->ino == layer->ino && process_is_other(&record->process);
+}
+
+static int blame(const struct layer *layer, const struct record *record, struct error *error)
+{
+	if (!record_is_live(layer, record))
+		return error_set(error, HELD_FOR_NOW, "it is in use, as a lower layer of another tenant");
+	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
+			 "it is in use by %s (host %s, pid %d)", record->holder, record->process.host,
+			 record->process.pid);
+}
+
+static int try_store(struct claim *claim, struct error *error)
+{
+	const struct layer *layer = claim->layer;
+	bool remote = store_traits(layer->root).remote;
+	int locked = store_lock(layer->root, claim->shared ? LOCK_SH : LOCK_EX);
+	struct record record;
+	int err;
+
+	/* A filesystem without locks is no worse off than CephFS. */
+	remote |= locked && locked != -EWOULDBLOCK;
+	if (!locked && claim->shared)
+		return 0;
+	err = record_read(layer, 0, &record);
+	if (err && (remote || locked))
+		return err;
+	if (remote ? record_is_live(layer, &record) : locked)
+		return blame(layer, &record, error);
+	if (claim->shared)
+		return 0;
+
+	claim->epoch = record.epoch + 1;
+	err = record_write(claim, SERVING, XATTR_CREATE) ?: record_read(layer, claim->epoch, &record);
+	/* A full local store must still mount, or nothing could be deleted from it. */
+	if (!remote || (!err && record.epoch == claim->epoch))
+		return 0;
+	if (err == -EEXIST)
+		claim->epoch = 0;
+	return !err || err == -EEXIST ? -EAGAIN : err;
+}
+
+static int try_list(struct claim *claim, struct error *error)
+{
+	struct claim *other;
+
+	guard(&lock);
+	LIST_FOREACH(other, &claims, link)
+		if (layer_equal(other->layer, claim->layer) && !(other->shared && claim->shared))
+			return error_set(error, other->retired ? ON_ITS_WAY : HELD, "it is in use by %s",
+					 other->holder);
+	LIST_INSERT_HEAD(&claims, claim, link);
+	return 0;
+}
+
+static int keep_trying(int (*try)(struct claim *claim, struct error *error), struct claim *claim,
+		       struct timespec deadline, struct error *error)
+{
+	struct timespec noticed = deadline_after(NOTICE_MS);
+
+	for (;; usleep(POLL_US)) {
+		int result = try(claim, error);
+
+		if (result == -EAGAIN && !deadline_passed(deadline))
+			continue;
+		if (result <= 0)
+			return result ? error_errno(error, result, "cannot record its owner") : 0;
+		if (result == ON_ITS_WAY)
+			noticed = deadline_after(NOTICE_MS);
+		if (result == HELD || deadline_passed(noticed) || deadline_passed(deadline))
+			return -EBUSY;
+	}
+}
+
+static int claim_new(const struct layer *layer, bool shared, const char *holder,
+		     struct timespec deadline, struct claim **out, struct error *error)
+{
+	struct claim *claim = calloc(1, sizeof(*claim));
+	int err;
+
+	if (!claim)
+		return error_errno(error, -ENOMEM, "cannot claim it");
+	claim->layer = layer;
+	claim->shared = shared;
+	snprintf(claim->holder, sizeof(claim->holder), "%s", holder);
+	error_sanitize(claim->holder);
+
+	err = keep_trying(try_list, claim, deadline, error);
+	if (err) {
+		free(claim);
+		return err;
+	}
+	err = keep_trying(try_store, claim, deadline, error);
+	if (err)
+		owner_release(claim);
+	else
+		*out = claim;
+	return err;
+}
+
+int owner_claim(const struct layer *layer, const char *holder, struct timespec deadline,
+		struct claim **out, struct error *error)
+{
+	return claim_new(layer, false, holder, deadline, out, error);
+}
+
+int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
+		       struct claim **out, struct error *error)
+{
+	return claim_new(layer, true, holder, deadline, out, error);
+}
+
+void owner_retire(struct claim *claim)
+{
+	guard(&lock);
+	if (claim)
+		claim->retired = true;
+}
+
+void owner_announce(struct claim *claim)
+{
+	if (claim && claim->epoch)
+		record_write(claim, LEAVING, XATTR_REPLACE);
+}
+
+void owner_release(struct claim *claim)
+{
+	if (!claim)
+		return;
+	if (claim->epoch)
+		record_write(claim, FREE, XATTR_REPLACE);
+	store_lock(claim->layer->root, LOCK_UN);
+	guard(&lock);
+	LIST_REMOVE(claim, link);
+	free(claim);
+}

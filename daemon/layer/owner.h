@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * One mount at a time changes a layer, and none reads it as a lower meanwhile.
+ *
+ * umount does not wait for the daemon, so these calls wait a while for a holder that may be on
+ * its way out. Their errors name the holder but not the layer.
+ */
+#ifndef LAYER_OWNER_H
+#define LAYER_OWNER_H
+
+#include "layer/layer.h"
+
+struct claim;
+
+/* @layer must outlive the claim. @holder describes the mount to those who are refused. */
+int owner_claim(const struct layer *layer, const char *holder, struct timespec deadline,
+		struct claim **out, struct error *error);
+/* The same for a lower layer, which many may claim. */
+int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
+		       struct claim **out, struct error *error);
+
+/* These three accept NULL. The mount is gone, so others should wait for its release. No I/O. */
+void owner_retire(struct claim *claim);
+/* Tell other daemons the same. */
+void owner_announce(struct claim *claim);
+void owner_release(struct claim *claim);
+
+#endif

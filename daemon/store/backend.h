@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What a kind of store implements. store.h describes the calls. */
+#ifndef STORE_BACKEND_H
+#define STORE_BACKEND_H
+
+#include <stdatomic.h>
+
+#include "store/store.h"
+
+struct store_obj {
+	const struct store_ops *ops;
+	atomic_uint refs;
+};
+
+struct store_file {
+	const struct store_ops *ops;
+	int fd;
+};
+
+struct store_ops {
+	struct store_traits traits;
+
+	void (*free)(struct store_obj *obj);
+	int (*walk)(struct store_obj *dir, const char *path, struct store_obj **out);
+	int (*stat)(struct store_obj *obj, struct attr *attr);
+	int (*change)(struct store_obj *obj, const struct attr *attr, unsigned int what);
+	ssize_t (*readlink)(struct store_obj *obj, char *target, size_t size);
+	int (*list)(struct store_obj *dir, store_visit_t *visit, void *context);
+
+	int (*create)(struct store_obj *dir, const char *name, const struct attr *attr,
+		      const char *target, struct store_obj **out);
+	int (*link)(struct store_obj *obj, struct store_obj *dir, const char *name);
+	int (*remove)(struct store_obj *dir, const char *name, bool is_dir);
+	int (*rename)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		      const char *to);
+	bool (*can_rename)(struct store_obj *from_dir, struct store_obj *to_dir); /* optional */
+
+	ssize_t (*getxattr)(struct store_obj *obj, const char *name, void *value, size_t size);
+	ssize_t (*listxattr)(struct store_obj *obj, char *names, size_t size);
+	int (*setxattr)(struct store_obj *obj, const char *name, const void *value, size_t size,
+			int flags);
+	int (*removexattr)(struct store_obj *obj, const char *name);
+
+	int (*open)(struct store_obj *obj, bool writable, struct store_file **out);
+	int (*close)(struct store_file *file);
+	/* These two may be short. */
+	ssize_t (*read)(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+	ssize_t (*write)(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+	int (*allocate)(struct store_file *file, int mode, uint64_t offset, uint64_t length);
+	int64_t (*seek)(struct store_file *file, uint64_t offset, int whence);
+	int (*fsync)(struct store_file *file, bool data_only);
+
+	int (*barrier)(struct store_obj *obj); /* optional */
+	int (*sync_dir)(struct store_obj *dir);
+	int (*sync_all)(struct store_obj *dir);
+	int (*statfs)(struct store_obj *dir, struct statvfs *st);
+	int (*lock)(struct store_obj *root, int operation); /* optional */
+};
+
+#endif

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Connecting to a cluster. */
+#include "store/ceph/client.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#define MAX_ARGS 64
+
+/* Whatever the configuration says, the store depends on these. */
+static const char *const settings[][2] = {
+	{ "client_acl_type", "posix_acl" },
+	/* The kernel has checked the caller already. */
+	{ "client_permissions", "false" },
+	{ "fuse_default_permissions", "true" },
+	/* The size of a directory must not change with its subtree. */
+	{ "client_dirsize_rbytes", "false" },
+	/* Such a client would serve bytes that the cluster has lost. */
+	{ "client_reconnect_stale", "false" },
+};
+
+struct arguments {
+	const char *values[MAX_ARGS];
+	int count;
+	const char *id;
+};
+
+/* libcephfs leaves the client's name, the one thing it needs first, to its caller. */
+static int split_arguments(char *text, struct arguments *args)
+{
+	char *word, *state;
+
+	args->values[args->count++] = "tenantfs";
+	for (; (word = strtok_r(text, " \t\n", &state)); text = NULL) {
+		bool is_name = !strcmp(word, "-n") || !strcmp(word, "--name");
+
+		if (is_name || !strcmp(word, "--id") || !strcmp(word, "--user"))
+			args->id = strtok_r(NULL, " \t\n", &state);
+		else if (!strncmp(word, "--id=", 5) || !strncmp(word, "--name=", 7))
+			args->id = strchr(word, '=') + 1;
+		else if (args->count < MAX_ARGS)
+			args->values[args->count++] = word;
+		else
+			return -E2BIG;
+	}
+	if (args->id && !strncmp(args->id, "client.", 7))
+		args->id += 7;
+	return 0;
+}
+
+static int configure(struct cephfs *client, const struct cephfs_identity *identity,
+		     unsigned int timeout, struct error *error)
+{
+	autofree char *text = strdup(identity->args);
+	struct arguments args = { 0 };
+	char seconds[16];
+	int err;
+
+	err = text ? split_arguments(text, &args) : -ENOMEM;
+	if (err)
+		return error_errno(error, err, "CEPH_ARGS");
+	err = ceph_create(&client->mount, *identity->id ? identity->id : args.id);
+	if (err)
+		return error_errno(error, err, "cannot make a Ceph client");
+
+	err = ceph_conf_read_file(client->mount, *identity->conf ? identity->conf : NULL);
+	if (err && (*identity->conf || args.count == 1))
+		return error_errno(error, err, "cannot read the Ceph configuration %s",
+				   *identity->conf ? identity->conf :
+						     "(give ceph_conf= or set CEPH_CONF)");
+	err = ceph_conf_parse_argv(client->mount, args.count, args.values);
+	if (err)
+		return error_errno(error, err, "CEPH_ARGS");
+
+	snprintf(seconds, sizeof(seconds), "%u", timeout);
+	err = ceph_conf_set(client->mount, "client_mount_timeout", seconds);
+	for (size_t i = 0; !err && i < ARRAY_SIZE(settings); i++)
+		err = ceph_conf_set(client->mount, settings[i][0], settings[i][1]);
+	if (!err && *identity->keyring)
+		err = ceph_conf_set(client->mount, "keyring", identity->keyring);
+	if (!err && *identity->fs)
+		err = ceph_select_filesystem(client->mount, identity->fs);
+	return err ? error_errno(error, err, "cannot configure the Ceph client") : 0;
+}
+
+static int explain(const struct cephfs_identity *identity, bool authenticated, int err,
+		   struct error *error)
+{
+	const char *id = *identity->id ? identity->id : "the default client";
+
+	if (err == -ETIMEDOUT)
+		return error_set(error, err, "the Ceph cluster is unreachable: the connection timed out");
+	if (err == -EACCES || err == -EPERM)
+		return error_errno(error, err, "Ceph %s of %s",
+				   authenticated ? "refused access to the filesystem with the key" :
+						   "authentication failed with the key",
+				   id);
+	if (err == -ENOENT && authenticated)
+		return error_set(error, err, "the Ceph cluster has no filesystem %s", identity->fs);
+	if (err == -ENOENT)
+		return error_set(error, err,
+				 "no Ceph key for %s in the keyring, or no monitor in the configuration", id);
+	return error_errno(error, err, "cannot connect to the Ceph cluster");
+}
+
+static int start(struct cephfs *client, const struct cephfs_identity *identity,
+		 const char *session, const char *dead_session, struct error *error)
+{
+	int err;
+
+	if (*identity->keyring && access(identity->keyring, R_OK))
+		return error_errno(error, -errno, "Ceph keyring %s", identity->keyring);
+	err = ceph_init(client->mount);
+	if (err)
+		return explain(identity, false, err, error);
+	/* It fails if the MDS has already dropped that session, which is as good. */
+	if (*dead_session) {
+		ceph_start_reclaim(client->mount, dead_session, CEPH_RECLAIM_RESET);
+		ceph_finish_reclaim(client->mount);
+	}
+	ceph_set_uuid(client->mount, session);
+	err = ceph_mount(client->mount, NULL);
+	return err ? explain(identity, true, err, error) : 0;
+}
+
+int cephfs_connect(const struct cephfs_identity *identity, const char *session,
+		   const char *dead_session, unsigned int timeout, struct cephfs **out,
+		   struct error *error)
+{
+	struct cephfs *client = calloc(1, sizeof(*client));
+	int err;
+
+	if (!client)
+		return error_errno(error, -ENOMEM, "cannot make a Ceph client");
+	client->refs = 1;
+	client->root = ceph_userperm_new(0, 0, 0, NULL);
+	err = client->root ? 0 : error_errno(error, -ENOMEM, "cannot make a Ceph client");
+	err = err ?: configure(client, identity, timeout, error);
+	err = err ?: start(client, identity, session, dead_session, error);
+	if (err)
+		cephfs_put(client);
+	else
+		*out = client;
+	return err;
+}
+
+struct cephfs *cephfs_get(struct cephfs *client)
+{
+	client->refs++;
+	return client;
+}
+
+void cephfs_put(struct cephfs *client)
+{
+	if (!client || --client->refs)
+		return;
+	if (client->mount)
+		ceph_shutdown(client->mount);
+	if (client->root)
+		ceph_userperm_destroy(client->root);
+	free(client);
+}

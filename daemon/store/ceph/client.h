@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files of the CephFS store share. */
+#ifndef STORE_CEPH_CLIENT_H
+#define STORE_CEPH_CLIENT_H
+
+#include <cephfs/libcephfs.h>
+
+#include "store/backend.h"
+#include "store/cephfs.h"
+
+struct cephfs {
+	struct ceph_mount_info *mount;
+	UserPerm *root;
+	atomic_uint refs;
+};
+
+struct cephfs_obj {
+	struct store_obj base;
+	struct cephfs *client;
+	struct Inode *inode;
+};
+
+extern const struct store_ops cephfs_ops;
+
+static inline struct cephfs_obj *cephfs_obj(struct store_obj *obj)
+{
+	return container_of(obj, struct cephfs_obj, base);
+}
+
+/* The first two arguments and the last one of most calls. */
+#define ON(obj) cephfs_obj(obj)->client->mount, cephfs_obj(obj)->inode
+#define AS_ROOT(obj) cephfs_obj(obj)->client->root
+
+/* inode.c. -ENOENT at the root. */
+int cephfs_parent(struct store_obj *dir, struct store_obj **out);
+
+/* file.c */
+int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out);
+int cephfs_close(struct store_file *file);
+ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length);
+int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence);
+int cephfs_fsync(struct store_file *file, bool data_only);
+
+/* quota.c */
+int cephfs_statfs(struct store_obj *dir, struct statvfs *st);
+bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
+
+#endif

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: Apache-2.0
+/* File contents in CephFS. */
+#include "store/ceph/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+
+struct cephfs_file {
+	struct store_file base;
+	struct store_obj *obj;
+	struct Fh *handle;
+};
+
+static struct cephfs_file *file_of(struct store_file *file)
+{
+	return container_of(file, struct cephfs_file, base);
+}
+
+#define THROUGH(file) cephfs_obj(file_of(file)->obj)->client->mount, file_of(file)->handle
+
+int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out)
+{
+	autofree struct cephfs_file *file = malloc(sizeof(*file));
+	struct ceph_statx stx;
+	int err;
+
+	if (!file)
+		return -ENOMEM;
+	/* Opening a directory as a file can hang, and a layer may have changed under its mount. */
+	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
+	if (err || !S_ISREG(stx.stx_mode))
+		return err ?: -EIO;
+	err = ceph_ll_open(ON(obj), writable ? O_RDWR : O_RDONLY, &file->handle, AS_ROOT(obj));
+	if (err)
+		return err;
+	file->base = (struct store_file){ &cephfs_ops, -1 };
+	file->obj = store_get(obj);
+	*out = &take(&file)->base;
+	return 0;
+}
+
+int cephfs_close(struct store_file *file)
+{
+	int err = ceph_ll_close(THROUGH(file));
+
+	store_put(file_of(file)->obj);
+	free(file_of(file));
+	return err;
+}
+
+ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
+{
+	return ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer);
+}
+
+ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
+{
+	return ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer);
+}
+
+/* CephFS can punch a hole but reserves nothing, so all that is left of allocating is the size. */
+int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct attr attr;
+	int err;
+
+	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
+		return -EOPNOTSUPP;
+	err = store_stat(obj, &attr);
+	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size)
+		err = ceph_ll_fallocate(THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+					(int64_t)offset, (int64_t)MIN(length, attr.size - offset));
+	if (err || (mode & FALLOC_FL_KEEP_SIZE) || offset + length <= attr.size)
+		return err;
+	attr.size = offset + length;
+	attr.mtime.tv_nsec = UTIME_NOW;
+	return store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);
+}
+
+/* The MDS does not know where the holes are. */
+int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence)
+{
+	struct attr attr;
+	int err = store_stat(file_of(file)->obj, &attr);
+
+	if (err || offset >= attr.size)
+		return err ?: -ENXIO;
+	return (int64_t)(whence == SEEK_DATA ? offset : attr.size);
+}
+
+int cephfs_fsync(struct store_file *file, bool data_only)
+{
+	struct ceph_statx stx;
+	int err;
+
+	/* A data-only sync would leave the new size with the client. */
+	(void)data_only;
+	err = ceph_ll_fsync(THROUGH(file), 0);
+	/* After an eviction fsync succeeds though the data is lost. The next getattr tells. */
+	return err ?: ceph_ll_getattr(ON(file_of(file)->obj), &stx, CEPH_STATX_SIZE, 0,
+				      AS_ROOT(file_of(file)->obj));
+}

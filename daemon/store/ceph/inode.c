@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Names and attributes in CephFS. An object is a reference to one of the client's inodes. */
+#include "store/ceph/client.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+
+#define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME)
+
+/* Takes the reference to @inode, also on failure. */
+static int wrap(struct cephfs *client, struct Inode *inode, struct store_obj **out)
+{
+	struct cephfs_obj *obj = malloc(sizeof(*obj));
+
+	if (!obj) {
+		ceph_ll_put(client->mount, inode);
+		return -ENOMEM;
+	}
+	*obj = (struct cephfs_obj){ { &cephfs_ops, 1 }, cephfs_get(client), inode };
+	*out = &obj->base;
+	return 0;
+}
+
+static void cephfs_free(struct store_obj *obj)
+{
+	ceph_ll_put(ON(obj));
+	cephfs_put(cephfs_obj(obj)->client);
+	free(cephfs_obj(obj));
+}
+
+int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out)
+{
+	struct ceph_statx stx;
+	struct Inode *inode;
+	int err;
+
+	err = ceph_ll_walk(client->mount, path, &inode, &stx, CEPH_STATX_MODE, 0, client->root);
+	if (err)
+		return err;
+	if (S_ISDIR(stx.stx_mode))
+		return wrap(client, inode, out);
+	ceph_ll_put(client->mount, inode);
+	return -ENOTDIR;
+}
+
+static int lookup(struct store_obj *dir, const char *name, struct store_obj **out)
+{
+	struct ceph_statx stx;
+	struct Inode *inode;
+	int err;
+
+	err = ceph_ll_lookup(ON(dir), name, &inode, &stx, CEPH_STATX_INO, 0, AS_ROOT(dir));
+	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
+}
+
+int cephfs_parent(struct store_obj *dir, struct store_obj **out)
+{
+	struct attr attr;
+	int err = store_stat(dir, &attr);
+
+	if (err)
+		return err;
+	return attr.ino == CEPH_INO_ROOT ? -ENOENT : lookup(dir, "..", out);
+}
+
+bool cephfs_holds(struct store_obj *outer, struct store_obj *inner)
+{
+	autoput struct store_obj *parent = NULL;
+	struct attr attr;
+
+	if (cephfs_obj(outer)->inode == cephfs_obj(inner)->inode)
+		return true;
+	/* A snapshot does not change with the directory that it was taken of. */
+	if (store_stat(inner, &attr) || attr.dev != CEPH_NOSNAP)
+		return false;
+	return !cephfs_parent(inner, &parent) && cephfs_holds(outer, parent);
+}
+
+static int cephfs_walk(struct store_obj *dir, const char *path, struct store_obj **out)
+{
+	autoput struct store_obj *at = store_get(dir);
+
+	while (*path) {
+		size_t length = strcspn(path, "/");
+		struct store_obj *next;
+		char name[NAME_MAX + 1];
+		int err;
+
+		if (length > NAME_MAX)
+			return -ENAMETOOLONG;
+		*(char *)mempcpy(name, path, length) = 0;
+		err = lookup(at, name, &next);
+		if (err)
+			return err;
+		store_put(at);
+		at = next;
+		path += length + (path[length] == '/');
+	}
+	*out = take(&at);
+	return 0;
+}
+
+static struct attr attr_of(const struct ceph_statx *stx)
+{
+	return (struct attr){
+		.dev = stx->stx_dev,
+		.ino = stx->stx_ino,
+		.size = stx->stx_size,
+		.blocks = stx->stx_blocks,
+		.rdev = stx->stx_rdev,
+		.mode = stx->stx_mode,
+		.nlink = stx->stx_nlink,
+		.uid = stx->stx_uid,
+		.gid = stx->stx_gid,
+		.atime = stx->stx_atime,
+		.mtime = stx->stx_mtime,
+		.ctime = stx->stx_ctime,
+		.btime = stx->stx_btime,
+	};
+}
+
+static int cephfs_stat(struct store_obj *obj, struct attr *attr)
+{
+	struct ceph_statx stx;
+	int err = ceph_ll_getattr(ON(obj), &stx, WANT_ALL, 0, AS_ROOT(obj));
+
+	if (!err)
+		*attr = attr_of(&stx);
+	return err;
+}
+
+/* CephFS keeps seconds in 32 unsigned bits. Like the kernel, clamp what does not fit. */
+static struct timespec storable(struct timespec time)
+{
+	if (time.tv_nsec == UTIME_NOW)
+		clock_gettime(CLOCK_REALTIME, &time);
+	if (time.tv_sec < 0 || time.tv_sec > UINT32_MAX)
+		return (struct timespec){ time.tv_sec < 0 ? 0 : UINT32_MAX, 0 };
+	return time;
+}
+
+static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
+{
+	struct ceph_statx stx = {
+		.stx_mode = attr->mode & ALLPERMS,
+		.stx_uid = attr->uid,
+		.stx_gid = attr->gid,
+		.stx_size = attr->size,
+		.stx_atime = storable(attr->atime),
+		.stx_mtime = storable(attr->mtime),
+	};
+	int mask = (what & CHANGE_MODE ? CEPH_SETATTR_MODE : 0) |
+		   (what & CHANGE_UID ? CEPH_SETATTR_UID : 0) |
+		   (what & CHANGE_GID ? CEPH_SETATTR_GID : 0) |
+		   (what & CHANGE_SIZE ? CEPH_SETATTR_SIZE : 0) |
+		   (what & CHANGE_ATIME ? CEPH_SETATTR_ATIME : 0) |
+		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0);
+
+	/* Ceph strips the set-id bits at these changes, though that is for the kernel to decide. */
+	if (!(what & CHANGE_MODE) && (what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID))) {
+		struct attr old;
+		int err = cephfs_stat(obj, &old);
+
+		if (err)
+			return err;
+		if (old.mode & (S_ISUID | S_ISGID)) {
+			stx.stx_mode = old.mode & ALLPERMS;
+			mask |= CEPH_SETATTR_MODE;
+		}
+	}
+	return ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj));
+}
+
+static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
+{
+	return ceph_ll_readlink(ON(obj), target, size, AS_ROOT(obj));
+}
+
+static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *context)
+{
+	struct cephfs *client = cephfs_obj(dir)->client;
+	struct ceph_dir_result *stream;
+	int err;
+
+	err = ceph_ll_opendir(ON(dir), &stream, client->root);
+	if (err)
+		return err;
+	do {
+		autoput struct store_obj *obj = NULL;
+		struct ceph_statx stx;
+		struct dirent entry;
+		struct Inode *inode;
+		struct attr attr;
+
+		err = ceph_readdirplus_r(client->mount, stream, &entry, &stx, WANT_ALL, 0, &inode);
+		if (err <= 0)
+			break;
+		attr = attr_of(&stx);
+		err = wrap(client, inode, &obj);
+		if (!err && strcmp(entry.d_name, ".") != 0 && strcmp(entry.d_name, "..") != 0)
+			err = visit(context, entry.d_name, obj, &attr);
+	} while (!err);
+	ceph_ll_releasedir(client->mount, stream);
+	return err;
+}
+
+static int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
+			 const char *target, struct store_obj **out)
+{
+	UserPerm *owner = ceph_userperm_new(attr->uid, attr->gid, 0, NULL);
+	struct ceph_statx stx;
+	struct Inode *inode;
+	int err;
+
+	if (!owner)
+		return -ENOMEM;
+	if (S_ISDIR(attr->mode))
+		err = ceph_ll_mkdir(ON(dir), name, attr->mode, &inode, &stx, 0, 0, owner);
+	else if (S_ISLNK(attr->mode))
+		err = ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner);
+	else
+		err = ceph_ll_mknod(ON(dir), name, attr->mode, attr->rdev, &inode, &stx, 0, 0, owner);
+	ceph_userperm_destroy(owner);
+	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
+}
+
+static int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name)
+{
+	return ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, name, AS_ROOT(obj));
+}
+
+static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
+{
+	return is_dir ? ceph_ll_rmdir(ON(dir), name, AS_ROOT(dir)) :
+			ceph_ll_unlink(ON(dir), name, AS_ROOT(dir));
+}
+
+static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+			 const char *to)
+{
+	return ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir));
+}
+
+static ssize_t cephfs_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
+{
+	return ceph_ll_getxattr(ON(obj), name, value, size, AS_ROOT(obj));
+}
+
+static ssize_t cephfs_listxattr(struct store_obj *obj, char *names, size_t size)
+{
+	size_t length = 0;
+	int err = ceph_ll_listxattr(ON(obj), names, size, &length, AS_ROOT(obj));
+
+	return err < 0 ? err : (ssize_t)length;
+}
+
+static int cephfs_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
+			   int flags)
+{
+	/* No value at all would remove the attribute. */
+	return ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj));
+}
+
+static int cephfs_removexattr(struct store_obj *obj, const char *name)
+{
+	return ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj));
+}
+
+/* The client buffers attribute changes, and a later rename can reach the MDS without them. */
+static int cephfs_sync(struct store_obj *obj)
+{
+	return ceph_ll_sync_inode(ON(obj), 0);
+}
+
+static int cephfs_sync_all(struct store_obj *dir)
+{
+	return ceph_sync_fs(cephfs_obj(dir)->client->mount);
+}
+
+const struct store_ops cephfs_ops = {
+	.traits = { .remote = true },
+	.free = cephfs_free,
+	.walk = cephfs_walk,
+	.stat = cephfs_stat,
+	.change = cephfs_change,
+	.readlink = cephfs_readlink,
+	.list = cephfs_list,
+	.create = cephfs_create,
+	.link = cephfs_link,
+	.remove = cephfs_remove,
+	.rename = cephfs_rename,
+	.can_rename = cephfs_can_rename,
+	.getxattr = cephfs_getxattr,
+	.listxattr = cephfs_listxattr,
+	.setxattr = cephfs_setxattr,
+	.removexattr = cephfs_removexattr,
+	.open = cephfs_open_file,
+	.close = cephfs_close,
+	.read = cephfs_read,
+	.write = cephfs_write,
+	.allocate = cephfs_allocate,
+	.seek = cephfs_seek,
+	.fsync = cephfs_fsync,
+	.barrier = cephfs_sync,
+	.sync_dir = cephfs_sync,
+	.sync_all = cephfs_sync_all,
+	.statfs = cephfs_statfs,
+};

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Quotas in CephFS. Its statfs knows only that of the client's root. */
+#include "store/ceph/client.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+static uint64_t number_of(struct store_obj *dir, const char *name)
+{
+	char text[32] = "";
+
+	return store_getxattr(dir, name, text, sizeof(text) - 1) > 0 ? strtoull(text, NULL, 10) : 0;
+}
+
+/* The nearest directory, from @dir up, with a limit on bytes, or with any limit. */
+static struct store_obj *find_quota(struct store_obj *dir, bool any)
+{
+	autoput struct store_obj *parent = NULL;
+
+	if (number_of(dir, "ceph.quota.max_bytes") || (any && number_of(dir, "ceph.quota.max_files")))
+		return store_get(dir);
+	return cephfs_parent(dir, &parent) ? NULL : find_quota(parent, any);
+}
+
+int cephfs_statfs(struct store_obj *dir, struct statvfs *st)
+{
+	autoput struct store_obj *quota = find_quota(dir, false);
+	int err = ceph_ll_statfs(ON(dir), st);
+	uint64_t limit, available;
+
+	if (err || !quota)
+		return err;
+	limit = number_of(quota, "ceph.quota.max_bytes");
+	available = limit - MIN(limit, number_of(quota, "ceph.dir.rbytes"));
+	available = MIN(available, st->f_bavail * st->f_frsize);
+	st->f_bsize = st->f_frsize = 4096;
+	st->f_blocks = limit / st->f_frsize;
+	st->f_bfree = st->f_bavail = available / st->f_frsize;
+	return 0;
+}
+
+bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir)
+{
+	autoput struct store_obj *from = find_quota(from_dir, true);
+	autoput struct store_obj *to = find_quota(to_dir, true);
+
+	return from && to ? cephfs_obj(from)->inode == cephfs_obj(to)->inode : from == to;
+}

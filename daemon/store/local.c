@@ -1,0 +1,411 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * An object is an O_PATH descriptor. Calls that do not take one go through /proc/self/fd, which
+ * leads to the inode itself, even a symbolic link's.
+ */
+#include "store/local.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <linux/securebits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+#include "store/backend.h"
+
+struct local_obj {
+	struct store_obj base;
+	int fd;
+};
+
+struct proc_path {
+	char text[32];
+};
+
+static const struct store_ops local_ops;
+static bool can_act_as_others;
+
+static int fd_of(struct store_obj *obj)
+{
+	return container_of(obj, struct local_obj, base)->fd;
+}
+
+static struct proc_path path_of(struct store_obj *obj)
+{
+	struct proc_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd_of(obj));
+	return path;
+}
+
+static int result(int status)
+{
+	return status < 0 ? -errno : status;
+}
+
+static ssize_t size_result(ssize_t size)
+{
+	return size < 0 ? -errno : size;
+}
+
+void local_init(void)
+{
+	umask(0);
+	/* Keep the capabilities while a thread creates files under another uid. */
+	can_act_as_others =
+		!prctl(PR_SET_SECUREBITS, prctl(PR_GET_SECUREBITS) | SECBIT_NO_SETUID_FIXUP);
+}
+
+int local_open(int fd, struct store_obj **out)
+{
+	struct local_obj *obj = malloc(sizeof(*obj));
+
+	if (!obj) {
+		close(fd);
+		return -ENOMEM;
+	}
+	*obj = (struct local_obj){ { &local_ops, 1 }, fd };
+	*out = &obj->base;
+	return 0;
+}
+
+static void local_free(struct store_obj *obj)
+{
+	close(fd_of(obj));
+	free(container_of(obj, struct local_obj, base));
+}
+
+/* Never into another mount, which might be one that this daemon serves. */
+static int open_beneath(int dir_fd, const char *path)
+{
+	struct open_how how = {
+		.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+		.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV,
+	};
+
+	return result((int)syscall(SYS_openat2, dir_fd, path, &how, sizeof(how)));
+}
+
+static int local_walk(struct store_obj *dir, const char *path, struct store_obj **out)
+{
+	autoclose int step = -1;
+	int fd;
+
+	while (strnlen(path, PATH_MAX) == PATH_MAX) {
+		const char *cut = memrchr(path, '/', PATH_MAX);
+		autofree char *head = NULL;
+
+		if (!cut)
+			return -ENAMETOOLONG;
+		head = strndup(path, cut - path);
+		fd = head ? open_beneath(step < 0 ? fd_of(dir) : step, head) : -ENOMEM;
+		if (fd < 0)
+			return fd;
+		cleanup_close(&step);
+		step = fd;
+		path = cut + 1;
+	}
+	fd = open_beneath(step < 0 ? fd_of(dir) : step, path);
+	return fd < 0 ? fd : local_open(fd, out);
+}
+
+static struct timespec time_of(struct statx_timestamp time)
+{
+	return (struct timespec){ time.tv_sec, time.tv_nsec };
+}
+
+static int local_stat(struct store_obj *obj, struct attr *attr)
+{
+	struct statx stx;
+
+	if (statx(fd_of(obj), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &stx))
+		return -errno;
+	*attr = (struct attr){
+		.dev = makedev(stx.stx_dev_major, stx.stx_dev_minor),
+		.ino = stx.stx_ino,
+		.size = stx.stx_size,
+		.blocks = stx.stx_blocks,
+		.rdev = makedev(stx.stx_rdev_major, stx.stx_rdev_minor),
+		.mode = stx.stx_mode,
+		.nlink = stx.stx_nlink,
+		.uid = stx.stx_uid,
+		.gid = stx.stx_gid,
+		.atime = time_of(stx.stx_atime),
+		.mtime = time_of(stx.stx_mtime),
+		.ctime = time_of(stx.stx_ctime),
+	};
+	if (stx.stx_mask & STATX_BTIME)
+		attr->btime = time_of(stx.stx_btime);
+	return 0;
+}
+
+static int reopen(struct store_obj *obj, int flags)
+{
+	struct proc_path path = path_of(obj);
+	int fd = result(open(path.text, flags | O_NOATIME | O_CLOEXEC));
+	struct stat st;
+
+	if (fd == -EPERM)
+		fd = result(open(path.text, flags | O_CLOEXEC));
+	/* Without root: a caller's descriptor keeps its rights, whatever the mode has become. */
+	if (fd == -EACCES && (flags & O_RDWR) && !fstat(fd_of(obj), &st) &&
+	    !chmod(path.text, st.st_mode | S_IRUSR | S_IWUSR)) {
+		fd = result(open(path.text, flags | O_CLOEXEC));
+		chmod(path.text, st.st_mode);
+	}
+	return fd;
+}
+
+static int resize(struct store_obj *obj, uint64_t size)
+{
+	autoclose int fd = reopen(obj, O_RDWR);
+
+	return fd < 0 ? fd : result(ftruncate(fd, (off_t)size));
+}
+
+/* The size goes first, as the likeliest to fail. The owner goes before the mode, which it strips. */
+static int local_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
+{
+	const struct timespec omit = { .tv_nsec = UTIME_OMIT };
+	const struct timespec times[2] = { what & CHANGE_ATIME ? attr->atime : omit,
+					   what & CHANGE_MTIME ? attr->mtime : omit };
+	int err = what & CHANGE_SIZE ? resize(obj, attr->size) : 0;
+
+	if (!err && (what & (CHANGE_UID | CHANGE_GID)))
+		err = result(fchownat(fd_of(obj), "", what & CHANGE_UID ? attr->uid : (uid_t)-1,
+				      what & CHANGE_GID ? attr->gid : (gid_t)-1, AT_EMPTY_PATH));
+	if (!err && (what & CHANGE_MODE))
+		err = result(chmod(path_of(obj).text, attr->mode & ALLPERMS));
+	if (!err && (what & CHANGE_TIMES))
+		err = result(utimensat(AT_FDCWD, path_of(obj).text, times, 0));
+	return err;
+}
+
+static ssize_t local_readlink(struct store_obj *obj, char *target, size_t size)
+{
+	return size_result(readlinkat(fd_of(obj), "", target, size));
+}
+
+static int visit_entry(struct store_obj *dir, const char *name, store_visit_t *visit, void *context)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err;
+
+	if (!strcmp(name, ".") || !strcmp(name, ".."))
+		return 0;
+	err = local_walk(dir, name, &obj) ?: local_stat(obj, &attr);
+	/* Removed meanwhile, or a mount point, which is no part of the layer. */
+	if (err == -ENOENT || err == -EXDEV)
+		return 0;
+	return err ?: visit(context, name, obj, &attr);
+}
+
+static int local_list(struct store_obj *dir, store_visit_t *visit, void *context)
+{
+	int fd = reopen(dir, O_RDONLY | O_DIRECTORY), err = 0;
+	DIR *stream;
+
+	if (fd < 0)
+		return fd;
+	stream = fdopendir(fd);
+	if (!stream) {
+		close(fd);
+		return -ENOMEM;
+	}
+	while (!err) {
+		struct dirent *entry;
+
+		errno = 0;
+		entry = readdir(stream);
+		if (!entry) {
+			err = -errno;
+			break;
+		}
+		err = visit_entry(dir, entry->d_name, visit, context);
+	}
+	closedir(stream);
+	return err;
+}
+
+static int local_create(struct store_obj *dir, const char *name, const struct attr *attr,
+			const char *target, struct store_obj **out)
+{
+	bool as_other = can_act_as_others && (attr->uid != geteuid() || attr->gid != getegid());
+	int err;
+
+	/* These two change the calling thread alone. */
+	if (as_other) {
+		setfsgid(attr->gid);
+		setfsuid(attr->uid);
+	}
+	if (S_ISDIR(attr->mode))
+		err = result(mkdirat(fd_of(dir), name, attr->mode & ALLPERMS));
+	else if (S_ISLNK(attr->mode))
+		err = result(symlinkat(target, fd_of(dir), name));
+	else
+		err = result(mknodat(fd_of(dir), name, attr->mode, attr->rdev));
+	if (as_other) {
+		setfsuid(geteuid());
+		setfsgid(getegid());
+	}
+	if (err)
+		return err;
+
+	err = local_walk(dir, name, out);
+	if (err)
+		unlinkat(fd_of(dir), name, S_ISDIR(attr->mode) ? AT_REMOVEDIR : 0);
+	return err;
+}
+
+static int local_link(struct store_obj *obj, struct store_obj *dir, const char *name)
+{
+	return result(linkat(AT_FDCWD, path_of(obj).text, fd_of(dir), name, AT_SYMLINK_FOLLOW));
+}
+
+static int local_remove(struct store_obj *dir, const char *name, bool is_dir)
+{
+	return result(unlinkat(fd_of(dir), name, is_dir ? AT_REMOVEDIR : 0));
+}
+
+static int local_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+			const char *to)
+{
+	return result(renameat(fd_of(from_dir), from, fd_of(to_dir), to));
+}
+
+static ssize_t local_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
+{
+	return size_result(getxattr(path_of(obj).text, name, value, size));
+}
+
+static ssize_t local_listxattr(struct store_obj *obj, char *names, size_t size)
+{
+	return size_result(listxattr(path_of(obj).text, names, size));
+}
+
+static int local_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
+			  int flags)
+{
+	return result(setxattr(path_of(obj).text, name, value, size, flags));
+}
+
+static int local_removexattr(struct store_obj *obj, const char *name)
+{
+	return result(removexattr(path_of(obj).text, name));
+}
+
+static int local_open_file(struct store_obj *obj, bool writable, struct store_file **out)
+{
+	autoclose int fd = -1;
+	struct stat st;
+
+	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
+	if (fstat(fd_of(obj), &st))
+		return -errno;
+	if (!S_ISREG(st.st_mode))
+		return -EIO;
+	fd = reopen(obj, writable ? O_RDWR : O_RDONLY);
+	if (fd < 0)
+		return fd;
+	*out = malloc(sizeof(**out));
+	if (!*out)
+		return -ENOMEM;
+	**out = (struct store_file){ &local_ops, take_fd(&fd) };
+	return 0;
+}
+
+static int local_close(struct store_file *file)
+{
+	int err = result(close(file->fd));
+
+	free(file);
+	return err;
+}
+
+static ssize_t local_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
+{
+	return size_result(pread(file->fd, buffer, size, (off_t)offset));
+}
+
+static ssize_t local_write(struct store_file *file, const void *buffer, size_t size,
+			   uint64_t offset)
+{
+	return size_result(pwrite(file->fd, buffer, size, (off_t)offset));
+}
+
+static int local_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
+{
+	return result(fallocate(file->fd, mode, (off_t)offset, (off_t)length));
+}
+
+static int64_t local_seek(struct store_file *file, uint64_t offset, int whence)
+{
+	return size_result(lseek(file->fd, (off_t)offset, whence));
+}
+
+static int local_fsync(struct store_file *file, bool data_only)
+{
+	return result(data_only ? fdatasync(file->fd) : fsync(file->fd));
+}
+
+static int local_sync_dir(struct store_obj *dir)
+{
+	autoclose int fd = reopen(dir, O_RDONLY | O_DIRECTORY);
+
+	return fd < 0 ? fd : result(fsync(fd));
+}
+
+static int local_sync_all(struct store_obj *dir)
+{
+	autoclose int fd = reopen(dir, O_RDONLY | O_DIRECTORY);
+
+	return fd < 0 ? fd : result(syncfs(fd));
+}
+
+static int local_statfs(struct store_obj *dir, struct statvfs *st)
+{
+	return result(fstatvfs(fd_of(dir), st));
+}
+
+static int local_lock(struct store_obj *root, int operation)
+{
+	return result(flock(fd_of(root), operation | LOCK_NB));
+}
+
+static const struct store_ops local_ops = {
+	.traits = { .reports_holes = true },
+	.free = local_free,
+	.walk = local_walk,
+	.stat = local_stat,
+	.change = local_change,
+	.readlink = local_readlink,
+	.list = local_list,
+	.create = local_create,
+	.link = local_link,
+	.remove = local_remove,
+	.rename = local_rename,
+	.getxattr = local_getxattr,
+	.listxattr = local_listxattr,
+	.setxattr = local_setxattr,
+	.removexattr = local_removexattr,
+	.open = local_open_file,
+	.close = local_close,
+	.read = local_read,
+	.write = local_write,
+	.allocate = local_allocate,
+	.seek = local_seek,
+	.fsync = local_fsync,
+	.sync_dir = local_sync_dir,
+	.sync_all = local_sync_all,
+	.statfs = local_statfs,
+	.lock = local_lock,
+};

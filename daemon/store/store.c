@@ -1,0 +1,283 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The calls of store.h: dispatch, and what is the same for every kind of store. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "store/backend.h"
+
+static atomic_uint_fast64_t read_bytes, write_bytes;
+
+struct store_counters store_counters(void)
+{
+	return (struct store_counters){ read_bytes, write_bytes };
+}
+
+struct store_traits store_traits(const struct store_obj *obj)
+{
+	return obj->ops->traits;
+}
+
+struct store_obj *store_get(struct store_obj *obj)
+{
+	obj->refs++;
+	return obj;
+}
+
+void store_put(struct store_obj *obj)
+{
+	if (obj && !--obj->refs)
+		obj->ops->free(obj);
+}
+
+int store_walk(struct store_obj *dir, const char *path, struct store_obj **out)
+{
+	if (*path)
+		return dir->ops->walk(dir, path, out);
+	*out = store_get(dir);
+	return 0;
+}
+
+int store_stat(struct store_obj *obj, struct attr *attr)
+{
+	return obj->ops->stat(obj, attr);
+}
+
+int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
+{
+	return obj->ops->change(obj, attr, what);
+}
+
+ssize_t store_readlink(struct store_obj *obj, char *target, size_t size)
+{
+	return obj->ops->readlink(obj, target, size);
+}
+
+int store_list(struct store_obj *dir, store_visit_t *visit, void *context)
+{
+	return dir->ops->list(dir, visit, context);
+}
+
+int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
+		 const char *target, struct store_obj **out)
+{
+	autoput struct store_obj *unwanted = NULL;
+
+	return dir->ops->create(dir, name, attr, target, out ?: &unwanted);
+}
+
+int store_link(struct store_obj *obj, struct store_obj *dir, const char *name)
+{
+	return obj->ops->link(obj, dir, name);
+}
+
+int store_remove(struct store_obj *dir, const char *name, bool is_dir)
+{
+	return dir->ops->remove(dir, name, is_dir);
+}
+
+struct names {
+	char **items;
+	size_t count;
+};
+
+static int collect(void *context, const char *name, struct store_obj *obj, const struct attr *attr)
+{
+	struct names *names = context;
+	char **slot = array_push(&names->items, &names->count);
+
+	(void)obj;
+	(void)attr;
+	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
+}
+
+int store_remove_tree(struct store_obj *dir, const char *name)
+{
+	autoput struct store_obj *obj = NULL;
+	struct names names = { 0 };
+	struct attr attr;
+	int err;
+
+	err = store_walk(dir, name, &obj) ?: store_stat(obj, &attr);
+	if (err)
+		return err;
+	if (!S_ISDIR(attr.mode))
+		return store_remove(dir, name, false);
+
+	/* A daemon without root is bound by the mode. */
+	if (~attr.mode & S_IRWXU)
+		store_change(obj, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
+	err = store_list(obj, collect, &names);
+	for (size_t i = 0; i < names.count; i++) {
+		err = err ?: store_remove_tree(obj, names.items[i]);
+		free(names.items[i]);
+	}
+	free(names.items);
+	return err ?: store_remove(dir, name, true);
+}
+
+int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		 const char *to)
+{
+	return from_dir->ops->rename(from_dir, from, to_dir, to);
+}
+
+bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir)
+{
+	return !from_dir->ops->can_rename || from_dir->ops->can_rename(from_dir, to_dir);
+}
+
+ssize_t store_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
+{
+	return obj->ops->getxattr(obj, name, value, size);
+}
+
+int store_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
+		   int flags)
+{
+	return obj->ops->setxattr(obj, name, value, size, flags);
+}
+
+int store_removexattr(struct store_obj *obj, const char *name)
+{
+	return obj->ops->removexattr(obj, name);
+}
+
+/* The value of @name, or without one the list of names. */
+static ssize_t load(struct store_obj *obj, const char *name, char **out)
+{
+	*out = NULL;
+	for (;;) {
+		ssize_t size = name ? store_getxattr(obj, name, NULL, 0) :
+				      obj->ops->listxattr(obj, NULL, 0);
+		autofree char *buffer = NULL;
+
+		if (size <= 0)
+			return size;
+		buffer = malloc(size + 1);
+		if (!buffer)
+			return -ENOMEM;
+		size = name ? store_getxattr(obj, name, buffer, size) :
+			      obj->ops->listxattr(obj, buffer, size);
+		if (size == -ERANGE)
+			continue;
+		if (size > 0) {
+			buffer[size] = 0;
+			*out = take(&buffer);
+		}
+		return size;
+	}
+}
+
+ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
+{
+	return load(obj, name, value);
+}
+
+ssize_t store_load_xattr_names(struct store_obj *obj, char **names)
+{
+	ssize_t size = load(obj, NULL, names);
+
+	return size == -EOPNOTSUPP ? 0 : size;
+}
+
+int store_open(struct store_obj *obj, bool writable, struct store_file **out)
+{
+	return obj->ops->open(obj, writable, out);
+}
+
+int store_close(struct store_file *file)
+{
+	return file->ops->close(file);
+}
+
+ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
+{
+	size_t total = 0;
+
+	while (total < size) {
+		ssize_t done = file->ops->read(file, (char *)buffer + total, size - total, offset + total);
+
+		if (done < 0)
+			return done;
+		if (!done)
+			break;
+		read_bytes += done;
+		total += done;
+	}
+	return (ssize_t)total;
+}
+
+ssize_t store_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
+{
+	size_t total = 0;
+
+	while (total < size) {
+		ssize_t done = file->ops->write(file, (const char *)buffer + total, size - total,
+						offset + total);
+
+		if (done <= 0)
+			return total ? (ssize_t)total : done ?: -EIO;
+		write_bytes += done;
+		total += done;
+	}
+	return (ssize_t)total;
+}
+
+int store_write_all(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
+{
+	/* After a short write, the next one meets the error. */
+	for (size_t total = 0; total < size;) {
+		ssize_t done = store_write(file, (const char *)buffer + total, size - total, offset + total);
+
+		if (done < 0)
+			return (int)done;
+		total += done;
+	}
+	return 0;
+}
+
+int store_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
+{
+	return file->ops->allocate(file, mode, offset, length);
+}
+
+int64_t store_seek(struct store_file *file, uint64_t offset, int whence)
+{
+	return file->ops->seek(file, offset, whence);
+}
+
+int store_fsync(struct store_file *file, bool data_only)
+{
+	return file->ops->fsync(file, data_only);
+}
+
+int store_fd(struct store_file *file)
+{
+	return file->fd;
+}
+
+int store_barrier(struct store_obj *obj)
+{
+	return obj->ops->barrier ? obj->ops->barrier(obj) : 0;
+}
+
+int store_sync_dir(struct store_obj *dir)
+{
+	return dir->ops->sync_dir(dir);
+}
+
+int store_sync_all(struct store_obj *dir)
+{
+	return dir->ops->sync_all(dir);
+}
+
+int store_statfs(struct store_obj *dir, struct statvfs *st)
+{
+	return dir->ops->statfs(dir, st);
+}
+
+int store_lock(struct store_obj *root, int operation)
+{
+	return root->ops->lock ? root->ops->lock(root, operation) : -EOPNOTSUPP;
+}

@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Where layers are kept: a local filesystem or CephFS, behind one interface.
+ *
+ * No call follows a symbolic link, leaves the directory that it starts from, or checks
+ * permissions. Functions return a negative errno value on failure.
+ */
+#ifndef STORE_STORE_H
+#define STORE_STORE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <sys/types.h>
+#include <time.h>
+
+#include "base/cleanup.h"
+
+/* A counted reference to an inode, which stays good across renames. */
+struct store_obj;
+struct store_file;
+
+#define autoput cleanup(store_put_scoped)
+#define autoclose_file cleanup(store_close_scoped)
+
+struct attr {
+	uint64_t dev; /* on CephFS, the snapshot */
+	uint64_t ino;
+	uint64_t size;
+	uint64_t blocks;
+	uint64_t rdev;
+	uint32_t mode;
+	uint32_t nlink;
+	uint32_t uid;
+	uint32_t gid;
+	struct timespec atime, mtime, ctime;
+	struct timespec btime; /* zero if unknown */
+};
+
+enum {
+	CHANGE_MODE = 1 << 0,
+	CHANGE_UID = 1 << 1,
+	CHANGE_GID = 1 << 2,
+	CHANGE_SIZE = 1 << 3,
+	CHANGE_ATIME = 1 << 4, /* either time may be UTIME_NOW */
+	CHANGE_MTIME = 1 << 5,
+	CHANGE_TIMES = CHANGE_ATIME | CHANGE_MTIME,
+};
+
+/* What a store can do. */
+struct store_traits {
+	bool remote; /* worth caching; has no descriptors and no dependable locks */
+	bool reports_holes;
+};
+
+struct store_counters {
+	uint64_t read_bytes;
+	uint64_t write_bytes;
+};
+
+/* Of all stores in this process. */
+struct store_counters store_counters(void);
+struct store_traits store_traits(const struct store_obj *obj);
+
+struct store_obj *store_get(struct store_obj *obj);
+void store_put(struct store_obj *obj);
+
+/* @path is relative, has no "." or "..", and may be empty or longer than PATH_MAX. */
+int store_walk(struct store_obj *dir, const char *path, struct store_obj **out);
+int store_stat(struct store_obj *obj, struct attr *attr);
+int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what);
+/* The target is not terminated. */
+ssize_t store_readlink(struct store_obj *obj, char *target, size_t size);
+
+/* Leaves out "." and "..". A result other than 0 ends the listing and is returned. */
+typedef int store_visit_t(void *context, const char *name, struct store_obj *obj,
+			  const struct attr *attr);
+int store_list(struct store_obj *dir, store_visit_t *visit, void *context);
+
+/* In one step, with the mode, owner and device number of @attr. @out may be NULL. */
+int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
+		 const char *target, struct store_obj **out);
+int store_link(struct store_obj *obj, struct store_obj *dir, const char *name);
+int store_remove(struct store_obj *dir, const char *name, bool is_dir);
+/* Remove @name, and all that is below it. */
+int store_remove_tree(struct store_obj *dir, const char *name);
+int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		 const char *to);
+/* False if a quota lies between the two directories. */
+bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
+
+ssize_t store_getxattr(struct store_obj *obj, const char *name, void *value, size_t size);
+int store_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
+		   int flags);
+int store_removexattr(struct store_obj *obj, const char *name);
+/* These allocate, unless the result is empty. The value gets an uncounted NUL after it. */
+ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value);
+ssize_t store_load_xattr_names(struct store_obj *obj, char **names);
+
+int store_open(struct store_obj *obj, bool writable, struct store_file **out);
+/* May report the failure of an earlier write. */
+int store_close(struct store_file *file);
+/* Short only at the end of the file. */
+ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+/* Short only if the rest met an error. */
+ssize_t store_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+int store_write_all(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+int store_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length);
+/* SEEK_DATA or SEEK_HOLE. */
+int64_t store_seek(struct store_file *file, uint64_t offset, int whence);
+int store_fsync(struct store_file *file, bool data_only);
+/* The file's descriptor, or -1 on a remote store. */
+int store_fd(struct store_file *file);
+
+/* After a crash, no later operation is kept without the attribute changes made to @obj so far. */
+int store_barrier(struct store_obj *obj);
+int store_sync_dir(struct store_obj *dir);
+int store_sync_all(struct store_obj *dir);
+int store_statfs(struct store_obj *dir, struct statvfs *st);
+/* flock() that does not wait, on a layer's root in a store that is not remote. */
+int store_lock(struct store_obj *root, int operation);
+
+static inline void store_put_scoped(struct store_obj **obj)
+{
+	store_put(*obj);
+}
+
+static inline void store_close_scoped(struct store_file **file)
+{
+	if (*file)
+		store_close(*file);
+}
+
+static inline struct stat attr_to_stat(const struct attr *attr)
+{
+	return (struct stat){
+		.st_ino = attr->ino,
+		.st_mode = attr->mode,
+		.st_nlink = attr->nlink,
+		.st_uid = attr->uid,
+		.st_gid = attr->gid,
+		.st_rdev = attr->rdev,
+		.st_size = (off_t)attr->size,
+		.st_blksize = 4096,
+		.st_blocks = (blkcnt_t)attr->blocks,
+		.st_atim = attr->atime,
+		.st_mtim = attr->mtime,
+		.st_ctim = attr->ctime,
+	};
+}
+
+#endif
