@@ -107,17 +107,17 @@ static __always_inline bool is_dot_or_dotdot(const char *name)
 /* The lookup that failed came before *complete* was read, so it proves nothing yet. */
 static __always_inline int answer_miss(struct request *req, void *map, struct long_name_key *key)
 {
-	struct fuse_entry_out out;
+	/* How a struct fuse_entry_out starts. The rest is zero. */
+	struct {
+		__u64 nodeid, generation, entry_valid;
+	} out = { .entry_valid = miss_timeout };
 
 	if (is_dot_or_dotdot(key->name) || !bpf_map_lookup_elem(&complete_dirs, &key->dir))
 		return FUSE_BPF_PASS;
 	add_ordered(&req->cpu->read_bytes, 0);
 	if (bpf_map_lookup_elem(map, key))
 		return FUSE_BPF_PASS;
-	out.nodeid = 0;
-	out.generation = 0;
-	out.entry_valid = miss_timeout;
-	return reply(req, &out, offsetof(struct fuse_entry_out, attr_valid));
+	return reply(req, &out, sizeof(out));
 }
 
 /* One buffer serves as all four kinds of key. Only @name_size bytes of its name are set. */
@@ -144,7 +144,8 @@ static __always_inline int answer_name(struct request *req, void *map, void *wit
 	return node ? reply(req, &node->entry, sizeof(node->entry)) : FUSE_BPF_PASS;
 }
 
-static __always_inline int answer_lookup(struct request *req)
+/* Not inlined, like every function with a large buffer: a chain of calls has 512 bytes of stack. */
+static __noinline int answer_lookup(struct request *req)
 {
 	__u32 size = req->ctx->in_size[0];
 
@@ -171,7 +172,7 @@ static __always_inline int answer_getattr(struct request *req)
 	return reply(req, (char *)&node->entry + ATTR_OUT_OFFSET, sizeof(struct fuse_attr_out));
 }
 
-static __always_inline int answer_statx(struct request *req)
+static __noinline int answer_statx(struct request *req)
 {
 	struct node *node = find_node(req, req->node, ASPECT_ATTR);
 
@@ -349,21 +350,16 @@ static __always_inline int answer_readlink(struct request *req)
 	return reply_inline(req->ctx, node, data, 0, data->size);
 }
 
-static __always_inline int answer_getxattr(struct request *req)
+static __noinline int answer_xattr_name(struct request *req, __u64 filter)
 {
-	struct node *node = find_node(req, req->node, ASPECT_ATTR);
 	struct fuse_getxattr_in in;
 	struct xattr_key key;
 	struct xattr *xattr;
 
-	if (!node)
-		return FUSE_BPF_PASS;
-	if (!node->xattr_filter)
-		return -ENODATA;
 	key.node = req->node;
 	if (bpf_fuse_arg_read(req->ctx, 1, 0, key.name, sizeof(key.name)) <= 0)
 		return FUSE_BPF_PASS;
-	if (!(node->xattr_filter & xattr_key_bit(&key)))
+	if (!(filter & xattr_key_bit(&key)))
 		return -ENODATA;
 
 	/* A name that was cut short has no terminator, so it equals no published key. */
@@ -377,6 +373,15 @@ static __always_inline int answer_getxattr(struct request *req)
 	if (append(req->ctx, xattr->value, sizeof(xattr->value), 0, xattr->size))
 		return FUSE_BPF_PASS;
 	return FUSE_BPF_REPLY;
+}
+
+static __always_inline int answer_getxattr(struct request *req)
+{
+	struct node *node = find_node(req, req->node, ASPECT_ATTR);
+
+	if (!node)
+		return FUSE_BPF_PASS;
+	return node->xattr_filter ? answer_xattr_name(req, node->xattr_filter) : -ENODATA;
 }
 
 /* An empty reply is both an empty list and, once the kernel has zeroed it, a size of 0. */

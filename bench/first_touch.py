@@ -1,0 +1,183 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: Apache-2.0
+"""First touch: what a fresh clone pays to read an image that another clone has already read.
+
+docs/benchmarks.md has the method.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rig import ceph
+from rig.process import BUILD, RunError, run, run_main, scratch_directory
+from rig.report import Machine, Summary, table
+from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
+
+FILE_SIZE = 4096
+FILES_PER_DIRECTORY = 50
+
+
+@dataclass
+class Sample:
+    us_per_file: float
+    waits: int
+    # Only tenantfs counts these.
+    upcalls: int | None = None
+    bpf_answers: int | None = None
+
+
+@dataclass
+class Contender:
+    name: str
+    union: Union
+    lower: str
+    samples: list[Sample] = field(default_factory=list)
+
+    def summary(self, quantity: str) -> Summary | None:
+        values = [getattr(sample, quantity) for sample in self.samples]
+        return None if None in values else Summary.of(values)
+
+    def median_time(self) -> float:
+        return Summary.of(sample.us_per_file for sample in self.samples).median
+
+
+class Workload:
+    """An image of distinct random files, three directories deep, and the walk over it."""
+
+    def __init__(self, files: int, miss_each: bool) -> None:
+        self.miss_each = miss_each
+        self.contents = random.Random(0).randbytes(files * FILE_SIZE)
+        self.paths = []
+        for number in range(files):
+            leaf = number // FILES_PER_DIRECTORY
+            self.paths.append(f"top{leaf // 25}/mid{leaf // 5 % 5}/leaf{leaf % 5}/file{number}")
+
+    def write_image(self, directory: Path) -> None:
+        for number, path in enumerate(self.paths):
+            (directory / path).parent.mkdir(parents=True, exist_ok=True)
+            start = number * FILE_SIZE
+            (directory / path).write_bytes(self.contents[start : start + FILE_SIZE])
+
+    def walk(self, root: Path) -> Sample:
+        unseen = uuid.uuid4().hex[:8]
+        lines = []
+        for path in self.paths:
+            if self.miss_each or not lines:
+                lines.append(f"!{path}.{unseen}\n")
+            lines.append(f"{path}\n")
+        program = BUILD / "bench/first_touch"
+        output = run(program, root, str(FILE_SIZE), stdin="".join(lines).encode())
+        figures, _, contents = output.partition(b"\n")
+        if contents != self.contents:
+            raise RunError(f"the files under {root} gave the wrong contents")
+        nanoseconds, waits = map(int, figures.split())
+        return Sample(nanoseconds / 1000 / len(self.paths), waits)
+
+
+def measure(contender: Contender, workload: Workload, scratch: Path) -> Sample:
+    with contender.union.clone(contender.lower, scratch) as root:
+        before = contender.union.counters()
+        sample = workload.walk(root)
+        if before:
+            moved = contender.union.counters() - before
+            sample.upcalls, sample.bpf_answers = moved["upcalls"], moved["bpf_answers"]
+    return sample
+
+
+def contenders_of(stack: contextlib.ExitStack, image: Path) -> list[Contender]:
+    contenders = [
+        Contender("overlayfs", Overlayfs(), str(image)),
+        Contender("fuse-overlayfs", FuseOverlayfs(), str(image)),
+        Contender("tenantfs", Tenantfs(), str(image)),
+    ]
+    if os.environ.get("CEPH_CONF"):
+        layer = stack.enter_context(ceph.layer_copy(image))
+        contenders.append(Contender("tenantfs on CephFS", Tenantfs(), layer))
+    for contender in contenders:
+        stack.enter_context(contender.union)
+    return contenders
+
+
+def results_table(contenders: list[Contender]) -> str:
+    overlayfs, fuse_overlayfs = (contender.median_time() for contender in contenders[:2])
+    heading = ["", "µs per file", "time / overlayfs", "speed / fuse-overlayfs"]
+    heading += ["waits", "upcalls", "BPF answers"]
+    rows = []
+    for contender in contenders:
+        time = contender.median_time()
+        times = Summary.of(sample.us_per_file for sample in contender.samples).text(digits=1)
+        counts = map(contender.summary, ["waits", "upcalls", "bpf_answers"])
+        row = [contender.name, times, f"{time / overlayfs:.2f}", f"{fuse_overlayfs / time:.1f}"]
+        rows.append(row + [count.text() if count else "" for count in counts])
+    return table(heading, rows)
+
+
+def report(contenders: list[Contender], arguments: argparse.Namespace) -> None:
+    machine = Machine.current()
+    versions = {contender.union.name: contender.union.version() for contender in contenders}
+    tenants = [each.union for each in contenders if isinstance(each.union, Tenantfs)]
+    off = next(filter(None, map(Tenantfs.fast_path_off, tenants)), "")
+    misses = "a miss before each" if arguments.miss_each else "one miss"
+    print(f"First touch: {arguments.files:,} files of 4 KiB, {misses}")
+    print(machine)
+    print(", ".join(f"{name} {version}" for name, version in versions.items()))
+    print(f"The fast path is off: {off}" if off else "The fast path is on")
+    print(f"Median (least-most) of {arguments.rounds} rounds\n\n{results_table(contenders)}\n")
+    if not arguments.json:
+        return
+    quantities = [quantity.name for quantity in dataclasses.fields(Sample)]
+    record = {
+        "benchmark": "first_touch",
+        "files": arguments.files,
+        "miss_each": arguments.miss_each,
+        "machine": machine,
+        "versions": versions,
+        "fast_path": not off,
+        "results": {each.name: {q: each.summary(q) for q in quantities} for each in contenders},
+    }
+    with arguments.json.open("a") as output:
+        print(json.dumps(record, default=dataclasses.asdict), file=output)
+
+
+def positive(text: str) -> int:
+    if int(text) <= 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--files", type=positive, default=5000)
+    parser.add_argument("--rounds", type=positive, default=9)
+    parser.add_argument("--miss-each", action="store_true", help="miss a name before every file")
+    parser.add_argument("--dir", type=Path, help="where the local layers go")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
+    arguments = parser.parse_args()
+
+    workload = Workload(arguments.files, arguments.miss_each)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(scratch_directory(arguments.dir))
+        workload.write_image(scratch / "image")
+        contenders = contenders_of(stack, scratch / "image")
+        for contender in contenders:
+            workload.walk(stack.enter_context(contender.union.clone(contender.lower, scratch)))
+        # Write the image and its access times back now, rather than during some round.
+        run("sync", "--file-system", scratch)
+        for number in range(arguments.rounds):
+            # Nobody always goes first.
+            first = number % len(contenders)
+            for contender in contenders[first:] + contenders[:first]:
+                contender.samples.append(measure(contender, workload, scratch))
+        report(contenders, arguments)
+    return 0
+
+
+if __name__ == "__main__":
+    run_main(main)

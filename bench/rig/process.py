@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Running programs, and a run's own start and end."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NoReturn
+
+BUILD = Path(__file__).resolve().parents[2] / (os.environ.get("TENANTFS_BUILD") or "build")
+
+
+class RunError(Exception):
+    """The run cannot go on, or its results would mean nothing."""
+
+
+def run(*command: str | Path, stdin: bytes = b"") -> bytes:
+    """Return the output of a command that must succeed."""
+    result = subprocess.run(command, input=stdin, capture_output=True)
+    if result.returncode:
+        reason = result.stderr.decode(errors="replace").strip()
+        raise RunError(f"{Path(command[0]).name} gave status {result.returncode}: {reason}")
+    return result.stdout
+
+
+@contextlib.contextmanager
+def scratch_directory(parent: Path | None = None) -> Iterator[Path]:
+    """A directory on a local disk, unless the caller chooses the place."""
+    place = parent or os.environ.get("TENANTFS_SCRATCH") or "/var/tmp"
+    directory = Path(tempfile.mkdtemp(prefix="tenantfs-", dir=place)).resolve()
+    try:
+        yield directory
+    finally:
+        run("rm", "-rf", "--one-file-system", directory)
+
+
+def run_main(main: Callable[[], int]) -> NoReturn:
+    """Call a program's main function, so that signals unwind it and errors take one line."""
+    for number in signal.SIGHUP, signal.SIGINT, signal.SIGTERM:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        sys.exit(main())
+    except (RunError, OSError) as error:
+        sys.exit(f"{Path(sys.argv[0]).stem}: {error}")

@@ -1,0 +1,141 @@
+# SPDX-License-Identifier: Apache-2.0
+"""tenantfs and its peers behind one interface, each with its default settings."""
+
+import abc
+import contextlib
+import itertools
+import json
+import os
+import re
+import select
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Self
+
+from rig.process import BUILD, RunError, run
+
+
+def escape(layer: str | Path) -> str:
+    return re.sub(r"([\\:,])", r"\\\1", str(layer))
+
+
+class Union(abc.ABC):
+    """A kind of union mount. Use it in a `with` block, which outlasts its clones."""
+
+    name: str
+
+    def __enter__(self) -> Self:
+        if os.geteuid():
+            raise RunError(f"mounting {self.name} needs root")
+        return self
+
+    def __exit__(self, *exception: object) -> None:  # noqa: B027
+        """Release what the clones shared."""
+
+    @abc.abstractmethod
+    def mount(self, options: str, mountpoint: Path) -> None: ...
+
+    def unmount(self, mountpoint: Path) -> None:
+        """Return once the mount's teardown can no longer disturb a measurement."""
+        run("umount", mountpoint)
+
+    @abc.abstractmethod
+    def version(self) -> str: ...
+
+    def counters(self) -> Counter[str]:
+        """The running totals of a filesystem that keeps any."""
+        return Counter()
+
+    @contextlib.contextmanager
+    def clone(self, lower: str, scratch: Path) -> Iterator[Path]:
+        """Mount the layer under a new, empty upper layer in scratch, and yield the root."""
+        home = Path(tempfile.mkdtemp(prefix="clone-", dir=scratch))
+        upper, work, root = home / "upper", home / "work", home / "root"
+        for directory in upper, work, root:
+            directory.mkdir()
+        layers = f"lowerdir={escape(lower)},upperdir={escape(upper)},workdir={escape(work)}"
+        self.mount(layers, root)
+        try:
+            yield root
+        finally:
+            self.unmount(root)
+
+
+class Overlayfs(Union):
+    name = "overlayfs"
+
+    def mount(self, options: str, mountpoint: Path) -> None:
+        run("mount", "-t", "overlay", "overlay", "-o", options, mountpoint)
+
+    def version(self) -> str:
+        return os.uname().release
+
+
+class FuseOverlayfs(Union):
+    name = "fuse-overlayfs"
+
+    def mount(self, options: str, mountpoint: Path) -> None:
+        run("fuse-overlayfs", "-o", options, mountpoint)
+
+    def unmount(self, mountpoint: Path) -> None:
+        super().unmount(mountpoint)
+        wait_for_process_with(mountpoint)
+
+    def version(self) -> str:
+        found = re.search(rb"fuse-overlayfs: version (\S+)", run("fuse-overlayfs", "--version"))
+        return found[1].decode() if found else "unknown"
+
+
+def wait_for_process_with(argument: Path) -> None:
+    """Wait for the exit of a daemon that has left its parent, and is known by an argument."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if bytes(argument) in (process / "cmdline").read_bytes().split(b"\0"):
+                with open(os.pidfd_open(int(process.name)), "rb", buffering=0) as exited:
+                    select.select([exited], [], [], 30)
+
+
+class Tenantfs(Union):
+    """A tenant of its own, whose daemon starts with the first clone."""
+
+    name = "tenantfs"
+    _numbers = itertools.count()
+
+    def __init__(self, *options: str) -> None:
+        self.tenant = f"bench-{os.getpid()}-{next(self._numbers)}"
+        self.options = [f"tenant={self.tenant}", *options]
+        self.started = False
+
+    def __exit__(self, *exception: object) -> None:
+        if self.started:
+            self.control("stop")
+        shutil.rmtree(Path("/var/cache/tenantfs", self.tenant), ignore_errors=True)
+
+    def control(self, *arguments: str) -> bytes:
+        return run(BUILD / "bin/tenantctl", *arguments, self.tenant)
+
+    def mount(self, options: str, mountpoint: Path) -> None:
+        run(BUILD / "bin/tenantfs", mountpoint, "-o", ",".join([options, *self.options]))
+        self.started = True
+
+    def unmount(self, mountpoint: Path) -> None:
+        super().unmount(mountpoint)
+        self.control("sync")
+
+    def version(self) -> str:
+        describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+        with contextlib.suppress(OSError, RunError):
+            return run(*describe).decode().strip()
+        return "unknown"
+
+    def counters(self) -> Counter[str]:
+        stats: dict[str, Any] = json.loads(self.control("stats", "--json"))
+        return Counter({key: value for key, value in stats.items() if isinstance(value, int)})
+
+    def fast_path_off(self) -> str:
+        """Why BPF is not answering requests, or nothing if it is."""
+        bpf = json.loads(self.control("status", "--json"))["features"]["bpf"]
+        return "" if bpf["enabled"] else str(bpf.get("reason") or "no reason given")

@@ -1,0 +1,207 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Which programs load and attach, and how an attachment ends."""
+
+import contextlib
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
+
+import pytest
+from connection import Op, errno_of, opened
+from program import BPF_LINK_DETACH, BPF_LINK_UPDATE, PASS, bpf, hold, load, passthrough, serve
+
+from harness import kernel
+from harness.programs import wait_until
+
+pytestmark = pytest.mark.hook
+
+DISCONNECTED = {errno.ENOTCONN, errno.ECONNABORTED}
+
+
+def abort(conn):
+    Path(f"/sys/fs/fuse/connections/{os.minor(conn.root.stat().st_dev)}/abort").write_text("1")
+
+
+@contextlib.contextmanager
+def readers(path, content, allowed_errors=()):
+    """Threads that keep reading a file. Yields a function that waits for some more reads."""
+    stop = threading.Event()
+    reads = []
+
+    def read():
+        while not stop.is_set():
+            try:
+                assert path.read_bytes() == content
+            except OSError as error:
+                if error.errno not in allowed_errors:
+                    raise
+            reads.append(None)
+
+    def progress(count=4):
+        goal = len(reads) + count
+        wait_until(lambda: len(reads) >= goal or any(t.done() for t in threads), "the readers")
+
+    with ThreadPoolExecutor(4) as pool:
+        threads = [pool.submit(read) for _ in range(4)]
+        try:
+            progress()
+            yield progress
+            progress()
+        finally:
+            stop.set()
+    for thread in threads:
+        thread.result()
+
+
+@pytest.fixture
+def mirror(table, backing_file, served):
+    """An entry with the server's own data, so that it does not matter who answers a read."""
+    backing_file.write_bytes(served)
+    return table.add(backing_file)
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [
+        ("stores_to_ctx", "only read is supported"),
+        ("reads_into_ctx", "leads to invalid memory access"),
+        ("forges_ctx", "must point to scalar"),
+        ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
+        ("overruns_buffer", "leads to invalid memory access"),
+        ("sleeps_unasked", "program must be sleepable"),
+        ("other_ops", "calling kernel function bpf_fuse_reply_passthrough is not allowed"),
+        ("has_no_program", "attach: Invalid argument"),
+    ],
+)
+def test_a_program_that_breaks_the_rules_is_refused(connect, name, complaint):
+    with pytest.raises(OSError, match=complaint):
+        load(name, connect(serve=False).fd)
+
+
+def test_only_a_mounted_fuse_device_can_be_attached_to(programs, table):
+    with opened("/dev/fuse", os.O_RDWR) as unmounted:
+        assert errno_of(programs[0].attach, unmounted) == errno.ENOTCONN
+    assert errno_of(programs[0].attach, table.fd) == errno.EINVAL
+
+
+def test_a_connection_and_a_map_each_have_one_link(connect, conn, program, programs):
+    other = connect()
+    assert errno_of(programs[1].attach, conn.fd) == errno.EBUSY
+    assert errno_of(program.attach, conn.fd) == errno.EBUSY
+    assert errno_of(program.attach, other.fd) == errno.EBUSY
+    assert errno_of(bpf, BPF_LINK_UPDATE, program.link, programs[1].map) == errno.EOPNOTSUPP
+
+    program.on(Op.LOOKUP, verdict=-errno.EXDEV)
+    assert errno_of(conn.file.stat) == errno.EXDEV
+    assert other.file.exists()
+
+
+def test_a_detached_link_makes_room_for_another(conn, program, programs):
+    program.on(Op.LOOKUP, verdict=-errno.EXDEV)
+    programs[1].on(Op.LOOKUP, verdict=-errno.EDOM)
+    bpf(BPF_LINK_DETACH, program.link)
+    assert conn.file.exists()
+    programs[1].attach(conn.fd)
+    program.close_link()
+    assert errno_of(conn.file.stat) == errno.EDOM
+
+
+def test_a_program_sees_nothing_before_init_is_done(connect, programs, served):
+    conn, program = connect(serve=False), programs[0]
+    program.attach(conn.fd)
+    script = program.on(Op.LOOKUP, verdict=-errno.EXDEV)
+    waiting = next(
+        path
+        for path in Path("/sys/fs/fuse/connections").glob("*/waiting")
+        if path.read_text() == "1\n"
+    )
+    with ThreadPoolExecutor() as pool:
+        early = pool.submit(conn.file.stat)
+        try:
+            wait_until(lambda: waiting.read_text() == "2\n", "the request to wait for INIT")
+        finally:
+            conn.serve(served)
+        assert (early.result().st_size, script.runs) == (len(served), 0)
+    assert errno_of(conn.file.stat) == errno.EXDEV
+
+
+def test_an_aborted_connection_is_not_answered(conn, program, entry, stored):
+    conn.control.direct_io = True
+    script = program.on(Op.READ, serve(entry))
+    with open(conn.file, "rb", buffering=0) as file:
+        assert file.read(10) == stored[:10]
+        abort(conn)
+        assert errno_of(file.read, 10) == errno.ENOTCONN
+        with contextlib.suppress(OSError):
+            file.close()
+    assert script.runs == 1
+
+
+def test_detaching_waits_for_its_own_running_programs_only(
+    connect, conn, program, programs, entry, stored
+):
+    programs[1].attach(connect().fd)
+    conn.control.direct_io = True
+    program.on(Op.READ, hold(), serve(entry))
+    with opened(conn.file) as fd, ThreadPoolExecutor() as pool:
+        with program.holding(lambda: os.read(fd, 100)) as reader:
+            closer = pool.submit(program.close_link)
+            assert not wait([closer], timeout=0.5).done
+            programs[1].close_link()
+        assert reader.result() == stored[:100]
+
+
+@pytest.mark.parametrize("direct_io", [False, True])
+def test_attaching_and_detaching_under_load(conn, program, mirror, served, direct_io):
+    conn.control.direct_io = direct_io
+    script = program.on(Op.READ, serve(mirror))
+    program.on(Op.RELEASE)
+    with readers(conn.file, served) as progress:
+        for round_ in range(10):
+            if round_ % 2:
+                bpf(BPF_LINK_DETACH, program.link)
+            program.close_link()
+            runs = script.runs
+            progress()
+            assert script.runs == runs
+            program.attach(conn.fd)
+            progress()
+    assert script.runs > 0 and conn.upcalls(Op.READ) > 0
+
+
+@pytest.mark.parametrize("op", [Op.READ, Op.OPEN], ids=lambda op: op.name)
+def test_closing_entries_under_load(conn, program, table, backing_file, mirror, served, op):
+    # An inode takes one backing file at a time, so an open during a change of entry may fail.
+    allowed = {errno.EIO} if op == Op.OPEN else set()
+    steps = [serve(mirror)] if op == Op.READ else [program.write(bytes(16)), passthrough(mirror)]
+    script = program.on(op, *steps, on_failure=PASS)
+    last = script.steps[len(steps) - 1]
+    with readers(conn.file, served, allowed) as progress:
+        for _ in range(10):
+            table.remove(last.index)
+            progress()
+            last.index = table.add(backing_file)
+            progress()
+    assert 0 < conn.upcalls(op) < script.runs
+
+
+@pytest.mark.parametrize("direct_io", [False, True])
+@pytest.mark.parametrize("ending", ["abort", "unmount", "server exit"])
+def test_a_connection_can_end_under_load(conn, program, mirror, served, ending, direct_io):
+    conn.control.direct_io = direct_io
+    conn.close_device()
+    script = program.on(Op.READ, serve(mirror))
+    program.on(Op.RELEASE)
+    with readers(conn.file, served, {errno.ENOENT} if ending == "unmount" else DISCONNECTED):
+        if ending == "abort":
+            abort(conn)
+        elif ending == "unmount":
+            kernel.umount(conn.root, kernel.MNT_DETACH)
+        else:
+            conn.server.kill()
+        # The link is still there, and must keep neither the mount nor the device alive.
+        conn.server.wait(30)
+    assert script.runs > 0 and conn.upcalls(Op.READ) == 0
+    assert errno_of(conn.file.stat) == (errno.ENOENT if ending == "unmount" else errno.ENOTCONN)

@@ -1,0 +1,15 @@
+# SPDX-License-Identifier: Apache-2.0
+
+mirrorfs_objects := $(call objects_of,$(addprefix tests/userlib/,commands.c mirror.c syscalls.c))
+$(mirrorfs_objects): INCLUDES = -iquote userlib $(call lib_cflags,fuse3)
+
+$(BUILD)/tests/mirrorfs: $(mirrorfs_objects) $(LIBFUSEBPF)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) -Wl,--wrap=bpf_map_update_elem,--wrap=bpf_map_delete_elem,--wrap=ioctl \
+		$^ $(LIBFUSEBPF_LIBS) $(call lib_libs,fuse3) -o $@
+
+$(BUILD)/tests/mirror-reader: $(call objects_of,tests/userlib/reader.c)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ -o $@
+
+TEST_PROGRAMS += $(BUILD)/tests/mirrorfs $(BUILD)/tests/mirror-reader

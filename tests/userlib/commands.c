@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * mirrorfs: calls libfusebpf as it is told to, so that a test decides what is published and when.
+ *
+ * A line of input is a command and its arguments, separated by tabs. It gets a line of JSON in
+ * reply. At the end of the input everything is detached, unmounted and freed.
+ */
+#include <dirent.h>
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "fusebpf.h"
+#include "mirror.h"
+#include "syscalls.h"
+
+#define WORDS_MAX 8
+#define MOUNTS_MAX 16
+
+static struct fusebpf *fb;
+static struct mirror *mirrors[MOUNTS_MAX];
+static struct fusebpf_conn *conns[MOUNTS_MAX];
+static int mount_count;
+
+static char *words[WORDS_MAX];
+
+static const char *text(int index)
+{
+	if (!words[index])
+		errx(1, "too few arguments");
+	return words[index];
+}
+
+static uint64_t number(int index)
+{
+	return strtoull(text(index), NULL, 0);
+}
+
+static struct fusebpf_conn *conn(void)
+{
+	return conns[number(1)];
+}
+
+static struct fusebpf_data_id data_id(void)
+{
+	return (struct fusebpf_data_id){ number(1), number(2) };
+}
+
+static void log_message(const char *message)
+{
+	fprintf(stderr, "log: %s\n", message);
+}
+
+/* new ENTRIES WITHDRAWALS INLINE_BYTES TIMEOUT [PIN_DIR] */
+static long do_new(void)
+{
+	struct fusebpf_options options = {
+		.size = sizeof(options),
+		.max_entries = number(1),
+		.max_withdrawals = number(2),
+		.max_inline_bytes = number(3),
+		.timeout = number(4),
+		.pin_dir = words[5],
+	};
+
+	return fusebpf_new(&options, &fb);
+}
+
+/* mount SOURCE MOUNTPOINT, which returns the number by which later commands name it */
+static long do_mount(void)
+{
+	struct stat root;
+
+	if (mount_count == MOUNTS_MAX || mirror_learn(text(1), &root))
+		errx(1, "cannot mount %s", text(1));
+	mirrors[mount_count] = mirror_mount(text(2), root.st_ino);
+	return mount_count++;
+}
+
+/* attach MOUNT ROOT */
+static long do_attach(void)
+{
+	return fusebpf_attach(fb, mirror_fd(mirrors[number(1)]), number(2), &conns[number(1)]);
+}
+
+/* publish_node SPACE OBJECT PATH FLAGS XATTR_FILTER */
+static long do_publish_node(void)
+{
+	struct fusebpf_node node = {
+		.size = sizeof(node),
+		.data = data_id(),
+		.flags = number(4),
+		.xattr_filter = number(5),
+	};
+	struct statx stx;
+
+	if (mirror_learn(text(3), &node.attr) ||
+	    statx(AT_FDCWD, text(3), AT_SYMLINK_NOFOLLOW, STATX_BTIME, &stx))
+		err(1, "%s", text(3));
+	node.btime = (struct timespec){ stx.stx_btime.tv_sec, stx.stx_btime.tv_nsec };
+	return fusebpf_publish_node(fb, node.attr.st_ino, &node);
+}
+
+/* publish_dir DIR PATH */
+static long do_publish_dir(void)
+{
+	struct dirent **entries;
+	int count = scandir(text(2), &entries, NULL, alphasort), result;
+	struct fusebpf_name *names = count < 0 ? NULL : calloc(count + 1, sizeof(*names));
+	size_t used = 0;
+
+	if (!names)
+		err(1, "%s", text(2));
+	for (int i = 0; i < count; i++)
+		if (strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
+			names[used++] =
+				(struct fusebpf_name){ entries[i]->d_name, entries[i]->d_ino };
+	result = fusebpf_publish_dir(fb, number(1), names, used);
+	for (int i = 0; i < count; i++)
+		free(entries[i]);
+	free(entries);
+	free(names);
+	return result;
+}
+
+/* publish_name DIR NAME NODE */
+static long do_publish_name(void)
+{
+	struct fusebpf_name name = { text(2), number(3) };
+
+	return fusebpf_publish_name(fb, number(1), &name);
+}
+
+/* publish_xattr NODE PATH NAME */
+static long do_publish_xattr(void)
+{
+	char value[4096];
+	ssize_t size = lgetxattr(text(2), text(3), value, sizeof(value));
+
+	if (size < 0)
+		err(1, "%s", text(2));
+	return fusebpf_publish_xattr(fb, number(1), text(3), value, size);
+}
+
+static int open_source(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		err(1, "%s", path);
+	return fd;
+}
+
+/* publish_bytes SPACE OBJECT PATH, of a file or a symbolic link */
+static long do_publish_bytes(void)
+{
+	char bytes[FUSEBPF_INLINE_MAX + 1];
+	ssize_t size = readlink(text(3), bytes, sizeof(bytes));
+
+	if (size < 0) {
+		int fd = open_source(text(3));
+
+		size = read(fd, bytes, sizeof(bytes));
+		close(fd);
+	}
+	if (size < 0)
+		err(1, "%s", text(3));
+	return fusebpf_publish_bytes(fb, data_id(), bytes, size);
+}
+
+/* publish_file SPACE OBJECT PATH OFFSET LENGTH */
+static long do_publish_file(void)
+{
+	int fd = open_source(text(3));
+	int result = fusebpf_publish_file(fb, data_id(), fd, number(4), number(5));
+
+	close(fd);
+	return result;
+}
+
+static void print_stats(void)
+{
+	struct fusebpf_stats stats = { .size = sizeof(stats) };
+
+	if (fusebpf_get_stats(fb, &stats))
+		errx(1, "no statistics");
+	printf("{\"read_bytes\":%ju,\"evictions\":%ju,\"overflows\":%ju,\"syscalls\":%ld,\"ops\":[",
+	       (uintmax_t)stats.read_bytes, (uintmax_t)stats.evictions, (uintmax_t)stats.overflows,
+	       (long)syscall_count);
+	for (int op = 0; op < FUSEBPF_MAX_OPCODE; op++)
+		printf("%s[%ju,%ju]", op ? "," : "", (uintmax_t)stats.answers[op],
+		       (uintmax_t)mirror_upcalls[op]);
+	puts("]}");
+}
+
+static bool is(const char *command)
+{
+	return !strcmp(text(0), command);
+}
+
+static void run_without_result(void)
+{
+	if (is("enable")) {
+		fusebpf_enable(conn());
+	} else if (is("detach")) {
+		fusebpf_detach(conn());
+		conns[number(1)] = NULL;
+	} else if (is("drop_data")) {
+		fusebpf_drop_data(fb, data_id());
+	} else if (is("drop_space")) {
+		fusebpf_drop_space(fb, number(1));
+	} else if (is("drop_nodes")) {
+		fusebpf_drop_nodes(fb, number(1), number(2));
+	} else if (is("withdraw_node")) {
+		fusebpf_withdraw_node(conn(), number(2), number(3));
+	} else if (is("withdraw_name")) {
+		fusebpf_withdraw_name(conn(), number(2), text(3));
+	} else if (is("restore_node")) {
+		fusebpf_restore_node(conn(), number(2));
+	} else if (is("restore_name")) {
+		fusebpf_restore_name(conn(), number(2), text(3));
+	} else if (is("set_logger")) {
+		fusebpf_set_logger(log_message);
+	} else if (is("set_handle")) {
+		mirror_handle = number(1);
+	} else if (is("fail_updates_after")) {
+		updates_left = number(1);
+	} else {
+		errx(1, "unknown command %s", text(0));
+	}
+}
+
+static long run(void)
+{
+	static const struct {
+		const char *name;
+		long (*run)(void);
+	} commands[] = {
+		{ "new", do_new },
+		{ "mount", do_mount },
+		{ "attach", do_attach },
+		{ "publish_node", do_publish_node },
+		{ "publish_dir", do_publish_dir },
+		{ "publish_name", do_publish_name },
+		{ "publish_xattr", do_publish_xattr },
+		{ "publish_bytes", do_publish_bytes },
+		{ "publish_file", do_publish_file },
+	};
+
+	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
+		if (is(commands[i].name))
+			return commands[i].run();
+	if (is("wants_dir"))
+		return fusebpf_wants_dir(fb, number(1), number(2));
+	if (is("is_answering"))
+		return fusebpf_is_answering(conn());
+	if (is("xattr_bit"))
+		return __builtin_ctzll(fusebpf_xattr_bit(text(1)));
+	run_without_result();
+	return 0;
+}
+
+int main(void)
+{
+	char line[8192];
+
+	setlinebuf(stdout);
+	while (fgets(line, sizeof(line), stdin)) {
+		char *rest = line;
+
+		line[strcspn(line, "\n")] = '\0';
+		for (int i = 0; i < WORDS_MAX; i++)
+			words[i] = strsep(&rest, "\t");
+		if (is("stats"))
+			print_stats();
+		else
+			printf("%ld\n", run());
+	}
+	for (int i = 0; i < mount_count; i++) {
+		fusebpf_detach(conns[i]);
+		mirror_unmount(mirrors[i]);
+	}
+	fusebpf_free(fb);
+	return 0;
+}

@@ -1,0 +1,126 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Loading, pinning, attaching and detaching."""
+
+import errno
+import os
+import stat
+
+import pytest
+
+from harness import kernel
+
+from .driver import ATTR, DATA, NAMES
+
+
+def test_a_kernel_without_the_hook_is_reported_quietly(start):
+    if kernel.has_hook():
+        pytest.skip("this kernel has the hook")
+    fs = start()
+    fs.do("set_logger")
+    assert fs.new() == -errno.EOPNOTSUPP
+    assert fs.close() == ""
+
+
+def test_a_budget_of_no_entries_is_refused(start):
+    assert start().new(entries=0) == -errno.EINVAL
+
+
+def test_common_xattrs_do_not_share_a_bit(start):
+    fs = start()
+    names = ["system.posix_acl_access", "system.posix_acl_default", "security.capability"]
+    names += ["security.selinux", "security.ima"]
+    assert len({fs.call("xattr_bit", name) for name in names}) == len(names)
+
+
+@pytest.mark.hook
+def test_loading_needs_privilege(start):
+    assert start(["setpriv", "--bounding-set=-all", "--inh-caps=-all"]).new() == -errno.EPERM
+
+
+@pytest.mark.hook
+def test_the_loader_speaks_only_to_a_logger(start):
+    quiet, logged = start(), start()
+    logged.do("set_logger")
+    assert quiet.new(entries=2**32 - 1) == logged.new(entries=2**32 - 1) == -errno.E2BIG
+    assert quiet.close() == ""
+    assert "log: libbpf: map 'names'" in logged.close()
+
+
+@pytest.mark.hook
+def test_a_pin_directory_outside_bpffs_is_refused(start, scratch):
+    assert start().new(pins=scratch) == -errno.EPERM
+
+
+@pytest.mark.hook
+def test_pins_are_private_readable_and_replace_stale_ones(new_fs, pins):
+    crashed = new_fs(pins=pins)
+    crashed.do("publish_name", 5, "stale", 6)
+    crashed.process.kill()
+    crashed.process.communicate()
+
+    fs = new_fs(pins=pins)
+    fs.write({"motd": b"hello", "n" * 100: b""})
+    fs.publish()
+    fs.do("withdraw_name", fs.mount(), fs.ino(), "gone")
+    assert {stat.S_IMODE(pin.stat().st_mode) for pin in pins.iterdir()} == {0o600}
+    assert fs.dump("layout") == [{"key": 0, "value": {"version": 1}}]
+    assert fs.dump("names") == [
+        {"key": {"dir": fs.ino(), "name": "motd"}, "value": {"node": fs.ino("motd")}}
+    ]
+    assert fs.dump("long_names")[0]["key"]["name"] == "n" * 100
+    assert fs.dump("withdrawn_names")[0]["key"]["entry"]["name"] == "gone"
+    nodes = {each["key"]["node"]: each["value"] for each in fs.dump("nodes")}
+    assert nodes[fs.ino("motd")]["entry"]["attr"]["size"] == 5
+
+    assert fs.close() == ""
+    assert not list(pins.iterdir())
+
+
+@pytest.mark.hook
+def test_answers_last_from_enable_to_detach(fs):
+    fs.write({"file": b"x"})
+    fs.publish()
+    mount = fs.mount(enable=False)
+    assert fs.who_finds(mount / "file") == "daemon"
+    fs.do("enable", mount)
+    assert fs.who_finds(mount / "file") == "bpf"
+    fs.do("detach", mount)
+    assert fs.who_finds(mount / "file") == "daemon"
+
+
+@pytest.mark.hook
+def test_a_second_attachment_fails_and_leaves_the_first(fs):
+    fs.publish()
+    mount = fs.mount()
+    assert fs.call("attach", mount, fs.ino()) < 0
+    assert fs.who_finds(mount / "missing") == "bpf"
+
+
+@pytest.mark.hook
+def test_each_connection_has_its_own_root(fs):
+    fs.write({"a/file": b"first", "b/file": b"second"})
+    fs.publish()
+    first, second = fs.mount("a"), fs.mount("b")
+    assert (first / "file").read_bytes() == b"first"
+    assert (second / "file").read_bytes() == b"second"
+    assert os.stat(second.path).st_ino == fs.ino("b")
+    assert fs.counts("lookup")[1] == fs.counts("getattr")[1] == 0
+
+
+@pytest.mark.hook
+def test_a_reused_slot_inherits_nothing(new_fs, pins):
+    fs = new_fs(pins=pins, withdrawals=10)
+    fs.write({"file": b"x"})
+    fs.publish()
+    for _ in range(4):
+        mount = fs.mount()
+        fs.do("withdraw_name", mount, fs.ino(), "file")
+        fs.do("withdraw_node", mount, fs.ino("file"), ATTR | DATA | NAMES)
+        assert fs.call("is_answering", mount)
+        fs.do("detach", mount)
+    assert fs.dump("withdrawn_nodes") == fs.dump("withdrawn_names") == []
+
+    mount = fs.mount()
+    fs.do("withdraw_name", mount, fs.ino(), "other")
+    assert fs.dump("withdrawn_names")[0]["key"]["connection"] == 0
+    assert fs.who_finds(mount / "file") == fs.who_reads(mount, "file") == "bpf"
