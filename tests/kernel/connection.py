@@ -110,6 +110,10 @@ class Connection:
         self.fd = os.open("/dev/fuse", os.O_RDWR)
         options = f"fd={self.fd},rootmode=40000,user_id=0,group_id=0"
         kernel.mount("hook-test", root, "fuse", data=options)
+        # stat() would wait for INIT.
+        mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines())
+        device = next(fields[2] for fields in mounts if fields[4] == str(root))
+        self._fusectl = Path("/sys/fs/fuse/connections", device.partition(":")[2])
 
     def serve(self, content: bytes, passthrough: bool = True) -> None:
         with open(os.memfd_create("content"), "wb") as data:
@@ -126,6 +130,13 @@ class Connection:
 
     def upcalls(self, op: Op) -> int:
         return self.control.requests[op]
+
+    def waiting(self) -> int:
+        """How many requests wait for the server."""
+        return int((self._fusectl / "waiting").read_text())
+
+    def abort(self) -> None:
+        (self._fusectl / "abort").write_text("1")
 
     def join(self, table_fd: int) -> None:
         fcntl.ioctl(self.fd, IOC_BACKING_TABLE_JOIN, struct.pack("i", table_fd))

@@ -89,6 +89,10 @@ def hold() -> Step:
     return Step(6)
 
 
+def user_read(address: int, size: int) -> Step:
+    return Step(7, 0, address, size)
+
+
 def bpf(command: int, *words: int) -> int:
     """bpf(2), for commands whose attributes are all 32 bits wide."""
     number = {"x86_64": 321, "aarch64": 280}[platform.machine()]

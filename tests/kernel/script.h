@@ -20,6 +20,7 @@ enum step_call {
 	STEP_SERVE, /* entry `index`, the range that the READ asks for */
 	STEP_PASSTHROUGH, /* entry `index` */
 	STEP_HOLD, /* spin until `hold` is cleared */
+	STEP_USER_READ, /* the caller's string at address `offset`, into the sink */
 };
 
 struct step {

@@ -6,7 +6,6 @@ import errno
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 
 import pytest
 from connection import Op, errno_of, opened
@@ -18,10 +17,6 @@ from harness.programs import wait_until
 pytestmark = pytest.mark.hook
 
 DISCONNECTED = {errno.ENOTCONN, errno.ECONNABORTED}
-
-
-def abort(conn):
-    Path(f"/sys/fs/fuse/connections/{os.minor(conn.root.stat().st_dev)}/abort").write_text("1")
 
 
 @contextlib.contextmanager
@@ -66,7 +61,7 @@ def mirror(table, backing_file, served):
     ("name", "complaint"),
     [
         ("stores_to_ctx", "only read is supported"),
-        ("reads_into_ctx", "leads to invalid memory access"),
+        ("reads_into_ctx", "args#3 pointer type .* is not supported"),
         ("forges_ctx", "must point to scalar"),
         ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
         ("overruns_buffer", "leads to invalid memory access"),
@@ -112,15 +107,11 @@ def test_a_program_sees_nothing_before_init_is_done(connect, programs, served):
     conn, program = connect(serve=False), programs[0]
     program.attach(conn.fd)
     script = program.on(Op.LOOKUP, verdict=-errno.EXDEV)
-    waiting = next(
-        path
-        for path in Path("/sys/fs/fuse/connections").glob("*/waiting")
-        if path.read_text() == "1\n"
-    )
+    assert conn.waiting() == 1
     with ThreadPoolExecutor() as pool:
         early = pool.submit(conn.file.stat)
         try:
-            wait_until(lambda: waiting.read_text() == "2\n", "the request to wait for INIT")
+            wait_until(lambda: conn.waiting() == 2, "the request to wait for INIT")
         finally:
             conn.serve(served)
         assert (early.result().st_size, script.runs) == (len(served), 0)
@@ -132,7 +123,7 @@ def test_an_aborted_connection_is_not_answered(conn, program, entry, stored):
     script = program.on(Op.READ, serve(entry))
     with open(conn.file, "rb", buffering=0) as file:
         assert file.read(10) == stored[:10]
-        abort(conn)
+        conn.abort()
         assert errno_of(file.read, 10) == errno.ENOTCONN
         with contextlib.suppress(OSError):
             file.close()
@@ -151,6 +142,21 @@ def test_detaching_waits_for_its_own_running_programs_only(
             assert not wait([closer], timeout=0.5).done
             programs[1].close_link()
         assert reader.result() == stored[:100]
+
+
+def test_a_running_program_outlasts_server_and_table(conn, program, table, entry, stored):
+    conn.control.direct_io = True
+    program.on(Op.READ, hold(), serve(entry))
+    fd = os.open(conn.file, os.O_RDONLY)
+    try:
+        with program.holding(lambda: os.read(fd, 100)) as reader:
+            table.close()
+            conn.abort()
+            conn.close_device()
+            conn.server.wait(30)
+        assert reader.result() == stored[:100]
+    finally:
+        assert errno_of(os.close, fd) == errno.ENOTCONN
 
 
 @pytest.mark.parametrize("direct_io", [False, True])
@@ -196,7 +202,7 @@ def test_a_connection_can_end_under_load(conn, program, mirror, served, ending, 
     program.on(Op.RELEASE)
     with readers(conn.file, served, {errno.ENOENT} if ending == "unmount" else DISCONNECTED):
         if ending == "abort":
-            abort(conn)
+            conn.abort()
         elif ending == "unmount":
             kernel.umount(conn.root, kernel.MNT_DETACH)
         else:

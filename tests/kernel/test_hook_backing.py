@@ -55,6 +55,7 @@ def test_ids_are_positive_and_not_reused_at_once(table, entry, backing_file):
 def test_only_regular_files_of_plain_filesystems_are_accepted(connect, table, scratch):
     assert errno_of(table.add, scratch) == errno.EISDIR
     assert errno_of(table.add, os.devnull) == errno.EINVAL
+    assert errno_of(table.add, f"/proc/self/fd/{table.fd}", os.O_PATH) == errno.EINVAL
     # This mount has no stack depth to give it away, and yet might join later.
     assert errno_of(table.add, connect(join=False, passthrough=False).file) == errno.ELOOP
 
@@ -104,6 +105,17 @@ def test_reads_are_served_from_an_entry(conn, program, entry, stored, how):
     with opened(conn.file, flags) as fd:
         for offset, size in (0, 2 * len(stored)), (4095, 2), (7, 140_000), (len(stored), 1):
             assert os.pread(fd, size, offset) == stored[offset : offset + size]
+    assert conn.upcalls(Op.READ) == 0
+
+
+def test_a_page_fault_is_served_from_an_entry_on_disk(conn, program, table, scratch, stored):
+    (scratch / "on-disk").write_bytes(stored)
+    with opened(scratch / "on-disk") as fd:
+        os.fsync(fd)
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+    program.on(Op.READ, serve(table.add(scratch / "on-disk")))
+    with opened(conn.file) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapped:
+        assert mapped[:] == stored
     assert conn.upcalls(Op.READ) == 0
 
 

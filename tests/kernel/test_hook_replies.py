@@ -11,7 +11,7 @@ import struct
 
 import pytest
 from connection import FILE_NODE, Op, errno_of, opened
-from program import PASS, arg_read, backing, serve
+from program import PASS, arg_read, backing, serve, user_read
 
 from harness import kernel
 from harness.programs import run, wait_until
@@ -184,6 +184,18 @@ def test_a_reply_can_go_to_a_kernel_buffer(conn, program, table, backing_file, s
     step = program.write(line) if source == "write" else serve(table.add(backing_file))
     program.on(Op.READ, step)
     assert run(conn.file).stdout == f"answered {conn.file}\n"
+
+
+def test_a_program_does_not_fault_on_the_page_that_it_is_filling(conn, program, entry, stored):
+    def address_of(memory):
+        return ctypes.addressof(ctypes.c_char.from_buffer(memory))
+
+    present = bytearray(b"here\0")
+    with opened(conn.file) as fd, mmap.mmap(fd, PAGE, access=mmap.ACCESS_COPY) as mapped:
+        steps = user_read(address_of(mapped), 8), user_read(address_of(present), 8), serve(entry)
+        script = program.on(Op.READ, *steps)
+        assert mapped[:] == stored[:PAGE]
+    assert script.results[:2] == [-errno.EFAULT, len(present)]
 
 
 def test_a_failed_readahead_fails_the_read(conn, program):
