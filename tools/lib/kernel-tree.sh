@@ -10,6 +10,7 @@ tarball=/usr/src/$package.tar.xz
 [ -e "$tarball" ] || die "$tarball is missing; 'make setup' installs $package"
 
 source_id=$(stat -L -c '%n %s %Y' "$tarball" | digest)
+# shellcheck disable=SC2034
 mapfile -t patches < <(sed "s|^|$patch_dir/|" "$patch_dir/series")
 
 # usage: tree_lock NAME
@@ -68,4 +69,16 @@ tree_configure() {
 			(cd "$obj" && "$tree/scripts/kconfig/merge_config.sh" -m .config "$@") &&
 			tree_make olddefconfig
 	} >"$obj/config.log" 2>&1 || die "the kernel could not be configured; see $obj/config.log"
+}
+
+# usage: tree_require FRAGMENT...
+#
+# Kconfig silently drops what it cannot satisfy, and a kernel without KASAN would pass its tests.
+tree_require() {
+	local option value actual
+
+	while IFS='=' read -r option value; do
+		actual=$(sed -n "s/^$option=//p" "$obj/.config")
+		[ "${actual:-n}" = "$value" ] || die "$option=$value could not be configured"
+	done < <(grep -h '^CONFIG_' "$@")
 }
