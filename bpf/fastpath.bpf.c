@@ -10,6 +10,7 @@
 
 #include "hook.h"
 #include "maps.h"
+#include "offsets.h"
 
 char LICENSE[] SEC("license") = "GPL";
 
@@ -489,6 +490,16 @@ int fusebpf_request(__u64 *args)
 	if (ret != FUSE_BPF_PASS)
 		__sync_fetch_and_add(&req.cpu->answers[opcode], 1);
 	return ret;
+}
+
+/* Run once. Relocating these costs far less than having the library parse the kernel's BTF again. */
+SEC("syscall")
+int fusebpf_offsets(struct ops_offsets *offsets)
+{
+	offsets->request = bpf_core_field_offset(struct bpf_struct_ops_fuse_bpf_ops, data.request);
+	offsets->dev_fd = bpf_core_field_offset(struct bpf_struct_ops_fuse_bpf_ops, data.dev_fd);
+	offsets->cookie = bpf_core_field_offset(struct bpf_struct_ops_fuse_bpf_ops, data.cookie);
+	return 0;
 }
 
 /* Never attached. It tells libbpf the program's type, and the library that of its own maps. */

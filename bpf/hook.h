@@ -8,6 +8,7 @@
 
 #include <linux/bpf.h>
 #include <linux/types.h>
+#include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
 /* A program returns one of these, or a negative errno value as its reply. */
@@ -25,6 +26,13 @@ struct fuse_bpf_ctx {
 
 struct fuse_bpf_ops {
 	int (*request)(struct fuse_bpf_ctx *ctx);
+	int dev_fd;
+	__u64 cookie;
+} __attribute__((preserve_access_index));
+
+/* The value of a struct_ops map */
+struct bpf_struct_ops_fuse_bpf_ops {
+	struct fuse_bpf_ops data;
 } __attribute__((preserve_access_index));
 
 /* Copies what the argument has, zeroes the rest of @buf, and returns the bytes copied. */

@@ -7,7 +7,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <sys/vfs.h>
 #include <unistd.h>
+#include <linux/magic.h>
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fastpath.skel.h>
@@ -143,13 +145,44 @@ static int load(struct fusebpf *fb)
 	fb->connections = array_map(object->maps.connections);
 	if (!fb->connections)
 		return -errno;
-	return bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0) ?:
-		       hook_set_program(&fb->hook, object->progs.fusebpf_request,
-					object->maps.template_ops, bpf_object__btf_fd(object->obj));
+	err = bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0);
+	if (err)
+		return err;
+	return hook_set_program(&fb->hook, object->progs.fusebpf_request,
+				object->progs.fusebpf_offsets, object->maps.template_ops,
+				bpf_object__btf_fd(object->obj));
 }
 
-/* Remove the pins, whoever made them, and with @pin make ours. The kernel gives them mode 0600. */
-static int update_pins(struct fusebpf *fb, bool pin)
+/* Returns 0, which no map has, on failure. */
+static uint32_t map_id(int fd)
+{
+	struct bpf_map_info info = {};
+	uint32_t size = sizeof(info);
+
+	return bpf_map_get_info_by_fd(fd, &info, &size) ? 0 : info.id;
+}
+
+/* Replaces what a crashed instance left. The kernel gives a pin mode 0600. */
+static int pin_add(int map_fd, const char *path)
+{
+	unlink(path);
+	return bpf_obj_pin(map_fd, path);
+}
+
+/* A successor may already have put its own pin there. */
+static int pin_remove(int map_fd, const char *path)
+{
+	int pinned = bpf_obj_get(path);
+
+	if (pinned < 0)
+		return 0;
+	if (map_id(pinned) == map_id(map_fd))
+		unlink(path);
+	close(pinned);
+	return 0;
+}
+
+static int for_each_pin(struct fusebpf *fb, int (*action)(int map_fd, const char *path))
 {
 	struct bpf_map *map;
 	char path[PATH_MAX];
@@ -162,8 +195,7 @@ static int update_pins(struct fusebpf *fb, bool pin)
 		if (snprintf(path, sizeof(path), "%s/%s", fb->pin_dir, bpf_map__name(map)) >=
 		    PATH_MAX)
 			return -ENAMETOOLONG;
-		unlink(path);
-		err = pin ? bpf_obj_pin(bpf_map__fd(map), path) : 0;
+		err = action(bpf_map__fd(map), path);
 		if (err)
 			return err;
 	}
@@ -172,8 +204,15 @@ static int update_pins(struct fusebpf *fb, bool pin)
 
 static int pin_maps(struct fusebpf *fb, const char *dir)
 {
+	struct statfs fs;
+
+	if (statfs(dir, &fs))
+		return -errno;
+	/* Anywhere else, making way for a pin would delete somebody's file. */
+	if ((uint32_t)fs.f_type != BPF_FS_MAGIC)
+		return -EINVAL;
 	fb->pin_dir = realpath(dir, NULL);
-	return fb->pin_dir ? update_pins(fb, true) : -errno;
+	return fb->pin_dir ? for_each_pin(fb, pin_add) : -errno;
 }
 
 int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
@@ -209,7 +248,7 @@ void fusebpf_free(struct fusebpf *fb)
 	if (!fb)
 		return;
 	if (fb->pin_dir)
-		update_pins(fb, false);
+		for_each_pin(fb, pin_remove);
 	if (fb->connections)
 		munmap(fb->connections, array_size(fb->object->maps.connections));
 	if (fb->drain.cpus)

@@ -8,7 +8,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <bpf/libbpf.h>
 #include <linux/fuse.h>
 
@@ -49,61 +48,32 @@ void hook_close(struct hook *hook)
 		close(hook->table_fd);
 }
 
-static const struct btf_member *find_member(const struct btf *btf, uint32_t type_id,
-					    const char *name)
+/* Sets module_btf_fd if the BTF object @id is a module's. */
+static int find_module(struct hook *hook, uint32_t id)
 {
-	const struct btf_type *type = btf__type_by_id(btf, type_id);
+	char name[64] = {};
+	struct bpf_btf_info info = { .name = (uintptr_t)name, .name_len = sizeof(name) };
+	uint32_t info_size = sizeof(info);
+	int fd = bpf_btf_get_fd_by_id(id), err;
 
-	if (!type || !btf_is_struct(type))
-		return NULL;
-	for (int i = 0; i < btf_vlen(type); i++)
-		if (!strcmp(btf__name_by_offset(btf, btf_members(type)[i].name_off), name))
-			return &btf_members(type)[i];
-	return NULL;
-}
-
-/* The kernel wraps struct fuse_bpf_ops as the member "data" of the map's value. */
-static int find_offset(const struct hook *hook, const struct btf *btf, const char *name,
-		       int64_t size, uint32_t *offset)
-{
-	const struct btf_member *ops = find_member(btf, hook->value_type, "data");
-	const struct btf_member *member = ops ? find_member(btf, ops->type, name) : NULL;
-
-	if (!member || btf__resolve_size(btf, member->type) != size)
-		return -EOPNOTSUPP;
-	*offset = (ops->offset + member->offset) / 8;
-	return 0;
-}
-
-static int find_offsets(struct hook *hook, const struct btf *btf)
-{
-	return find_offset(hook, btf, "request", sizeof(long), &hook->request_offset)	   ?:
-		       find_offset(hook, btf, "dev_fd", sizeof(int), &hook->dev_fd_offset) ?:
-		       find_offset(hook, btf, "cookie", sizeof(uint64_t), &hook->cookie_offset);
-}
-
-static int find_offsets_in_module(struct hook *hook, struct btf *vmlinux, uint32_t btf_id)
-{
-	struct btf *module;
-	int err;
-
-	hook->module_btf_fd = bpf_btf_get_fd_by_id(btf_id);
-	if (hook->module_btf_fd < 0)
-		return hook->module_btf_fd;
-	module = btf__load_from_kernel_by_id_split(btf_id, vmlinux);
-	if (!module)
-		return -errno;
-	err = find_offsets(hook, module);
-	btf__free(module);
+	if (fd < 0)
+		return fd;
+	err = bpf_btf_get_info_by_fd(fd, &info, &info_size);
+	if (err || !strcmp(name, "vmlinux"))
+		close(fd);
+	else
+		hook->module_btf_fd = fd;
 	return err;
 }
 
 int hook_set_program(struct hook *hook, const struct bpf_program *program,
-		     const struct bpf_map *template, int object_btf_fd)
+		     const struct bpf_program *find_offsets, const struct bpf_map *template,
+		     int object_btf_fd)
 {
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &hook->offsets,
+		    .ctx_size_in = sizeof(hook->offsets));
 	struct bpf_map_info info = {};
 	uint32_t info_size = sizeof(info);
-	struct btf *vmlinux;
 	int err;
 
 	err = bpf_map_get_info_by_fd(bpf_map__fd(template), &info, &info_size);
@@ -114,16 +84,8 @@ int hook_set_program(struct hook *hook, const struct bpf_program *program,
 	hook->value_type = info.btf_vmlinux_value_type_id;
 	hook->value_size = info.value_size;
 
-	vmlinux = btf__load_vmlinux_btf();
-	if (!vmlinux)
-		return -errno;
-	/* A module's types are numbered after the kernel's own. */
-	if (hook->value_type < btf__type_cnt(vmlinux))
-		err = find_offsets(hook, vmlinux);
-	else
-		err = find_offsets_in_module(hook, vmlinux, info.btf_vmlinux_id);
-	btf__free(vmlinux);
-	return err;
+	err = find_module(hook, info.btf_vmlinux_id);
+	return err ?: bpf_prog_test_run_opts(bpf_program__fd(find_offsets), &run);
 }
 
 static int create_ops_map(const struct hook *hook)
@@ -148,9 +110,9 @@ static int fill_ops_map(const struct hook *hook, int map_fd, int dev_fd, uint64_
 
 	if (!value)
 		return -ENOMEM;
-	memcpy(value + hook->request_offset, &program_fd, sizeof(program_fd));
-	memcpy(value + hook->dev_fd_offset, &dev_fd, sizeof(dev_fd));
-	memcpy(value + hook->cookie_offset, &cookie, sizeof(cookie));
+	memcpy(value + hook->offsets.request, &program_fd, sizeof(program_fd));
+	memcpy(value + hook->offsets.dev_fd, &dev_fd, sizeof(dev_fd));
+	memcpy(value + hook->offsets.cookie, &cookie, sizeof(cookie));
 	err = bpf_map_update_elem(map_fd, &key, value, 0);
 	free(value);
 	return err;

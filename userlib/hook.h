@@ -5,6 +5,8 @@
 
 #include <stdint.h>
 
+#include "bpf/offsets.h"
+
 struct bpf_map;
 struct bpf_program;
 
@@ -16,9 +18,7 @@ struct hook {
 	/* The value of a struct_ops map, as this kernel lays it out */
 	uint32_t value_type;
 	uint32_t value_size;
-	uint32_t request_offset;
-	uint32_t dev_fd_offset;
-	uint32_t cookie_offset;
+	struct ops_offsets offsets;
 };
 
 /* Make the table of backing files, which is also the cheapest probe for the hook. */
@@ -26,7 +26,8 @@ int hook_open(struct hook *hook);
 void hook_close(struct hook *hook);
 /* Prepare to attach the loaded @program through maps of the same type as @template. */
 int hook_set_program(struct hook *hook, const struct bpf_program *program,
-		     const struct bpf_map *template, int object_btf_fd);
+		     const struct bpf_program *find_offsets, const struct bpf_map *template,
+		     int object_btf_fd);
 
 /* Returns the link's descriptor. */
 int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie);

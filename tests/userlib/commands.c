@@ -4,11 +4,15 @@
  *
  * A line of input is a command and its arguments, separated by tabs. It gets a line of JSON in
  * reply. At the end of the input everything is detached, unmounted and freed.
+ *
+ * "script COMMAND..." stores a command. From "race" until "stop", threads run the stored commands
+ * in random order, and each must succeed.
  */
 #include <dirent.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,13 +25,16 @@
 
 #define WORDS_MAX 8
 #define MOUNTS_MAX 16
+#define LINE_SIZE 8192
+#define SCRIPT_MAX 256
+#define RACERS 3
 
 static struct fusebpf *fb;
 static struct mirror *mirrors[MOUNTS_MAX];
 static struct fusebpf_conn *conns[MOUNTS_MAX];
 static int mount_count;
 
-static char *words[WORDS_MAX];
+static _Thread_local char *words[WORDS_MAX];
 
 static const char *text(int index)
 {
@@ -265,22 +272,91 @@ static long run(void)
 	return 0;
 }
 
+static void split(char *line)
+{
+	for (int i = 0; i < WORDS_MAX; i++)
+		words[i] = strsep(&line, "\t");
+}
+
+static char *script[SCRIPT_MAX];
+static int script_length;
+static pthread_t racers[RACERS];
+static unsigned int seeds[RACERS];
+static atomic_bool racing;
+
+static void *racer(void *seed)
+{
+	char line[LINE_SIZE];
+
+	while (racing) {
+		const char *command = script[rand_r(seed) % script_length];
+		long result;
+
+		snprintf(line, sizeof(line), "%s", command);
+		split(line);
+		result = run();
+		if (result)
+			errx(1, "%s gave %ld", command, result);
+	}
+	return NULL;
+}
+
+static void race_start(void)
+{
+	racing = true;
+	for (int i = 0; i < RACERS; i++) {
+		seeds[i] = i;
+		if (!script_length || pthread_create(&racers[i], NULL, racer, &seeds[i]))
+			errx(1, "cannot start a race");
+	}
+}
+
+static void race_stop(void)
+{
+	if (atomic_exchange(&racing, false))
+		for (int i = 0; i < RACERS; i++)
+			pthread_join(racers[i], NULL);
+	while (script_length)
+		free(script[--script_length]);
+}
+
+/* Returns false if the line is a command of another kind. */
+static bool run_race_command(const char *line)
+{
+	static const char prefix[] = "script\t";
+
+	if (!strcmp(line, "race")) {
+		race_start();
+	} else if (!strcmp(line, "stop")) {
+		race_stop();
+	} else if (!strncmp(line, prefix, strlen(prefix))) {
+		if (racing || script_length == SCRIPT_MAX)
+			errx(1, "cannot add to the script");
+		script[script_length++] = strdup(line + strlen(prefix));
+	} else {
+		return false;
+	}
+	return true;
+}
+
 int main(void)
 {
-	char line[8192];
+	static char line[LINE_SIZE];
 
 	setlinebuf(stdout);
 	while (fgets(line, sizeof(line), stdin)) {
-		char *rest = line;
-
 		line[strcspn(line, "\n")] = '\0';
-		for (int i = 0; i < WORDS_MAX; i++)
-			words[i] = strsep(&rest, "\t");
+		if (run_race_command(line)) {
+			puts("0");
+			continue;
+		}
+		split(line);
 		if (is("stats"))
 			print_stats();
 		else
 			printf("%ld\n", run());
 	}
+	race_stop();
 	for (int i = 0; i < mount_count; i++) {
 		fusebpf_detach(conns[i]);
 		mirror_unmount(mirrors[i]);

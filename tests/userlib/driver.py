@@ -8,6 +8,8 @@ from pathlib import Path
 
 from harness.programs import BUILD, bpftool, run
 
+from . import pinned
+
 OPEN, DIRECT_IO, BTIME = 1, 2, 4
 ATTR, DATA, NAMES = 1, 2, 4
 WHOLE = UNKNOWN = 2**64 - 1
@@ -166,6 +168,10 @@ class Mirrorfs:
             assert read_at(mount / name, size, offset) == read_at(self.source / name, size, offset)
 
         return self.who("read", read)
+
+    def entries(self, *names):
+        """How many each of these pinned maps has."""
+        return [pinned.count(Path(self.pins, name)) for name in names]
 
     def dump(self, name):
         """The keys and values of a pinned map, as bpftool shows them."""

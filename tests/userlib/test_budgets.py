@@ -24,7 +24,7 @@ def test_listings_are_evicted_whole_and_oldest_first(new_fs, pins):
     assert fs.call("publish_dir", fs.ino("large"), fs.source / "large") == -errno.E2BIG
 
     assert fs.stat("evictions") == 3
-    assert len(fs.dump("names")) == 6
+    assert fs.entries("names") == [6]
     assert [fs.call("wants_dir", fs.ino(name), 3) for name in "abc"] == [True, False, False]
     assert [fs.who_finds(fs.mount(name) / "missing") for name in "abc"] == ["daemon", "bpf", "bpf"]
 
@@ -125,12 +125,12 @@ def test_dropping_takes_what_is_named_and_no_more(new_fs, pins):
     fs.do("drop_nodes", fs.ino("a"), fs.ino("a"))
     assert fs.who_finds(first / "file") == fs.who("getattr", os.stat, first.path) == "daemon"
     assert fs.who_finds(second / "file") == fs.who("getattr", os.stat, second.path) == "bpf"
-    assert (len(fs.dump("contents")), len(fs.dump("xattrs"))) == (2, 0)
+    assert fs.entries("contents", "xattrs") == [2, 0]
 
     fs.do("drop_space", SPACE)
     fs.do("drop_nodes", 0, 2**64 - 1)
     for name in ("names", "complete_dirs", "nodes", "contents", "tails_512"):
-        assert fs.dump(name) == []
+        assert fs.entries(name) == [0]
     assert fs.stat("evictions") == 0
 
 
@@ -139,7 +139,7 @@ def test_a_listing_that_fails_half_way_leaves_nothing(new_fs, pins):
     fs.write(dict.fromkeys("abc", b""))
     fs.do("fail_updates_after", 2)
     assert fs.call("publish_dir", fs.ino(), fs.source) == -errno.ENOMEM
-    assert fs.dump("names") == fs.dump("complete_dirs") == []
+    assert fs.entries("names", "complete_dirs") == [0, 0]
     fs.do("fail_updates_after", -1)
     fs.publish()
     assert fs.who_finds(fs.mount() / "c") == "bpf"
@@ -148,6 +148,9 @@ def test_a_listing_that_fails_half_way_leaves_nothing(new_fs, pins):
 def test_repeating_a_call_makes_no_system_call(fs):
     fs.write({"small": b"x" * 1000, "large": b"x" * 5000})
     os.setxattr(fs.source, "user.a", b"x")
+    # Or reading them would change their atimes, and so their nodes.
+    for name in ("", "small", "large"):
+        os.utime(fs.source / name, (2**32, 0))
     mount = fs.mount()
     commands = [
         *fs.tree_commands(fs.source),

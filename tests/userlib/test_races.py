@@ -2,20 +2,21 @@
 """The maps change while programs are using them."""
 
 import contextlib
-import itertools
+import os
 import random
-import struct
 import subprocess
 
 import pytest
 
-from harness.programs import BUILD, bpftool, run, wait_until
+from harness.programs import BUILD, wait_until
 
-from .driver import SPACE
+from . import pinned
+from .driver import ATTR, DATA, DIRECT_IO, OPEN, SPACE
 
 pytestmark = pytest.mark.hook
 
-CPU_RECORD_SIZE = 640
+# Words of a struct cpu
+CPU_WORDS, RUNNING, PHASE = 80, 0, 2
 
 
 @contextlib.contextmanager
@@ -34,31 +35,45 @@ def readers(fs, mount, names, count=3):
 
 
 @contextlib.contextmanager
+def racing(fs, commands):
+    """Several threads run these commands, in random order, over and over."""
+    fs.do_all([*(("script", *command) for command in commands), ("race",)])
+    yield
+    fs.do("stop")
+
+
+def wait_for_changes(fs, count):
+    goal = fs.stat("syscalls") + count
+    wait_until(lambda: fs.stat("syscalls") >= goal, f"{count} changes to the maps")
+
+
+@contextlib.contextmanager
 def held_up(fs, *command):
     """Run a command as far as it gets while CPU 0 counts a program that does not leave."""
-
-    def set_running(count):
-        value = struct.pack("Q", count).ljust(CPU_RECORD_SIZE, b"\0")
-        run(
-            bpftool(),
-            "map",
-            "update",
-            "pinned",
-            fs.pins / "cpus",
-            "key",
-            *bytes(4),
-            "value",
-            *value,
-        )
-
-    set_running(1)
+    cpu = pinned.words(fs.pins / "cpus")
+    cpu[RUNNING] = 1
     try:
         fs.send(command)
-        wait_until(lambda: fs.dump("cpus")[0]["value"]["phase"], "the library to start waiting")
+        wait_until(lambda: cpu[PHASE], "the library to start waiting")
         yield
     finally:
-        set_running(0)
+        cpu[RUNNING] = 0
     assert fs.receive() == 0
+
+
+def test_a_program_counts_itself_in_and_out(new_fs, pins):
+    fs = new_fs(pins=pins)
+    fs.write({"file": bytes(4096)})
+    fs.publish()
+    cpus = pinned.words(pins / "cpus")
+    counters = [cpu * CPU_WORDS + RUNNING for cpu in range(min(os.cpu_count(), 4))]
+
+    def is_inside():
+        return any(cpus[counter] for _ in range(1000) for counter in counters)
+
+    with readers(fs, fs.mount(), ["file"]):
+        wait_until(is_inside, "a program to be counted")
+    assert not is_inside()
 
 
 def test_an_element_is_not_reused_under_a_program(new_fs, pins):
@@ -66,8 +81,8 @@ def test_an_element_is_not_reused_under_a_program(new_fs, pins):
     fs.write({"old": b"old", "new": b"new"})
     fs.publish("old")
     with held_up(fs, "publish_bytes", SPACE, fs.ino("new"), fs.source / "new"):
-        assert fs.dump("contents") == []
-    assert len(fs.dump("contents")) == 1
+        assert fs.entries("contents") == [0]
+    assert fs.entries("contents") == [1]
 
 
 def test_names_outlast_the_programs_that_saw_their_directory_complete(new_fs, pins):
@@ -75,8 +90,8 @@ def test_names_outlast_the_programs_that_saw_their_directory_complete(new_fs, pi
     fs.write({"file": b""})
     fs.publish()
     with held_up(fs, "drop_nodes", fs.ino(), fs.ino()):
-        assert (len(fs.dump("complete_dirs")), len(fs.dump("names"))) == (0, 1)
-    assert fs.dump("names") == []
+        assert fs.entries("complete_dirs", "names") == [0, 1]
+    assert fs.entries("names") == [0]
 
 
 @pytest.mark.parametrize(("directory", "wide"), [(5, 1), (6, 0)], ids=["directory", "connection"])
@@ -87,8 +102,8 @@ def test_narrow_withdrawals_outlast_the_programs_that_missed_the_wide(
     mount = fs.mount()
     fs.do("withdraw_name", mount, 5, "first")
     with held_up(fs, "withdraw_name", mount, directory, "second"):
-        assert (len(fs.dump("withdrawn_nodes")), len(fs.dump("withdrawn_names"))) == (wide, 1)
-    assert fs.dump("withdrawn_names") == []
+        assert fs.entries("withdrawn_nodes", "withdrawn_names") == [wide, 1]
+    assert fs.entries("withdrawn_names") == [0]
 
 
 def test_readers_racing_eviction_see_right_bytes_and_every_name(new_fs):
@@ -100,13 +115,68 @@ def test_readers_racing_eviction_see_right_bytes_and_every_name(new_fs):
         for name, size in sizes.items()
     }
     fs.write(files)
-    fill_all = fs.tree_commands(fs.source)
-    with readers(fs, fs.mount(), [*files, "x/missing"]):
-        for rounds in itertools.count():
-            fs.do_all(fill_all * 20)
-            if rounds >= 10 and min(fs.counts("read") + fs.counts("lookup")) >= 1000:
-                break
-    assert fs.stat("evictions") > 5000
+
+    def enough():
+        return min(fs.counts("read") + fs.counts("lookup")) >= 200 and fs.stat("evictions") > 3000
+
+    with readers(fs, fs.mount(), [*files, "x/missing"]), racing(fs, fs.tree_commands(fs.source)):
+        wait_until(enough, "many evictions, and many answers from both sides")
+
+
+def test_readers_racing_replacement_find_the_node_or_ask_the_daemon(fs):
+    fs.write({"file": random.Random(0).randbytes(4096)})
+    fs.publish()
+    versions = [fs.node_command(fs.source / "file", OPEN | DIRECT_IO, bit) for bit in (1, 2, 4)]
+    with readers(fs, fs.mount(), ["file"]), racing(fs, versions):
+        wait_for_changes(fs, 5000)
+    assert fs.counts("read")[0] > 0
+
+
+def test_racing_publishers_never_undo_a_withdrawal(fs):
+    """They publish the state before the change: other bytes, and names that are gone."""
+    names = [str(index) for index in range(8)]
+    fs.write({"old": b"old"} | dict.fromkeys(names, b"new"))
+    script = [("drop_nodes", 0, 2**64 - 1), ("drop_space", SPACE)]
+    for name in names:
+        script += 2 * [
+            fs.node_command(fs.source / name),
+            ("publish_bytes", SPACE, fs.ino(name), fs.source / "old"),
+            ("publish_name", fs.ino(), f"gone{name}", fs.ino("old")),
+            fs.node_command(fs.source / "old"),
+        ]
+    mount, sibling = fs.mount(), fs.mount()
+
+    def sees_old(where, name):
+        return (where / name).read_bytes() == b"old" or (where / f"gone{name}").exists()
+
+    with racing(fs, script):
+        for name in names:
+            wait_until(lambda name=name: sees_old(mount, name), "the old state to be published")
+            fs.do("withdraw_node", mount, fs.ino(name), ATTR | DATA)
+            fs.do("withdraw_name", mount, fs.ino(), f"gone{name}")
+            assert not sees_old(mount, name)
+        with readers(fs, mount, names + [f"gone{name}" for name in names], count=2):
+            wait_for_changes(fs, 5000)
+        wait_until(lambda: sees_old(sibling, names[0]), "the sibling to see the old state")
+
+
+def test_a_withdrawal_holds_while_threads_fill_and_empty_its_map(new_fs):
+    fs = new_fs(withdrawals=64)
+    fs.write({"deleted": b"x"})
+    fs.publish()
+    (fs.source / "deleted").unlink()
+    mount, busy = fs.mount(), fs.mount()
+    fs.do("withdraw_name", mount, fs.ino(), "deleted")
+    script = [
+        (verb, where, fs.ino(), index)
+        for verb in ("withdraw_name", "restore_name")
+        for where in (mount, busy)
+        for index in range(16)
+    ]
+    with readers(fs, mount, ["deleted"]), racing(fs, script):
+        wait_for_changes(fs, 10000)
+    assert fs.stat("overflows") == 0
+    assert fs.who_finds(mount / "missing") == "bpf"
 
 
 def test_readers_racing_widening_and_detaching_never_see_a_deleted_name(new_fs):

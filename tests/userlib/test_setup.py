@@ -2,12 +2,15 @@
 """Loading, pinning, attaching and detaching."""
 
 import errno
+import json
 import os
+import shutil
 import stat
 
 import pytest
 
 from harness import kernel
+from harness.programs import bpftool, run
 
 from .driver import ATTR, DATA, NAMES
 
@@ -48,22 +51,31 @@ def test_the_loader_speaks_only_to_a_logger(start):
 
 @pytest.mark.hook
 def test_a_pin_directory_outside_bpffs_is_refused(start, scratch):
-    assert start().new(pins=scratch) == -errno.EPERM
+    (scratch / "names").write_text("precious")
+    assert start().new(pins=scratch) == -errno.EINVAL
+    assert (scratch / "names").read_text() == "precious"
 
 
 @pytest.mark.hook
-def test_pins_are_private_readable_and_replace_stale_ones(new_fs, pins):
-    crashed = new_fs(pins=pins)
-    crashed.do("publish_name", 5, "stale", 6)
-    crashed.process.kill()
-    crashed.process.communicate()
+def test_only_the_owner_can_open_a_pin(new_fs, pins, scratch):
+    pins.chmod(0o755)
+    new_fs(pins=pins)
+    assert {stat.S_IMODE(pin.stat().st_mode) for pin in pins.iterdir()} == {0o600}
+    command = shutil.copy(bpftool(), scratch), "map", "dump", "pinned", pins / "layout"
+    assert "version" in run(*command).stdout
+    assert "Permission denied" in run(*command, user=65534, check=False).stderr
 
+
+@pytest.mark.hook
+def test_pins_are_readable_and_outlast_those_of_a_predecessor(new_fs, pins):
+    predecessor = new_fs(pins=pins)
+    predecessor.do("publish_name", 5, "stale", 6)
     fs = new_fs(pins=pins)
+    assert predecessor.close() == ""
+
     fs.write({"motd": b"hello", "n" * 100: b""})
     fs.publish()
     fs.do("withdraw_name", fs.mount(), fs.ino(), "gone")
-    assert {stat.S_IMODE(pin.stat().st_mode) for pin in pins.iterdir()} == {0o600}
-    assert fs.dump("layout") == [{"key": 0, "value": {"version": 1}}]
     assert fs.dump("names") == [
         {"key": {"dir": fs.ino(), "name": "motd"}, "value": {"node": fs.ino("motd")}}
     ]
@@ -74,6 +86,37 @@ def test_pins_are_private_readable_and_replace_stale_ones(new_fs, pins):
 
     assert fs.close() == ""
     assert not list(pins.iterdir())
+
+
+@pytest.mark.hook
+def test_the_pinned_maps_have_the_sizes_of_layout_1(new_fs, pins):
+    """Programs outside the repository read them: a change here needs a new version."""
+    fs = new_fs(pins=pins)
+    shown = json.loads(run(bpftool(), "--json", "--bpffs", "map", "show").stdout)
+    assert {
+        each["name"]: (each["bytes_key"], each["bytes_value"])
+        for each in shown
+        if str(pins / each.get("name", "")) in each.get("pinned", ()) and "btf_id" in each
+    } == {
+        "layout": (4, 4),
+        "cpus": (4, 640),
+        "connections": (4, 32),
+        "names": (48, 8),
+        "long_names": (264, 8),
+        "complete_dirs": (8, 4),
+        "nodes": (8, 168),
+        "xattrs": (56, 144),
+        "contents": (16, 184),
+        "tails_512": (16, 440),
+        "tails_1k": (16, 952),
+        "tails_2k": (16, 1976),
+        "tails_4k": (16, 4024),
+        "block_groups": (16, 8),
+        "withdrawn_nodes": (16, 1),
+        "withdrawn_names": (56, 1),
+        "withdrawn_long": (272, 1),
+    }
+    assert fs.dump("layout") == [{"key": 0, "value": {"version": 1}}]
 
 
 @pytest.mark.hook
@@ -92,7 +135,7 @@ def test_answers_last_from_enable_to_detach(fs):
 def test_a_second_attachment_fails_and_leaves_the_first(fs):
     fs.publish()
     mount = fs.mount()
-    assert fs.call("attach", mount, fs.ino()) < 0
+    assert fs.call("attach", mount, fs.ino()) == -errno.EBUSY
     assert fs.who_finds(mount / "missing") == "bpf"
 
 
@@ -118,7 +161,7 @@ def test_a_reused_slot_inherits_nothing(new_fs, pins):
         fs.do("withdraw_node", mount, fs.ino("file"), ATTR | DATA | NAMES)
         assert fs.call("is_answering", mount)
         fs.do("detach", mount)
-    assert fs.dump("withdrawn_nodes") == fs.dump("withdrawn_names") == []
+    assert fs.entries("withdrawn_nodes", "withdrawn_names") == [0, 0]
 
     mount = fs.mount()
     fs.do("withdraw_name", mount, fs.ino(), "other")

@@ -115,7 +115,7 @@ def test_names_widen_to_their_directory_for_good(new_fs, pins, room, names):
     withdraw_names(fs, mount, fs.ino("dir"), names - 1)
     assert fs.who_finds(mount / "dir/file") == "bpf"
     withdraw_names(fs, mount, fs.ino("dir"), names + 10)
-    assert (fs.stat("overflows"), fs.dump("withdrawn_names")) == (1, [])
+    assert (fs.stat("overflows"), fs.entries("withdrawn_names")) == (1, [0])
     fs.do("restore_name", mount, fs.ino("dir"), "name0")
     fs.do("restore_node", mount, fs.ino("dir"))
     assert fs.who_finds(mount / "dir/name1") == fs.who_finds(mount / "dir/file") == "daemon"
