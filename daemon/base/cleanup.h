@@ -16,22 +16,22 @@
 #define autoclose cleanup(cleanup_close)
 
 /* Move a pointer out of its scope. */
-#define take(pointer)                          \
-	({                                     \
+#define take(pointer)                                   \
+	({                                              \
 		typeof(*(pointer)) taken_ = *(pointer); \
-		*(pointer) = NULL;             \
-		taken_;                        \
+		*(pointer) = NULL;                      \
+		taken_;                                 \
 	})
 
 #define GUARD_PASTE(line) guard_##line
 #define GUARD_NAME(line) GUARD_PASTE(line)
 
 /* Hold a lock to the end of the scope. */
-#define guard(mutex)                                                                    \
-	__attribute__((cleanup(cleanup_mutex), unused)) pthread_mutex_t *GUARD_NAME(__LINE__) = \
+#define guard(mutex)                                                                           \
+	cleanup(cleanup_mutex) __attribute__((unused)) pthread_mutex_t *GUARD_NAME(__LINE__) = \
 		guard_mutex(mutex)
-#define guard_rw(lock, exclusive)                                                         \
-	__attribute__((cleanup(cleanup_rwlock), unused)) pthread_rwlock_t *GUARD_NAME(__LINE__) = \
+#define guard_rw(lock, exclusive)                                                                \
+	cleanup(cleanup_rwlock) __attribute__((unused)) pthread_rwlock_t *GUARD_NAME(__LINE__) = \
 		guard_rwlock(lock, exclusive)
 #define guard_read(lock) guard_rw(lock, 0)
 #define guard_write(lock) guard_rw(lock, 1)

@@ -15,7 +15,11 @@
 static const struct setting {
 	const char *key;
 	size_t offset;
-	enum { PATH, SIZE, COUNT } kind;
+	enum {
+		PATH,
+		SIZE,
+		COUNT
+	} kind;
 	uint64_t least, most;
 } settings[] = {
 	{ "cache_dir", offsetof(struct config, cache_dir), PATH, 0, 0 },
@@ -79,7 +83,8 @@ static bool parse_number(char *text, bool is_size, uint64_t *number)
 	if (!*rest || (is_size && !strcasecmp(rest, "B")))
 		return true;
 	unit = strchr(units, toupper((unsigned char)*rest++));
-	if (!unit || (*rest && (!is_size || (strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))))
+	if (!unit ||
+	    (*rest && (!is_size || (strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))))
 		return false;
 	return !__builtin_mul_overflow(*number, 1ULL << 10 * (unit - units + 1), number);
 }
@@ -116,7 +121,8 @@ static int parse_line(char *line, struct config *config, unsigned int *seen, str
 	cut_comment(line);
 	key = trim(strsep(&line, "="));
 	if (!line)
-		return *key ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", key) : 0;
+		return *key ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", key) :
+			      0;
 	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
 		if (strcasecmp(key, settings[i].key) != 0)
 			continue;

@@ -9,7 +9,11 @@ struct call {
 	void (*work)(void *argument);
 	void (*abandon)(void *argument);
 	void *argument;
-	enum { RUNNING, FINISHED, ABANDONED } state; /* lock */
+	enum {
+		RUNNING,
+		FINISHED,
+		ABANDONED
+	} state; /* lock */
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -10,7 +10,11 @@
 
 #include "base/error.h"
 
-static enum { TO_NOWHERE, TO_SYSLOG, TO_FILE } destination;
+static enum {
+	TO_NOWHERE,
+	TO_SYSLOG,
+	TO_FILE
+} destination;
 static char identity[96];
 
 int log_open(const char *tenant, const char *path)

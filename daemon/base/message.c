@@ -106,7 +106,8 @@ int message_send(int socket, const struct message *message)
 
 	err = transfer(socket, &header, sizeof(header), true);
 	for (size_t i = 0; !err && i < message->field_count; i++)
-		err = transfer(socket, (void *)message->fields[i], strlen(message->fields[i]) + 1, true);
+		err = transfer(socket, (void *)message->fields[i], strlen(message->fields[i]) + 1,
+			       true);
 	for (size_t i = 0; !err && i < message->fd_count; i += FDS_PER_BATCH)
 		err = send_fds(socket, message->fds + i, MIN(message->fd_count - i, FDS_PER_BATCH));
 	return err;

@@ -32,10 +32,10 @@ static const struct {
 };
 
 /* Meant for mount(8), or always in force. */
-static const char *const without_effect[] = {
-	"defaults", "auto", "noauto", "user", "nouser", "users", "nofail", "_netdev",
-	"default_permissions", NULL
-};
+static const char *const without_effect[] = { "defaults", "auto",    "noauto",
+					      "user",	  "nouser",  "users",
+					      "nofail",	  "_netdev", "default_permissions",
+					      NULL };
 static const char *const security_keys[] = { "context", "fscontext", "defcontext", "rootcontext",
 					     NULL };
 
@@ -97,21 +97,25 @@ static int set_layer(struct layer_spec *layer, const char *key, const char *valu
 {
 	layer->ceph = !strncmp(value, CEPH_PREFIX, strlen(CEPH_PREFIX));
 	if (layer->ceph && value[strlen(CEPH_PREFIX)] != '/')
-		return error_set(error, -EINVAL, "%s %s: a CephFS path must be absolute, as in %s/dir",
-				 key, value, CEPH_PREFIX);
-	return set_string(&layer->path, key, value + (layer->ceph ? strlen(CEPH_PREFIX) : 0), error);
+		return error_set(error, -EINVAL,
+				 "%s %s: a CephFS path must be absolute, as in %s/dir", key, value,
+				 CEPH_PREFIX);
+	return set_string(&layer->path, key, value + (layer->ceph ? strlen(CEPH_PREFIX) : 0),
+			  error);
 }
 
 static int set_lowers(struct options *options, char *list, struct error *error)
 {
 	if (options->lower_count)
-		return error_set(error, -EINVAL, "option 'lowerdir' is given twice; join them with ':'");
+		return error_set(error, -EINVAL,
+				 "option 'lowerdir' is given twice; join them with ':'");
 	while (list) {
 		struct layer_spec *layer;
 		int err;
 
 		if (options->lower_count == OPTIONS_MAX_LOWERS)
-			return error_set(error, -E2BIG, "lowerdir has too many layers; the limit is %d",
+			return error_set(error, -E2BIG,
+					 "lowerdir has too many layers; the limit is %d",
 					 OPTIONS_MAX_LOWERS);
 		layer = array_push(&options->lowers, &options->lower_count);
 		if (!layer)
@@ -183,8 +187,8 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 	if (word_index(security_keys, key) >= 0)
 		return add_security(options, key, value, error);
 	if (!strcmp(key, "volume") || !strcmp(key, "consistency"))
-		return error_set(error, -EOPNOTSUPP, "option '%s': this version has no volume mounts",
-				 key);
+		return error_set(error, -EOPNOTSUPP,
+				 "option '%s': this version has no volume mounts", key);
 	return error_set(error, -EINVAL, "unknown option '%s'", key);
 }
 
@@ -216,7 +220,8 @@ static int check(struct options *options, struct error *error)
 	if (options->work.path && !options->upper.path)
 		return error_set(error, -EINVAL, "workdir needs an upperdir");
 	if (options->upper.ceph != options->work.ceph)
-		return error_set(error, -EINVAL, "upperdir and workdir must be on the same filesystem");
+		return error_set(error, -EINVAL,
+				 "upperdir and workdir must be on the same filesystem");
 	if (!options->upper.path)
 		options->flags |= MS_RDONLY;
 	if (!options->tenant)
@@ -237,7 +242,8 @@ int options_parse(const char *text, struct options *options, struct error *error
 
 		if ((!*key && !value) || !strncmp(key, "x-", 2))
 			continue;
-		err = value ? parse_pair(options, key, value, error) : parse_flag(options, key, error);
+		err = value ? parse_pair(options, key, value, error) :
+			      parse_flag(options, key, error);
 		if (err)
 			return err;
 	}
@@ -289,7 +295,8 @@ int options_check_overlap(const struct options *options,
 
 			if (inside || holds(context, i, j))
 				return error_set(error, -EINVAL,
-						 "layers overlap: " LAYER_FORMAT " is inside " LAYER_FORMAT,
+						 "layers overlap: " LAYER_FORMAT
+						 " is inside " LAYER_FORMAT,
 						 LAYER_ARGS(options, inside ? i : j),
 						 LAYER_ARGS(options, inside ? j : i));
 		}

@@ -15,9 +15,20 @@ struct layer_spec {
 	bool ceph;
 };
 
-enum { BPF_AUTO, BPF_ON, BPF_OFF };
-enum { COW_BLOCK, COW_FILE };
-enum { SHARE_MAPPED, SHARE_ALL, SHARE_NONE };
+enum {
+	BPF_AUTO,
+	BPF_ON,
+	BPF_OFF
+};
+enum {
+	COW_BLOCK,
+	COW_FILE
+};
+enum {
+	SHARE_MAPPED,
+	SHARE_ALL,
+	SHARE_NONE
+};
 
 struct options {
 	struct layer_spec *lowers; /* topmost first */
@@ -48,7 +59,7 @@ int options_check_overlap(const struct options *options,
 
 /* How a user wrote a layer, for messages. */
 #define LAYER_FORMAT "%s %s%s"
-#define LAYER_ARGS(options, index)                                                      \
+#define LAYER_ARGS(options, index)                                                              \
 	options_layer_role(options, index), options_layer(options, index)->ceph ? "ceph@" : "", \
 		options_layer(options, index)->path
 

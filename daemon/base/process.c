@@ -41,7 +41,8 @@ static bool read_start(int pid, char start[24])
 	read_text(path, text, sizeof(text));
 	fields = strrchr(text, ')');
 	return fields &&
-	       sscanf(fields, ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %23s %*s %23s",
+	       sscanf(fields,
+		      ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %23s %*s %23s",
 		      &state, threads, start) == 3 &&
 	       (state != 'Z' || strcmp(threads, "1") != 0);
 }
@@ -82,7 +83,8 @@ bool process_parse(const char *text, struct process *process)
 	char pid[10];
 
 	if (sscanf(text, "%64[^,],%39[^,],%39[^,],%23[^,],%23[^,],%9[0-9]", process->host,
-		   process->machine, process->boot, process->pid_namespace, process->start, pid) != 6)
+		   process->machine, process->boot, process->pid_namespace, process->start,
+		   pid) != 6)
 		return false;
 	process->pid = (int)strtol(pid, NULL, 10);
 	return true;

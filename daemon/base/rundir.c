@@ -22,7 +22,8 @@ bool rundir_is_privileged(void)
 {
 	struct stat st;
 
-	return !geteuid() && (stat("/proc/self/ns/user", &st) || st.st_ino == INITIAL_USER_NAMESPACE);
+	return !geteuid() &&
+	       (stat("/proc/self/ns/user", &st) || st.st_ino == INITIAL_USER_NAMESPACE);
 }
 
 /* No dots: bpffs refuses them in the name of the tenant's directory. */
@@ -31,9 +32,10 @@ int rundir_check_name(const char *tenant, struct error *error)
 	if (strspn(tenant, ALPHANUMERIC) && !tenant[strspn(tenant, ALPHANUMERIC "_-")] &&
 	    strlen(tenant) <= MAX_NAME)
 		return 0;
-	return error_set(error, -EINVAL,
-			 "bad tenant name '%.200s': use up to %d letters, digits, '_' and '-', starting with a letter or digit",
-			 tenant, MAX_NAME);
+	return error_set(
+		error, -EINVAL,
+		"bad tenant name '%.200s': use up to %d letters, digits, '_' and '-', starting with a letter or digit",
+		tenant, MAX_NAME);
 }
 
 int rundir_path(const char *tenant, char path[PATH_MAX], struct error *error)
@@ -41,8 +43,9 @@ int rundir_path(const char *tenant, char path[PATH_MAX], struct error *error)
 	const char *base = rundir_is_privileged() ? "/run" : getenv("XDG_RUNTIME_DIR");
 
 	if (!base || *base != '/')
-		return error_set(error, -EPERM,
-				 "without root, XDG_RUNTIME_DIR must name a directory for the tenant's state");
+		return error_set(
+			error, -EPERM,
+			"without root, XDG_RUNTIME_DIR must name a directory for the tenant's state");
 	if (snprintf(path, PATH_MAX, "%s/tenantfs/%s", base, tenant ?: "") >= PATH_MAX)
 		return error_errno(error, -ENAMETOOLONG, "XDG_RUNTIME_DIR");
 	return 0;

@@ -256,9 +256,12 @@ static int fetch(struct content *content, const struct cache_source *source, str
 	if (gap.first == gap.end)
 		return 0;
 	guard(&content->fetch_lock);
-	while (!err && (gap = content_gap(content, span)).first != gap.end)
+	for (;;) {
+		gap = content_gap(content, span);
+		if (err || gap.first == gap.end)
+			return err;
 		err = fetch_gap(content, source, gap);
-	return err;
+	}
 }
 
 /* Offer @fd, which holds @length bytes of the file from @offset on, to the fast path. */

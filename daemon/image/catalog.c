@@ -27,7 +27,8 @@ static unsigned int chunk_of(uint64_t offset)
 
 static char *map_chunk(const struct catalog *catalog, unsigned int chunk)
 {
-	autoclose int fd = openat(catalog->dir_fd, catalog->name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+	autoclose int fd =
+		openat(catalog->dir_fd, catalog->name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	off_t start = (off_t)chunk_start(chunk), size = (off_t)(FIRST_CHUNK << chunk);
 	void *memory = MAP_FAILED;
 
@@ -35,7 +36,8 @@ static char *map_chunk(const struct catalog *catalog, unsigned int chunk)
 	if (fd >= 0 && !fallocate(fd, 0, start, size))
 		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, start);
 	if (memory == MAP_FAILED)
-		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
+			      0);
 	if (memory == MAP_FAILED)
 		return NULL;
 	madvise(memory, size, MADV_RANDOM);

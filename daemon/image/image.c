@@ -99,7 +99,8 @@ char *image_path(const struct image *image, const struct image_entry *entry)
 	for (at = name; at; at = image_next_name(image, image_entry(image, at->dir), NULL))
 		length += strlen(image_string(image, at->text)) + 1;
 	path = calloc(1, length + 1);
-	for (at = name; path && at; at = image_next_name(image, image_entry(image, at->dir), NULL)) {
+	for (at = name; path && at;
+	     at = image_next_name(image, image_entry(image, at->dir), NULL)) {
 		const char *text = image_string(image, at->text);
 
 		length -= strlen(text) + 1;
@@ -146,7 +147,8 @@ int image_find(struct image *image, const struct image_entry *dir, const char *n
 	for (size_t low = 0, high = dir->child_count; low < high;) {
 		size_t middle = (low + high) / 2;
 		const struct image_child *child = &image_children(image, dir)[middle];
-		int order = layer_compare(hash, name, child->hash, image_string(image, child->name));
+		int order =
+			layer_compare(hash, name, child->hash, image_string(image, child->name));
 
 		if (!order) {
 			*out = image_entry(image, child->id);

@@ -13,7 +13,11 @@
 #define IMAGE_ID_SHIFT (CATALOG_BITS - 3)
 #define IMAGE_MAX_SERIAL ((1ULL << (63 - IMAGE_ID_SHIFT)) - 1)
 
-enum { DIR_UNREAD, DIR_READING, DIR_READ };
+enum {
+	DIR_UNREAD,
+	DIR_READING,
+	DIR_READ
+};
 
 struct lower {
 	LIST_ENTRY(lower) link; /* shelf.lock; while it has users */
@@ -61,7 +65,8 @@ struct image {
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
 int image_view(struct stack *stack, size_t top, struct image **out);
 void image_free(struct image *image);
-const struct image_source *image_sources(const struct image *image, const struct image_entry *entry);
+const struct image_source *image_sources(const struct image *image,
+					 const struct image_entry *entry);
 struct fusebpf_data_id image_data_id(const struct image *image, const struct image_entry *entry);
 
 /* merge.c */

@@ -88,12 +88,14 @@ static int draft_add_found(struct image *image, struct draft *draft, const struc
 
 	if (layer_at(image, found->layer)->native && !marker_encode_name(name, stored))
 		name = stored;
-	return draft_add(draft, path_join(found->dir, name),
-			 (struct image_source){ 0, entry->attr.ino, entry->attr.size, found->layer });
+	return draft_add(
+		draft, path_join(found->dir, name),
+		(struct image_source){ 0, entry->attr.ino, entry->attr.size, found->layer });
 }
 
-/* Go on in the layers below @from, at its absolute redirect. */
-static int follow_redirect(struct image *image, struct draft *draft, const struct found *from)
+/* Go on in the layers below @from, at the absolute @path. */
+static int follow_redirect(struct image *image, struct draft *draft, const struct found *from,
+			   const char *path)
 {
 	const struct marks *marks = &from->entry->marks;
 	const struct image_entry *target = NULL, *origin;
@@ -103,7 +105,7 @@ static int follow_redirect(struct image *image, struct draft *draft, const struc
 
 	err = image_view(image->stack, from->layer + 1, &below);
 	if (!err && below)
-		err = image_resolve(below, NULL, marks->redirect, &target);
+		err = image_resolve(below, NULL, path, &target);
 	origin = target;
 	if (!err && target && marks->origin_text && S_ISREG(mode))
 		err = image_find_origin(below, &marks->origin, mode, &origin);
@@ -111,7 +113,8 @@ static int follow_redirect(struct image *image, struct draft *draft, const struc
 		return err;
 
 	draft->entry.damaged = target->damaged;
-	draft->entry.data_lost = target->data_lost || (S_ISREG(mode) && draft->entry.attr.size > target->attr.size);
+	draft->entry.data_lost =
+		target->data_lost || (S_ISREG(mode) && draft->entry.attr.size > target->attr.size);
 	if (S_ISREG(mode))
 		draft->entry.attr.blocks = target->attr.blocks;
 	for (uint32_t i = 0; !err && i < target->source_count; i++) {
@@ -145,7 +148,8 @@ static const struct found *find_below(const struct merge *merge, const char *nam
 		else
 			high = middle;
 	}
-	return low < merge->count && !strcmp(merge->all[low].entry->name, name) ? &merge->all[low] : NULL;
+	return low < merge->count && !strcmp(merge->all[low].entry->name, name) ? &merge->all[low] :
+										  NULL;
 }
 
 /* Collect the directories that merge with @found, or the files that lead to its bytes. */
@@ -167,9 +171,12 @@ static int trace(const struct merge *merge, const struct found *found, struct dr
 			return 0;
 		}
 		if (marks->redirect && *marks->redirect == '/')
-			return follow_redirect(merge->image, draft, found);
+			return follow_redirect(merge->image, draft, found, marks->redirect);
+		if (!marks->redirect && marks->metacopy && marks->origin_text)
+			return follow_redirect(merge->image, draft, found, marks->origin.path);
 		found = find_below(merge, marks->redirect ?: found->entry->name, found->layer);
-	} while (found && !found->entry->marks.whiteout && (found->entry->attr.mode & S_IFMT) == type);
+	} while (found && !found->entry->marks.whiteout &&
+		 (found->entry->attr.mode & S_IFMT) == type);
 	return 0;
 }
 
@@ -177,13 +184,15 @@ static int trace(const struct merge *merge, const struct found *found, struct dr
 static struct image_entry *record_entry(struct image *image, const struct draft *draft)
 {
 	catalog_ref ref = catalog_add(&image->catalog, sizeof(struct image_entry));
-	catalog_ref sources = catalog_add(&image->catalog, draft->count * sizeof(struct image_source));
+	catalog_ref sources =
+		catalog_add(&image->catalog, draft->count * sizeof(struct image_source));
 	struct image_entry *entry;
 
 	if (!ref || !sources)
 		return NULL;
 	for (size_t i = 0; i < draft->count; i++) {
-		struct image_source *source = (struct image_source *)catalog_at(&image->catalog, sources) + i;
+		struct image_source *source =
+			(struct image_source *)catalog_at(&image->catalog, sources) + i;
 
 		*source = draft->sources[i].source;
 		source->path = catalog_add_string(&image->catalog, draft->sources[i].path);
@@ -247,9 +256,10 @@ static int record_child(struct image *image, const struct image_entry *dir, cons
 static const struct found *follow_aliases(struct image *image, const struct found *found)
 {
 	for (;;) {
-		struct table_link *link =
-			table_find(&image->aliases, shown_ino(image, found->layer, found->entry->attr.ino));
-		const struct found *copy = link ? &container_of(link, struct alias, link)->found : found;
+		struct table_link *link = table_find(
+			&image->aliases, shown_ino(image, found->layer, found->entry->attr.ino));
+		const struct found *copy =
+			link ? &container_of(link, struct alias, link)->found : found;
 
 		if (copy == found)
 			return found;
@@ -271,7 +281,8 @@ static int add_child(const struct merge *merge, const struct image_entry *dir,
 		return err;
 	if (draft.entry.damaged || draft.entry.data_lost)
 		log_error("lower layer %u, /%s: %s", found->layer + 1, draft.sources[0].path,
-			  draft.entry.damaged ? "damaged marker" : "its origin has changed or gone");
+			  draft.entry.damaged ? "damaged marker" :
+						"its origin has changed or gone");
 	draft.entry.attr.ino = shown_ino(merge->image, found->layer, attr->ino);
 	/* Keeping links together takes xattrs, which without root only regular files can have. */
 	draft.entry.linked = attr->nlink > 1 && !S_ISDIR(attr->mode) &&
@@ -315,7 +326,8 @@ static bool is_shown(const struct merge *merge, size_t at)
 {
 	const struct layer_entry *entry = merge->all[at].entry;
 
-	return !entry->marks.whiteout && (!at || strcmp(merge->all[at - 1].entry->name, entry->name) != 0);
+	return !entry->marks.whiteout &&
+	       (!at || strcmp(merge->all[at - 1].entry->name, entry->name) != 0);
 }
 
 int merge_dir(struct image *image, struct image_entry *dir)
@@ -354,7 +366,8 @@ int merge_dir(struct image *image, struct image_entry *dir)
 	return err;
 }
 
-static int add_alias(struct image *image, uint32_t layer, const struct layer_entry *copy, uint64_t ino)
+static int add_alias(struct image *image, uint32_t layer, const struct layer_entry *copy,
+		     uint64_t ino)
 {
 	const struct marks *marks = &copy->marks;
 	struct alias *alias;
@@ -386,7 +399,8 @@ static int load_aliases(struct image *image, uint32_t layer)
 			continue;
 		err = add_alias(image, layer, copy, shown_ino(image, layer, copy->attr.ino));
 		if (!err && below && copy->marks.origin_text)
-			err = image_find_origin(below, &copy->marks.origin, copy->attr.mode, &origin);
+			err = image_find_origin(below, &copy->marks.origin, copy->attr.mode,
+						&origin);
 		if (!err && origin)
 			err = add_alias(image, layer, copy, origin->attr.ino);
 	}
@@ -401,7 +415,8 @@ static int trace_root(struct image *image, struct draft *draft)
 		struct attr attr;
 		int err;
 
-		err = store_stat(layer->root, &attr) ?: layer_inspect(layer, layer->root, &attr, &marks);
+		err = store_stat(layer->root, &attr) ?:
+			      layer_inspect(layer, layer->root, &attr, &marks);
 		err = err ?: draft_add(draft, strdup(""), (struct image_source){ .layer = i });
 		if (!err && i == image->top) {
 			draft->entry.attr = attr;

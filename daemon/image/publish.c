@@ -43,7 +43,8 @@ static void publish_dir(struct image *image, const struct image_entry *dir)
 	if (!names)
 		return;
 	for (uint32_t i = 0; i < dir->child_count; i++) {
-		names[i] = (struct fusebpf_name){ image_string(image, children[i].name), children[i].id };
+		names[i] = (struct fusebpf_name){ image_string(image, children[i].name),
+						  children[i].id };
 		publish_entry(image, image_entry(image, children[i].id));
 	}
 	fusebpf_publish_dir(image->stack->fb, dir->id, names, dir->child_count);
@@ -67,7 +68,8 @@ void publish_target(struct image *image, const struct image_entry *entry, const 
 	if (strlen(target) != entry->attr.size)
 		return;
 	publish_entry(image, entry);
-	fusebpf_publish_bytes(image->stack->fb, image_data_id(image, entry), target, strlen(target));
+	fusebpf_publish_bytes(image->stack->fb, image_data_id(image, entry), target,
+			      strlen(target));
 }
 
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,

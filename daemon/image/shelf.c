@@ -94,7 +94,8 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 		return 0;
 	/* Twice: the format says where to find the owner, who may yet give it its format. */
 	err = layer_read_format(&lower->layer, error) ?:
-		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim, error);
+		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim,
+					 error);
 	if (!err && !lower->layer.native)
 		err = layer_read_format(&lower->layer, error);
 	if (!err && (err = layer_list_index(&lower->layer, &lower->index))) {

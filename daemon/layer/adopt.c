@@ -30,12 +30,15 @@ static int note_entry(void *context, const char *name, struct store_obj *obj,
 
 	(void)obj;
 	if (marker_encode_name(name, stored) || strcmp(name, stored) != 0)
-		return error_set(survey->error, -EEXIST,
-				 "it holds the reserved name '%s' but no format version (copied without xattrs?)",
-				 name);
+		return error_set(
+			survey->error, -EEXIST,
+			"it holds the reserved name '%s' but no format version (copied without xattrs?)",
+			name);
 	if (is_marker(name) && (attr->size || S_ISDIR(attr->mode)))
-		return error_set(survey->error, -EEXIST,
-				 "it holds '%s', which is named like a whiteout but is not an empty file", name);
+		return error_set(
+			survey->error, -EEXIST,
+			"it holds '%s', which is named like a whiteout but is not an empty file",
+			name);
 	if (!is_marker(name) && !S_ISDIR(attr->mode))
 		return 0;
 	slot = array_push(&survey->names, &survey->count);

@@ -88,13 +88,14 @@ int layer_read_format(struct layer *layer, struct error *error)
 			return error_set(error, -EIO, "its format version is damaged");
 		if (version > FORMAT_VERSION)
 			return error_set(error, -EPROTONOSUPPORT,
-					 "its format version %u is newer than this program's %d", version,
-					 FORMAT_VERSION);
+					 "its format version %u is newer than this program's %d",
+					 version, FORMAT_VERSION);
 		layer->native = true;
 		return 0;
 	}
-	layer->prefix = rundir_is_privileged() || store_traits(layer->root).remote ? TRUSTED_PREFIX :
-										     USER_PREFIX;
+	layer->prefix = rundir_is_privileged() || store_traits(layer->root).remote ?
+				TRUSTED_PREFIX :
+				USER_PREFIX;
 	return 0;
 }
 
@@ -114,7 +115,8 @@ uint64_t layer_ino(const struct layer *layer, const struct attr *attr)
  */
 static const char *key_of(const struct layer *layer, const char *name)
 {
-	static const char *const prefixes[] = { TRUSTED_PREFIX, USER_PREFIX, FUSE_OVERLAYFS_PREFIX };
+	static const char *const prefixes[] = { TRUSTED_PREFIX, USER_PREFIX,
+						FUSE_OVERLAYFS_PREFIX };
 
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
 		const char *key = name + strlen(prefixes[i]);
@@ -144,6 +146,9 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 		marks->metacopy = S_ISREG(attr->mode);
 	} else if (!strcmp(key, MARK_ZERO_DEVICE)) {
 		marks->zero_device = S_ISCHR(attr->mode);
+	} else if (!strcmp(key, MARK_MTIME)) {
+		marks->holds_mtime = marker_parse_time(value, length, &marks->mtime);
+		marks->damaged |= !marks->holds_mtime;
 	} else if (!strcmp(key, MARK_LINKS)) {
 		marks->damaged |= !marker_parse_number(value, length, &marks->lower_links);
 	} else if (!strcmp(key, MARK_REDIRECT) && !marks->redirect) {
@@ -182,6 +187,9 @@ int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr 
 	}
 	if (marks->zero_device)
 		attr->rdev = 0;
+	marks->holds_mtime &= marks->metacopy;
+	if (marks->holds_mtime)
+		attr->mtime = marks->mtime;
 	return length < 0 ? (int)length : err;
 }
 
@@ -247,7 +255,9 @@ static int add_entry(void *context, const char *stored, struct store_obj *obj,
 	entry = array_push(&listing->entries, &listing->count);
 	if (!entry)
 		return -ENOMEM;
-	*entry = (struct layer_entry){ strdup(name), layer_hash(name), *attr, { .whiteout = hides } };
+	*entry = (struct layer_entry){
+		strdup(name), layer_hash(name), *attr, { .whiteout = hides }
+	};
 	if (!entry->name)
 		return -ENOMEM;
 	return hides ? 0 : layer_inspect(reading->layer, obj, &entry->attr, &entry->marks);

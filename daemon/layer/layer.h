@@ -25,6 +25,8 @@ struct marks {
 	bool metacopy;
 	bool zero_device;
 	bool damaged;
+	bool holds_mtime; /* @mtime overrides the stored one */
+	struct timespec mtime;
 	char *redirect;
 	char *origin_text; /* if not NULL, @origin is set */
 	struct origin origin;

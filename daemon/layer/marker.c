@@ -136,15 +136,39 @@ bool marker_parse_number(const char *text, size_t length, uint32_t *number)
 	return true;
 }
 
+static bool scan_time(const char **text, char end, struct timespec *time)
+{
+	int64_t seconds, nanoseconds;
+
+	if (!scan(text, '.', INT64_MIN, INT64_MAX, &seconds) ||
+	    !scan(text, end, 0, 999999999, &nanoseconds))
+		return false;
+	*time = (struct timespec){ seconds, nanoseconds };
+	return true;
+}
+
+bool marker_parse_time(const char *text, size_t length, struct timespec *time)
+{
+	return length && strlen(text) == length && scan_time(&text, 0, time);
+}
+
+struct time_text marker_format_time(struct timespec time)
+{
+	struct time_text text;
+
+	snprintf(text.text, sizeof(text.text), "%jd.%09ld", (intmax_t)time.tv_sec, time.tv_nsec);
+	return text;
+}
+
 bool marker_parse_origin(const char *text, size_t length, struct origin *origin)
 {
-	int64_t size, seconds, nanoseconds;
+	struct timespec mtime;
+	int64_t size;
 
 	if (!length || strlen(text) != length || !scan(&text, ' ', 0, INT64_MAX, &size) ||
-	    !scan(&text, '.', INT64_MIN, INT64_MAX, &seconds) ||
-	    !scan(&text, ' ', 0, 999999999, &nanoseconds))
+	    !scan_time(&text, ' ', &mtime))
 		return false;
-	*origin = (struct origin){ size, { seconds, nanoseconds }, text };
+	*origin = (struct origin){ size, mtime, text };
 	return *text == '/' && marker_check_redirect(text, strlen(text));
 }
 
@@ -152,8 +176,8 @@ char *marker_format_origin(const struct origin *origin)
 {
 	char *text;
 
-	if (asprintf(&text, "%ju %jd.%09ld %s", (uintmax_t)origin->size,
-		     (intmax_t)origin->mtime.tv_sec, origin->mtime.tv_nsec, origin->path) < 0)
+	if (asprintf(&text, "%ju %s %s", (uintmax_t)origin->size,
+		     marker_format_time(origin->mtime).text, origin->path) < 0)
 		return NULL;
 	return text;
 }

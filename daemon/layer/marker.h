@@ -20,6 +20,7 @@
 #define MARK_FORMAT "tenantfs.format"
 #define MARK_ORIGIN "tenantfs.origin"
 #define MARK_LINKS "tenantfs.links"
+#define MARK_MTIME "tenantfs.mtime"
 #define MARK_ZERO_DEVICE "tenantfs.zerodev"
 #define MARK_OWNER "tenantfs.owner."
 #define MARK_INTENT "tenantfs.intent"
@@ -32,7 +33,11 @@
 #define NAME_OPAQUE ".wh..wh..opq"
 #define NAME_PRIVATE ".wh..wh.tenantfs"
 #define NAME_INDEX "index"
+#define NAME_WORK "work"
 #define PATH_INDEX NAME_PRIVATE "/" NAME_INDEX
+
+#define XATTR_ACCESS_ACL "system.posix_acl_access"
+#define XATTR_DEFAULT_ACL "system.posix_acl_default"
 
 /* What a copied-up file looked like below, and where. */
 struct origin {
@@ -51,9 +56,16 @@ bool marker_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
 /* @text has a NUL after its @length bytes. False: the marker is damaged. */
 bool marker_check_redirect(const char *text, size_t length);
 bool marker_parse_number(const char *text, size_t length, uint32_t *number);
+bool marker_parse_time(const char *text, size_t length, struct timespec *time);
 /* The path points into @text. */
 bool marker_parse_origin(const char *text, size_t length, struct origin *origin);
 /* The caller frees it. */
 char *marker_format_origin(const struct origin *origin);
+
+struct time_text {
+	char text[48];
+};
+
+struct time_text marker_format_time(struct timespec time);
 
 #endif

@@ -44,7 +44,11 @@ struct record {
 };
 
 /* Why an attempt did not get the layer. */
-enum { HELD = 1, HELD_FOR_NOW, ON_ITS_WAY };
+enum {
+	HELD = 1,
+	HELD_FOR_NOW,
+	ON_ITS_WAY
+};
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, claim) claims = LIST_HEAD_INITIALIZER(claims);
@@ -85,7 +89,8 @@ static int record_read(const struct layer *layer, uint32_t keep, struct record *
 				sizeof(text) - 1);
 	if (length < 0)
 		return length == -ENODATA ? -EAGAIN : (int)length;
-	if (sscanf(text, "%15s %23s %255s %511[^\n]", record->state, ino, process, record->holder) == 4 &&
+	if (sscanf(text, "%15s %23s %255s %511[^\n]", record->state, ino, process,
+		   record->holder) == 4 &&
 	    process_parse(process, &record->process))
 		record->ino = strtoull(ino, NULL, 10);
 	return 0;
@@ -97,11 +102,12 @@ static int record_write(const struct claim *claim, const char *state, int flags)
 	int length;
 
 	process_format_self(process);
-	length = strcmp(state, FREE) ? snprintf(text, sizeof(text), "%s %ju %s %s", state,
-						(uintmax_t)claim->layer->ino, process, claim->holder) :
-				       snprintf(text, sizeof(text), FREE);
-	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text, text,
-			      length, flags);
+	length = strcmp(state, FREE) ?
+			 snprintf(text, sizeof(text), "%s %ju %s %s", state,
+				  (uintmax_t)claim->layer->ino, process, claim->holder) :
+			 snprintf(text, sizeof(text), FREE);
+	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text,
+			      text, length, flags);
 }
 
 /* A record of this process is left over: the list of claims has already been asked. */
@@ -113,10 +119,11 @@ static bool record_is_live(const struct layer *layer, const struct record *recor
 static int blame(const struct layer *layer, const struct record *record, struct error *error)
 {
 	if (!record_is_live(layer, record))
-		return error_set(error, HELD_FOR_NOW, "it is in use, as a lower layer of another tenant");
+		return error_set(error, HELD_FOR_NOW,
+				 "it is in use, as a lower layer of another tenant");
 	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
-			 "it is in use by %s (host %s, pid %d)", record->holder, record->process.host,
-			 record->process.pid);
+			 "it is in use by %s (host %s, pid %d)", record->holder,
+			 record->process.host, record->process.pid);
 }
 
 static int try_store(struct claim *claim, struct error *error)
@@ -140,7 +147,8 @@ static int try_store(struct claim *claim, struct error *error)
 		return 0;
 
 	claim->epoch = record.epoch + 1;
-	err = record_write(claim, SERVING, XATTR_CREATE) ?: record_read(layer, claim->epoch, &record);
+	err = record_write(claim, SERVING, XATTR_CREATE) ?:
+							   record_read(layer, claim->epoch, &record);
 	/* A full local store must still mount, or nothing could be deleted from it. */
 	if (!remote || (!err && record.epoch == claim->epoch))
 		return 0;
@@ -156,8 +164,8 @@ static int try_list(struct claim *claim, struct error *error)
 	guard(&lock);
 	LIST_FOREACH(other, &claims, link)
 		if (layer_equal(other->layer, claim->layer) && !(other->shared && claim->shared))
-			return error_set(error, other->retired ? ON_ITS_WAY : HELD, "it is in use by %s",
-					 other->holder);
+			return error_set(error, other->retired ? ON_ITS_WAY : HELD,
+					 "it is in use by %s", other->holder);
 	LIST_INSERT_HEAD(&claims, claim, link);
 	return 0;
 }

@@ -196,7 +196,8 @@ ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t 
 	size_t total = 0;
 
 	while (total < size) {
-		ssize_t done = file->ops->read(file, (char *)buffer + total, size - total, offset + total);
+		ssize_t done =
+			file->ops->read(file, (char *)buffer + total, size - total, offset + total);
 
 		if (done < 0)
 			return done;
@@ -228,7 +229,8 @@ int store_write_all(struct store_file *file, const void *buffer, size_t size, ui
 {
 	/* After a short write, the next one meets the error. */
 	for (size_t total = 0; total < size;) {
-		ssize_t done = store_write(file, (const char *)buffer + total, size - total, offset + total);
+		ssize_t done = store_write(file, (const char *)buffer + total, size - total,
+					   offset + total);
 
 		if (done < 0)
 			return (int)done;

@@ -90,7 +90,8 @@ static int explain(const struct cephfs_identity *identity, bool authenticated, i
 	const char *id = *identity->id ? identity->id : "the default client";
 
 	if (err == -ETIMEDOUT)
-		return error_set(error, err, "the Ceph cluster is unreachable: the connection timed out");
+		return error_set(error, err,
+				 "the Ceph cluster is unreachable: the connection timed out");
 	if (err == -EACCES || err == -EPERM)
 		return error_errno(error, err, "Ceph %s of %s",
 				   authenticated ? "refused access to the filesystem with the key" :
@@ -99,13 +100,15 @@ static int explain(const struct cephfs_identity *identity, bool authenticated, i
 	if (err == -ENOENT && authenticated)
 		return error_set(error, err, "the Ceph cluster has no filesystem %s", identity->fs);
 	if (err == -ENOENT)
-		return error_set(error, err,
-				 "no Ceph key for %s in the keyring, or no monitor in the configuration", id);
+		return error_set(
+			error, err,
+			"no Ceph key for %s in the keyring, or no monitor in the configuration",
+			id);
 	return error_errno(error, err, "cannot connect to the Ceph cluster");
 }
 
-static int start(struct cephfs *client, const struct cephfs_identity *identity,
-		 const char *session, const char *dead_session, struct error *error)
+static int start(struct cephfs *client, const struct cephfs_identity *identity, const char *session,
+		 const char *dead_session, struct error *error)
 {
 	int err;
 

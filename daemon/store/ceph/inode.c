@@ -220,7 +220,8 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 	else if (S_ISLNK(attr->mode))
 		err = ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner);
 	else
-		err = ceph_ll_mknod(ON(dir), name, attr->mode, attr->rdev, &inode, &stx, 0, 0, owner);
+		err = ceph_ll_mknod(ON(dir), name, attr->mode, attr->rdev, &inode, &stx, 0, 0,
+				    owner);
 	ceph_userperm_destroy(owner);
 	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
 }

@@ -17,7 +17,8 @@ static struct store_obj *find_quota(struct store_obj *dir, bool any)
 {
 	autoput struct store_obj *parent = NULL;
 
-	if (number_of(dir, "ceph.quota.max_bytes") || (any && number_of(dir, "ceph.quota.max_files")))
+	if (number_of(dir, "ceph.quota.max_bytes") ||
+	    (any && number_of(dir, "ceph.quota.max_files")))
 		return store_get(dir);
 	return cephfs_parent(dir, &parent) ? NULL : find_quota(parent, any);
 }

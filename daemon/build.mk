@@ -1,0 +1,31 @@
+# SPDX-License-Identifier: Apache-2.0
+
+daemon_sources := $(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c)
+base_objects := $(call objects_of,$(wildcard daemon/base/*.c))
+helper_objects := $(call objects_of,$(wildcard daemon/helper/*.c) daemon/fuse/channel.c)
+tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))
+daemon_objects := $(filter-out $(base_objects) $(helper_objects),$(call objects_of,$(daemon_sources)))
+
+DAEMON_INCLUDES = -iquote daemon -iquote userlib
+LIBBASE := $(BUILD)/lib/libbase.a
+PROGRAMS += $(addprefix $(BUILD)/bin/,tenantfs tenantfsd tenantctl)
+
+$(call objects_of,$(daemon_sources)) $(tenantctl_objects): INCLUDES = $(DAEMON_INCLUDES)
+$(call objects_of,$(wildcard daemon/fuse/*.c)): INCLUDES += $(call lib_cflags,fuse3)
+
+$(LIBBASE): $(base_objects)
+	@mkdir -p $(@D)
+	$(RM) $@
+	$(AR) rcs $@ $^
+
+# Only the daemon links libcephfs, which takes far longer to load than a mount takes to make.
+$(BUILD)/bin/tenantfsd: $(daemon_objects) $(LIBBASE) $(LIBFUSEBPF)
+$(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -ljansson -lxxhash
+$(BUILD)/bin/tenantfs: $(helper_objects) $(LIBBASE)
+$(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
+$(BUILD)/bin/tenantctl: $(tenantctl_objects) $(LIBBASE)
+$(BUILD)/bin/tenantctl: LIBS = -ljansson
+
+$(PROGRAMS):
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBS) -o $@

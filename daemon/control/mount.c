@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "control/mount.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/mounts.h"
+
+#define STOP_MS 20000
+
+static void leave_tenant(struct mount *mount)
+{
+	struct tenant *tenant = mount->tenant;
+
+	guard(&tenant->lock);
+	if (mount->state != MOUNT_PREPARED)
+		TAILQ_REMOVE(&tenant->mounts, mount, link);
+	tenant->mount_count--;
+	pthread_cond_broadcast(&tenant->changed);
+}
+
+void mount_discard(struct mount *mount)
+{
+	session_free(mount->session);
+	union_free(mount->fs);
+	if (mount->loan)
+		shelf_return(mount->loan);
+	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
+	fusebpf_detach(mount->fast_path);
+	leave_tenant(mount);
+	options_free(&mount->options);
+	message_free(&mount->request);
+	free(mount);
+}
+
+static void *take_down(void *argument)
+{
+	struct mount *mount = argument;
+	struct tenant *tenant = mount->tenant;
+
+	pthread_mutex_lock(&tenant->lock);
+	while (mount->users)
+		pthread_cond_wait(&tenant->changed, &tenant->lock);
+	pthread_mutex_unlock(&tenant->lock);
+	mount_discard(mount);
+	return NULL;
+}
+
+/* Under tenant.lock. Taking a mount down may wait for Ceph, so it gets a thread of its own. */
+static void end_locked(struct mount *mount)
+{
+	pthread_t thread;
+
+	if (mount->state != MOUNT_SERVED)
+		return;
+	union_retire(mount->fs);
+	shelf_retire(mount->loan);
+	/* If there is no thread to be had, the next request to the daemon tries again. */
+	if (pthread_create(&thread, NULL, take_down, mount))
+		return;
+	pthread_detach(thread);
+	mount->state = MOUNT_ENDED;
+}
+
+static void end(void *argument)
+{
+	struct mount *mount = argument;
+
+	guard(&mount->tenant->lock);
+	end_locked(mount);
+}
+
+static void mount_put(struct mount *mount)
+{
+	guard(&mount->tenant->lock);
+	mount->users--;
+	pthread_cond_broadcast(&mount->tenant->changed);
+}
+
+static int attach(struct mount *mount, struct error *error)
+{
+	struct fusebpf *fb = mount->tenant->fb;
+	int err = 0;
+
+	if (fb && mount->options.bpf != BPF_OFF)
+		err = fusebpf_attach(fb, session_fd(mount->session), image_root(mount->image)->id,
+				     &mount->fast_path);
+	if (!err)
+		return 0;
+	error_errno(error, err, "cannot attach the BPF program");
+	log_warning("%s: %s", mount->request.fields[PREPARE_MOUNTPOINT], error->text);
+	return mount->options.bpf == BPF_ON ? err : 0;
+}
+
+static int start(struct mount *mount, int fd, struct error *error)
+{
+	int err = session_new(fd, mount->fs, end, mount, &mount->session);
+
+	if (err)
+		return error_errno(error, err, "cannot open a FUSE session");
+	err = attach(mount, error);
+	if (err)
+		return err;
+	err = union_start(mount->fs, &(struct union_kernel){ mount->fast_path, session_holds,
+							     mount->session });
+	if (err)
+		return error_errno(error, err, "cannot read the upper layer");
+	if (mount->fast_path)
+		fusebpf_enable(mount->fast_path);
+	return session_start(mount->session, mount->tenant->pool, error);
+}
+
+int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
+{
+	struct tenant *tenant = mount->tenant;
+	int err = start(mount, fd, error);
+
+	if (err) {
+		mount_discard(mount);
+		return err;
+	}
+	guard(&tenant->lock);
+	mount->device = device;
+	mount->state = MOUNT_SERVED;
+	TAILQ_INSERT_TAIL(&tenant->mounts, mount, link);
+	tenant->has_served = true;
+	/* Until now nobody could end it. */
+	if (tenant->stopping || session_is_unmounted(mount->session))
+		end_locked(mount);
+	return tenant->stopping ? error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping") :
+				  0;
+}
+
+void mount_notice_unmounts(struct tenant *tenant)
+{
+	struct mount *mount;
+
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED && session_is_unmounted(mount->session))
+			end_locked(mount);
+}
+
+bool mount_is_own(struct tenant *tenant, dev_t device)
+{
+	struct mount *mount;
+
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED && mount->device == device)
+			return true;
+	return false;
+}
+
+/* Hold the next mount that is served, and let go of @previous, which may be NULL. */
+static struct mount *next_served(struct tenant *tenant, struct mount *previous)
+{
+	struct mount *mount;
+
+	pthread_mutex_lock(&tenant->lock);
+	mount = previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&tenant->mounts);
+	while (mount && mount->state != MOUNT_SERVED)
+		mount = TAILQ_NEXT(mount, link);
+	if (mount)
+		mount->users++;
+	pthread_mutex_unlock(&tenant->lock);
+	if (previous)
+		mount_put(previous);
+	return mount;
+}
+
+static void await_ended(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	for (struct mount *mount = TAILQ_FIRST(&tenant->mounts); mount;) {
+		if (mount->state != MOUNT_ENDED) {
+			mount = TAILQ_NEXT(mount, link);
+			continue;
+		}
+		pthread_cond_wait(&tenant->changed, &tenant->lock);
+		mount = TAILQ_FIRST(&tenant->mounts);
+	}
+}
+
+int mount_sync_all(struct tenant *tenant, struct error *error)
+{
+	int result = 0;
+
+	mount_notice_unmounts(tenant);
+	for (struct mount *mount = NULL; (mount = next_served(tenant, mount));) {
+		int err;
+
+		session_drain(mount->session);
+		err = union_sync(mount->fs);
+		if (err)
+			result = error_errno(error, err, "cannot sync %s",
+					     mount->request.fields[PREPARE_MOUNTPOINT]);
+	}
+	await_ended(tenant);
+	return result;
+}
+
+int mount_stop_all(struct tenant *tenant, struct error *error)
+{
+	struct timespec deadline = deadline_after(STOP_MS);
+	struct mount *mount = NULL;
+	int err = 0;
+
+	pthread_mutex_lock(&tenant->lock);
+	tenant->stopping = true;
+	pthread_mutex_unlock(&tenant->lock);
+	mount_notice_unmounts(tenant);
+	while ((mount = next_served(tenant, mount)))
+		mounts_visit(mount->device, mounts_detach);
+
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		end_locked(mount);
+	while (!TAILQ_EMPTY(&tenant->mounts) && !err)
+		err = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					     &deadline);
+	return err ? error_set(
+			     error, -ETIMEDOUT,
+			     "a store did not answer, so changes that were not synced may be lost") :
+		     0;
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The life of a mount: prepared, served, and taken down. */
+#ifndef CONTROL_MOUNT_H
+#define CONTROL_MOUNT_H
+
+#include "base/message.h"
+#include "base/options.h"
+#include "control/tenant.h"
+#include "fuse/session.h"
+
+/* libfuse and libfusebpf both stop at 1,024. */
+#define MOUNT_LIMIT 1000
+
+struct mount {
+	struct tenant *tenant;
+	struct message request;
+	struct options options;
+	struct loan *loan;
+	struct image *image;
+	struct unionfs *fs;
+	struct session *session;
+	struct fusebpf_conn *fast_path;
+	dev_t device;
+
+	TAILQ_ENTRY(mount) link; /* tenant.lock */
+	enum {
+		MOUNT_PREPARED,
+		MOUNT_SERVED,
+		MOUNT_ENDED
+	} state; /* tenant.lock */
+	unsigned int users; /* tenant.lock; of a mount that is in the list */
+};
+
+/* prepare.c. Open the layers of a PREPARE request, which it takes. */
+int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
+		  struct error *error);
+
+/* These two take a prepared mount, whatever the result. The first also takes @fd. */
+int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error);
+void mount_discard(struct mount *mount);
+
+/* umount does not wait for the daemon, so whoever depends on it asks the kernel first. */
+void mount_notice_unmounts(struct tenant *tenant);
+bool mount_is_own(struct tenant *tenant, dev_t device);
+/* Once this returns, the stores hold every change, and unmounted layers are free. */
+int mount_sync_all(struct tenant *tenant, struct error *error);
+/* Unmount everything, in use or not, and refuse new mounts. */
+int mount_stop_all(struct tenant *tenant, struct error *error);
+
+#endif

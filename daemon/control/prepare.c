@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Opening a mount's layers, before the kernel knows of it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/deadline.h"
+#include "control/mount.h"
+#include "store/local.h"
+
+/* A refusal is promised within 30 seconds. */
+#define CLAIM_MS 20000
+#define CEPH_MS 23000
+
+struct preparation {
+	struct mount *mount;
+	struct timespec deadline;
+	struct store_obj **roots;
+	struct error error;
+	int err;
+};
+
+static int blame(const struct options *options, size_t layer, int err, struct error *error)
+{
+	struct error cause = *error;
+
+	if (layer == options_layer_count(options))
+		return err;
+	return error_set(error, err, "%s %s%.400s: %s", LAYER_ARGS(options, layer), cause.text);
+}
+
+/* A thread that waited for its own daemon could be the last one free. */
+static int open_local(struct tenant *tenant, int fd, struct store_obj **root, struct error *error)
+{
+	autoclose int owned = fd;
+	struct statx stx;
+	int err;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &stx))
+		return error_errno(error, -errno, "cannot open");
+	if (mount_is_own(tenant, makedev(stx.stx_dev_major, stx.stx_dev_minor)))
+		return error_set(error, -ELOOP, "it is inside another mount of this tenant");
+	err = S_ISDIR(stx.stx_mode) ? local_open(take_fd(&owned), root) : -ENOTDIR;
+	return err ? error_errno(error, err, "cannot open") : 0;
+}
+
+static int get_client(struct preparation *preparation, struct cephfs **client)
+{
+	struct mount *mount = preparation->mount;
+	const struct cephfs_identity identity = {
+		.conf = mount->request.fields[PREPARE_CEPH_CONF],
+		.id = mount->options.ceph_id ?: "",
+		.keyring = mount->request.fields[PREPARE_CEPH_KEYRING],
+		.fs = mount->options.ceph_fs ?: "",
+		.args = mount->request.fields[PREPARE_CEPH_ARGS],
+	};
+
+	return cluster_get(&mount->tenant->cluster, &identity, preparation->deadline, client,
+			   &preparation->error);
+}
+
+static int open_roots(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	const struct options *options = &mount->options;
+	struct error *error = &preparation->error;
+	struct cephfs *client = NULL;
+	size_t next_fd = 0;
+
+	for (size_t i = 0; i < options_layer_count(options); i++) {
+		const struct layer_spec *spec = options_layer(options, i);
+		int err = spec->ceph && !client ? get_client(preparation, &client) : 0;
+
+		if (err)
+			return err;
+		if (!spec->ceph)
+			err = open_local(mount->tenant, take_fd(&mount->request.fds[next_fd++]),
+					 &preparation->roots[i], error);
+		else if ((err = cephfs_open(client, spec->path, &preparation->roots[i])))
+			error_set(error, err, "%s", strerror(-err));
+		if (err)
+			return blame(options, i, err, error);
+	}
+	return 0;
+}
+
+/* The helper has checked the local layers, by paths that the daemon may not see. */
+static bool holds(void *context, size_t outer, size_t inner)
+{
+	struct store_obj **roots = context;
+
+	return store_traits(roots[outer]).remote && store_traits(roots[inner]).remote &&
+	       cephfs_holds(roots[outer], roots[inner]);
+}
+
+static int open_union(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	const struct options *options = &mount->options;
+	size_t lowers = options->lower_count;
+	char holder[512];
+	struct shelf_request request = { preparation->roots, lowers, holder, preparation->deadline,
+					 0 };
+	struct union_setup setup = {
+		.upper = preparation->roots[lowers],
+		.work = preparation->roots[lowers + 1],
+		.whole_copies = options->cow == COW_FILE,
+		.holder = holder,
+		.deadline = preparation->deadline,
+	};
+	struct error *error = &preparation->error;
+	int err;
+
+	snprintf(holder, sizeof(holder), "tenant %s at %s", mount->tenant->name,
+		 mount->request.fields[PREPARE_MOUNTPOINT]);
+	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
+	if (err)
+		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
+	setup.image = mount->image;
+	err = union_new(&setup, &mount->fs, error);
+	return err ? blame(options, lowers + setup.blames_work, err, error) : 0;
+}
+
+static void prepare(void *argument)
+{
+	struct preparation *preparation = argument;
+	const struct options *options = &preparation->mount->options;
+	autofree struct store_obj **roots =
+		calloc(options->lower_count + 2, sizeof(struct store_obj *));
+	int err;
+
+	preparation->roots = roots;
+	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
+	err = err ?: options_check_overlap(options, holds, roots, &preparation->error);
+	preparation->err = err ?: open_union(preparation);
+	for (size_t i = 0; roots && i < options_layer_count(options); i++)
+		store_put(roots[i]);
+}
+
+static void abandon(void *argument)
+{
+	struct preparation *preparation = argument;
+
+	mount_discard(preparation->mount);
+	free(preparation);
+}
+
+static int check_request(struct mount *mount, struct error *error)
+{
+	const struct options *options = &mount->options;
+	size_t locals = 0;
+	int err;
+
+	if (mount->request.field_count != PREPARE_FIELDS)
+		return error_set(error, -EPROTO, "malformed request");
+	err = options_parse(mount->request.fields[PREPARE_OPTIONS], &mount->options, error);
+	if (err)
+		return err;
+	for (size_t i = 0; i < options_layer_count(options); i++)
+		locals += !options_layer(options, i)->ceph;
+	if (locals != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
+		return error_set(error, -EPROTO, "malformed request");
+	if (options->bpf == BPF_ON && !mount->tenant->fb)
+		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",
+				 mount->tenant->no_fast_path.text);
+	return 0;
+}
+
+static int admit(struct tenant *tenant, struct error *error)
+{
+	guard(&tenant->lock);
+	if (tenant->stopping)
+		return error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping");
+	if (tenant->mount_count == MOUNT_LIMIT)
+		return error_set(error, -EMFILE, "the tenant has %d mounts, which is the limit",
+				 MOUNT_LIMIT);
+	tenant->mount_count++;
+	return 0;
+}
+
+int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
+		  struct error *error)
+{
+	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
+	struct mount *mount = calloc(1, sizeof(*mount));
+	int err =
+		mount && preparation ? admit(tenant, error) : error_errno(error, -ENOMEM, "mount");
+
+	if (err) {
+		free(mount);
+		return err;
+	}
+	*mount = (struct mount){ .tenant = tenant, .request = *request };
+	*request = (struct message){ 0 };
+	*preparation = (struct preparation){ mount, deadline_after(CLAIM_MS),
+					     .err = check_request(mount, error) };
+	if (preparation->err) {
+		mount_discard(mount);
+		return preparation->err;
+	}
+
+	mount_notice_unmounts(tenant);
+	if (mount->request.fd_count == options_layer_count(&mount->options)) {
+		prepare(preparation);
+	} else if ((err = deadline_run(deadline_after(CEPH_MS), prepare, abandon, preparation))) {
+		preparation = NULL;
+		return error_errno(error, err, "the Ceph cluster does not answer");
+	}
+	*error = preparation->error;
+	if (preparation->err)
+		mount_discard(mount);
+	else
+		*out = mount;
+	return preparation->err;
+}

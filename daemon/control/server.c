@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "control/server.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/rundir.h"
+#include "control/mount.h"
+#include "control/report.h"
+
+#define CLIENT_SECONDS 60
+#define FIRST_MOUNT_MS 30000
+#define LAST_CLIENTS_MS 2000
+
+static struct {
+	struct tenant *tenant;
+	int quit_fd;
+	unsigned int clients; /* tenant.lock */
+	bool has_refused; /* tenant.lock */
+} server;
+
+static void reply(int socket, int err, const struct error *error)
+{
+	message_send_text(socket, err ? MESSAGE_ERROR : MESSAGE_OK, err ? error->text : "");
+}
+
+/* Under tenant.lock. A daemon that a refused mount started must not be left behind. */
+static bool give_up_if_alone(unsigned int own_clients)
+{
+	if (server.tenant->has_served || server.clients > own_clients)
+		return false;
+	server.tenant->stopping = true;
+	eventfd_write(server.quit_fd, 1);
+	return true;
+}
+
+static void refuse_mount(int socket, int err, const struct error *error)
+{
+	bool last;
+
+	/* Silence makes the helper wait for the next daemon. */
+	if (err == -ESHUTDOWN)
+		return;
+	pthread_mutex_lock(&server.tenant->lock);
+	server.has_refused = true;
+	last = give_up_if_alone(1);
+	pthread_mutex_unlock(&server.tenant->lock);
+	message_send_text(socket, last ? MESSAGE_LAST_ERROR : MESSAGE_ERROR, error->text);
+}
+
+static int finish_mount(int socket, struct mount *mount, struct error *error)
+{
+	cleanup(message_free) struct message request = { 0 };
+	int err = message_send_text(socket, MESSAGE_OK, "") ?: message_receive(socket, &request);
+
+	if (!err && request.kind == MESSAGE_SERVE && request.field_count == 1 &&
+	    request.fd_count == 1)
+		return mount_serve(mount, take_fd(request.fds),
+				   strtoull(request.fields[0], NULL, 10), error);
+	mount_discard(mount);
+	if (!err && request.kind == MESSAGE_CANCEL && request.field_count == 1)
+		return error_set(error, -ECANCELED, "%s", request.fields[0]);
+	return error_errno(error, err ?: -EPROTO, "the mount was not completed");
+}
+
+static void serve_mount(int socket, struct message *request)
+{
+	struct mount *mount = NULL;
+	struct error error;
+	int err;
+
+	err = mount_prepare(server.tenant, request, &mount, &error) ?:
+		      finish_mount(socket, mount, &error);
+	if (err)
+		refuse_mount(socket, err, &error);
+	else
+		reply(socket, 0, NULL);
+}
+
+static void serve_report(int socket, char *text)
+{
+	message_send_text(socket, text ? MESSAGE_OK : MESSAGE_ERROR,
+			  text ?: "the daemon is out of memory");
+	free(text);
+}
+
+static bool is_trusted(int socket)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
+	       (!peer.uid || peer.uid == geteuid());
+}
+
+static void serve_request(int socket)
+{
+	cleanup(message_free) struct message request = { 0 };
+	struct error error;
+	int err = message_receive(socket, &request);
+
+	if (err) {
+		reply(socket, error_errno(&error, err, "malformed request"), &error);
+	} else if (request.kind == MESSAGE_PREPARE) {
+		serve_mount(socket, &request);
+	} else if (request.kind == MESSAGE_STATUS) {
+		serve_report(socket, report_status(server.tenant));
+	} else if (request.kind == MESSAGE_STATS) {
+		serve_report(socket, report_stats(server.tenant));
+	} else if (request.kind == MESSAGE_SYNC) {
+		reply(socket, mount_sync_all(server.tenant, &error), &error);
+	} else if (request.kind == MESSAGE_STOP) {
+		reply(socket, mount_stop_all(server.tenant, &error), &error);
+		eventfd_write(server.quit_fd, 1);
+	} else {
+		reply(socket, error_set(&error, -EPROTO, "the daemon does not know this request"),
+		      &error);
+	}
+}
+
+static void count_client(int delta)
+{
+	guard(&server.tenant->lock);
+	server.clients += delta;
+	if (server.has_refused)
+		give_up_if_alone(0);
+	pthread_cond_broadcast(&server.tenant->changed);
+}
+
+static void *serve_client(void *argument)
+{
+	autofree int *socket = argument;
+
+	serve_request(*socket);
+	close(*socket);
+	count_client(-1);
+	return NULL;
+}
+
+static void accept_client(int listener)
+{
+	autoclose int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	const struct timeval patience = { .tv_sec = CLIENT_SECONDS };
+	int *argument;
+	pthread_t thread;
+
+	if (socket < 0) {
+		/* Out of descriptors, most likely, and the client is still waiting. */
+		usleep(10000);
+		return;
+	}
+	if (!is_trusted(socket)) {
+		message_send_text(socket, MESSAGE_ERROR,
+				  "only root and the daemon's own user may use this tenant");
+		return;
+	}
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	argument = malloc(sizeof(*argument));
+	if (!argument)
+		return;
+	*argument = socket;
+	count_client(1);
+	if (pthread_create(&thread, NULL, serve_client, argument)) {
+		free(argument);
+		count_client(-1);
+		return;
+	}
+	take_fd(&socket);
+	pthread_detach(thread);
+}
+
+static bool await_clients(void)
+{
+	struct timespec deadline = deadline_after(LAST_CLIENTS_MS);
+	struct tenant *tenant = server.tenant;
+	int err = 0;
+
+	guard(&tenant->lock);
+	while (server.clients && !err)
+		err = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					     &deadline);
+	return !server.clients;
+}
+
+bool server_run(struct tenant *tenant, int listener, int signal_fd)
+{
+	struct pollfd events[] = {
+		{ listener, POLLIN, 0 },
+		{ signal_fd, POLLIN, 0 },
+		{ eventfd(0, EFD_CLOEXEC), POLLIN, 0 },
+	};
+	int timeout = FIRST_MOUNT_MS;
+	struct error error;
+
+	server.tenant = tenant;
+	server.quit_fd = events[2].fd;
+	while (server.quit_fd >= 0 && !events[1].revents && !events[2].revents) {
+		int ready = poll(events, ARRAY_SIZE(events), timeout);
+
+		if (ready > 0 && events[0].revents)
+			accept_client(listener);
+		if (!ready) {
+			guard(&tenant->lock);
+			timeout = tenant->has_served ? -1 : timeout;
+			give_up_if_alone(0);
+		}
+	}
+	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
+	close(listener);
+	if (events[1].revents && mount_stop_all(tenant, &error))
+		log_error("%s", error.text);
+	return await_clients();
+}

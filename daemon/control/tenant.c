@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "control/tenant.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <sys/vfs.h>
+
+#include "base/log.h"
+#include "base/path.h"
+#include "base/rundir.h"
+#include "fuse/session.h"
+
+#define BPFFS "/sys/fs/bpf"
+
+/* Returns a descriptor. -EBUSY: another process has the directory. */
+static int lock_private_dir(const char *path)
+{
+	autoclose int fd = -1;
+	struct stat st;
+	int err = path_make_private_dir(path);
+
+	if (err)
+		return err;
+	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &st))
+		return errno == EWOULDBLOCK || errno == ENOENT ? -EBUSY : -errno;
+	/* Its last holder removes it before letting go. */
+	return st.st_nlink ? take_fd(&fd) : -EBUSY;
+}
+
+static void remove_files(const char *path)
+{
+	DIR *dir = opendir(path);
+
+	if (!dir)
+		return;
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		unlinkat(dirfd(dir), entry->d_name, 0);
+	closedir(dir);
+}
+
+static void remove_dir(const char *path)
+{
+	remove_files(path);
+	rmdir(path);
+}
+
+static int choose_cache_path(struct tenant *tenant)
+{
+	const char *base = tenant->config.cache_dir, *below = "";
+
+	if (!*base && rundir_is_privileged()) {
+		base = "/var/cache/tenantfs";
+	} else if (!*base) {
+		base = getenv("XDG_CACHE_HOME");
+		below = base ? "/tenantfs" : "/.cache/tenantfs";
+		base = base ?: getenv("HOME");
+	}
+	if (!base || *base != '/')
+		return -ENOENT;
+	/* A directory of its own, which it may empty whatever else is beside it. */
+	return snprintf(tenant->cache_path, PATH_MAX, "%s%s/%s.cache", base, below, tenant->name) <
+			       PATH_MAX ?
+		       0 :
+		       -ENAMETOOLONG;
+}
+
+static void open_cache_dir(struct tenant *tenant)
+{
+	int fd = choose_cache_path(tenant) ?: lock_private_dir(tenant->cache_path);
+
+	if (fd < 0) {
+		error_errno(&tenant->no_cache, fd, "cannot use the cache directory %s",
+			    tenant->cache_path);
+		log_warning("%s", tenant->no_cache.text);
+		return;
+	}
+	remove_files(tenant->cache_path);
+	tenant->cache_fd = fd;
+}
+
+static int make_pin_dir(struct tenant *tenant)
+{
+	struct statfs st;
+	int err;
+
+	if (statfs(BPFFS, &st) ||
+	    ((uint32_t)st.f_type != BPF_FS_MAGIC &&
+	     mount("bpf", BPFFS, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700")))
+		return -errno;
+	snprintf(tenant->pin_path, PATH_MAX, BPFFS "/tenantfs/%s", tenant->name);
+	err = path_make_private_dir(tenant->pin_path);
+	if (!err)
+		remove_files(tenant->pin_path);
+	return err;
+}
+
+static void log_loader(const char *message)
+{
+	log_warning("%s", message);
+}
+
+static int load_fast_path(struct tenant *tenant, struct error *error)
+{
+	struct fusebpf_options options = {
+		.size = sizeof(options),
+		.pin_dir = tenant->pin_path,
+		.max_entries = tenant->config.map_entries,
+		.max_withdrawals = tenant->config.map_withdrawals,
+		.max_inline_bytes = tenant->config.map_inline_size,
+		.timeout = SESSION_TIMEOUT,
+	};
+	int err;
+
+	if (!rundir_is_privileged())
+		return error_set(error, -EPERM, "loading BPF programs needs root");
+	err = make_pin_dir(tenant);
+	if (err)
+		return error_errno(error, err, "cannot pin maps in " BPFFS);
+	fusebpf_set_logger(log_loader);
+	err = fusebpf_new(&options, &tenant->fb);
+	if (!err)
+		return 0;
+	rmdir(tenant->pin_path);
+	if (err == -EOPNOTSUPP)
+		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
+	return error_errno(error, err, "the kernel refused the BPF program");
+}
+
+int tenant_open(struct tenant *tenant, const char *name, struct error *error)
+{
+	const struct config *config = &tenant->config;
+	int err;
+
+	*tenant = (struct tenant){ .name = name,
+				   .run_fd = -1,
+				   .cache_fd = -1,
+				   .lock = PTHREAD_MUTEX_INITIALIZER,
+				   .changed = PTHREAD_COND_INITIALIZER };
+	TAILQ_INIT(&tenant->mounts);
+	err = rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
+	err = err ?: config_load(name, &tenant->config, error);
+	if (err)
+		return err;
+	err = log_open(name, *config->log_file ? config->log_file : NULL);
+	if (err)
+		return error_errno(error, err, "log_file %s", config->log_file);
+	err = lock_private_dir(tenant->run_path);
+	if (err < 0)
+		return error_errno(error, err, "%s", tenant->run_path);
+	tenant->run_fd = err;
+
+	cluster_init(&tenant->cluster, tenant->run_fd);
+	open_cache_dir(tenant);
+	load_fast_path(tenant, &tenant->no_fast_path);
+	err = cache_new(tenant->cache_fd, config->cache_size, tenant->fb, &tenant->cache)    ?:
+		      shelf_new(tenant->cache, tenant->cache_fd, tenant->fb, &tenant->shelf) ?:
+		      pool_new(config->threads, &tenant->pool);
+	return err ? error_errno(error, err, "cannot start the daemon") : 0;
+}
+
+static bool is_idle(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	return !tenant->mount_count;
+}
+
+bool tenant_close(struct tenant *tenant)
+{
+	bool clean = is_idle(tenant);
+
+	if (tenant->run_fd < 0)
+		return true;
+	if (tenant->fb && !clean)
+		remove_dir(tenant->pin_path);
+	if (clean) {
+		pool_free(tenant->pool);
+		shelf_free(tenant->shelf);
+		cache_free(tenant->cache);
+		fusebpf_free(tenant->fb);
+		rmdir(tenant->pin_path);
+		clean = cluster_close(&tenant->cluster);
+	}
+	if (tenant->cache_fd >= 0)
+		remove_dir(tenant->cache_path);
+	/* It stays if it holds a Ceph session that the next daemon has to reclaim. */
+	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
+	rmdir(tenant->run_path);
+	return clean;
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What all of a tenant's mounts share. */
+#ifndef CONTROL_TENANT_H
+#define CONTROL_TENANT_H
+
+#include <sys/queue.h>
+
+#include "base/config.h"
+#include "control/cluster.h"
+#include "fuse/pool.h"
+#include "image/shelf.h"
+
+struct tenant {
+	const char *name;
+	struct config config;
+	char run_path[PATH_MAX], cache_path[PATH_MAX], pin_path[PATH_MAX];
+	int run_fd; /* locked for as long as the daemon lives */
+	int cache_fd; /* -1 for @no_cache */
+	struct fusebpf *fb; /* NULL for @no_fast_path */
+	struct error no_cache, no_fast_path;
+	struct cache *cache;
+	struct shelf *shelf;
+	struct pool *pool;
+	struct cluster cluster;
+
+	pthread_mutex_t lock; /* never held across I/O on a store */
+	pthread_cond_t changed;
+	TAILQ_HEAD(, mount) mounts; /* lock; those that are served, or are being taken down */
+	unsigned int mount_count; /* lock; those that are being prepared, too */
+	bool has_served; /* lock */
+	bool stopping; /* lock */
+};
+
+/* -EBUSY: the tenant has another daemon. Call tenant_close() whatever the result. */
+int tenant_open(struct tenant *tenant, const char *name, struct error *error);
+/* Remove the files and pins. With mounts left, or Ceph silent, the process must then _exit(). */
+bool tenant_close(struct tenant *tenant);
+
+#endif

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files of fuse/ share. */
+#ifndef FUSE_OPS_H
+#define FUSE_OPS_H
+
+#define FUSE_USE_VERSION FUSE_MAKE_VERSION(3, 18)
+#include <fuse_lowlevel.h>
+
+#include "fuse/session.h"
+
+struct session {
+	struct pool_member member;
+	struct pool *pool;
+	struct fuse_session *fuse;
+	struct unionfs *fs;
+	void (*end)(void *context);
+	void *context;
+	bool initialized;
+};
+
+void ops_add_names(struct fuse_lowlevel_ops *ops);
+void ops_add_inodes(struct fuse_lowlevel_ops *ops);
+/* Handles that write have state, so that BPF leaves their FLUSH and RELEASE to the daemon. */
+int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
+void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file);
+struct caller ops_caller(fuse_req_t req);
+
+static inline struct session *session_of(fuse_req_t req)
+{
+	return fuse_req_userdata(req);
+}
+
+static inline struct unionfs *fs_of(fuse_req_t req)
+{
+	return session_of(req)->fs;
+}
+
+#endif

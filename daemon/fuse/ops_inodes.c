@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Requests about one object: its attributes and its contents. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/sysmacros.h>
+
+#include "fuse/ops.h"
+
+#define WRITER 1
+
+static void reply_attr(fuse_req_t req, int err, const struct attr *attr)
+{
+	struct stat st;
+
+	if (err) {
+		fuse_reply_err(req, -err);
+		return;
+	}
+	st = attr_to_stat(attr);
+	fuse_reply_attr(req, &st, SESSION_TIMEOUT);
+}
+
+static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	struct attr attr;
+
+	(void)file;
+	reply_attr(req, union_getattr(fs_of(req), id, &attr), &attr);
+}
+
+static struct statx_timestamp timestamp_of(struct timespec time)
+{
+	return (struct statx_timestamp){ .tv_sec = time.tv_sec, .tv_nsec = time.tv_nsec };
+}
+
+static void op_statx(fuse_req_t req, fuse_ino_t id, int flags, int mask,
+		     struct fuse_file_info *file)
+{
+	struct attr attr;
+	int err = union_getattr(fs_of(req), id, &attr);
+
+	(void)flags;
+	(void)mask;
+	(void)file;
+	if (err) {
+		fuse_reply_err(req, -err);
+		return;
+	}
+	struct statx stx = {
+		.stx_mask = STATX_BASIC_STATS | (attr.btime.tv_sec ? STATX_BTIME : 0),
+		.stx_blksize = attr_to_stat(&attr).st_blksize,
+		.stx_nlink = attr.nlink,
+		.stx_uid = attr.uid,
+		.stx_gid = attr.gid,
+		.stx_mode = attr.mode,
+		.stx_ino = attr.ino,
+		.stx_size = attr.size,
+		.stx_blocks = attr.blocks,
+		.stx_atime = timestamp_of(attr.atime),
+		.stx_btime = timestamp_of(attr.btime),
+		.stx_ctime = timestamp_of(attr.ctime),
+		.stx_mtime = timestamp_of(attr.mtime),
+		.stx_rdev_major = major(attr.rdev),
+		.stx_rdev_minor = minor(attr.rdev),
+	};
+
+	fuse_reply_statx(req, 0, &stx, SESSION_TIMEOUT);
+}
+
+static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
+		       struct fuse_file_info *file)
+{
+	const struct timespec now = { .tv_nsec = UTIME_NOW };
+	struct caller caller = ops_caller(req);
+	struct attr attr = {
+		.mode = st->st_mode,
+		.uid = st->st_uid,
+		.gid = st->st_gid,
+		.size = st->st_size,
+		.atime = set & FUSE_SET_ATTR_ATIME_NOW ? now : st->st_atim,
+		.mtime = set & FUSE_SET_ATTR_MTIME_NOW ? now : st->st_mtim,
+	};
+	unsigned int what = (set & FUSE_SET_ATTR_MODE ? CHANGE_MODE : 0) |
+			    (set & FUSE_SET_ATTR_UID ? CHANGE_UID : 0) |
+			    (set & FUSE_SET_ATTR_GID ? CHANGE_GID : 0) |
+			    (set & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0) |
+			    (set & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0) |
+			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
+
+	(void)file;
+	reply_attr(req, union_setattr(fs_of(req), &caller, id, &attr, what), &attr);
+}
+
+static void op_readlink(fuse_req_t req, fuse_ino_t id)
+{
+	char target[PATH_MAX];
+	int err = union_readlink(fs_of(req), id, target);
+
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_readlink(req, target);
+}
+
+/* With no @room, the caller asks for the length. */
+static void reply_xattr(fuse_req_t req, const char *bytes, ssize_t length, size_t room)
+{
+	if (length < 0 || (room && (size_t)length > room))
+		fuse_reply_err(req, length < 0 ? (int)-length : ERANGE);
+	else if (room)
+		fuse_reply_buf(req, bytes, length);
+	else
+		fuse_reply_xattr(req, length);
+}
+
+static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t room)
+{
+	autofree char *value = NULL;
+	ssize_t length = union_getxattr(fs_of(req), id, name, &value);
+
+	reply_xattr(req, value, length, room);
+}
+
+static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t room)
+{
+	struct caller caller = ops_caller(req);
+	autofree char *names = NULL;
+	ssize_t length = union_listxattr(fs_of(req), &caller, id, &names);
+
+	reply_xattr(req, names, length, room);
+}
+
+static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
+			size_t size, int flags)
+{
+	struct caller caller = ops_caller(req);
+
+	fuse_reply_err(req, -union_setxattr(fs_of(req), &caller, id, name, value, size, flags));
+}
+
+static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
+{
+	fuse_reply_err(req, -union_removexattr(fs_of(req), id, name));
+}
+
+int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	bool direct;
+	int err;
+
+	file->keep_cache = 1;
+	if ((file->flags & O_ACCMODE) != O_RDONLY) {
+		file->fh = WRITER;
+		return union_open_writer(fs_of(req), id);
+	}
+	err = union_open_reader(fs_of(req), id, &direct);
+	file->direct_io = direct;
+	file->noflush = 1;
+	return err;
+}
+
+void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file)
+{
+	if (file->fh == WRITER)
+		union_close_writer(fs, id);
+}
+
+static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	struct unionfs *fs = fs_of(req);
+	int err = ops_open(req, id, file);
+
+	if (err)
+		fuse_reply_err(req, -err);
+	else if (fuse_reply_open(req, file))
+		ops_close(fs, id, file);
+}
+
+static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	fuse_reply_err(req, file->fh == WRITER ? -union_flush(fs_of(req), id) : 0);
+}
+
+static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
+{
+	ops_close(fs_of(req), id, file);
+	fuse_reply_err(req, 0);
+}
+
+static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
+		    struct fuse_file_info *file)
+{
+	autofree char *bytes = malloc(size);
+	ssize_t done = bytes ? union_read(fs_of(req), id, bytes, size, offset) : -ENOMEM;
+
+	(void)file;
+	if (done < 0)
+		fuse_reply_err(req, (int)-done);
+	else
+		fuse_reply_buf(req, bytes, done);
+}
+
+/* The kernel takes a short write of its own dirty pages for a whole one. */
+static ssize_t write_pages(struct unionfs *fs, fuse_ino_t id, const char *bytes, size_t size,
+			   off_t offset)
+{
+	for (size_t total = 0; total < size;) {
+		ssize_t done = union_write(fs, id, bytes + total, size - total, offset + total);
+
+		if (done < 0)
+			return done;
+		total += done;
+	}
+	return (ssize_t)size;
+}
+
+static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
+		     struct fuse_file_info *file)
+{
+	ssize_t done = file->writepage ? write_pages(fs_of(req), id, bytes, size, offset) :
+					 union_write(fs_of(req), id, bytes, size, offset);
+
+	if (done < 0)
+		fuse_reply_err(req, (int)-done);
+	else
+		fuse_reply_write(req, done);
+}
+
+static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
+			 struct fuse_file_info *file)
+{
+	(void)file;
+	fuse_reply_err(req, -union_allocate(fs_of(req), id, mode, offset, length));
+}
+
+static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
+		     struct fuse_file_info *file)
+{
+	int64_t found = offset < 0 ? -ENXIO : union_seek(fs_of(req), id, offset, whence);
+
+	(void)file;
+	if (found < 0)
+		fuse_reply_err(req, (int)-found);
+	else
+		fuse_reply_lseek(req, found);
+}
+
+static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *file)
+{
+	(void)file;
+	fuse_reply_err(req, -union_fsync(fs_of(req), id, data_only));
+}
+
+static void op_statfs(fuse_req_t req, fuse_ino_t id)
+{
+	struct statvfs st = { 0 };
+	int err = union_statfs(fs_of(req), &st);
+
+	(void)id;
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_statfs(req, &st);
+}
+
+void ops_add_inodes(struct fuse_lowlevel_ops *ops)
+{
+	ops->getattr = op_getattr;
+	ops->statx = op_statx;
+	ops->setattr = op_setattr;
+	ops->readlink = op_readlink;
+	ops->getxattr = op_getxattr;
+	ops->listxattr = op_listxattr;
+	ops->setxattr = op_setxattr;
+	ops->removexattr = op_removexattr;
+	ops->open = op_open;
+	ops->flush = op_flush;
+	ops->release = op_release;
+	ops->read = op_read;
+	ops->write = op_write;
+	ops->fallocate = op_fallocate;
+	ops->lseek = op_lseek;
+	ops->fsync = op_fsync;
+	ops->fsyncdir = op_fsync;
+	ops->statfs = op_statfs;
+}

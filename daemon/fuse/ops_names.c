@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Requests about the names in a directory. */
+#include <errno.h>
+#include <limits.h>
+
+#include "fuse/ops.h"
+
+static bool has_group(const struct caller *caller, gid_t gid)
+{
+	autofree gid_t *groups = calloc(NGROUPS_MAX, sizeof(*groups));
+	int count = groups ? fuse_req_getgroups(caller->context, NGROUPS_MAX, groups) : 0;
+
+	for (int i = 0; i < count && i < NGROUPS_MAX; i++)
+		if (groups[i] == gid)
+			return true;
+	return false;
+}
+
+struct caller ops_caller(fuse_req_t req)
+{
+	const struct fuse_ctx *ctx = fuse_req_ctx(req);
+
+	return (struct caller){ ctx->uid, ctx->gid, ctx->umask, has_group, req };
+}
+
+/* With @file, the reply also opens the entry. */
+static void reply_entry(fuse_req_t req, int err, const struct union_entry *entry,
+			struct fuse_file_info *file)
+{
+	struct fuse_entry_param param = { .attr_timeout = SESSION_TIMEOUT,
+					  .entry_timeout = SESSION_TIMEOUT };
+	struct unionfs *fs = fs_of(req);
+
+	if (err) {
+		fuse_reply_err(req, -err);
+		return;
+	}
+	param.ino = entry->id;
+	param.attr = attr_to_stat(&entry->attr);
+	err = file ? ops_open(req, entry->id, file) : 0;
+	if (err)
+		fuse_reply_err(req, -err);
+	else if (!file)
+		err = fuse_reply_entry(req, &param);
+	else if ((err = fuse_reply_create(req, &param, file)))
+		ops_close(fs, entry->id, file);
+	/* The kernel has not counted a lookup that it never got. */
+	if (err && entry->id)
+		union_forget(fs, entry->id, 1);
+}
+
+static void op_lookup(fuse_req_t req, fuse_ino_t dir, const char *name)
+{
+	struct union_entry entry;
+
+	reply_entry(req, union_lookup(fs_of(req), dir, name, &entry), &entry, NULL);
+}
+
+static void op_forget(fuse_req_t req, fuse_ino_t id, uint64_t lookups)
+{
+	union_forget(fs_of(req), id, lookups);
+	fuse_reply_none(req);
+}
+
+static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_data *forgets)
+{
+	for (size_t i = 0; i < count; i++)
+		union_forget(fs_of(req), forgets[i].ino, forgets[i].nlookup);
+	fuse_reply_none(req);
+}
+
+static void create(fuse_req_t req, fuse_ino_t dir, const char *name, struct union_object object,
+		   struct fuse_file_info *file)
+{
+	struct caller caller = ops_caller(req);
+	struct union_entry entry;
+
+	reply_entry(req, union_create(fs_of(req), &caller, dir, name, &object, &entry), &entry,
+		    file);
+}
+
+static void op_mknod(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode, dev_t device)
+{
+	create(req, dir, name, (struct union_object){ mode, device, NULL }, NULL);
+}
+
+static void op_mkdir(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode)
+{
+	create(req, dir, name, (struct union_object){ .mode = S_IFDIR | mode }, NULL);
+}
+
+static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t dir, const char *name)
+{
+	create(req, dir, name, (struct union_object){ S_IFLNK | ACCESSPERMS, 0, target }, NULL);
+}
+
+static void op_create(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode,
+		      struct fuse_file_info *file)
+{
+	create(req, dir, name, (struct union_object){ .mode = S_IFREG | (mode & ALLPERMS) }, file);
+}
+
+static void op_tmpfile(fuse_req_t req, fuse_ino_t dir, mode_t mode, struct fuse_file_info *file)
+{
+	op_create(req, dir, NULL, mode, file);
+}
+
+static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t dir, const char *name)
+{
+	struct union_entry entry;
+
+	reply_entry(req, union_link(fs_of(req), id, dir, name, &entry), &entry, NULL);
+}
+
+static void op_remove(fuse_req_t req, fuse_ino_t dir, const char *name)
+{
+	fuse_reply_err(req, -union_remove(fs_of(req), dir, name));
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from, fuse_ino_t to_dir,
+		      const char *to, unsigned int flags)
+{
+	uint64_t rehomed[2];
+	int err = union_rename(fs_of(req), (struct union_name){ from_dir, from },
+			       (struct union_name){ to_dir, to }, flags, rehomed);
+
+	/* The kernel's cached listing has the old "..". The caller's lock keeps its pages idle. */
+	for (size_t i = 0; i < ARRAY_SIZE(rehomed); i++)
+		if (rehomed[i])
+			fuse_lowlevel_notify_inval_inode(session_of(req)->fuse, rehomed[i], 0, 0);
+	fuse_reply_err(req, -err);
+}
+
+/* Listings have no state. After this reply the kernel opens directories itself, and caches them. */
+static void op_opendir(fuse_req_t req, fuse_ino_t dir, struct fuse_file_info *file)
+{
+	(void)dir;
+	(void)file;
+	fuse_reply_err(req, ENOSYS);
+}
+
+struct page {
+	fuse_req_t req;
+	char *bytes;
+	size_t size, used;
+};
+
+static bool add_name(void *context, const char *name, uint64_t ino, mode_t type, uint64_t next)
+{
+	struct stat st = { .st_ino = ino, .st_mode = type };
+	struct page *page = context;
+	size_t size = fuse_add_direntry(page->req, page->bytes + page->used,
+					page->size - page->used, name, &st, (off_t)next);
+
+	if (size > page->size - page->used)
+		return false;
+	page->used += size;
+	return true;
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
+		       struct fuse_file_info *file)
+{
+	autofree char *bytes = malloc(size);
+	struct page page = { req, bytes, size, 0 };
+	int err = bytes ? union_list(fs_of(req), dir, offset, add_name, &page) : -ENOMEM;
+
+	(void)file;
+	if (err)
+		fuse_reply_err(req, -err);
+	else
+		fuse_reply_buf(req, bytes, page.used);
+}
+
+void ops_add_names(struct fuse_lowlevel_ops *ops)
+{
+	ops->lookup = op_lookup;
+	ops->forget = op_forget;
+	ops->forget_multi = op_forget_multi;
+	ops->mknod = op_mknod;
+	ops->mkdir = op_mkdir;
+	ops->symlink = op_symlink;
+	ops->create = op_create;
+	ops->tmpfile = op_tmpfile;
+	ops->link = op_link;
+	ops->unlink = op_remove;
+	ops->rmdir = op_remove;
+	ops->rename = op_rename;
+	ops->opendir = op_opendir;
+	ops->readdir = op_readdir;
+}

@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A descriptor's event goes to one thread, which reads one request and arms the event again. So
+ * mounts take turns, and the threads grow with the requests in progress and not with the mounts.
+ */
+#include "fuse/pool.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "base/cleanup.h"
+
+#define QUIT_KEY 0
+
+struct worker {
+	struct pool *pool;
+	pthread_t thread;
+	void *buffer;
+};
+
+struct pool {
+	int epoll_fd, quit_fd;
+	unsigned int max_threads;
+	pthread_mutex_t lock;
+	pthread_cond_t drained;
+	struct table members; /* lock; events carry keys, since one may outlive its member */
+	uint64_t last_key; /* lock */
+	unsigned int threads, busy; /* lock */
+	struct worker workers[]; /* lock */
+};
+
+static void *work(void *argument);
+
+/* Under pool.lock. */
+static int add_worker(struct pool *pool)
+{
+	struct worker *worker = &pool->workers[pool->threads];
+	int err;
+
+	*worker = (struct worker){ pool, .buffer = malloc(POOL_BUFFER_SIZE) };
+	err = worker->buffer ? pthread_create(&worker->thread, NULL, work, worker) : ENOMEM;
+	if (err)
+		free(worker->buffer);
+	else
+		pool->threads++;
+	return -err;
+}
+
+static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase)
+{
+	struct pool_member *member;
+	struct table_link *link;
+
+	guard(&pool->lock);
+	link = table_find(&pool->members, key);
+	if (!link)
+		return NULL;
+	member = container_of(link, struct pool_member, link);
+	*phase = member->phase;
+	member->users[*phase]++;
+	if (++pool->busy == pool->threads && pool->threads < pool->max_threads)
+		add_worker(pool);
+	return member;
+}
+
+static void leave(struct pool *pool, struct pool_member *member, unsigned int phase)
+{
+	guard(&pool->lock);
+	pool->busy--;
+	if (!--member->users[phase] && (phase != member->phase || !member->joined))
+		pthread_cond_broadcast(&pool->drained);
+}
+
+static int arm(struct pool *pool, struct pool_member *member, int operation)
+{
+	struct epoll_event event = { EPOLLIN | EPOLLONESHOT, { .u64 = member->link.key } };
+
+	return epoll_ctl(pool->epoll_fd, operation, member->fd, &event) ? -errno : 0;
+}
+
+static void serve(struct worker *worker, struct pool_member *member)
+{
+	ssize_t size = read(member->fd, worker->buffer, POOL_BUFFER_SIZE);
+
+	/* ENOENT: the request was interrupted before it could be read. */
+	if (size < 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT) {
+		member->end(member);
+		return;
+	}
+	arm(worker->pool, member, EPOLL_CTL_MOD);
+	if (size > 0)
+		member->process(member, worker->buffer, size);
+}
+
+static void *work(void *argument)
+{
+	struct worker *worker = argument;
+	struct pool *pool = worker->pool;
+
+	pthread_setname_np(pthread_self(), "tenantfs-fuse");
+	for (;;) {
+		struct pool_member *member;
+		struct epoll_event event;
+		unsigned int phase;
+
+		if (epoll_wait(pool->epoll_fd, &event, 1, -1) != 1)
+			continue;
+		if (event.data.u64 == QUIT_KEY)
+			return NULL;
+		member = enter(pool, event.data.u64, &phase);
+		if (member) {
+			serve(worker, member);
+			leave(pool, member, phase);
+		}
+	}
+}
+
+static int start(struct pool *pool)
+{
+	struct epoll_event quit = { EPOLLIN, { .u64 = QUIT_KEY } };
+
+	pool->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	pool->quit_fd = eventfd(0, EFD_CLOEXEC);
+	if (pool->epoll_fd < 0 || pool->quit_fd < 0 ||
+	    epoll_ctl(pool->epoll_fd, EPOLL_CTL_ADD, pool->quit_fd, &quit))
+		return -errno;
+	guard(&pool->lock);
+	return add_worker(pool);
+}
+
+int pool_new(unsigned int max_threads, struct pool **out)
+{
+	struct pool *pool = calloc(1, sizeof(*pool) + max_threads * sizeof(*pool->workers));
+	int err;
+
+	if (!pool)
+		return -ENOMEM;
+	pool->max_threads = max_threads;
+	pthread_mutex_init(&pool->lock, NULL);
+	pthread_cond_init(&pool->drained, NULL);
+	err = start(pool);
+	if (err)
+		pool_free(pool);
+	else
+		*out = pool;
+	return err;
+}
+
+void pool_free(struct pool *pool)
+{
+	if (!pool)
+		return;
+	eventfd_write(pool->quit_fd, 1);
+	for (unsigned int i = 0; i < pool->threads; i++) {
+		pthread_join(pool->workers[i].thread, NULL);
+		free(pool->workers[i].buffer);
+	}
+	table_clear(&pool->members, NULL, NULL);
+	cleanup_close(&pool->epoll_fd);
+	cleanup_close(&pool->quit_fd);
+	free(pool);
+}
+
+int pool_add(struct pool *pool, struct pool_member *member)
+{
+	int err;
+
+	guard(&pool->lock);
+	table_add(&pool->members, &member->link, ++pool->last_key);
+	err = arm(pool, member, EPOLL_CTL_ADD);
+	if (err)
+		table_remove(&pool->members, &member->link);
+	member->joined = !err;
+	return err;
+}
+
+void pool_drain(struct pool *pool, struct pool_member *member)
+{
+	unsigned int phase;
+
+	guard(&pool->lock);
+	/* Another drain may still be waiting for the phase before. */
+	while (member->users[!member->phase])
+		pthread_cond_wait(&pool->drained, &pool->lock);
+	phase = member->phase;
+	member->phase = !phase;
+	while (member->users[phase] && member->phase != phase)
+		pthread_cond_wait(&pool->drained, &pool->lock);
+}
+
+void pool_remove(struct pool *pool, struct pool_member *member)
+{
+	guard(&pool->lock);
+	if (!member->joined)
+		return;
+	member->joined = false;
+	table_remove(&pool->members, &member->link);
+	while (member->users[0] || member->users[1])
+		pthread_cond_wait(&pool->drained, &pool->lock);
+	epoll_ctl(pool->epoll_fd, EPOLL_CTL_DEL, member->fd, NULL);
+}

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The threads that serve all of a tenant's mounts. Each takes one request at a time. */
+#ifndef FUSE_POOL_H
+#define FUSE_POOL_H
+
+#include <stdbool.h>
+
+#include "base/table.h"
+
+#define POOL_MAX_WRITE (1 << 20)
+#define POOL_BUFFER_SIZE (POOL_MAX_WRITE + 4096)
+
+struct pool;
+
+struct pool_member {
+	int fd; /* does not block */
+	void (*process)(struct pool_member *member, void *request, size_t size);
+	/* The connection has ended. It must not wait for pool_remove(). */
+	void (*end)(struct pool_member *member);
+
+	struct table_link link; /* pool.lock */
+	bool joined; /* pool.lock */
+	unsigned int phase, users[2]; /* pool.lock */
+};
+
+int pool_new(unsigned int max_threads, struct pool **out);
+/* It has no members. */
+void pool_free(struct pool *pool);
+
+int pool_add(struct pool *pool, struct pool_member *member);
+/* Wait for the requests that have been taken so far. */
+void pool_drain(struct pool *pool, struct pool_member *member);
+/* The same, and take no more. */
+void pool_remove(struct pool *pool, struct pool_member *member);
+
+#endif

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: Apache-2.0
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "fuse/ops.h"
+
+#define INIT_WAIT_MS 5000
+/* These two are newer than some systems' headers. */
+#define OPCODE_TMPFILE 51
+#define OPCODE_STATX 52
+
+static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
+	[FUSE_LOOKUP] = "lookup",
+	[FUSE_FORGET] = "forget",
+	[FUSE_GETATTR] = "getattr",
+	[FUSE_SETATTR] = "setattr",
+	[FUSE_READLINK] = "readlink",
+	[FUSE_SYMLINK] = "symlink",
+	[FUSE_MKNOD] = "mknod",
+	[FUSE_MKDIR] = "mkdir",
+	[FUSE_UNLINK] = "unlink",
+	[FUSE_RMDIR] = "rmdir",
+	[FUSE_RENAME] = "rename",
+	[FUSE_LINK] = "link",
+	[FUSE_OPEN] = "open",
+	[FUSE_READ] = "read",
+	[FUSE_WRITE] = "write",
+	[FUSE_STATFS] = "statfs",
+	[FUSE_RELEASE] = "release",
+	[FUSE_FSYNC] = "fsync",
+	[FUSE_SETXATTR] = "setxattr",
+	[FUSE_GETXATTR] = "getxattr",
+	[FUSE_LISTXATTR] = "listxattr",
+	[FUSE_REMOVEXATTR] = "removexattr",
+	[FUSE_FLUSH] = "flush",
+	[FUSE_INIT] = "init",
+	[FUSE_OPENDIR] = "opendir",
+	[FUSE_READDIR] = "readdir",
+	[FUSE_FSYNCDIR] = "fsyncdir",
+	[FUSE_CREATE] = "create",
+	[FUSE_INTERRUPT] = "interrupt",
+	[FUSE_IOCTL] = "ioctl",
+	[FUSE_POLL] = "poll",
+	[FUSE_BATCH_FORGET] = "batch_forget",
+	[FUSE_FALLOCATE] = "fallocate",
+	[FUSE_RENAME2] = "rename2",
+	[FUSE_LSEEK] = "lseek",
+	[FUSE_COPY_FILE_RANGE] = "copy_file_range",
+	[OPCODE_TMPFILE] = "tmpfile",
+	[OPCODE_STATX] = "statx",
+	[0] = "other",
+};
+
+static _Atomic uint64_t upcalls[FUSEBPF_MAX_OPCODE];
+
+const char *session_opcode_name(unsigned int opcode)
+{
+	return opcode_names[opcode];
+}
+
+uint64_t session_upcalls(unsigned int opcode)
+{
+	return upcalls[opcode];
+}
+
+bool session_is_awaited(unsigned int opcode)
+{
+	return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
+}
+
+static void op_init(void *context, struct fuse_conn_info *conn)
+{
+	struct session *session = context;
+
+	/* With these two, permissions and inheritance are as on a local filesystem. */
+	session->initialized = fuse_set_feature_flag(conn, FUSE_CAP_POSIX_ACL) &&
+			       fuse_set_feature_flag(conn, FUSE_CAP_DONT_MASK);
+	fuse_set_feature_flag(conn, FUSE_CAP_PARALLEL_DIROPS);
+	fuse_set_feature_flag(conn, FUSE_CAP_CACHE_SYMLINKS);
+	fuse_set_feature_flag(conn, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
+	/* Truncating by SETATTR lets the kernel clear setuid. */
+	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
+	/* It would cost a GETATTR before each read. */
+	fuse_unset_feature_flag(conn, FUSE_CAP_AUTO_INVAL_DATA);
+	conn->max_write = POOL_MAX_WRITE;
+	/* Written pages then never wait behind the limit, where a sync could not tell of them. */
+	conn->max_background = UINT16_MAX;
+	conn->no_interrupt = 1;
+}
+
+static void log_library(enum fuse_log_level level, const char *format, va_list args)
+{
+	char text[512];
+
+	vsnprintf(text, sizeof(text), format, args);
+	text[strcspn(text, "\n")] = 0;
+	log_line((int)level, "%s", text);
+}
+
+static void set_logger(void)
+{
+	fuse_set_log_func(log_library);
+}
+
+static void process(struct pool_member *member, void *request, size_t size)
+{
+	struct session *session = container_of(member, struct session, member);
+	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
+
+	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
+	fuse_session_process_buf(session->fuse, &(struct fuse_buf){ .mem = request, .size = size });
+}
+
+static void end(struct pool_member *member)
+{
+	struct session *session = container_of(member, struct session, member);
+
+	session->end(session->context);
+}
+
+int session_new(int fd, struct unionfs *fs, void (*on_end)(void *context), void *context,
+		struct session **out)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){ "tenantfs" });
+	autofree struct session *session = malloc(sizeof(*session));
+	struct fuse_lowlevel_ops ops = { .init = op_init };
+	autoclose int owned = fd;
+	char path[32];
+
+	if (!session || fcntl(fd, F_SETFL, O_NONBLOCK))
+		return -errno;
+	pthread_once(&once, set_logger);
+	ops_add_names(&ops);
+	ops_add_inodes(&ops);
+	*session = (struct session){ { .fd = fd, process, end }, .fs = fs, on_end, context };
+	session->fuse = fuse_session_new(&args, &ops, sizeof(ops), session);
+	fuse_opt_free_args(&args);
+	if (!session->fuse)
+		return -ENOMEM;
+
+	/* Given such a path, libfuse adopts the descriptor and mounts nothing. */
+	snprintf(path, sizeof(path), "/dev/fd/%d", fd);
+	if (fuse_session_mount(session->fuse, path)) {
+		fuse_session_destroy(session->fuse);
+		return -EBADF;
+	}
+	take_fd(&owned);
+	*out = take(&session);
+	return 0;
+}
+
+int session_start(struct session *session, struct pool *pool, struct error *error)
+{
+	struct pollfd ready = { .fd = session->member.fd, .events = POLLIN };
+	autofree void *buffer = malloc(POOL_BUFFER_SIZE);
+	ssize_t size = -1;
+	int err;
+
+	if (buffer && poll(&ready, 1, INIT_WAIT_MS) >= 0)
+		size = read(ready.fd, buffer, POOL_BUFFER_SIZE);
+	if (size < (ssize_t)sizeof(struct fuse_in_header))
+		return error_errno(error, size < 0 ? -errno : -EPROTO,
+				   "no INIT request from the kernel");
+	process(&session->member, buffer, size);
+	if (!session->initialized)
+		return error_set(error, -EOPNOTSUPP, "this kernel's FUSE has no POSIX ACLs");
+	session->pool = pool;
+	err = pool_add(pool, &session->member);
+	return err ? error_errno(error, err, "cannot watch the connection") : 0;
+}
+
+void session_free(struct session *session)
+{
+	if (!session)
+		return;
+	if (session->pool)
+		pool_remove(session->pool, &session->member);
+	fuse_session_destroy(session->fuse);
+	free(session);
+}
+
+int session_fd(const struct session *session)
+{
+	return session->member.fd;
+}
+
+bool session_is_unmounted(const struct session *session)
+{
+	struct pollfd ended = { .fd = session->member.fd };
+
+	return poll(&ended, 1, 0) == 1;
+}
+
+void session_drain(struct session *session)
+{
+	pool_drain(session->pool, &session->member);
+}
+
+/* With a negative offset this touches no page, so it cannot wait for a request. */
+bool session_holds(void *session, uint64_t id)
+{
+	return fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0) !=
+	       -ENOENT;
+}

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Opening a mount's local layers as the caller sees them. */
+#ifndef HELPER_LAYERS_H
+#define HELPER_LAYERS_H
+
+#include "base/message.h"
+#include "base/options.h"
+
+/* Add a descriptor for each to @request, which the caller frees whatever the result. */
+int layers_open(const struct options *options, struct message *request, struct error *error);
+
+#endif

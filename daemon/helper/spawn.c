@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "helper/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+
+#define DAEMON "tenantfsd"
+
+static int find_daemon(char path[PATH_MAX])
+{
+	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof(DAEMON));
+	char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
+
+	if (!slash)
+		return length < 0 ? -errno : -ENOENT;
+	memcpy(slash + 1, DAEMON, sizeof(DAEMON));
+	return 0;
+}
+
+/* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
+static _Noreturn void become_daemon(const char *path, const char *tenant, int report)
+{
+	int null = open("/dev/null", O_RDWR);
+	pid_t child = setsid() < 0 ? -1 : fork();
+
+	if (child > 0)
+		_exit(EXIT_SUCCESS);
+	dup2(report, STDOUT_FILENO);
+	if (!child && dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0 &&
+	    !chdir("/")) {
+		closefrom(STDERR_FILENO + 1);
+		execl(path, DAEMON, tenant, NULL);
+	}
+	dprintf(STDOUT_FILENO, "cannot start %s: %s", path, strerror(errno));
+	_exit(EXIT_FAILURE);
+}
+
+int spawn_daemon(const char *tenant, struct error *error)
+{
+	char path[PATH_MAX], cause[sizeof(error->text)];
+	autoclose int reader = -1;
+	int ends[2], err = find_daemon(path);
+	size_t length = 0;
+	ssize_t done;
+	pid_t child;
+
+	if (err || pipe2(ends, O_CLOEXEC))
+		return error_errno(error, err ?: -errno, "cannot start " DAEMON);
+	reader = ends[0];
+	child = fork();
+	if (!child)
+		become_daemon(path, tenant, ends[1]);
+	err = child < 0 ? -errno : 0;
+	close(ends[1]);
+	if (err)
+		return error_errno(error, err, "cannot start " DAEMON);
+
+	waitpid(child, NULL, 0);
+	while ((done = read(reader, cause + length, sizeof(cause) - 1 - length)) > 0)
+		length += done;
+	return length ? error_set(error, -ECHILD, "%.*s", (int)length, cause) : 0;
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Starting a tenant's daemon. */
+#ifndef HELPER_SPAWN_H
+#define HELPER_SPAWN_H
+
+#include "base/error.h"
+
+/* Returns 0 once it is listening, or has left the tenant to another daemon. */
+int spawn_daemon(const char *tenant, struct error *error);
+
+#endif

@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Attributes, extended attributes and link targets. */
+#include <errno.h>
+#include <string.h>
+#include <sys/xattr.h>
+
+#include "image/publish.h"
+#include "union/copy_up.h"
+#include "union/fill.h"
+
+#define TRUSTED "trusted."
+
+int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
+{
+	autoput_node struct node *node = NULL;
+	int err = node_get(fs, id, &node);
+
+	if (err)
+		return err;
+	guard_read(&fs->tree_lock);
+	err = node_stat(node, attr);
+	if (!err && !node->upper && node_publishes(node))
+		publish_entry(fs->image, node->lower);
+	return err;
+}
+
+static bool may_keep_setgid(const struct caller *caller, gid_t gid)
+{
+	return !caller->uid || caller->gid == gid || caller->has_group(caller, gid);
+}
+
+/*
+ * The kernel clears setuid and setgid itself, except setgid on a file that its group cannot
+ * execute. There it asks for the change alone, or before a write for no change at all.
+ */
+static int complete_change(struct node *node, const struct caller *caller, struct attr *attr,
+			   unsigned int *what)
+{
+	bool strips = !*what || (*what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID));
+	struct attr old;
+	int err;
+
+	if (!strips)
+		return 0;
+	err = union_getattr(node->fs, node->id, &old);
+	if (err)
+		return err;
+	if (!(*what & CHANGE_MODE))
+		attr->mode = old.mode;
+	if (!S_ISDIR(old.mode) && (attr->mode & S_ISGID) && !may_keep_setgid(caller, old.gid)) {
+		attr->mode &= ~S_ISGID;
+		*what |= CHANGE_MODE;
+	}
+	/* Even then, the ctime moves. */
+	if (!*what) {
+		attr->uid = old.uid;
+		*what = S_ISLNK(old.mode) ? CHANGE_UID : CHANGE_MODE;
+	}
+	if ((*what & CHANGE_SIZE) && !(*what & CHANGE_MTIME)) {
+		attr->mtime.tv_nsec = UTIME_NOW;
+		*what |= CHANGE_MTIME;
+	}
+	return 0;
+}
+
+static int apply_change(struct node *node, struct attr *attr, unsigned int what)
+{
+	autoput struct store_obj *obj = NULL;
+	int err = 0;
+
+	guard(&node->copy_lock);
+	guard_read(&node->fs->tree_lock);
+	if (what)
+		err = node_open(node, &obj) ?: store_change(obj, attr, what);
+	if (!err && (what & CHANGE_MTIME))
+		err = fill_release_mtime(node, obj);
+	return err ?: node_stat(node, attr);
+}
+
+int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
+		  unsigned int what)
+{
+	autoput_node struct node *node = NULL;
+	bool cut = false;
+	int err;
+
+	err = node_get_writable(fs, id, &node) ?: complete_change(node, caller, attr, &what);
+	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
+	if (cut)
+		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
+	return err ?: apply_change(node, attr, what);
+}
+
+int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX])
+{
+	autoput_node struct node *node = NULL;
+	autoput struct store_obj *obj = NULL;
+	ssize_t length = node_get(fs, id, &node);
+
+	if (length)
+		return (int)length;
+	guard_read(&fs->tree_lock);
+	length = node_open(node, &obj) ?: store_readlink(obj, target, PATH_MAX - 1);
+	if (length < 0)
+		return (int)length;
+	target[length] = 0;
+	if (node_publishes(node))
+		publish_target(fs->image, node->lower, target);
+	return 0;
+}
+
+static ssize_t load_xattr(struct node *node, const char *name, char **value)
+{
+	autoput struct store_obj *obj = NULL;
+	char stored[XATTR_NAME_MAX + 1];
+	ssize_t size = marker_encode_xattr(name, stored);
+	bool publishes;
+
+	*value = NULL;
+	/* A name that cannot be stored is not there. */
+	if (size)
+		return size == -ERANGE ? -ENODATA : size;
+	guard_read(&node->fs->tree_lock);
+	publishes = !node->upper && node_publishes(node);
+	if (publishes)
+		publish_entry(node->fs->image, node->lower);
+	if (!node->upper && !(node->lower->xattr_filter & fusebpf_xattr_bit(name)))
+		return -ENODATA;
+	size = node_open(node, &obj) ?: store_load_xattr(obj, stored, value);
+	if (size >= 0 && publishes)
+		publish_xattr(node->fs->image, node->lower, name, *value ?: "", size);
+	return size == -EOPNOTSUPP ? -ENODATA : size;
+}
+
+ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char **value)
+{
+	autoput_node struct node *node = NULL;
+
+	*value = NULL;
+	return node_get(fs, id, &node) ?: load_xattr(node, name, value);
+}
+
+ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, char **names)
+{
+	autoput_node struct node *node = NULL;
+	autoput struct store_obj *obj = NULL;
+	ssize_t length = node_get(fs, id, &node), kept = 0;
+
+	*names = NULL;
+	if (length)
+		return length;
+	guard_read(&fs->tree_lock);
+	if (!node->upper && !node->lower->xattr_filter)
+		return 0;
+	length = node_open(node, &obj) ?: store_load_xattr_names(obj, names);
+
+	/* Decoding never makes a name longer, so the list is rewritten in place. */
+	for (ssize_t at = 0, size; at < length; at += size) {
+		char shown[XATTR_NAME_MAX + 1];
+
+		size = (ssize_t)strlen(*names + at) + 1;
+		if (marker_decode_xattr(*names + at, shown) &&
+		    (!caller->uid || strncmp(shown, TRUSTED, strlen(TRUSTED)) != 0))
+			kept = stpcpy(*names + kept, shown) + 1 - *names;
+	}
+	return length < 0 ? length : kept;
+}
+
+/* A change that is bound to fail must not copy the file up. */
+static int check_xattr(struct node *node, const char *name, int flags)
+{
+	autofree char *value = NULL;
+	ssize_t size;
+
+	if (node->upper || !flags)
+		return 0;
+	size = load_xattr(node, name, &value);
+	if (flags & XATTR_CREATE)
+		return size >= 0 ? -EEXIST : size == -ENODATA ? 0 : (int)size;
+	return size < 0 ? (int)size : 0;
+}
+
+/* The store takes the daemon for the caller, and would leave the bit. */
+static int strip_setgid(const struct caller *caller, struct store_obj *obj)
+{
+	struct attr attr;
+	int err = store_stat(obj, &attr);
+
+	if (err || !(attr.mode & S_ISGID) || may_keep_setgid(caller, attr.gid))
+		return err;
+	attr.mode &= ~S_ISGID;
+	return store_change(obj, &attr, CHANGE_MODE);
+}
+
+int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
+		   const void *value, size_t size, int flags)
+{
+	autoput_node struct node *node = NULL;
+	autoput struct store_obj *obj = NULL;
+	char stored[XATTR_NAME_MAX + 1];
+	int err;
+
+	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
+	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
+	if (err)
+		return err;
+	guard_read(&fs->tree_lock);
+	err = node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
+	return err || strcmp(name, XATTR_ACCESS_ACL) != 0 ? err : strip_setgid(caller, obj);
+}
+
+static int remove_xattr(struct node *node, const char *stored)
+{
+	autoput struct store_obj *obj = NULL;
+
+	guard_read(&node->fs->tree_lock);
+	return node_open(node, &obj) ?: store_removexattr(obj, stored);
+}
+
+int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
+{
+	bool is_acl = !strcmp(name, XATTR_ACCESS_ACL) || !strcmp(name, XATTR_DEFAULT_ACL);
+	autoput_node struct node *node = NULL;
+	char stored[XATTR_NAME_MAX + 1];
+	int err;
+
+	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
+	err = err					     ?:
+		      check_xattr(node, name, XATTR_REPLACE) ?:
+		      copy_up(node)			     ?:
+							       remove_xattr(node, stored);
+	return err == -ENODATA && is_acl ? 0 : err;
+}

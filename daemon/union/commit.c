@@ -1,0 +1,367 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A commit of several steps first records how to undo them, and has happened once that record is
+ * gone. No step destroys anything, and undoing takes no space, so a failure and a crash are met
+ * in the same way. This relies on the store to keep changes of names and xattrs in order.
+ */
+#include "union/commit.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+
+/* Holds a record that does not fit in an xattr. */
+#define INTENT_FILE "intent"
+#define INTENT_MAX_SIZE (16 << 20)
+#define UNDO_ATTEMPTS 3
+
+static char *format_path(const char *area, const char *path)
+{
+	char *text;
+
+	return path && asprintf(&text, "%s%s%s", area, *path ? "/" : "", path) >= 0 ? text : NULL;
+}
+
+static char *path_of(struct place place)
+{
+	autofree char *path = NULL;
+
+	if (!place.dir)
+		return format_path(INTENT_WORK, work_text(place.name).text);
+	path = node_path(place.dir, place.stored);
+	return format_path(INTENT_UPPER, path);
+}
+
+static int open_path(struct unionfs *fs, const char *path, struct store_obj **out)
+{
+	return store_walk(*path == *INTENT_UPPER ? fs->upper.root : fs->work.dir,
+			  path + 1 + !!path[1], out);
+}
+
+static const char *last_name(const char *path)
+{
+	return strrchr(path, '/') + 1;
+}
+
+static int open_parent(struct unionfs *fs, const char *path, struct store_obj **out)
+{
+	autofree char *parent = strndup(path, last_name(path) - 1 - path);
+
+	return parent ? open_path(fs, parent, out) : -ENOMEM;
+}
+
+/* It takes the step's paths. */
+static void add_step(struct commit *commit, struct step step)
+{
+	commit->intent.steps[commit->intent.count++] = step;
+	if (!step.path || (step.kind == STEP_MOVE && !step.to))
+		commit->err = -ENOMEM;
+}
+
+void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
+		 mode_t type)
+{
+	add_step(commit, (struct step){ STEP_MOVE, (int64_t)ino, 0, path_of(from), path_of(to) });
+	commit->moves_dir |= S_ISDIR(type);
+	commit->moves++;
+}
+
+void commit_displace(struct commit *commit, const struct slot *slot)
+{
+	if (!slot->occupied)
+		return;
+	commit->displaced = work_new_name(&commit->fs->work);
+	/* The daemon cannot know what is open, so an object stays until the kernel forgets it. */
+	commit->keeps_displaced = slot->node && !node_outlasts(slot->node, slot->dir, slot->stored);
+	commit_move(commit, place_of(slot), place_in_work(commit->displaced), slot->upper_ino,
+		    slot->node ? slot->node->type : S_IFCHR);
+}
+
+void commit_drop_lower_link(struct commit *commit, const struct node *node)
+{
+	autofree char *path = NULL;
+
+	if (asprintf(&path, PATH_INDEX "/%s", node->indexed) < 0)
+		path = NULL;
+	add_step(commit, (struct step){ STEP_LINKS, node->lower_links,
+					.path = format_path(INTENT_UPPER, path) });
+	commit->sets_links = true;
+	commit->links = node->lower_links - !!node->lower_links;
+}
+
+void commit_free(struct commit *commit)
+{
+	for (size_t i = 0; i < commit->intent.count; i++) {
+		free((char *)commit->intent.steps[i].path);
+		free((char *)commit->intent.steps[i].to);
+	}
+}
+
+static int move(struct unionfs *fs, const char *from, const char *to)
+{
+	autoput struct store_obj *from_dir = NULL, *to_dir = NULL;
+
+	return open_parent(fs, from, &from_dir)	    ?:
+		       open_parent(fs, to, &to_dir) ?:
+		       store_rename(from_dir, last_name(from), to_dir, last_name(to));
+}
+
+static int set_links(struct unionfs *fs, const char *path, uint32_t links)
+{
+	autoput struct store_obj *obj = NULL;
+	automarks struct marks marks = { 0 };
+	struct attr attr;
+	int err;
+
+	err = open_path(fs, path, &obj) ?: store_stat(obj, &attr);
+	err = err ?: layer_inspect(&fs->upper, obj, &attr, &marks);
+	if (err || marks.lower_links == links)
+		return err;
+	return layer_set_number(&fs->upper, obj, MARK_LINKS, links);
+}
+
+static int set_mtime(struct unionfs *fs, const struct step *step)
+{
+	struct attr attr = { .mtime = { step->number, step->nanoseconds } };
+	autoput struct store_obj *dir = NULL;
+
+	return open_path(fs, step->path, &dir)		      ?:
+		       store_change(dir, &attr, CHANGE_MTIME) ?:
+								store_barrier(dir);
+}
+
+/* The step may not have run, or have been undone already. */
+static int undo_move(struct unionfs *fs, const struct step *step)
+{
+	autoput struct store_obj *obj = NULL, *in_the_way = NULL;
+	struct attr attr;
+	int err = open_path(fs, step->to, &obj) ?: store_stat(obj, &attr);
+
+	if (err || layer_ino(&fs->upper, &attr) != (uint64_t)step->number)
+		return err == -ENOENT ? 0 : err;
+	err = open_path(fs, step->path, &in_the_way);
+	return err == -ENOENT ? move(fs, step->to, step->path) : err;
+}
+
+static int clear_record(struct unionfs *fs, bool in_file)
+{
+	int err = in_file ? store_remove(fs->work.dir, INTENT_FILE, false) :
+			    layer_clear_mark(&fs->upper, fs->work.dir, MARK_INTENT);
+
+	return err == -ENOENT ? 0 : err;
+}
+
+static int undo(struct unionfs *fs, const struct intent *intent)
+{
+	int err = 0;
+
+	for (size_t i = intent->count; !err && i--;) {
+		const struct step *step = &intent->steps[i];
+
+		if (step->kind == STEP_MOVE)
+			err = undo_move(fs, step);
+		else if (step->kind == STEP_LINKS)
+			err = set_links(fs, step->path, step->number);
+	}
+	for (size_t i = 0; !err && i < intent->count; i++)
+		if (intent->steps[i].kind == STEP_MTIME)
+			err = set_mtime(fs, &intent->steps[i]);
+	return err ?: clear_record(fs, false) ?: clear_record(fs, true);
+}
+
+static int write_record_file(struct unionfs *fs, const char *text, size_t length)
+{
+	struct attr attr = { .mode = S_IFREG | S_IRUSR | S_IWUSR,
+			     .uid = geteuid(),
+			     .gid = getegid() };
+	autoclose_file struct store_file *file = NULL;
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	err = store_create(fs->work.dir, INTENT_FILE, &attr, NULL, &obj) ?:
+		      store_open(obj, true, &file);
+	return err ?: store_write_all(file, text, length, 0) ?: store_fsync(file, false);
+}
+
+static int write_record(struct unionfs *fs, const struct intent *intent, bool *in_file)
+{
+	autofree char *text = NULL;
+	ssize_t length = intent_format(intent, &text);
+	int err;
+
+	if (length < 0 || length > INTENT_MAX_SIZE)
+		return length < 0 ? (int)length : -ENAMETOOLONG;
+	err = store_setxattr(fs->work.dir, layer_mark_name(&fs->upper, MARK_INTENT).text, text,
+			     length, 0);
+	*in_file = err == -ENOSPC || err == -E2BIG || err == -ERANGE;
+	return *in_file ? write_record_file(fs, text, length) : err;
+}
+
+/* Remember the time of the directory that holds @path. */
+static void add_mtime(struct commit *commit, const char *path)
+{
+	autofree char *parent = strndup(path, last_name(path) - 1 - path);
+	autoput struct store_obj *dir = NULL;
+	struct attr attr;
+
+	if (commit->err || *path != *INTENT_UPPER)
+		return;
+	for (size_t i = 0; parent && i < commit->intent.count; i++)
+		if (commit->intent.steps[i].kind == STEP_MTIME &&
+		    !strcmp(commit->intent.steps[i].path, parent))
+			return;
+	commit->err =
+		parent ? open_path(commit->fs, parent, &dir) ?: store_stat(dir, &attr) : -ENOMEM;
+	if (!commit->err)
+		add_step(commit, (struct step){ STEP_MTIME, attr.mtime.tv_sec, attr.mtime.tv_nsec,
+						.path = take(&parent) });
+}
+
+static int run_step(struct commit *commit, const struct step *step)
+{
+	if (step->kind == STEP_MOVE)
+		return move(commit->fs, step->path, step->to);
+	if (step->kind == STEP_LINKS)
+		return set_links(commit->fs, step->path, commit->links);
+	return commit->quiet ? set_mtime(commit->fs, step) : 0;
+}
+
+static void give_up(struct commit *commit)
+{
+	int err = -EIO;
+
+	for (int attempt = 0; err && attempt < UNDO_ATTEMPTS; attempt++)
+		err = undo(commit->fs, &commit->intent);
+	if (!err)
+		return;
+	log_error(
+		"cannot undo a failed change (%s); the upper layer is closed until it is mounted again",
+		strerror(-err));
+	commit->fs->stuck = true;
+}
+
+static int run_recorded(struct commit *commit)
+{
+	struct intent *intent = &commit->intent;
+	struct unionfs *fs = commit->fs;
+	bool in_file = false;
+	int err;
+
+	for (size_t i = 0; i < commit->moves; i++) {
+		add_mtime(commit, intent->steps[i].path);
+		add_mtime(commit, intent->steps[i].to);
+	}
+	if (commit->err)
+		return commit->err;
+	intent->upper_ino = fs->upper.ino;
+	err = write_record(fs, intent, &in_file);
+	for (size_t i = 0; !err && i < intent->count; i++)
+		err = run_step(commit, &intent->steps[i]);
+	err = err ?: clear_record(fs, in_file);
+	fs->commits++;
+	if (err)
+		give_up(commit);
+	else if (commit->displaced && !commit->keeps_displaced &&
+		 !work_remove(&fs->work, commit->displaced))
+		commit->displaced = 0;
+	return err;
+}
+
+static int run_removal(struct commit *commit)
+{
+	const char *path = commit->intent.steps[0].path;
+	autoput struct store_obj *dir = NULL;
+
+	commit->displaced = 0;
+	return open_parent(commit->fs, path, &dir) ?: store_remove(dir, last_name(path), false);
+}
+
+/* One rename replaces a file. If that must stay, it first gets a link in the work area. */
+static int run_replacement(struct commit *commit)
+{
+	const struct step *steps = commit->intent.steps;
+	struct unionfs *fs = commit->fs;
+	autostage struct stage aside = { 0 };
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	if (commit->keeps_displaced && (open_path(fs, steps[0].path, &obj) ||
+					stage_link(&aside, &fs->work, &fs->upper, obj))) {
+		stage_drop(&aside);
+		return run_recorded(commit);
+	}
+	err = move(fs, steps[1].path, steps[1].to);
+	if (!err)
+		commit->displaced = stage_take(&aside);
+	return err;
+}
+
+int commit_run(struct commit *commit)
+{
+	bool plain = !commit->quiet && !commit->sets_links;
+
+	if (commit->err || commit->fs->stuck)
+		return commit->err ?: -EIO;
+	if (plain && commit->moves == 1 && commit->displaced && !commit->keeps_displaced)
+		return run_removal(commit);
+	if (plain && commit->moves == 1)
+		return run_step(commit, &commit->intent.steps[0]);
+	if (plain && commit->moves == 2 && commit->displaced && !commit->moves_dir)
+		return run_replacement(commit);
+	return run_recorded(commit);
+}
+
+static ssize_t read_record(struct unionfs *fs, char **text)
+{
+	ssize_t length = layer_get_mark(&fs->upper, fs->work.dir, MARK_INTENT, text);
+	autoclose_file struct store_file *file = NULL;
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err;
+
+	if (length != -ENODATA)
+		return length;
+	err = store_walk(fs->work.dir, INTENT_FILE, &obj) ?: store_stat(obj, &attr);
+	err = err ?: attr.size > INTENT_MAX_SIZE ? -EIO : store_open(obj, false, &file);
+	if (err)
+		return err;
+	*text = malloc(attr.size + 1);
+	return *text ? store_read(file, *text, attr.size, 0) : -ENOMEM;
+}
+
+int commit_recover(struct unionfs *fs, struct error *error)
+{
+	autofree char *text = NULL;
+	ssize_t length = read_record(fs, &text);
+	struct intent intent;
+	int err;
+
+	if (length == -ENOENT)
+		return 0;
+	err = length < 0 ? (int)length : intent_parse(text, length, &intent);
+	/* No step runs before the record is whole. */
+	if (err == -ENODATA)
+		return 0;
+	if (err)
+		return error_errno(error, err, "cannot read its record of an unfinished change");
+	if (intent.upper_ino != fs->upper.ino)
+		return error_set(error, -EEXIST,
+				 "it holds an unfinished change of another upper layer");
+	err = undo(fs, &intent);
+	if (err)
+		return error_errno(error, err, "cannot undo an unfinished change");
+	log_info("undid a change that a crash had interrupted");
+	return 0;
+}
+
+int commit_sync(struct unionfs *fs)
+{
+	uint64_t commits = fs->commits;
+	int err = commits == fs->synced_commits ? 0 : store_sync_dir(fs->work.dir);
+
+	if (!err)
+		fs->synced_commits = commits;
+	return err;
+}

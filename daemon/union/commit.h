@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Changing names in the upper layer all at once. A commit is planned step by step, and then run,
+ * all under the exclusive tree_lock. Planning does not fail: commit_run() reports its errors.
+ */
+#ifndef UNION_COMMIT_H
+#define UNION_COMMIT_H
+
+#include "layer/intent.h"
+#include "union/slot.h"
+
+/* A name in the upper layer, or without @dir in the work area. */
+struct place {
+	const struct node *dir;
+	const char *stored;
+	work_name name;
+};
+
+struct commit {
+	struct unionfs *fs;
+	bool quiet; /* users see no change, so directories keep their times */
+	struct intent intent;
+	int err;
+	bool moves_dir;
+	size_t moves;
+	/* What is displaced. Afterwards @displaced is 0, unless that is still in the work area. */
+	work_name displaced;
+	bool keeps_displaced;
+	bool sets_links;
+	uint32_t links;
+};
+
+#define autocommit cleanup(commit_free)
+
+static inline struct place place_of(const struct slot *slot)
+{
+	return (struct place){ slot->dir, slot->stored, 0 };
+}
+
+static inline struct place place_in_work(work_name name)
+{
+	return (struct place){ .name = name };
+}
+
+/* Free the slot's name, if it is occupied. What was there is parked, or else removed. First step. */
+void commit_displace(struct commit *commit, const struct slot *slot);
+void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
+		 mode_t type);
+/* One name of the indexed @node is no longer a lower one. Last step. */
+void commit_drop_lower_link(struct commit *commit, const struct node *node);
+int commit_run(struct commit *commit);
+void commit_free(struct commit *commit);
+
+/* At mount: undo the commit that a crash interrupted. */
+int commit_recover(struct unionfs *fs, struct error *error);
+/* Once this returns, no crash undoes an earlier commit. */
+int commit_sync(struct unionfs *fs);
+
+#endif

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: Apache-2.0
+/* A copy is made whole in the work area, and only then given its place. */
+#include "union/copy_up.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "union/commit.h"
+#include "union/fill.h"
+#include "union/index.h"
+
+#define WHOLE UINT64_MAX
+
+struct copy {
+	struct node *node;
+	bool with_data;
+	uint64_t size;
+	bool with_origin;
+	bool crowded; /* out: the markers found no room beside the file's own xattrs */
+	struct stage stage;
+};
+
+static void copy_drop(struct copy *copy)
+{
+	stage_drop(&copy->stage);
+}
+
+static bool is_no_room(int err)
+{
+	return err == -ENOSPC || err == -E2BIG || err == -ERANGE;
+}
+
+static int copy_xattrs(struct store_obj *from, struct store_obj *to)
+{
+	autofree char *names = NULL;
+	ssize_t length = store_load_xattr_names(from, &names);
+
+	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
+		char shown[XATTR_NAME_MAX + 1];
+		autofree char *value = NULL;
+		ssize_t size;
+		int err;
+
+		if (!marker_decode_xattr(names + at, shown))
+			continue;
+		size = store_load_xattr(from, names + at, &value);
+		err = size < 0 ? (int)size : store_setxattr(to, names + at, value, size, 0);
+		if (err)
+			return err;
+	}
+	return length < 0 ? (int)length : 0;
+}
+
+static int copy_content(const struct copy *copy)
+{
+	autoclose_file struct store_file *file = NULL;
+	int err;
+
+	if (!copy->size)
+		return 0;
+	err = store_change(copy->stage.obj, &(struct attr){ .size = copy->size }, CHANGE_SIZE);
+	if (err || !copy->with_data)
+		return err;
+	/* Sync first: after a crash, a copy that hides its origin must hold the data. */
+	return store_open(copy->stage.obj, true, &file)	       ?:
+		       fill_copy(copy->node, file, copy->size) ?:
+								 store_fsync(file, false);
+}
+
+static int set_marks(struct copy *copy)
+{
+	const struct image_entry *lower = copy->node->lower;
+	struct unionfs *fs = copy->node->fs;
+	autofree char *path = image_path(fs->image, lower);
+	struct origin origin = { lower->attr.size, lower->attr.mtime, path };
+	autofree char *text = path ? marker_format_origin(&origin) : NULL;
+	struct store_obj *obj = copy->stage.obj;
+	int err;
+
+	err = text ? layer_set_mark(&fs->upper, obj, MARK_ORIGIN, text) : -ENOMEM;
+	/* Without root only files and directories take xattrs. The origin only gives them a number. */
+	if (err == -EPERM && !S_ISREG(lower->attr.mode) && !lower->linked)
+		return 0;
+	if (!err && !copy->with_data)
+		err = layer_set_mark(&fs->upper, obj, MARK_METACOPY, "");
+	if (!err && lower->linked)
+		err = layer_set_number(&fs->upper, obj, MARK_LINKS, lower->attr.nlink);
+	copy->crowded = is_no_room(err) && !lower->linked && lower->xattr_filter;
+	return err;
+}
+
+/* Contents come before xattrs, since a write removes capabilities, and times come last. */
+static int prepare(struct copy *copy)
+{
+	struct unionfs *fs = copy->node->fs;
+	struct attr attr = copy->node->lower->attr;
+	autoput struct store_obj *source = NULL;
+	autofree char *target = NULL;
+	bool cut = S_ISREG(attr.mode) && copy->size < attr.size;
+	int err;
+
+	if (copy->node->lower->xattr_filter || S_ISLNK(attr.mode)) {
+		err = image_open(fs->image, copy->node->lower, &source);
+		if (err)
+			return err;
+	}
+	if (S_ISLNK(attr.mode)) {
+		ssize_t length;
+
+		target = calloc(1, PATH_MAX);
+		length = target ? store_readlink(source, target, PATH_MAX - 1) : -ENOMEM;
+		if (length < 0)
+			return (int)length;
+	}
+	/* A daemon without root needs the right to write, to set xattrs and to move a directory. */
+	attr.mode |= S_IRUSR | S_IWUSR;
+	err = stage_create(&copy->stage, &fs->work, &fs->upper, &attr, target) ?:
+										 copy_content(copy);
+	if (!err && source)
+		err = copy_xattrs(source, copy->stage.obj);
+	if (!err && copy->with_origin)
+		err = set_marks(copy);
+
+	attr.mode = copy->node->lower->attr.mode;
+	if (cut)
+		attr.mtime.tv_nsec = UTIME_NOW;
+	err = err   ?:
+		      store_change(copy->stage.obj, &attr,
+				   CHANGE_TIMES | (target ? 0 : CHANGE_MODE));
+	return err ?: store_barrier(copy->stage.obj);
+}
+
+static int place_by_name(struct copy *copy, struct node *dir)
+{
+	struct node *node = copy->node;
+	struct image *image = node->fs->image;
+	autocommit struct commit commit = { .fs = node->fs, .quiet = true };
+	autofree struct node_name *name = NULL;
+	char stored[NAME_MAX + 1];
+	int err;
+
+	err = marker_encode_name(
+		image_string(image, image_next_name(image, node->lower, NULL)->text), stored);
+	if (err)
+		return err;
+	name = node_name_new(stored);
+	if (!name)
+		return -ENOMEM;
+	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
+		    copy->stage.ino, node->type);
+	err = commit_run(&commit);
+	if (!err)
+		node_add_name(node, dir, take(&name));
+	return err;
+}
+
+static int place(struct copy *copy, struct node *dir)
+{
+	struct node *node = copy->node;
+	int err = 0;
+
+	guard_write(&node->fs->tree_lock);
+	node_withdraw(node,
+		      FUSEBPF_ATTR | (S_ISREG(node->type) && copy->with_data ? FUSEBPF_DATA : 0));
+	if (node->dead)
+		node->parked = copy->stage.name;
+	else if (node->lower->linked)
+		err = index_add(node, &copy->stage);
+	else
+		err = place_by_name(copy, dir);
+	if (err)
+		return err;
+
+	stage_take(&copy->stage);
+	node->subdirs = node->lower->subdirs;
+	node->has_origin = copy->with_origin;
+	node_set_copy(node, copy->stage.ino);
+	node->borrows = !copy->with_data;
+	return 0;
+}
+
+/* Under copy_lock. */
+static int make_copy(struct node *node, struct node *dir, bool with_data, uint64_t limit)
+{
+	uint64_t size = S_ISREG(node->type) ? node->lower->attr.size : 0;
+	cleanup(copy_drop) struct copy copy = {
+		.node = node,
+		.with_data = with_data || !size || node->fs->whole_copies,
+		.size = size < limit ? size : limit,
+		.with_origin = !S_ISDIR(node->type),
+	};
+	int err = S_ISDIR(node->type) ? image_fill(node->fs->image, node->lower) : 0;
+
+	err = err ?: prepare(&copy);
+	if (copy.crowded) {
+		/* Such a copy needs no marker, at the price of a new inode number at the next mount. */
+		stage_drop(&copy.stage);
+		copy.with_data = true;
+		copy.with_origin = false;
+		err = prepare(&copy);
+	}
+	return err ?: place(&copy, dir);
+}
+
+/* Under the lock, since a dead node's directory may be gone and must not be made again. */
+static int get_parent(struct node *node, struct node **dir)
+{
+	struct unionfs *fs = node->fs;
+
+	guard_read(&fs->tree_lock);
+	if (node->upper || node->dead || node->lower->linked)
+		return 0;
+	return node_get(fs, image_next_name(fs->image, node->lower, NULL)->dir, dir);
+}
+
+/* If it has no copy yet. @made says whether this call made one. */
+static int copy_once(struct node *node, bool with_data, uint64_t limit, bool *made)
+{
+	autoput_node struct node *dir = NULL;
+	int err = node->upper ? 0 : get_parent(node, &dir);
+
+	*made = false;
+	if (!err && dir)
+		err = copy_up_alone(dir);
+	if (err || node->upper)
+		return err;
+	guard(&node->copy_lock);
+	if (node->upper)
+		return 0;
+	err = make_copy(node, dir, with_data, limit);
+	*made = !err;
+	return err;
+}
+
+int copy_up_alone(struct node *node)
+{
+	bool made;
+
+	return copy_once(node, false, WHOLE, &made);
+}
+
+int copy_up(struct node *node)
+{
+	int err = copy_up_alone(node);
+
+	if (!err)
+		index_link_known_names(node);
+	return err;
+}
+
+int copy_up_resized(struct node *node, uint64_t size, bool *cut)
+{
+	bool made;
+	int err = copy_once(node, true, size, &made);
+
+	*cut = made && size < node->lower->attr.size;
+	if (!err && node->borrows)
+		err = fill_in_place(node, size, cut);
+	if (!err)
+		index_link_known_names(node);
+	return err;
+}
+
+int copy_up_data(struct node *node)
+{
+	bool cut;
+
+	return copy_up_resized(node, WHOLE, &cut);
+}
+
+int copy_up_anchor(struct node *node, const struct image_entry *covered)
+{
+	struct unionfs *fs = node->fs;
+	autoput struct store_obj *obj = NULL;
+	autofree char *path = NULL;
+	int err;
+
+	guard(&node->copy_lock);
+	if (node->anchored || (!S_ISDIR(node->type) && !node->borrows))
+		return 0;
+	/* Elsewhere, a file that has lost its bytes might find those of another. */
+	if (!node->lower && node->borrows)
+		return node->has_origin ? 0 : -EIO;
+	if (!node->lower && !covered && !node->has_redirect)
+		return 0;
+
+	guard_read(&fs->tree_lock);
+	err = node_open(node, &obj);
+	if (!err && node->lower) {
+		path = image_path(fs->image, node->lower);
+		err = path ? layer_set_mark(&fs->upper, obj, MARK_REDIRECT, path) : -ENOMEM;
+		node->has_redirect |= !err;
+	} else if (!err) {
+		err = layer_set_mark(&fs->upper, obj, MARK_OPAQUE, "y");
+	}
+	node->anchored = !err;
+	/* Beside an origin, only overlayfs has a use for the redirect. */
+	return is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
+}

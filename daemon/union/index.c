@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/index.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "base/log.h"
+#include "union/commit.h"
+#include "union/copy_up.h"
+
+/* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
+#define MAX_LINKED_NAMES 32
+
+static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
+{
+	const struct image_entry *origin = NULL;
+	autoput_node struct node *taken = NULL;
+	struct lineage lineage;
+	struct node *node;
+	int err = slot_trace(fs, NULL, entry, &lineage);
+
+	if (err && !entry->marks.damaged)
+		return err;
+	if (entry->marks.origin_text && lineage.lower &&
+	    !(taken = node_find(fs, lineage.lower->id)))
+		origin = lineage.lower;
+	if (!origin)
+		log_warning("upper layer, /" PATH_INDEX "/%s: its origin has changed or gone",
+			    entry->name);
+
+	node = slot_new_node(fs, origin ? origin->id : 0, entry, &lineage);
+	if (!node || !(node->indexed = strdup(entry->name))) {
+		free(node);
+		return -ENOMEM;
+	}
+	node->ino = origin ? origin->attr.ino : entry->attr.ino;
+	node->lower_links = origin ? entry->marks.lower_links : 0;
+	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
+	node_put(node_enter(node, entry->attr.ino));
+	return 0;
+}
+
+int index_load(struct unionfs *fs)
+{
+	autolisting struct layer_listing listing = { 0 };
+	int err = store_walk(fs->upper.root, PATH_INDEX, &fs->index);
+
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	err = layer_list(&fs->upper, fs->index, &listing);
+	for (size_t i = 0; !err && i < listing.count; i++) {
+		const struct layer_entry *entry = &listing.entries[i];
+
+		if (S_ISDIR(entry->attr.mode) || entry->marks.whiteout)
+			continue;
+		/* It had lost its last name, but was still open when its mount ended. */
+		if (entry->attr.nlink == 1 && !entry->marks.lower_links && !entry->marks.damaged)
+			store_remove(fs->index, entry->name, false);
+		else
+			err = load_entry(fs, entry);
+	}
+	return err;
+}
+
+static int make_index(struct unionfs *fs)
+{
+	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	autocommit struct commit commit = { .fs = fs, .quiet = true };
+	autoput struct store_obj *private = NULL;
+	autostage struct stage stage = { 0 };
+	int err = store_walk(fs->upper.root, NAME_PRIVATE, &private);
+
+	if (err == -ENOENT) {
+		err = stage_create(&stage, &fs->work, &fs->upper, &attr, NULL);
+		if (err)
+			return err;
+		commit_move(&commit, place_in_work(stage.name),
+			    (struct place){ fs->root, NAME_PRIVATE, 0 }, stage.ino, S_IFDIR);
+		err = commit_run(&commit);
+		if (!err && stage_take(&stage))
+		private = store_get(stage.obj);
+	}
+	return err ?: store_create(private, NAME_INDEX, &attr, NULL, &fs->index);
+}
+
+int index_add(struct node *node, const struct stage *stage)
+{
+	struct unionfs *fs = node->fs;
+	autofree char *name = NULL;
+	uint64_t random[2];
+	int err = fs->index ? 0 : make_index(fs);
+
+	if (err)
+		return err;
+	if (getrandom(random, sizeof(random), 0) != sizeof(random))
+		return -EIO;
+	if (asprintf(&name, "%016jx%016jx", (uintmax_t)random[0], (uintmax_t)random[1]) < 0) {
+		name = NULL;
+		return -ENOMEM;
+	}
+	err = store_rename(fs->work.dir, work_text(stage->name).text, fs->index, name);
+	if (err)
+		return err;
+	fs->commits++;
+	node->indexed = take(&name);
+	node->lower_links = node->lower->attr.nlink;
+	return 0;
+}
+
+static bool is_lower_name(struct slot *slot, struct node *node, struct node *dir, const char *name,
+			  int *err)
+{
+	*err = slot_open(slot, dir, name);
+	return !*err && slot->node == node && !slot->occupied && node->indexed;
+}
+
+int index_link_name(struct node *node, struct node *dir, const char *name)
+{
+	struct unionfs *fs = node->fs;
+	int err = copy_up_alone(dir);
+
+	if (err)
+		return err;
+	/* The lock comes first, so that it outlasts the staged link, which would count as a name. */
+	guard_write(&fs->tree_lock);
+	autocommit struct commit commit = { .fs = fs, .quiet = true };
+	autoput struct store_obj *obj = NULL;
+	autostage struct stage stage = { 0 };
+	autoslot struct slot slot = { 0 };
+
+	if (!is_lower_name(&slot, node, dir, name, &err))
+		return err;
+	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, &fs->upper, obj);
+	if (err)
+		return err;
+	commit_move(&commit, place_in_work(stage.name), place_of(&slot), stage.ino, node->type);
+	commit_drop_lower_link(&commit, node);
+	err = commit_run(&commit);
+	if (!err && stage_take(&stage))
+		node->lower_links = commit.links;
+	return err;
+}
+
+/* Under tree_lock: the node that shows the image's directory @id, if one is known to. */
+static struct node *find_shown(struct unionfs *fs, uint64_t id)
+{
+	const struct image_name *name =
+		image_next_name(fs->image, image_entry(fs->image, id), NULL);
+	autoput_node struct node *node = node_find(fs, name ? id : UNION_ROOT_ID);
+	autoput_node struct node *parent = NULL;
+	autoslot struct slot slot = { 0 };
+
+	if (node && (node->upper || node->dead))
+		return node->dead ? NULL : take(&node);
+	parent = name ? find_shown(fs, name->dir) : NULL;
+	if (!parent || slot_open(&slot, parent, image_string(fs->image, name->text)))
+		return NULL;
+	return slot.node && slot.node->id == id ? take(&slot.node) : NULL;
+}
+
+static struct node *find_lower_name(struct node *node, const struct image_name *name)
+{
+	struct unionfs *fs = node->fs;
+	autoput_node struct node *dir = NULL;
+	autoslot struct slot slot = { 0 };
+	int err;
+
+	guard_read(&fs->tree_lock);
+	dir = node->lower_links ? find_shown(fs, name->dir) : NULL;
+	if (!dir || !is_lower_name(&slot, node, dir, image_string(fs->image, name->text), &err))
+		return NULL;
+	return take(&dir);
+}
+
+static bool is_first_change(struct node *node)
+{
+	bool first;
+
+	guard(&node->copy_lock);
+	first = !node->names_linked;
+	node->names_linked = true;
+	return first;
+}
+
+void index_link_known_names(struct node *node)
+{
+	struct image *image = node->fs->image;
+	const struct image_name *name = NULL;
+
+	if (!image_is_id(node->id) || !node->lower->linked || !is_first_change(node))
+		return;
+	for (int i = 0; i < MAX_LINKED_NAMES && (name = image_next_name(image, node->lower, name));
+	     i++) {
+		autoput_node struct node *dir = find_lower_name(node, name);
+
+		if (dir && index_link_name(node, dir, image_string(image, name->text)))
+			return;
+	}
+}

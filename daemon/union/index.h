@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The index keeps the copy of each hard-linked file of the image, so that all of its names find
+ * the copy, whether or not they have been looked up.
+ */
+#ifndef UNION_INDEX_H
+#define UNION_INDEX_H
+
+#include "union/slot.h"
+
+int index_load(struct unionfs *fs);
+/* Under the exclusive tree_lock: move the node's staged copy there. */
+int index_add(struct node *node, const struct stage *stage);
+/* These two with no lock held. Give the copy this name, if only the image has it so far. */
+int index_link_name(struct node *node, struct node *dir, const char *name);
+/* The same for the names seen so far, so that the change outlasts a change of the image. */
+void index_link_known_names(struct node *node);
+
+#endif

@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Listing directories. */
+#ifndef UNION_LIST_H
+#define UNION_LIST_H
+
+#include "union/node.h"
+
+/* Under tree_lock. -ENOTEMPTY if the directory shows a name. */
+int list_check_empty(struct node *dir);
+void list_free_snapshots(struct unionfs *fs);
+
+#endif

@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Finding a node's object, on its store and in the fast path. */
+#include <errno.h>
+#include <string.h>
+
+#include "union/node.h"
+
+char *node_path(const struct node *dir, const char *stored)
+{
+	size_t size = *stored ? strlen(stored) + 1 : 0;
+	char *path, *at;
+
+	for (const struct node_name *name = dir->names; name; name = name->dir->names)
+		size += strlen(name->stored) + 1;
+	path = calloc(1, size + 1);
+	if (!path || !size)
+		return path;
+
+	at = path + size;
+	if (*stored) {
+		at -= strlen(stored) + 1;
+		*(char *)mempcpy(at, stored, strlen(stored)) = '/';
+	}
+	for (const struct node_name *name = dir->names; name; name = name->dir->names) {
+		at -= strlen(name->stored) + 1;
+		*(char *)mempcpy(at, name->stored, strlen(name->stored)) = '/';
+	}
+	path[size - 1] = 0;
+	return path;
+}
+
+int node_open(const struct node *node, struct store_obj **out)
+{
+	struct unionfs *fs = node->fs;
+	autofree char *path = NULL;
+	int err;
+
+	if (!node->upper)
+		return image_open(fs->image, node->lower, out);
+	if (node->indexed)
+		return store_walk(fs->index, node->indexed, out);
+	if (node->parked)
+		return store_walk(fs->work.dir, work_text(node->parked).text, out);
+	if (fs->stuck || (!node->names && node != fs->root))
+		return -EIO;
+	path = node->names ? node_path(node->names->dir, node->names->stored) : strdup("");
+	err = path ? store_walk(fs->upper.root, path, out) : -ENOMEM;
+	/* The upper layer has changed under its mount. That must not pass for a miss. */
+	return err == -ENOENT ? -EIO : err;
+}
+
+void node_adjust(struct node *node, struct attr *attr)
+{
+	attr->ino = node->ino;
+	if (node->dead)
+		attr->nlink = 0;
+	else if (!S_ISDIR(node->type))
+		attr->nlink += node->lower_links - !!node->indexed - !!node->parked;
+	else if (node->lower || node == node->fs->root)
+		attr->nlink = 2 + node->subdirs;
+
+	if (node->lower && node->ino == node->lower->attr.ino)
+		attr->btime = node->lower->attr.btime;
+	if (node->lower && node->borrows)
+		attr->blocks = node->lower->attr.blocks;
+	guard(&node->fs->lock);
+	if (node->holds_mtime)
+		attr->mtime = node->mtime;
+}
+
+static int stat_copy(struct node *node, struct attr *attr)
+{
+	autoput struct store_obj *obj = NULL;
+	int err = node_open(node, &obj) ?: store_stat(obj, attr);
+
+	if (!err && S_ISCHR(attr->mode) && attr->rdev == ZERO_DEVICE_STAND_IN) {
+		automarks struct marks marks = { 0 };
+
+		err = layer_inspect(&node->fs->upper, obj, attr, &marks);
+	}
+	if (!err)
+		node_adjust(node, attr);
+	return err;
+}
+
+int node_stat(struct node *node, struct attr *attr)
+{
+	int err;
+
+	if (node->upper)
+		return stat_copy(node, attr);
+	err = image_settle(node->fs->image, node->lower);
+	if (err)
+		return err;
+	*attr = node->lower->attr;
+	if (node->dead)
+		attr->nlink = 0;
+	return 0;
+}
+
+/* The id by which the fast path knows the node, or 0. */
+static uint64_t published_id(const struct node *node)
+{
+	if (!node->fs->kernel.fast_path)
+		return 0;
+	if (node->id == UNION_ROOT_ID)
+		return image_root(node->fs->image)->id;
+	return image_is_id(node->id) ? node->id : 0;
+}
+
+void node_withdraw(const struct node *node, uint32_t what)
+{
+	if (published_id(node))
+		fusebpf_withdraw_node(node->fs->kernel.fast_path, published_id(node), what);
+}
+
+void node_withdraw_name(const struct node *dir, const char *name)
+{
+	if (published_id(dir))
+		fusebpf_withdraw_name(dir->fs->kernel.fast_path, published_id(dir), name);
+}
+
+void node_restore_name(const struct node *dir, const char *name)
+{
+	if (published_id(dir))
+		fusebpf_restore_name(dir->fs->kernel.fast_path, published_id(dir), name);
+}
+
+bool node_publishes(const struct node *node)
+{
+	return node->lower && published_id(node) &&
+	       fusebpf_is_answering(node->fs->kernel.fast_path);
+}

@@ -1,0 +1,321 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The table of nodes, and when a node goes. */
+#include "union/node.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "union/handle.h"
+
+#define PRIVATE_ID (1ULL << 63)
+/* Names past this many are not remembered, which at worst parks a link needlessly. */
+#define MAX_NAMES 16
+
+struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
+{
+	struct node *node = calloc(1, sizeof(*node));
+
+	if (!node)
+		return NULL;
+	node->fs = fs;
+	node->id = id;
+	node->type = mode & S_IFMT;
+	node->refs = 1;
+	pthread_mutex_init(&node->copy_lock, NULL);
+	return node;
+}
+
+static void node_free(struct node *node)
+{
+	for (struct node_name *name = node->names, *next; name; name = next) {
+		next = name->next;
+		free(name);
+	}
+	pthread_mutex_destroy(&node->copy_lock);
+	free(node->indexed);
+	free(node);
+}
+
+/* These two under unionfs.lock. */
+static struct node *hold_by_id(struct unionfs *fs, uint64_t id)
+{
+	struct table_link *link = table_find(&fs->by_id, id);
+	struct node *node = link ? container_of(link, struct node, by_id) : NULL;
+
+	if (node)
+		node->refs++;
+	return node;
+}
+
+static struct node *hold_by_ino(struct unionfs *fs, uint64_t upper_ino)
+{
+	struct table_link *link = table_find(&fs->by_ino, upper_ino);
+	struct node *node = link ? container_of(link, struct node, by_ino) : NULL;
+
+	if (node)
+		node->refs++;
+	return node;
+}
+
+struct node *node_find(struct unionfs *fs, uint64_t id)
+{
+	guard(&fs->lock);
+	return hold_by_id(fs, id);
+}
+
+struct node *node_find_copy(struct unionfs *fs, uint64_t upper_ino)
+{
+	guard(&fs->lock);
+	return hold_by_ino(fs, upper_ino);
+}
+
+struct node *node_hold(struct node *node)
+{
+	guard(&node->fs->lock);
+	node->refs++;
+	return node;
+}
+
+int node_get(struct unionfs *fs, uint64_t id, struct node **out)
+{
+	const struct image_entry *entry = image_is_id(id) ? image_entry(fs->image, id) : NULL;
+	struct node *node;
+
+	if (entry == image_root(fs->image))
+		id = UNION_ROOT_ID;
+	guard(&fs->lock);
+	*out = hold_by_id(fs, id);
+	if (*out || !entry)
+		return *out ? 0 : -ESTALE;
+
+	node = node_new(fs, id, entry->attr.mode);
+	if (!node)
+		return -ENOMEM;
+	node->ino = entry->attr.ino;
+	node->lower = entry;
+	node->borrows = S_ISREG(node->type);
+	node->borrowed_size = entry->attr.size;
+	table_add(&fs->by_id, &node->by_id, id);
+	*out = node;
+	return 0;
+}
+
+int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
+{
+	if (!fs->upper.root || fs->stuck)
+		return fs->stuck ? -EIO : -EROFS;
+	return node_get(fs, id, out);
+}
+
+struct node *node_enter(struct node *node, uint64_t upper_ino)
+{
+	struct unionfs *fs = node->fs;
+	struct node *known;
+
+	guard(&fs->lock);
+	known = hold_by_ino(fs, upper_ino);
+	if (known || (node->id && table_find(&fs->by_id, node->id))) {
+		node_free(node);
+		return known;
+	}
+	node->id = node->id ?: PRIVATE_ID | ++fs->private_ids;
+	node->upper = true;
+	table_add(&fs->by_id, &node->by_id, node->id);
+	table_add(&fs->by_ino, &node->by_ino, upper_ino);
+	return node;
+}
+
+void node_set_copy(struct node *node, uint64_t upper_ino)
+{
+	guard(&node->fs->lock);
+	table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
+	node->upper = true;
+}
+
+int node_hand_out(struct node *node, struct union_entry *entry)
+{
+	int err = node_stat(node, &entry->attr);
+
+	if (err)
+		return err;
+	entry->id = node->id;
+	guard(&node->fs->lock);
+	node->lookups++;
+	return 0;
+}
+
+/* Under unionfs.lock. */
+static bool is_needed(const struct node *node)
+{
+	if (node->refs)
+		return true;
+	if (image_is_id(node->id))
+		return (node->upper || node->dead) && !node->forgotten;
+	return node->lookups || (!node->dead && (node->indexed || node->parked));
+}
+
+/* Nothing leads to a forgotten object, so its withdrawals only take up room. */
+static void restore_forgotten(const struct node *node)
+{
+	struct image *image = node->fs->image;
+
+	if (!node->fs->kernel.fast_path)
+		return;
+	for (uint32_t i = 0; S_ISDIR(node->type) && node->upper && i < node->lower->child_count;
+	     i++)
+		node_restore_name(node,
+				  image_string(image, image_children(image, node->lower)[i].name));
+	fusebpf_restore_node(node->fs->kernel.fast_path, node->id);
+}
+
+static void node_release(struct node *node, struct store_file *file)
+{
+	struct unionfs *fs = node->fs;
+	int err = file ? store_close(file) : 0;
+
+	if ((err || node->lost_write) && !node->dead)
+		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
+			  strerror(-(err ?: node->lost_write)));
+	if (node->forgotten)
+		restore_forgotten(node);
+	/* The next mount removes whatever these two leave behind. */
+	if (node->indexed)
+		store_remove(fs->index, node->indexed, false);
+	if (node->parked && !work_remove(&fs->work, node->parked))
+		work_refill_reserve(&fs->work);
+	for (struct node_name *name = node->names; name; name = name->next)
+		node_put(name->dir);
+	node_free(node);
+}
+
+void node_put(struct node *node)
+{
+	struct store_file *file = NULL;
+	bool needed;
+
+	if (!node)
+		return;
+	pthread_mutex_lock(&node->fs->lock);
+	node->refs--;
+	needed = is_needed(node);
+	if (!needed) {
+		table_remove(&node->fs->by_id, &node->by_id);
+		if (node->upper)
+			table_remove(&node->fs->by_ino, &node->by_ino);
+		file = handle_take(node);
+	}
+	pthread_mutex_unlock(&node->fs->lock);
+	if (!needed)
+		node_release(node, file);
+}
+
+static bool count_down(struct node *node, uint64_t lookups)
+{
+	guard(&node->fs->lock);
+	node->lookups -= lookups < node->lookups ? lookups : node->lookups;
+	return !node->lookups;
+}
+
+static bool is_parked_alive(struct node *node)
+{
+	guard_read(&node->fs->tree_lock);
+	return node->parked && !node->dead;
+}
+
+void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
+{
+	autoput_node struct node *node = node_find(fs, id);
+
+	if (!node)
+		return;
+	if (image_is_id(id)) {
+		/* This FORGET may be an old one, since which BPF has handed the id out again. */
+		bool gone = node->dead && !fs->kernel.holds(fs->kernel.context, id);
+
+		guard(&fs->lock);
+		node->forgotten |= gone;
+	} else if (count_down(node, lookups) && is_parked_alive(node)) {
+		/* Exclusive, so that no lookup of another name counts the parked link as one. */
+		guard_write(&fs->tree_lock);
+		if (count_down(node, 0))
+			node_unpark(node);
+	}
+}
+
+static void free_at_unmount(struct table_link *link, void *context)
+{
+	struct node *node = container_of(link, struct node, by_id);
+	int err = node->file ? store_close(node->file) : 0;
+
+	(void)context;
+	if (err && !node->dead)
+		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
+	if (node->indexed && node->dead)
+		store_remove(node->fs->index, node->indexed, false);
+	node_free(node);
+}
+
+void node_free_all(struct unionfs *fs)
+{
+	table_clear(&fs->by_ino, NULL, NULL);
+	table_clear(&fs->by_id, free_at_unmount, NULL);
+}
+
+struct node_name *node_name_new(const char *stored)
+{
+	struct node_name *name = calloc(1, sizeof(*name) + strlen(stored) + 1);
+
+	if (name)
+		memcpy(name->stored, stored, strlen(stored));
+	return name;
+}
+
+static bool name_is(const struct node_name *name, const struct node *dir, const char *stored)
+{
+	return name->dir == dir && !strcmp(name->stored, stored);
+}
+
+void node_add_name(struct node *node, struct node *dir, struct node_name *name)
+{
+	struct node_name **at = &node->names;
+	unsigned int count = 0;
+
+	guard(&node->fs->lock);
+	for (; *at && !name_is(*at, dir, name->stored); at = &(*at)->next)
+		count++;
+	/* A directory that a hostile layer shows twice stays where it was first seen. */
+	if (*at || count == (S_ISDIR(node->type) ? 1 : MAX_NAMES)) {
+		free(name);
+		return;
+	}
+	name->dir = dir;
+	dir->refs++;
+	*at = name;
+}
+
+void node_drop_name(struct node *node, const struct node *dir, const char *stored)
+{
+	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
+		if (name_is(name, dir, stored)) {
+			*at = name->next;
+			node_put(name->dir);
+			free(name);
+			return;
+		}
+	}
+}
+
+void node_unpark(struct node *node)
+{
+	if (node->parked && !work_remove(&node->fs->work, node->parked))
+		node->parked = 0;
+}
+
+bool node_outlasts(const struct node *node, const struct node *dir, const char *stored)
+{
+	const struct node_name *first = node->names;
+
+	return node->indexed || node->parked ||
+	       (first && (first->next || !name_is(first, dir, stored)));
+}

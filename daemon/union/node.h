@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A mount's state, and the objects that it knows.
+ *
+ * An object of the image has its image id for as long as the mount lasts, also once it is copied
+ * up. BPF hands those ids out unseen, so their lookups are not counted: the node of an untouched
+ * object exists only while it is in use, and that of a changed one until it is deleted and the
+ * kernel has let go of it. Other objects get private ids, which are counted as usual.
+ *
+ * Lock order: node.copy_lock > unionfs.tree_lock > unionfs.lock. Nobody holds two copy_locks.
+ */
+#ifndef UNION_NODE_H
+#define UNION_NODE_H
+
+#include <sys/queue.h>
+
+#include "base/table.h"
+#include "union/union.h"
+#include "union/work.h"
+
+/* A name in the upper layer. It holds a reference to its directory. */
+struct node_name {
+	struct node_name *next;
+	struct node *dir;
+	char stored[];
+};
+
+/*
+ * The copy in the upper layer is reached through the index, or else the work area, or else its
+ * first name. A field tagged "tree" changes only under the exclusive tree_lock.
+ */
+struct node {
+	struct unionfs *fs;
+	uint64_t id;
+	uint64_t ino; /* as users see it */
+	mode_t type;
+	/* What it is a copy of, merges with or takes its bytes from. */
+	const struct image_entry *lower;
+	struct table_link by_id, by_ino; /* lock; the second by its number in the upper layer */
+	unsigned int refs; /* lock */
+	uint64_t lookups; /* lock */
+	bool forgotten; /* lock; dead, and unknown to the kernel */
+
+	atomic_bool upper; /* tree; it has a copy */
+	atomic_bool dead; /* tree; no name leads to it */
+	struct node_name *names; /* tree, but lookups append under lock; not all of them */
+	work_name parked; /* tree; its link in the work area, or 0 */
+	char *indexed; /* tree; its name in the index */
+	uint32_t lower_links; /* tree */
+	atomic_uint subdirs; /* of a directory that merges */
+
+	pthread_mutex_t copy_lock;
+	atomic_bool borrows; /* copy_lock; its bytes are still @lower's */
+	_Atomic uint64_t borrowed_size; /* copy_lock */
+	bool has_origin; /* copy_lock */
+	bool has_redirect; /* copy_lock */
+	bool anchored; /* copy_lock; its markers hold wherever it is */
+	bool names_linked; /* copy_lock */
+	bool holds_mtime; /* lock, and copy_lock to change; @mtime overrides the stored one */
+	struct timespec mtime;
+
+	struct store_file *file; /* lock */
+	TAILQ_ENTRY(node) file_age; /* lock; while it has a file */
+	unsigned int file_users; /* lock */
+	atomic_uint writers;
+	atomic_bool written; /* since the last fsync */
+	atomic_bool marks_synced;
+	atomic_int lost_write;
+};
+
+#define SNAPSHOT_COUNT 16
+
+struct unionfs {
+	struct image *image;
+	struct layer upper; /* its root is NULL if there is none */
+	struct layer workdir;
+	struct claim *upper_claim, *work_claim;
+	struct work work;
+	struct store_obj *index; /* tree; NULL until it exists */
+	bool whole_copies;
+	struct union_kernel kernel;
+	struct node *root;
+
+	/* Shared to follow paths in the upper layer, exclusive to take one away or to commit. */
+	pthread_rwlock_t tree_lock;
+	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
+	_Atomic uint64_t commits, synced_commits;
+
+	pthread_mutex_t lock; /* never held across I/O */
+	struct table by_id, by_ino; /* lock */
+	uint64_t private_ids; /* lock */
+	TAILQ_HEAD(, node) files; /* lock; least recently used first */
+	unsigned int file_count; /* lock */
+	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
+	unsigned int next_snapshot; /* lock */
+};
+
+#define autoput_node cleanup(node_put_scoped)
+
+/* -ESTALE if the id is not known. */
+int node_get(struct unionfs *fs, uint64_t id, struct node **out);
+/* The same, for a change: also -EROFS. */
+int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out);
+/* These two make no node: NULL if there is none. */
+struct node *node_find(struct unionfs *fs, uint64_t id);
+struct node *node_find_copy(struct unionfs *fs, uint64_t upper_ino);
+struct node *node_hold(struct node *node);
+void node_put(struct node *node);
+
+/* Not yet in the tables. With the id 0 it will get a private one. */
+struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
+/*
+ * Enter @node, the upper layer's @upper_ino, and return it held. If that object has a node by now,
+ * that one is returned in its place. NULL: the id belongs to another object. It takes @node.
+ */
+struct node *node_enter(struct node *node, uint64_t upper_ino);
+/* Under the exclusive tree_lock: the image's object now has this copy. */
+void node_set_copy(struct node *node, uint64_t upper_ino);
+/* Count a lookup, and describe the node. Under tree_lock. */
+int node_hand_out(struct node *node, struct union_entry *entry);
+void node_free_all(struct unionfs *fs);
+
+/* A name is allocated before the change that it records, which must not fail afterwards. */
+struct node_name *node_name_new(const char *stored);
+/* Under tree_lock. It takes @name. */
+void node_add_name(struct node *node, struct node *dir, struct node_name *name);
+/* These two under the exclusive tree_lock. */
+void node_drop_name(struct node *node, const struct node *dir, const char *stored);
+void node_unpark(struct node *node);
+/* Whether the copy could still be reached without this name. */
+bool node_outlasts(const struct node *node, const struct node *dir, const char *stored);
+
+/* These under tree_lock. The path of @stored in @dir; with "" that of @dir. The caller frees it. */
+char *node_path(const struct node *dir, const char *stored);
+int node_open(const struct node *node, struct store_obj **out);
+int node_stat(struct node *node, struct attr *attr);
+/* Turn the stored attributes of a copy into those that users see. */
+void node_adjust(struct node *node, struct attr *attr);
+
+/* @what is a set of FUSEBPF_* flags. */
+void node_withdraw(const struct node *node, uint32_t what);
+void node_withdraw_name(const struct node *dir, const char *name);
+void node_restore_name(const struct node *dir, const char *name);
+/* Whether it is worth telling the fast path about the image. */
+bool node_publishes(const struct node *node);
+
+static inline void node_put_scoped(struct node **node)
+{
+	node_put(*node);
+}
+
+#endif

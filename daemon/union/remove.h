@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Taking a name from an object, as unlink, rmdir and rename do. */
+#ifndef UNION_REMOVE_H
+#define UNION_REMOVE_H
+
+#include "union/commit.h"
+
+struct removal {
+	const struct slot *slot;
+	bool last; /* no other name leads to the object */
+	bool lower_link; /* the name is one that only the image has, of an indexed file */
+};
+
+/* Under tree_lock: -ENOTEMPTY if the object may not go. */
+int removal_check(struct node *node);
+/* With no lock held: a hard-linked file needs a copy, to count its names in. */
+int removal_prepare(struct node *node);
+
+/* Under the exclusive tree_lock: before and after the caller's own moves. The second runs it. */
+int removal_begin(struct removal *removal, const struct slot *slot, struct commit *commit);
+int removal_commit(const struct removal *removal, struct commit *commit);
+
+#endif

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Whatever moves first gets a copy whose markers hold under any name. Then one commit moves it. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "union/copy_up.h"
+#include "union/index.h"
+#include "union/remove.h"
+
+struct renaming {
+	struct unionfs *fs;
+	struct node *from_dir, *to_dir;
+	const char *from_name, *to_name;
+	bool exchange;
+	struct slot from, to;
+	struct node_name *new_from, *new_to;
+};
+
+static void renaming_free(struct renaming *renaming)
+{
+	slot_close(&renaming->from);
+	slot_close(&renaming->to);
+	node_put(renaming->from_dir);
+	node_put(renaming->to_dir);
+	free(renaming->new_from);
+	free(renaming->new_to);
+}
+
+/* Under tree_lock. */
+static int open_slots(struct renaming *renaming)
+{
+	/* Each node is held throughout, since an untouched one would not outlive its slot. */
+	autoslot struct slot from = renaming->from, to = renaming->to;
+	int err;
+
+	renaming->from.node = renaming->to.node = NULL;
+	err = slot_open(&renaming->from, renaming->from_dir, renaming->from_name) ?:
+		      slot_open(&renaming->to, renaming->to_dir, renaming->to_name);
+	if (!err && (!renaming->from.node || (renaming->exchange && !renaming->to.node)))
+		return -ENOENT;
+	return err;
+}
+
+static int check(struct renaming *renaming, unsigned int flags)
+{
+	struct node *target;
+	int err;
+
+	guard_read(&renaming->fs->tree_lock);
+	err = open_slots(renaming);
+	target = renaming->to.node;
+	if (err || !target || renaming->exchange)
+		return err;
+	if (flags & RENAME_NOREPLACE)
+		return -EEXIST;
+	return target == renaming->from.node ? 0 : removal_check(target);
+}
+
+static int make_movable(const struct slot *slot, const struct slot *destination)
+{
+	struct node *node = slot->node;
+	int err = copy_up_alone(node);
+
+	if (!err && !slot->occupied && node->lower->linked)
+		err = index_link_name(node, slot->dir, slot->name);
+	return err ?: copy_up_anchor(node, destination->lower);
+}
+
+static int prepare(struct renaming *renaming)
+{
+	struct slot *from = &renaming->from, *to = &renaming->to;
+	int err;
+
+	renaming->new_from = node_name_new(from->stored);
+	renaming->new_to = node_name_new(to->stored);
+	if (!renaming->new_from || !renaming->new_to)
+		return -ENOMEM;
+	err = copy_up(from->dir) ?: copy_up(to->dir) ?: make_movable(from, to);
+	if (err || !to->node)
+		return err;
+	return renaming->exchange ? make_movable(to, from) : removal_prepare(to->node);
+}
+
+static void note_move(const struct slot *from, const struct slot *to, struct node_name **name)
+{
+	node_drop_name(from->node, from->dir, from->stored);
+	node_add_name(from->node, to->dir, take(name));
+	from->dir->subdirs -= S_ISDIR(from->node->type);
+	to->dir->subdirs += S_ISDIR(from->node->type);
+}
+
+static int exchange(struct renaming *renaming)
+{
+	const struct slot *from = &renaming->from, *to = &renaming->to;
+	struct place aside = place_in_work(work_new_name(&renaming->fs->work));
+	autocommit struct commit commit = { .fs = renaming->fs };
+	int err;
+
+	slot_withdraw(to);
+	commit_move(&commit, place_of(to), aside, to->upper_ino, to->node->type);
+	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
+	commit_move(&commit, aside, place_of(from), to->upper_ino, to->node->type);
+	err = commit_run(&commit);
+	if (err)
+		return err;
+	note_move(from, to, &renaming->new_to);
+	note_move(to, from, &renaming->new_from);
+	return 0;
+}
+
+static int replace(struct renaming *renaming)
+{
+	const struct slot *from = &renaming->from, *to = &renaming->to;
+	struct unionfs *fs = renaming->fs;
+	autocommit struct commit commit = { .fs = fs };
+	autostage struct stage whiteout = { 0 };
+	struct removal removal;
+	int err;
+
+	err = from->lower ? stage_whiteout(&whiteout, &fs->work, &fs->upper) : 0;
+	err = err ?: removal_begin(&removal, to, &commit);
+	if (err)
+		return err;
+	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
+	if (from->lower)
+		commit_move(&commit, place_in_work(whiteout.name), place_of(from), whiteout.ino,
+			    S_IFCHR);
+	err = removal_commit(&removal, &commit);
+	if (err)
+		return err;
+	stage_take(&whiteout);
+	note_move(from, to, &renaming->new_to);
+	slot_restore(from);
+	return 0;
+}
+
+static int run(struct renaming *renaming)
+{
+	int err;
+
+	guard_write(&renaming->fs->tree_lock);
+	err = open_slots(renaming);
+	if (err)
+		return err;
+	slot_withdraw(&renaming->from);
+	return renaming->exchange ? exchange(renaming) : replace(renaming);
+}
+
+static uint64_t id_if_dir(const struct node *node)
+{
+	return S_ISDIR(node->type) ? node->id : 0;
+}
+
+int union_rename(struct unionfs *fs, struct union_name from, struct union_name to,
+		 unsigned int flags, uint64_t rehomed[2])
+{
+	cleanup(renaming_free) struct renaming renaming = {
+		.fs = fs,
+		.from_name = from.name,
+		.to_name = to.name,
+		.exchange = flags & RENAME_EXCHANGE,
+	};
+	int err;
+
+	rehomed[0] = rehomed[1] = 0;
+	if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
+		return -EINVAL;
+	err = node_get_writable(fs, from.dir, &renaming.from_dir) ?:
+		      node_get(fs, to.dir, &renaming.to_dir);
+	err = err ?: check(&renaming, flags);
+	if (err || renaming.from.node == renaming.to.node)
+		return err;
+	err = prepare(&renaming) ?: run(&renaming);
+	if (!err && from.dir != to.dir) {
+		rehomed[0] = id_if_dir(renaming.from.node);
+		rehomed[1] = renaming.exchange ? id_if_dir(renaming.to.node) : 0;
+	}
+	return err;
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What a name in a directory of the union stands for. */
+#ifndef UNION_SLOT_H
+#define UNION_SLOT_H
+
+#include "union/node.h"
+
+struct slot {
+	struct node *dir; /* borrowed */
+	const char *name;
+	char stored[NAME_MAX + 1];
+	const struct image_entry *lower; /* what the image has there, shown or not */
+	bool occupied; /* the upper layer has an object there, or a whiteout */
+	uint64_t upper_ino;
+	struct node *node; /* NULL if the name is missing */
+};
+
+#define autoslot cleanup(slot_close)
+
+/* How an object of the upper layer relates to the image. */
+struct lineage {
+	uint64_t ino; /* as users see it */
+	const struct image_entry *lower;
+};
+
+/* Under tree_lock. Call slot_close() whatever the result. */
+int slot_open(struct slot *slot, struct node *dir, const char *name);
+void slot_close(struct slot *slot);
+/* Before a change to the name, and after one that leaves nothing of it in either layer. */
+void slot_withdraw(const struct slot *slot);
+void slot_restore(const struct slot *slot);
+
+/* @dir, which has @entry, may be NULL for the index. */
+int slot_trace(struct unionfs *fs, const struct node *dir, const struct layer_entry *entry,
+	       struct lineage *lineage);
+/* A node for @entry, which is not yet entered. */
+struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
+			   const struct lineage *lineage);
+/* Take in what the upper layer already holds in @obj, the copy of the directory @node. */
+int slot_survey(struct node *node, struct store_obj *obj);
+
+#endif

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Opening and closing a mount's tree. */
+#include <errno.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "layer/adopt.h"
+#include "layer/owner.h"
+#include "union/commit.h"
+#include "union/index.h"
+#include "union/list.h"
+
+static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,
+		 struct claim **out, struct error *error)
+{
+	int err = layer_init(layer, root);
+
+	if (err)
+		return error_errno(error, err, "cannot open");
+	store_get(root);
+	/* Twice: a newer format must stay untouched, and the last owner may yet give it one. */
+	return layer_read_format(layer, error)					      ?:
+		       owner_claim(layer, setup->holder, setup->deadline, out, error) ?:
+		       layer_read_format(layer, error);
+}
+
+static int open_work(struct unionfs *fs, struct error *error)
+{
+	int err = work_open(&fs->work, &fs->upper, fs->workdir.root);
+
+	if (err)
+		error_errno(error, err, "cannot make its directory 'tenantfs'");
+	else if (!(err = commit_recover(fs, error)) && (err = work_clear(&fs->work)))
+		error_errno(error, err, "cannot clear what the last mount left");
+	/* Nothing may clear the area while it holds what an unfinished change needs. */
+	if (err)
+		work_close(&fs->work);
+	else
+		work_check_reserve(&fs->work);
+	return err;
+}
+
+static int open_upper(struct unionfs *fs, struct union_setup *setup, struct error *error)
+{
+	int err = claim(&fs->upper, setup->upper, setup, &fs->upper_claim, error);
+
+	if (err)
+		return err;
+	setup->blames_work = true;
+	err = claim(&fs->workdir, setup->work, setup, &fs->work_claim, error);
+	if (err)
+		return err;
+	setup->blames_work = false;
+	err = adopt_layer(&fs->upper, error);
+	setup->blames_work = !err;
+	return err ?: open_work(fs, error);
+}
+
+int union_new(struct union_setup *setup, struct unionfs **out, struct error *error)
+{
+	struct unionfs *fs = malloc(sizeof(*fs));
+	int err;
+
+	if (!fs)
+		return error_errno(error, -ENOMEM, "cannot open");
+	*fs = (struct unionfs){
+		.image = setup->image,
+		.whole_copies = setup->whole_copies,
+		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+	};
+	TAILQ_INIT(&fs->files);
+	err = setup->upper ? open_upper(fs, setup, error) : 0;
+	if (err)
+		union_free(fs);
+	else
+		*out = fs;
+	return err;
+}
+
+static int start_upper(struct unionfs *fs)
+{
+	automarks struct marks marks = { 0 };
+	struct attr attr;
+	int err;
+
+	err = store_stat(fs->upper.root, &attr) ?:
+		      layer_inspect(&fs->upper, fs->upper.root, &attr, &marks);
+	if (err)
+		return err;
+	node_set_copy(fs->root, attr.ino);
+	if (marks.opaque) {
+		node_withdraw(fs->root, FUSEBPF_NAMES);
+		fs->root->lower = NULL;
+	}
+	return slot_survey(fs->root, fs->upper.root) ?: index_load(fs);
+}
+
+int union_start(struct unionfs *fs, const struct union_kernel *kernel)
+{
+	fs->kernel = *kernel;
+	fs->root = node_new(fs, UNION_ROOT_ID, S_IFDIR);
+	if (!fs->root)
+		return -ENOMEM;
+	fs->root->lower = image_root(fs->image);
+	fs->root->ino = fs->root->lower->attr.ino;
+	table_add(&fs->by_id, &fs->root->by_id, UNION_ROOT_ID);
+	return fs->upper.root ? start_upper(fs) : 0;
+}
+
+void union_retire(struct unionfs *fs)
+{
+	owner_retire(fs->upper_claim);
+	owner_retire(fs->work_claim);
+}
+
+static void close_upper(struct unionfs *fs)
+{
+	int err = fs->stuck ? 0 : work_clear(&fs->work);
+
+	if (err)
+		log_warning("cannot clear the work directory: %s", strerror(-err));
+	/* The next owner may be on another host, and this client may not outlive its buffers. */
+	err = store_traits(fs->upper.root).remote ? store_sync_all(fs->upper.root) : 0;
+	if (err)
+		log_error("cannot write an upper layer back: %s", strerror(-err));
+}
+
+void union_free(struct unionfs *fs)
+{
+	if (!fs)
+		return;
+	owner_announce(fs->upper_claim);
+	owner_announce(fs->work_claim);
+	list_free_snapshots(fs);
+	node_free_all(fs);
+	if (fs->work.dir)
+		close_upper(fs);
+	work_close(&fs->work);
+	/* The reverse of the order of claiming, so that a waiting mount waits only once. */
+	owner_release(fs->work_claim);
+	owner_release(fs->upper_claim);
+	store_put(fs->index);
+	store_put(fs->workdir.root);
+	store_put(fs->upper.root);
+	free(fs);
+}
+
+int union_statfs(struct unionfs *fs, struct statvfs *st)
+{
+	autoput struct store_obj *root = fs->upper.root ? store_get(fs->upper.root) : NULL;
+	int err = root ? 0 : image_open(fs->image, image_root(fs->image), &root);
+
+	err = err ?: store_statfs(root, st);
+	st->f_namemax = NAME_MAX;
+	return err;
+}
+
+int union_sync(struct unionfs *fs)
+{
+	if (!fs->upper.root)
+		return 0;
+	return store_sync_all(fs->upper.root) ?: fs->stuck ? -EIO : 0;
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * One mount's tree: an image, with an optional upper layer over it.
+ *
+ * Callers name objects by node id. As the kernel does, they have checked permissions and types,
+ * and they keep other changes and listings out of a directory while they change it. Functions
+ * return a negative errno value on failure, and have then changed nothing that users can see.
+ */
+#ifndef UNION_UNION_H
+#define UNION_UNION_H
+
+#include "fusebpf.h"
+#include "image/image.h"
+
+#define UNION_ROOT_ID 1
+
+struct unionfs;
+
+struct union_setup {
+	struct image *image;
+	struct store_obj *upper, *work; /* both NULL for a read-only tree */
+	bool whole_copies;
+	const char *holder;
+	struct timespec deadline;
+	bool blames_work; /* out: an error is about @work, and not @upper */
+};
+
+struct union_kernel {
+	struct fusebpf_conn *fast_path; /* may be NULL */
+	bool (*holds)(void *context, uint64_t id);
+	void *context;
+};
+
+struct caller {
+	uid_t uid;
+	gid_t gid;
+	mode_t umask;
+	bool (*has_group)(const struct caller *caller, gid_t gid); /* a supplementary one */
+	void *context;
+};
+
+/* Counts as one lookup, to be given back with union_forget(). */
+struct union_entry {
+	uint64_t id;
+	struct attr attr;
+};
+
+/* Claim the upper layer, and roll back what a crash left half done. */
+int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
+/* Read what the upper layer already holds. Afterwards the fast path may be enabled. */
+int union_start(struct unionfs *fs, const struct union_kernel *kernel);
+/* The mount is gone, so the next one should wait for union_free(). No I/O. */
+void union_retire(struct unionfs *fs);
+void union_free(struct unionfs *fs);
+int union_statfs(struct unionfs *fs, struct statvfs *st);
+int union_sync(struct unionfs *fs);
+
+/* A missing name is no error: it has the id 0. */
+int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);
+void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups);
+
+/* A result of false ends the listing. Passing @next as the offset resumes after this name. */
+typedef bool union_visit_t(void *context, const char *name, uint64_t ino, mode_t type,
+			   uint64_t next);
+int union_list(struct unionfs *fs, uint64_t dir, uint64_t offset, union_visit_t *visit,
+	       void *context);
+
+struct union_object {
+	mode_t mode; /* before the umask */
+	dev_t device;
+	const char *target;
+};
+
+/* Without a @name the file is a temporary one. */
+int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir, const char *name,
+		 const struct union_object *object, struct union_entry *entry);
+int union_link(struct unionfs *fs, uint64_t id, uint64_t dir, const char *name,
+	       struct union_entry *entry);
+int union_remove(struct unionfs *fs, uint64_t dir, const char *name);
+
+struct union_name {
+	uint64_t dir;
+	const char *name;
+};
+
+/* @flags are renameat2()'s. @rehomed gets the ids of directories whose ".." changed, or zeros. */
+int union_rename(struct unionfs *fs, struct union_name from, struct union_name to,
+		 unsigned int flags, uint64_t rehomed[2]);
+
+int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
+/* @what is a set of CHANGE_* flags. @attr becomes the result. */
+int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
+		  unsigned int what);
+int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX]);
+
+/* These two allocate, unless the result is empty. */
+ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char **value);
+ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, char **names);
+int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
+		   const void *value, size_t size, int flags);
+int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
+
+/* Readers need not open a file. Those who do learn whether to bypass the page cache. */
+int union_open_reader(struct unionfs *fs, uint64_t id, bool *direct);
+int union_open_writer(struct unionfs *fs, uint64_t id);
+/* Report a write that has been lost, without waiting for others. */
+int union_flush(struct unionfs *fs, uint64_t id);
+void union_close_writer(struct unionfs *fs, uint64_t id);
+ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, uint64_t offset);
+ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
+		    uint64_t offset);
+int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length);
+/* SEEK_DATA or SEEK_HOLE. */
+int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence);
+/* Of a file or a directory. */
+int union_fsync(struct unionfs *fs, uint64_t id, bool data_only);
+
+#endif

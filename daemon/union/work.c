@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/work.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+
+#define RESERVE "reserve"
+#define RESERVE_FILES 16U
+#define RESERVE_FILE_SIZE 8192
+#define RESERVE_PORTION 4
+/* Refill only when that leaves the user most of what is free. */
+#define RESERVE_MARGIN 8ULL
+
+static int open_dir(struct store_obj *parent, const char *name, struct store_obj **out)
+{
+	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	int err = store_walk(parent, name, out);
+
+	if (err == -ENOENT)
+		err = store_create(parent, name, &attr, NULL, out);
+	err = err ?: store_stat(*out, &attr);
+	return err || S_ISDIR(attr.mode) ? err : -ENOTDIR;
+}
+
+/* Objects cannot be renamed from one quota to another, so the area then is inside the layer. */
+static int open_in_layer(const struct layer *upper, struct store_obj **out)
+{
+	autoput struct store_obj *private = NULL;
+	struct attr times;
+
+	return store_stat(upper->root, &times)			       ?:
+		       open_dir(upper->root, NAME_PRIVATE, &private)   ?:
+		       store_change(upper->root, &times, CHANGE_MTIME) ?:
+		       open_dir(private, NAME_WORK, out);
+}
+
+/* What is prepared here must not inherit a group or an ACL. */
+static int disinherit(struct store_obj *dir)
+{
+	struct attr attr;
+	int err = store_stat(dir, &attr);
+
+	if (!err && store_getxattr(dir, XATTR_DEFAULT_ACL, NULL, 0) > 0)
+		err = store_removexattr(dir, XATTR_DEFAULT_ACL);
+	if (!err && (attr.mode & ALLPERMS) != S_IRWXU)
+		err = store_change(dir, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
+	return err;
+}
+
+int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir)
+{
+	int err = store_can_rename(workdir, upper->root) ?
+			  open_dir(workdir, "tenantfs", &work->dir) :
+			  open_in_layer(upper, &work->dir);
+
+	pthread_mutex_init(&work->reserve_lock, NULL);
+	return err ?: disinherit(work->dir);
+}
+
+void work_close(struct work *work)
+{
+	store_put(take(&work->dir));
+}
+
+struct leftovers {
+	char **names;
+	size_t count;
+};
+
+static int note_leftover(void *context, const char *name, struct store_obj *obj,
+			 const struct attr *attr)
+{
+	struct leftovers *leftovers = context;
+	char **slot;
+
+	(void)obj;
+	if (!strcmp(name, RESERVE) && S_ISDIR(attr->mode))
+		return 0;
+	slot = array_push(&leftovers->names, &leftovers->count);
+	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
+}
+
+int work_clear(struct work *work)
+{
+	struct leftovers leftovers = { 0 };
+	int err = store_list(work->dir, note_leftover, &leftovers);
+
+	for (size_t i = 0; i < leftovers.count; i++) {
+		err = err ?: store_remove_tree(work->dir, leftovers.names[i]);
+		free(leftovers.names[i]);
+	}
+	free(leftovers.names);
+	return err;
+}
+
+work_name work_new_name(struct work *work)
+{
+	return ++work->last_name;
+}
+
+struct work_text work_text(work_name name)
+{
+	struct work_text text;
+
+	snprintf(text.text, sizeof(text.text), "%jx", (uintmax_t)name);
+	return text;
+}
+
+int work_remove(struct work *work, work_name name)
+{
+	return store_remove_tree(work->dir, work_text(name).text);
+}
+
+/* The reserve's files are numbered from 1, and the highest go first. */
+bool work_spend_reserve(struct work *work)
+{
+	autoput struct store_obj *dir = NULL;
+	unsigned int spent = 0;
+
+	guard(&work->reserve_lock);
+	if (store_walk(work->dir, RESERVE, &dir))
+		return false;
+	for (; spent < RESERVE_PORTION && work->reserve_missing < RESERVE_FILES;
+	     work->reserve_missing++)
+		spent += !store_remove(dir, work_text(RESERVE_FILES - work->reserve_missing).text,
+				       false);
+	return spent;
+}
+
+static int add_reserve_file(struct store_obj *dir, work_name name)
+{
+	struct attr attr = { .mode = S_IFREG | S_IRUSR | S_IWUSR,
+			     .uid = geteuid(),
+			     .gid = getegid() };
+	autoclose_file struct store_file *file = NULL;
+	autoput struct store_obj *obj = NULL;
+	int err = store_create(dir, work_text(name).text, &attr, NULL, &obj);
+
+	/* Without its blocks the inode is still of use. */
+	if (!err && !store_open(obj, true, &file))
+		store_allocate(file, 0, 0, RESERVE_FILE_SIZE);
+	return err == -EEXIST ? 0 : err;
+}
+
+void work_refill_reserve(struct work *work)
+{
+	autoput struct store_obj *dir = NULL;
+	struct statvfs st;
+
+	if (!work->reserve_missing || store_statfs(work->dir, &st) ||
+	    st.f_bfree * st.f_frsize < RESERVE_MARGIN * RESERVE_FILES * RESERVE_FILE_SIZE ||
+	    (st.f_files && st.f_ffree < RESERVE_MARGIN * RESERVE_FILES))
+		return;
+	guard(&work->reserve_lock);
+	if (open_dir(work->dir, RESERVE, &dir))
+		return;
+	while (work->reserve_missing &&
+	       !add_reserve_file(dir, RESERVE_FILES - work->reserve_missing + 1))
+		work->reserve_missing--;
+}
+
+void work_check_reserve(struct work *work)
+{
+	autoput struct store_obj *dir = NULL, *last = NULL;
+
+	/* A quota of bytes in CephFS does not count what deleting takes. */
+	if (store_traits(work->dir).remote)
+		return;
+	work->reserve_missing = RESERVE_FILES;
+	if (!store_walk(work->dir, RESERVE, &dir))
+		for (unsigned int i = RESERVE_FILES; i && !last; i--)
+			if (!store_walk(dir, work_text(i).text, &last))
+				work->reserve_missing = RESERVE_FILES - i;
+	work_refill_reserve(work);
+}
+
+static int stage_identify(struct stage *stage, const struct layer *upper, struct attr *attr)
+{
+	int err = store_stat(stage->obj, attr);
+
+	stage->ino = err ? 0 : layer_ino(upper, attr);
+	return err;
+}
+
+static int stage_make(struct stage *stage, struct work *work, const struct layer *upper,
+		      const struct attr *attr, const char *target)
+{
+	work_name name = work_new_name(work);
+	struct attr made;
+	int err = store_create(work->dir, work_text(name).text, attr, target, &stage->obj);
+
+	if (err)
+		return err;
+	stage->work = work;
+	stage->name = name;
+	return stage_identify(stage, upper, &made);
+}
+
+int stage_create(struct stage *stage, struct work *work, const struct layer *upper,
+		 const struct attr *attr, const char *target)
+{
+	struct attr stand_in = *attr;
+
+	if (!S_ISCHR(attr->mode) || attr->rdev)
+		return stage_make(stage, work, upper, attr, target);
+	stand_in.rdev = ZERO_DEVICE_STAND_IN;
+	return stage_make(stage, work, upper, &stand_in, NULL) ?:
+		       layer_set_mark(upper, stage->obj, MARK_ZERO_DEVICE, "y");
+}
+
+int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper)
+{
+	struct attr attr = { .mode = S_IFCHR, .uid = geteuid(), .gid = getegid() };
+
+	return stage_make(stage, work, upper, &attr, NULL);
+}
+
+int stage_link(struct stage *stage, struct work *work, const struct layer *upper,
+	       struct store_obj *obj)
+{
+	work_name name = work_new_name(work);
+	int err = store_link(obj, work->dir, work_text(name).text);
+	struct attr attr;
+
+	if (err)
+		return err;
+	*stage = (struct stage){ work, name, store_get(obj), 0 };
+	return stage_identify(stage, upper, &attr);
+}
+
+work_name stage_take(struct stage *stage)
+{
+	work_name name = stage->name;
+
+	stage->name = 0;
+	return name;
+}
+
+void stage_drop(struct stage *stage)
+{
+	store_put(stage->obj);
+	if (stage->name)
+		work_remove(stage->work, stage->name);
+	*stage = (struct stage){ 0 };
+}

@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The work area, where objects are prepared and where deleted ones wait for their last user. */
+#ifndef UNION_WORK_H
+#define UNION_WORK_H
+
+#include <stdatomic.h>
+
+#include "layer/layer.h"
+
+/* Never 0. */
+typedef uint64_t work_name;
+
+struct work_text {
+	char text[20];
+};
+
+struct work {
+	struct store_obj *dir;
+	_Atomic work_name last_name;
+	pthread_mutex_t reserve_lock;
+	atomic_uint reserve_missing; /* reserve_lock */
+};
+
+/* An object in the work area, which goes with its scope unless it is taken. */
+struct stage {
+	struct work *work;
+	work_name name;
+	struct store_obj *obj;
+	uint64_t ino; /* its number in the upper layer */
+};
+
+#define autostage cleanup(stage_drop)
+
+int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir);
+void work_close(struct work *work);
+/* Remove all but the reserve. */
+int work_clear(struct work *work);
+
+work_name work_new_name(struct work *work);
+struct work_text work_text(work_name name);
+int work_remove(struct work *work, work_name name);
+
+/* Deleting takes inodes and blocks, so some are set aside. False once all have been spent. */
+bool work_spend_reserve(struct work *work);
+void work_check_reserve(struct work *work);
+void work_refill_reserve(struct work *work);
+
+/* As store_create() and store_link(). A 0:0 device is stored as the user's own. */
+int stage_create(struct stage *stage, struct work *work, const struct layer *upper,
+		 const struct attr *attr, const char *target);
+int stage_link(struct stage *stage, struct work *work, const struct layer *upper,
+	       struct store_obj *obj);
+int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper);
+/* The object has moved, or stays as another's. */
+work_name stage_take(struct stage *stage);
+void stage_drop(struct stage *stage);
+
+#endif

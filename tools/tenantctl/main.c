@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: Apache-2.0
+/* tenantctl: inspect and control tenants' daemons. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "base/message.h"
+#include "base/mounts.h"
+#include "base/rundir.h"
+#include "print.h"
+
+#define REPORT_SECONDS 20
+#define EXIT_SECONDS 10
+#define autojson cleanup(json_decrefp)
+
+static const char usage[] =
+	"usage: tenantctl status [--json] [TENANT]   its process, mounts and features\n"
+	"       tenantctl stats [--json] [TENANT]    its requests and bytes so far\n"
+	"       tenantctl sync TENANT                wait until the stores hold every change\n"
+	"       tenantctl stop TENANT                unmount everything and end its daemon\n"
+	"\n"
+	"Without a TENANT, status and stats cover all that are running.\n";
+
+static int fetch(const char *tenant, enum message_kind kind, json_t **report, struct error *error)
+{
+	const struct timeval patience = { .tv_sec = REPORT_SECONDS };
+	autoclose int socket = rundir_connect(tenant, error);
+	cleanup(message_free) struct message reply = { 0 };
+	int err;
+
+	if (socket < 0)
+		return socket;
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	err = message_call(socket, &(struct message){ .kind = kind }, &reply, error);
+	if (err)
+		return err;
+	*report = json_loads(reply.fields[0], 0, NULL);
+	return *report ? 0 : error_set(error, -EPROTO, "the daemon's report is not JSON");
+}
+
+static int is_tenant(const struct dirent *entry)
+{
+	struct error ignored;
+
+	return !rundir_check_name(entry->d_name, &ignored);
+}
+
+/* One tenant that fails does not hide the others. */
+static int fetch_all(enum message_kind kind, json_t *reports, struct error *error)
+{
+	autofree struct dirent **entries = NULL;
+	char path[PATH_MAX];
+	int count, result = rundir_path(NULL, path, error);
+
+	if (result)
+		return result;
+	count = scandir(path, &entries, is_tenant, alphasort);
+	if (count < 0 && errno != ENOENT)
+		return error_errno(error, -errno, "%s", path);
+	for (int i = 0; i < count; i++) {
+		json_t *report = NULL;
+		struct error cause;
+		int err = fetch(entries[i]->d_name, kind, &report, &cause);
+
+		if (!err)
+			json_array_append_new(reports, report);
+		else if (err != -ESRCH && err != -ECONNRESET)
+			result = error_set(error, err, "%s: %s", entries[i]->d_name, cause.text);
+		free(entries[i]);
+	}
+	return result;
+}
+
+static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
+{
+	autojson json_t *reports = json_array();
+	json_t *report = NULL;
+	size_t index;
+	int err = tenant ? fetch(tenant, kind, &report, error) : fetch_all(kind, reports, error);
+
+	if (report)
+		json_array_append_new(reports, report);
+	if (err && !json_array_size(reports))
+		return err;
+	if (as_json) {
+		json_dumpf(report ?: reports, stdout, JSON_INDENT(2));
+		putchar('\n');
+		return err;
+	}
+	if (!json_array_size(reports))
+		puts("no tenant is running");
+	json_array_foreach(reports, index, report) {
+		if (index)
+			putchar('\n');
+		(kind == MESSAGE_STATUS ? print_status : print_stats)(report);
+	}
+	return err;
+}
+
+/*
+ * Pages that were changed through a mapping are still the kernel's. syncfs() sends them without
+ * waiting, and the STATFS queues behind them, so afterwards the daemon has taken them all.
+ */
+static int push_pages(const char *path)
+{
+	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct statvfs st;
+
+	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
+}
+
+/* The daemon's mount namespace may not be this one. */
+static int visit_mounts(const char *tenant, int (*visit)(const char *path), const char *action,
+			struct error *error)
+{
+	autojson json_t *report = NULL;
+	int result = fetch(tenant, MESSAGE_STATUS, &report, error);
+	json_t *mount;
+	size_t index;
+
+	json_array_foreach(json_object_get(report, "mounts"), index, mount) {
+		const char *device = json_string_value(json_object_get(mount, "device")) ?: "";
+		char *rest;
+		unsigned long high = strtoul(device, &rest, 10);
+		int err = *rest == ':' ?
+				  mounts_visit(makedev(high, strtoul(rest + 1, NULL, 10)), visit) :
+				  0;
+
+		if (err)
+			result = error_errno(
+				error, err, "cannot %s %s", action,
+				json_string_value(json_object_get(mount, "mountpoint")));
+	}
+	return result;
+}
+
+static int order(const char *tenant, enum message_kind kind, struct error *error)
+{
+	cleanup(message_free) struct message reply = { 0 };
+	autoclose int socket = rundir_connect(tenant, error);
+	autoclose int daemon = socket < 0 ? socket : rundir_peer_pidfd(socket);
+	int err = socket < 0 ?
+			  socket :
+			  message_call(socket, &(struct message){ .kind = kind }, &reply, error);
+
+	/* From another pid namespace there is no process to wait for. */
+	if (kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT && !err)
+		return error_set(error, -ETIMEDOUT, "the daemon of tenant '%s' has not exited",
+				 tenant);
+	return err;
+}
+
+/* Whatever happens to the first half, the second is still worth doing. */
+static int command(const char *tenant, enum message_kind kind, struct error *error)
+{
+	int err = kind == MESSAGE_SYNC ? visit_mounts(tenant, push_pages, "sync", error) :
+					 visit_mounts(tenant, mounts_detach, "unmount", error);
+
+	return order(tenant, kind, error) ?: err;
+}
+
+static int run(int argc, char **argv, struct error *error)
+{
+	static const struct {
+		const char *name;
+		enum message_kind kind;
+	} verbs[] = {
+		{ "status", MESSAGE_STATUS },
+		{ "stats", MESSAGE_STATS },
+		{ "sync", MESSAGE_SYNC },
+		{ "stop", MESSAGE_STOP },
+	};
+	const char *verb = NULL, *tenant = NULL;
+	bool as_json = false;
+
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h"))
+			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
+		if (!strcmp(argv[i], "--json"))
+			as_json = true;
+		else if (*argv[i] == '-' || tenant)
+			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
+					 argv[i]);
+		else
+			*(verb ? &tenant : &verb) = argv[i];
+	}
+	if (tenant && rundir_check_name(tenant, error))
+		return -EINVAL;
+	for (size_t i = 0; verb && i < ARRAY_SIZE(verbs); i++) {
+		if (strcmp(verb, verbs[i].name) != 0)
+			continue;
+		if (verbs[i].kind == MESSAGE_STATUS || verbs[i].kind == MESSAGE_STATS)
+			return show(verbs[i].kind, tenant, as_json, error);
+		if (!tenant || as_json)
+			return error_set(error, -EINVAL, "usage: tenantctl %s TENANT", verb);
+		return command(tenant, verbs[i].kind, error);
+	}
+	if (verb)
+		return error_set(error, -EINVAL, "unknown command '%s'; see tenantctl --help",
+				 verb);
+	return error_set(error, -EINVAL, "expected a command; see tenantctl --help");
+}
+
+int main(int argc, char **argv)
+{
+	struct error error;
+	int err = run(argc, argv, &error);
+
+	if (fflush(stdout) && !err)
+		err = error_errno(&error, -errno, "output");
+	if (!err)
+		return EXIT_SUCCESS;
+	fprintf(stderr, "tenantctl: %s\n", error.text);
+	return EXIT_FAILURE;
+}

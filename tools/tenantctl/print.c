@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "print.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+
+static void print_field(json_t *object, const char *key)
+{
+	autofree char *text = strdup(json_string_value(json_object_get(object, key)) ?: "");
+
+	if (!text)
+		return;
+	error_sanitize(text);
+	fputs(text, stdout);
+}
+
+static long long number_of(json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
+static bool flag_of(json_t *object, const char *key)
+{
+	return json_is_true(json_object_get(object, key));
+}
+
+void print_status(json_t *report)
+{
+	const char *name;
+	json_t *item;
+	size_t index;
+
+	fputs("tenant ", stdout);
+	print_field(report, "tenant");
+	printf(", pid %lld\n", number_of(report, "pid"));
+	json_object_foreach(json_object_get(report, "features"), name, item) {
+		printf("  %-12s %s", name, flag_of(item, "enabled") ? "on" : "off: ");
+		print_field(item, "reason");
+		putchar('\n');
+	}
+	json_array_foreach(json_object_get(report, "mounts"), index, item) {
+		printf("  %-12s ", "mount");
+		print_field(item, "mountpoint");
+		printf(" (%s%s)\n", flag_of(item, "read_only") ? "ro" : "rw",
+		       flag_of(item, "fast_path") ? ", fast path" : "");
+	}
+}
+
+void print_stats(json_t *report)
+{
+	const char *name;
+	json_t *item;
+
+	fputs("tenant ", stdout);
+	print_field(report, "tenant");
+	putchar('\n');
+	json_object_foreach(report, name, item)
+		if (json_is_integer(item))
+			printf("  %-20s %14lld\n", name, number_of(report, name));
+	printf("\n  %-20s %14s %14s\n", "operation", "upcalls", "bpf_answers");
+	json_object_foreach(json_object_get(report, "ops"), name, item)
+		if (number_of(item, "upcalls") || number_of(item, "bpf_answers"))
+			printf("  %-20s %14lld %14lld\n", name, number_of(item, "upcalls"),
+			       number_of(item, "bpf_answers"));
+}
