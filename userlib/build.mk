@@ -21,7 +21,7 @@ $(fusebpf_skeleton): $(BUILD)/bpf/fastpath.bpf.o
 	bpftool gen skeleton $< name fastpath >$@
 
 $(BUILD)/obj/userlib/fusebpf.o: $(fusebpf_skeleton)
-$(fusebpf_objects): INCLUDES = -fvisibility=hidden -DHASH_NONFATAL_OOM=1 -iquote . \
+$(fusebpf_objects): INCLUDES = -fvisibility=hidden -iquote . \
 	-isystem $(BUILD)/bpf $(call lib_cflags,libbpf)
 
 # One object in which only the API is global, so that inner names cannot clash with a user's.

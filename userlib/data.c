@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
-#include <uthash.h>
 #include <utlist.h>
 
+#include "hash.h"
 #include "state.h"
 
 _Static_assert(FUSEBPF_BLOCK_SIZE == 1 << BLOCK_SHIFT, "the program counts in the same blocks");

@@ -5,9 +5,9 @@
 
 #include <stdbool.h>
 #include <stdint.h>
-#include <uthash.h>
 
 #include "bpf/maps.h"
+#include "hash.h"
 
 /* A set is a pointer to its first member, and NULL when it is empty. */
 struct nameset {

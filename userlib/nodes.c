@@ -2,21 +2,22 @@
 /* Published nodes: attributes in the form of the reply. */
 #include <errno.h>
 #include <stdlib.h>
-#include <uthash.h>
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
+#include "hash.h"
 #include "state.h"
-
-_Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_DIRECT_IO == NODE_DIRECT_IO &&
-		       FUSEBPF_BTIME == NODE_BTIME,
-	       "flags are stored as they are given");
 
 struct known_node {
 	struct node_key key;
 	uint64_t digest; /* of the value, which is too large to keep a second copy of */
 	UT_hash_handle hh;
 };
+
+static uint32_t flags_of(uint32_t flags)
+{
+	return (flags & FUSEBPF_OPEN ? NODE_OPEN : 0) |
+	       (flags & FUSEBPF_DIRECT_IO ? NODE_DIRECT_IO : 0) |
+	       (flags & FUSEBPF_BTIME ? NODE_BTIME : 0);
+}
 
 static struct fuse_attr attr_of(const struct stat *st)
 {
@@ -48,7 +49,7 @@ static struct node value_of(uint64_t id, const struct fusebpf_node *node, uint32
 		.entry.attr = attr_of(&node->attr),
 		.data = { node->data.space, node->data.object },
 		.xattr_filter = node->xattr_filter,
-		.flags = node->flags,
+		.flags = flags_of(node->flags),
 	};
 
 	if (node->flags & FUSEBPF_BTIME) {

@@ -320,8 +320,20 @@ static void race_stop(void)
 		free(script[--script_length]);
 }
 
+static void reset(void)
+{
+	race_stop();
+	for (; mount_count; mount_count--) {
+		fusebpf_detach(conns[mount_count - 1]);
+		conns[mount_count - 1] = NULL;
+		mirror_unmount(mirrors[mount_count - 1]);
+	}
+	mirror_reset();
+	updates_left = -1;
+}
+
 /* Returns false if the line is a command of another kind. */
-static bool run_race_command(const char *line)
+static bool run_control_command(const char *line)
 {
 	static const char prefix[] = "script\t";
 
@@ -329,6 +341,8 @@ static bool run_race_command(const char *line)
 		race_start();
 	} else if (!strcmp(line, "stop")) {
 		race_stop();
+	} else if (!strcmp(line, "reset")) {
+		reset();
 	} else if (!strncmp(line, prefix, strlen(prefix))) {
 		if (racing || script_length == SCRIPT_MAX)
 			errx(1, "cannot add to the script");
@@ -346,7 +360,7 @@ int main(void)
 	setlinebuf(stdout);
 	while (fgets(line, sizeof(line), stdin)) {
 		line[strcspn(line, "\n")] = '\0';
-		if (run_race_command(line)) {
+		if (run_control_command(line)) {
 			puts("0");
 			continue;
 		}
@@ -356,11 +370,7 @@ int main(void)
 		else
 			printf("%ld\n", run());
 	}
-	race_stop();
-	for (int i = 0; i < mount_count; i++) {
-		fusebpf_detach(conns[i]);
-		mirror_unmount(mirrors[i]);
-	}
+	reset();
 	fusebpf_free(fb);
 	return 0;
 }

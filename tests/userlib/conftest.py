@@ -9,13 +9,18 @@ from .driver import Mirrorfs
 
 
 @pytest.fixture
-def start(scratch):
+def source(scratch):
+    (scratch / "source").mkdir()
+    return scratch / "source"
+
+
+@pytest.fixture
+def start(source):
     """Starts mirrorfs processes on one source. Each must end well, and without a word."""
     started = []
-    (scratch / "source").mkdir()
 
     def make(wrapper=()):
-        started.append(Mirrorfs(scratch / "source", wrapper))
+        started.append(Mirrorfs(source, wrapper))
         return started[-1]
 
     yield make
@@ -34,10 +39,27 @@ def new_fs(start):
     return make
 
 
+@pytest.fixture(scope="module")
+def spare():
+    """Holds an empty mirrorfs between tests, since loading is slow under emulation."""
+    held = []
+    yield held
+    for each in held:
+        assert each.close() == ""
+
+
 @pytest.fixture
-def fs(new_fs):
+def fs(spare, source):
     """With a timeout of 0, so that the kernel asks again each time."""
-    return new_fs()
+    if spare:
+        made = spare.pop()
+        made.source = source
+    else:
+        made = Mirrorfs(source)
+        assert made.new() == 0
+    yield made
+    made.reset()
+    spare.append(made)
 
 
 @pytest.fixture

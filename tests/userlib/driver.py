@@ -60,6 +60,7 @@ class Mirrorfs:
     def __init__(self, source, wrapper=()):
         self.source = source
         self.pins = None
+        self.baseline = None
         self.process = subprocess.Popen(
             [*wrapper, BUILD / "tests/mirrorfs"],
             stdin=subprocess.PIPE,
@@ -105,6 +106,11 @@ class Mirrorfs:
         self.pins = pins
         return self.call("new", entries, withdrawals, inline, timeout, *([pins] if pins else []))
 
+    def reset(self):
+        """Unmount and drop everything, and count from zero again."""
+        self.do_all([("reset",), ("drop_nodes", 0, 2**64 - 1), ("drop_space", SPACE)])
+        self.baseline = self.call("stats")
+
     def mount(self, root="", enable=True):
         point = self.source.with_name(f"mount-{len(list(self.source.parent.iterdir()))}")
         point.mkdir()
@@ -145,11 +151,13 @@ class Mirrorfs:
         return ino(self.source / name)
 
     def stat(self, name):
-        return self.call("stats")[name]
+        return self.call("stats")[name] - (self.baseline[name] if self.baseline else 0)
 
     def counts(self, op):
         """BPF's answers and the daemon's."""
-        return self.stat("ops")[OPCODES[op]]
+        now = self.call("stats")["ops"][OPCODES[op]]
+        before = self.baseline["ops"][OPCODES[op]] if self.baseline else (0, 0)
+        return [now[0] - before[0], now[1] - before[1]]
 
     def who(self, op, action, *arguments):
         """Who answered the requests of one kind that an action made: "bpf", "daemon" or ""."""

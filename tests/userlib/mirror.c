@@ -58,6 +58,17 @@ int mirror_learn(const char *path, struct stat *st)
 	return 0;
 }
 
+void mirror_reset(void)
+{
+	struct node *node, *next;
+
+	HASH_ITER(hh, nodes, node, next) {
+		HASH_DEL(nodes, node);
+		free(node);
+	}
+	mirror_handle = 1;
+}
+
 /* Count the request, and return the path of its node. */
 static const char *begin(fuse_req_t req, enum fuse_opcode opcode, fuse_ino_t ino)
 {

@@ -21,6 +21,8 @@ extern _Atomic uint64_t mirror_handle;
 
 /* lstat(), after which the daemon knows the node, whoever tells the kernel of it. */
 int mirror_learn(const char *path, struct stat *st);
+/* Forget all nodes and restore the handle. Nothing may be mounted. */
+void mirror_reset(void);
 
 struct mirror *mirror_mount(const char *mountpoint, uint64_t root);
 int mirror_fd(const struct mirror *mirror);

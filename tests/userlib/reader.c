@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 #define FILE_SIZE_MAX (256 * 1024)
-#define READS_PER_OPEN 4
+#define READS_PER_OPEN 8
 
 struct expected {
 	const char *name;
@@ -61,10 +61,14 @@ static void check(int mount, const struct expected *file)
 		err(1, "%s", file->name);
 	if (st.st_ino != file->ino || st.st_size != file->size)
 		errx(1, "%s: wrong inode", file->name);
-	for (int i = 0; i < READS_PER_OPEN; i++)
-		if (pread(fd, bytes, file->size, 0) != file->size ||
-		    memcmp(bytes, file->bytes, file->size) != 0)
+	/* Reads from the middle are copied piecemeal, so they hold a map element the longest. */
+	for (int i = 0; i < READS_PER_OPEN; i++) {
+		ssize_t offset = i ? file->size / 16 : 0, size = file->size - offset;
+
+		if (pread(fd, bytes, size, offset) != size ||
+		    memcmp(bytes, file->bytes + offset, size) != 0)
 			errx(1, "%s: wrong bytes", file->name);
+	}
 	close(fd);
 }
 

@@ -123,6 +123,19 @@ def test_readers_racing_eviction_see_right_bytes_and_every_name(new_fs):
         wait_until(enough, "many evictions, and many answers from both sides")
 
 
+def test_a_reader_never_gets_the_bytes_that_took_the_place_of_its_own(new_fs):
+    fs = new_fs(inline=4096 + 256)
+    fs.write({"read": b"r" * 4096, "other": b"o" * 4096})
+    fs.publish()
+    back, away = (
+        ("publish_bytes", SPACE, fs.ino(name), fs.source / name) for name in ("read", "other")
+    )
+    with readers(fs, fs.mount(), ["read"], count=1):
+        fs.do_all([away, back, back, back] * 1500)
+    assert fs.stat("evictions") >= 3000
+    assert fs.counts("read")[0] > 0
+
+
 def test_readers_racing_replacement_find_the_node_or_ask_the_daemon(fs):
     fs.write({"file": random.Random(0).randbytes(4096)})
     fs.publish()

@@ -129,6 +129,7 @@ def test_answers_last_from_enable_to_detach(fs):
     assert fs.who_finds(mount / "file") == "bpf"
     fs.do("detach", mount)
     assert fs.who_finds(mount / "file") == "daemon"
+    assert fs.call("attach", mount, fs.ino()) == -errno.EBUSY
 
 
 @pytest.mark.hook
