@@ -12,6 +12,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 #include <uthash.h>
@@ -222,6 +223,7 @@ struct mirror *mirror_mount(const char *mountpoint, uint64_t root)
 	char *argv[] = { "mirrorfs", NULL };
 	struct fuse_args args = FUSE_ARGS_INIT(1, argv);
 	struct mirror *mirror = calloc(1, sizeof(*mirror));
+	struct statvfs usage;
 
 	if (!mirror)
 		err(1, "calloc");
@@ -232,6 +234,9 @@ struct mirror *mirror_mount(const char *mountpoint, uint64_t root)
 	if (!mirror->session || fuse_session_mount(mirror->session, mountpoint) ||
 	    pthread_create(&mirror->thread, NULL, serve, mirror->session))
 		errx(1, "cannot mount %s", mountpoint);
+	/* This waits for the reply to INIT, before which the kernel runs no program. */
+	if (statvfs(mountpoint, &usage))
+		err(1, "%s", mountpoint);
 	return mirror;
 }
 
