@@ -1,24 +1,24 @@
 # SPDX-License-Identifier: Apache-2.0
+#
+# docs/benchmarks.md describes the targets. BENCH_ARGS go to the driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
+FIRST_TOUCH = env TENANTFS_BUILD=$(BUILD) bench/first_touch.py $(BENCH_ARGS)
 
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ -o $@
 
-.PHONY: bench bench-host bench-guest bench-programs
+.PHONY: bench bench-host bench-programs bench-setup
 bench-programs: all $(BENCH_PROGRAMS)
 
-# BENCH_ARGS go to the driver. The two runs must not overlap, so they are not prerequisites.
-bench:
-	$(MAKE) bench-host
-	$(MAKE) bench-guest
+# After $(READY), since only one apt can run at a time.
+bench-setup: $(READY)
+	@tools/setup run
 
-bench-host: bench-programs
-	tools/setup run
-	TENANTFS_BUILD=$(BUILD) tools/with-ceph bench/first_touch.py $(BENCH_ARGS)
+bench: bench-programs bench-setup
+	@tools/kernel-build >/dev/null
+	tools/with-ceph tools/vm-run $(FIRST_TOUCH) --need-fast-path
 
-bench-guest: bench-programs
-	tools/setup run
-	tools/kernel-build >/dev/null
-	TENANTFS_BUILD=$(BUILD) tools/with-ceph tools/vm-run bench/first_touch.py $(BENCH_ARGS)
+bench-host: bench-programs bench-setup
+	tools/with-ceph $(FIRST_TOUCH)

@@ -105,6 +105,11 @@ def contenders_of(stack: contextlib.ExitStack, image: Path) -> list[Contender]:
     return contenders
 
 
+def fast_path_off(contenders: list[Contender]) -> str:
+    tenants = [each.union for each in contenders if isinstance(each.union, Tenantfs)]
+    return next(filter(None, map(Tenantfs.fast_path_off, tenants)), "")
+
+
 def results_table(contenders: list[Contender]) -> str:
     overlayfs, fuse_overlayfs = (contender.median_time() for contender in contenders[:2])
     heading = ["", "µs per file", "time / overlayfs", "speed / fuse-overlayfs"]
@@ -122,8 +127,7 @@ def results_table(contenders: list[Contender]) -> str:
 def report(contenders: list[Contender], arguments: argparse.Namespace) -> None:
     machine = Machine.current()
     versions = {contender.union.name: contender.union.version() for contender in contenders}
-    tenants = [each.union for each in contenders if isinstance(each.union, Tenantfs)]
-    off = next(filter(None, map(Tenantfs.fast_path_off, tenants)), "")
+    off = fast_path_off(contenders)
     misses = "a miss before each" if arguments.miss_each else "one miss"
     print(f"First touch: {arguments.files:,} files of 4 KiB, {misses}")
     print(machine)
@@ -157,6 +161,7 @@ def main() -> int:
     parser.add_argument("--files", type=positive, default=5000)
     parser.add_argument("--rounds", type=positive, default=9)
     parser.add_argument("--miss-each", action="store_true", help="miss a name before every file")
+    parser.add_argument("--need-fast-path", action="store_true", help="fail if it is off")
     parser.add_argument("--dir", type=Path, help="where the local layers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
     arguments = parser.parse_args()
@@ -168,6 +173,8 @@ def main() -> int:
         contenders = contenders_of(stack, scratch / "image")
         for contender in contenders:
             workload.walk(stack.enter_context(contender.union.clone(contender.lower, scratch)))
+        if arguments.need_fast_path and (off := fast_path_off(contenders)):
+            raise RunError(f"the fast path is off: {off}")
         # Write the image and its access times back now, rather than during some round.
         run("sync", "--file-system", scratch)
         for number in range(arguments.rounds):

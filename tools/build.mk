@@ -4,7 +4,7 @@
 
 # The script builds for itself, once it has installed what the build needs.
 demo:
-	+TENANTFS_BUILD=$(BUILD) tools/demo
+	@TENANTFS_BUILD=$(BUILD) tools/demo
 
 lint:
 	+TENANTFS_BUILD=$(BUILD) tools/lint
