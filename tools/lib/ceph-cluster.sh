@@ -59,6 +59,8 @@ cluster_configure() {
 		public_addr = $cluster_address
 		log_file = $cluster_dir/\$name.log
 		mds_data = $cluster_dir/mds
+		# A client that needs another's fresh change may wait for the next tick, by default 5 s.
+		mds_tick_interval = 0.1
 	EOF
 }
 
