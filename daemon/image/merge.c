@@ -370,11 +370,16 @@ static int add_alias(struct image *image, uint32_t layer, const struct layer_ent
 		     uint64_t ino)
 {
 	const struct marks *marks = &copy->marks;
-	struct alias *alias;
+	struct table_link *known = table_find(&image->aliases, ino);
+	struct alias *alias = known ? container_of(known, struct alias, link) : NULL;
 
-	if (table_find(&image->aliases, ino))
+	/* A higher layer may have copied a lower one's copy. */
+	if (alias && alias->found.layer == layer)
 		return 0;
-	alias = malloc(sizeof(*alias));
+	if (alias)
+		table_remove(&image->aliases, known);
+	else
+		alias = malloc(sizeof(*alias));
 	if (!alias)
 		return -ENOMEM;
 	*alias = (struct alias){ .entry = *copy, .found = { &alias->entry, PATH_INDEX, layer } };

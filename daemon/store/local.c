@@ -382,7 +382,7 @@ static int local_lock(struct store_obj *root, int operation)
 }
 
 static const struct store_ops local_ops = {
-	.traits = { .reports_holes = true },
+	.traits = { .replaces_links = true },
 	.free = local_free,
 	.walk = local_walk,
 	.stat = local_stat,

@@ -51,7 +51,7 @@ enum {
 /* What a store can do. */
 struct store_traits {
 	bool remote; /* worth caching; has no descriptors and no dependable locks */
-	bool reports_holes;
+	bool replaces_links; /* store_rename() may replace a file that has other names */
 };
 
 struct store_counters {

@@ -64,7 +64,7 @@ void commit_move(struct commit *commit, struct place from, struct place to, uint
 		 mode_t type)
 {
 	add_step(commit, (struct step){ STEP_MOVE, (int64_t)ino, 0, path_of(from), path_of(to) });
-	commit->moves_dir |= S_ISDIR(type);
+	commit->needs_record |= S_ISDIR(type);
 	commit->moves++;
 }
 
@@ -75,6 +75,7 @@ void commit_displace(struct commit *commit, const struct slot *slot)
 	commit->displaced = work_new_name(&commit->fs->work);
 	/* The daemon cannot know what is open, so an object stays until the kernel forgets it. */
 	commit->keeps_displaced = slot->node && !node_outlasts(slot->node, slot->dir, slot->stored);
+	commit->needs_record = slot->node && !store_traits(commit->fs->upper.root).replaces_links;
 	commit_move(commit, place_of(slot), place_in_work(commit->displaced), slot->upper_ino,
 		    slot->node ? slot->node->type : S_IFCHR);
 }
@@ -308,7 +309,7 @@ int commit_run(struct commit *commit)
 		return run_removal(commit);
 	if (plain && commit->moves == 1)
 		return run_step(commit, &commit->intent.steps[0]);
-	if (plain && commit->moves == 2 && commit->displaced && !commit->moves_dir)
+	if (plain && commit->moves == 2 && commit->displaced && !commit->needs_record)
 		return run_replacement(commit);
 	return run_recorded(commit);
 }

@@ -21,7 +21,7 @@ struct commit {
 	bool quiet; /* users see no change, so directories keep their times */
 	struct intent intent;
 	int err;
-	bool moves_dir;
+	bool needs_record; /* even for one object that replaces another */
 	size_t moves;
 	/* What is displaced. Afterwards @displaced is 0, unless that is still in the work area. */
 	work_name displaced;

@@ -5,8 +5,11 @@
 #include <dirent.h>
 #include <errno.h>
 #include <string.h>
+#include <sys/sysmacros.h>
 
 #define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME)
+/* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
+#define MINOR_BITS 20
 
 /* Takes the reference to @inode, also on failure. */
 static int wrap(struct cephfs *client, struct Inode *inode, struct store_obj **out)
@@ -108,7 +111,7 @@ static struct attr attr_of(const struct ceph_statx *stx)
 		.ino = stx->stx_ino,
 		.size = stx->stx_size,
 		.blocks = stx->stx_blocks,
-		.rdev = stx->stx_rdev,
+		.rdev = makedev((uint32_t)stx->stx_rdev >> MINOR_BITS, stx->stx_rdev % (1U << MINOR_BITS)),
 		.mode = stx->stx_mode,
 		.nlink = stx->stx_nlink,
 		.uid = stx->stx_uid,
@@ -196,10 +199,14 @@ static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *contex
 		err = ceph_readdirplus_r(client->mount, stream, &entry, &stx, WANT_ALL, 0, &inode);
 		if (err <= 0)
 			break;
-		attr = attr_of(&stx);
 		err = wrap(client, inode, &obj);
-		if (!err && strcmp(entry.d_name, ".") != 0 && strcmp(entry.d_name, "..") != 0)
-			err = visit(context, entry.d_name, obj, &attr);
+		if (err || !strcmp(entry.d_name, ".") || !strcmp(entry.d_name, ".."))
+			continue;
+		/*
+		 * A listing has stale sizes and times for files that another client has just
+		 * written. This asks the MDS for those alone.
+		 */
+		err = cephfs_stat(obj, &attr) ?: visit(context, entry.d_name, obj, &attr);
 	} while (!err);
 	ceph_ll_releasedir(client->mount, stream);
 	return err;
@@ -208,6 +215,7 @@ static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *contex
 static int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
 			 const char *target, struct store_obj **out)
 {
+	dev_t device = major(attr->rdev) << MINOR_BITS | minor(attr->rdev);
 	UserPerm *owner = ceph_userperm_new(attr->uid, attr->gid, 0, NULL);
 	struct ceph_statx stx;
 	struct Inode *inode;
@@ -220,7 +228,7 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 	else if (S_ISLNK(attr->mode))
 		err = ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner);
 	else
-		err = ceph_ll_mknod(ON(dir), name, attr->mode, attr->rdev, &inode, &stx, 0, 0,
+		err = ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0, 0,
 				    owner);
 	ceph_userperm_destroy(owner);
 	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
@@ -280,7 +288,11 @@ static int cephfs_sync_all(struct store_obj *dir)
 }
 
 const struct store_ops cephfs_ops = {
-	.traits = { .remote = true },
+	/*
+	 * After a rename over a file, libcephfs drops the file's other names from its cache but still
+	 * takes their directories for complete, and so reports them missing.
+	 */
+	.traits = { .remote = true, .replaces_links = false },
 	.free = cephfs_free,
 	.walk = cephfs_walk,
 	.stat = cephfs_stat,
