@@ -351,6 +351,24 @@ static __always_inline int answer_readlink(struct request *req)
 	return reply_inline(req->ctx, node, data, 0, data->size);
 }
 
+static __always_inline bool starts_with(const char *name, const char *prefix, __u32 length)
+{
+#pragma unroll
+	for (__u32 i = 0; i < length; i++)
+		if (name[i] != prefix[i])
+			return false;
+	return true;
+}
+
+#define STARTS_WITH(name, prefix) starts_with(name, prefix, sizeof(prefix) - 1)
+
+/* In any other namespace, the daemon's answer may be "unsupported" rather than "missing". */
+static __always_inline bool is_common_xattr(const char *name)
+{
+	return STARTS_WITH(name, "security.") || STARTS_WITH(name, "system.posix_acl_") ||
+	       STARTS_WITH(name, "user.") || STARTS_WITH(name, "trusted.");
+}
+
 static __noinline int answer_xattr_name(struct request *req, __u64 filter)
 {
 	struct fuse_getxattr_in in;
@@ -360,8 +378,8 @@ static __noinline int answer_xattr_name(struct request *req, __u64 filter)
 	key.node = req->node;
 	if (bpf_fuse_arg_read(req->ctx, 1, 0, key.name, sizeof(key.name)) <= 0)
 		return FUSE_BPF_PASS;
-	if (!(filter & xattr_key_bit(&key)))
-		return -ENODATA;
+	if (!filter || !(filter & xattr_key_bit(&key)))
+		return is_common_xattr(key.name) ? -ENODATA : FUSE_BPF_PASS;
 
 	/* A name that was cut short has no terminator, so it equals no published key. */
 	xattr = bpf_map_lookup_elem(&xattrs, &key);
@@ -380,9 +398,7 @@ static __always_inline int answer_getxattr(struct request *req)
 {
 	struct node *node = find_node(req, req->node, ASPECT_ATTR);
 
-	if (!node)
-		return FUSE_BPF_PASS;
-	return node->xattr_filter ? answer_xattr_name(req, node->xattr_filter) : -ENODATA;
+	return node ? answer_xattr_name(req, node->xattr_filter) : FUSE_BPF_PASS;
 }
 
 /* An empty reply is both an empty list and, once the kernel has zeroed it, a size of 0. */
