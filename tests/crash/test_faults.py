@@ -111,7 +111,7 @@ class Bench:
     def check_fresh_mount(self, *allowed):
         """Nothing may be left over, in sight or in the way of a second attempt."""
         self.clone.remount()
-        if left := set(self.clone.work.snapshot()) - {".", "tenantfs", "tenantfs/reserve"}:
+        if left := self.clone.leftovers():
             self.report(f"the work directory holds {sorted(left)}")
         state = self.check("in a fresh mount", *allowed)
         needs_descriptor = isinstance(self.scenario.operation[1], int)

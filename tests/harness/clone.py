@@ -121,6 +121,11 @@ class Clone:
     def snapshot(self) -> tree.Snapshot:
         return tree.snapshot(self.path)
 
+    def leftovers(self) -> list[str]:
+        """What the work area holds besides its reserve."""
+        assert self.work
+        return [name for name in os.listdir(self.work / "tenantfs") if name != "reserve"]
+
     def check_fresh_mount(self) -> None:
         """A fresh mount must show the same tree, inode numbers included."""
         assert self.checked is not None

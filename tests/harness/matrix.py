@@ -34,9 +34,11 @@ def configurations(test: pytest.Item, full: bool) -> list[Configuration]:
         chosen = [each for each in chosen if each.mode != "off"]
     assert chosen, f"the markers of {test.name} allow no configuration"
 
+    # On a stock kernel, a test that needs the hook stays in once, to be skipped with its reason.
+    if not IN_GUEST and not kernel.has_hook():
+        chosen = [each for each in chosen if each.mode == "off"] or chosen[:1]
     if test.get_closest_marker("once"):
-        runnable = [each for each in chosen if each.mode == "off" or IN_GUEST or kernel.has_hook()]
-        return (runnable or chosen)[:1]
+        return chosen[:1]
     if IN_GUEST and not full:
         chosen = [each for each in chosen if each in GUEST] or chosen
         return chosen[:1] if test.get_closest_marker("guest_once") else chosen

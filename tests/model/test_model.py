@@ -62,7 +62,7 @@ def test_random_operations_match_a_plain_directory(configuration, store, new_ten
         pytest.fail("\n".join(failures), pytrace=False)
 
 
-@pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", CASES, ids=[path.stem for path in CASES])
 def test_a_case_that_once_failed_matches(path, store, tenant, new_tenant, scratch):
     case = json.loads(path.read_text())
     restarts = any(step[1] == "restart" for step in case["steps"])

@@ -62,7 +62,7 @@ def test_churn_leaves_nothing_behind(store, mount, measured):
         churn(prefix)
     wait_until(lambda: descriptors(measured) <= before[0] + 8, "descriptors to be closed")
     assert memory(measured) - before[1] < (4 if store.kind == "local" else 32) * MIB
-    wait_until(lambda: len(clone.work.snapshot()) <= 3, "the work directory to empty")
+    wait_until(lambda: not clone.leftovers(), "the work directory to empty")
 
 
 def test_mounting_and_unmounting_leaves_nothing_behind(store, mount, measured):

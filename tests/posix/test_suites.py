@@ -55,8 +55,11 @@ def suite(name):
 
 
 @heavy
-def test_pjdfstest_has_no_failure(store, mount, scratch):
-    clone = mount(store.layer({"tests/": ""}))
+def test_pjdfstest_has_no_failure(store, mode, mount, scratch):
+    # Its sockets' paths must fit in 108 bytes. This /run is the suite's own.
+    short = Path(f"/run/{store.kind}-{mode}")
+    short.mkdir()
+    clone = mount(store.layer({"tests/": ""}), at=short)
     (scratch / "other").mkdir()
     # For a remount, mount(8) would look for an installed helper.
     (scratch / "mount").write_text(f'#!/bin/sh\nexec {shutil.which("mount")} -i "$@"\n')
