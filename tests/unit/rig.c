@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "rig.h"
+
+#include <fcntl.h>
+
+#include "base/deadline.h"
+#include "check.h"
+#include "image/shelf.h"
+#include "scratch.h"
+#include "store/local.h"
+
+struct unionfs *fs;
+bool kernel_holds;
+
+static struct cache *cache;
+static struct shelf *shelf;
+static struct loan *loan;
+static size_t open_fds;
+
+int rig_setup(void **state)
+{
+	local_init();
+	kernel_holds = false;
+	open_fds = scratch_open_fds();
+	return scratch_enter(state) || mkdir("lower", 0755) || mkdir("upper", 0755) ||
+	       mkdir("work", 0755) || cache_new(-1, 0, NULL, &cache) ||
+	       shelf_new(cache, -1, NULL, &shelf);
+}
+
+static void unmount(void)
+{
+	union_free(take(&fs));
+	if (loan)
+		shelf_return(take(&loan));
+}
+
+int rig_teardown(void **state)
+{
+	unmount();
+	shelf_free(shelf);
+	cache_free(cache);
+	assert_ok(scratch_leave(state));
+	assert_int_equal(scratch_open_fds(), open_fds);
+	return 0;
+}
+
+static struct store_obj *open_layer(const char *path)
+{
+	struct store_obj *root;
+
+	assert_ok(local_open(open(path, O_RDONLY), &root));
+	return root;
+}
+
+static bool holds(void *context, uint64_t id)
+{
+	(void)context;
+	(void)id;
+	return kernel_holds;
+}
+
+void rig_mount(void)
+{
+	autoput struct store_obj *lower = open_layer("lower");
+	autoput struct store_obj *upper = open_layer("upper"), *work = open_layer("work");
+	struct timespec deadline = deadline_after(10000);
+	struct shelf_request request = { &lower, 1, "a test", deadline, 0 };
+	struct union_setup setup = {
+		.upper = upper, .work = work, .holder = "a test", .deadline = deadline
+	};
+	struct error error;
+
+	unmount();
+	if (shelf_borrow(shelf, &request, &loan, &setup.image, &error) ||
+	    union_new(&setup, &fs, &error))
+		fail_msg("%s", error.text);
+	assert_ok(union_start(fs, &(struct union_kernel){ .holds = holds }));
+}
+
+size_t rig_parked(void)
+{
+	return scratch_usage("work/tenantfs").names - !access("work/tenantfs/reserve", F_OK);
+}
+
+uint64_t rig_lookup(const char *name)
+{
+	struct union_entry entry;
+
+	assert_ok(union_lookup(fs, UNION_ROOT_ID, name, &entry));
+	return entry.id;
+}
+
+uint64_t rig_create(const char *name)
+{
+	const struct caller caller = { .uid = geteuid(), .gid = getegid() };
+	const struct union_object file = { .mode = S_IFREG | 0644 };
+	struct union_entry entry;
+
+	assert_ok(union_create(fs, &caller, UNION_ROOT_ID, name, &file, &entry));
+	return entry.id;
+}
+
+void rig_write(uint64_t id, const char *text)
+{
+	assert_int_equal(union_write(fs, id, text, strlen(text), 0), strlen(text));
+}
+
+struct attr rig_attr(uint64_t id)
+{
+	struct attr attr;
+
+	assert_ok(union_getattr(fs, id, &attr));
+	return attr;
+}
+
+bool rig_reads(uint64_t id, const char *text)
+{
+	char buffer[64] = "";
+
+	return union_read(fs, id, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
+}
+
+struct name rig_name(const char *prefix, int number)
+{
+	struct name name;
+
+	snprintf(name.text, sizeof(name.text), "%s%d", prefix, number);
+	return name;
+}

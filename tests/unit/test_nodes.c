@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: Apache-2.0
+/* How long the union's nodes last, in orders of events that a mount seldom produces. */
+#include "check.h"
+#include "rig.h"
+#include "scratch.h"
+
+/* More than a node remembers, and more than a first change links. */
+#define LINKS 40
+/* Far more than the union keeps open. */
+#define FILES 400
+
+static bool is_stale(uint64_t id)
+{
+	struct attr attr;
+
+	return union_getattr(fs, id, &attr) == -ESTALE;
+}
+
+TEST(a_new_file_keeps_its_id_until_its_last_lookup_is_forgotten)
+{
+	uint64_t id, ino;
+
+	rig_mount();
+	id = rig_create("file");
+	assert_true(rig_lookup("file") == id && rig_lookup("file") == id);
+	union_forget(fs, id, 2);
+	ino = rig_attr(id).ino;
+	union_forget(fs, id, 1);
+	assert_true(is_stale(id));
+	assert_int_not_equal(rig_lookup("file"), id);
+	assert_int_equal(rig_attr(rig_lookup("file")).ino, ino);
+	assert_true(is_stale(id));
+}
+
+TEST(an_image_file_keeps_its_id_whatever_is_forgotten)
+{
+	uint64_t id;
+
+	scratch_write("lower/file", BYTES("old"));
+	rig_mount();
+	id = rig_lookup("file");
+	union_forget(fs, id, 100);
+	assert_true(rig_reads(id, "old"));
+	rig_write(id, "new");
+	union_forget(fs, id, 100);
+	assert_true(rig_reads(id, "new"));
+	assert_int_equal(rig_lookup("file"), id);
+}
+
+TEST(a_deleted_file_lasts_until_it_is_forgotten_and_closed)
+{
+	uint64_t id;
+
+	rig_mount();
+	id = rig_create("file");
+	assert_ok(union_open_writer(fs, id));
+	assert_ok(union_remove(fs, UNION_ROOT_ID, "file"));
+	assert_int_not_equal(rig_create("file"), id);
+	union_forget(fs, id, 1);
+	rig_write(id, "late");
+	assert_true(rig_reads(id, "late") && rig_reads(rig_lookup("file"), ""));
+	assert_int_equal(rig_attr(id).nlink, 0);
+	assert_int_equal(rig_parked(), 1);
+	union_close_writer(fs, id);
+	assert_true(is_stale(id));
+	assert_int_equal(rig_parked(), 0);
+}
+
+/* The kernel forgets the file, BPF hands its id out again, and only then the FORGET arrives. */
+TEST(a_stale_forget_does_not_end_a_deleted_image_file)
+{
+	static const struct {
+		const char *name;
+		bool changed_first;
+	} rows[] = { { "changed", true }, { "untouched", false } };
+
+	scratch_write("lower/changed", BYTES("old"));
+	scratch_write("lower/untouched", BYTES("old"));
+	rig_mount();
+	for (ROWS(rows)) {
+		uint64_t id = rig_lookup(row->name);
+
+		if (row->changed_first)
+			rig_write(id, "new");
+		assert_ok(union_remove(fs, UNION_ROOT_ID, row->name));
+		kernel_holds = true;
+		union_forget(fs, id, 1);
+		check_int(row->name, rig_attr(id).nlink, 0);
+		check_int(row->name, rig_reads(id, row->changed_first ? "new" : "old"), true);
+		rig_write(id, "later");
+		check_int(row->name, rig_reads(id, "later"), true);
+		check_int(row->name, rig_parked(), 1);
+
+		kernel_holds = false;
+		union_forget(fs, id, 1);
+		check_int(row->name, rig_parked(), 0);
+		check_int(row->name, rig_lookup(row->name), 0);
+	}
+}
+
+/* Remove the names of @id down to @left, in the order of their numbers. */
+static void remove_links(uint64_t id, int left)
+{
+	for (int i = 0; i < LINKS - left; i++) {
+		assert_ok(union_remove(fs, UNION_ROOT_ID, rig_name("link", i).text));
+		assert_int_equal(rig_attr(id).nlink, LINKS - 1 - i);
+		assert_true(rig_reads(id, "new"));
+	}
+}
+
+static uint64_t create_links(void)
+{
+	uint64_t id = rig_create("link0");
+	struct union_entry entry;
+
+	for (int i = 1; i < LINKS; i++) {
+		assert_ok(union_link(fs, id, UNION_ROOT_ID, rig_name("link", i).text, &entry));
+		assert_true(entry.id == id && entry.attr.nlink == i + 1U);
+	}
+	rig_write(id, "new");
+	return id;
+}
+
+TEST(a_file_of_many_names_outlasts_them_all)
+{
+	uint64_t id;
+
+	rig_mount();
+	id = create_links();
+	remove_links(id, 0);
+	union_forget(fs, id, LINKS);
+	assert_true(is_stale(id));
+	assert_int_equal(rig_parked() + scratch_usage("upper").names, 0);
+}
+
+TEST(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area)
+{
+	uint64_t id;
+
+	rig_mount();
+	id = create_links();
+	remove_links(id, 2);
+	union_forget(fs, id, LINKS);
+	assert_int_equal(rig_parked(), 0);
+	assert_int_equal(rig_attr(rig_lookup(rig_name("link", LINKS - 1).text)).nlink, 2);
+}
+
+TEST(an_image_file_of_many_names_stays_one_file)
+{
+	uint64_t id, ino;
+
+	scratch_write("lower/link0", BYTES("old"));
+	for (int i = 1; i < LINKS; i++)
+		assert_ok(link("lower/link0", rig_name("lower/link", i).text));
+	rig_mount();
+	ino = rig_attr(rig_lookup("link0")).ino;
+	rig_write(rig_lookup("link0"), "new");
+
+	rig_mount();
+	id = rig_lookup("link0");
+	for (int i = 1; i < LINKS; i++)
+		assert_int_equal(rig_lookup(rig_name("link", i).text), id);
+	assert_int_equal(rig_attr(id).ino, ino);
+	remove_links(id, 0);
+	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names, 1);
+	union_forget(fs, id, LINKS);
+	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names + rig_parked(), 0);
+}
+
+TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
+{
+	uint64_t ids[FILES], rehomed[2];
+	size_t before;
+
+	rig_mount();
+	before = scratch_open_fds();
+	for (int i = 0; i < FILES; i++) {
+		ids[i] = rig_create(rig_name("file", i).text);
+		assert_ok(union_open_writer(fs, ids[i]));
+		rig_write(ids[i], "first");
+	}
+	assert_in_range(scratch_open_fds() - before, 1, FILES / 2);
+
+	for (int i = 0; i < FILES; i++) {
+		struct name old = rig_name("file", i), new = rig_name("moved", i);
+		struct union_name from = { UNION_ROOT_ID, old.text }, to = { from.dir, new.text };
+
+		assert_ok(i % 2 ? union_remove(fs, from.dir, from.name) :
+				  union_rename(fs, from, to, 0, rehomed));
+		assert_true(rig_reads(ids[i], "first"));
+		rig_write(ids[i], new.text);
+	}
+	for (int i = 0; i < FILES; i++) {
+		assert_true(rig_reads(ids[i], rig_name("moved", i).text));
+		assert_ok(union_flush(fs, ids[i]));
+		union_close_writer(fs, ids[i]);
+		union_forget(fs, ids[i], 1);
+	}
+	assert_int_equal(scratch_open_fds(), before);
+	assert_int_equal(rig_parked(), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest nodes[] = {
+		rig_test(a_new_file_keeps_its_id_until_its_last_lookup_is_forgotten),
+		rig_test(an_image_file_keeps_its_id_whatever_is_forgotten),
+		rig_test(a_deleted_file_lasts_until_it_is_forgotten_and_closed),
+		rig_test(a_stale_forget_does_not_end_a_deleted_image_file),
+		rig_test(a_file_of_many_names_outlasts_them_all),
+		rig_test(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area),
+		rig_test(an_image_file_of_many_names_stays_one_file),
+		rig_test(open_files_take_few_descriptors_and_are_found_again_wherever_they_are),
+	};
+
+	return cmocka_run_group_tests(nodes, NULL, NULL);
+}
