@@ -15,6 +15,7 @@
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define MAX_NAME 64
+#define NEW_SOCKET RUNDIR_SOCKET ".new"
 /* The kernel gives the initial user namespace this fixed inode number. */
 #define INITIAL_USER_NAMESPACE 0xeffffffdU
 
@@ -52,12 +53,11 @@ int rundir_path(const char *tenant, char path[PATH_MAX], struct error *error)
 }
 
 /* Through the directory's descriptor, since its path may not fit in an address. */
-static struct sockaddr_un address_in(int dir_fd)
+static struct sockaddr_un address_in(int dir_fd, const char *name)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 
-	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/" RUNDIR_SOCKET,
-		 dir_fd);
+	snprintf(address.sun_path, sizeof(address.sun_path), "/proc/self/fd/%d/%s", dir_fd, name);
 	return address;
 }
 
@@ -75,24 +75,27 @@ int rundir_connect(const char *tenant, struct error *error)
 	if (err)
 		return err;
 	dir_fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-	address = address_in(dir_fd);
+	address = address_in(dir_fd, RUNDIR_SOCKET);
 	if (dir_fd >= 0 && !connect(fd, (struct sockaddr *)&address, sizeof(address)))
 		return take_fd(&fd);
 	if (errno == ENOENT || errno == ECONNREFUSED)
-		return error_set(error, -ESRCH, "tenant '%s' is not running", tenant);
+		return error_set(error, errno == ENOENT ? -ESRCH : -EOWNERDEAD,
+				 "tenant '%s' is not running", tenant);
 	return error_errno(error, -errno, "%s/" RUNDIR_SOCKET, path);
 }
 
 int rundir_listen(int dir_fd)
 {
 	autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-	struct sockaddr_un address = address_in(dir_fd);
+	struct sockaddr_un address = address_in(dir_fd, NEW_SOCKET);
 
 	if (fd < 0)
 		return -errno;
-	unlinkat(dir_fd, RUNDIR_SOCKET, 0);
+	/* Named last, so that a socket which refuses callers is always a dead daemon's. */
+	unlinkat(dir_fd, NEW_SOCKET, 0);
 	if (bind(fd, (struct sockaddr *)&address, sizeof(address)) ||
-	    fchmodat(dir_fd, RUNDIR_SOCKET, 0600, 0) || listen(fd, SOMAXCONN))
+	    fchmodat(dir_fd, NEW_SOCKET, 0600, 0) || listen(fd, SOMAXCONN) ||
+	    renameat(dir_fd, NEW_SOCKET, dir_fd, RUNDIR_SOCKET))
 		return -errno;
 	return take_fd(&fd);
 }

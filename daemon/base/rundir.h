@@ -16,7 +16,7 @@ int rundir_check_name(const char *tenant, struct error *error);
 /* The directory of @tenant, or with NULL the one that holds them all. */
 int rundir_path(const char *tenant, char path[PATH_MAX], struct error *error);
 
-/* These return a socket. -ESRCH: the tenant has no daemon. */
+/* These return a socket. -ESRCH: the tenant has no daemon. -EOWNERDEAD: its last one died. */
 int rundir_connect(const char *tenant, struct error *error);
 int rundir_listen(int dir_fd);
 /* Wait until the process behind @pidfd has ended. */

@@ -17,7 +17,6 @@
 #include "helper/spawn.h"
 
 #define CONNECT_MS 25000
-#define MAX_DAEMONS 5
 #define RETRY_US 20000
 #define EXIT_SECONDS 6
 
@@ -137,16 +136,20 @@ static int prepare(const struct job *job, struct error *error)
 {
 	struct timespec deadline = deadline_after(CONNECT_MS);
 	const char *tenant = job->options.tenant;
+	bool hung_up = false;
 
 	/* A daemon may be starting or stopping at the same moment. */
-	for (int lost = 0, tries = 0;; tries++) {
+	for (int tries = 0;; tries++) {
 		autoclose int socket = rundir_connect(tenant, error);
 		int err = socket < 0 ? socket : call(socket, &job->request, error);
 
 		if (!err)
 			return take_fd(&socket);
-		if ((err != -ESRCH && err != -ECONNRESET) ||
-		    (err == -ECONNRESET && ++lost == MAX_DAEMONS))
+		if (err == -EOWNERDEAD && hung_up)
+			return error_set(error, err, "the daemon of tenant '%s' died; see its log",
+					 tenant);
+		hung_up = err == -ECONNRESET;
+		if (!hung_up && err != -ESRCH && err != -EOWNERDEAD)
 			return err;
 		if (deadline_passed(deadline))
 			return error_set(error, -ETIMEDOUT,
@@ -154,7 +157,7 @@ static int prepare(const struct job *job, struct error *error)
 					 tenant);
 		if (tries)
 			usleep(RETRY_US);
-		err = err == -ESRCH ? spawn_daemon(tenant, error) : 0;
+		err = hung_up ? 0 : spawn_daemon(tenant, error);
 		if (err)
 			return err;
 	}
@@ -185,6 +188,8 @@ static int hand_over(int socket, const struct job *job, struct error *error)
 	close(fd);
 	if (err)
 		mounts_detach(job->mountpoint);
+	else /* Every path starts with the root's attributes, which only the daemon knows. */
+		stat(job->mountpoint, &(struct stat){ 0 });
 	return err;
 }
 

@@ -146,6 +146,8 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 		marks->metacopy = S_ISREG(attr->mode);
 	} else if (!strcmp(key, MARK_ZERO_DEVICE)) {
 		marks->zero_device = S_ISCHR(attr->mode);
+	} else if (!strcmp(key, MARK_UNSIZED)) {
+		marks->unsized = true;
 	} else if (!strcmp(key, MARK_MTIME)) {
 		marks->holds_mtime = marker_parse_time(value, length, &marks->mtime);
 		marks->damaged |= !marks->holds_mtime;
@@ -187,6 +189,10 @@ int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr 
 	}
 	if (marks->zero_device)
 		attr->rdev = 0;
+	marks->unsized &= marks->metacopy;
+	if (marks->unsized && marks->origin_text)
+		attr->size = marks->origin.size;
+	marks->damaged |= marks->unsized && !marks->origin_text;
 	marks->holds_mtime &= marks->metacopy;
 	if (marks->holds_mtime)
 		attr->mtime = marks->mtime;

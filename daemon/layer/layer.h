@@ -25,6 +25,7 @@ struct marks {
 	bool metacopy;
 	bool zero_device;
 	bool damaged;
+	bool unsized; /* its size is its origin's, whatever is stored */
 	bool holds_mtime; /* @mtime overrides the stored one */
 	struct timespec mtime;
 	char *redirect;

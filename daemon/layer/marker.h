@@ -20,6 +20,7 @@
 #define MARK_FORMAT "tenantfs.format"
 #define MARK_ORIGIN "tenantfs.origin"
 #define MARK_LINKS "tenantfs.links"
+#define MARK_UNSIZED "tenantfs.unsized"
 #define MARK_MTIME "tenantfs.mtime"
 #define MARK_ZERO_DEVICE "tenantfs.zerodev"
 #define MARK_OWNER "tenantfs.owner."

@@ -33,6 +33,7 @@ struct store_ops {
 	int (*remove)(struct store_obj *dir, const char *name, bool is_dir);
 	int (*rename)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		      const char *to);
+	void (*refresh)(struct store_obj *dir); /* optional */
 	bool (*can_rename)(struct store_obj *from_dir, struct store_obj *to_dir); /* optional */
 
 	ssize_t (*getxattr)(struct store_obj *obj, const char *name, void *value, size_t size);

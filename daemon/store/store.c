@@ -122,6 +122,12 @@ int store_rename(struct store_obj *from_dir, const char *from, struct store_obj 
 	return from_dir->ops->rename(from_dir, from, to_dir, to);
 }
 
+void store_refresh(struct store_obj *dir)
+{
+	if (dir->ops->refresh)
+		dir->ops->refresh(dir);
+}
+
 bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir)
 {
 	return !from_dir->ops->can_rename || from_dir->ops->can_rename(from_dir, to_dir);

@@ -87,6 +87,8 @@ int store_remove(struct store_obj *dir, const char *name, bool is_dir);
 int store_remove_tree(struct store_obj *dir, const char *name);
 int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		 const char *to);
+/* A directory's time and link count may be stale after a rename out of it, until this. */
+void store_refresh(struct store_obj *dir);
 /* False if a quota lies between the two directories. */
 bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
 

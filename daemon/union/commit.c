@@ -100,13 +100,22 @@ void commit_free(struct commit *commit)
 	}
 }
 
+static bool share_parent(const char *first, const char *second)
+{
+	size_t length = last_name(first) - first;
+
+	return last_name(second) == second + length && !strncmp(first, second, length);
+}
+
 static int move(struct unionfs *fs, const char *from, const char *to)
 {
 	autoput struct store_obj *from_dir = NULL, *to_dir = NULL;
+	int err = open_parent(fs, from, &from_dir) ?: open_parent(fs, to, &to_dir);
 
-	return open_parent(fs, from, &from_dir)	    ?:
-		       open_parent(fs, to, &to_dir) ?:
-		       store_rename(from_dir, last_name(from), to_dir, last_name(to));
+	err = err ?: store_rename(from_dir, last_name(from), to_dir, last_name(to));
+	if (!err && *from == *INTENT_UPPER && !share_parent(from, to))
+		store_refresh(from_dir);
+	return err;
 }
 
 static int set_links(struct unionfs *fs, const char *path, uint32_t links)

@@ -16,6 +16,7 @@ struct copy {
 	bool with_data;
 	uint64_t size;
 	bool with_origin;
+	bool unsized; /* out: a quota has refused it its length */
 	bool crowded; /* out: the markers found no room beside the file's own xattrs */
 	struct stage stage;
 };
@@ -51,7 +52,7 @@ static int copy_xattrs(struct store_obj *from, struct store_obj *to)
 	return length < 0 ? (int)length : 0;
 }
 
-static int copy_content(const struct copy *copy)
+static int copy_content(struct copy *copy)
 {
 	autoclose_file struct store_file *file = NULL;
 	int err;
@@ -59,8 +60,10 @@ static int copy_content(const struct copy *copy)
 	if (!copy->size)
 		return 0;
 	err = store_change(copy->stage.obj, &(struct attr){ .size = copy->size }, CHANGE_SIZE);
+	/* CephFS charges for the length, and deleting a hard link takes such a copy. */
+	copy->unsized = err == -EDQUOT && !copy->with_data;
 	if (err || !copy->with_data)
-		return err;
+		return copy->unsized ? 0 : err;
 	/* Sync first: after a crash, a copy that hides its origin must hold the data. */
 	return store_open(copy->stage.obj, true, &file)	       ?:
 		       fill_copy(copy->node, file, copy->size) ?:
@@ -83,6 +86,8 @@ static int set_marks(struct copy *copy)
 		return 0;
 	if (!err && !copy->with_data)
 		err = layer_set_mark(&fs->upper, obj, MARK_METACOPY, "");
+	if (!err && copy->unsized)
+		err = layer_set_mark(&fs->upper, obj, MARK_UNSIZED, "y");
 	if (!err && lower->linked)
 		err = layer_set_number(&fs->upper, obj, MARK_LINKS, lower->attr.nlink);
 	copy->crowded = is_no_room(err) && !lower->linked && lower->xattr_filter;
@@ -174,6 +179,7 @@ static int place(struct copy *copy, struct node *dir)
 	stage_take(&copy->stage);
 	node->subdirs = node->lower->subdirs;
 	node->has_origin = copy->with_origin;
+	node->unsized = copy->unsized;
 	node_set_copy(node, copy->stage.ino);
 	node->borrows = !copy->with_data;
 	return 0;

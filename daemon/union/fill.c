@@ -100,6 +100,21 @@ static int hold_mtime(struct node *node, struct store_obj *obj)
 	return 0;
 }
 
+/* The file takes its new size when the marker goes. */
+static int store_size(struct node *node, struct store_obj *obj, uint64_t size)
+{
+	int err = hold_mtime(node, obj) ?:
+			  store_change(obj, &(struct attr){ .size = size }, CHANGE_SIZE);
+
+	err = err ?: store_barrier(obj);
+	err = err ?: layer_clear_mark(&node->fs->upper, obj, MARK_UNSIZED);
+	if (!err) {
+		node->borrowed_size = size;
+		node->unsized = false;
+	}
+	return err;
+}
+
 static int fill(struct node *node, struct store_obj *obj)
 {
 	const struct layer *upper = &node->fs->upper;
@@ -142,14 +157,18 @@ int fill_in_place(struct node *node, uint64_t size, bool *cut)
 {
 	struct attr attr = { .size = size, .mtime.tv_nsec = UTIME_NOW };
 	autoput struct store_obj *obj = NULL;
+	bool shrinks;
 	int err;
 
 	guard(&node->copy_lock);
 	if (!node->borrows)
 		return 0;
+	shrinks = size < node->borrowed_size;
 	node_withdraw(node, FUSEBPF_DATA);
 	err = open_copy(node, &obj);
-	if (err || size >= node->borrowed_size)
+	if (!err && node->unsized)
+		err = store_size(node, obj, shrinks ? size : node->borrowed_size);
+	if (err || !shrinks)
 		return err ?: fill(node, obj);
 
 	err = store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);

@@ -63,6 +63,8 @@ void node_adjust(struct node *node, struct attr *attr)
 		attr->btime = node->lower->attr.btime;
 	if (node->lower && node->borrows)
 		attr->blocks = node->lower->attr.blocks;
+	if (node->unsized)
+		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);
 	if (node->holds_mtime)
 		attr->mtime = node->mtime;

@@ -52,6 +52,7 @@ struct node {
 	pthread_mutex_t copy_lock;
 	atomic_bool borrows; /* copy_lock; its bytes are still @lower's */
 	_Atomic uint64_t borrowed_size; /* copy_lock */
+	atomic_bool unsized; /* copy_lock; @borrowed_size overrides the stored one */
 	bool has_origin; /* copy_lock */
 	bool has_redirect; /* copy_lock */
 	bool anchored; /* copy_lock; its markers hold wherever it is */

@@ -74,6 +74,7 @@ struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_e
 	node->lower = lineage->lower;
 	node->borrows = marks->metacopy;
 	node->borrowed_size = entry->attr.size;
+	node->unsized = marks->unsized;
 	node->has_origin = marks->origin_text;
 	node->has_redirect = marks->redirect;
 	node->anchored = marks->opaque || (marks->redirect && *marks->redirect == '/');

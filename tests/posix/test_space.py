@@ -3,6 +3,7 @@
 
 import itertools
 import os
+import time
 
 import pytest
 
@@ -45,10 +46,15 @@ def small(store, scratch):
 
 
 def fill_blocks(clone):
+    deadline = time.monotonic() + 60
     with opened(clone / "filler", os.O_WRONLY | os.O_CREAT) as fd:
         for size in 256 * 1024, 4096:
             while isinstance(result := outcome(os.write, fd, b"x" * size), int):
-                assert os.fstat(fd).st_size <= 2 * QUOTA, "the upper layer never fills"
+                if os.fstat(fd).st_size > QUOTA:
+                    # CephFS learns of the excess only once the MDS has added it up.
+                    os.fsync(fd)
+                    time.sleep(0.1)
+                    assert time.monotonic() < deadline, "the upper layer never fills"
             assert result in FULL
 
 
@@ -107,11 +113,12 @@ def overwrite(path):
 def test_an_operation_on_a_full_upper_layer_happens_wholly_or_not_at_all(layer, mount, small, fill):
     clone = mount(layer(IMAGE), **small)
     (clone / "top").unlink()
+    (clone / "tree/two").unlink()
     fill(clone)
     operations = [
         (overwrite, "a/b/file"),
         (os.mkdir, "top"),
-        (os.mknod, "top"),
+        (os.mknod, "tree/two"),
         (os.link, "a/b/other", "tree/linked"),
         (os.rename, "links/first", "tree/sub/one"),
         (os.rename, "tree/sub", "a/sub"),

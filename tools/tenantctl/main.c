@@ -70,7 +70,7 @@ static int fetch_all(enum message_kind kind, json_t *reports, struct error *erro
 
 		if (!err)
 			json_array_append_new(reports, report);
-		else if (err != -ESRCH && err != -ECONNRESET)
+		else if (err != -ESRCH && err != -EOWNERDEAD && err != -ECONNRESET)
 			result = error_set(error, err, "%s: %s", entries[i]->d_name, cause.text);
 		free(entries[i]);
 	}

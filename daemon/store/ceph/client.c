@@ -64,6 +64,9 @@ static int configure(struct cephfs *client, const struct cephfs_identity *identi
 	if (err)
 		return error_errno(error, err, "cannot make a Ceph client");
 
+	/* The library has a umask of its own, which starts as 002. */
+	ceph_umask(client->mount, 0);
+
 	err = ceph_conf_read_file(client->mount, *identity->conf ? identity->conf : NULL);
 	if (err && (*identity->conf || args.count == 1))
 		return error_errno(error, err, "cannot read the Ceph configuration %s",

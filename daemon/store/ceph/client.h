@@ -43,6 +43,12 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence);
 int cephfs_fsync(struct store_file *file, bool data_only);
 
+/* times.c. From a time to what the inode stores, and back. */
+#define WIDE_ATIME "trusted.overlay.tenantfs.wide.atime"
+#define WIDE_MTIME "trusted.overlay.tenantfs.wide.mtime"
+int cephfs_narrow_time(struct store_obj *obj, const char *xattr, struct timespec *time);
+int cephfs_widen_time(struct store_obj *obj, const char *xattr, struct timespec *time);
+
 /* quota.c */
 int cephfs_statfs(struct store_obj *dir, struct statvfs *st);
 bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);

@@ -111,7 +111,8 @@ static struct attr attr_of(const struct ceph_statx *stx)
 		.ino = stx->stx_ino,
 		.size = stx->stx_size,
 		.blocks = stx->stx_blocks,
-		.rdev = makedev((uint32_t)stx->stx_rdev >> MINOR_BITS, stx->stx_rdev % (1U << MINOR_BITS)),
+		.rdev = makedev((uint32_t)stx->stx_rdev >> MINOR_BITS,
+				stx->stx_rdev % (1U << MINOR_BITS)),
 		.mode = stx->stx_mode,
 		.nlink = stx->stx_nlink,
 		.uid = stx->stx_uid,
@@ -128,19 +129,11 @@ static int cephfs_stat(struct store_obj *obj, struct attr *attr)
 	struct ceph_statx stx;
 	int err = ceph_ll_getattr(ON(obj), &stx, WANT_ALL, 0, AS_ROOT(obj));
 
-	if (!err)
-		*attr = attr_of(&stx);
-	return err;
-}
-
-/* CephFS keeps seconds in 32 unsigned bits. Like the kernel, clamp what does not fit. */
-static struct timespec storable(struct timespec time)
-{
-	if (time.tv_nsec == UTIME_NOW)
-		clock_gettime(CLOCK_REALTIME, &time);
-	if (time.tv_sec < 0 || time.tv_sec > UINT32_MAX)
-		return (struct timespec){ time.tv_sec < 0 ? 0 : UINT32_MAX, 0 };
-	return time;
+	if (err)
+		return err;
+	*attr = attr_of(&stx);
+	return cephfs_widen_time(obj, WIDE_ATIME, &attr->atime) ?:
+		       cephfs_widen_time(obj, WIDE_MTIME, &attr->mtime);
 }
 
 static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
@@ -150,8 +143,8 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		.stx_uid = attr->uid,
 		.stx_gid = attr->gid,
 		.stx_size = attr->size,
-		.stx_atime = storable(attr->atime),
-		.stx_mtime = storable(attr->mtime),
+		.stx_atime = attr->atime,
+		.stx_mtime = attr->mtime,
 	};
 	int mask = (what & CHANGE_MODE ? CEPH_SETATTR_MODE : 0) |
 		   (what & CHANGE_UID ? CEPH_SETATTR_UID : 0) |
@@ -159,12 +152,17 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		   (what & CHANGE_SIZE ? CEPH_SETATTR_SIZE : 0) |
 		   (what & CHANGE_ATIME ? CEPH_SETATTR_ATIME : 0) |
 		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0);
+	int err = what & CHANGE_ATIME ? cephfs_narrow_time(obj, WIDE_ATIME, &stx.stx_atime) : 0;
 
+	if (!err && (what & CHANGE_MTIME))
+		err = cephfs_narrow_time(obj, WIDE_MTIME, &stx.stx_mtime);
+	if (err)
+		return err;
 	/* Ceph strips the set-id bits at these changes, though that is for the kernel to decide. */
 	if (!(what & CHANGE_MODE) && (what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID))) {
 		struct attr old;
-		int err = cephfs_stat(obj, &old);
 
+		err = cephfs_stat(obj, &old);
 		if (err)
 			return err;
 		if (old.mode & (S_ISUID | S_ISGID)) {
@@ -228,8 +226,7 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 	else if (S_ISLNK(attr->mode))
 		err = ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner);
 	else
-		err = ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0, 0,
-				    owner);
+		err = ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0, 0, owner);
 	ceph_userperm_destroy(owner);
 	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
 }
@@ -249,6 +246,14 @@ static int cephfs_rename(struct store_obj *from_dir, const char *from, struct st
 			 const char *to)
 {
 	return ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir));
+}
+
+/* Only reading such a statistic makes the client ask the MDS while it holds capabilities. */
+static void cephfs_refresh(struct store_obj *dir)
+{
+	char text[32];
+
+	store_getxattr(dir, "ceph.dir.subdirs", text, sizeof(text));
 }
 
 static ssize_t cephfs_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
@@ -303,6 +308,7 @@ const struct store_ops cephfs_ops = {
 	.link = cephfs_link,
 	.remove = cephfs_remove,
 	.rename = cephfs_rename,
+	.refresh = cephfs_refresh,
 	.can_rename = cephfs_can_rename,
 	.getxattr = cephfs_getxattr,
 	.listxattr = cephfs_listxattr,

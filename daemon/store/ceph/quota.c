@@ -33,7 +33,9 @@ int cephfs_statfs(struct store_obj *dir, struct statvfs *st)
 		return err;
 	limit = number_of(quota, "ceph.quota.max_bytes");
 	available = limit - MIN(limit, number_of(quota, "ceph.dir.rbytes"));
-	available = MIN(available, st->f_bavail * st->f_frsize);
+	/* A cluster that has no manager reports no space at all. */
+	if (st->f_blocks)
+		available = MIN(available, st->f_bavail * st->f_frsize);
 	st->f_bsize = st->f_frsize = 4096;
 	st->f_blocks = limit / st->f_frsize;
 	st->f_bfree = st->f_bavail = available / st->f_frsize;
