@@ -18,7 +18,7 @@ bench-setup: $(READY)
 
 bench: bench-programs bench-setup
 	@tools/kernel-build >/dev/null
-	tools/with-ceph tools/vm-run $(FIRST_TOUCH) --need-fast-path
+	tools/with-ceph $(FIRST_TOUCH) --guest
 
 bench-host: bench-programs bench-setup
 	tools/with-ceph $(FIRST_TOUCH)

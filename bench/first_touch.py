@@ -1,4 +1,4 @@
-#!/usr/bin/python3
+#!/usr/bin/python3 -B
 # SPDX-License-Identifier: Apache-2.0
 """First touch: what a fresh clone pays to read an image that another clone has already read.
 
@@ -11,12 +11,13 @@ import dataclasses
 import json
 import os
 import random
+import sys
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig import ceph
-from rig.process import BUILD, RunError, run, run_main, scratch_directory
+from rig.process import BUILD, RunError, run, run_in_guest, run_main, say, scratch_directory
 from rig.report import Machine, Summary, table
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
@@ -67,7 +68,7 @@ class Workload:
 
     def walk(self, root: Path) -> Sample:
         unseen = uuid.uuid4().hex[:8]
-        lines = []
+        lines: list[str] = []
         for path in self.paths:
             if self.miss_each or not lines:
                 lines.append(f"!{path}.{unseen}\n")
@@ -91,15 +92,14 @@ def measure(contender: Contender, workload: Workload, scratch: Path) -> Sample:
     return sample
 
 
-def contenders_of(stack: contextlib.ExitStack, image: Path) -> list[Contender]:
+def contenders_of(stack: contextlib.ExitStack, image: Path, layer: str | None) -> list[Contender]:
     contenders = [
         Contender("overlayfs", Overlayfs(), str(image)),
         Contender("fuse-overlayfs", FuseOverlayfs(), str(image)),
-        Contender("tenantfs", Tenantfs(), str(image)),
+        Contender("tenantfs, local", Tenantfs(), str(image)),
     ]
-    if os.environ.get("CEPH_CONF"):
-        layer = stack.enter_context(ceph.layer_copy(image))
-        contenders.append(Contender("tenantfs on CephFS", Tenantfs(), layer))
+    if layer:
+        contenders.append(Contender("tenantfs, CephFS", Tenantfs(), layer))
     for contender in contenders:
         stack.enter_context(contender.union)
     return contenders
@@ -129,11 +129,12 @@ def report(contenders: list[Contender], arguments: argparse.Namespace) -> None:
     versions = {contender.union.name: contender.union.version() for contender in contenders}
     off = fast_path_off(contenders)
     misses = "a miss before each" if arguments.miss_each else "one miss"
-    print(f"First touch: {arguments.files:,} files of 4 KiB, {misses}")
-    print(machine)
-    print(", ".join(f"{name} {version}" for name, version in versions.items()))
-    print(f"The fast path is off: {off}" if off else "The fast path is on")
-    print(f"Median (least-most) of {arguments.rounds} rounds\n\n{results_table(contenders)}\n")
+    print(f"First touch: {arguments.files:,} files of 4 KiB, {misses}\n")
+    print(f"- Machine: {machine}")
+    print(f"- Versions: {', '.join(map(' '.join, versions.items()))}")
+    print(f"- Fast path: off, {off}" if off else "- Fast path: on")
+    print(f"- Figures: median (least-most) of {arguments.rounds} rounds\n")
+    print(results_table(contenders))
     if not arguments.json:
         return
     quantities = [quantity.name for quantity in dataclasses.fields(Sample)]
@@ -156,32 +157,52 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> int:
+def arguments_parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--files", type=positive, default=5000)
     parser.add_argument("--rounds", type=positive, default=9)
     parser.add_argument("--miss-each", action="store_true", help="miss a name before every file")
-    parser.add_argument("--need-fast-path", action="store_true", help="fail if it is off")
+    parser.add_argument("--guest", action="store_true", help="measure on the patched kernel")
     parser.add_argument("--dir", type=Path, help="where the local layers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
-    arguments = parser.parse_args()
+    # The second half of --guest. Its value is the image's layer in CephFS, or empty.
+    parser.add_argument("--in-guest", help=argparse.SUPPRESS)
+    return parser.parse_args()
 
+
+def rounds_run(contenders: list[Contender], workload: Workload, scratch: Path, rounds: int) -> None:
+    # Write the image and its access times back now, rather than during some round.
+    run("sync", "--file-system", scratch)
+    for number in range(rounds):
+        say(f"round {number + 1} of {rounds}")
+        # Nobody always goes first.
+        first = number % len(contenders)
+        for contender in contenders[first:] + contenders[:first]:
+            contender.samples.append(measure(contender, workload, scratch))
+
+
+def main() -> int:
+    arguments = arguments_parse()
     workload = Workload(arguments.files, arguments.miss_each)
+    layer, in_guest = arguments.in_guest, arguments.in_guest is not None
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
         workload.write_image(scratch / "image")
-        contenders = contenders_of(stack, scratch / "image")
+        # On the host: an emulated Ceph client would take minutes over it.
+        if not in_guest and os.environ.get("CEPH_CONF"):
+            say("copying the image to CephFS")
+            layer = stack.enter_context(ceph.layer_copy(scratch / "image"))
+        if arguments.guest and not in_guest:
+            say("booting the patched kernel")
+            return run_in_guest(*sys.argv, f"--in-guest={layer or ''}")
+
+        contenders = contenders_of(stack, scratch / "image", layer)
         for contender in contenders:
+            say(f"warming a clone: {contender.name}")
             workload.walk(stack.enter_context(contender.union.clone(contender.lower, scratch)))
-        if arguments.need_fast_path and (off := fast_path_off(contenders)):
+        if in_guest and (off := fast_path_off(contenders)):
             raise RunError(f"the fast path is off: {off}")
-        # Write the image and its access times back now, rather than during some round.
-        run("sync", "--file-system", scratch)
-        for number in range(arguments.rounds):
-            # Nobody always goes first.
-            first = number % len(contenders)
-            for contender in contenders[first:] + contenders[:first]:
-                contender.samples.append(measure(contender, workload, scratch))
+        rounds_run(contenders, workload, scratch, arguments.rounds)
         report(contenders, arguments)
     return 0
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
-BUILD = Path(__file__).resolve().parents[2] / (os.environ.get("TENANTFS_BUILD") or "build")
+CHECKOUT = Path(__file__).resolve().parents[2]
+BUILD = CHECKOUT / (os.environ.get("TENANTFS_BUILD") or "build")
 
 
 class RunError(Exception):
@@ -25,6 +26,20 @@ def run(*command: str | Path, stdin: bytes = b"") -> bytes:
         reason = result.stderr.decode(errors="replace").strip()
         raise RunError(f"{Path(command[0]).name} gave status {result.returncode}: {reason}")
     return result.stdout
+
+
+def run_in_guest(*command: str) -> int:
+    """Return the status of a command on the patched kernel, with its output passed on."""
+    with subprocess.Popen([CHECKOUT / "tools/vm-run", *command]) as guest:
+        try:
+            return guest.wait()
+        finally:
+            guest.terminate()
+
+
+def say(message: str) -> None:
+    """Show progress, apart from the results."""
+    print(f"{Path(sys.argv[0]).stem}: {message}", file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -8,14 +8,13 @@ import json
 import os
 import re
 import select
-import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from rig.process import BUILD, RunError, run
+from rig.process import BUILD, CHECKOUT, RunError, run
 
 
 def escape(layer: str | Path) -> str:
@@ -112,7 +111,6 @@ class Tenantfs(Union):
     def __exit__(self, *exception: object) -> None:
         if self.started:
             self.control("stop")
-        shutil.rmtree(Path("/var/cache/tenantfs", self.tenant), ignore_errors=True)
 
     def control(self, *arguments: str) -> bytes:
         return run(BUILD / "bin/tenantctl", *arguments, self.tenant)
@@ -126,9 +124,9 @@ class Tenantfs(Union):
         self.control("sync")
 
     def version(self) -> str:
-        describe = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+        # Not --dirty, which would rewrite the user's index as root.
         with contextlib.suppress(OSError, RunError):
-            return run(*describe).decode().strip()
+            return run("git", "-C", CHECKOUT, "describe", "--always").decode().strip()
         return "unknown"
 
     def counters(self) -> Counter[str]:
