@@ -35,8 +35,7 @@ TEST(a_file_reads_the_same_however_it_was_saved)
 		"cache_dir=/a b\nthreads=8",
 		"cache_dir = /a b\r\nthreads = 8\r\n",
 		"cache_dir = /a b\rthreads = 8\r",
-		"\xef\xbb\xbf"
-		"cache_dir = /a b\nthreads = 8\n",
+		"\357\273\277cache_dir = /a b\nthreads = 8\n",
 		"\n# it's \"one\" = 1\n\tcache_dir\t=\t/a b  # why\n \n  threads = 8 # why\n\n",
 		"Cache_Dir = \"/a b\" # why\nTHREADS = '8'\n",
 	};
