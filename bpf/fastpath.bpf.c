@@ -51,6 +51,8 @@ HASH_MAP(withdrawn_long, struct withdrawn_long_key, struct withdrawal);
 
 /* For how many seconds the kernel may remember that a name is missing. */
 const volatile __u32 miss_timeout;
+/* Many programs ask of every file that they open whether it is a terminal. */
+const volatile bool no_ioctl;
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 #define min(a, b) ((a) < (b) ? (a) : (b))
@@ -491,7 +493,7 @@ int fusebpf_request(__u64 *args)
 	int ret;
 
 	barrier_var(opcode);
-	if (opcode >= OPCODE_COUNT || !(OPCODE(opcode) & (MAP_OPCODES | CLOSE_OPCODES)))
+	if (opcode >= OPCODE_COUNT || !(OPCODE(opcode) & (MAP_OPCODES | CLOSE_OPCODES | OPCODE(FUSE_IOCTL))))
 		return FUSE_BPF_PASS;
 	req.connection = bpf_map_lookup_elem(&connections, &slot);
 	req.cpu = bpf_map_lookup_elem(&cpus, &cpu);
@@ -500,6 +502,8 @@ int fusebpf_request(__u64 *args)
 
 	if (OPCODE(opcode) & CLOSE_OPCODES)
 		ret = answer_close(&req, opcode);
+	else if (opcode == FUSE_IOCTL)
+		ret = no_ioctl ? -ENOTTY : FUSE_BPF_PASS;
 	else
 		ret = answer_published(&req, opcode);
 	/* Atomic although per CPU, since a sleepable program can be preempted by another. */

@@ -53,6 +53,7 @@ static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options
 	size_t side = MAX(options->max_entries / SIDE_TABLE_SHARE, SIDE_TABLE_MIN);
 
 	fb->timeout = options->timeout;
+	fb->flags = options->flags;
 	fb->names.limit = options->max_entries;
 	fb->nodes.limit = options->max_entries;
 	fb->xattrs.limit = side;
@@ -135,6 +136,7 @@ static int load(struct fusebpf *fb)
 	if (!object)
 		return -errno;
 	object->rodata->miss_timeout = fb->timeout;
+	object->rodata->no_ioctl = fb->flags & FUSEBPF_NO_IOCTL;
 	err = set_up_maps(fb);
 	if (err)
 		return err;
@@ -220,7 +222,7 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	struct fusebpf *fb;
 	int err;
 
-	if (options->size != sizeof(*options) || !options->max_entries)
+	if (options->size != sizeof(*options) || !options->max_entries || (options->flags & ~FUSEBPF_NO_IOCTL))
 		return -EINVAL;
 	fb = calloc(1, sizeof(*fb));
 	if (!fb)

@@ -33,6 +33,9 @@
 struct fusebpf;
 struct fusebpf_conn;
 
+/* Flags of a filesystem. */
+#define FUSEBPF_NO_IOCTL (1U << 0) /* answer every ioctl with ENOTTY */
+
 struct fusebpf_options {
 	size_t size; /* sizeof(struct fusebpf_options) */
 	const char *pin_dir; /* an existing directory on bpffs, or NULL for no pins */
@@ -40,6 +43,7 @@ struct fusebpf_options {
 	uint32_t max_withdrawals; /* of all connections together */
 	uint64_t max_inline_bytes;
 	uint32_t timeout; /* seconds for which the kernel may keep an answer */
+	uint32_t flags;
 };
 
 /* Load the program and make its maps. -EOPNOTSUPP: this kernel has no hook. */

@@ -137,9 +137,21 @@ int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
 
 void hook_detach(int link_fd)
 {
-	/* Closing is not enough while a forked child, or bpftool, has the link open too. */
-	bpf_link_detach(link_fd);
-	close(link_fd);
+	struct bpf_link_info info = {};
+	uint32_t size = sizeof(info);
+
+	/*
+	 * An explicit detach waits for running programs under a lock that every struct_ops of the
+	 * host needs. So it is kept for when a forked child, or bpftool, has the link open too.
+	 */
+	if (!bpf_link_get_info_by_fd(link_fd, &info, &size)) {
+		close(link_fd);
+		link_fd = bpf_link_get_fd_by_id(info.id);
+	}
+	if (link_fd >= 0) {
+		bpf_link_detach(link_fd);
+		close(link_fd);
+	}
 }
 
 int hook_open_backing(const struct hook *hook, int fd)

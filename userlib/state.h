@@ -65,6 +65,7 @@ struct fusebpf {
 	struct drain drain;
 	char *pin_dir;
 	uint32_t timeout;
+	uint32_t flags;
 
 	struct name_table names;
 	struct node_table nodes;

@@ -35,7 +35,7 @@ static const struct withdrawal present;
 
 /*
  * A connection may grow only while it holds less than is still free. One alone can thus take half
- * of the room, and however many are greedy, as much as each of them holds is left for the others.
+ * of the room, the next one half of the rest, and so on.
  */
 static bool room_take(struct fusebpf_conn *conn)
 {

@@ -115,6 +115,7 @@ static int load_fast_path(struct tenant *tenant, struct error *error)
 		.max_withdrawals = tenant->config.map_withdrawals,
 		.max_inline_bytes = tenant->config.map_inline_size,
 		.timeout = SESSION_TIMEOUT,
+		.flags = FUSEBPF_NO_IOCTL,
 	};
 	int err;
 

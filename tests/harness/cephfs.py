@@ -31,7 +31,8 @@ def _kernel_client(mountpoint: Path) -> Iterator[None]:
     settings = _section(os.environ["CEPH_CONF"], "global")
     (monitor,) = re.findall(r"v1:([\d.:]+)", settings["mon_host"])
     secret = _section(settings["keyring"], "client.admin")["key"]
-    kernel.mount(f"{monitor}:/", mountpoint, "ceph", data=f"name=admin,secret={secret}")
+    # Without wsync it guesses the times of a new file, and later takes the MDS's.
+    kernel.mount(f"{monitor}:/", mountpoint, "ceph", data=f"name=admin,secret={secret},wsync")
     try:
         yield
     finally:

@@ -56,6 +56,8 @@ def test_only_regular_files_of_plain_filesystems_are_accepted(connect, table, sc
     assert errno_of(table.add, scratch) == errno.EISDIR
     assert errno_of(table.add, os.devnull) == errno.EINVAL
     assert errno_of(table.add, f"/proc/self/fd/{table.fd}", os.O_PATH) == errno.EINVAL
+    assert errno_of(table.add, __file__, os.O_PATH) == errno.EINVAL
+    assert errno_of(table.add, "/proc/self/ns/mnt") == errno.EINVAL
     # This mount has no stack depth to give it away, and yet might join later.
     assert errno_of(table.add, connect(join=False, passthrough=False).file) == errno.ELOOP
 
@@ -119,6 +121,23 @@ def test_a_page_fault_is_served_from_an_entry_on_disk(conn, program, table, scra
     assert conn.upcalls(Op.READ) == 0
 
 
+def test_an_entry_that_has_a_writer_is_not_waited_for(conn, program, table, scratch, stored):
+    (scratch / "on-disk").write_bytes(stored)
+    conn.control.direct_io = True
+    script = program.on(Op.READ, backing(table.add(scratch / "on-disk"), 0, 10))
+    with opened(scratch / "on-disk", os.O_RDWR) as writer, opened(conn.file) as fd:
+        assert os.pread(fd, 10, 0) == stored[:10]
+        os.fsync(writer)
+        os.posix_fadvise(writer, 0, 0, os.POSIX_FADV_DONTNEED)
+        # The read starts readahead, which on a fast disk may be done before it looks.
+        outcomes = set()
+        for _ in range(50):
+            os.posix_fadvise(writer, 0, 0, os.POSIX_FADV_DONTNEED)
+            os.pread(fd, 10, 0)
+            outcomes.update(script.results)
+    assert -errno.EAGAIN in outcomes <= {10, -errno.EAGAIN}
+
+
 def test_an_entry_opened_for_direct_io_is_read_at_any_offset(conn, program, table, scratch, stored):
     (scratch / "on-disk").write_bytes(stored)
     conn.control.direct_io = True
@@ -146,7 +165,6 @@ def test_a_bad_read_of_an_entry_appends_nothing(conn, program, table, entry, bac
         (backing(2**31, 0, 1), -errno.ENOENT),
         (backing(2**32 - 1, 0, 1), -errno.ENOENT),
         (backing(table.add(backing_file, os.O_WRONLY), 0, 1), -errno.EBADF),
-        (backing(table.add(backing_file, os.O_PATH), 0, 1), -errno.EBADF),
         (backing(entry, 0, 100), -errno.E2BIG),
         (backing(entry, 0, 2**32 - 1), -errno.E2BIG),
         (backing(entry, 2**63 - 1, 1), -errno.EINVAL),

@@ -11,7 +11,8 @@ from model.effort import heavy, patient, scaled
 
 pytestmark = patient
 
-PJDFSTEST_CASES = 398
+# Of 398, one needs pathconf() to know LINK_MAX, which glibc does for no FUSE filesystem.
+PJDFSTEST_CASES = 397
 PJDFSTEST_SETTINGS = """
 [features]
 posix_fallocate = {}
