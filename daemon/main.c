@@ -14,10 +14,13 @@
 #include "control/server.h"
 #include "store/local.h"
 
+#define STACK_SIZE (8 << 20)
+
 /* Before any thread starts, so that all of them inherit it. Returns the signals' descriptor. */
 static int set_up_process(void)
 {
 	static const char *const ceph_variables[] = { "CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING" };
+	pthread_attr_t threads;
 	struct rlimit files;
 	sigset_t signals;
 
@@ -28,6 +31,11 @@ static int set_up_process(void)
 		files.rlim_cur = files.rlim_max;
 		setrlimit(RLIMIT_NOFILE, &files);
 	}
+	/* Enough for STORE_MAX_DEPTH, whatever the caller's limit was. */
+	pthread_attr_init(&threads);
+	pthread_attr_setstacksize(&threads, STACK_SIZE);
+	pthread_setattr_default_np(&threads);
+	pthread_attr_destroy(&threads);
 	local_init();
 
 	signal(SIGPIPE, SIG_IGN);

@@ -3,16 +3,20 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 #include "base/array.h"
 #include "base/cleanup.h"
+
+#define RETIRE_MS 8000
 
 int mounts_device_at(const char *path, dev_t *device)
 {
@@ -56,7 +60,8 @@ static char *match(char *line, dev_t device)
 	return strdup(fields[4]);
 }
 
-int mounts_visit(dev_t device, int (*visit)(const char *path))
+/* Call @visit with each place where the mount @device can be reached, the latest first. */
+static int visit_mount(dev_t device, int (*visit)(const char *path))
 {
 	FILE *table = fopen("/proc/self/mountinfo", "re");
 	autofree char **paths = NULL;
@@ -100,4 +105,67 @@ int mounts_detach(const char *path)
 	if (err)
 		return -err;
 	return waitpid(child, &status, 0) == child && !status ? 0 : -EPERM;
+}
+
+/* syncfs() sends the pages without waiting. The STATFS queues behind them. */
+static int push_pages(const char *path)
+{
+	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct statvfs st;
+
+	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
+}
+
+static int push_and_detach(const char *path)
+{
+	int err = push_pages(path);
+
+	return mounts_detach(path) ?: err;
+}
+
+static int visit_all(const dev_t *devices, size_t count, int (*visit)(const char *path))
+{
+	int err = 0;
+
+	while (count--)
+		err = visit_mount(devices[count], visit) ?: err;
+	return err;
+}
+
+int mounts_push_pages(const dev_t *devices, size_t count, struct error *error)
+{
+	int err = visit_all(devices, count, push_pages);
+
+	return err ? error_errno(error, err, "cannot write back the pages of a mount") : 0;
+}
+
+/*
+ * In a child without descriptors. Waiting for a request cannot be interrupted, and a daemon that
+ * waited for its own would never close the connection, which is what ends the wait.
+ */
+int mounts_retire(const dev_t *devices, size_t count, struct error *error)
+{
+	struct pollfd ended = { .events = POLLIN };
+	int ends[2], status = 0;
+	pid_t child;
+
+	if (!count)
+		return 0;
+	if (pipe2(ends, O_CLOEXEC))
+		return error_errno(error, -errno, "cannot unmount");
+	child = fork();
+	if (!child) {
+		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+			dup2(ends[1], fd);
+		closefrom(STDERR_FILENO + 1);
+		_exit(-visit_all(devices, count, push_and_detach));
+	}
+	status = child < 0 ? errno : ETIMEDOUT;
+	close(ends[1]);
+	ended.fd = ends[0];
+	if (child > 0 && poll(&ended, 1, RETIRE_MS) == 1 && waitpid(child, &status, 0) == child)
+		status = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	close(ends[0]);
+	return status ? error_errno(error, -status, "cannot write back and unmount every mount") :
+			0;
 }

@@ -6,12 +6,16 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
+#include "base/error.h"
+
 #define MOUNTS_TYPE "fuse.tenantfs"
 
 /* The device number of what is mounted at @path. Sends no request to its daemon. */
 int mounts_device_at(const char *path, dev_t *device);
-/* Call @visit with each place where the mount @device can be reached, the latest first. */
-int mounts_visit(dev_t device, int (*visit)(const char *path));
+/* Hand the daemon the pages that were changed through mappings of these mounts. */
+int mounts_push_pages(const dev_t *devices, size_t count, struct error *error);
+/* The same, and detach them, all within a few seconds. */
+int mounts_retire(const dev_t *devices, size_t count, struct error *error);
 /* Detach the mount at @path, through fusermount3 if need be. */
 int mounts_detach(const char *path);
 

@@ -22,6 +22,7 @@ struct content {
 	struct table_link link; /* cache.lock */
 	TAILQ_ENTRY(content) age; /* cache.lock */
 	struct cache_space *space;
+	uint64_t size;
 	char name[20];
 	pthread_mutex_t fetch_lock; /* so that each block is fetched once */
 	bool created; /* fetch_lock */
@@ -133,12 +134,16 @@ static struct content *content_get(const struct cache_source *source)
 	link = table_find(&source->space->contents, source->object);
 	if (link) {
 		content = container_of(link, struct content, link);
+		/* Two images have listed the file with different sizes, so it changed in use. */
+		if (content->size != source->size)
+			return NULL;
 		TAILQ_REMOVE(&cache->by_age, content, age);
 	} else {
 		content = calloc(1, sizeof(*content) + howmany(blocks, NBBY));
 		if (!content)
 			return NULL;
 		content->space = source->space;
+		content->size = source->size;
 		content->missing = blocks;
 		snprintf(content->name, sizeof(content->name), "%jx", (uintmax_t)++cache->serial);
 		pthread_mutex_init(&content->fetch_lock, NULL);

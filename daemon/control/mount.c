@@ -21,10 +21,34 @@ static void leave_tenant(struct mount *mount)
 	pthread_cond_broadcast(&tenant->changed);
 }
 
+static void note_loss(const struct mount *mount, int err)
+{
+	struct tenant *tenant = mount->tenant;
+
+	guard(&tenant->lock);
+	error_errno(&tenant->lost, err, "changes to %s may be lost",
+		    mount->request.fields[PREPARE_MOUNTPOINT]);
+	log_error("%s", tenant->lost.text);
+}
+
+/* Under tenant.lock. */
+static int report_loss(struct tenant *tenant, struct error *error)
+{
+	if (!*tenant->lost.text)
+		return 0;
+	*error = tenant->lost;
+	*tenant->lost.text = 0;
+	return -EIO;
+}
+
 void mount_discard(struct mount *mount)
 {
+	int err;
+
 	session_free(mount->session);
-	union_free(mount->fs);
+	err = union_free(mount->fs);
+	if (err)
+		note_loss(mount, err);
 	if (mount->loan)
 		shelf_return(mount->loan);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
@@ -171,7 +195,7 @@ static struct mount *next_served(struct tenant *tenant, struct mount *previous)
 	return mount;
 }
 
-static void await_ended(struct tenant *tenant)
+static int await_ended(struct tenant *tenant, struct error *error)
 {
 	guard(&tenant->lock);
 	for (struct mount *mount = TAILQ_FIRST(&tenant->mounts); mount;) {
@@ -182,6 +206,7 @@ static void await_ended(struct tenant *tenant)
 		pthread_cond_wait(&tenant->changed, &tenant->lock);
 		mount = TAILQ_FIRST(&tenant->mounts);
 	}
+	return report_loss(tenant, error);
 }
 
 int mount_sync_all(struct tenant *tenant, struct error *error)
@@ -198,31 +223,39 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 			result = error_errno(error, err, "cannot sync %s",
 					     mount->request.fields[PREPARE_MOUNTPOINT]);
 	}
-	await_ended(tenant);
-	return result;
+	return await_ended(tenant, error) ?: result;
+}
+
+/* Returns how many mounts there are to stop. */
+static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
+{
+	struct mount *mount;
+	size_t count = 0;
+
+	guard(&tenant->lock);
+	tenant->stopping = true;
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED && !session_is_unmounted(mount->session))
+			devices[count++] = mount->device;
+	return count;
 }
 
 int mount_stop_all(struct tenant *tenant, struct error *error)
 {
 	struct timespec deadline = deadline_after(STOP_MS);
-	struct mount *mount = NULL;
-	int err = 0;
-
-	pthread_mutex_lock(&tenant->lock);
-	tenant->stopping = true;
-	pthread_mutex_unlock(&tenant->lock);
-	mount_notice_unmounts(tenant);
-	while ((mount = next_served(tenant, mount)))
-		mounts_visit(mount->device, mounts_detach);
+	dev_t devices[MOUNT_LIMIT];
+	struct mount *mount;
+	int late = 0, err = mounts_retire(devices, begin_stopping(tenant, devices), error);
 
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		end_locked(mount);
-	while (!TAILQ_EMPTY(&tenant->mounts) && !err)
-		err = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
-					     &deadline);
-	return err ? error_set(
-			     error, -ETIMEDOUT,
-			     "a store did not answer, so changes that were not synced may be lost") :
-		     0;
+	while (!TAILQ_EMPTY(&tenant->mounts) && !late)
+		late = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					      &deadline);
+	if (late)
+		return error_set(
+			error, -ETIMEDOUT,
+			"a store did not answer, so changes that were not synced may be lost");
+	return report_loss(tenant, error) ?: err;
 }

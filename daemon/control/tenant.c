@@ -160,9 +160,9 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 	cluster_init(&tenant->cluster, tenant->run_fd);
 	open_cache_dir(tenant);
 	load_fast_path(tenant, &tenant->no_fast_path);
-	err = cache_new(tenant->cache_fd, config->cache_size, tenant->fb, &tenant->cache)    ?:
-		      shelf_new(tenant->cache, tenant->cache_fd, tenant->fb, &tenant->shelf) ?:
-		      pool_new(config->threads, &tenant->pool);
+	err = cache_new(tenant->cache_fd, config->cache_size, tenant->fb, &tenant->cache);
+	err = err ?: shelf_new(tenant->cache, tenant->cache_fd, tenant->fb, &tenant->shelf);
+	err = err ?: pool_new(config->threads, &tenant->pool);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
 

@@ -27,6 +27,7 @@ struct tenant {
 	pthread_cond_t changed;
 	TAILQ_HEAD(, mount) mounts; /* lock; those that are served, or are being taken down */
 	unsigned int mount_count; /* lock; those that are being prepared, too */
+	struct error lost; /* lock; a failed sync at an unmount, until it is reported */
 	bool has_served; /* lock */
 	bool stopping; /* lock */
 };

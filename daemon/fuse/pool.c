@@ -48,7 +48,14 @@ static int add_worker(struct pool *pool)
 	return -err;
 }
 
-static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase)
+static int arm(struct pool *pool, struct pool_member *member, int operation)
+{
+	struct epoll_event event = { EPOLLIN | EPOLLONESHOT, { .u64 = member->link.key } };
+
+	return epoll_ctl(pool->epoll_fd, operation, member->fd, &event) ? -errno : 0;
+}
+
+static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase, bool *paused)
 {
 	struct pool_member *member;
 	struct table_link *link;
@@ -62,6 +69,8 @@ static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *
 	member->users[*phase]++;
 	if (++pool->busy == pool->threads && pool->threads < pool->max_threads)
 		add_worker(pool);
+	/* A mount takes no more threads than it leaves, so its slow requests stall no other. */
+	*paused = member->users[0] + member->users[1] >= pool->max_threads - pool->busy;
 	return member;
 }
 
@@ -69,18 +78,21 @@ static void leave(struct pool *pool, struct pool_member *member, unsigned int ph
 {
 	guard(&pool->lock);
 	pool->busy--;
+	if (member->paused && member->joined)
+		arm(pool, member, EPOLL_CTL_MOD);
+	member->paused = false;
 	if (!--member->users[phase] && (phase != member->phase || !member->joined))
 		pthread_cond_broadcast(&pool->drained);
 }
 
-static int arm(struct pool *pool, struct pool_member *member, int operation)
+/* Its event is armed again when one of its requests ends. */
+static void pause_member(struct pool *pool, struct pool_member *member)
 {
-	struct epoll_event event = { EPOLLIN | EPOLLONESHOT, { .u64 = member->link.key } };
-
-	return epoll_ctl(pool->epoll_fd, operation, member->fd, &event) ? -errno : 0;
+	guard(&pool->lock);
+	member->paused = true;
 }
 
-static void serve(struct worker *worker, struct pool_member *member)
+static void serve(struct worker *worker, struct pool_member *member, bool paused)
 {
 	ssize_t size = read(member->fd, worker->buffer, POOL_BUFFER_SIZE);
 
@@ -89,7 +101,10 @@ static void serve(struct worker *worker, struct pool_member *member)
 		member->end(member);
 		return;
 	}
-	arm(worker->pool, member, EPOLL_CTL_MOD);
+	if (paused)
+		pause_member(worker->pool, member);
+	else
+		arm(worker->pool, member, EPOLL_CTL_MOD);
 	if (size > 0)
 		member->process(member, worker->buffer, size);
 }
@@ -104,14 +119,15 @@ static void *work(void *argument)
 		struct pool_member *member;
 		struct epoll_event event;
 		unsigned int phase;
+		bool paused;
 
 		if (epoll_wait(pool->epoll_fd, &event, 1, -1) != 1)
 			continue;
 		if (event.data.u64 == QUIT_KEY)
 			return NULL;
-		member = enter(pool, event.data.u64, &phase);
+		member = enter(pool, event.data.u64, &phase, &paused);
 		if (member) {
-			serve(worker, member);
+			serve(worker, member, paused);
 			leave(pool, member, phase);
 		}
 	}

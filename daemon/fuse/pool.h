@@ -19,7 +19,7 @@ struct pool_member {
 	void (*end)(struct pool_member *member);
 
 	struct table_link link; /* pool.lock */
-	bool joined; /* pool.lock */
+	bool joined, paused; /* pool.lock */
 	unsigned int phase, users[2]; /* pool.lock */
 };
 

@@ -21,6 +21,7 @@ struct image_entry {
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
 	catalog_ref sources; /* where it is stored, topmost first; a file's bytes are in the last */
 	uint32_t source_count;
+	uint16_t depth; /* of a directory */
 	bool linked; /* it may have other names */
 	bool damaged;
 	bool data_lost;

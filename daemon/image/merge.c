@@ -283,6 +283,7 @@ static int add_child(const struct merge *merge, const struct image_entry *dir,
 		log_error("lower layer %u, /%s: %s", found->layer + 1, draft.sources[0].path,
 			  draft.entry.damaged ? "damaged marker" :
 						"its origin has changed or gone");
+	draft.entry.depth = dir->depth + 1;
 	draft.entry.attr.ino = shown_ino(merge->image, found->layer, attr->ino);
 	/* Keeping links together takes xattrs, which without root only regular files can have. */
 	draft.entry.linked = attr->nlink > 1 && !S_ISDIR(attr->mode) &&
@@ -336,7 +337,7 @@ int merge_dir(struct image *image, struct image_entry *dir)
 	uint32_t count = 0, subdirs = 0;
 	struct image_child *children;
 	bool opaque = false;
-	int err = 0;
+	int err = dir->depth > STORE_MAX_DEPTH ? -ELOOP : 0;
 
 	for (uint32_t i = 0; !err && !opaque && i < dir->source_count; i++)
 		err = read_source(&merge, &image_sources(image, dir)[i], &opaque);

@@ -65,13 +65,17 @@ static int rewrite_marker(struct layer *layer, struct store_obj *dir, const char
 	return err || !S_ISDIR(attr.mode) ? err : layer_set_mark(layer, obj, MARK_OPAQUE, "y");
 }
 
-static int rewrite_dir(struct layer *layer, struct store_obj *dir, struct error *error)
+static int rewrite_dir(struct layer *layer, struct store_obj *dir, unsigned int depth,
+		       struct error *error)
 {
 	struct survey survey = { layer, error, NULL, 0 };
 	bool changed = false;
 	struct attr times;
 	int err;
 
+	if (depth > STORE_MAX_DEPTH)
+		return error_set(error, -ELOOP, "it is deeper than %d directories",
+				 STORE_MAX_DEPTH);
 	err = store_stat(dir, &times) ?: store_list(dir, note_entry, &survey);
 	for (size_t i = 0; i < survey.count; i++) {
 		autofree char *name = survey.names[i];
@@ -83,7 +87,8 @@ static int rewrite_dir(struct layer *layer, struct store_obj *dir, struct error 
 		if (is_marker(name))
 			err = rewrite_marker(layer, dir, name) ?: store_remove(dir, name, false);
 		else
-			err = store_walk(dir, name, &child) ?: rewrite_dir(layer, child, error);
+			err = store_walk(dir, name, &child) ?:
+				      rewrite_dir(layer, child, depth + 1, error);
 	}
 	free(survey.names);
 	return err || !changed ? err : store_change(dir, &times, CHANGE_TIMES);
@@ -96,7 +101,7 @@ int adopt_layer(struct layer *layer, struct error *error)
 	if (layer->native)
 		return 0;
 	*error->text = 0;
-	err = rewrite_dir(layer, layer->root, error);
+	err = rewrite_dir(layer, layer->root, 0, error);
 	if (err)
 		return *error->text ? err : error_errno(error, err, "cannot convert its markers");
 	err = layer_set_number(layer, layer->root, MARK_FORMAT, FORMAT_VERSION);

@@ -91,7 +91,7 @@ static int collect(void *context, const char *name, struct store_obj *obj, const
 	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
 }
 
-int store_remove_tree(struct store_obj *dir, const char *name)
+static int remove_tree(struct store_obj *dir, const char *name, unsigned int depth)
 {
 	autoput struct store_obj *obj = NULL;
 	struct names names = { 0 };
@@ -104,16 +104,24 @@ int store_remove_tree(struct store_obj *dir, const char *name)
 	if (!S_ISDIR(attr.mode))
 		return store_remove(dir, name, false);
 
+	if (depth == STORE_MAX_DEPTH)
+		return -ELOOP;
+
 	/* A daemon without root is bound by the mode. */
 	if (~attr.mode & S_IRWXU)
 		store_change(obj, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = store_list(obj, collect, &names);
 	for (size_t i = 0; i < names.count; i++) {
-		err = err ?: store_remove_tree(obj, names.items[i]);
+		err = err ?: remove_tree(obj, names.items[i], depth + 1);
 		free(names.items[i]);
 	}
 	free(names.items);
 	return err ?: store_remove(dir, name, true);
+}
+
+int store_remove_tree(struct store_obj *dir, const char *name)
+{
+	return remove_tree(dir, name, 0);
 }
 
 int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,

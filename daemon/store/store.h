@@ -17,6 +17,9 @@
 
 #include "base/cleanup.h"
 
+/* Trees that are walked by recursion may be this deep. Deeper ones give ELOOP. */
+#define STORE_MAX_DEPTH 2048
+
 /* A counted reference to an inode, which stays good across renames. */
 struct store_obj;
 struct store_file;

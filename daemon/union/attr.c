@@ -104,7 +104,7 @@ int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX])
 	if (length < 0)
 		return (int)length;
 	target[length] = 0;
-	if (node_publishes(node))
+	if (!node->upper && node_publishes(node))
 		publish_target(fs->image, node->lower, target);
 	return 0;
 }
@@ -225,9 +225,7 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
 	int err;
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
-	err = err					     ?:
-		      check_xattr(node, name, XATTR_REPLACE) ?:
-		      copy_up(node)			     ?:
-							       remove_xattr(node, stored);
+	err = err ?: check_xattr(node, name, XATTR_REPLACE);
+	err = err ?: copy_up(node) ?: remove_xattr(node, stored);
 	return err == -ENODATA && is_acl ? 0 : err;
 }

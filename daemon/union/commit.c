@@ -136,10 +136,9 @@ static int set_mtime(struct unionfs *fs, const struct step *step)
 {
 	struct attr attr = { .mtime = { step->number, step->nanoseconds } };
 	autoput struct store_obj *dir = NULL;
+	int err = open_path(fs, step->path, &dir) ?: store_change(dir, &attr, CHANGE_MTIME);
 
-	return open_path(fs, step->path, &dir)		      ?:
-		       store_change(dir, &attr, CHANGE_MTIME) ?:
-								store_barrier(dir);
+	return err ?: store_barrier(dir);
 }
 
 /* The step may not have run, or have been undone already. */

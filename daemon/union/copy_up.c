@@ -64,10 +64,9 @@ static int copy_content(struct copy *copy)
 	copy->unsized = err == -EDQUOT && !copy->with_data;
 	if (err || !copy->with_data)
 		return copy->unsized ? 0 : err;
+	err = store_open(copy->stage.obj, true, &file) ?: fill_copy(copy->node, file, copy->size);
 	/* Sync first: after a crash, a copy that hides its origin must hold the data. */
-	return store_open(copy->stage.obj, true, &file)	       ?:
-		       fill_copy(copy->node, file, copy->size) ?:
-								 store_fsync(file, false);
+	return err ?: store_fsync(file, false);
 }
 
 static int set_marks(struct copy *copy)
@@ -129,8 +128,8 @@ static int prepare(struct copy *copy)
 	attr.mode = copy->node->lower->attr.mode;
 	if (cut)
 		attr.mtime.tv_nsec = UTIME_NOW;
-	err = err   ?:
-		      store_change(copy->stage.obj, &attr,
+	if (!err)
+		err = store_change(copy->stage.obj, &attr,
 				   CHANGE_TIMES | (target ? 0 : CHANGE_MODE));
 	return err ?: store_barrier(copy->stage.obj);
 }

@@ -107,18 +107,15 @@ static int enter(struct birth *birth, struct node *node, struct node_name **name
 		return err;
 	}
 	node->ino = layer_ino(&node->fs->upper, &entry->attr);
-	node->lookups = 1;
 	node->parked = *name ? 0 : stage_take(&birth->stage);
 	node->dead = !*name;
+	/* A lookup that revalidates an old name takes no lock, and may have been here first. */
 	entered = node_enter(node, node->ino);
-	/* A node has this inode's number if the upper layer has changed under its mount. */
-	if (entered != node)
-		return -EIO;
 	if (*name)
-		node_add_name(node, birth->dir, take(name));
-	entry->id = node->id;
+		node_add_name(entered, birth->dir, take(name));
 	entry->attr.rdev = birth->attr.rdev;
-	node_adjust(node, &entry->attr);
+	node_adjust(entered, &entry->attr);
+	node_hand_out(entered, entry);
 	return 0;
 }
 
@@ -225,6 +222,7 @@ int union_link(struct unionfs *fs, uint64_t id, uint64_t dir_id, const char *nam
 {
 	autoput_node struct node *node = NULL, *dir = NULL;
 	autoslot struct slot slot = { 0 };
+	struct attr after;
 	int err;
 
 	err = node_get_writable(fs, id, &node) ?: node_get(fs, dir_id, &dir);
@@ -232,7 +230,14 @@ int union_link(struct unionfs *fs, uint64_t id, uint64_t dir_id, const char *nam
 	if (err)
 		return err;
 	guard_write(&fs->tree_lock);
-	return open_missing(&slot, dir, name) ?:
-		       add_link(node, &slot)  ?:
-						node_hand_out(node, entry);
+	err = open_missing(&slot, dir, name) ?: node_stat(node, &entry->attr);
+	err = err ?: add_link(node, &slot);
+	if (err)
+		return err;
+	/* The link is made, so it is too late to fail. */
+	entry->attr.nlink++;
+	if (!node_stat(node, &after))
+		entry->attr = after;
+	node_hand_out(node, entry);
+	return 0;
 }

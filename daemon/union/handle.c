@@ -18,10 +18,14 @@ static struct store_file *use(struct node *node, struct store_file **fresh)
 	struct unionfs *fs = node->fs;
 
 	guard(&fs->lock);
-	node->file = handle_take(node) ?: take(fresh);
+	if (node->file) {
+		TAILQ_REMOVE(&fs->files, node, file_age);
+	} else {
+		node->file = take(fresh);
+		fs->file_count += !!node->file;
+	}
 	if (node->file) {
 		TAILQ_INSERT_TAIL(&fs->files, node, file_age);
-		fs->file_count++;
 		node->file_users++;
 	}
 	return node->file;

@@ -18,23 +18,29 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 	const struct image_entry *origin = NULL;
 	autoput_node struct node *taken = NULL;
 	struct lineage lineage;
+	struct layer_entry readable = *entry;
 	struct node *node;
-	int err = slot_trace(fs, NULL, entry, &lineage);
+	int err;
 
-	if (err && !entry->marks.damaged)
+	/* The origin's names must give the error too, and not fall through to the image. */
+	readable.marks.damaged = false;
+	err = slot_trace(fs, NULL, &readable, &lineage);
+	if (err)
 		return err;
 	if (entry->marks.origin_text && lineage.lower &&
 	    !(taken = node_find(fs, lineage.lower->id)))
 		origin = lineage.lower;
-	if (!origin)
-		log_warning("upper layer, /" PATH_INDEX "/%s: its origin has changed or gone",
-			    entry->name);
+	if (!origin || entry->marks.damaged)
+		log_error("upper layer, /" PATH_INDEX "/%s: %s", entry->name,
+			  entry->marks.damaged ? "damaged marker" :
+						 "its origin has changed or gone");
 
 	node = slot_new_node(fs, origin ? origin->id : 0, entry, &lineage);
 	if (!node || !(node->indexed = strdup(entry->name))) {
 		free(node);
 		return -ENOMEM;
 	}
+	node->damaged = entry->marks.damaged;
 	node->ino = origin ? origin->attr.ino : entry->attr.ino;
 	node->lower_links = origin ? entry->marks.lower_links : 0;
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
@@ -153,7 +159,7 @@ static struct node *find_shown(struct unionfs *fs, uint64_t id)
 	autoslot struct slot slot = { 0 };
 
 	if (node && (node->upper || node->dead))
-		return node->dead ? NULL : take(&node);
+		return node->dead || !node_is_named(node) ? NULL : take(&node);
 	parent = name ? find_shown(fs, name->dir) : NULL;
 	if (!parent || slot_open(&slot, parent, image_string(fs->image, name->text)))
 		return NULL;

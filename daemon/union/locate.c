@@ -37,6 +37,8 @@ int node_open(const struct node *node, struct store_obj **out)
 
 	if (!node->upper)
 		return image_open(fs->image, node->lower, out);
+	if (node->damaged)
+		return -EIO;
 	if (node->indexed)
 		return store_walk(fs->index, node->indexed, out);
 	if (node->parked)

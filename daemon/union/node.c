@@ -105,6 +105,7 @@ int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
 {
 	if (!fs->upper.root || fs->stuck)
 		return fs->stuck ? -EIO : -EROFS;
+	fs->changed = true;
 	return node_get(fs, id, out);
 }
 
@@ -133,16 +134,11 @@ void node_set_copy(struct node *node, uint64_t upper_ino)
 	node->upper = true;
 }
 
-int node_hand_out(struct node *node, struct union_entry *entry)
+void node_hand_out(struct node *node, struct union_entry *entry)
 {
-	int err = node_stat(node, &entry->attr);
-
-	if (err)
-		return err;
 	entry->id = node->id;
 	guard(&node->fs->lock);
 	node->lookups++;
-	return 0;
 }
 
 /* Under unionfs.lock. */
@@ -169,10 +165,10 @@ static void restore_forgotten(const struct node *node)
 	fusebpf_restore_node(node->fs->kernel.fast_path, node->id);
 }
 
-static void node_release(struct node *node, struct store_file *file)
+static void node_release(struct node *node)
 {
 	struct unionfs *fs = node->fs;
-	int err = file ? store_close(file) : 0;
+	int err = node->file ? store_close(node->file) : 0;
 
 	if ((err || node->lost_write) && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
@@ -184,30 +180,38 @@ static void node_release(struct node *node, struct store_file *file)
 		store_remove(fs->index, node->indexed, false);
 	if (node->parked && !work_remove(&fs->work, node->parked))
 		work_refill_reserve(&fs->work);
-	for (struct node_name *name = node->names; name; name = name->next)
-		node_put(name->dir);
-	node_free(node);
 }
 
+/* If that was its last use, the node leaves the tables and joins @doomed. */
+static void drop_ref(struct node *node, struct table_link **doomed)
+{
+	guard(&node->fs->lock);
+	node->refs--;
+	if (is_needed(node))
+		return;
+	table_remove(&node->fs->by_id, &node->by_id);
+	if (node->upper)
+		table_remove(&node->fs->by_ino, &node->by_ino);
+	node->file = handle_take(node);
+	node->by_id.next = *doomed;
+	*doomed = &node->by_id;
+}
+
+/* A node may be all that holds its ancestors, and a user can make those too many to recurse. */
 void node_put(struct node *node)
 {
-	struct store_file *file = NULL;
-	bool needed;
+	struct table_link *doomed = NULL;
 
-	if (!node)
-		return;
-	pthread_mutex_lock(&node->fs->lock);
-	node->refs--;
-	needed = is_needed(node);
-	if (!needed) {
-		table_remove(&node->fs->by_id, &node->by_id);
-		if (node->upper)
-			table_remove(&node->fs->by_ino, &node->by_ino);
-		file = handle_take(node);
+	if (node)
+		drop_ref(node, &doomed);
+	while (doomed) {
+		node = container_of(doomed, struct node, by_id);
+		doomed = doomed->next;
+		node_release(node);
+		for (struct node_name *name = node->names; name; name = name->next)
+			drop_ref(name->dir, &doomed);
+		node_free(node);
 	}
-	pthread_mutex_unlock(&node->fs->lock);
-	if (!needed)
-		node_release(node, file);
 }
 
 static bool count_down(struct node *node, uint64_t lookups)
@@ -304,6 +308,12 @@ void node_drop_name(struct node *node, const struct node *dir, const char *store
 			return;
 		}
 	}
+}
+
+bool node_is_named(struct node *node)
+{
+	guard(&node->fs->lock);
+	return node->names || node == node->fs->root;
 }
 
 void node_unpark(struct node *node)

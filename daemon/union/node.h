@@ -34,6 +34,7 @@ struct node {
 	uint64_t id;
 	uint64_t ino; /* as users see it */
 	mode_t type;
+	bool damaged; /* of a file in the index */
 	/* What it is a copy of, merges with or takes its bytes from. */
 	const struct image_entry *lower;
 	struct table_link by_id, by_ino; /* lock; the second by its number in the upper layer */
@@ -60,7 +61,7 @@ struct node {
 	bool holds_mtime; /* lock, and copy_lock to change; @mtime overrides the stored one */
 	struct timespec mtime;
 
-	struct store_file *file; /* lock */
+	struct store_file *file; /* lock; fixed while it has users */
 	TAILQ_ENTRY(node) file_age; /* lock; while it has a file */
 	unsigned int file_users; /* lock */
 	atomic_uint writers;
@@ -85,6 +86,7 @@ struct unionfs {
 	/* Shared to follow paths in the upper layer, exclusive to take one away or to commit. */
 	pthread_rwlock_t tree_lock;
 	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
+	atomic_bool changed;
 	_Atomic uint64_t commits, synced_commits;
 
 	pthread_mutex_t lock; /* never held across I/O */
@@ -117,14 +119,16 @@ struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
 struct node *node_enter(struct node *node, uint64_t upper_ino);
 /* Under the exclusive tree_lock: the image's object now has this copy. */
 void node_set_copy(struct node *node, uint64_t upper_ino);
-/* Count a lookup, and describe the node. Under tree_lock. */
-int node_hand_out(struct node *node, struct union_entry *entry);
+/* Count a lookup, and give @entry the id. Under tree_lock. */
+void node_hand_out(struct node *node, struct union_entry *entry);
 void node_free_all(struct unionfs *fs);
 
 /* A name is allocated before the change that it records, which must not fail afterwards. */
 struct node_name *node_name_new(const char *stored);
 /* Under tree_lock. It takes @name. */
 void node_add_name(struct node *node, struct node *dir, struct node_name *name);
+/* False also while a lookup has entered the node but not yet named it. */
+bool node_is_named(struct node *node);
 /* These two under the exclusive tree_lock. */
 void node_drop_name(struct node *node, const struct node *dir, const char *stored);
 void node_unpark(struct node *node);

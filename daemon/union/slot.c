@@ -231,7 +231,9 @@ int union_lookup(struct unionfs *fs, uint64_t dir_id, const char *name, struct u
 	guard_read(&fs->tree_lock);
 	err = slot_open(&slot, dir, name);
 	if (!err && slot.node)
-		err = node_hand_out(slot.node, entry);
+		err = node_stat(slot.node, &entry->attr);
+	if (!err && slot.node)
+		node_hand_out(slot.node, entry);
 	if (!err && node_publishes(dir))
 		publish_lookup(fs->image, dir->lower, name, slot.occupied ? NULL : slot.lower);
 	return err;

@@ -19,9 +19,9 @@ static int claim(struct layer *layer, struct store_obj *root, const struct union
 		return error_errno(error, err, "cannot open");
 	store_get(root);
 	/* Twice: a newer format must stay untouched, and the last owner may yet give it one. */
-	return layer_read_format(layer, error)					      ?:
-		       owner_claim(layer, setup->holder, setup->deadline, out, error) ?:
-		       layer_read_format(layer, error);
+	err = layer_read_format(layer, error);
+	err = err ?: owner_claim(layer, setup->holder, setup->deadline, out, error);
+	return err ?: layer_read_format(layer, error);
 }
 
 static int open_work(struct unionfs *fs, struct error *error)
@@ -114,36 +114,40 @@ void union_retire(struct unionfs *fs)
 	owner_retire(fs->work_claim);
 }
 
-static void close_upper(struct unionfs *fs)
+static int close_upper(struct unionfs *fs)
 {
 	int err = fs->stuck ? 0 : work_clear(&fs->work);
 
 	if (err)
 		log_warning("cannot clear the work directory: %s", strerror(-err));
 	/* The next owner may be on another host, and this client may not outlive its buffers. */
-	err = store_traits(fs->upper.root).remote ? store_sync_all(fs->upper.root) : 0;
-	if (err)
-		log_error("cannot write an upper layer back: %s", strerror(-err));
+	return store_traits(fs->upper.root).remote ? store_sync_all(fs->upper.root) : 0;
 }
 
-void union_free(struct unionfs *fs)
+int union_free(struct unionfs *fs)
 {
+	int err = 0;
+
 	if (!fs)
-		return;
+		return 0;
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
 	list_free_snapshots(fs);
 	node_free_all(fs);
 	if (fs->work.dir)
-		close_upper(fs);
+		err = close_upper(fs);
 	work_close(&fs->work);
 	/* The reverse of the order of claiming, so that a waiting mount waits only once. */
 	owner_release(fs->work_claim);
 	owner_release(fs->upper_claim);
+	/* On this host the next owner need not wait for the disk. */
+	if (fs->changed && !store_traits(fs->upper.root).remote)
+		err = store_sync_all(fs->upper.root);
 	store_put(fs->index);
 	store_put(fs->workdir.root);
 	store_put(fs->upper.root);
 	free(fs);
+	return err;
 }
 
 int union_statfs(struct unionfs *fs, struct statvfs *st)

@@ -51,7 +51,8 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 int union_start(struct unionfs *fs, const struct union_kernel *kernel);
 /* The mount is gone, so the next one should wait for union_free(). No I/O. */
 void union_retire(struct unionfs *fs);
-void union_free(struct unionfs *fs);
+/* It syncs the upper layer, and says whether that worked. */
+int union_free(struct unionfs *fs);
 int union_statfs(struct unionfs *fs, struct statvfs *st);
 int union_sync(struct unionfs *fs);
 

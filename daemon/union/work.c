@@ -30,11 +30,10 @@ static int open_in_layer(const struct layer *upper, struct store_obj **out)
 {
 	autoput struct store_obj *private = NULL;
 	struct attr times;
+	int err = store_stat(upper->root, &times) ?: open_dir(upper->root, NAME_PRIVATE, &private);
 
-	return store_stat(upper->root, &times)			       ?:
-		       open_dir(upper->root, NAME_PRIVATE, &private)   ?:
-		       store_change(upper->root, &times, CHANGE_MTIME) ?:
-		       open_dir(private, NAME_WORK, out);
+	err = err ?: store_change(upper->root, &times, CHANGE_MTIME);
+	return err ?: open_dir(private, NAME_WORK, out);
 }
 
 /* What is prepared here must not inherit a group or an ACL. */

@@ -191,3 +191,26 @@ def test_a_symlink_among_the_mounts_own_files_is_not_followed(store, outside, mo
         clone.tenant.sync()
     else:
         assert len(result.stderr.splitlines()) == 1
+
+
+def indexed(store, name, links=b"1"):
+    """An upper layer, and the path of an entry in its index that claims to be a copy of `name`."""
+    upper = store.layer()
+    upper.set(".", xattrs={"trusted.overlay.tenantfs.format": b"1"})
+    marks = {ORIGIN: origin(b"/" + name), "trusted.overlay.tenantfs.links": links}
+    return upper, ".wh..wh.tenantfs/index/entry", marks
+
+
+def test_a_forged_copy_of_a_symlink_stays_in_its_clone(store, mount):
+    image = store.layer()
+    image.symlink("link", "honest", mtime_ns=MTIME)
+    upper, entry, marks = indexed(store, b"link")
+    upper.symlink(entry, "forged", xattrs=marks)
+    hostile, sibling = mount(image, upper=upper), mount(image)
+    assert [os.readlink(clone / "link") for clone in (hostile, sibling)] == ["forged", "honest"]
+
+
+def test_a_damaged_copy_does_not_let_its_origin_show_through(store, mount, bottom):
+    upper, entry, marks = indexed(store, b"data", links=b"many")
+    upper.file(entry, "changed", xattrs=marks)
+    assert outcome((mount(bottom, upper=upper, checked=None) / "data").read_bytes) == "EIO"

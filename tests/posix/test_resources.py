@@ -5,11 +5,15 @@ import contextlib
 import os
 import re
 import resource
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from harness.programs import BIN, run, wait_until
+from harness.store import Layer
 from model.effort import heavy, patient, scaled
 from model.syscalls import outcome
 
@@ -148,3 +152,26 @@ def test_a_clone_that_holds_many_files_open_leaves_its_siblings_working(store, m
             (clone / "d").rename(clone / "moved")
             (clone / "moved").rename(clone / "d")
             assert [path.read_text() for path in (clone / "d").iterdir()] == ["new"]
+
+
+@pytest.mark.stores("local")
+def test_a_clone_whose_requests_are_stuck_leaves_threads_for_its_siblings(store, mount, new_tenant):
+    """Its lower layer is a mount of another tenant, whose daemon is frozen."""
+    frozen = mount(store.layer({f"d{n}/file": "x" for n in range(8)}), tenant=new_tenant())
+    tenant = new_tenant(threads=4)
+    stuck = mount(Layer(store, frozen.path), tenant=tenant, checked=None)
+    sibling = mount(store.layer({"file": "content"}), tenant=tenant)
+    os.kill(frozen.tenant.pid, signal.SIGSTOP)
+    with ThreadPoolExecutor(9) as pool:
+        try:
+            with tenant.counting() as counts:
+                readers = [pool.submit((stuck / f"d{n}/file").read_text) for n in range(8)]
+                time.sleep(0.5)
+            assert counts["upcalls"] >= 2
+            assert pool.submit((sibling / "file").read_text).result(20) == "content"
+            assert not any(reader.done() for reader in readers)
+        finally:
+            os.kill(frozen.tenant.pid, signal.SIGCONT)
+    assert {reader.result() for reader in readers} == {"x"}
+    stuck.unmount()
+    tenant.sync()

@@ -11,7 +11,7 @@ import pytest
 
 from harness import kernel, tree
 from model.effort import guest_once
-from model.syscalls import opened
+from model.syscalls import opened, outcome
 
 pytestmark = guest_once
 
@@ -173,3 +173,18 @@ def test_a_newer_or_unknown_format_is_refused_untouched(store, mount, role, vers
     assert "format" in line
     assert future.path.name in line
     tree.assert_same_tree(future.path, before)
+
+
+@pytest.mark.parametrize("ending", ["stop", "SIGTERM"])
+def test_stopping_keeps_pages_that_only_the_kernel_holds(store, mount, new_tenant, ending):
+    clone = mount(store.layer({"file": bytes(4096)}), tenant=new_tenant())
+    fd = os.open(clone / "file", os.O_RDWR)
+    mapping = mmap.mmap(fd, 0)
+    mapping[:5] = b"dirty"
+    if ending == "stop":
+        clone.tenant.stop()
+    else:
+        clone.tenant.kill(signal.SIGTERM)
+    mapping.close()
+    outcome(os.close, fd)
+    assert (clone.upper / "file").read_bytes()[:5] == b"dirty"

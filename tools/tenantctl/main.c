@@ -2,13 +2,12 @@
 /* tenantctl: inspect and control tenants' daemons. */
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
+#include "base/array.h"
 #include "base/cleanup.h"
 #include "base/message.h"
 #include "base/mounts.h"
@@ -103,41 +102,28 @@ static int show(enum message_kind kind, const char *tenant, bool as_json, struct
 	return err;
 }
 
-/*
- * Pages that were changed through a mapping are still the kernel's. syncfs() sends them without
- * waiting, and the STATFS queues behind them, so afterwards the daemon has taken them all.
- */
-static int push_pages(const char *path)
-{
-	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct statvfs st;
-
-	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
-}
-
 /* The daemon's mount namespace may not be this one. */
-static int visit_mounts(const char *tenant, int (*visit)(const char *path), const char *action,
-			struct error *error)
+static int act_on_mounts(const char *tenant,
+			 int (*action)(const dev_t *devices, size_t count, struct error *error),
+			 struct error *error)
 {
 	autojson json_t *report = NULL;
-	int result = fetch(tenant, MESSAGE_STATUS, &report, error);
+	autofree dev_t *devices = NULL;
+	int err = fetch(tenant, MESSAGE_STATUS, &report, error);
+	size_t index, count = 0;
 	json_t *mount;
-	size_t index;
 
 	json_array_foreach(json_object_get(report, "mounts"), index, mount) {
-		const char *device = json_string_value(json_object_get(mount, "device")) ?: "";
+		const char *number = json_string_value(json_object_get(mount, "device")) ?: "";
+		dev_t *device = array_push(&devices, &count);
 		char *rest;
-		unsigned long high = strtoul(device, &rest, 10);
-		int err = *rest == ':' ?
-				  mounts_visit(makedev(high, strtoul(rest + 1, NULL, 10)), visit) :
-				  0;
+		unsigned long high = strtoul(number, &rest, 10);
 
-		if (err)
-			result = error_errno(
-				error, err, "cannot %s %s", action,
-				json_string_value(json_object_get(mount, "mountpoint")));
+		if (!device)
+			return error_errno(error, -ENOMEM, "mounts");
+		*device = makedev(high, *rest ? strtoul(rest + 1, NULL, 10) : 0);
 	}
-	return result;
+	return err ?: action(devices, count, error);
 }
 
 static int order(const char *tenant, enum message_kind kind, struct error *error)
@@ -159,8 +145,8 @@ static int order(const char *tenant, enum message_kind kind, struct error *error
 /* Whatever happens to the first half, the second is still worth doing. */
 static int command(const char *tenant, enum message_kind kind, struct error *error)
 {
-	int err = kind == MESSAGE_SYNC ? visit_mounts(tenant, push_pages, "sync", error) :
-					 visit_mounts(tenant, mounts_detach, "unmount", error);
+	int err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
+				error);
 
 	return order(tenant, kind, error) ?: err;
 }

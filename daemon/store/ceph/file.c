@@ -99,7 +99,8 @@ int cephfs_fsync(struct store_file *file, bool data_only)
 	(void)data_only;
 	err = ceph_ll_fsync(THROUGH(file), 0);
 	/* After an eviction fsync succeeds though the data is lost. The next getattr tells. */
-	return err   ?:
-		       ceph_ll_getattr(ON(file_of(file)->obj), &stx, CEPH_STATX_SIZE, 0,
-				       AS_ROOT(file_of(file)->obj));
+	if (err)
+		return err;
+	return ceph_ll_getattr(ON(file_of(file)->obj), &stx, CEPH_STATX_SIZE, 0,
+			       AS_ROOT(file_of(file)->obj));
 }
