@@ -11,6 +11,7 @@ import hashlib
 import re
 import shutil
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,12 +57,28 @@ def image_build(image: Path) -> list[Program]:
     ]
 
 
-def clone_row(tenant: Tenantfs, root: Path, programs: list[Program]) -> list[str]:
+@dataclass
+class Visit:
+    """What running the programs in one clone cost."""
+
+    milliseconds: list[float]
+    counts: Counter[str]
+
+    def row(self) -> list[str]:
+        fetched = self.counts["backend_read_bytes"] // 1024
+        counts = self.counts["upcalls"], self.counts["bpf_answers"], fetched
+        return [f"{each:,.1f}" for each in self.milliseconds] + [f"{each:,}" for each in counts]
+
+    def requests(self) -> str:
+        prefix = "upcalls."
+        ranked = [item for item in self.counts.most_common() if item[0].startswith(prefix)]
+        return ", ".join(f"{n} {key.removeprefix(prefix)}" for key, n in ranked) or "nothing"
+
+
+def clone_visit(tenant: Tenantfs, root: Path, programs: list[Program]) -> Visit:
     before = tenant.counters()
-    times = [f"{program.run_in(root):.1f}" for program in programs]
-    moved = tenant.counters() - before
-    fetched = moved["backend_read_bytes"] // 1024
-    return [*times, f"{moved['upcalls']:,}", f"{moved['bpf_answers']:,}", f"{fetched:,}"]
+    times = [program.run_in(root) for program in programs]
+    return Visit(times, tenant.counters() - before)
 
 
 def isolation_show(writer: Path, sibling: Path, programs: list[Program]) -> None:
@@ -83,18 +100,20 @@ def main() -> int:
         layer = stack.enter_context(ceph.layer_copy(scratch / "image"))
         tenant = stack.enter_context(Tenantfs(*options))
         # The first clone should not pay for loading chroot itself.
-        run(CHROOT, "--version")
-        roots, rows = [], []
-        for number in range(1, CLONES + 1):
+        run(CHROOT, "/", "/bin/true")
+        roots, visits = [], []
+        for _ in range(CLONES):
             roots.append(stack.enter_context(tenant.clone(layer, scratch)))
-            rows.append([f"clone {number}", *clone_row(tenant, roots[-1], programs)])
+            visits.append(clone_visit(tenant, roots[-1], programs))
 
         off = tenant.fast_path_off()
         print(f"\n{Machine.current()}")
         print(f"The fast path is off: {off}" if off else "The fast path is on")
         print(f"{CLONES} clones of an image on CephFS, each running busybox and bash by chroot:\n")
         times = [f"{program.kind}, ms" for program in programs]
+        rows = [[f"clone {number}", *visit.row()] for number, visit in enumerate(visits, 1)]
         print(table(["", *times, "round trips", "BPF answers", "KiB from Ceph"], rows) + "\n")
+        print(f"Clone {CLONES} asked the daemon for: {visits[-1].requests()}.")
         isolation_show(roots[0], roots[1], programs)
     return NO_FAST_PATH if off else 0
 

@@ -131,7 +131,8 @@ class Tenantfs(Union):
 
     def counters(self) -> Counter[str]:
         stats: dict[str, Any] = json.loads(self.control("stats", "--json"))
-        return Counter({key: value for key, value in stats.items() if isinstance(value, int)})
+        totals = {key: value for key, value in stats.items() if isinstance(value, int)}
+        return Counter(totals | {f"upcalls.{op}": n["upcalls"] for op, n in stats["ops"].items()})
 
     def fast_path_off(self) -> str:
         """Why BPF is not answering requests, or nothing if it is."""
