@@ -493,7 +493,8 @@ int fusebpf_request(__u64 *args)
 	int ret;
 
 	barrier_var(opcode);
-	if (opcode >= OPCODE_COUNT || !(OPCODE(opcode) & (MAP_OPCODES | CLOSE_OPCODES | OPCODE(FUSE_IOCTL))))
+	if (opcode >= OPCODE_COUNT ||
+	    !(OPCODE(opcode) & (MAP_OPCODES | CLOSE_OPCODES | OPCODE(FUSE_IOCTL))))
 		return FUSE_BPF_PASS;
 	req.connection = bpf_map_lookup_elem(&connections, &slot);
 	req.cpu = bpf_map_lookup_elem(&cpus, &cpu);

@@ -222,7 +222,8 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	struct fusebpf *fb;
 	int err;
 
-	if (options->size != sizeof(*options) || !options->max_entries || (options->flags & ~FUSEBPF_NO_IOCTL))
+	if (options->size != sizeof(*options) || !options->max_entries ||
+	    (options->flags & ~FUSEBPF_NO_IOCTL))
 		return -EINVAL;
 	fb = calloc(1, sizeof(*fb));
 	if (!fb)

@@ -94,6 +94,20 @@ class Bench:
         except ProcessLookupError:
             self.tenant.expect_exit()
 
+    def recovered_by_ceph(self):
+        """The MDS gives a dead client's files the time of their last write, a copy-up's too."""
+        if "ceph_ll_write" not in self.shim.trace:
+            return []
+        copied = self.inodes[self.scenario.operation[1]]
+        moved = {path for path, inode in self.inodes.items() if inode == copied}
+        return [
+            {
+                path: entry | {"mtime": "recent"} if path in moved else entry
+                for path, entry in state.items()
+            }
+            for state in (self.before, self.after)
+        ]
+
     def report(self, problem):
         self.problems.append(f"{self.where}: {problem}")
 
@@ -129,7 +143,7 @@ def bench(scenario, store, mount, new_tenant, scratch):
 @scenarios(guest=FEW[1:], host=SOME)
 def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
     for _ in bench.trials(Fault.KILL):
-        bench.check_fresh_mount(bench.before, bench.after)
+        bench.check_fresh_mount(bench.before, bench.after, *bench.recovered_by_ceph())
 
 
 @heavy

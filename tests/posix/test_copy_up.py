@@ -179,3 +179,24 @@ def test_racing_writers_share_one_copy(layer, mount):
         list(pool.map(write, range(writers)))
     clone.drop_caches()
     assert {path.read_text()[:5] for path in clone.path.glob("d*/sub/*")} == {"0123."}
+
+
+@pytest.mark.parametrize("change", [("unlink", "d/new"), ("rename", "d/new", "new", "")])
+def test_a_directory_whose_time_was_set_shows_the_next_change(twin, change):
+    with twin({}) as both:
+        both("mkdir", "d", "755")
+        both("mknod", "d/new", "file")
+        both("utime", "d", 7)
+        both(*change)
+        assert both("stat", "d")["mtime"] == "recent"
+
+
+def test_times_outside_the_range_of_cephfs_are_kept_until_the_next_write(layer, mount):
+    clone = mount(layer({"file": file("old")}))
+    for times in (-(10**18), (1 << 32) * 10**9 + 5), (1, 1), ((1 << 33) * 10**9, -7):
+        os.utime(clone / "file", ns=times)
+        clone.remount()
+        status = os.stat(clone / "file")
+        assert (status.st_atime_ns, status.st_mtime_ns) == times
+    (clone / "file").write_text("new")
+    assert trees.attributes(os.stat(clone / "file"))["mtime"] == "recent"

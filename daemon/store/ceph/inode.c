@@ -170,7 +170,12 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 			mask |= CEPH_SETATTR_MODE;
 		}
 	}
-	return ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj));
+	err = ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj));
+	if (err || !(what & CHANGE_MTIME))
+		return err;
+	/* While the client buffers a directory's mtime, it ignores later changes to the directory. */
+	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
+	return err || !S_ISDIR(stx.stx_mode) ? err : store_barrier(obj);
 }
 
 static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
