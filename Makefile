@@ -24,7 +24,7 @@ lib_cflags = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $1))
 lib_libs = $(shell $(PKG_CONFIG) --libs $(if $(wildcard $(CACHE)/deps/lib/pkgconfig/$1.pc),--static) $1)
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$1)
 
-MAKEFLAGS += -j$(shell nproc) --no-print-directory
+MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 .DELETE_ON_ERROR:
 .PHONY: all setup install clean
 all:

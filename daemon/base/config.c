@@ -10,6 +10,7 @@
 #include "base/cleanup.h"
 
 #define MAX_FILE_SIZE 65536
+#define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static const struct setting {
@@ -42,14 +43,18 @@ static char *trim(char *text)
 	return text;
 }
 
-/* A '#' in the middle of a word is part of a path. */
+/* In the middle of a word, or within a quoted value, a comment sign is part of a path. */
 static void cut_comment(char *line)
 {
-	bool quoted = false;
+	char *value = line + strcspn(line, "=#;"), *at = line;
 
-	for (char *at = line; *at; at++) {
-		quoted ^= *at == '"';
-		if (*at == '#' && !quoted && (at == line || isspace((unsigned char)at[-1]))) {
+	if (*value == '=') {
+		value += 1 + strspn(value + 1, " \t");
+		if ((*value == '"' || *value == '\'') && strchr(value + 1, *value))
+			at = strchr(value + 1, *value);
+	}
+	for (; *at; at++) {
+		if ((*at == '#' || *at == ';') && (at == line || isspace((unsigned char)at[-1]))) {
 			*at = 0;
 			return;
 		}
@@ -119,6 +124,8 @@ static int parse_line(char *line, struct config *config, unsigned int *seen, str
 	char *key;
 
 	cut_comment(line);
+	if (strstr(line, NO_BREAK_SPACE))
+		return error_set(error, -EINVAL, "a no-break space where a plain one belongs");
 	key = trim(strsep(&line, "="));
 	if (!line)
 		return *key ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", key) :
@@ -161,8 +168,14 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 	};
 	if (!copy)
 		return error_errno(error, -ENOMEM, "%s", file);
-	if (strlen(copy) != length)
-		return error_set(error, -EINVAL, "%s:1: not UTF-8 text (UTF-16, perhaps)", file);
+	if (strlen(copy) != length) {
+		int number = 0;
+
+		for (; rest; number++)
+			next_line(&rest);
+		return error_set(error, -EINVAL, "%s:%d: not UTF-8 text (UTF-16, perhaps)", file,
+				 number);
+	}
 	if (!strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
 		rest += strlen(BYTE_ORDER_MARK);
 

@@ -95,6 +95,8 @@ static int set_string(char **field, const char *key, const char *value, struct e
 static int set_layer(struct layer_spec *layer, const char *key, const char *value,
 		     struct error *error)
 {
+	if (layer->path)
+		return error_set(error, -EINVAL, "option '%s' is given twice", key);
 	layer->ceph = !strncmp(value, CEPH_PREFIX, strlen(CEPH_PREFIX));
 	if (layer->ceph && value[strlen(CEPH_PREFIX)] != '/')
 		return error_set(error, -EINVAL,
@@ -133,9 +135,9 @@ static int set_choice(int *field, const char *key, const char *value, const char
 	*field = word_index(words, value);
 	if (*field >= 0)
 		return 0;
-	return error_set(error, -EINVAL, "option '%s' must be %s, %s%s%s, not '%s'", key, words[0],
-			 words[2] ? words[1] : "", words[2] ? " or " : "or ", words[2] ?: words[1],
-			 value);
+	return error_set(error, -EINVAL, "option '%s' must be %s%s%s or %s, not '%s'", key,
+			 words[0], words[2] ? ", " : "", words[2] ? words[1] : "",
+			 words[2] ?: words[1], value);
 }
 
 static int add_security(struct options *options, const char *key, const char *value,
@@ -145,6 +147,8 @@ static int add_security(struct options *options, const char *key, const char *va
 	const char *quote = strchr(value, '"');
 	char *longer;
 
+	if (!length)
+		return error_set(error, -EINVAL, "option '%s' has an empty value", key);
 	/* The kernel would take what follows a stray quote or comma for another option. */
 	if (quote ? quote != value || strchr(value + 1, '"') != value + length - 1 :
 		    strchr(value, ',') != NULL)

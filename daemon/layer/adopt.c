@@ -104,6 +104,9 @@ int adopt_layer(struct layer *layer, struct error *error)
 	err = rewrite_dir(layer, layer->root, 0, error);
 	if (err)
 		return *error->text ? err : error_errno(error, err, "cannot convert its markers");
+	/* Others cannot see trusted xattrs, and would take borrowed bytes for zeros. */
+	if (!strcmp(layer->prefix, TRUSTED_PREFIX))
+		store_setxattr(layer->root, USER_PREFIX MARK_NEEDS_ROOT, "y", 1, 0);
 	err = layer_set_number(layer, layer->root, MARK_FORMAT, FORMAT_VERSION);
 	if (err)
 		return error_errno(error, err, "cannot set the xattr %s",

@@ -93,6 +93,10 @@ int layer_read_format(struct layer *layer, struct error *error)
 		layer->native = true;
 		return 0;
 	}
+	if (!rundir_is_privileged() && !store_traits(layer->root).remote &&
+	    store_getxattr(layer->root, USER_PREFIX MARK_NEEDS_ROOT, NULL, 0) >= 0)
+		return error_set(error, -EPERM,
+				 "root wrote it, and only root can read its markers");
 	layer->prefix = rundir_is_privileged() || store_traits(layer->root).remote ?
 				TRUSTED_PREFIX :
 				USER_PREFIX;

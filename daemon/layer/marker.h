@@ -18,6 +18,7 @@
 #define MARK_REDIRECT "redirect"
 #define MARK_METACOPY "metacopy"
 #define MARK_FORMAT "tenantfs.format"
+#define MARK_NEEDS_ROOT "tenantfs.needsroot"
 #define MARK_ORIGIN "tenantfs.origin"
 #define MARK_LINKS "tenantfs.links"
 #define MARK_UNSIZED "tenantfs.unsized"

@@ -116,7 +116,8 @@ def test_an_xattr_that_nobody_has_read_is_not_reported_missing(store, mount):
 def test_an_acl_that_denies_access_holds_on_the_fast_path(store, fresh, by_bpf):
     image = store.layer({"open": "open", "denied": "denied"})
     run("setfacl", "-m", f"user:{NOBODY}:---", image / "denied")
-    clone = fresh(image)
+    # Without an upper layer, whose root only the daemon can describe.
+    clone = fresh(image, upper=False)
     with by_bpf("getxattr"):
         result = run("cat", clone / "open", clone / "denied", user=NOBODY, cwd="/", check=False)
     assert result.stdout == "open"

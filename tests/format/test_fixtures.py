@@ -85,7 +85,7 @@ def test_the_current_format_has_fixtures_with_every_marker():
         found |= {key.rstrip("0123456789") for entry in stored for key in entry.get("xattrs", ())}
     keys = re.findall(r'#define MARK_\w+ "(.*)"', archive.MARKER_H)
     assert keys
-    assert [key for key in keys if archive.PREFIX + key not in found] == []
+    assert [key for key in keys if not any(name.endswith(f"overlay.{key}") for name in found)] == []
 
 
 def test_an_old_layer_recovers_and_works_as_an_upper(old, mount):

@@ -66,7 +66,7 @@ def mirror(table, backing_file, served):
         ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
         ("overruns_buffer", "leads to invalid memory access"),
         ("sleeps_unasked", "program must be sleepable"),
-        ("other_ops", "calling kernel function bpf_fuse_reply_passthrough is not allowed"),
+        ("other_ops", "arg#?0"),
         ("has_no_program", "attach: Invalid argument"),
     ],
 )

@@ -223,8 +223,11 @@ def test_writeback_and_the_release_of_its_file_go_to_the_server(conn, program):
     assert conn.file.read_bytes()[:5] == b"dirty"
 
 
-def test_an_ioctl_goes_to_the_server(conn, program):
-    script = program.on(Op.IOCTL)
+@pytest.mark.parametrize(
+    ("command", "seen"), [(0x7A01, 1), (0x80087A01, 1), (0x40087A01, 0), (0xC0087A01, 0)]
+)
+def test_only_an_ioctl_with_input_must_go_to_the_server(conn, program, command, seen):
+    script = program.on(Op.IOCTL, verdict=-errno.ENOTTY)
     with opened(conn.file) as fd:
-        assert errno_of(fcntl.ioctl, fd, 0x7A01) == errno.ENOTTY
-    assert (script.runs, conn.upcalls(Op.IOCTL)) == (0, 1)
+        assert errno_of(fcntl.ioctl, fd, command, bytes(8)) == errno.ENOTTY
+    assert (script.runs, conn.upcalls(Op.IOCTL)) == (seen, 1 - seen)

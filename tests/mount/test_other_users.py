@@ -141,3 +141,15 @@ def test_a_user_mounts_without_root(store, mount, new_tenant, programs, scratch)
     assert not kernel.mounts_below(clone.path)
     assert os.getxattr(clone.upper.path, "user.overlay.tenantfs.format") == b"1"
     assert image.snapshot() == before
+
+    # A layer that root wrote has markers which this user could not see.
+    clone.lowers = [mount(image).upper]
+    refused = as_nobody(
+        programs / "tenantfs",
+        clone.path,
+        "-o",
+        clone.option_string(),
+        env=plain_env(tenant, runtime_dir),
+        check=False,
+    )
+    assert "only root" in refused.stderr

@@ -56,6 +56,8 @@ TEST(a_path_keeps_its_punctuation)
 		{ "log_file = /a#b=c", "/a#b=c" },
 		{ "log_file = \"/a #b \"", "/a #b " },
 		{ "log_file = /it's # why", "/it's" },
+		{ "log_file = /a\"b # why", "/a\"b" },
+		{ "log_file = '/a #b' ; why", "/a #b" },
 		{ "log_file = /caf\xc3\xa9", "/caf\xc3\xa9" },
 	};
 
