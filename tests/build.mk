@@ -6,6 +6,9 @@
 -include $(wildcard tests/*/build.mk)
 
 TESTS ?= tests
+# The host's tests mostly wait for Ceph, and the guest's for their processors.
+HOST_WORKERS ?= 4
+GUEST_WORKERS ?= 2
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := /usr/bin/python3 -m pytest
 SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph $(PYTEST_ARGS) $(TESTS)
@@ -30,7 +33,7 @@ test-tsan: test-setup
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
 
 test-guest: test-programs guest-kernel
-	tools/with-ceph tools/vm-run $(SUITE)
+	tools/with-ceph tools/vm-run $(SUITE) -n $(GUEST_WORKERS)
 
 test-debug-kernel:
 	TENANTFS_KERNEL=debug $(MAKE) test-guest PYTEST_ARGS='--timeout=900 $(subst ','\'',$(PYTEST_ARGS))'
@@ -51,4 +54,4 @@ run-unit: $(UNIT_TESTS)
 	@status=0; for program in $^; do $(AS_ROOT) $$program || status=1; done; exit $$status
 
 run-host: test-programs
-	tools/with-ceph $(SUITE)
+	tools/with-ceph $(SUITE) -n $(HOST_WORKERS)

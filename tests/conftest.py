@@ -36,7 +36,8 @@ def pytest_addoption(parser):
 
 
 def pytest_sessionstart(session):
-    if session.config.option.collectonly:
+    is_controller = session.config.pluginmanager.has_plugin("dsession")
+    if session.config.option.collectonly or is_controller:
         return
     if os.geteuid() != 0:
         raise pytest.UsageError("the suite mounts filesystems, so it must run as root")
@@ -50,8 +51,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("configuration", chosen, ids=str)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
+        spared = item.get_closest_marker("spares_guest") and not item.get_closest_marker("hook")
+        if IN_GUEST and spared and not config.option.full_matrix:
+            item.add_marker(pytest.mark.skip(reason="the host runs it; --full-matrix does here"))
         if IN_GUEST and (marker := item.get_closest_marker("host_only")):
             reason = marker.args[0] if marker.args else marker.kwargs["reason"]
             item.add_marker(pytest.mark.skip(reason=f"runs on the host only: {reason}"))
@@ -140,7 +144,7 @@ def ceph_store(request, session_dir, shared_tenants):
         yield Store(root, mountpoint)
         # Daemons go first, since they may still be draining into these layers.
         problems = close_tenants(shared_tenants)
-        if not IN_GUEST:  # A guest reaches only throw-away clusters, and deletes slowly.
+        if "TENANTFS_THROWAWAY_CEPH" not in os.environ:
             shutil.rmtree(root)
     fail_on(problems)
 
@@ -202,7 +206,9 @@ def new_tenant(session_dir, private_tenants, mode):
     """Makes private tenants: `new_tenant(env={"LD_PRELOAD": ...}, cache_size="1M")`."""
 
     def make(env=None, mode=mode, **settings):
-        made = Tenant(session_dir, mode, settings, env)
+        # Maps of the default size are slow to make in the guest.
+        small = {"map_entries": 8192, "map_withdrawals": 4096} if mode != "tiny" else {}
+        made = Tenant(session_dir, mode, small | settings, env)
         private_tenants[made.name] = made
         return made
 

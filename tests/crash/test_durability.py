@@ -15,7 +15,7 @@ from model.effort import guest_once, heavy, scaled
 from model.operations import Actor
 from model.syscalls import opened, outcome
 
-pytestmark = guest_once
+pytestmark = [guest_once, pytest.mark.spares_guest]
 
 IMAGE = {
     **{f"d/{name}": layers.file((1, 20_000)) for name in ("written", "mapped", "cut", "chmodded")},

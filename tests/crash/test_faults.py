@@ -140,6 +140,7 @@ def bench(scenario, store, mount, new_tenant, scratch):
     return Bench(scenario, store, mount, new_tenant, scratch)
 
 
+@pytest.mark.spares_guest
 @scenarios(guest=FEW[1:], host=SOME)
 def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
     for _ in bench.trials(Fault.KILL):

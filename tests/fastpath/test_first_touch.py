@@ -17,6 +17,7 @@ def waits_of_first_touch(clone):
 
 @pytest.mark.hook
 @pytest.mark.modes("on")
+@pytest.mark.guest_once
 @pytest.mark.timeout(600)
 def test_a_fresh_clone_waits_at_most_20_times(store, mount, tenant):
     image = store.layer({name: name.encode().ljust(4096, b"\0") for name in NAMES})

@@ -9,7 +9,7 @@ from harness import kernel
 from harness.programs import BIN, run
 from harness.store import Layer
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 on_ceph = pytest.mark.stores("ceph")
 on_each_store = pytest.mark.parametrize("kind", ["local", "ceph"])
 

@@ -10,7 +10,7 @@ import pytest
 
 from harness.programs import wait_until
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 
 
 @pytest.fixture

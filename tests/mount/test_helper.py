@@ -12,7 +12,7 @@ import pytest
 from harness import kernel
 from harness.programs import BIN, BUILD, CHECKOUT, run, wait_until
 
-pytestmark = pytest.mark.once
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 
 
 @pytest.fixture

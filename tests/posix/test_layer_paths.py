@@ -9,7 +9,7 @@ from harness import kernel
 from harness.store import Layer, escape
 from model.effort import guest_once, heavy
 
-pytestmark = guest_once
+pytestmark = [guest_once, pytest.mark.spares_guest]
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ from model.effort import guest_once
 from model.layers import content, file, link
 from model.syscalls import RENAME_EXCHANGE, opened, outcome, renameat2
 
-pytestmark = guest_once
+pytestmark = [guest_once, pytest.mark.spares_guest]
 
 MIB = 1 << 20
 QUOTA = 8 * MIB

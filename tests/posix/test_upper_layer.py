@@ -13,7 +13,7 @@ from harness import kernel, tree
 from model.effort import guest_once
 from model.syscalls import opened, outcome
 
-pytestmark = guest_once
+pytestmark = [guest_once, pytest.mark.spares_guest]
 
 FORMAT = "trusted.overlay.tenantfs.format"
 IMAGE = {"kept": "kept", "gone": "gone", "dir/changed": "old"}
