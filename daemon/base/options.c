@@ -205,7 +205,6 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 			options->flags &= ~generic_flags[i].flag;
 		else
 			continue;
-		options->flags_given |= generic_flags[i].flag;
 		return 0;
 	}
 	if (!strcmp(word, "allow_other"))

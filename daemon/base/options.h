@@ -38,7 +38,6 @@ struct options {
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
 	int bpf, cow, share;
 	unsigned long flags; /* MS_* */
-	unsigned long flags_given;
 	bool allow_other;
 	char *security; /* SELinux's options, each after a comma, for the kernel */
 };

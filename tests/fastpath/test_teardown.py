@@ -34,10 +34,12 @@ def load(clone, tolerated=()):
                 return
             try:
                 with open(os.open(name, os.O_RDONLY, dir_fd=root), "rb", buffering=0) as file:
-                    assert os.pread(file.fileno(), len(content), 0) == content
+                    found = os.pread(file.fileno(), len(content), 0)
+                    # A read that the end of the mount cuts short returns what it has.
+                    assert found == (content[: max(len(found), 1)] if tolerated else content)
                     # Readahead makes background requests, which take another way to the hook.
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                    with mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as mapping:
+                    with mmap.mmap(file.fileno(), len(content), mmap.MAP_PRIVATE) as mapping:
                         mapping.madvise(mmap.MADV_WILLNEED)
             except OSError as error:
                 if error.errno in tolerated:

@@ -75,7 +75,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	assert(options.lower_count && options.lower_count <= OPTIONS_MAX_LOWERS);
 	assert(!options.upper.path == !options.work.path);
 	assert(options.upper.path || (options.flags & MS_RDONLY));
-	assert(!(options.flags & ~(options.flags_given | MS_RDONLY)));
 	assert(*options.tenant && !strpbrk(options.tenant, "/."));
 	check_security(options.security);
 

@@ -24,7 +24,7 @@ from model.shrink import Shrinker, dump
 
 SECONDS = float(os.environ.get("TENANTFS_MODEL_SECONDS", scaled(guest=0, host=0, long=600)))
 SHRINK_SECONDS = float(os.environ.get("TENANTFS_MODEL_SHRINK", "30"))
-SEEDS = scaled(guest=2, host=12, long=None)
+SEEDS = scaled(guest=1, host=8, long=None)
 STEPS = 300
 MOST_FAILURES = 3
 

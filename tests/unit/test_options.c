@@ -79,12 +79,12 @@ TEST(the_last_of_two_flags_wins)
 {
 	static const struct {
 		const char *text;
-		unsigned long flags, given;
+		unsigned long flags;
 	} rows[] = {
-		{ WRITABLE "defaults,nofail,_netdev,x-systemd.after=a", 0, 0 },
-		{ WRITABLE "ro,nosuid", MS_RDONLY | MS_NOSUID, MS_RDONLY | MS_NOSUID },
-		{ WRITABLE "ro,rw,dev,nodev", MS_NODEV, MS_RDONLY | MS_NODEV },
-		{ "lowerdir=l,rw", MS_RDONLY, MS_RDONLY },
+		{ WRITABLE "defaults,nofail,_netdev,x-systemd.after=a", 0 },
+		{ WRITABLE "ro,nosuid", MS_RDONLY | MS_NOSUID },
+		{ WRITABLE "ro,rw,dev,nodev", MS_NODEV },
+		{ "lowerdir=l,rw", MS_RDONLY },
 	};
 
 	for (ROWS(rows)) {
@@ -92,7 +92,6 @@ TEST(the_last_of_two_flags_wins)
 
 		parse(row->text, &options);
 		check_int(row->text, options.flags, row->flags);
-		check_int(row->text, options.flags_given, row->given);
 	}
 }
 

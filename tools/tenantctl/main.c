@@ -136,7 +136,7 @@ static int order(const char *tenant, enum message_kind kind, struct error *error
 			  message_call(socket, &(struct message){ .kind = kind }, &reply, error);
 
 	/* From another pid namespace there is no process to wait for. */
-	if (kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT && !err)
+	if (!err && kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT)
 		return error_set(error, -ETIMEDOUT, "the daemon of tenant '%s' has not exited",
 				 tenant);
 	return err;
