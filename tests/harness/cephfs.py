@@ -31,8 +31,10 @@ def _kernel_client(mountpoint: Path) -> Iterator[None]:
     settings = _section(os.environ["CEPH_CONF"], "global")
     (monitor,) = re.findall(r"v1:([\d.:]+)", settings["mon_host"])
     secret = _section(settings["keyring"], "client.admin")["key"]
-    # Without wsync it guesses the times of a new file, and later takes the MDS's.
-    kernel.mount(f"{monitor}:/", mountpoint, "ceph", data=f"name=admin,secret={secret},wsync")
+    # Without wsync it guesses the times of a new file, and later takes the MDS's. And in 6.12 a
+    # dirty page that is truncated stays counted, which makes the unmount time out with a warning.
+    options = f"name=admin,secret={secret},wsync"
+    kernel.mount(f"{monitor}:/", mountpoint, "ceph", kernel.MS_SYNCHRONOUS, options)
     try:
         yield
     finally:
