@@ -29,6 +29,7 @@ def test_the_command_runs_as_root_in_this_directory_on_the_patched_kernel(scratc
     (scratch / "from-host").write_text("host\n")
     script = """
         id -u; pwd; cat from-host; echo "$1|$2|$INHERITED|$TENANTFS_GUEST"
+        test "$(nproc)" -ge 2
         grep -q fuse_bpf_ops /sys/kernel/btf/vmlinux
         stat -f -c %T "$TENANTFS_SCRATCH"
         touch "/run/$3" "/dev/shm/$3"

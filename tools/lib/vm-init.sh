@@ -88,6 +88,9 @@ fi
 until set -- /dev/vport*p1 && [ -e "$1" ]; do
 	sleep 0.02
 done
+for online in /new/sys/devices/system/cpu/cpu[1-9]*/online; do
+	[ ! -e "$online" ] || echo 1 >"$online"
+done
 cp /vm-agent /new/run/.vm-agent
 ulimit -n "$open_files_hard"
 ulimit -S -n "$open_files_soft"
