@@ -11,7 +11,8 @@ HOST_WORKERS ?= 4
 GUEST_WORKERS ?= 2
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := /usr/bin/python3 -m pytest
-SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph $(PYTEST_ARGS) $(TESTS)
+# With no groups, loadgroup hands out tests one by one, so no worker is left with all the slow ones.
+SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph --dist=loadgroup $(PYTEST_ARGS) $(TESTS)
 
 .PHONY: test test-unit test-host test-guest test-tsan test-debug-kernel
 .PHONY: test-setup test-programs guest-kernel run-unit run-host
