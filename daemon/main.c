@@ -52,7 +52,8 @@ static void announce_ready(void)
 {
 	autoclose int null = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
-	dup2(null, STDOUT_FILENO);
+	if (null < 0 || dup2(null, STDOUT_FILENO) < 0)
+		close(STDOUT_FILENO);
 }
 
 int main(int argc, char **argv)

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -18,12 +19,11 @@ char *path_join(const char *dir, const char *name)
 
 char *path_absolute(const char *path)
 {
-	autofree char *cwd = NULL;
+	char cwd[PATH_MAX];
 
 	if (*path == '/')
 		return strdup(path);
-	cwd = getcwd(NULL, 0);
-	return cwd ? path_join(cwd, path) : NULL;
+	return getcwd(cwd, sizeof(cwd)) ? path_join(cwd, path) : NULL;
 }
 
 int path_make_private_dir(const char *path)

@@ -25,7 +25,7 @@ static int name_session(const struct cluster *cluster, char session[SESSION_SIZE
 {
 	autoclose int fd =
 		openat(cluster->run_fd, SESSION_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	ssize_t length = fd < 0 ? -1 : read(fd, session, SESSION_SIZE - 1);
+	ssize_t length = fd < 0 ? -1 : pread(fd, session, SESSION_SIZE - 1, 0);
 	uint64_t random[2];
 
 	if (length) {

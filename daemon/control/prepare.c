@@ -185,12 +185,11 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 {
 	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
 	struct mount *mount = calloc(1, sizeof(*mount));
-	int err =
-		mount && preparation ? admit(tenant, error) : error_errno(error, -ENOMEM, "mount");
+	int err = mount && preparation ? admit(tenant, error) : -ENOMEM;
 
 	if (err) {
 		free(mount);
-		return err;
+		return err == -ENOMEM ? error_errno(error, err, "mount") : err;
 	}
 	*mount = (struct mount){ .tenant = tenant, .request = *request };
 	*request = (struct message){ 0 };

@@ -37,11 +37,13 @@ static int lock_private_dir(const char *path)
 static void remove_files(const char *path)
 {
 	DIR *dir = opendir(path);
+	int fd;
 
 	if (!dir)
 		return;
-	for (const struct dirent *entry; (entry = readdir(dir));)
-		unlinkat(dirfd(dir), entry->d_name, 0);
+	fd = dirfd(dir);
+	for (const struct dirent *entry; fd >= 0 && (entry = readdir(dir));)
+		unlinkat(fd, entry->d_name, 0);
 	closedir(dir);
 }
 

@@ -32,7 +32,7 @@ static bool holds(void *context, size_t outer, size_t inner)
 		autoclose int below = take_fd(&at);
 
 		at = openat(below, "..", O_PATH | O_CLOEXEC);
-		if (is_same(at, below))
+		if (at < 0 || is_same(at, below))
 			return false;
 	}
 	return at >= 0;

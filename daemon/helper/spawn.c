@@ -32,8 +32,8 @@ static _Noreturn void become_daemon(const char *path, const char *tenant, int re
 	if (child > 0)
 		_exit(EXIT_SUCCESS);
 	dup2(report, STDOUT_FILENO);
-	if (!child && dup2(null, STDIN_FILENO) >= 0 && dup2(null, STDERR_FILENO) >= 0 &&
-	    !chdir("/")) {
+	if (!child && null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
+	    dup2(null, STDERR_FILENO) >= 0 && !chdir("/")) {
 		closefrom(STDERR_FILENO + 1);
 		execl(path, DAEMON, tenant, NULL);
 	}

@@ -102,10 +102,11 @@ char *image_path(const struct image *image, const struct image_entry *entry)
 	for (at = name; path && at;
 	     at = image_next_name(image, image_entry(image, at->dir), NULL)) {
 		const char *text = image_string(image, at->text);
+		size_t size = strlen(text);
 
-		length -= strlen(text) + 1;
+		length -= size + 1;
 		path[length] = '/';
-		memcpy(path + length + 1, text, strlen(text));
+		memcpy(path + length + 1, text, size);
 	}
 	return path;
 }

@@ -78,9 +78,9 @@ int intent_parse(const char *text, size_t length, struct intent *intent)
 	intent->upper_ino = strtoull(next_field(&at, last), &rest, 10);
 	if (*rest || rest == text)
 		return -EIO;
-	while (at != last)
+	for (; at != last; intent->count++)
 		if (intent->count == INTENT_MAX_STEPS ||
-		    !parse_step(&at, last, &intent->steps[intent->count++]))
+		    !parse_step(&at, last, &intent->steps[intent->count]))
 			return -EIO;
 	return 0;
 }

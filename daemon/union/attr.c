@@ -155,7 +155,7 @@ ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_
 	length = node_open(node, &obj) ?: store_load_xattr_names(obj, names);
 
 	/* Decoding never makes a name longer, so the list is rewritten in place. */
-	for (ssize_t at = 0, size; at < length; at += size) {
+	for (ssize_t at = 0, size; *names && at < length; at += size) {
 		char shown[XATTR_NAME_MAX + 1];
 
 		size = (ssize_t)strlen(*names + at) + 1;

@@ -271,7 +271,7 @@ struct node_name *node_name_new(const char *stored)
 	struct node_name *name = calloc(1, sizeof(*name) + strlen(stored) + 1);
 
 	if (name)
-		memcpy(name->stored, stored, strlen(stored));
+		memcpy(name->stored, stored, strlen(stored) + 1);
 	return name;
 }
 

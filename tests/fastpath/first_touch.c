@@ -38,7 +38,7 @@ static void touch(int root, const char *name)
 		err(1, "%s", name);
 	snprintf(expected, sizeof(expected), "%s", name);
 	if (status.st_size != FILE_SIZE || read(fd, content, FILE_SIZE) != FILE_SIZE ||
-	    memcmp(content, expected, FILE_SIZE))
+	    memcmp(content, expected, FILE_SIZE) != 0)
 		errx(1, "%s: wrong content", name);
 	if (close(fd))
 		err(1, "%s", name);
