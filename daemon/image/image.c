@@ -102,11 +102,10 @@ char *image_path(const struct image *image, const struct image_entry *entry)
 	for (at = name; path && at;
 	     at = image_next_name(image, image_entry(image, at->dir), NULL)) {
 		const char *text = image_string(image, at->text);
-		size_t size = strlen(text);
 
-		length -= size + 1;
-		path[length] = '/';
-		memcpy(path + length + 1, text, size);
+		for (size_t i = strlen(text); i--;)
+			path[--length] = text[i];
+		path[--length] = '/';
 	}
 	return path;
 }
