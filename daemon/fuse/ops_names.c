@@ -2,6 +2,8 @@
 /* Requests about the names in a directory. */
 #include <errno.h>
 #include <limits.h>
+#include <linux/capability.h>
+#include <sys/syscall.h>
 
 #include "fuse/ops.h"
 
@@ -16,11 +18,29 @@ static bool has_group(const struct caller *caller, gid_t gid)
 	return false;
 }
 
+/* The request does not say, and the caller may be root of a user namespace under any uid. */
+static bool has_fsetid(const struct caller *caller)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3,
+						   fuse_req_ctx(caller->context)->pid };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	/* A caller in a pid namespace that the daemon cannot see has the pid 0. */
+	if (!header.pid || syscall(SYS_capget, &header, sets))
+		return !caller->uid;
+	return sets[CAP_TO_INDEX(CAP_FSETID)].effective & CAP_TO_MASK(CAP_FSETID);
+}
+
+static bool may_setgid(const struct caller *caller, gid_t gid)
+{
+	return has_fsetid(caller) || has_group(caller, gid);
+}
+
 struct caller ops_caller(fuse_req_t req)
 {
 	const struct fuse_ctx *ctx = fuse_req_ctx(req);
 
-	return (struct caller){ ctx->uid, ctx->gid, ctx->umask, has_group, req };
+	return (struct caller){ ctx->uid, ctx->gid, ctx->umask, may_setgid, req };
 }
 
 /* With @file, the reply also opens the entry. */

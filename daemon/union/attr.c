@@ -26,17 +26,18 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 
 static bool may_keep_setgid(const struct caller *caller, gid_t gid)
 {
-	return !caller->uid || caller->gid == gid || caller->has_group(caller, gid);
+	return caller->gid == gid || caller->may_setgid(caller, gid);
 }
 
 /*
  * The kernel clears setuid and setgid itself, except setgid on a file that its group cannot
- * execute. There it asks for the change alone, or before a write for no change at all.
+ * execute. There it asks for the change alone; before a write, that is to clear setuid or nothing.
  */
 static int complete_change(struct node *node, const struct caller *caller, struct attr *attr,
 			   unsigned int *what)
 {
-	bool strips = !*what || (*what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID));
+	bool strips = !*what || (*what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
+		      ((*what & CHANGE_MODE) && (attr->mode & S_ISGID));
 	struct attr old;
 	int err;
 
@@ -47,7 +48,8 @@ static int complete_change(struct node *node, const struct caller *caller, struc
 		return err;
 	if (!(*what & CHANGE_MODE))
 		attr->mode = old.mode;
-	if (!S_ISDIR(old.mode) && (attr->mode & S_ISGID) && !may_keep_setgid(caller, old.gid)) {
+	if (!S_ISDIR(old.mode) && (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
+	    !may_keep_setgid(caller, old.gid)) {
 		attr->mode &= ~S_ISGID;
 		*what |= CHANGE_MODE;
 	}

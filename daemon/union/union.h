@@ -35,7 +35,8 @@ struct caller {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
-	bool (*has_group)(const struct caller *caller, gid_t gid); /* a supplementary one */
+	/* By a supplementary group, or by CAP_FSETID. It is slow. */
+	bool (*may_setgid)(const struct caller *caller, gid_t gid);
 	void *context;
 };
 

@@ -8,6 +8,7 @@ import os
 
 import pytest
 
+from harness.programs import run
 from model.effort import guest_once
 from model.layers import directory, file
 from model.syscalls import ACL_ACCESS, ACL_DEFAULT, CAPABILITY, acting_as
@@ -139,7 +140,7 @@ WRITES = {
 @pytest.mark.parametrize("user", ["root", "ann", "bob"])
 def test_changing_a_file_clears_setuid_setgid_and_capabilities(twin, user):
     uid = {"root": 0, "ann": 1001, "bob": 1002}[user]
-    kinds = {f"{mode:o}": {"mode": mode} for mode in (0o4777, 0o2777, 0o2767)}
+    kinds = {f"{mode:o}": {"mode": mode} for mode in (0o4777, 0o2777, 0o2767, 0o6767)}
     kinds["capable"] = {"mode": 0o777, "xattrs": {CAPABILITY: ""}}
     image = {
         f"{how}-{kind}": file("data", owner=(uid, 2000), **keys)
@@ -173,3 +174,13 @@ def test_a_mount_without_an_upper_layer_refuses_every_change(store, mount):
     for change in os.unlink, os.utime, lambda path: os.open(path, os.O_WRONLY):
         with pytest.raises(OSError, match="Read-only file system"):
             change(clone / "d/f")
+
+
+@pytest.mark.parametrize("capabilities", ["+fsetid", "-fsetid"])
+def test_a_capability_and_not_the_uid_decides_whether_setgid_stays(layer, mount, capabilities):
+    clone = mount(layer({"f": file("data", owner=(1002, 2000), mode=0o2767)}))
+    keeps = capabilities == "+fsetid"
+    identity = ["--reuid=1002", f"--ambient-caps={capabilities}"] if keeps else []
+    limits = [f"--inh-caps={capabilities}", f"--bounding-set={capabilities}"]
+    run("setpriv", *identity, *limits, "truncate", "-s1", clone / "f")
+    assert (clone / "f").stat().st_mode & 0o7777 == (0o2767 if keeps else 0o767)
