@@ -244,6 +244,9 @@ class Actor:
         status, data = self.status(slot), content(data)
         if not stat.S_ISREG(status.st_mode) or not status.st_size or not data:
             return None
+        # A listed departure: the store sees a write, and may remove the capabilities.
+        if syscalls.CAPABILITY in os.listxattr(self.fd(slot)):
+            return None
         with (
             mmap.mmap(self.fd(slot), status.st_size) as mapping,
             open(os.memfd_create("store"), "r+b", 0) as scratch,

@@ -59,11 +59,12 @@ ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, u
 	return ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer);
 }
 
-/* CephFS can punch a hole but reserves nothing, so all that is left of allocating is the size. */
+/* CephFS can punch a hole but reserves nothing, so allocating sets only the size and the time. */
 int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
 {
 	struct store_obj *obj = file_of(file)->obj;
 	struct attr attr;
+	bool grows;
 	int err;
 
 	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
@@ -72,11 +73,12 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size)
 		err = ceph_ll_fallocate(THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 					(int64_t)offset, (int64_t)MIN(length, attr.size - offset));
-	if (err || (mode & FALLOC_FL_KEEP_SIZE) || offset + length <= attr.size)
+	if (err)
 		return err;
+	grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + length > attr.size;
 	attr.size = offset + length;
 	attr.mtime.tv_nsec = UTIME_NOW;
-	return store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);
+	return store_change(obj, &attr, CHANGE_MTIME | (grows ? CHANGE_SIZE : 0));
 }
 
 /* The MDS does not know where the holes are. */
