@@ -98,16 +98,21 @@ def test_the_maps_are_shared_by_a_tenants_mounts_and_go_with_its_daemon(store, m
     def loaded():
         return {entry["id"] for entry in json.loads(run(bpftool(), "-j", "map", "show").stdout)}
 
+    def held():
+        """Other tests make maps meanwhile, so this asks the daemon's descriptors."""
+        found = run("grep", "-rhs", "^map_id:", f"/proc/{tenant.pid}/fdinfo", check=False)
+        return {int(line.split()[1]) for line in found.stdout.splitlines()}
+
     tenant, image = new_tenant(), store.layer({"file": ""})
     mount(image, tenant=tenant)
     pinned = {
         json.loads(run(bpftool(), "-j", "map", "show", "pinned", pin).stdout)["id"]
         for pin in tenant.pin_dir.iterdir()
     }
-    with_one_mount = loaded()
+    with_one_mount = held()
     assert pinned and pinned <= with_one_mount
 
     mount(image, tenant=tenant)
-    assert len(loaded() - with_one_mount) <= 1, "a mount needs only its struct_ops map"
+    assert len(held() - with_one_mount) <= 1, "a mount needs only its struct_ops map"
     tenant.stop()
     wait_until(lambda: not pinned & loaded(), "the maps to be freed")
