@@ -45,6 +45,7 @@ HASH_MAP(tails_1k, struct data_key, struct tail_1k);
 HASH_MAP(tails_2k, struct data_key, struct tail_2k);
 HASH_MAP(tails_4k, struct data_key, struct tail_4k);
 HASH_MAP(block_groups, struct group_key, struct group);
+HASH_MAP(windows, struct window_key, struct window);
 HASH_MAP(withdrawn_nodes, struct withdrawn_node_key, struct withdrawal);
 HASH_MAP(withdrawn_names, struct withdrawn_short_key, struct withdrawal);
 HASH_MAP(withdrawn_long, struct withdrawn_long_key, struct withdrawal);
@@ -316,28 +317,72 @@ static __always_inline bool is_filled(__u32 backing_id, __u64 offset, __u32 size
 	return !more || group_has(backing_id, index + 1, first, last);
 }
 
+/* The bytes themselves are read once the program has left the maps. */
+static __always_inline int choose_backing(struct request *req, const struct data *data)
+{
+	if (data->kind == DATA_FILE || (data->kind == DATA_PARTIAL_FILE &&
+					is_filled(data->backing_id, req->offset, req->size)))
+		req->backing_id = data->backing_id;
+	return FUSE_BPF_PASS;
+}
+
+/* Enough for FUSE's largest READ, 1 MiB, wherever it starts. */
+#define READ_MAX_WORDS 5
+
+static __noinline int answer_from_windows(struct request *req)
+{
+	struct window_key key = { .connection = req->slot, .node = req->node };
+	__u64 first = req->offset >> WINDOW_BLOCK_SHIFT;
+	__u64 last = (req->offset + req->size - 1) >> WINDOW_BLOCK_SHIFT;
+	struct data_key content = {};
+	struct data *data;
+
+	if (!READ_ONCE(req->connection->windows) || !req->size ||
+	    last / GROUP_BLOCKS - first / GROUP_BLOCKS >= READ_MAX_WORDS)
+		return FUSE_BPF_PASS;
+	for (__u32 i = 0; i < READ_MAX_WORDS; i++) {
+		__u64 word = first / GROUP_BLOCKS + i;
+		struct window *window;
+
+		if (word > last / GROUP_BLOCKS)
+			break;
+		key.index = word / WINDOW_WORDS;
+		window = bpf_map_lookup_elem(&windows, &key);
+		if (!window ||
+		    (group_mask(word, first, last) & ~window->blocks[word % WINDOW_WORDS]))
+			return FUSE_BPF_PASS;
+		if (i &&
+		    (window->data.space != content.space || window->data.object != content.object))
+			return FUSE_BPF_PASS;
+		content = window->data;
+	}
+	data = bpf_map_lookup_elem(&contents, &content);
+	return data ? choose_backing(req, data) : FUSE_BPF_PASS;
+}
+
 static __always_inline int answer_read(struct request *req)
 {
 	struct node *node = find_node(req, req->node, ASPECT_DATA);
 	struct fuse_read_in in;
 	struct data *data;
 
-	if (!node || !read_header(req->ctx, &in, offsetof(struct fuse_read_in, read_flags)))
+	if (!read_header(req->ctx, &in, offsetof(struct fuse_read_in, read_flags)))
 		return FUSE_BPF_PASS;
+	req->offset = in.offset;
+	if (!node) {
+		req->size = in.size;
+		return answer_from_windows(req);
+	}
 	if (in.offset >= node->entry.attr.size || !in.size)
 		return FUSE_BPF_REPLY;
-	req->offset = in.offset;
 	req->size = min(in.size, node->entry.attr.size - in.offset);
 
 	data = bpf_map_lookup_elem(&contents, &node->data);
 	if (!data)
-		return FUSE_BPF_PASS;
+		return answer_from_windows(req);
 	if (data->kind == DATA_INLINE)
 		return reply_inline(req->ctx, node, data, req->offset, req->size);
-	if (data->kind == DATA_PARTIAL_FILE && !is_filled(data->backing_id, req->offset, req->size))
-		return FUSE_BPF_PASS;
-	req->backing_id = data->backing_id;
-	return FUSE_BPF_PASS;
+	return choose_backing(req, data);
 }
 
 static __always_inline int answer_readlink(struct request *req)

@@ -56,7 +56,7 @@ struct connection {
 	/* How many entries it has in the maps of withdrawals. Zero saves the program a lookup. */
 	__u32 withdrawn_nodes[ASPECT_COUNT];
 	__u32 withdrawn_names;
-	__u32 padding;
+	__u32 windows; /* likewise */
 };
 
 /* Names. Sizes include the terminator. A short key is a prefix of the long one. */
@@ -202,6 +202,22 @@ static inline __u64 group_mask(__u64 group, __u64 first, __u64 last)
 		mask &= ~0ULL >> (GROUP_BLOCKS - 1 - last % GROUP_BLOCKS);
 	return mask;
 }
+
+/* Windows: which blocks of a node, on one connection, are the same blocks of some content. */
+
+#define WINDOW_BLOCK_SHIFT 12
+#define WINDOW_WORDS 64
+
+struct window_key {
+	__u64 connection;
+	__u64 node;
+	__u64 index;
+};
+
+struct window {
+	struct data_key data;
+	__u64 blocks[WINDOW_WORDS];
+};
 
 /*
  * Withdrawals. The key says everything, with an entry for each aspect, because a lookup that

@@ -74,5 +74,6 @@ void fusebpf_detach(struct fusebpf_conn *conn)
 	/* In this order, the slot's next connection meets nothing of this one. */
 	hook_detach(conn->link_fd);
 	withdrawals_drop(conn);
+	windows_drop(conn);
 	conn_free(conn);
 }

@@ -21,6 +21,8 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 /* Few nodes have xattrs and few files are partial, and an empty bucket costs memory too. */
 #define SIDE_TABLE_SHARE 4
 #define SIDE_TABLE_MIN 16
+/* A window takes four times the memory of a node. */
+#define WINDOW_TABLE_SHARE 16
 
 static void (*_Atomic logger)(const char *message);
 
@@ -60,6 +62,7 @@ static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options
 	fb->data.limit = options->max_entries;
 	fb->data.inline_bytes.limit = options->max_inline_bytes;
 	fb->data.group_entries.limit = side;
+	fb->windows.limit = MAX(options->max_entries / WINDOW_TABLE_SHARE, SIDE_TABLE_MIN);
 	fb->withdrawals.room = options->max_withdrawals;
 }
 
@@ -91,6 +94,7 @@ static int set_up_maps(struct fusebpf *fb)
 		{ maps->tails_2k, tail_limit(&fb->data, 2), &fb->data.tails[2] },
 		{ maps->tails_4k, tail_limit(&fb->data, 3), &fb->data.tails[3] },
 		{ maps->block_groups, fb->data.group_entries.limit, &fb->data.groups },
+		{ maps->windows, fb->windows.limit, &fb->windows.map },
 		{ maps->withdrawn_nodes, withdrawals, &fb->withdrawals.nodes },
 		{ maps->withdrawn_names, withdrawals, &fb->withdrawals.short_names },
 		{ maps->withdrawn_long, withdrawals, &fb->withdrawals.long_names },
@@ -233,6 +237,7 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	pthread_mutex_init(&fb->nodes.lock, NULL);
 	pthread_mutex_init(&fb->xattrs.lock, NULL);
 	pthread_mutex_init(&fb->data.lock, NULL);
+	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
 
 	err = hook_open(&fb->hook) ?: load(fb);

@@ -27,6 +27,9 @@
 #define FUSEBPF_INLINE_MAX 4096
 /* The unit in which a backing file is declared filled. */
 #define FUSEBPF_BLOCK_SIZE (128 * 1024)
+/* A window covers this much of a file, with a bit for each block of the second size. */
+#define FUSEBPF_WINDOW_SIZE (16ULL << 20)
+#define FUSEBPF_WINDOW_BLOCK_SIZE 4096
 #define FUSEBPF_MAX_CONNECTIONS 1024
 #define FUSEBPF_MAX_OPCODE 64
 
@@ -118,6 +121,25 @@ FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id
  */
 FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 				     uint64_t offset, uint64_t length);
+
+/* Bit n % 64 of @blocks[n / 64] says that all of the window's block n is that block of @data. */
+struct fusebpf_window {
+	size_t size; /* sizeof(struct fusebpf_window) */
+	struct fusebpf_data_id data; /* published as a file */
+	uint64_t blocks[FUSEBPF_WINDOW_SIZE / FUSEBPF_WINDOW_BLOCK_SIZE / 64];
+};
+
+/*
+ * For a file that differs from published content only in places. A window holds on one connection,
+ * for any node, published or not, and whatever fusebpf_withdraw_node() has withdrawn. Nothing keeps
+ * a late publisher from undoing fusebpf_withdraw_range(), so the caller orders the two for a node.
+ */
+FUSEBPF_API int fusebpf_publish_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index,
+				       const struct fusebpf_window *window);
+FUSEBPF_API bool fusebpf_has_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index);
+/* Take every block that has a byte of the range out of the node's windows. It cannot fail. */
+FUSEBPF_API void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
+					uint64_t length);
 
 /* Free the room and the files that are no longer needed. Ranges are inclusive. */
 FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);

@@ -54,6 +54,13 @@ struct data_table {
 	size_t limit;
 };
 
+struct window_table {
+	pthread_mutex_t lock;
+	struct map map;
+	struct known_window *windows; /* lock */
+	size_t limit;
+};
+
 struct withdrawal_table {
 	struct map nodes, short_names, long_names;
 	atomic_long room; /* entries that no connection has taken */
@@ -71,6 +78,7 @@ struct fusebpf {
 	struct node_table nodes;
 	struct xattr_table xattrs;
 	struct data_table data;
+	struct window_table windows;
 	struct withdrawal_table withdrawals;
 
 	struct connection *connections;
@@ -101,5 +109,6 @@ void data_free(struct data_table *table);
 
 /* The program must have stopped answering for @conn. */
 void withdrawals_drop(struct fusebpf_conn *conn);
+void windows_drop(struct fusebpf_conn *conn);
 
 #endif

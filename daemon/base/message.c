@@ -172,6 +172,13 @@ void message_free(struct message *message)
 int message_call(int socket, const struct message *request, struct message *reply,
 		 struct error *error)
 {
+	return message_call_watching(socket, request, NULL, reply, error);
+}
+
+int message_call_watching(int socket, const struct message *request,
+			  void (*show)(const struct message *progress), struct message *reply,
+			  struct error *error)
+{
 	int err;
 
 	*reply = (struct message){ 0 };
@@ -179,6 +186,12 @@ int message_call(int socket, const struct message *request, struct message *repl
 	/* A daemon that refuses a caller says why and hangs up, perhaps before the request is out. */
 	if (!err || err == -ECONNRESET)
 		err = message_receive(socket, reply);
+	while (!err && show && reply->kind == MESSAGE_PROGRESS &&
+	       reply->field_count == PROGRESS_FIELDS) {
+		show(reply);
+		message_free(reply);
+		err = message_receive(socket, reply);
+	}
 	if (!err && reply->field_count != 1)
 		err = -EPROTO;
 	if (err == -EPROTONOSUPPORT)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Messages on a daemon's control socket: a header, then NUL-terminated fields, then descriptors
- * in batches. Each request gets one reply.
+ * in batches. Each request gets one reply, and before that perhaps reports of its progress.
  */
 #ifndef BASE_MESSAGE_H
 #define BASE_MESSAGE_H
@@ -27,6 +27,16 @@ enum message_kind {
 	MESSAGE_STATS,
 	MESSAGE_SYNC,
 	MESSAGE_STOP,
+	MESSAGE_FLATTEN, /* the mount's device number */
+	MESSAGE_PROGRESS, /* the numbers below */
+};
+
+enum {
+	PROGRESS_FILES_DONE,
+	PROGRESS_FILES,
+	PROGRESS_BYTES_DONE,
+	PROGRESS_BYTES,
+	PROGRESS_FIELDS
 };
 
 /* Those that are not set are empty. */
@@ -59,5 +69,9 @@ void message_free(struct message *message);
 /* Send @request and receive its reply, which the caller frees. An error reply gives -EREMOTEIO. */
 int message_call(int socket, const struct message *request, struct message *reply,
 		 struct error *error);
+/* The same, and @show gets each report of progress. */
+int message_call_watching(int socket, const struct message *request,
+			  void (*show)(const struct message *progress), struct message *reply,
+			  struct error *error);
 
 #endif

@@ -96,7 +96,7 @@ static void end(void *argument)
 	end_locked(mount);
 }
 
-static void mount_put(struct mount *mount)
+void mount_put(struct mount *mount)
 {
 	guard(&mount->tenant->lock);
 	mount->users--;
@@ -178,8 +178,7 @@ bool mount_is_own(struct tenant *tenant, dev_t device)
 	return false;
 }
 
-/* Hold the next mount that is served, and let go of @previous, which may be NULL. */
-static struct mount *next_served(struct tenant *tenant, struct mount *previous)
+struct mount *mount_next_served(struct tenant *tenant, struct mount *previous)
 {
 	struct mount *mount;
 
@@ -214,7 +213,7 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 	int result = 0;
 
 	mount_notice_unmounts(tenant);
-	for (struct mount *mount = NULL; (mount = next_served(tenant, mount));) {
+	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
 		int err;
 
 		session_drain(mount->session);

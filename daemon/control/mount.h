@@ -42,6 +42,9 @@ void mount_discard(struct mount *mount);
 /* umount does not wait for the daemon, so whoever depends on it asks the kernel first. */
 void mount_notice_unmounts(struct tenant *tenant);
 bool mount_is_own(struct tenant *tenant, dev_t device);
+/* Hold the next mount that is served, and let go of @previous, which may be NULL. */
+struct mount *mount_next_served(struct tenant *tenant, struct mount *previous);
+void mount_put(struct mount *mount);
 /* Once this returns, the stores hold every change, and unmounted layers are free. */
 int mount_sync_all(struct tenant *tenant, struct error *error);
 /* Unmount everything, in use or not, and refuse new mounts. */

@@ -164,7 +164,7 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 	load_fast_path(tenant, &tenant->no_fast_path);
 	err = cache_new(tenant->cache_fd, config->cache_size, tenant->fb, &tenant->cache);
 	err = err ?: shelf_new(tenant->cache, tenant->cache_fd, tenant->fb, &tenant->shelf);
-	err = err ?: pool_new(config->threads, &tenant->pool);
+	err = err ?: pool_new(config->threads, &tenant->pool) ?: saver_start(tenant);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
 
@@ -183,6 +183,7 @@ bool tenant_close(struct tenant *tenant)
 	if (tenant->fb && !clean)
 		remove_dir(tenant->pin_path);
 	if (clean) {
+		saver_stop(tenant);
 		pool_free(tenant->pool);
 		shelf_free(tenant->shelf);
 		cache_free(tenant->cache);

@@ -7,6 +7,7 @@
 
 #include "base/config.h"
 #include "control/cluster.h"
+#include "control/saver.h"
 #include "fuse/pool.h"
 #include "image/shelf.h"
 
@@ -22,6 +23,7 @@ struct tenant {
 	struct shelf *shelf;
 	struct pool *pool;
 	struct cluster cluster;
+	struct saver saver;
 
 	pthread_mutex_t lock; /* never held across I/O on a store */
 	pthread_cond_t changed;

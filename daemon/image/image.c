@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <string.h>
-#include <sys/param.h>
 
 static struct image *image_new(struct stack *stack, size_t top)
 {
@@ -32,6 +31,7 @@ void image_free(struct image *image)
 
 	if (image->stack->fb && !image->top)
 		fusebpf_drop_nodes(image->stack->fb, first, first + (1ULL << IMAGE_ID_SHIFT) - 1);
+	data_unload(image);
 	merge_unload(image);
 	catalog_destroy(&image->catalog);
 	free(image);
@@ -202,8 +202,8 @@ int image_settle(struct image *image, const struct image_entry *entry)
 	return S_ISDIR(entry->attr.mode) && entry->source_count > 1 ? image_fill(image, entry) : 0;
 }
 
-static int open_source(struct image *image, const struct image_source *source,
-		       struct store_obj **out)
+int image_open_source(struct image *image, const struct image_source *source,
+		      struct store_obj **out)
 {
 	return store_walk(image->stack->lowers[source->layer]->layer.root,
 			  image_string(image, source->path), out);
@@ -211,46 +211,5 @@ static int open_source(struct image *image, const struct image_source *source,
 
 int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out)
 {
-	return open_source(image, image_sources(image, entry), out);
-}
-
-static const struct image_source *data_source(const struct image *image,
-					      const struct image_entry *entry)
-{
-	return &image_sources(image, entry)[entry->source_count - 1];
-}
-
-struct fusebpf_data_id image_data_id(const struct image *image, const struct image_entry *entry)
-{
-	const struct image_source *source = data_source(image, entry);
-
-	return cache_data_id(image->stack->lowers[source->layer]->space, source->ino);
-}
-
-int image_open_data(struct image *image, const struct image_entry *entry, struct store_file **out)
-{
-	autoput struct store_obj *obj = NULL;
-
-	if (entry->data_lost)
-		return -EIO;
-	return open_source(image, data_source(image, entry), &obj) ?: store_open(obj, false, out);
-}
-
-ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
-		   uint64_t offset)
-{
-	const struct image_source *source = data_source(image, entry);
-	const struct cache_source file = {
-		.space = image->stack->lowers[source->layer]->space,
-		.path = image_string(image, source->path),
-		.object = source->ino,
-		.size = source->size,
-	};
-
-	if (entry->data_lost)
-		return -EIO;
-	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
-	if (offset >= entry->attr.size)
-		return 0;
-	return cache_read(&file, buffer, MIN(size, entry->attr.size - offset), offset);
+	return image_open_source(image, image_sources(image, entry), out);
 }

@@ -19,12 +19,13 @@ struct image_entry {
 	struct attr attr; /* as users see it, once image_settle() has succeeded */
 	uint64_t xattr_filter;
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
-	catalog_ref sources; /* where it is stored, topmost first; a file's bytes are in the last */
+	catalog_ref sources; /* where it is stored, topmost first */
 	uint32_t source_count;
 	uint16_t depth; /* of a directory */
 	bool linked; /* it may have other names */
 	bool damaged;
-	bool data_lost;
+	bool data_lost; /* even its last source borrows */
+	bool partial; /* one of its sources is */
 	_Atomic uint8_t state; /* of a directory's listing */
 	catalog_ref children;
 	uint32_t child_count;
@@ -74,10 +75,7 @@ int image_find_origin(struct image *image, const struct origin *origin, mode_t m
 /* Complete the entry's attributes. -EIO: its markers are damaged. */
 int image_settle(struct image *image, const struct image_entry *entry);
 
-/* The object that has the entry's attributes, or the one that has its bytes. */
+/* The object that has the entry's attributes. */
 int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out);
-int image_open_data(struct image *image, const struct image_entry *entry, struct store_file **out);
-ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
-		   uint64_t offset);
 
 #endif

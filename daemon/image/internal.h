@@ -47,6 +47,8 @@ struct image_source {
 	uint64_t ino;
 	uint64_t size;
 	uint32_t layer; /* in the stack */
+	bool borrows; /* from the next source */
+	bool partial; /* ... but not all of its bytes */
 };
 
 struct image {
@@ -60,6 +62,7 @@ struct image {
 	pthread_cond_t filled;
 	struct catalog catalog; /* lock, for adding */
 	struct table links; /* lock; by inode number */
+	struct table chains; /* lock; by id */
 };
 
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
@@ -67,7 +70,13 @@ int image_view(struct stack *stack, size_t top, struct image **out);
 void image_free(struct image *image);
 const struct image_source *image_sources(const struct image *image,
 					 const struct image_entry *entry);
-struct fusebpf_data_id image_data_id(const struct image *image, const struct image_entry *entry);
+int image_open_source(struct image *image, const struct image_source *source,
+		      struct store_obj **out);
+
+/* data.c. Returns the source that has the byte at @offset, and lowers @end to where that stops. */
+int data_locate(struct image *image, const struct image_entry *entry, uint64_t offset,
+		uint64_t *end);
+void data_unload(struct image *image);
 
 /* merge.c */
 int merge_load(struct image *image);

@@ -77,6 +77,8 @@ static int draft_add(struct draft *draft, char *path, struct image_source source
 		return -ENOMEM;
 	}
 	*slot = (struct draft_source){ path, source };
+	draft->entry.data_lost = source.borrows;
+	draft->entry.partial |= source.partial;
 	return 0;
 }
 
@@ -88,9 +90,12 @@ static int draft_add_found(struct image *image, struct draft *draft, const struc
 
 	if (layer_at(image, found->layer)->native && !marker_encode_name(name, stored))
 		name = stored;
-	return draft_add(
-		draft, path_join(found->dir, name),
-		(struct image_source){ 0, entry->attr.ino, entry->attr.size, found->layer });
+	return draft_add(draft, path_join(found->dir, name),
+			 (struct image_source){ .ino = entry->attr.ino,
+						.size = entry->attr.size,
+						.layer = found->layer,
+						.borrows = entry->marks.metacopy,
+						.partial = entry->marks.partial });
 }
 
 /* Go on in the layers below @from, at the absolute @path. */
@@ -111,12 +116,13 @@ static int follow_redirect(struct image *image, struct draft *draft, const struc
 		err = image_find_origin(below, &marks->origin, mode, &origin);
 	if (err || !target || origin != target || ((target->attr.mode ^ mode) & S_IFMT))
 		return err;
+	if (S_ISREG(mode) && target->attr.size < marks->borrowed)
+		return 0;
 
 	draft->entry.damaged = target->damaged;
-	draft->entry.data_lost =
-		target->data_lost || (S_ISREG(mode) && draft->entry.attr.size > target->attr.size);
 	if (S_ISREG(mode))
-		draft->entry.attr.blocks = target->attr.blocks;
+		draft->entry.attr.blocks =
+			layer_shown_blocks(&from->entry->attr, marks->partial, target->attr.blocks);
 	for (uint32_t i = 0; !err && i < target->source_count; i++) {
 		const struct image_source *source = &image_sources(below, target)[i];
 
@@ -156,27 +162,27 @@ static const struct found *find_below(const struct merge *merge, const char *nam
 static int trace(const struct merge *merge, const struct found *found, struct draft *draft)
 {
 	mode_t type = found->entry->attr.mode & S_IFMT;
+	uint64_t borrowed;
 
 	do {
 		const struct marks *marks = &found->entry->marks;
 		int err = draft_add_found(merge->image, draft, found);
 
 		draft->entry.damaged = marks->damaged;
-		draft->entry.data_lost = marks->metacopy;
 		if (err || marks->damaged || (type == S_IFDIR && marks->opaque))
 			return err;
 		if (type != S_IFDIR && !marks->metacopy) {
 			draft->entry.attr.blocks = found->entry->attr.blocks;
-			draft->entry.data_lost = draft->entry.attr.size > found->entry->attr.size;
 			return 0;
 		}
 		if (marks->redirect && *marks->redirect == '/')
 			return follow_redirect(merge->image, draft, found, marks->redirect);
 		if (!marks->redirect && marks->metacopy && marks->origin_text)
 			return follow_redirect(merge->image, draft, found, marks->origin.path);
+		borrowed = marks->metacopy ? marks->borrowed : 0;
 		found = find_below(merge, marks->redirect ?: found->entry->name, found->layer);
 	} while (found && !found->entry->marks.whiteout &&
-		 (found->entry->attr.mode & S_IFMT) == type);
+		 (found->entry->attr.mode & S_IFMT) == type && found->entry->attr.size >= borrowed);
 	return 0;
 }
 

@@ -2,6 +2,7 @@
 #include "image/publish.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "image/internal.h"
 
@@ -17,6 +18,19 @@ static bool is_settled(const struct image_entry *entry)
 	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->state == DIR_READ);
 }
 
+static struct fusebpf_data_id source_id(const struct image *image, const struct image_entry *entry,
+					uint32_t index)
+{
+	const struct image_source *source = &image_sources(image, entry)[index];
+
+	return cache_data_id(image->stack->lowers[source->layer]->space, source->ino);
+}
+
+static struct fusebpf_data_id data_id(const struct image *image, const struct image_entry *entry)
+{
+	return source_id(image, entry, entry->source_count - 1);
+}
+
 void publish_entry(struct image *image, const struct image_entry *entry)
 {
 	struct fusebpf_node node = { .size = sizeof(node) };
@@ -30,8 +44,9 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 		node.flags |= FUSEBPF_BTIME;
 	if (S_ISREG(entry->attr.mode))
 		node.flags |= FUSEBPF_OPEN | (publish_is_direct(entry) ? FUSEBPF_DIRECT_IO : 0);
-	if (!S_ISDIR(entry->attr.mode))
-		node.data = image_data_id(image, entry);
+	/* No one file has the bytes of a partial one, so it is read through windows. */
+	if (!S_ISDIR(entry->attr.mode) && !entry->partial)
+		node.data = data_id(image, entry);
 	fusebpf_publish_node(image->stack->fb, entry->id, &node);
 }
 
@@ -68,12 +83,62 @@ void publish_target(struct image *image, const struct image_entry *entry, const 
 	if (strlen(target) != entry->attr.size)
 		return;
 	publish_entry(image, entry);
-	fusebpf_publish_bytes(image->stack->fb, image_data_id(image, entry), target,
-			      strlen(target));
+	fusebpf_publish_bytes(image->stack->fb, data_id(image, entry), target, strlen(target));
 }
 
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,
 		   const void *value, size_t size)
 {
 	fusebpf_publish_xattr(image->stack->fb, entry->id, name, value, size);
+}
+
+void publish_exclude(struct fusebpf_window *window, uint64_t index, uint64_t offset, uint64_t end)
+{
+	uint64_t start = index * FUSEBPF_WINDOW_SIZE;
+
+	end = MIN(end, start + FUSEBPF_WINDOW_SIZE);
+	for (uint64_t block = (MAX(offset, start) - start) / FUSEBPF_WINDOW_BLOCK_SIZE;
+	     start + block * FUSEBPF_WINDOW_BLOCK_SIZE < end; block++)
+		window->blocks[block / 64] &= ~(1ULL << block % 64);
+}
+
+/* A vote in one pass, which finds a majority wherever there is one. */
+static int main_source(struct image *image, const struct image_entry *entry, uint64_t at,
+		       uint64_t end)
+{
+	int64_t lead = 0;
+	int leader = -1;
+
+	for (uint64_t next; at < end; at = next) {
+		int source;
+
+		next = end;
+		source = data_locate(image, entry, at, &next);
+		lead += (source == leader ? 1 : -1) * (int64_t)(next - at);
+		if (lead < 0) {
+			leader = source;
+			lead = -lead;
+		}
+	}
+	return leader;
+}
+
+void publish_describe_window(struct image *image, const struct image_entry *entry, uint64_t index,
+			     struct fusebpf_window *window)
+{
+	uint64_t at = index * FUSEBPF_WINDOW_SIZE;
+	uint64_t end = MIN(at + FUSEBPF_WINDOW_SIZE, entry->attr.size);
+	int chosen = main_source(image, entry, at, end);
+
+	*window = (struct fusebpf_window){ .size = sizeof(*window) };
+	if (chosen < 0)
+		return;
+	window->data = source_id(image, entry, chosen);
+	memset(window->blocks, 0xff, sizeof(window->blocks));
+	publish_exclude(window, index, end, UINT64_MAX);
+	for (uint64_t next; at < end; at = next) {
+		next = end;
+		if (data_locate(image, entry, at, &next) != chosen)
+			publish_exclude(window, index, at, next);
+	}
 }

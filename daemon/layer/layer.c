@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <xxhash.h>
 
 #include "base/array.h"
@@ -152,6 +153,12 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 		marks->zero_device = S_ISCHR(attr->mode);
 	} else if (!strcmp(key, MARK_UNSIZED)) {
 		marks->unsized = true;
+	} else if (!strcmp(key, MARK_BLOCKS)) {
+		struct blocks_head head;
+
+		marks->partial = marker_parse_blocks(value, length, &head);
+		marks->damaged |= !marks->partial;
+		marks->borrowed = marks->partial ? head.limit : 0;
 	} else if (!strcmp(key, MARK_MTIME)) {
 		marks->holds_mtime = marker_parse_time(value, length, &marks->mtime);
 		marks->damaged |= !marks->holds_mtime;
@@ -169,6 +176,23 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 			marks->damaged = true;
 	}
 	return 0;
+}
+
+/* These markers count only beside "metacopy". */
+static void apply_metacopy(struct marks *marks, struct attr *attr)
+{
+	marks->unsized &= marks->metacopy;
+	marks->partial &= marks->metacopy;
+	marks->holds_mtime &= marks->metacopy;
+	if (marks->unsized && marks->origin_text)
+		attr->size = marks->origin.size;
+	if (marks->holds_mtime)
+		attr->mtime = marks->mtime;
+	marks->borrowed = marks->partial ? MIN(marks->borrowed, attr->size) : attr->size;
+
+	marks->damaged |= (marks->unsized || marks->partial) && !marks->origin_text;
+	marks->damaged |=
+		marks->partial && (marks->unsized || (marks->redirect && *marks->redirect != '/'));
 }
 
 int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr *attr,
@@ -193,13 +217,7 @@ int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr 
 	}
 	if (marks->zero_device)
 		attr->rdev = 0;
-	marks->unsized &= marks->metacopy;
-	if (marks->unsized && marks->origin_text)
-		attr->size = marks->origin.size;
-	marks->damaged |= marks->unsized && !marks->origin_text;
-	marks->holds_mtime &= marks->metacopy;
-	if (marks->holds_mtime)
-		attr->mtime = marks->mtime;
+	apply_metacopy(marks, attr);
 	return length < 0 ? (int)length : err;
 }
 
@@ -207,6 +225,14 @@ void marks_free(struct marks *marks)
 {
 	free(take(&marks->redirect));
 	free(take(&marks->origin_text));
+}
+
+uint64_t layer_shown_blocks(const struct attr *attr, bool partial, uint64_t below)
+{
+	uint64_t dense = roundup(attr->size, attr_to_stat(attr).st_blksize) / S_BLKSIZE;
+
+	/* Which blocks replace one below is not worth finding out. */
+	return partial ? MAX(attr->blocks, MIN(attr->blocks + below, dense)) : below;
 }
 
 uint64_t layer_hash(const char *name)

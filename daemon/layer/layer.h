@@ -23,11 +23,13 @@ struct marks {
 	bool whiteout;
 	bool opaque;
 	bool metacopy;
+	bool partial; /* a metacopy that has some bytes of its own */
 	bool zero_device;
 	bool damaged;
 	bool unsized; /* its size is its origin's, whatever is stored */
 	bool holds_mtime; /* @mtime overrides the stored one */
 	struct timespec mtime;
+	uint64_t borrowed; /* of a metacopy: how long the file below must be */
 	char *redirect;
 	char *origin_text; /* if not NULL, @origin is set */
 	struct origin origin;
@@ -64,6 +66,8 @@ uint64_t layer_ino(const struct layer *layer, const struct attr *attr);
 int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr *attr,
 		  struct marks *marks);
 void marks_free(struct marks *marks);
+/* The st_blocks to show for a metacopy whose bytes come from a file with @below of them. */
+uint64_t layer_shown_blocks(const struct attr *attr, bool partial, uint64_t below);
 
 int layer_list(const struct layer *layer, struct store_obj *dir, struct layer_listing *listing);
 /* Empty if the layer has no index of hard links. */

@@ -181,3 +181,40 @@ char *marker_format_origin(const struct origin *origin)
 		return NULL;
 	return text;
 }
+
+bool marker_parse_hex(const char text[MARKER_HEX_SIZE], uint64_t *number)
+{
+	*number = 0;
+	for (int i = 0; i < MARKER_HEX_SIZE; i++) {
+		bool is_letter = text[i] >= 'a' && text[i] <= 'f';
+
+		if (!is_letter && !isdigit((unsigned char)text[i]))
+			return false;
+		*number = *number << 4 | (is_letter ? text[i] - 'a' + 10 : text[i] - '0');
+	}
+	return true;
+}
+
+bool marker_parse_blocks(const char *text, size_t length, struct blocks_head *head)
+{
+	uint64_t *const fields[] = { &head->limit,	  &head->stamp.identity,
+				     &head->stamp.change, &head->stamp.sample,
+				     &head->file,	  &head->length,
+				     &head->sum };
+
+	if (length < MARKER_BLOCKS_SIZE)
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++, text += MARKER_HEX_SIZE + 1)
+		if (!marker_parse_hex(text, fields[i]) ||
+		    text[MARKER_HEX_SIZE] != (i + 1 < ARRAY_SIZE(fields) ? ' ' : '\n'))
+			return false;
+	return head->limit <= MARKER_MAX_LIMIT;
+}
+
+void marker_format_blocks(const struct blocks_head *head, char text[MARKER_BLOCKS_SIZE + 1])
+{
+	snprintf(text, MARKER_BLOCKS_SIZE + 1, "%016jx %016jx %016jx %016jx %016jx %016jx %016jx\n",
+		 (uintmax_t)head->limit, (uintmax_t)head->stamp.identity,
+		 (uintmax_t)head->stamp.change, (uintmax_t)head->stamp.sample,
+		 (uintmax_t)head->file, (uintmax_t)head->length, (uintmax_t)head->sum);
+}

@@ -21,11 +21,14 @@
 #define MARK_NEEDS_ROOT "tenantfs.needsroot"
 #define MARK_ORIGIN "tenantfs.origin"
 #define MARK_LINKS "tenantfs.links"
+#define MARK_BLOCKS "tenantfs.blocks"
 #define MARK_UNSIZED "tenantfs.unsized"
 #define MARK_MTIME "tenantfs.mtime"
 #define MARK_ZERO_DEVICE "tenantfs.zerodev"
 #define MARK_OWNER "tenantfs.owner."
 #define MARK_INTENT "tenantfs.intent"
+
+#define METACOPY_PARTIAL "p"
 
 #define TRUSTED_PREFIX "trusted.overlay."
 #define USER_PREFIX "user.overlay."
@@ -35,8 +38,10 @@
 #define NAME_OPAQUE ".wh..wh..opq"
 #define NAME_PRIVATE ".wh..wh.tenantfs"
 #define NAME_INDEX "index"
+#define NAME_MAPS "maps"
 #define NAME_WORK "work"
 #define PATH_INDEX NAME_PRIVATE "/" NAME_INDEX
+#define PATH_MAPS NAME_PRIVATE "/" NAME_MAPS
 
 #define XATTR_ACCESS_ACL "system.posix_acl_access"
 #define XATTR_DEFAULT_ACL "system.posix_acl_default"
@@ -47,6 +52,22 @@ struct origin {
 	struct timespec mtime;
 	const char *path;
 };
+
+/* Hashes that tell whether the origin of a partial file still has the same bytes. */
+struct stamp {
+	uint64_t identity, change, sample;
+};
+
+/* The first line of a partial file's marker. */
+struct blocks_head {
+	uint64_t limit;
+	struct stamp stamp;
+	uint64_t file, length, sum; /* of the map file */
+};
+
+#define MARKER_HEX_SIZE 16L
+#define MARKER_BLOCKS_SIZE (7 * (MARKER_HEX_SIZE + 1))
+#define MARKER_MAX_LIMIT (1ULL << 44)
 
 /* How a name is stored in a layer of this format, and back. False: it is the layer's own. */
 int marker_encode_name(const char *name, char stored[NAME_MAX + 1]);
@@ -61,6 +82,10 @@ bool marker_parse_number(const char *text, size_t length, uint32_t *number);
 bool marker_parse_time(const char *text, size_t length, struct timespec *time);
 /* The path points into @text. */
 bool marker_parse_origin(const char *text, size_t length, struct origin *origin);
+/* These two read no more than their size, and need no NUL. */
+bool marker_parse_hex(const char text[MARKER_HEX_SIZE], uint64_t *number);
+bool marker_parse_blocks(const char *text, size_t length, struct blocks_head *head);
+void marker_format_blocks(const struct blocks_head *head, char text[MARKER_BLOCKS_SIZE + 1]);
 /* The caller frees it. */
 char *marker_format_origin(const struct origin *origin);
 

@@ -47,6 +47,8 @@ struct store_ops {
 	/* These two may be short. */
 	ssize_t (*read)(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 	ssize_t (*write)(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+	int (*write_quietly)(struct store_file *file, const void *buffer, size_t size,
+			     uint64_t offset);
 	int (*allocate)(struct store_file *file, int mode, uint64_t offset, uint64_t length);
 	int64_t (*seek)(struct store_file *file, uint64_t offset, int whence);
 	int (*fsync)(struct store_file *file, bool data_only);

@@ -14,9 +14,11 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/fsuid.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <sys/xattr.h>
 
 #include "store/backend.h"
@@ -147,19 +149,31 @@ static int local_stat(struct store_obj *obj, struct attr *attr)
 	return 0;
 }
 
+/*
+ * Without root: a caller's descriptor keeps its rights, whatever the mode has become. If this
+ * returns true, the caller tries again and then puts @mode back.
+ */
+static bool lend_rights(struct store_obj *obj, mode_t *mode)
+{
+	struct stat st;
+
+	if (fstat(fd_of(obj), &st) || !S_ISREG(st.st_mode))
+		return false;
+	*mode = st.st_mode;
+	return !chmod(path_of(obj).text, st.st_mode | S_IRUSR | S_IWUSR);
+}
+
 static int reopen(struct store_obj *obj, int flags)
 {
 	struct proc_path path = path_of(obj);
 	int fd = result(open(path.text, flags | O_NOATIME | O_CLOEXEC));
-	struct stat st;
+	mode_t mode;
 
 	if (fd == -EPERM)
 		fd = result(open(path.text, flags | O_CLOEXEC));
-	/* Without root: a caller's descriptor keeps its rights, whatever the mode has become. */
-	if (fd == -EACCES && (flags & O_RDWR) && !fstat(fd_of(obj), &st) &&
-	    !chmod(path.text, st.st_mode | S_IRUSR | S_IWUSR)) {
+	if (fd == -EACCES && (flags & O_RDWR) && lend_rights(obj, &mode)) {
 		fd = result(open(path.text, flags | O_CLOEXEC));
-		chmod(path.text, st.st_mode);
+		chmod(path.text, mode);
 	}
 	return fd;
 }
@@ -295,12 +309,28 @@ static ssize_t local_listxattr(struct store_obj *obj, char *names, size_t size)
 static int local_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
 			  int flags)
 {
-	return result(setxattr(path_of(obj).text, name, value, size, flags));
+	struct proc_path path = path_of(obj);
+	int err = result(setxattr(path.text, name, value, size, flags));
+	mode_t mode;
+
+	if (err == -EACCES && lend_rights(obj, &mode)) {
+		err = result(setxattr(path.text, name, value, size, flags));
+		chmod(path.text, mode);
+	}
+	return err;
 }
 
 static int local_removexattr(struct store_obj *obj, const char *name)
 {
-	return result(removexattr(path_of(obj).text, name));
+	struct proc_path path = path_of(obj);
+	int err = result(removexattr(path.text, name));
+	mode_t mode;
+
+	if (err == -EACCES && lend_rights(obj, &mode)) {
+		err = result(removexattr(path.text, name));
+		chmod(path.text, mode);
+	}
+	return err;
 }
 
 static int local_open_file(struct store_obj *obj, bool writable, struct store_file **out)
@@ -340,6 +370,26 @@ static ssize_t local_write(struct store_file *file, const void *buffer, size_t s
 			   uint64_t offset)
 {
 	return size_result(pwrite(file->fd, buffer, size, (off_t)offset));
+}
+
+/* Only a write through a mapping keeps them. The kernel copies, so a fault is no signal. */
+static int local_write_quietly(struct store_file *file, const void *buffer, size_t size,
+			       uint64_t offset)
+{
+	size_t skip = offset % getpagesize();
+	char *pages = mmap(NULL, skip + size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd,
+			   (off_t)(offset - skip));
+	ssize_t done;
+
+	if (pages == MAP_FAILED)
+		return -errno;
+	done = size_result(process_vm_readv(getpid(), &(struct iovec){ pages + skip, size }, 1,
+					    &(struct iovec){ (void *)buffer, size }, 1, 0));
+	munmap(pages, skip + size);
+	if (done < 0 && done != -EFAULT)
+		return (int)done;
+	/* A fault does not tell its cause, and this is the usual one. */
+	return done == (ssize_t)size ? 0 : -ENOSPC;
 }
 
 static int local_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
@@ -401,6 +451,7 @@ static const struct store_ops local_ops = {
 	.close = local_close,
 	.read = local_read,
 	.write = local_write,
+	.write_quietly = local_write_quietly,
 	.allocate = local_allocate,
 	.seek = local_seek,
 	.fsync = local_fsync,

@@ -2,6 +2,7 @@
 /* The calls of store.h: dispatch, and what is the same for every kind of store. */
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/array.h"
 #include "store/backend.h"
@@ -253,6 +254,15 @@ int store_write_all(struct store_file *file, const void *buffer, size_t size, ui
 	return 0;
 }
 
+int store_write_quietly(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
+{
+	int err = size ? file->ops->write_quietly(file, buffer, size, offset) : 0;
+
+	if (!err)
+		write_bytes += size;
+	return err;
+}
+
 int store_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
 {
 	return file->ops->allocate(file, mode, offset, length);
@@ -261,6 +271,19 @@ int store_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t 
 int64_t store_seek(struct store_file *file, uint64_t offset, int whence)
 {
 	return file->ops->seek(file, offset, whence);
+}
+
+int64_t store_extent(struct store_file *file, uint64_t offset, uint64_t end, bool *is_data)
+{
+	int64_t stop = store_seek(file, offset, SEEK_DATA);
+
+	*is_data = stop == (int64_t)offset;
+	if (*is_data)
+		stop = store_seek(file, offset, SEEK_HOLE);
+	if (stop < 0 && stop != -ENXIO)
+		return stop;
+	/* No progress means that the file has changed between the two calls. */
+	return stop < 0 ? (int64_t)end : (int64_t)MIN(MAX((uint64_t)stop, offset + 1), end);
 }
 
 int store_fsync(struct store_file *file, bool data_only)

@@ -8,6 +8,7 @@
 #ifndef STORE_STORE_H
 #define STORE_STORE_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -111,9 +112,13 @@ ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t 
 /* Short only if the rest met an error. */
 ssize_t store_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
 int store_write_all(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+/* The same within the file's size, but it keeps set-id bits and capabilities. It is slower. */
+int store_write_quietly(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
 int store_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length);
 /* SEEK_DATA or SEEK_HOLE. */
 int64_t store_seek(struct store_file *file, uint64_t offset, int whence);
+/* Where the data or the hole at @offset ends, or else @end. Past the file's end is a hole. */
+int64_t store_extent(struct store_file *file, uint64_t offset, uint64_t end, bool *is_data);
 int store_fsync(struct store_file *file, bool data_only);
 /* The file's descriptor, or -1 on a remote store. */
 int store_fd(struct store_file *file);
@@ -125,6 +130,12 @@ int store_sync_all(struct store_obj *dir);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that is not remote. */
 int store_lock(struct store_obj *root, int operation);
+
+/* Whether setting an xattr failed because it does not fit. */
+static inline bool store_is_no_room(int err)
+{
+	return err == -ENOSPC || err == -E2BIG || err == -ERANGE;
+}
 
 static inline void store_put_scoped(struct store_obj **obj)
 {

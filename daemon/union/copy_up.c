@@ -4,10 +4,13 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "union/borrow.h"
 #include "union/commit.h"
 #include "union/fill.h"
 #include "union/index.h"
+#include "union/partial.h"
 
 #define WHOLE UINT64_MAX
 
@@ -24,11 +27,6 @@ struct copy {
 static void copy_drop(struct copy *copy)
 {
 	stage_drop(&copy->stage);
-}
-
-static bool is_no_room(int err)
-{
-	return err == -ENOSPC || err == -E2BIG || err == -ERANGE;
 }
 
 static int copy_xattrs(struct store_obj *from, struct store_obj *to)
@@ -89,7 +87,7 @@ static int set_marks(struct copy *copy)
 		err = layer_set_mark(&fs->upper, obj, MARK_UNSIZED, "y");
 	if (!err && lower->linked)
 		err = layer_set_number(&fs->upper, obj, MARK_LINKS, lower->attr.nlink);
-	copy->crowded = is_no_room(err) && !lower->linked && lower->xattr_filter;
+	copy->crowded = store_is_no_room(err) && !lower->linked && lower->xattr_filter;
 	return err;
 }
 
@@ -180,7 +178,8 @@ static int place(struct copy *copy, struct node *dir)
 	node->has_origin = copy->with_origin;
 	node->unsized = copy->unsized;
 	node_set_copy(node, copy->stage.ino);
-	node->borrows = !copy->with_data;
+	if (copy->with_data)
+		borrow_end(node);
 	return 0;
 }
 
@@ -253,14 +252,23 @@ int copy_up(struct node *node)
 	return err;
 }
 
+/* For a change to the bytes of a file that is to have @size of them. */
+static int copy_for_data(struct node *node, uint64_t size, bool *cut)
+{
+	bool whole = !node->upper && !partial_suits(node->fs, MIN(size, node->lower->attr.size));
+	bool made;
+	int err = copy_once(node, whole, whole ? size : WHOLE, &made);
+
+	*cut = made && whole && size < node->lower->attr.size;
+	return err;
+}
+
 int copy_up_resized(struct node *node, uint64_t size, bool *cut)
 {
-	bool made;
-	int err = copy_once(node, true, size, &made);
+	int err = copy_for_data(node, size, cut);
 
-	*cut = made && size < node->lower->attr.size;
 	if (!err && node->borrows)
-		err = fill_in_place(node, size, cut);
+		err = partial_resize(node, size, cut);
 	if (!err)
 		index_link_known_names(node);
 	return err;
@@ -269,8 +277,11 @@ int copy_up_resized(struct node *node, uint64_t size, bool *cut)
 int copy_up_data(struct node *node)
 {
 	bool cut;
+	int err = copy_for_data(node, WHOLE, &cut);
 
-	return copy_up_resized(node, WHOLE, &cut);
+	if (!err)
+		index_link_known_names(node);
+	return err;
 }
 
 int copy_up_anchor(struct node *node, const struct image_entry *covered)
@@ -300,5 +311,5 @@ int copy_up_anchor(struct node *node, const struct image_entry *covered)
 	}
 	node->anchored = !err;
 	/* Beside an origin, only overlayfs has a use for the redirect. */
-	return is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
+	return store_is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
 }

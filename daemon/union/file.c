@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The contents of files. A file is copied up by its first write, not by opening it. */
 #include <errno.h>
-#include <sys/param.h>
 
 #include "image/publish.h"
+#include "union/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/handle.h"
+#include "union/partial.h"
+#include "union/unsaved.h"
 
 int union_open_reader(struct unionfs *fs, uint64_t id, bool *direct)
 {
@@ -43,22 +44,10 @@ void union_close_writer(struct unionfs *fs, uint64_t id)
 	autoput_node struct node *node = node_find(fs, id);
 
 	if (node && node->writers) {
-		node->writers--;
+		if (!--node->writers)
+			unsaved_flush(node);
 		node_put(node);
 	}
-}
-
-static ssize_t read_borrowed(struct node *node, void *buffer, size_t size, uint64_t offset)
-{
-	uint64_t end = node->borrowed_size;
-
-	if (offset >= end)
-		return 0;
-	if (!node->lower)
-		return -EIO;
-	if (node_publishes(node))
-		publish_entry(node->fs->image, node->lower);
-	return image_read(node->fs->image, node->lower, buffer, MIN(size, end - offset), offset);
 }
 
 ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, uint64_t offset)
@@ -68,7 +57,7 @@ ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, u
 	int err = node_get(fs, id, &node);
 
 	if (!err && node->borrows)
-		return read_borrowed(node, buffer, size, offset);
+		return borrow_read(node, buffer, size, offset);
 	return err ?: handle_get(node, &handle) ?: store_read(handle.file, buffer, size, offset);
 }
 
@@ -87,7 +76,8 @@ ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t 
 
 	if (done)
 		return done;
-	done = store_write(handle.file, buffer, size, offset);
+	done = node->borrows ? partial_write(&handle, buffer, size, offset) :
+			       store_write(handle.file, buffer, size, offset);
 	node->written = true;
 	return done;
 }
@@ -96,21 +86,11 @@ int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, u
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
+	int err = open_for_change(fs, id, &node, &handle);
 
-	return open_for_change(fs, id, &node, &handle) ?:
-		       store_allocate(handle.file, mode, offset, length);
-}
-
-static int64_t seek_borrowed(struct node *node, uint64_t offset, int whence)
-{
-	autoclose_file struct store_file *file = NULL;
-	int64_t end = (int64_t)node->borrowed_size, found;
-
-	if (offset >= (uint64_t)end)
-		return -ENXIO;
-	found = node->lower ? image_open_data(node->fs->image, node->lower, &file) : -EIO;
-	found = found ?: store_seek(file, offset, whence);
-	return found < end ? found : whence == SEEK_HOLE ? end : -ENXIO;
+	if (!err && node->borrows)
+		return partial_allocate(&handle, mode, offset, length);
+	return err ?: store_allocate(handle.file, mode, offset, length);
 }
 
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
@@ -120,7 +100,7 @@ int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 	int err = node_get(fs, id, &node);
 
 	if (!err && node->borrows)
-		return seek_borrowed(node, offset, whence);
+		return borrow_seek(node, offset, whence);
 	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);
 }
 
@@ -128,27 +108,21 @@ static int sync_file(struct node *node, bool data_only)
 {
 	autohandle struct handle handle = { 0 };
 	int err = handle_get(node, &handle);
-	bool marks_synced;
 
 	if (err)
 		return err;
 	node->written = false;
 	/* The markers say where the data is, so they count as data. */
-	marks_synced = node->marks_synced;
-	if (!marks_synced) {
+	if (node->borrows || !node->marks_synced) {
 		guard(&node->copy_lock);
-		err = store_fsync(handle.file, false);
-		node->marks_synced = !err;
+		err = unsaved_save(node) ?:
+					   store_fsync(handle.file, data_only && node->marks_synced);
+		if (!err)
+			node->marks_synced = true;
 	} else {
 		err = store_fsync(handle.file, data_only);
 	}
 	return atomic_exchange(&node->lost_write, 0) ?: err;
-}
-
-static int open_dir(struct node *node, struct store_obj **obj)
-{
-	guard_read(&node->fs->tree_lock);
-	return node_open(node, obj);
 }
 
 int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
@@ -160,7 +134,7 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 	if (err || !node->upper)
 		return err;
 	if (S_ISDIR(node->type))
-		err = open_dir(node, &obj) ?: store_sync_dir(obj);
+		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else
 		err = sync_file(node, data_only);
 	return err ?: commit_sync(fs);

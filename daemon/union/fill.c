@@ -5,66 +5,117 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "image/data.h"
+#include "layer/blocks.h"
+#include "union/borrow.h"
 #include "union/handle.h"
 
 #define CHUNK (1UL << 20)
 /* The smallest run of zeros that becomes a hole, where the source cannot tell its holes. */
 #define ZERO_RUN (64UL << 10)
+#define XATTR_CAPABILITY "security.capability"
+
+struct filling {
+	struct image_file from;
+	struct store_file *to;
+	bool fresh; /* nothing has ever been written to it */
+	bool quietly;
+	char *chunk, *scratch;
+};
+
+static void filling_free(struct filling *filling)
+{
+	image_file_close(&filling->from);
+	free(filling->chunk);
+	free(filling->scratch);
+}
 
 static bool is_zero(const char *bytes, size_t size)
 {
-	return !bytes[0] && !memcmp(bytes, bytes + 1, size - 1);
+	return !size || (!bytes[0] && !memcmp(bytes, bytes + 1, size - 1));
 }
 
-static int write_without_zeros(struct store_file *file, const char *bytes, size_t size,
-			       uint64_t offset)
+static int put(struct filling *filling, const char *bytes, size_t size, uint64_t offset)
 {
-	size_t start = 0;
+	return (filling->quietly ? store_write_quietly : store_write_all)(filling->to, bytes, size,
+									  offset);
+}
+
+static int clear_chunk(struct filling *filling, size_t size, uint64_t offset)
+{
+	ssize_t done;
+
+	filling->scratch = filling->scratch ?: malloc(CHUNK);
+	done = filling->scratch ? store_read(filling->to, filling->scratch, size, offset) : -ENOMEM;
+	if (done < 0 || is_zero(filling->scratch, done))
+		return done < 0 ? (int)done : 0;
+	return put(filling, memset(filling->scratch, 0, done), done, offset);
+}
+
+/* A write whose map was never saved may have left bytes where the origin has a hole. */
+static int put_hole(struct filling *filling, uint64_t at, uint64_t end)
+{
 	int err = 0;
 
-	for (size_t at = 0; !err && at < size; at += ZERO_RUN) {
-		if (is_zero(bytes + at, MIN(ZERO_RUN, size - at))) {
-			err = store_write_all(file, bytes + start, at - start, offset + start);
-			start = MIN(at + ZERO_RUN, size);
+	for (int64_t next; !err && !filling->fresh && at < end; at = next) {
+		bool is_data;
+
+		next = store_extent(filling->to, at, end, &is_data);
+		if (next < 0)
+			return (int)next;
+		if (is_data) {
+			next = (int64_t)MIN((uint64_t)next, at + CHUNK);
+			err = clear_chunk(filling, next - at, at);
 		}
 	}
-	return err ?: store_write_all(file, bytes + start, size - start, offset + start);
+	return err;
 }
 
-static int copy_range(struct store_file *from, struct store_file *to, char *buffer, uint64_t at,
-		      uint64_t end)
+static int copy_chunk(struct filling *filling, size_t size, uint64_t offset)
+{
+	const char *bytes = filling->chunk;
+	int err = image_file_read(&filling->from, filling->chunk, size, offset);
+
+	if (err || !image_file_hides_holes(&filling->from))
+		return err ?: put(filling, bytes, size, offset);
+	for (size_t at = 0, end; !err && at < size; at = end) {
+		bool zeros = is_zero(bytes + at, MIN(ZERO_RUN, size - at));
+
+		end = MIN(at + ZERO_RUN, size);
+		while (end < size && is_zero(bytes + end, MIN(ZERO_RUN, size - end)) == zeros)
+			end = MIN(end + ZERO_RUN, size);
+		err = zeros ? put_hole(filling, offset + at, offset + end) :
+			      put(filling, bytes + at, end - at, offset + at);
+	}
+	return err;
+}
+
+static int copy_range(struct filling *filling, uint64_t at, uint64_t end)
 {
 	int err = 0;
 
-	for (; !err && at < end; at += CHUNK) {
-		size_t size = MIN(CHUNK, end - at);
-		ssize_t done = store_read(from, buffer, size, at);
+	filling->chunk = filling->chunk ?: malloc(CHUNK);
+	if (!filling->chunk)
+		return -ENOMEM;
+	for (int64_t next; !err && at < end; at = next) {
+		bool is_data;
 
-		if (done != (ssize_t)size)
-			return done < 0 ? (int)done : -EIO;
-		err = store_fd(from) < 0 ? write_without_zeros(to, buffer, size, at) :
-					   store_write_all(to, buffer, size, at);
+		next = image_file_extent(&filling->from, at, end, &is_data);
+		if (next < 0 || !is_data)
+			err = next < 0 ? (int)next : put_hole(filling, at, next);
+		for (; !err && is_data && at < (uint64_t)next; at += CHUNK)
+			err = copy_chunk(filling, MIN(CHUNK, next - at), at);
 	}
 	return err;
 }
 
 int fill_copy(struct node *node, struct store_file *file, uint64_t size)
 {
-	autoclose_file struct store_file *source = NULL;
-	autofree char *buffer = malloc(MIN(size, CHUNK));
-	int err = node->lower ? image_open_data(node->fs->image, node->lower, &source) : -EIO;
+	cleanup(filling_free) struct filling filling = { { node->fs->image, node->lower, NULL },
+							 file,
+							 .fresh = true };
 
-	if (!buffer)
-		return -ENOMEM;
-	for (int64_t at = 0, end; !err && (uint64_t)at < size; at = end) {
-		at = store_seek(source, at, SEEK_DATA);
-		if (at == -ENXIO)
-			break;
-		end = at < 0 ? at : store_seek(source, at, SEEK_HOLE);
-		err = end <= at ? (end < 0 ? (int)end : -EIO) :
-				  copy_range(source, file, buffer, at, MIN((uint64_t)end, size));
-	}
-	return err;
+	return copy_range(&filling, 0, size);
 }
 
 static void set_held_mtime(struct node *node, const struct timespec *mtime)
@@ -101,44 +152,85 @@ static int hold_mtime(struct node *node, struct store_obj *obj)
 }
 
 /* The file takes its new size when the marker goes. */
-static int store_size(struct node *node, struct store_obj *obj, uint64_t size)
+int fill_store_size(struct node *node, uint64_t size)
 {
-	int err = hold_mtime(node, obj) ?:
-			  store_change(obj, &(struct attr){ .size = size }, CHANGE_SIZE);
+	autoput struct store_obj *obj = NULL;
+	int err = node_reach(node, &obj) ?: hold_mtime(node, obj);
 
+	node_withdraw(node, FUSEBPF_DATA);
+	err = err ?: store_change(obj, &(struct attr){ .size = size }, CHANGE_SIZE);
 	err = err ?: store_barrier(obj);
 	err = err ?: layer_clear_mark(&node->fs->upper, obj, MARK_UNSIZED);
 	if (!err) {
-		node->borrowed_size = size;
+		borrow_cut(node, size);
 		node->unsized = false;
 	}
 	return err;
 }
 
-static int fill(struct node *node, struct store_obj *obj)
+static bool is_privileged(struct store_obj *obj)
+{
+	struct attr attr;
+
+	return store_stat(obj, &attr) || (attr.mode & (S_ISUID | S_ISGID)) ||
+	       store_getxattr(obj, XATTR_CAPABILITY, NULL, 0) >= 0;
+}
+
+static int restore_mtime(const struct node *node, struct store_obj *obj)
+{
+	if (!node->holds_mtime)
+		return 0;
+	return store_change(obj, &(struct attr){ .mtime = node->mtime }, CHANGE_MTIME);
+}
+
+int fill_range(struct node *node, uint64_t offset, uint64_t end)
+{
+	cleanup(filling_free) struct filling filling = { .from = { node->fs->image, node->lower } };
+	autohandle struct handle handle = { 0 };
+	autoput struct store_obj *obj = NULL;
+	int err = node_reach(node, &obj) ?: handle_get(node, &handle), restored;
+
+	if (err)
+		return err;
+	filling.to = handle.file;
+	filling.quietly = is_privileged(obj);
+	for (uint64_t next; !err && offset < end; offset = next) {
+		bool own;
+
+		next = borrow_run(node, offset, end, &own);
+		if (!own)
+			err = borrow_check_origin(node)	    ?:
+				      hold_mtime(node, obj) ?:
+							      copy_range(&filling, offset, next);
+	}
+	restored = restore_mtime(node, obj);
+	return err ?: restored;
+}
+
+int fill_finish(struct node *node)
 {
 	const struct layer *upper = &node->fs->upper;
 	autohandle struct handle handle = { 0 };
-	int err = 0;
+	autoput struct store_obj *obj = NULL;
+	bool partial = node->partial;
+	int err = node_reach(node, &obj) ?: handle_get(node, &handle);
 
-	if (node->borrowed_size) {
-		err = handle_get(node, &handle) ?: hold_mtime(node, obj);
-		err = err ?: fill_copy(node, handle.file, node->borrowed_size);
-		if (node->holds_mtime) {
-			int restored = store_change(obj, &(struct attr){ .mtime = node->mtime },
-						    CHANGE_MTIME);
-
-			err = err ?: restored;
-		}
-		/* Sync first: after a crash, a file without the marker must hold its data. */
-		err = err ?: store_fsync(handle.file, false);
-	}
+	/* Sync first: after a crash, a file without the marker must hold its data. */
+	err = err ?: restore_mtime(node, obj) ?: borrow_sync(node, handle.file);
+	if (!err && partial)
+		borrow_cut(node, 0);
+	err = err ?: store_barrier(obj);
+	if (!err && partial)
+		err = blocks_retire(upper, obj);
+	node_withdraw(node, FUSEBPF_DATA);
 	err = err ?: layer_clear_mark(upper, obj, MARK_METACOPY);
 	if (err)
 		return err;
 	node->marks_synced = false;
-	node->borrows = false;
-	/* Without that marker, these two mean nothing. */
+	borrow_end(node);
+	/* Without that marker, these mean nothing. */
+	if (partial)
+		layer_clear_mark(upper, obj, MARK_BLOCKS);
 	if (node->holds_mtime)
 		layer_clear_mark(upper, obj, MARK_MTIME);
 	if (node->has_redirect)
@@ -147,37 +239,8 @@ static int fill(struct node *node, struct store_obj *obj)
 	return 0;
 }
 
-static int open_copy(struct node *node, struct store_obj **obj)
+int fill_whole(struct node *node)
 {
-	guard_read(&node->fs->tree_lock);
-	return node_open(node, obj);
-}
-
-int fill_in_place(struct node *node, uint64_t size, bool *cut)
-{
-	struct attr attr = { .size = size, .mtime.tv_nsec = UTIME_NOW };
-	autoput struct store_obj *obj = NULL;
-	bool shrinks;
-	int err;
-
-	guard(&node->copy_lock);
-	if (!node->borrows)
-		return 0;
-	shrinks = size < node->borrowed_size;
-	node_withdraw(node, FUSEBPF_DATA);
-	err = open_copy(node, &obj);
-	if (!err && node->unsized)
-		err = store_size(node, obj, shrinks ? size : node->borrowed_size);
-	if (err || !shrinks)
-		return err ?: fill(node, obj);
-
-	err = store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);
-	if (err)
-		return err;
-	node->borrowed_size = size;
-	*cut = true;
-	/* The file is sound as it is, so the rest may fail. */
-	if (!fill_release_mtime(node, obj) && !store_barrier(obj))
-		fill(node, obj);
-	return 0;
+	return (node->borrowed_size ? fill_range(node, 0, node->borrowed_size) : 0) ?:
+		       fill_finish(node);
 }

@@ -53,6 +53,21 @@ static bool owes_report(const struct node *node)
 	return node->writers && node->written && store_traits(node->fs->upper.root).remote;
 }
 
+/* It must not take the report of a lost write from whoever is about to save a block map. */
+static int sync_idle(struct node *node)
+{
+	int err = 0;
+
+	if (pthread_mutex_trylock(&node->copy_lock))
+		return 0;
+	if (!node->unsaved) {
+		node->written = false;
+		err = store_fsync(node->file, false);
+	}
+	pthread_mutex_unlock(&node->copy_lock);
+	return err;
+}
+
 static void close_oldest(struct unionfs *fs)
 {
 	autoput_node struct node *node = use_oldest(fs);
@@ -62,10 +77,8 @@ static void close_oldest(struct unionfs *fs)
 	if (!node)
 		return;
 	/* libcephfs tells only open files of a lost write, and a writer may yet ask. */
-	if (owes_report(node)) {
-		node->written = false;
-		err = store_fsync(node->file, false);
-	}
+	if (owes_report(node))
+		err = sync_idle(node);
 	pthread_mutex_lock(&fs->lock);
 	if (!--node->file_users && !owes_report(node))
 		file = handle_take(node);

@@ -7,8 +7,10 @@
 #include <sys/random.h>
 
 #include "base/log.h"
+#include "layer/blocks.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
+#include "union/private.h"
 
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
 #define MAX_LINKED_NAMES 32
@@ -63,32 +65,11 @@ int index_load(struct unionfs *fs)
 			continue;
 		/* It had lost its last name, but was still open when its mount ended. */
 		if (entry->attr.nlink == 1 && !entry->marks.lower_links && !entry->marks.damaged)
-			store_remove(fs->index, entry->name, false);
+			blocks_remove_file(&fs->upper, fs->index, entry->name);
 		else
 			err = load_entry(fs, entry);
 	}
 	return err;
-}
-
-static int make_index(struct unionfs *fs)
-{
-	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
-	autocommit struct commit commit = { .fs = fs, .quiet = true };
-	autoput struct store_obj *private = NULL;
-	autostage struct stage stage = { 0 };
-	int err = store_walk(fs->upper.root, NAME_PRIVATE, &private);
-
-	if (err == -ENOENT) {
-		err = stage_create(&stage, &fs->work, &fs->upper, &attr, NULL);
-		if (err)
-			return err;
-		commit_move(&commit, place_in_work(stage.name),
-			    (struct place){ fs->root, NAME_PRIVATE, 0 }, stage.ino, S_IFDIR);
-		err = commit_run(&commit);
-		if (!err && stage_take(&stage))
-		private = store_get(stage.obj);
-	}
-	return err ?: store_create(private, NAME_INDEX, &attr, NULL, &fs->index);
 }
 
 int index_add(struct node *node, const struct stage *stage)
@@ -96,7 +77,7 @@ int index_add(struct node *node, const struct stage *stage)
 	struct unionfs *fs = node->fs;
 	autofree char *name = NULL;
 	uint64_t random[2];
-	int err = fs->index ? 0 : make_index(fs);
+	int err = fs->index ? 0 : private_make_dir(fs, NAME_INDEX, &fs->index);
 
 	if (err)
 		return err;

@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Finding a node's object, on its store and in the fast path. */
 #include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "union/node.h"
 
 char *node_path(const struct node *dir, const char *stored)
@@ -51,6 +54,37 @@ int node_open(const struct node *node, struct store_obj **out)
 	return err == -ENOENT ? -EIO : err;
 }
 
+int node_reach(const struct node *node, struct store_obj **out)
+{
+	guard_read(&node->fs->tree_lock);
+	return node_open(node, out);
+}
+
+char *node_describe(const struct node *node)
+{
+	char *text;
+
+	guard_read(&node->fs->tree_lock);
+	guard(&node->fs->lock);
+	if (node->names)
+		return node_path(node->names->dir, node->names->stored);
+	if (node->indexed)
+		return asprintf(&text, PATH_INDEX "/%s", node->indexed) < 0 ? NULL : text;
+	return asprintf(&text, "(inode %ju)", (uintmax_t)node->ino) < 0 ? NULL : text;
+}
+
+void node_complain(const struct node *node, const char *format, ...)
+{
+	autofree char *path = node_describe(node);
+	char problem[256];
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(problem, sizeof(problem), format, args);
+	va_end(args);
+	log_error("upper layer, /%s: %s", path ?: "", problem);
+}
+
 void node_adjust(struct node *node, struct attr *attr)
 {
 	attr->ino = node->ino;
@@ -64,7 +98,7 @@ void node_adjust(struct node *node, struct attr *attr)
 	if (node->lower && node->ino == node->lower->attr.ino)
 		attr->btime = node->lower->attr.btime;
 	if (node->lower && node->borrows)
-		attr->blocks = node->lower->attr.blocks;
+		attr->blocks = layer_shown_blocks(attr, node->partial, node->lower->attr.blocks);
 	if (node->unsized)
 		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "layer/blocks.h"
 #include "union/handle.h"
 
 #define PRIVATE_ID (1ULL << 63)
@@ -23,6 +24,7 @@ struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
 	node->type = mode & S_IFMT;
 	node->refs = 1;
 	pthread_mutex_init(&node->copy_lock, NULL);
+	pthread_mutex_init(&node->map_lock, NULL);
 	return node;
 }
 
@@ -33,6 +35,8 @@ static void node_free(struct node *node)
 		free(name);
 	}
 	pthread_mutex_destroy(&node->copy_lock);
+	pthread_mutex_destroy(&node->map_lock);
+	blocks_free(node->blocks);
 	free(node->indexed);
 	free(node);
 }
@@ -165,6 +169,15 @@ static void restore_forgotten(const struct node *node)
 	fusebpf_restore_node(node->fs->kernel.fast_path, node->id);
 }
 
+static int remove_parked(const struct node *node)
+{
+	struct unionfs *fs = node->fs;
+
+	if (node->partial)
+		return blocks_remove_file(&fs->upper, fs->work.dir, work_text(node->parked).text);
+	return work_remove(&fs->work, node->parked);
+}
+
 static void node_release(struct node *node)
 {
 	struct unionfs *fs = node->fs;
@@ -175,10 +188,12 @@ static void node_release(struct node *node)
 			  strerror(-(err ?: node->lost_write)));
 	if (node->forgotten)
 		restore_forgotten(node);
+	if (node->upper && node->borrows && fs->kernel.fast_path)
+		fusebpf_withdraw_range(fs->kernel.fast_path, node->id, 0, node->borrowed_size);
 	/* The next mount removes whatever these two leave behind. */
 	if (node->indexed)
-		store_remove(fs->index, node->indexed, false);
-	if (node->parked && !work_remove(&fs->work, node->parked))
+		blocks_remove_file(&fs->upper, fs->index, node->indexed);
+	if (node->parked && !remove_parked(node))
 		work_refill_reserve(&fs->work);
 }
 
@@ -256,7 +271,7 @@ static void free_at_unmount(struct table_link *link, void *context)
 	if (err && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
 	if (node->indexed && node->dead)
-		store_remove(node->fs->index, node->indexed, false);
+		blocks_remove_file(&node->fs->upper, node->fs->index, node->indexed);
 	node_free(node);
 }
 

@@ -7,7 +7,8 @@
  * object exists only while it is in use, and that of a changed one until it is deleted and the
  * kernel has let go of it. Other objects get private ids, which are counted as usual.
  *
- * Lock order: node.copy_lock > unionfs.tree_lock > unionfs.lock. Nobody holds two copy_locks.
+ * Lock order: node.copy_lock > unionfs.tree_lock > node.map_lock or unionfs.lock. Nobody waits for
+ * a second copy_lock.
  */
 #ifndef UNION_NODE_H
 #define UNION_NODE_H
@@ -27,7 +28,8 @@ struct node_name {
 
 /*
  * The copy in the upper layer is reached through the index, or else the work area, or else its
- * first name. A field tagged "tree" changes only under the exclusive tree_lock.
+ * first name. A field tagged "tree" changes only under the exclusive tree_lock. One tagged "map"
+ * changes under both copy_lock and map_lock, so either is enough to read it.
  */
 struct node {
 	struct unionfs *fs;
@@ -51,8 +53,16 @@ struct node {
 	atomic_uint subdirs; /* of a directory that merges */
 
 	pthread_mutex_t copy_lock;
-	atomic_bool borrows; /* copy_lock; its bytes are still @lower's */
-	_Atomic uint64_t borrowed_size; /* copy_lock */
+	pthread_mutex_t map_lock; /* never held across I/O */
+	atomic_bool borrows; /* map; some of its bytes are still @lower's */
+	_Atomic uint64_t borrowed_size; /* map; none from here on is */
+	atomic_bool partial; /* map; it borrows, and may have bytes of its own */
+	struct blocks *blocks; /* map; of a partial file, once they are loaded */
+	atomic_bool origin_changed; /* copy_lock; though @lower looks the same */
+	bool map_damaged; /* copy_lock */
+	atomic_bool unsaved; /* lock, and copy_lock to change; see unsaved.c */
+	TAILQ_ENTRY(node) unsaved_link; /* lock */
+	int save_error; /* copy_lock; the last that was logged */
 	atomic_bool unsized; /* copy_lock; @borrowed_size overrides the stored one */
 	bool has_origin; /* copy_lock */
 	bool has_redirect; /* copy_lock */
@@ -94,6 +104,8 @@ struct unionfs {
 	uint64_t private_ids; /* lock */
 	TAILQ_HEAD(, node) files; /* lock; least recently used first */
 	unsigned int file_count; /* lock */
+	TAILQ_HEAD(, node) unsaved; /* lock; it holds them */
+	unsigned int unsaved_count; /* lock */
 	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
 	unsigned int next_snapshot; /* lock */
 };
@@ -139,6 +151,12 @@ bool node_outlasts(const struct node *node, const struct node *dir, const char *
 char *node_path(const struct node *dir, const char *stored);
 int node_open(const struct node *node, struct store_obj **out);
 int node_stat(struct node *node, struct attr *attr);
+/* These three take tree_lock themselves. The first is node_open(). */
+int node_reach(const struct node *node, struct store_obj **out);
+/* Where a copy is in the upper layer, for a message. The caller frees it. It may be NULL. */
+char *node_describe(const struct node *node);
+void node_complain(const struct node *node, const char *format, ...)
+	__attribute__((format(printf, 2, 3)));
 /* Turn the stored attributes of a copy into those that users see. */
 void node_adjust(struct node *node, struct attr *attr);
 

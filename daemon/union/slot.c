@@ -43,7 +43,7 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	if (marks->redirect || !marks->origin_text)
 		err = image_resolve(image, parent, marks->redirect ?: entry->name, &bytes);
 	if (err || !bytes || (marks->origin_text && bytes != origin) ||
-	    !S_ISREG(bytes->attr.mode) || bytes->damaged || bytes->attr.size < entry->attr.size)
+	    !S_ISREG(bytes->attr.mode) || bytes->damaged || bytes->attr.size < marks->borrowed)
 		bytes = NULL;
 	lineage->lower = bytes;
 	return err;
@@ -73,7 +73,8 @@ struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_e
 	node->ino = lineage->ino;
 	node->lower = lineage->lower;
 	node->borrows = marks->metacopy;
-	node->borrowed_size = entry->attr.size;
+	node->borrowed_size = marks->borrowed;
+	node->partial = marks->partial;
 	node->unsized = marks->unsized;
 	node->has_origin = marks->origin_text;
 	node->has_redirect = marks->redirect;

@@ -30,7 +30,7 @@ static int open_work(struct unionfs *fs, struct error *error)
 
 	if (err)
 		error_errno(error, err, "cannot make its directory 'tenantfs'");
-	else if (!(err = commit_recover(fs, error)) && (err = work_clear(&fs->work)))
+	else if (!(err = commit_recover(fs, error)) && (err = work_clear(&fs->work, &fs->upper)))
 		error_errno(error, err, "cannot clear what the last mount left");
 	/* Nothing may clear the area while it holds what an unfinished change needs. */
 	if (err)
@@ -70,6 +70,7 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	TAILQ_INIT(&fs->files);
+	TAILQ_INIT(&fs->unsaved);
 	err = setup->upper ? open_upper(fs, setup, error) : 0;
 	if (err)
 		union_free(fs);
@@ -116,7 +117,7 @@ void union_retire(struct unionfs *fs)
 
 static int close_upper(struct unionfs *fs)
 {
-	int err = fs->stuck ? 0 : work_clear(&fs->work);
+	int err = fs->stuck ? 0 : work_clear(&fs->work, &fs->upper);
 
 	if (err)
 		log_warning("cannot clear the work directory: %s", strerror(-err));
@@ -126,12 +127,13 @@ static int close_upper(struct unionfs *fs)
 
 int union_free(struct unionfs *fs)
 {
-	int err = 0;
+	int err = 0, unsaved;
 
 	if (!fs)
 		return 0;
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
+	unsaved = union_save(fs);
 	list_free_snapshots(fs);
 	node_free_all(fs);
 	if (fs->work.dir)
@@ -147,7 +149,7 @@ int union_free(struct unionfs *fs)
 	store_put(fs->workdir.root);
 	store_put(fs->upper.root);
 	free(fs);
-	return err;
+	return unsaved ?: err;
 }
 
 int union_statfs(struct unionfs *fs, struct statvfs *st)
@@ -162,7 +164,10 @@ int union_statfs(struct unionfs *fs, struct statvfs *st)
 
 int union_sync(struct unionfs *fs)
 {
+	int unsaved;
+
 	if (!fs->upper.root)
 		return 0;
-	return store_sync_all(fs->upper.root) ?: fs->stuck ? -EIO : 0;
+	unsaved = union_save(fs);
+	return store_sync_all(fs->upper.root) ?: fs->stuck ? -EIO : unsaved;
 }

@@ -56,6 +56,19 @@ void union_retire(struct unionfs *fs);
 int union_free(struct unionfs *fs);
 int union_statfs(struct unionfs *fs, struct statvfs *st);
 int union_sync(struct unionfs *fs);
+/* Store the maps of the partial files that are being written. */
+int union_save(struct unionfs *fs);
+
+/* The totals grow if more files turn up. */
+struct union_progress {
+	uint64_t files_done, files;
+	uint64_t bytes_done, bytes;
+	/* Called often, with no lock held. An error ends the work. */
+	int (*report)(struct union_progress *progress);
+};
+
+/* Give every copy all of its bytes, durably. */
+int union_flatten(struct unionfs *fs, struct union_progress *progress, struct error *error);
 
 /* A missing name is no error: it has the id 0. */
 int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);

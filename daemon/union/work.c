@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "layer/blocks.h"
 
 #define RESERVE "reserve"
 #define RESERVE_FILES 16U
@@ -82,13 +83,13 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
 }
 
-int work_clear(struct work *work)
+int work_clear(struct work *work, const struct layer *upper)
 {
 	struct leftovers leftovers = { 0 };
 	int err = store_list(work->dir, note_leftover, &leftovers);
 
 	for (size_t i = 0; i < leftovers.count; i++) {
-		err = err ?: store_remove_tree(work->dir, leftovers.names[i]);
+		err = err ?: blocks_remove_file(upper, work->dir, leftovers.names[i]);
 		free(leftovers.names[i]);
 	}
 	free(leftovers.names);

@@ -34,7 +34,7 @@ struct stage {
 int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir);
 void work_close(struct work *work);
 /* Remove all but the reserve. */
-int work_clear(struct work *work);
+int work_clear(struct work *work, const struct layer *upper);
 
 work_name work_new_name(struct work *work);
 struct work_text work_text(work_name name);

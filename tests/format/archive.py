@@ -73,7 +73,8 @@ def _describe(path):
         "mtime": status.st_mtime_ns,
     }
     if stat.S_ISREG(status.st_mode):
-        entry |= {"size": status.st_size, "data": path.read_bytes().rstrip(b"\0").decode("latin-1")}
+        runs = re.finditer(r"[^\0]+", path.read_bytes().decode("latin-1"))
+        entry |= {"size": status.st_size, "data": [[run.start(), run[0]] for run in runs]}
     elif stat.S_ISLNK(status.st_mode):
         entry["target"] = os.readlink(path)
     elif stat.S_ISCHR(status.st_mode) or stat.S_ISBLK(status.st_mode):
@@ -90,7 +91,9 @@ def _create(path, entry):
         path.mkdir(exist_ok=True)
     elif stat.S_ISREG(mode):
         with path.open("wb") as stream:
-            stream.write(entry["data"].encode("latin-1"))
+            for offset, text in entry["data"]:
+                stream.seek(offset)
+                stream.write(text.encode("latin-1"))
             stream.truncate(entry["size"])
     elif stat.S_ISLNK(mode):
         path.symlink_to(entry["target"])

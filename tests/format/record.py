@@ -10,6 +10,7 @@ import stat
 import tempfile
 from pathlib import Path
 
+from blocks import partial
 from crash.shim import Fault, Shim
 from format import archive
 from format.archive import PREFIX
@@ -20,6 +21,7 @@ from harness.store import Store
 from harness.tenant import Tenant
 
 QUOTA = 1 << 20
+PARTIAL_SIZE = partial.MANY_UNITS * partial.UNIT
 FILES = """kept deleted written chmodded renamed cut large filling linked/a deleted-dir/f
     replaced/old merged/kept merged/deleted moved/f moved/sub/g interrupted/from interrupted/a
     foreign/oci foreign/device foreign/xattr foreign/kept oci/f trusted/f user/f fuse/f
@@ -31,6 +33,8 @@ def make_lowers(store):
     base.set("chmodded", owner=(12, 34), xattrs={"user.note": b"\0\xff"})
     base.symlink("symlink", "kept")
     os.truncate(base / "large", 2 * QUOTA)
+    for name in "partial", "spilled":
+        partial.sparse(base, name, PARTIAL_SIZE, (0, b"first"), (partial.BLOCK, b"second"))
     for name in "linked/b", "linked/deleted", "unseen/c":
         base.link(name, "linked/a")
     base.link("interrupted/sub/b", "interrupted/a")
@@ -47,7 +51,7 @@ def make_lowers(store):
     return top, base
 
 
-def change(root):
+def change(root, with_partial_files):
     with contextlib.chdir(root):
         run("rm", "-r", "deleted", "deleted-dir", "replaced", "merged/deleted", "linked/deleted")
         os.mkdir("replaced")
@@ -59,6 +63,13 @@ def change(root):
             os.chmod(name, 0o640)
         os.chmod("interrupted/sub", 0o750)
         os.truncate("cut", 5)
+        if with_partial_files:
+            os.truncate("partial", PARTIAL_SIZE - 1)
+            partial.write("partial", (1, b"new"), (partial.UNIT, bytes(partial.UNIT)))
+            os.truncate("partial", PARTIAL_SIZE + 1)
+            zeros = [(offset, bytes(1)) for offset, _ in partial.scattered(block=2)]
+            partial.write("spilled", (partial.BLOCK, b"new"), *zeros, sync=True)
+            partial.write("spilled", (3 * partial.BLOCK, b"later"))
         os.rename("renamed", "merged/renamed")
         os.rename("moved", "merged/moved")
         os.link("merged/new", "new-link")
@@ -124,8 +135,9 @@ def record(directory, store, shim, tenant):
     run("cp", "-a", clone.mount().path, plain)
     # Names that the daemon has not seen when their file changes stay in the lower layer alone.
     clone.remount()
-    change(clone.path)
-    change(plain)
+    for root in clone.path, plain:
+        # The quota on CephFS has no room for them.
+        change(root, with_partial_files=store.kind == "local")
     tree.assert_same_tree(clone.path, plain, ignore={"mtime"})
     shown = archive.pack(clone.path)
     if store.kind == "local":

@@ -2,6 +2,7 @@
 /* The input is taken for each kind of marker in turn. What is accepted survives a round trip. */
 #include "base/process.h"
 #include "fuzz.h"
+#include "layer/blockmap.h"
 #include "layer/intent.h"
 #include "layer/marker.h"
 
@@ -71,6 +72,40 @@ static void check_origin(const char *text, size_t size)
 	assert(!strcmp(again.path, origin.path));
 }
 
+static void check_blocks_head(const char *bytes, size_t size)
+{
+	char written[MARKER_BLOCKS_SIZE + 1];
+	struct blocks_head head;
+
+	if (!marker_parse_blocks(bytes, size, &head))
+		return;
+	marker_format_blocks(&head, written);
+	assert(head.limit <= MARKER_MAX_LIMIT && !memcmp(written, bytes, MARKER_BLOCKS_SIZE));
+}
+
+static void check_blocks_item(const char *bytes, size_t size)
+{
+	const uint64_t blocks = 1000ULL * BLOCKMAP_UNIT_BLOCKS;
+	char written[BLOCKMAP_ITEM_MAX + 1];
+	struct blockmap map, again;
+	uint64_t unit = 0;
+	size_t length;
+
+	assert(!blockmap_init(&map, blocks) && !blockmap_init(&again, blocks));
+	blockmap_parse(&map, bytes, size);
+	length = blockmap_format(&map, &unit, written, sizeof(written));
+	assert(!length || !blockmap_parse(&again, written, length - 1));
+	for (uint64_t at = 0, end; at < blocks; at = end) {
+		bool first, second;
+
+		end = blockmap_run(&map, at, blocks, &first);
+		assert(end > at && end == blockmap_run(&again, at, blocks, &second));
+		assert(first == second);
+	}
+	blockmap_destroy(&map);
+	blockmap_destroy(&again);
+}
+
 static void check_place(const char *path)
 {
 	assert(*path == *INTENT_UPPER || *path == *INTENT_WORK);
@@ -130,6 +165,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		check_stays_inside(text);
 	check_numbers(text, size);
 	check_origin(text, size);
+	check_blocks_head((const char *)data, size);
+	check_blocks_item((const char *)data, size);
 	check_intent((const char *)data, size);
 	check_process(text);
 	return 0;

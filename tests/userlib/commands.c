@@ -190,6 +190,16 @@ static long do_publish_file(void)
 	return result;
 }
 
+/* publish_window SPACE OBJECT MOUNT NODE INDEX BLOCKS, which counts from the window's start */
+static long do_publish_window(void)
+{
+	struct fusebpf_window window = { .size = sizeof(window), .data = data_id() };
+
+	for (uint64_t block = 0; block < number(6); block++)
+		window.blocks[block / 64] |= 1ULL << block % 64;
+	return fusebpf_publish_window(conns[number(3)], number(4), number(5), &window);
+}
+
 static void print_stats(void)
 {
 	struct fusebpf_stats stats = { .size = sizeof(stats) };
@@ -227,6 +237,8 @@ static void run_without_result(void)
 		fusebpf_withdraw_node(conn(), number(2), number(3));
 	} else if (is("withdraw_name")) {
 		fusebpf_withdraw_name(conn(), number(2), text(3));
+	} else if (is("withdraw_range")) {
+		fusebpf_withdraw_range(conn(), number(2), number(3), number(4));
 	} else if (is("restore_node")) {
 		fusebpf_restore_node(conn(), number(2));
 	} else if (is("restore_name")) {
@@ -257,6 +269,7 @@ static long run(void)
 		{ "publish_xattr", do_publish_xattr },
 		{ "publish_bytes", do_publish_bytes },
 		{ "publish_file", do_publish_file },
+		{ "publish_window", do_publish_window },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)

@@ -2,9 +2,11 @@
 /* tenantctl: inspect and control tenants' daemons. */
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "base/array.h"
@@ -23,6 +25,7 @@ static const char usage[] =
 	"       tenantctl stats [--json] [TENANT]    its requests and bytes so far\n"
 	"       tenantctl sync TENANT                wait until the stores hold every change\n"
 	"       tenantctl stop TENANT                unmount everything and end its daemon\n"
+	"       tenantctl flatten MOUNTPOINT         give its upper layer the bytes that it borrows\n"
 	"\n"
 	"Without a TENANT, status and stats cover all that are running.\n";
 
@@ -102,6 +105,15 @@ static int show(enum message_kind kind, const char *tenant, bool as_json, struct
 	return err;
 }
 
+static dev_t device_of(json_t *mount)
+{
+	const char *number = json_string_value(json_object_get(mount, "device")) ?: "";
+	char *rest;
+	unsigned long high = strtoul(number, &rest, 10);
+
+	return makedev(high, *rest ? strtoul(rest + 1, NULL, 10) : 0);
+}
+
 /* The daemon's mount namespace may not be this one. */
 static int act_on_mounts(const char *tenant,
 			 int (*action)(const dev_t *devices, size_t count, struct error *error),
@@ -114,14 +126,11 @@ static int act_on_mounts(const char *tenant,
 	json_t *mount;
 
 	json_array_foreach(json_object_get(report, "mounts"), index, mount) {
-		const char *number = json_string_value(json_object_get(mount, "device")) ?: "";
 		dev_t *device = array_push(&devices, &count);
-		char *rest;
-		unsigned long high = strtoul(number, &rest, 10);
 
 		if (!device)
 			return error_errno(error, -ENOMEM, "mounts");
-		*device = makedev(high, *rest ? strtoul(rest + 1, NULL, 10) : 0);
+		*device = device_of(mount);
 	}
 	return err ?: action(devices, count, error);
 }
@@ -151,6 +160,58 @@ static int command(const char *tenant, enum message_kind kind, struct error *err
 	return order(tenant, kind, error) ?: err;
 }
 
+/* The name points into @reports. NULL if no tenant has the mount. */
+static const char *find_tenant(json_t *reports, dev_t device)
+{
+	json_t *report, *mount;
+	size_t i, j;
+
+	json_array_foreach(reports, i, report)
+		json_array_foreach(json_object_get(report, "mounts"), j, mount)
+			if (device_of(mount) == device)
+				return json_string_value(json_object_get(report, "tenant"));
+	return NULL;
+}
+
+static int flatten_device(const char *tenant, dev_t device, struct error *error)
+{
+	cleanup(message_free) struct message reply = { 0 };
+	autoclose int socket = rundir_connect(tenant, error);
+	char number[24];
+	struct message request = { MESSAGE_FLATTEN, { number }, .field_count = 1 };
+	int err;
+
+	if (socket < 0)
+		return socket;
+	snprintf(number, sizeof(number), "%ju", (uintmax_t)device);
+	err = message_call_watching(socket, &request, print_progress, &reply, error);
+	print_progress_end();
+	return err;
+}
+
+static int flatten(const char *mountpoint, struct error *error)
+{
+	autojson json_t *reports = json_array();
+	const char *tenant;
+	struct error cause;
+	struct statx stx;
+	dev_t device;
+	int err;
+
+	if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &stx))
+		return error_errno(error, -errno, "%s", mountpoint);
+	device = makedev(stx.stx_dev_major, stx.stx_dev_minor);
+	err = fetch_all(MESSAGE_STATUS, reports, error);
+	tenant = find_tenant(reports, device);
+	if (!tenant && err)
+		return err;
+	if (!tenant || (stx.stx_attributes_mask & ~stx.stx_attributes & STATX_ATTR_MOUNT_ROOT))
+		return error_set(error, -EINVAL, "%s is not the mount point of a running tenant",
+				 mountpoint);
+	err = flatten_device(tenant, device, &cause);
+	return err ? error_set(error, err, "%s: %s", mountpoint, cause.text) : 0;
+}
+
 static int run(int argc, char **argv, struct error *error)
 {
 	static const struct {
@@ -162,7 +223,7 @@ static int run(int argc, char **argv, struct error *error)
 		{ "sync", MESSAGE_SYNC },
 		{ "stop", MESSAGE_STOP },
 	};
-	const char *verb = NULL, *tenant = NULL;
+	const char *verb = NULL, *target = NULL;
 	bool as_json = false;
 
 	for (int i = 1; i < argc; i++) {
@@ -170,22 +231,26 @@ static int run(int argc, char **argv, struct error *error)
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
 		if (!strcmp(argv[i], "--json"))
 			as_json = true;
-		else if (*argv[i] == '-' || tenant)
+		else if (*argv[i] == '-' || target)
 			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
 					 argv[i]);
 		else
-			*(verb ? &tenant : &verb) = argv[i];
+			*(verb ? &target : &verb) = argv[i];
 	}
-	if (tenant && rundir_check_name(tenant, error))
+	if (verb && !strcmp(verb, "flatten"))
+		return target && !as_json ?
+			       flatten(target, error) :
+			       error_set(error, -EINVAL, "usage: tenantctl flatten MOUNTPOINT");
+	if (target && rundir_check_name(target, error))
 		return -EINVAL;
 	for (size_t i = 0; verb && i < ARRAY_SIZE(verbs); i++) {
 		if (strcmp(verb, verbs[i].name) != 0)
 			continue;
 		if (verbs[i].kind == MESSAGE_STATUS || verbs[i].kind == MESSAGE_STATS)
-			return show(verbs[i].kind, tenant, as_json, error);
-		if (!tenant || as_json)
+			return show(verbs[i].kind, target, as_json, error);
+		if (!target || as_json)
 			return error_set(error, -EINVAL, "usage: tenantctl %s TENANT", verb);
-		return command(tenant, verbs[i].kind, error);
+		return command(target, verbs[i].kind, error);
 	}
 	if (verb)
 		return error_set(error, -EINVAL, "unknown command '%s'; see tenantctl --help",

@@ -67,3 +67,31 @@ void print_stats(json_t *report)
 			printf("  %-20s %14lld %14lld\n", name, number_of(item, "upcalls"),
 			       number_of(item, "bpf_answers"));
 }
+
+static bool progress_line_open;
+
+static double mebibytes(const char *number)
+{
+	return (double)strtoull(number, NULL, 10) / (1 << 20);
+}
+
+void print_progress(const struct message *progress)
+{
+	const char *const *fields = progress->fields;
+
+	printf("%s%llu of %llu files, %.1f of %.1f MiB", progress_line_open ? "\r" : "",
+	       strtoull(fields[PROGRESS_FILES_DONE], NULL, 10),
+	       strtoull(fields[PROGRESS_FILES], NULL, 10), mebibytes(fields[PROGRESS_BYTES_DONE]),
+	       mebibytes(fields[PROGRESS_BYTES]));
+	progress_line_open = isatty(STDOUT_FILENO);
+	if (!progress_line_open)
+		putchar('\n');
+	fflush(stdout);
+}
+
+void print_progress_end(void)
+{
+	if (progress_line_open)
+		putchar('\n');
+	progress_line_open = false;
+}

@@ -5,7 +5,12 @@
 
 #include <jansson.h>
 
+#include "base/message.h"
+
 void print_status(json_t *report);
 void print_stats(json_t *report);
+/* On a terminal each report replaces the last, until print_progress_end(). */
+void print_progress(const struct message *progress);
+void print_progress_end(void);
 
 #endif

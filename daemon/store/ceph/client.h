@@ -39,6 +39,7 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 int cephfs_close(struct store_file *file);
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
+int cephfs_write_quietly(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
 int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length);
 int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence);
 int cephfs_fsync(struct store_file *file, bool data_only);

@@ -59,6 +59,23 @@ ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, u
 	return ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer);
 }
 
+/* A write may clear the set-id bits. The client buffers that, so they are back before it shows. */
+int cephfs_write_quietly(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct attr before, after;
+	ssize_t done;
+	int err = store_stat(obj, &before);
+
+	if (err)
+		return err;
+	done = cephfs_write(file, buffer, size, offset);
+	err = store_stat(obj, &after);
+	if (err || after.mode != before.mode)
+		err = store_change(obj, &before, CHANGE_MODE);
+	return done < 0 ? (int)done : (size_t)done < size ? -EIO : err;
+}
+
 /* CephFS can punch a hole but reserves nothing, so allocating sets only the size and the time. */
 int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
 {

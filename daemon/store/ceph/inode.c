@@ -323,6 +323,7 @@ const struct store_ops cephfs_ops = {
 	.close = cephfs_close,
 	.read = cephfs_read,
 	.write = cephfs_write,
+	.write_quietly = cephfs_write_quietly,
 	.allocate = cephfs_allocate,
 	.seek = cephfs_seek,
 	.fsync = cephfs_fsync,

@@ -1,0 +1,306 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "image/data.h"
+
+#include <errno.h>
+#include <sys/param.h>
+#include <xxhash.h>
+
+#include "base/log.h"
+#include "image/internal.h"
+#include "layer/blocks.h"
+
+#define SAMPLES 4
+#define SAMPLE_SIZE 256
+
+/* The maps of a file that has partial sources. It does not change once it is loaded. */
+struct chain {
+	struct table_link link; /* image.lock */
+	pthread_mutex_t lock;
+	atomic_bool loaded; /* lock */
+	uint32_t count;
+	struct chain_link {
+		struct blocks *blocks;
+		bool damaged;
+		bool origin_lost;
+	} links[]; /* one for each source */
+};
+
+/* A file as it looks from its source @top down. */
+struct view {
+	struct image_file *file;
+	const struct chain *chain; /* NULL if no source is partial */
+	uint32_t top;
+};
+
+static const struct image_source *source_at(const struct image_file *file, uint32_t index)
+{
+	return &image_sources(file->image, file->entry)[index];
+}
+
+/* Returns the source that has the byte at @offset, and lowers @end to where that stops. */
+static int locate(struct view view, uint64_t offset, uint64_t *end)
+{
+	for (uint32_t i = view.top; i < view.file->entry->source_count; i++) {
+		const struct chain_link *link = view.chain ? &view.chain->links[i] : NULL;
+		bool own = !source_at(view.file, i)->borrows;
+
+		if (link && link->blocks)
+			*end = blocks_run(link->blocks, offset, *end, &own);
+		if (own)
+			return (int)i;
+		if (link && (link->damaged || link->origin_lost))
+			break;
+	}
+	return -EIO;
+}
+
+/* Returns the same, with that source open. */
+static int locate_open(struct view view, uint64_t offset, uint64_t *end)
+{
+	struct image_file *file = view.file;
+	autoput struct store_obj *obj = NULL;
+	int index = locate(view, offset, end);
+
+	if (!file->sources)
+		file->sources = calloc(file->entry->source_count, sizeof(struct store_file *));
+	if (!file->sources)
+		return -ENOMEM;
+	if (index < 0 || file->sources[index])
+		return index;
+	return image_open_source(file->image, source_at(file, index), &obj) ?:
+		       store_open(obj, false, &file->sources[index])	    ?:
+									      index;
+}
+
+void image_file_close(struct image_file *file)
+{
+	for (uint32_t i = 0; file->sources && i < file->entry->source_count; i++)
+		store_close_scoped(&file->sources[i]);
+	free(take(&file->sources));
+}
+
+static int view_read(struct view view, char *buffer, size_t size, uint64_t offset)
+{
+	for (uint64_t at = offset, end; at < offset + size; at = end) {
+		ssize_t done;
+
+		end = offset + size;
+		done = locate_open(view, at, &end);
+		if (done >= 0)
+			done = store_read(view.file->sources[done], buffer + (at - offset),
+					  end - at, at);
+		if (done != (ssize_t)(end - at))
+			return done < 0 ? (int)done : -EIO;
+	}
+	return 0;
+}
+
+/* The two parts of a stamp that take no reading. */
+static int stamp_inodes(struct view view, struct stamp *stamp)
+{
+	stamp->identity = stamp->change = 0;
+	for (uint32_t i = view.top; i < view.file->entry->source_count; i++) {
+		autoput struct store_obj *obj = NULL;
+		struct attr attr;
+		int err = image_open_source(view.file->image, source_at(view.file, i), &obj) ?:
+				  store_stat(obj, &attr);
+
+		if (err)
+			return err;
+		const uint64_t identity[] = {
+			htole64(attr.ino),  htole64(attr.btime.tv_sec), htole64(attr.btime.tv_nsec),
+			htole64(attr.mode), htole64(attr.uid),		htole64(attr.gid),
+			htole64(attr.nlink)
+		};
+		const uint64_t change[] = { htole64(attr.ctime.tv_sec),
+					    htole64(attr.ctime.tv_nsec) };
+
+		stamp->identity = XXH3_64bits_withSeed(identity, sizeof(identity), stamp->identity);
+		stamp->change = XXH3_64bits_withSeed(change, sizeof(change), stamp->change);
+	}
+	return 0;
+}
+
+static int stamp_sample(struct view view, struct stamp *stamp)
+{
+	uint64_t size = source_at(view.file, view.top)->size, piece = MIN(size, SAMPLE_SIZE);
+	char bytes[SAMPLES * SAMPLE_SIZE];
+
+	for (uint64_t i = 0; i < SAMPLES; i++) {
+		uint64_t offset =
+			i == SAMPLES - 1 ? size - piece : (size - piece) / (SAMPLES - 1) * i;
+		int err = view_read(view, bytes + i * piece, piece, offset);
+
+		if (err)
+			return err;
+	}
+	stamp->sample = XXH3_64bits(bytes, SAMPLES * piece);
+	return 0;
+}
+
+/* The ctime tells of every write, but only while it is the same inode. A copy has to be sampled. */
+static int view_check_stamp(struct view view, const struct stamp *stamp)
+{
+	struct stamp now;
+	int err = stamp_inodes(view, &now);
+
+	if (err || now.identity == stamp->identity)
+		return err ?: now.change == stamp->change ? 0 : -ESTALE;
+	return stamp_sample(view, &now) ?: now.sample == stamp->sample ? 0 : -ESTALE;
+}
+
+/* The links below @index are loaded. */
+static int load_link(struct image_file *file, struct chain *chain, uint32_t index)
+{
+	const struct image_source *source = source_at(file, index);
+	struct chain_link *link = &chain->links[index];
+	autoput struct store_obj *obj = NULL;
+	int err = 0;
+
+	if (!link->blocks)
+		err = image_open_source(file->image, source, &obj) ?:
+			      blocks_load(&file->image->stack->lowers[source->layer]->layer, obj,
+					  source->size, &link->blocks);
+	if (!err && index + 1 < chain->count)
+		err = view_check_stamp((struct view){ file, chain, index + 1 },
+				       &link->blocks->head.stamp);
+	link->damaged = err == -EBADMSG;
+	link->origin_lost = link->blocks && (err == -ESTALE || err == -EIO);
+	if (!link->damaged && !link->origin_lost)
+		return err;
+	log_error("lower layer %u, /%s: %s", source->layer + 1,
+		  image_string(file->image, source->path),
+		  link->damaged ? "damaged block map" : "its origin has changed or gone");
+	return 0;
+}
+
+static struct chain *find_chain(struct image *image, const struct image_entry *entry)
+{
+	struct table_link *known;
+	struct chain *chain;
+
+	guard(&image->lock);
+	known = table_find(&image->chains, entry->id);
+	if (known)
+		return container_of(known, struct chain, link);
+	chain = calloc(1, sizeof(*chain) + entry->source_count * sizeof(*chain->links));
+	if (!chain)
+		return NULL;
+	pthread_mutex_init(&chain->lock, NULL);
+	chain->count = entry->source_count;
+	table_add(&image->chains, &chain->link, entry->id);
+	return chain;
+}
+
+static int view_open(struct image_file *file, struct view *view)
+{
+	struct chain *chain = file->entry->partial ? find_chain(file->image, file->entry) : NULL;
+	int err = 0;
+
+	*view = (struct view){ file, chain, 0 };
+	if (!chain || chain->loaded)
+		return !chain && file->entry->partial ? -ENOMEM : 0;
+	guard(&chain->lock);
+	for (uint32_t i = chain->count; !err && !chain->loaded && i--;)
+		err = source_at(file, i)->partial ? load_link(file, chain, i) : 0;
+	chain->loaded = !err;
+	return err;
+}
+
+static void free_chain(struct table_link *link, void *context)
+{
+	struct chain *chain = container_of(link, struct chain, link);
+
+	(void)context;
+	for (uint32_t i = 0; i < chain->count; i++)
+		blocks_free(chain->links[i].blocks);
+	pthread_mutex_destroy(&chain->lock);
+	free(chain);
+}
+
+void data_unload(struct image *image)
+{
+	table_clear(&image->chains, free_chain, NULL);
+}
+
+int data_locate(struct image *image, const struct image_entry *entry, uint64_t offset,
+		uint64_t *end)
+{
+	autoclose_image struct image_file file = { image, entry, NULL };
+	struct view view;
+
+	return view_open(&file, &view) ?: locate(view, offset, end);
+}
+
+static ssize_t read_source(struct image *image, const struct image_source *source, void *buffer,
+			   size_t size, uint64_t offset)
+{
+	const struct cache_source file = {
+		.space = image->stack->lowers[source->layer]->space,
+		.path = image_string(image, source->path),
+		.object = source->ino,
+		.size = source->size,
+	};
+
+	return cache_read(&file, buffer, size, offset);
+}
+
+ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
+		   uint64_t offset)
+{
+	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
+	size = offset < entry->attr.size ? MIN(size, entry->attr.size - offset) : 0;
+	for (uint64_t at = offset, end; at < offset + size; at = end) {
+		ssize_t done;
+
+		end = offset + size;
+		done = data_locate(image, entry, at, &end);
+		if (done >= 0)
+			done = read_source(image, &image_sources(image, entry)[done],
+					   (char *)buffer + (at - offset), end - at, at);
+		if (done != (ssize_t)(end - at))
+			return done < 0 ? done : -EIO;
+	}
+	return (ssize_t)size;
+}
+
+int image_file_read(struct image_file *file, void *buffer, size_t size, uint64_t offset)
+{
+	struct view view;
+
+	return view_open(file, &view) ?: view_read(view, buffer, size, offset);
+}
+
+int64_t image_file_extent(struct image_file *file, uint64_t offset, uint64_t end, bool *is_data)
+{
+	struct view view;
+	int index = view_open(file, &view) ?: locate_open(view, offset, &end);
+
+	return index < 0 ? index : store_extent(file->sources[index], offset, end, is_data);
+}
+
+bool image_file_hides_holes(const struct image_file *file)
+{
+	for (uint32_t i = 0; i < file->entry->source_count; i++)
+		if (store_traits(file->image->stack->lowers[source_at(file, i)->layer]->layer.root)
+			    .remote)
+			return true;
+	return false;
+}
+
+int image_stamp(struct image *image, const struct image_entry *entry, struct stamp *stamp)
+{
+	autoclose_image struct image_file file = { image, entry, NULL };
+	struct view view;
+
+	return view_open(&file, &view) ?: stamp_inodes(view, stamp) ?: stamp_sample(view, stamp);
+}
+
+int image_check_stamp(struct image *image, const struct image_entry *entry,
+		      const struct stamp *stamp)
+{
+	autoclose_image struct image_file file = { image, entry, NULL };
+	struct view view;
+
+	return view_open(&file, &view) ?: view_check_stamp(view, stamp);
+}

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A block is written before it is marked as held, so a reader finds its old bytes or its new ones.
+ * BPF learns of borrowed blocks through windows. Those are published and withdrawn under map_lock,
+ * together with the change to the map, so a slow reader cannot bring a held block back.
+ */
+#include "union/borrow.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+#include "image/data.h"
+#include "image/publish.h"
+#include "layer/blocks.h"
+#include "union/handle.h"
+
+struct run {
+	uint64_t end;
+	bool own;
+};
+
+static void withdraw(const struct node *node, uint64_t offset, uint64_t end)
+{
+	if (node->fs->kernel.fast_path && offset < end)
+		fusebpf_withdraw_range(node->fs->kernel.fast_path, node->id, offset, end - offset);
+}
+
+/* Under either of the node's locks. */
+static bool is_loaded(const struct node *node)
+{
+	return node->blocks || !node->partial;
+}
+
+int borrow_check_origin(const struct node *node)
+{
+	return node->lower && !node->origin_changed ? 0 : -EIO;
+}
+
+static int load(struct node *node, struct blocks **blocks)
+{
+	autoput struct store_obj *obj = NULL;
+	int err = node_reach(node, &obj) ?:
+			  blocks_load(&node->fs->upper, obj, node->borrowed_size, blocks);
+
+	if (err || borrow_check_origin(node) || blocks_is_complete(*blocks))
+		return err;
+	err = image_check_stamp(node->fs->image, node->lower, &(*blocks)->head.stamp);
+	if (err != -ESTALE && err != -EIO)
+		return err;
+	node->origin_changed = true;
+	node_complain(node, "its origin has changed or gone");
+	return 0;
+}
+
+static void set_blocks(struct node *node, struct blocks *blocks, bool partial)
+{
+	guard(&node->map_lock);
+	blocks_free(node->blocks);
+	node->blocks = blocks;
+	node->partial = partial;
+}
+
+int borrow_load(struct node *node)
+{
+	struct blocks *blocks = NULL;
+	int err;
+
+	if (is_loaded(node) || node->map_damaged)
+		return is_loaded(node) ? 0 : -EIO;
+	err = load(node, &blocks);
+	if (err)
+		blocks_free(blocks);
+	else
+		set_blocks(node, blocks, true);
+	if (err != -EBADMSG)
+		return err;
+	node->map_damaged = true;
+	node_complain(node, "damaged block map");
+	return -EIO;
+}
+
+int borrow_start(struct node *node)
+{
+	struct blocks *blocks;
+	struct stamp stamp;
+	int err = borrow_check_origin(node) ?: image_stamp(node->fs->image, node->lower, &stamp);
+
+	err = err ?: blocks_new(node->borrowed_size, &stamp, &blocks);
+	if (err)
+		return err;
+	node_withdraw(node, FUSEBPF_DATA);
+	set_blocks(node, blocks, true);
+	return 0;
+}
+
+uint64_t borrow_run(const struct node *node, uint64_t offset, uint64_t end, bool *own)
+{
+	if (node->blocks)
+		return blocks_run(node->blocks, offset, end, own);
+	*own = !node->borrows || offset >= node->borrowed_size;
+	return *own ? end : MIN(end, node->borrowed_size);
+}
+
+int borrow_hold(struct node *node, uint64_t offset, uint64_t end)
+{
+	guard(&node->map_lock);
+	withdraw(node, offset, MIN(end, node->borrowed_size));
+	return blocks_add(node->blocks, offset, end);
+}
+
+void borrow_cut(struct node *node, uint64_t limit)
+{
+	guard(&node->map_lock);
+	withdraw(node, limit, node->borrowed_size);
+	node->borrowed_size = MIN(limit, node->borrowed_size);
+	if (node->blocks)
+		node->blocks->limit = node->borrowed_size;
+}
+
+void borrow_end(struct node *node)
+{
+	guard(&node->map_lock);
+	withdraw(node, 0, node->borrowed_size);
+	blocks_free(take(&node->blocks));
+	node->partial = false;
+	node->borrows = false;
+}
+
+int borrow_sync(struct node *node, struct store_file *file)
+{
+	int err = store_fsync(file, true);
+
+	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
+	if (err && node->blocks && node->blocks->grown && node->blocks->limit)
+		set_blocks(node, NULL, node->blocks->stored);
+	if (err)
+		node->lost_write = err;
+	return err;
+}
+
+static bool try_run(struct node *node, uint64_t offset, struct run *run)
+{
+	guard(&node->map_lock);
+	if (!is_loaded(node))
+		return false;
+	run->end = borrow_run(node, offset, run->end, &run->own);
+	/* Only a partial file has anything past what it borrows, and other copies may be unsized. */
+	if (run->own && node->borrows && !node->partial)
+		run->end = offset;
+	return true;
+}
+
+/* At most up to the @run's end. It may be empty at the end of the file. */
+static int find_run(struct node *node, uint64_t offset, struct run *run)
+{
+	int err = 0;
+
+	while (!err && !try_run(node, offset, run)) {
+		guard(&node->copy_lock);
+		err = borrow_load(node);
+	}
+	return err;
+}
+
+static void publish_window(struct node *node, uint64_t index)
+{
+	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
+	uint64_t end = (index + 1) * FUSEBPF_WINDOW_SIZE;
+	struct fusebpf_window window;
+
+	if (fusebpf_has_window(conn, node->id, index))
+		return;
+	publish_describe_window(node->fs->image, node->lower, index, &window);
+
+	guard(&node->map_lock);
+	if (!node->borrows || !is_loaded(node) || borrow_check_origin(node))
+		return;
+	for (uint64_t at = index * FUSEBPF_WINDOW_SIZE, next; at < end; at = next) {
+		bool own;
+
+		next = borrow_run(node, at, end, &own);
+		if (own)
+			publish_exclude(&window, index, at, next);
+	}
+	fusebpf_publish_window(conn, node->id, index, &window);
+}
+
+/* The range has just been read from the image. */
+static void publish(struct node *node, uint64_t offset, uint64_t end)
+{
+	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
+
+	if (node_publishes(node))
+		publish_entry(node->fs->image, node->lower);
+	if (!conn || !fusebpf_is_answering(conn) || publish_is_direct(node->lower) ||
+	    !(node->upper || node->lower->partial))
+		return;
+	for (uint64_t index = offset / FUSEBPF_WINDOW_SIZE; index * FUSEBPF_WINDOW_SIZE < end;
+	     index++)
+		publish_window(node, index);
+}
+
+static ssize_t read_run(struct node *node, struct handle *handle, struct run run, void *buffer,
+			uint64_t offset)
+{
+	ssize_t done;
+
+	if (run.own)
+		return (handle->file ? 0 : handle_get(node, handle)) ?:
+			       store_read(handle->file, buffer, run.end - offset, offset);
+	done = borrow_check_origin(node) ?:
+		       image_read(node->fs->image, node->lower, buffer, run.end - offset, offset);
+	if (done > 0)
+		publish(node, offset, run.end);
+	return done;
+}
+
+ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset)
+{
+	autohandle struct handle handle = { 0 };
+	uint64_t at = offset;
+
+	while (at < offset + size) {
+		struct run run = { .end = offset + size };
+		ssize_t done = find_run(node, at, &run);
+
+		if (!done && run.end > at)
+			done = read_run(node, &handle, run, (char *)buffer + (at - offset), at);
+		/* A short read would pass for the end of the file. */
+		if (done < 0)
+			return done;
+		at += done;
+		if (!done || at < run.end)
+			break;
+	}
+	return (ssize_t)(at - offset);
+}
+
+static int get_size(struct node *node, uint64_t *size)
+{
+	struct attr attr;
+	int err;
+
+	guard_read(&node->fs->tree_lock);
+	err = node_stat(node, &attr);
+	*size = err ? 0 : attr.size;
+	return err;
+}
+
+int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
+{
+	autoclose_image struct image_file origin = { node->fs->image, node->lower, NULL };
+	autohandle struct handle handle = { 0 };
+	uint64_t size;
+	int err = get_size(node, &size);
+
+	if (err || offset >= size)
+		return err ?: -ENXIO;
+	while (offset < size) {
+		struct run run = { .end = size };
+		int64_t end = find_run(node, offset, &run);
+		bool is_data = false;
+
+		if (!end && run.end == offset)
+			break;
+		if (!end && run.own)
+			end = (handle.file ? 0 : handle_get(node, &handle)) ?:
+				      store_extent(handle.file, offset, run.end, &is_data);
+		else if (!end)
+			end = borrow_check_origin(node) ?:
+				      image_file_extent(&origin, offset, run.end, &is_data);
+		if (end < 0 || is_data == (whence == SEEK_DATA))
+			return end < 0 ? end : (int64_t)offset;
+		offset = end;
+	}
+	return whence == SEEK_DATA ? -ENXIO : (int64_t)offset;
+}

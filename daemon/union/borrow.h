@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Reading a file that takes bytes from the image, and keeping track of which those are. */
+#ifndef UNION_BORROW_H
+#define UNION_BORROW_H
+
+#include "union/node.h"
+
+/* With no lock held. The file may have stopped borrowing. */
+ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset);
+int64_t borrow_seek(struct node *node, uint64_t offset, int whence);
+
+/* The rest are under copy_lock. Afterwards a partial file has its @blocks. */
+int borrow_load(struct node *node);
+/* Make a loaded copy partial, so far in memory alone. */
+int borrow_start(struct node *node);
+/* Of a loaded file, as blocks_run(). */
+uint64_t borrow_run(const struct node *node, uint64_t offset, uint64_t end, bool *own);
+/* The copy now has all of each block in the range. */
+int borrow_hold(struct node *node, uint64_t offset, uint64_t end);
+/* The copy now has, or has lost, all bytes from @limit on. */
+void borrow_cut(struct node *node, uint64_t limit);
+void borrow_end(struct node *node);
+/* Make the copy's data durable. If that fails, the blocks that were not saved are borrowed again. */
+int borrow_sync(struct node *node, struct store_file *file);
+/* -EIO if the image no longer has the file's bytes. */
+int borrow_check_origin(const struct node *node);
+
+#endif

@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A change goes into the copy, the blocks at its two ends are completed from the origin, and only
+ * then are its blocks marked. Until that, what the copy has in a borrowed block means nothing.
+ */
+#include "union/partial.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/param.h>
+
+#include "image/data.h"
+#include "layer/blocks.h"
+#include "union/borrow.h"
+#include "union/fill.h"
+#include "union/unsaved.h"
+
+#define BLOCK BLOCKMAP_BLOCK_SIZE
+/* Copying this much costs no more than keeping a map. */
+#define SMALL_FILE (128UL << 10)
+/* How much is filled while writers of the file wait. */
+#define SLICE (32UL << 20)
+
+bool partial_suits(const struct unionfs *fs, uint64_t size)
+{
+	return !fs->whole_copies && size > SMALL_FILE && size <= MARKER_MAX_LIMIT;
+}
+
+/* Only an origin marker ties a map to the bytes that it leaves out. */
+static bool can_have_map(const struct node *node)
+{
+	return node->has_origin && (!node->has_redirect || node->anchored) &&
+	       node->borrowed_size <= MARKER_MAX_LIMIT;
+}
+
+static int release_mtime(struct node *node)
+{
+	autoput struct store_obj *obj = NULL;
+
+	return node->holds_mtime ? node_reach(node, &obj) ?: fill_release_mtime(node, obj) : 0;
+}
+
+/* Afterwards the file is whole, or has its @blocks. */
+static int make_changeable(struct node *node)
+{
+	bool stays_partial = partial_suits(node->fs, node->borrowed_size) && can_have_map(node);
+	int err = node->borrowed_size || !node->map_damaged ? borrow_load(node) : 0;
+
+	if (!err && node->unsized)
+		err = fill_store_size(node, node->borrowed_size);
+	if (err || !node->borrows)
+		return err;
+	if (node->blocks)
+		return node->fs->whole_copies && !borrow_check_origin(node) ? fill_whole(node) : 0;
+	return stays_partial ? borrow_start(node) : fill_whole(node);
+}
+
+/* Before a change that reaches up to @end. */
+static int begin(struct node *node, uint64_t end)
+{
+	int err = make_changeable(node);
+
+	if (!err && node->blocks && end > node->borrowed_size &&
+	    !blocks_is_limit_stored(node->blocks))
+		err = unsaved_save(node);
+	return err;
+}
+
+/* Of a range within one block. */
+static int copy_if_borrowed(const struct handle *handle, uint64_t offset, uint64_t end)
+{
+	struct node *node = handle->node;
+	char bytes[BLOCK];
+	ssize_t done;
+	bool own;
+
+	end = borrow_run(node, offset, end, &own);
+	if (own)
+		return 0;
+	done = borrow_check_origin(node) ?:
+		       image_read(node->fs->image, node->lower, bytes, end - offset, offset);
+	if (done != (ssize_t)(end - offset))
+		return done < 0 ? (int)done : -EIO;
+	return store_write_all(handle->file, bytes, done, offset);
+}
+
+/* Give the copy what a change to the range leaves as it was of its first and last blocks. */
+static int prepare_edges(const struct handle *handle, uint64_t offset, uint64_t end)
+{
+	int err = release_mtime(handle->node);
+
+	if (err || offset >= handle->node->borrowed_size)
+		return err;
+	return copy_if_borrowed(handle, offset - offset % BLOCK, offset) ?:
+		       copy_if_borrowed(handle, end, roundup(end, BLOCK));
+}
+
+ssize_t partial_write(const struct handle *handle, const void *buffer, size_t size, uint64_t offset)
+{
+	struct node *node = handle->node;
+	ssize_t done;
+	uint64_t end;
+	bool own;
+
+	guard(&node->copy_lock);
+	done = begin(node, offset + size);
+	if (done || !node->blocks)
+		return done ?: store_write(handle->file, buffer, size, offset);
+	done = prepare_edges(handle, offset, offset + size) ?:
+		       store_write(handle->file, buffer, size, offset);
+	if (done <= 0)
+		return done;
+
+	/* A short write has not completed its last block. */
+	end = offset + done;
+	borrow_run(node, end, end + 1, &own);
+	if ((size_t)done < size && !own)
+		end -= end % BLOCK;
+	if (end <= offset)
+		return -ENOSPC;
+	return borrow_hold(node, offset, end) ?: unsaved_note(handle) ?: (ssize_t)(end - offset);
+}
+
+int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length)
+{
+	bool zeroes = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
+	struct node *node = handle->node;
+	uint64_t end = offset + length;
+	int err;
+
+	guard(&node->copy_lock);
+	err = begin(node, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
+	if (err || !node->blocks)
+		return err ?: store_allocate(handle->file, mode, offset, length);
+	err = zeroes ? prepare_edges(handle, offset, end) : release_mtime(node);
+	err = err ?: store_allocate(handle->file, mode, offset, length);
+	if (!err && zeroes)
+		err = borrow_hold(node, offset, end);
+	return err ?: unsaved_note(handle);
+}
+
+/* Even a file with a damaged map can be emptied. */
+static int shrink(const struct handle *handle, uint64_t size)
+{
+	struct attr attr = { .size = size, .mtime.tv_nsec = UTIME_NOW };
+	struct node *node = handle->node;
+	autoput struct store_obj *obj = NULL;
+	int err = (size ? borrow_load(node) : 0) ?: node_reach(node, &obj);
+
+	node_withdraw(node, FUSEBPF_DATA);
+	err = err ?: store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);
+	if (err)
+		return err;
+	borrow_cut(node, size);
+
+	/* The file is sound as it is, so the rest may fail. */
+	if (fill_release_mtime(node, obj) || store_barrier(obj))
+		return 0;
+	if (!partial_suits(node->fs, size) && (!size || !borrow_check_origin(node)))
+		fill_whole(node);
+	else
+		make_changeable(node);
+	unsaved_note(handle);
+	return 0;
+}
+
+int partial_resize(struct node *node, uint64_t size, bool *cut)
+{
+	autohandle struct handle handle = { 0 };
+	int err = handle_get(node, &handle);
+
+	guard(&node->copy_lock);
+	if (!err && node->unsized)
+		err = fill_store_size(node, MIN(size, node->borrowed_size));
+	if (err || !node->borrows)
+		return err;
+	if (size > node->borrowed_size)
+		return begin(node, size) ?: unsaved_note(&handle);
+	if (size == node->borrowed_size && partial_suits(node->fs, size))
+		return 0;
+	err = shrink(&handle, size);
+	*cut = !err;
+	return err;
+}
+
+int partial_fill_some(struct node *node, uint64_t *offset)
+{
+	autohandle struct handle handle = { 0 };
+	int err = handle_get(node, &handle);
+	uint64_t end;
+
+	guard(&node->copy_lock);
+	err = err ?: borrow_load(node);
+	if (!err && node->unsized)
+		err = fill_store_size(node, node->borrowed_size);
+	if (err || !node->borrows)
+		return err;
+	/* This also picks up the blocks that a failed sync has given back. */
+	end = *offset + SLICE;
+	if (end >= node->borrowed_size || !can_have_map(node))
+		return fill_whole(node);
+
+	err = node->blocks ? 0 : borrow_start(node);
+	err = err ?: fill_range(node, *offset, end) ?: borrow_hold(node, *offset, end);
+	*offset = end;
+	return err ?: unsaved_note(&handle) ?: unsaved_save(node);
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Changing the bytes of a copy that borrows, or did a moment ago. No lock is held. */
+#ifndef UNION_PARTIAL_H
+#define UNION_PARTIAL_H
+
+#include "union/handle.h"
+
+/* Whether a file that would borrow @size bytes is better off partial than whole. */
+bool partial_suits(const struct unionfs *fs, uint64_t size);
+
+ssize_t partial_write(const struct handle *handle, const void *buffer, size_t size,
+		      uint64_t offset);
+int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length);
+/* Make it ready to have @size bytes. @cut says that it was shortened to them. */
+int partial_resize(struct node *node, uint64_t size, bool *cut);
+/* Copy the next bytes that it borrows, and move @offset past them. The last call makes it whole. */
+int partial_fill_some(struct node *node, uint64_t *offset);
+
+#endif

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/private.h"
+
+#include <errno.h>
+
+#include "union/commit.h"
+
+/* By way of the work area, so that the root keeps its mtime and passes on no group or ACL. */
+static int make_parent(struct unionfs *fs, const struct attr *attr, struct store_obj **out)
+{
+	autocommit struct commit commit = { .fs = fs, .quiet = true };
+	autostage struct stage stage = { 0 };
+	int err = stage_create(&stage, &fs->work, &fs->upper, attr, NULL);
+
+	if (err)
+		return err;
+	commit_move(&commit, place_in_work(stage.name), (struct place){ fs->root, NAME_PRIVATE, 0 },
+		    stage.ino, S_IFDIR);
+	err = commit_run(&commit);
+	if (!err && stage_take(&stage))
+		*out = store_get(stage.obj);
+	return err;
+}
+
+int private_make_dir(struct unionfs *fs, const char *name, struct store_obj **out)
+{
+	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	autoput struct store_obj *parent = NULL;
+	int err = store_walk(fs->upper.root, NAME_PRIVATE, &parent);
+
+	if (err == -ENOENT)
+		err = make_parent(fs, &attr, &parent);
+	if (err)
+		return err;
+	err = store_walk(parent, name, out);
+	return err == -ENOENT ? store_create(parent, name, &attr, NULL, out) : err;
+}

@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Saving a map takes a sync of the data, so it is put off while the file is being written. Until
+ * then a crash brings back the old bytes of the blocks that it lacks.
+ */
+#include "union/unsaved.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "layer/blocks.h"
+#include "union/borrow.h"
+#include "union/fill.h"
+#include "union/private.h"
+
+/* Each keeps its file open. Past this many, a change is saved at once. */
+#define MAX_UNSAVED 128
+
+static bool is_ahead(const struct node *node)
+{
+	return node->blocks && (node->blocks->grown || !blocks_is_limit_stored(node->blocks));
+}
+
+/* The file stays open, since a store may tell only open files of a lost write. */
+static unsigned int enlist(struct node *node)
+{
+	guard(&node->fs->lock);
+	node->unsaved = true;
+	node->refs++;
+	node->file_users++;
+	TAILQ_INSERT_TAIL(&node->fs->unsaved, node, unsaved_link);
+	return ++node->fs->unsaved_count;
+}
+
+/* The caller has a reference of its own. */
+static void delist(struct node *node)
+{
+	guard(&node->fs->lock);
+	node->unsaved = false;
+	node->refs--;
+	node->file_users--;
+	TAILQ_REMOVE(&node->fs->unsaved, node, unsaved_link);
+	node->fs->unsaved_count--;
+}
+
+int unsaved_note(const struct handle *handle)
+{
+	struct node *node = handle->node;
+
+	if (node->unsaved || !is_ahead(node))
+		return 0;
+	return enlist(node) > MAX_UNSAVED ? unsaved_save(node) : 0;
+}
+
+static int get_maps(struct unionfs *fs, struct store_obj **out)
+{
+	int err = store_walk(fs->upper.root, PATH_MAPS, out);
+
+	if (err != -ENOENT)
+		return err;
+	guard_write(&fs->tree_lock);
+	return private_make_dir(fs, NAME_MAPS, out);
+}
+
+static int spill(struct node *node, struct store_obj *obj)
+{
+	autoput struct store_obj *maps = NULL;
+
+	return get_maps(node->fs, &maps) ?: blocks_spill(node->blocks, &node->fs->upper, obj, maps);
+}
+
+static int save(struct node *node)
+{
+	autohandle struct handle handle = { 0 };
+	autoput struct store_obj *obj = NULL;
+	int err = node_reach(node, &obj) ?: handle_get(node, &handle);
+
+	/* Sync first: after a crash, a block that the map names must hold its data. */
+	err = err ?: borrow_sync(node, handle.file);
+	if (err)
+		return err;
+	node->marks_synced = false;
+	err = blocks_save(node->blocks, &node->fs->upper, obj);
+	if (store_is_no_room(err)) {
+		do
+			err = spill(node, obj);
+		while (err == -ENOSPC && node->blocks->stored &&
+		       work_spend_reserve(&node->fs->work));
+	}
+	/* A whole file needs no marker, and a CephFS quota has already charged for all of it. */
+	if (err == -EDQUOT || (store_is_no_room(err) && !node->blocks->stored))
+		return fill_whole(node) ? err : 0;
+	return err ?: store_barrier(obj);
+}
+
+int unsaved_save(struct node *node)
+{
+	int err = 0;
+
+	if (node->blocks && blocks_is_complete(node->blocks))
+		err = fill_finish(node);
+	else if (is_ahead(node))
+		err = save(node);
+	if (node->unsaved && !is_ahead(node))
+		delist(node);
+	return err;
+}
+
+int unsaved_flush(struct node *node)
+{
+	int err;
+
+	if (!node->unsaved)
+		return 0;
+	guard(&node->copy_lock);
+	err = unsaved_save(node);
+	if (err && err != node->save_error)
+		node_complain(node, "cannot save its block map: %s", strerror(-err));
+	node->save_error = err;
+	return err;
+}
+
+/* Returns how many there are, each held. */
+static ssize_t hold_all(struct unionfs *fs, struct node ***nodes)
+{
+	struct node *node;
+	ssize_t count = 0;
+
+	guard(&fs->lock);
+	*nodes = calloc(fs->unsaved_count + 1, sizeof(struct node *));
+	if (!*nodes)
+		return -ENOMEM;
+	TAILQ_FOREACH(node, &fs->unsaved, unsaved_link) {
+		node->refs++;
+		(*nodes)[count++] = node;
+	}
+	return count;
+}
+
+int union_save(struct unionfs *fs)
+{
+	autofree struct node **nodes = NULL;
+	ssize_t count = hold_all(fs, &nodes);
+	int err = count < 0 ? (int)count : 0;
+
+	for (ssize_t i = 0; i < count; i++) {
+		err = unsaved_flush(nodes[i]) ?: err;
+		node_put(nodes[i]);
+	}
+	return err;
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Partial files whose map in memory is ahead of the stored one, and saving those maps. */
+#ifndef UNION_UNSAVED_H
+#define UNION_UNSAVED_H
+
+#include "union/handle.h"
+
+/* These two under copy_lock. Call this one after each change to the file behind @handle. */
+int unsaved_note(const struct handle *handle);
+/* A file that has come to have all its bytes stops borrowing. */
+int unsaved_save(struct node *node);
+
+/* With no lock held. Nobody may be waiting for the result, so a failure is logged too. */
+int unsaved_flush(struct node *node);
+
+#endif

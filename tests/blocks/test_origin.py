@@ -1,0 +1,152 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A partial file and its origin: when it is the same one, and what happens when it is not."""
+
+import os
+import shutil
+
+import pytest
+
+from blocks import partial
+from blocks.partial import BLOCK, UNIT, assert_bytes, patched, read, write
+from harness import images, kernel
+from harness.images import noise
+from harness.programs import run
+from model.effort import guest_once
+from model.syscalls import outcome
+
+pytestmark = guest_once
+
+OLD = noise(3 * UNIT)
+PIECE = UNIT, noise(BLOCK, 1)
+TAIL = b"appended"
+MTIME = 1_000_000_000_123_456_789
+
+
+@pytest.fixture
+def clone(store, mount):
+    """Not mounted, with a partial file."""
+    image = store.layer()
+    image.file("dir/file", OLD, mtime_ns=MTIME)
+    made = mount(image, checked=None)
+    write(made / "dir/file", PIECE, (len(OLD), TAIL))
+    made.unmount()
+    made.tenant.sync()
+    return made
+
+
+def write_and_hide_it(path):
+    write(path, (UNIT // 3, b"changed"), sync=True)
+    os.utime(path, ns=(MTIME, MTIME))
+
+
+def replace_with_a_twin(path):
+    twin = path.with_name("twin")
+    twin.write_bytes(noise(len(OLD), 2))
+    os.utime(twin, ns=(MTIME, MTIME))
+    twin.rename(path)
+
+
+def replace_with_a_link(path):
+    path.rename(path.with_name("moved"))
+    path.symlink_to("moved")
+
+
+CHANGES = {
+    "deleted": os.unlink,
+    "written": lambda path: write(path, (5, b"changed")),
+    "shortened": lambda path: os.truncate(path, UNIT),
+    "written, with its mtime put back": write_and_hide_it,
+    "replaced, with the same size and mtime": replace_with_a_twin,
+    "a symbolic link": replace_with_a_link,
+}
+
+
+@pytest.mark.spares_guest
+@pytest.mark.parametrize("change", CHANGES)
+@pytest.mark.parametrize("role", ["upper", "lower"])
+def test_a_changed_origin_fails_the_missing_blocks_alone(clone, mount, tenant, change, role):
+    CHANGES[change](clone.lowers[0] / "dir/file")
+    clone = clone.mount() if role == "upper" else mount(clone.upper, *clone.lowers, checked=None)
+    path = clone / "dir/file"
+
+    assert path.stat().st_size == len(OLD) + len(TAIL)
+    for offset in 0, UNIT - BLOCK, UNIT + BLOCK, len(OLD) - 1:
+        assert outcome(read, path, offset, 1) == "EIO"
+    assert read(path, UNIT, BLOCK) == PIECE[1]
+    assert read(path, len(OLD), 100) == TAIL
+    assert outcome(write, path, (5, b"x")) == "EIO"
+    assert "/dir/file: its origin has changed or gone" in tenant.log()
+
+    path.write_text("anew")
+    clone.remount()
+    assert path.read_text() == "anew"
+
+
+@pytest.mark.spares_guest
+def test_an_origin_that_comes_back_is_used_again(clone, store):
+    image, clone.lowers = clone.lowers, [store.layer()]
+    write(clone.mount() / "dir/file", (0, noise(BLOCK, 2)))
+    clone.unmount()
+    clone.lowers = image
+    expected = patched(OLD, PIECE, (0, noise(BLOCK, 2))) + TAIL
+    assert_bytes((clone.mount() / "dir/file").read_bytes(), expected)
+
+
+@pytest.mark.spares_guest
+@pytest.mark.parametrize("change", ["copied", "chmodded"])
+def test_an_origin_with_the_same_bytes_still_serves(clone, local_store, change):
+    if change == "copied":
+        copy = local_store.layer()
+        run("cp", "-a", clone.lowers[0] / "dir", copy.path)
+        clone.lowers = [copy]
+    else:
+        (clone.lowers[0] / "dir/file").chmod(0o600)
+    assert_bytes((clone.mount() / "dir/file").read_bytes(), patched(OLD, PIECE) + TAIL)
+
+
+@pytest.mark.spares_guest
+@pytest.mark.parametrize("value", [b"", b"nonsense", None], ids=["empty", "head", "item"])
+def test_a_damaged_marker_gives_eio(clone, tenant, value):
+    stored = clone.upper / "dir/file"
+    value = os.getxattr(stored, partial.MARKER) + b"7-6\n" if value is None else value
+    os.setxattr(stored, partial.MARKER, value)
+    assert outcome(read, clone.mount() / "dir/file", 0, 1) == "EIO"
+    assert "/dir/file: damaged" in tenant.log()
+
+
+def test_partial_files_stack(clone, mount):
+    """Each layer shortens the file, lengthens it, changes a block and renames it."""
+    expected, name = patched(OLD, PIECE) + TAIL, "dir/file"
+    for level in 1, 2, 3:
+        clone = mount(clone.upper, *clone.lowers)
+        piece = level * 100_000, noise(5000, level)
+        os.truncate(clone / name, len(OLD) - level * 5000)
+        write(clone / name, piece, (len(OLD), TAIL))
+        os.rename(clone / name, clone / (name := f"level{level}"))
+        expected = patched(expected[: len(OLD) - level * 5000], piece).ljust(len(OLD), b"\0") + TAIL
+        assert partial.is_partial(clone, name)
+        clone.unmount()
+    assert_bytes((clone.mount() / name).read_bytes(), expected)
+
+
+def test_a_partial_program_runs(store, mount):
+    image = store.layer()
+    shutil.copy(images.STATIC_PROGRAM, image / "busybox")
+    clone = mount(image)
+    at = (clone / "busybox").read_bytes().index(b"multi-call binary")
+    write(clone / "busybox", (at, b"MULTI"))
+    assert partial.is_partial(clone, "busybox")
+    for _ in range(2):
+        assert "MULTI-call binary" in run(clone / "busybox", "--help").stdout
+        clone.remount()
+
+
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_overlayfs_does_not_show_the_origin_in_its_place(clone, scratch):
+    if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 6):
+        pytest.skip("overlayfs ignores the value of a metacopy marker before Linux 6.6")
+    (scratch / "overlay").mkdir()
+    options = f"metacopy=on,lowerdir={clone.upper.spec}:{clone.lowers[0].spec}"
+    kernel.mount("overlay", scratch / "overlay", "overlay", 0, options)
+    assert outcome(read, scratch / "overlay/dir/file", UNIT, 1) == "EIO"
