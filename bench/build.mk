@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 #
-# docs/benchmarks.md describes the targets. BENCH_ARGS go to the driver.
+# docs/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
-FIRST_TOUCH = env TENANTFS_BUILD=$(BUILD) bench/first_touch.py $(BENCH_ARGS)
+BENCHMARKS ?= first_touch copy_on_write
+run_benchmarks = set -e; for name in $(BENCHMARKS); do \
+	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $1 $(BENCH_ARGS); done
 
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
@@ -18,7 +20,7 @@ bench-setup: $(READY)
 
 bench: bench-programs bench-setup
 	@tools/kernel-build >/dev/null
-	tools/with-ceph $(FIRST_TOUCH) --guest
+	$(call run_benchmarks,--guest)
 
 bench-host: bench-programs bench-setup
-	tools/with-ceph $(FIRST_TOUCH)
+	$(call run_benchmarks)

@@ -17,7 +17,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig import ceph
-from rig.process import BUILD, RunError, run, run_in_guest, run_main, say, scratch_directory
+from rig.process import (
+    BUILD,
+    RunError,
+    positive,
+    run,
+    run_in_guest,
+    run_main,
+    say,
+    scratch_directory,
+)
 from rig.report import Machine, Summary, table
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
@@ -149,12 +158,6 @@ def report(contenders: list[Contender], arguments: argparse.Namespace) -> None:
     }
     with arguments.json.open("a") as output:
         print(json.dumps(record, default=dataclasses.asdict), file=output)
-
-
-def positive(text: str) -> int:
-    if int(text) <= 0:
-        raise ValueError(text)
-    return int(text)
 
 
 def arguments_parse() -> argparse.Namespace:

@@ -4,12 +4,13 @@
 import contextlib
 import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import cephfs
+import rados
 
-from rig.process import RunError
+from rig.process import RunError, run, wait_for_process_with
 
 
 @contextlib.contextmanager
@@ -53,3 +54,31 @@ def layer_copy(directory: Path) -> Iterator[str]:
             for source, target in reversed(entries):
                 is_directory = stat.S_ISDIR(source.lstat().st_mode)
                 (filesystem.rmdir if is_directory else filesystem.unlink)(target)
+
+
+@contextlib.contextmanager
+def fuse_mount(mountpoint: Path) -> Iterator[Path]:
+    """The root of CephFS, through ceph-fuse with its default settings."""
+    mountpoint.mkdir(exist_ok=True)
+    run("ceph-fuse", mountpoint)
+    try:
+        yield mountpoint
+    finally:
+        run("umount", mountpoint)
+        wait_for_process_with(mountpoint)
+
+
+def version() -> str:
+    return run("ceph-fuse", "--version").split()[2].decode()
+
+
+def stored_bytes(inodes: Iterable[int]) -> int:
+    """What the data pool's objects hold of these files. CephFS's own st_blocks counts holes too."""
+    prefixes = tuple(f"{inode:x}." for inode in inodes)
+    with rados.Rados(conffile="") as cluster, cluster.open_ioctx("cephfs_data") as pool:
+        names = [each.key for each in pool.list_objects() if each.key.startswith(prefixes)]
+        total = 0
+        for name in names:
+            with contextlib.suppress(rados.ObjectNotFound):
+                total += pool.stat(name)[0]
+        return total

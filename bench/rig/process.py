@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
@@ -37,6 +38,15 @@ def run_in_guest(*command: str) -> int:
             guest.terminate()
 
 
+def wait_for_process_with(argument: Path) -> None:
+    """Wait for the exit of a daemon that has left its parent, and is known by an argument."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if bytes(argument) in (process / "cmdline").read_bytes().split(b"\0"):
+                with open(os.pidfd_open(int(process.name)), "rb", buffering=0) as exited:
+                    select.select([exited], [], [], 30)
+
+
 def say(message: str) -> None:
     """Show progress, apart from the results."""
     print(f"{Path(sys.argv[0]).stem}: {message}", file=sys.stderr)
@@ -51,6 +61,13 @@ def scratch_directory(parent: Path | None = None) -> Iterator[Path]:
         yield directory
     finally:
         run("rm", "-rf", "--one-file-system", directory)
+
+
+def positive(text: str) -> int:
+    """The type of a count among a program's arguments."""
+    if int(text) <= 0:
+        raise ValueError(text)
+    return int(text)
 
 
 def run_main(main: Callable[[], int]) -> NoReturn:

@@ -7,14 +7,13 @@ import itertools
 import json
 import os
 import re
-import select
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from rig.process import BUILD, CHECKOUT, RunError, run
+from rig.process import BUILD, CHECKOUT, RunError, run, wait_for_process_with
 
 
 def escape(layer: str | Path) -> str:
@@ -86,15 +85,6 @@ class FuseOverlayfs(Union):
     def version(self) -> str:
         found = re.search(rb"fuse-overlayfs: version (\S+)", run("fuse-overlayfs", "--version"))
         return found[1].decode() if found else "unknown"
-
-
-def wait_for_process_with(argument: Path) -> None:
-    """Wait for the exit of a daemon that has left its parent, and is known by an argument."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            if bytes(argument) in (process / "cmdline").read_bytes().split(b"\0"):
-                with open(os.pidfd_open(int(process.name)), "rb", buffering=0) as exited:
-                    select.select([exited], [], [], 30)
 
 
 class Tenantfs(Union):

@@ -37,7 +37,10 @@ static const struct image_source *source_at(const struct image_file *file, uint3
 	return &image_sources(file->image, file->entry)[index];
 }
 
-/* Returns the source that has the byte at @offset, and lowers @end to where that stops. */
+/*
+ * Returns the source that has the byte at @offset, and lowers @end to where that stops. -ESTALE: none
+ * has it, which unlike an error of a store will not pass.
+ */
 static int locate(struct view view, uint64_t offset, uint64_t *end)
 {
 	for (uint32_t i = view.top; i < view.file->entry->source_count; i++) {
@@ -51,7 +54,12 @@ static int locate(struct view view, uint64_t offset, uint64_t *end)
 		if (link && (link->damaged || link->origin_lost))
 			break;
 	}
-	return -EIO;
+	return -ESTALE;
+}
+
+static int for_readers(int result)
+{
+	return result == -ESTALE ? -EIO : result;
 }
 
 /* Returns the same, with that source open. */
@@ -165,7 +173,7 @@ static int load_link(struct image_file *file, struct chain *chain, uint32_t inde
 		err = view_check_stamp((struct view){ file, chain, index + 1 },
 				       &link->blocks->head.stamp);
 	link->damaged = err == -EBADMSG;
-	link->origin_lost = link->blocks && (err == -ESTALE || err == -EIO);
+	link->origin_lost = link->blocks && err == -ESTALE;
 	if (!link->damaged && !link->origin_lost)
 		return err;
 	log_error("lower layer %u, /%s: %s", source->layer + 1,
@@ -229,7 +237,7 @@ int data_locate(struct image *image, const struct image_entry *entry, uint64_t o
 	autoclose_image struct image_file file = { image, entry, NULL };
 	struct view view;
 
-	return view_open(&file, &view) ?: locate(view, offset, end);
+	return for_readers(view_open(&file, &view) ?: locate(view, offset, end));
 }
 
 static ssize_t read_source(struct image *image, const struct image_source *source, void *buffer,
@@ -268,13 +276,13 @@ int image_file_read(struct image_file *file, void *buffer, size_t size, uint64_t
 {
 	struct view view;
 
-	return view_open(file, &view) ?: view_read(view, buffer, size, offset);
+	return for_readers(view_open(file, &view) ?: view_read(view, buffer, size, offset));
 }
 
 int64_t image_file_extent(struct image_file *file, uint64_t offset, uint64_t end, bool *is_data)
 {
 	struct view view;
-	int index = view_open(file, &view) ?: locate_open(view, offset, &end);
+	int index = for_readers(view_open(file, &view) ?: locate_open(view, offset, &end));
 
 	return index < 0 ? index : store_extent(file->sources[index], offset, end, is_data);
 }
@@ -293,7 +301,9 @@ int image_stamp(struct image *image, const struct image_entry *entry, struct sta
 	autoclose_image struct image_file file = { image, entry, NULL };
 	struct view view;
 
-	return view_open(&file, &view) ?: stamp_inodes(view, stamp) ?: stamp_sample(view, stamp);
+	return view_open(&file, &view)		 ?:
+		       stamp_inodes(view, stamp) ?:
+						   for_readers(stamp_sample(view, stamp));
 }
 
 int image_check_stamp(struct image *image, const struct image_entry *entry,

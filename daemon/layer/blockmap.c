@@ -29,13 +29,14 @@ int blockmap_init(struct blockmap *map, uint64_t blocks)
 {
 	size_t count = howmany(blocks, GROUP_BLOCKS);
 
-	map->groups = calloc(count + 1, sizeof(struct blockmap_group *));
+	*map = (struct blockmap){ .groups = calloc(count + 1, sizeof(struct blockmap_group *)) };
 	map->group_count = map->groups ? count : 0;
 	return map->groups ? 0 : -ENOMEM;
 }
 
 void blockmap_clear(struct blockmap *map)
 {
+	map->parsed = 0;
 	/* The test keeps untouched pages of a large array untouched. */
 	for (size_t i = 0; i < map->group_count; i++) {
 		if (map->groups[i]) {
@@ -167,6 +168,14 @@ static bool scan_unit(const char **at, const char *end, uint64_t *unit)
 	return *at > start && *unit < MAX_UNITS;
 }
 
+static int add_parsed_range(struct blockmap *map, uint64_t first, uint64_t end)
+{
+	uint64_t room = map->group_count * GROUP_BLOCKS;
+
+	map->parsed += MIN(end, room) - MIN(first, room);
+	return map->parsed > 2 * room ? -EBADMSG : blockmap_add(map, first, end);
+}
+
 int blockmap_parse(struct blockmap *map, const char *line, size_t length)
 {
 	const char *at = line, *end = line + length;
@@ -181,7 +190,7 @@ int blockmap_parse(struct blockmap *map, const char *line, size_t length)
 		return -EBADMSG;
 	if (!scan_unit(&at, end, &last) || at != end || last < unit)
 		return -EBADMSG;
-	return blockmap_add(map, unit * UNIT, (last + 1) * UNIT);
+	return add_parsed_range(map, unit * UNIT, (last + 1) * UNIT);
 }
 
 /* The item that starts at @unit, which it moves on. */

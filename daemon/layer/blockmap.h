@@ -20,6 +20,7 @@
 struct blockmap {
 	struct blockmap_group **groups;
 	size_t group_count;
+	uint64_t parsed; /* blocks in the ranges that were parsed */
 };
 
 /* An empty set, with room for the first @blocks blocks at least. Others are never in it. */
@@ -32,7 +33,10 @@ int blockmap_add(struct blockmap *map, uint64_t first, uint64_t end);
 /* Where the blocks from @first on stop being all in the set or all out of it, or else @end. */
 uint64_t blockmap_run(const struct blockmap *map, uint64_t first, uint64_t end, bool *in_set);
 
-/* Add the item in @line, which has no newline and need not be terminated. -EBADMSG: it is none. */
+/*
+ * Add the item in @line, which has no newline and need not be terminated. -EBADMSG: it is none, or
+ * the ranges so far cover the map more than twice, which would let a short text take hours.
+ */
 int blockmap_parse(struct blockmap *map, const char *line, size_t length);
 /* Items from @unit on, while the longest would fit. @unit moves past them. 0: there are no more. */
 size_t blockmap_format(const struct blockmap *map, uint64_t *unit, char *text, size_t room);

@@ -206,6 +206,8 @@ int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id,
 	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
 	if (err)
 		return err;
+	/* Filling the file would remove a capability that it had not seen. */
+	guard(&node->copy_lock);
 	guard_read(&fs->tree_lock);
 	err = node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
 	return err || strcmp(name, XATTR_ACCESS_ACL) != 0 ? err : strip_setgid(caller, obj);

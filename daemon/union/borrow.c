@@ -45,7 +45,7 @@ static int load(struct node *node, struct blocks **blocks)
 	if (err || borrow_check_origin(node) || blocks_is_complete(*blocks))
 		return err;
 	err = image_check_stamp(node->fs->image, node->lower, &(*blocks)->head.stamp);
-	if (err != -ESTALE && err != -EIO)
+	if (err != -ESTALE)
 		return err;
 	node->origin_changed = true;
 	node_complain(node, "its origin has changed or gone");
@@ -131,7 +131,7 @@ int borrow_sync(struct node *node, struct store_file *file)
 	int err = store_fsync(file, true);
 
 	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
-	if (err && node->blocks && node->blocks->grown && node->blocks->limit)
+	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit)
 		set_blocks(node, NULL, node->blocks->stored);
 	if (err)
 		node->lost_write = err;

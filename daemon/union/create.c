@@ -213,6 +213,7 @@ static int add_link(struct node *node, const struct slot *slot)
 		return err;
 	node_add_name(node, slot->dir, take(&name));
 	node->dead = false;
+	fs->moves += node->borrows;
 	node_unpark(node);
 	return 0;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * Completing every copy that borrows, while the mount is in use. A rename can hide a file from a
- * walk, so the layer is walked until a walk finds nothing to do.
+ * walk, so the layer is walked until a walk finds nothing to do and nothing has moved meanwhile.
  */
 #include <errno.h>
 #include <string.h>
@@ -196,8 +196,10 @@ int union_flatten(struct unionfs *fs, struct union_progress *progress, struct er
 		return error_set(error, -EROFS, "it has no upper layer");
 	fs->changed = true;
 	for (int walks = 0; !err && found && !walk.failures && walks < MAX_WALKS; walks++) {
+		uint64_t moves = fs->moves;
+
 		err = find_files(&walk);
-		found = walk.files.count;
+		found = walk.files.count || fs->moves != moves;
 		for (size_t i = 0; !err && i < walk.files.count; i++)
 			err = complete(&walk, &walk.files.items[i]);
 		nodes_free(&walk.files);
@@ -209,5 +211,5 @@ int union_flatten(struct unionfs *fs, struct union_progress *progress, struct er
 		return error_errno(error, walk.first_error,
 				   "cannot complete %ju of its files; the first is /%s",
 				   (uintmax_t)walk.failures, walk.first_path ?: "");
-	return found ? error_set(error, -EBUSY, "its users keep making partial files") : 0;
+	return found ? error_set(error, -EBUSY, "its users keep changing or moving files") : 0;
 }

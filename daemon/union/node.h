@@ -97,6 +97,8 @@ struct unionfs {
 	pthread_rwlock_t tree_lock;
 	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
 	atomic_bool changed;
+	atomic_int lost_write; /* until a sync reports it */
+	_Atomic uint64_t moves; /* tree; new names of directories and of files that borrow */
 	_Atomic uint64_t commits, synced_commits;
 
 	pthread_mutex_t lock; /* never held across I/O */

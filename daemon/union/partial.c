@@ -148,13 +148,14 @@ static int shrink(const struct handle *handle, uint64_t size)
 	int err = (size ? borrow_load(node) : 0) ?: node_reach(node, &obj);
 
 	node_withdraw(node, FUSEBPF_DATA);
-	err = err ?: store_change(obj, &attr, CHANGE_SIZE | CHANGE_MTIME);
+	err = err ?: store_change(obj, &attr, CHANGE_SIZE);
 	if (err)
 		return err;
 	borrow_cut(node, size);
 
 	/* The file is sound as it is, so the rest may fail. */
-	if (fill_release_mtime(node, obj) || store_barrier(obj))
+	if (store_change(obj, &attr, CHANGE_MTIME) || fill_release_mtime(node, obj) ||
+	    store_barrier(obj))
 		return 0;
 	if (!partial_suits(node->fs, size) && (!size || !borrow_check_origin(node)))
 		fill_whole(node);

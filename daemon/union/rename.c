@@ -83,6 +83,7 @@ static int prepare(struct renaming *renaming)
 
 static void note_move(const struct slot *from, const struct slot *to, struct node_name **name)
 {
+	from->dir->fs->moves += S_ISDIR(from->node->type) || from->node->borrows;
 	node_drop_name(from->node, from->dir, from->stored);
 	node_add_name(from->node, to->dir, take(name));
 	from->dir->subdirs -= S_ISDIR(from->node->type);

@@ -125,6 +125,13 @@ static int close_upper(struct unionfs *fs)
 	return store_traits(fs->upper.root).remote ? store_sync_all(fs->upper.root) : 0;
 }
 
+static int save_maps(struct unionfs *fs)
+{
+	int err = union_save(fs);
+
+	return atomic_exchange(&fs->lost_write, 0) ?: err;
+}
+
 int union_free(struct unionfs *fs)
 {
 	int err = 0, unsaved;
@@ -133,7 +140,7 @@ int union_free(struct unionfs *fs)
 		return 0;
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
-	unsaved = union_save(fs);
+	unsaved = save_maps(fs);
 	list_free_snapshots(fs);
 	node_free_all(fs);
 	if (fs->work.dir)
@@ -168,6 +175,6 @@ int union_sync(struct unionfs *fs)
 
 	if (!fs->upper.root)
 		return 0;
-	unsaved = union_save(fs);
+	unsaved = save_maps(fs);
 	return store_sync_all(fs->upper.root) ?: fs->stuck ? -EIO : unsaved;
 }

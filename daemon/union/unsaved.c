@@ -16,9 +16,11 @@
 /* Each keeps its file open. Past this many, a change is saved at once. */
 #define MAX_UNSAVED 128
 
+/* A deleted file will never be loaded again, and saving its map might need the room that it holds. */
 static bool is_ahead(const struct node *node)
 {
-	return node->blocks && (node->blocks->grown || !blocks_is_limit_stored(node->blocks));
+	return node->blocks && !node->dead &&
+	       (node->blocks->grown || !blocks_is_limit_stored(node->blocks));
 }
 
 /* The file stays open, since a store may tell only open files of a lost write. */
@@ -85,7 +87,7 @@ static int save(struct node *node)
 		do
 			err = spill(node, obj);
 		while (err == -ENOSPC && node->blocks->stored &&
-		       work_spend_reserve(&node->fs->work));
+		       work_spare_reserve(&node->fs->work));
 	}
 	/* A whole file needs no marker, and a CephFS quota has already charged for all of it. */
 	if (err == -EDQUOT || (store_is_no_room(err) && !node->blocks->stored))
@@ -97,7 +99,7 @@ int unsaved_save(struct node *node)
 {
 	int err = 0;
 
-	if (node->blocks && blocks_is_complete(node->blocks))
+	if (node->blocks && !node->dead && blocks_is_complete(node->blocks))
 		err = fill_finish(node);
 	else if (is_ahead(node))
 		err = save(node);
@@ -117,6 +119,9 @@ int unsaved_flush(struct node *node)
 	if (err && err != node->save_error)
 		node_complain(node, "cannot save its block map: %s", strerror(-err));
 	node->save_error = err;
+	/* What is still listed will be tried again. */
+	if (err && !node->unsaved && !node->dead)
+		node->fs->lost_write = err;
 	return err;
 }
 

@@ -130,6 +130,11 @@ bool work_spend_reserve(struct work *work)
 	return spent;
 }
 
+bool work_spare_reserve(struct work *work)
+{
+	return work->reserve_missing < RESERVE_FILES / 2 && work_spend_reserve(work);
+}
+
 static int add_reserve_file(struct store_obj *dir, work_name name)
 {
 	struct attr attr = { .mode = S_IFREG | S_IRUSR | S_IWUSR,

@@ -42,6 +42,8 @@ int work_remove(struct work *work, work_name name);
 
 /* Deleting takes inodes and blocks, so some are set aside. False once all have been spent. */
 bool work_spend_reserve(struct work *work);
+/* The same for other needs than deleting, which get only half. */
+bool work_spare_reserve(struct work *work);
 void work_check_reserve(struct work *work);
 void work_refill_reserve(struct work *work);
 

@@ -64,6 +64,16 @@ def is_partial(clone, name):
     return PREFIX + "metacopy" in os.listxattr(clone.upper / name)
 
 
+def stored_bytes(clone, name):
+    """ceph-fuse 16 can hang reading a file that another client has open, so this unmounts."""
+    clone.unmount()
+    clone.tenant.sync()
+    try:
+        return (clone.upper / name).read_bytes()
+    finally:
+        clone.mount()
+
+
 def items(clone, name):
     """The items in the marker, which are all of a small map."""
     clone.tenant.sync()

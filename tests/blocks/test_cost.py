@@ -92,7 +92,7 @@ def test_a_small_file_or_cow_file_gets_a_whole_copy(store, mount, size, options)
     clone = mount(store.layer({"file": OLD[:size]}), options=options)
     write(clone / "file", (5, b"x"))
     assert not partial.is_partial(clone, "file")
-    assert_bytes((clone.upper / "file").read_bytes(), patched(OLD[:size], (5, b"x")))
+    assert_bytes(partial.stored_bytes(clone, "file"), patched(OLD[:size], (5, b"x")))
 
 
 def test_cow_file_completes_a_partial_file_at_its_next_write(clone):
@@ -101,7 +101,7 @@ def test_cow_file_completes_a_partial_file_at_its_next_write(clone):
     clone.remount()
     write(clone / "file", (UNIT, b"y"))
     assert not partial.is_partial(clone, "file")
-    assert_bytes((clone.upper / "file").read_bytes(), patched(OLD, (5, b"x"), (UNIT, b"y")))
+    assert_bytes(partial.stored_bytes(clone, "file"), patched(OLD, (5, b"x"), (UNIT, b"y")))
 
 
 @pytest.mark.stores("ceph")

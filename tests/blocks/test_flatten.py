@@ -58,7 +58,7 @@ def test_holes_stay_holes(store, mount, tenant):
         flatten(clone)
     assert counts["backend_write_bytes"] <= 64 * 1024
     expected = patched(bytes(40 * MIB), (MIB, b"new"), (35 * MIB, b"origin"))
-    assert_bytes((clone.upper / "file").read_bytes(), expected)
+    assert_bytes(partial.stored_bytes(clone, "file"), expected)
 
 
 def test_what_a_crash_left_in_a_hole_does_not_come_back(store, mount, tenant):
@@ -103,6 +103,36 @@ def test_writers_may_go_on_meanwhile(store, mount):
     clone.remount()
     assert_bytes((clone / "file").read_bytes(), expected)
     assert (clone / "file").stat().st_mtime_ns == mtime
+
+
+@pytest.mark.stores("local")
+def test_a_file_that_keeps_moving_is_not_overlooked(store, mount):
+    directories, rng = [f"d{number}" for number in range(300)], random.Random(1)
+    clone = mount(store.layer({"file": OLD}), checked=None)
+    for name in directories:
+        (clone / name).mkdir()
+    with ThreadPoolExecutor() as pool:
+        path, flattening = (clone / "file").rename(clone / "d0/file"), pool.submit(flatten, clone)
+        while not flattening.done():
+            path = path.rename(clone / rng.choice(directories) / "file")
+    if flattening.exception():
+        assert "keep changing or moving files" in str(flattening.exception())
+    else:
+        assert not partial.is_partial(clone, path.relative_to(clone.path))
+
+
+@heavy
+@pytest.mark.stores("local")
+def test_a_capability_that_is_set_meanwhile_stays(store, mount):
+    clone = mount(store.layer({"file": noise(MIB) * 100}), checked=None)
+    os.chmod(clone / "file", 0o755)
+    with ThreadPoolExecutor() as pool:
+        flattening = pool.submit(flatten, clone)
+        while not flattening.done() and (clone.upper / "file").stat().st_blocks < 2048:
+            pass
+        os.setxattr(clone / "file", CAPABILITY, NET_RAW)
+        flattening.result()
+    assert os.getxattr(clone / "file", CAPABILITY) == NET_RAW
 
 
 @pytest.mark.stores("ceph")

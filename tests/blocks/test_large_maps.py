@@ -151,7 +151,7 @@ def test_a_file_whose_xattrs_leave_no_room_for_a_map_is_copied_whole(store, moun
             pytest.skip("this store puts no limit on a file's xattrs")
     write(clone / "file", (5, b"x"), sync=True)
     assert not partial.is_partial(clone, "file")
-    assert_bytes((clone.upper / "file").read_bytes(), patched(old, (5, b"x")))
+    assert_bytes(partial.stored_bytes(clone, "file"), patched(old, (5, b"x")))
 
 
 @pytest.mark.stores("local")

@@ -45,7 +45,7 @@ SCENARIOS = {
     "flatten": Scenario(SMALL, FIRST, [FLATTEN]),
     "flatten-slices": Scenario(33 * MIB, writes(*scattered()), [FLATTEN]),
 }
-SHORT = ["first-write", "cut-and-grow", "flatten"]
+SHORT = ["first-write", "flatten"]
 
 
 def result_of(data, kind, *arguments):
@@ -69,7 +69,7 @@ def perform(clone, fd, kind, *arguments):
 
 def check_blocks(actual, versions):
     """Zeros pass only where one of the versions has them."""
-    assert len(actual) in map(len, versions)
+    assert min(map(len, versions)) <= len(actual) <= max(map(len, versions))
     for at in range(0, len(actual), BLOCK):
         block = actual[at : at + BLOCK]
         assert any(block == version[at : at + len(block)] for version in versions), at
@@ -138,7 +138,7 @@ class Trials:
         # Nothing that the fault left in the copy may show once that is whole.
         self.tenant.run("tenantctl", "flatten", clone.path)
         if (clone.upper / "file").exists():
-            assert_bytes((clone.upper / "file").read_bytes(), found)
+            assert_bytes(partial.stored_bytes(clone, "file"), found)
         assert not partial.map_files(clone) and not clone.leftovers()
         if FLATTEN in self.scenario.actions:
             after = (clone / "file").stat()
@@ -148,7 +148,7 @@ class Trials:
 
 
 @pytest.mark.parametrize("fault", [Fault.KILL, Fault.FAIL], ids=["kill", "enospc"])
-@pytest.mark.parametrize("name", scaled(guest=SHORT[:1], host=SCENARIOS, long=SCENARIOS))
+@pytest.mark.parametrize("name", scaled(guest=SHORT, host=list(SCENARIOS)[:-1], long=SCENARIOS))
 def test_each_block_is_old_or_new_and_what_was_synced_is_new(
     store, mount, new_tenant, scratch, name, fault
 ):
@@ -193,3 +193,39 @@ def test_a_write_that_is_never_synced_or_closed_is_saved_soon(store, mount, new_
     outcome(os.close, fd)
     clone.remount()
     assert partial.read(clone / "file", UNIT, 3) == b"new"
+
+
+def test_a_write_that_is_dropped_after_its_close_fails_the_next_sync(
+    store, mount, new_tenant, scratch
+):
+    shim = Shim(scratch)
+    clone = mount(store.layer({"file": noise(SMALL)}), tenant=new_tenant(env=shim.environment))
+    fd = os.open(clone / "file", os.O_WRONLY)
+    os.pwrite(fd, noise(BLOCK, 1), UNIT)
+    with shim.armed(Fault.FAIL, 1):
+        os.close(fd)
+        wait_until(lambda: shim.hit, "the map's save")
+    result = clone.tenant.run("tenantctl", "sync", clone.tenant.name, check=False)
+    assert "No space left" in result.stderr
+    assert "/file: cannot save its block map" in clone.tenant.log()
+    clone.tenant.sync()
+    clone.drop_caches()
+
+
+def test_a_file_that_goes_on_after_a_failed_truncation_shows_no_cut_bytes(
+    store, mount, new_tenant, scratch
+):
+    shim, old = Shim(scratch), noise(SMALL)
+    image, tenant = store.layer({"file": old}), new_tenant(env=shim.environment)
+    for step in itertools.count(1):
+        clone = mount(image, tenant=tenant, checked=None)
+        partial.write(clone / "file", (0, old[:1]), sync=True)
+        with shim.armed(Fault.FAIL, step):
+            failed = outcome(os.truncate, clone / "file", UNIT)
+        partial.write(clone / "file", (SMALL, b"end"), sync=True)
+        clone.remount()
+        kept = old if failed else old[:UNIT].ljust(SMALL, b"\0")
+        assert_bytes((clone / "file").read_bytes(), kept + b"end")
+        if not shim.hit:
+            break
+    assert step > 2

@@ -47,7 +47,8 @@ def umount(target: Path, flags: int = 0) -> None:
 def mounts() -> list[tuple[Path, str, set[str]]]:
     """Mount point, type and options of each mount in this namespace, oldest first."""
     table = []
-    for line in Path("/proc/self/mounts").read_bytes().splitlines():
+    # A worker may run its tests on another thread than its first, which is then alone in here.
+    for line in Path("/proc/thread-self/mounts").read_bytes().splitlines():
         _, point, kind, options, *_ = line.split(b" ")
         point = re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), point)
         table.append((Path(os.fsdecode(point)), kind.decode(), set(options.decode().split(","))))

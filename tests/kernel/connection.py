@@ -111,7 +111,9 @@ class Connection:
         options = f"fd={self.fd},rootmode=40000,user_id=0,group_id=0"
         kernel.mount("hook-test", root, "fuse", data=options)
         # stat() would wait for INIT.
-        mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text().splitlines())
+        mounts = (
+            line.split() for line in Path("/proc/thread-self/mountinfo").read_text().splitlines()
+        )
         device = next(fields[2] for fields in mounts if fields[4] == str(root))
         self._fusectl = Path("/sys/fs/fuse/connections", device.partition(":")[2])
 

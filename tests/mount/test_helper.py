@@ -30,7 +30,7 @@ def test_the_mount_has_its_type_source_and_default_options(image, mount):
     clone = mount.prepare(image)
     result = clone.tenant.run("tenantfs", "my-source", clone.path, "-o", clone.option_string())
     assert result.stdout == result.stderr == ""
-    assert f"my-source {clone.path} fuse.tenantfs " in Path("/proc/self/mounts").read_text()
+    assert f"my-source {clone.path} fuse.tenantfs " in Path("/proc/thread-self/mounts").read_text()
     assert {"rw", "allow_other", "default_permissions"} <= options_of(clone)
 
 

@@ -7,12 +7,13 @@ import time
 
 import pytest
 
-from harness.programs import run
+from blocks import partial
+from harness.programs import run, wait_until
 from harness.store import Layer, Store
 from model import trees
 from model.effort import guest_once
 from model.layers import content, file, link
-from model.syscalls import RENAME_EXCHANGE, opened, outcome, renameat2
+from model.syscalls import RENAME_EXCHANGE, opened, outcome, punch_hole, renameat2
 
 pytestmark = [guest_once, pytest.mark.spares_guest]
 
@@ -144,3 +145,23 @@ def test_a_file_too_large_to_copy_up_stays_as_it_was(layer, mount, small):
     clone.drop_caches()
     assert trees.checksum((clone / "large").read_bytes()) == trees.checksum(content(data))
     (clone / "fits").write_bytes(b"x" * MIB)
+
+
+@pytest.mark.stores("local")
+def test_a_partial_file_whose_map_finds_no_room_can_be_deleted(store, mount, small):
+    image = store.layer({"other": ""})
+    partial.sparse(image, "large", 1 << 40)
+    clone = mount(image, **small, checked=None)
+    with opened(clone / "large", os.O_WRONLY) as fd:
+        os.pwrite(fd, b"first", 0)
+        os.fsync(fd)
+        offsets = itertools.count(partial.UNIT, partial.UNIT)
+        while isinstance(outcome(os.pwrite, fd, b"x" * 65536, next(offsets)), int):
+            pass
+        for _ in range(4000):
+            punch_hole(fd, next(offsets), partial.BLOCK)
+        assert outcome(os.fsync, fd) == "ENOSPC"
+        (clone / "other").unlink()
+        (clone / "large").unlink()
+    wait_until(lambda: os.statvfs(clone.path).f_bavail > 256, "the file's space")
+    clone.tenant.sync()

@@ -101,12 +101,23 @@ TEST(malformed_items_are_refused)
 	blockmap_destroy(&map);
 }
 
+TEST(ranges_may_not_repeat_without_end)
+{
+	struct blockmap map;
+
+	assert_ok(blockmap_init(&map, BLOCKS));
+	for (int i = 0; i < 3; i++)
+		assert_int_equal(blockmap_parse(&map, BYTES("0-9999")), i < 2 ? 0 : -EBADMSG);
+	blockmap_destroy(&map);
+}
+
 int main(void)
 {
 	const struct CMUnitTest table[] = {
 		cmocka_unit_test(random_ranges_match_an_array),
 		cmocka_unit_test(a_terabyte_written_block_by_block_collapses),
 		cmocka_unit_test(malformed_items_are_refused),
+		cmocka_unit_test(ranges_may_not_repeat_without_end),
 	};
 
 	return cmocka_run_group_tests(table, NULL, NULL);

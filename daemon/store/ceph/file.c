@@ -10,6 +10,7 @@ struct cephfs_file {
 	struct store_file base;
 	struct store_obj *obj;
 	struct Fh *handle;
+	struct Fh *_Atomic witness; /* if it is writable; see take_loss() */
 };
 
 static struct cephfs_file *file_of(struct store_file *file)
@@ -17,11 +18,13 @@ static struct cephfs_file *file_of(struct store_file *file)
 	return container_of(file, struct cephfs_file, base);
 }
 
-#define THROUGH(file) cephfs_obj(file_of(file)->obj)->client->mount, file_of(file)->handle
+#define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
+#define THROUGH(file) MOUNT_OF(file), file_of(file)->handle
 
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out)
 {
 	autofree struct cephfs_file *file = malloc(sizeof(*file));
+	struct Fh *witness = NULL;
 	struct ceph_statx stx;
 	int err;
 
@@ -34,6 +37,12 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 	err = ceph_ll_open(ON(obj), writable ? O_RDWR : O_RDONLY, &file->handle, AS_ROOT(obj));
 	if (err)
 		return err;
+	err = writable ? ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)) : 0;
+	if (err) {
+		ceph_ll_close(cephfs_obj(obj)->client->mount, file->handle);
+		return err;
+	}
+	file->witness = witness;
 	file->base = (struct store_file){ &cephfs_ops, -1 };
 	file->obj = store_get(obj);
 	*out = &take(&file)->base;
@@ -42,8 +51,10 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 
 int cephfs_close(struct store_file *file)
 {
-	int err = ceph_ll_close(THROUGH(file));
+	struct Fh *witness = file_of(file)->witness;
+	int err = witness ? ceph_ll_close(MOUNT_OF(file), witness) : 0;
 
+	err = ceph_ll_close(THROUGH(file)) ?: err;
 	store_put(file_of(file)->obj);
 	free(file_of(file));
 	return err;
@@ -109,6 +120,22 @@ int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence)
 	return (int64_t)(whence == SEEK_DATA ? offset : attr.size);
 }
 
+/*
+ * When a pool fills, the client drops the dirty data of all its files. Only closing a handle that
+ * was open then tells of that, so each writable file has a spare one to close.
+ */
+static int take_loss(struct store_file *file)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct Fh *fresh;
+
+	if (!file_of(file)->witness)
+		return 0;
+	return ceph_ll_open(ON(obj), O_RDWR, &fresh, AS_ROOT(obj)) ?:
+								     ceph_ll_close(MOUNT_OF(file),
+										   atomic_exchange(&file_of(file)->witness, fresh));
+}
+
 int cephfs_fsync(struct store_file *file, bool data_only)
 {
 	struct ceph_statx stx;
@@ -117,6 +144,7 @@ int cephfs_fsync(struct store_file *file, bool data_only)
 	/* A data-only sync would leave the new size with the client. */
 	(void)data_only;
 	err = ceph_ll_fsync(THROUGH(file), 0);
+	err = take_loss(file) ?: err;
 	/* After an eviction fsync succeeds though the data is lost. The next getattr tells. */
 	if (err)
 		return err;

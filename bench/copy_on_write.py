@@ -1,0 +1,283 @@
+#!/usr/bin/python3
+# SPDX-License-Identifier: Apache-2.0
+"""Copy-on-write: what a small change to a file of the image costs, by the size of the file.
+
+docs/benchmarks.md has the method.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import random
+import shutil
+import sys
+import time
+import uuid
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rig import ceph
+from rig.places import Place
+from rig.process import RunError, positive, run, run_in_guest, run_main, say, scratch_directory
+from rig.report import Machine, Summary, table
+from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+BLOCK = 4 * KIB
+SIZES = [4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, GIB]
+READ_SIZE = 256 * MIB
+# A lightly changed file has one new block in this many bytes.
+CHANGE_EVERY = 4 * MIB
+APPENDING_CLONES = 8
+NEW = random.Random(1).randbytes(MIB)
+PATTERN = random.Random(2).randbytes(MIB)
+
+
+@dataclass
+class Contender:
+    name: str
+    union: Union
+    place: Place
+    samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def summary(self, quantity: str) -> Summary:
+        return Summary.of(self.samples[quantity])
+
+    @contextlib.contextmanager
+    def clone(self, scratch: Path) -> Iterator[Path]:
+        with self.place.home() as home, self.place.clone(self.union, home, scratch) as root:
+            yield root
+
+
+def name_of(size: int) -> str:
+    unit, suffix = (GIB, "GiB") if size >= GIB else (MIB, "MiB") if size >= MIB else (KIB, "KiB")
+    return f"{size // unit} {suffix}"
+
+
+def old_bytes(offset: int, size: int) -> bytes:
+    """Of a range within one MiB. Each MiB starts with its offset, so that a misplaced one shows."""
+    start = offset - offset % MIB
+    return (start.to_bytes(8) + PATTERN[8:])[offset - start :][:size]
+
+
+def write_image(directory: Path, sizes: Sequence[int]) -> None:
+    directory.mkdir(parents=True)
+    for size in sizes:
+        with (directory / name_of(size)).open("wb") as stream:
+            for offset in range(0, size, MIB):
+                stream.write(old_bytes(offset, min(size, MIB)))
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def change(path: Path, offsets: Sequence[int], data: bytes, flags: int = 0) -> None:
+    fd = os.open(path, os.O_WRONLY | flags)
+    try:
+        for offset in offsets:
+            os.pwrite(fd, data, offset)
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def check(path: Path, offset: int, expected: bytes) -> None:
+    with path.open("rb", buffering=0) as stream:
+        os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        if os.pread(stream.fileno(), len(expected), offset) != expected:
+            raise RunError(f"{path} has the wrong bytes at {offset}")
+
+
+def measure_first_write(contender: Contender, size: int, scratch: Path) -> None:
+    offset, name = size // 2 // BLOCK * BLOCK, name_of(size)
+    with contender.clone(scratch) as root:
+        before = contender.union.counters()
+        start = time.perf_counter()
+        change(root / name, [offset], NEW[:BLOCK])
+        contender.samples[f"write ms, {name}"].append((time.perf_counter() - start) * 1000)
+        moved = contender.union.counters() - before
+        if before and contender.place.cephfs:
+            traffic = moved["net_rx_bytes"] + moved["net_tx_bytes"]
+            contender.samples[f"traffic KiB, {name}"].append(traffic / KIB)
+        check(root / name, offset, NEW[:BLOCK] + old_bytes(offset + BLOCK, min(offset, BLOCK)))
+
+
+def measure_appends(contender: Contender, size: int, scratch: Path) -> None:
+    """One clone at a time, since the cluster has no room for eight whole copies."""
+    stored = 0
+    for _ in range(APPENDING_CLONES):
+        with contender.place.home() as home:
+            with contender.place.clone(contender.union, home, scratch) as root:
+                change(root / name_of(size), [size], NEW, os.O_APPEND)
+                check(root / name_of(size), size - BLOCK, old_bytes(size - BLOCK, BLOCK) + NEW)
+            stored += contender.place.stored_bytes(home)
+    contender.samples["appended MiB"].append(stored / MIB)
+
+
+def read_through(path: Path, checked: bool = False) -> tuple[float, int]:
+    """Returns MiB per second, and if it is `checked` the file's checksum."""
+    buffer, checksum = bytearray(MIB), 0
+    start = time.perf_counter()
+    with path.open("rb", buffering=0) as stream:
+        while stream.readinto(buffer):
+            checksum = zlib.crc32(buffer, checksum) if checked else 0
+        return stream.tell() / MIB / (time.perf_counter() - start), checksum
+
+
+def expected_checksum(size: int, changed: Sequence[int]) -> int:
+    checksum = 0
+    for offset in range(0, size, MIB):
+        data = bytearray(old_bytes(offset, MIB))
+        for at in (at - offset for at in changed if offset <= at < offset + MIB):
+            data[at : at + BLOCK] = NEW[:BLOCK]
+        checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+def measure_reads(contender: Contender, size: int, rounds: int, scratch: Path) -> None:
+    name, place, union = name_of(size), contender.place, contender.union
+    offsets = range(MIB + 5 * BLOCK, size, CHANGE_EVERY)
+    with place.home() as same, place.home() as changed, contender.clone(scratch) as sibling:
+        read_through(sibling / name)
+        with place.clone(union, changed, scratch) as root:
+            change(root / name, offsets, NEW[:BLOCK])
+        kinds = [("unchanged", same, range(0)), ("changed", changed, offsets)]
+        for number in range(rounds):
+            for kind, home, written in kinds if number % 2 else reversed(kinds):
+                with place.clone(union, home, scratch) as root:
+                    contender.samples[f"read MiB/s, {kind}"].append(read_through(root / name)[0])
+                    if read_through(root / name, True)[1] != expected_checksum(size, written):
+                        raise RunError(f"{contender.name} gave the wrong bytes")
+
+
+def contenders_of(stack: contextlib.ExitStack, sizes: list[int], scratch: Path) -> list[Contender]:
+    say("writing the image")
+    local = Place(scratch / "local")
+    write_image(local.directory / "image", sizes)
+    contenders = [
+        Contender("overlayfs", Overlayfs(), local),
+        Contender("fuse-overlayfs", FuseOverlayfs(), local),
+        Contender("tenantfs, local", Tenantfs(), local),
+    ]
+    # An emulated Ceph client would only measure the emulator.
+    if os.environ.get("CEPH_CONF") and not os.environ.get("TENANTFS_GUEST"):
+        remote = Place(scratch / "cephfs" / f"bench-{uuid.uuid4().hex[:12]}", scratch / "cephfs")
+        # By a client that then leaves, so that nobody has to recall its capabilities.
+        with ceph.fuse_mount(scratch / "cephfs"):
+            write_image(remote.directory / "image", sizes)
+        stack.enter_context(ceph.fuse_mount(scratch / "cephfs"))
+        stack.callback(shutil.rmtree, remote.directory)
+        contenders.append(Contender("fuse-overlayfs, ceph-fuse", FuseOverlayfs(), remote))
+        contenders.append(Contender("tenantfs, CephFS", Tenantfs(), remote))
+    for contender in contenders:
+        stack.enter_context(contender.union)
+    return contenders
+
+
+def writes_table(contenders: list[Contender], sizes: list[int]) -> str:
+    def row(title: str, contender: Contender, quantity: str, digits: int) -> list[str]:
+        summaries = (contender.summary(f"{quantity}, {name_of(size)}") for size in sizes)
+        return [title, *(summary.text(digits) for summary in summaries)]
+
+    rows = [row(each.name, each, "write ms", 1) for each in contenders]
+    if contenders[-1].place.cephfs:
+        peer, ours = contenders[-2:]
+        keys = [f"write ms, {name_of(size)}" for size in sizes]
+        gains = [peer.summary(key).median / ours.summary(key).median for key in keys]
+        rows.append(["its speed / the row above", *(f"{gain:.1f}" for gain in gains)])
+        rows.append(row("its Ceph traffic, KiB", ours, "traffic KiB", 0))
+    return table(["First write, ms", *map(name_of, sizes)], rows)
+
+
+def others_table(contenders: list[Contender], appended_to: int | None) -> str:
+    heading = ["", "read unchanged, MiB/s", "read changed, MiB/s", "changed / unchanged"]
+    heading += [f"stored by appends to {name_of(appended_to)}, MiB"] if appended_to else []
+    rows = []
+    for contender in contenders:
+        same, changed = (contender.summary(f"read MiB/s, {k}") for k in ("unchanged", "changed"))
+        row = [contender.name, same.text(), changed.text(), f"{changed.median / same.median:.2f}"]
+        rows.append(row + ([contender.summary("appended MiB").text(1)] if appended_to else []))
+    return table(heading, rows)
+
+
+def report(contenders: list[Contender], sizes: list[int], arguments: argparse.Namespace) -> None:
+    machine = Machine.current()
+    versions = {contender.union.name: contender.union.version() for contender in contenders}
+    versions |= {"Ceph": ceph.version()} if contenders[-1].place.cephfs else {}
+    off = next(
+        each.union.fast_path_off() for each in contenders if isinstance(each.union, Tenantfs)
+    )
+    if arguments.guest and off:
+        raise RunError(f"the fast path is off: {off}")
+    print("Copy-on-write\n")
+    print(f"- Machine: {machine}")
+    print(f"- Versions: {', '.join(map(' '.join, versions.items()))}")
+    print(f"- Fast path: off, {off}" if off else "- Fast path: on")
+    print(f"- Figures: median (least-most) of {arguments.rounds} rounds\n")
+    if not arguments.guest:
+        print(writes_table(contenders, sizes), end="\n\n")
+    print(others_table(contenders, None if arguments.guest else sizes[-1]))
+    if not arguments.json:
+        return
+    record = {
+        "benchmark": "copy_on_write",
+        "machine": machine,
+        "versions": versions,
+        "fast_path": not off,
+        "results": {each.name: {q: each.summary(q) for q in each.samples} for each in contenders},
+    }
+    with arguments.json.open("a") as output:
+        print(json.dumps(record, default=dataclasses.asdict), file=output)
+
+
+def arguments_parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--largest", type=positive, default=GIB // MIB, metavar="MIB")
+    parser.add_argument("--rounds", type=positive, default=5)
+    parser.add_argument("--guest", action="store_true", help="measure reads on the patched kernel")
+    parser.add_argument("--dir", type=Path, help="where the local layers go")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
+    return parser.parse_args()
+
+
+def measure_writes(
+    contenders: list[Contender], sizes: list[int], rounds: int, scratch: Path
+) -> None:
+    for number in range(rounds):
+        say(f"first writes, round {number + 1} of {rounds}")
+        # Nobody always goes first.
+        first = number % len(contenders)
+        for size in sizes:
+            for contender in contenders[first:] + contenders[:first]:
+                measure_first_write(contender, size, scratch)
+    for contender in contenders:
+        say(f"appends: {contender.name}")
+        measure_appends(contender, sizes[-1], scratch)
+
+
+def main() -> int:
+    arguments = arguments_parse()
+    if arguments.guest and not os.environ.get("TENANTFS_GUEST"):
+        say("booting the patched kernel")
+        return run_in_guest(*sys.argv)
+    sizes = [size for size in SIZES if size <= arguments.largest * MIB]
+    read_size = min(sizes[-1], READ_SIZE)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(scratch_directory(arguments.dir))
+        contenders = contenders_of(stack, [read_size] if arguments.guest else sizes, scratch)
+        run("sync", "--file-system", scratch)
+        if not arguments.guest:
+            measure_writes(contenders, sizes, arguments.rounds, scratch)
+        for contender in contenders:
+            say(f"reads: {contender.name}")
+            measure_reads(contender, read_size, arguments.rounds, scratch)
+        report(contenders, sizes, arguments)
+    return 0
+
+
+if __name__ == "__main__":
+    run_main(main)
