@@ -56,8 +56,7 @@ def test_a_terabyte_under_random_writes(store, mount):
     (stored,) = partial.map_files(clone)
     assert 34 * count < stored.stat().st_size <= 42 * count
 
-    clone.unmount()
-    for each in mount(clone.upper, image, checked=None), clone:
+    for each in mount.above(clone, checked=None), clone:
         with opened((each if each.is_mounted() else each.mount()) / "file") as fd:
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_RANDOM)
             assert all(os.pread(fd, 21, at) == b"%20d\0" % at for at in offsets)
@@ -130,7 +129,7 @@ def test_a_damaged_map_file_gives_eio(spilled, mount, tenant, damage, role):
         stored.write_bytes(text[:-1] if damage == "short" else text.replace(b"2\n", b"4\n", 1))
 
     is_upper = role == "upper"
-    clone = spilled.mount() if is_upper else mount(spilled.upper, *spilled.lowers, checked=None)
+    clone = spilled.mount() if is_upper else mount.above(spilled, checked=None)
     assert [outcome(read, clone / "file", at, 1) for at in (0, BLOCK)] == ["EIO", "EIO"]
     assert outcome(write, clone / "file", (0, bytes(BLOCK))) == "EIO"
     assert "/file: damaged block map" in tenant.log()

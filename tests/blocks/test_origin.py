@@ -66,7 +66,7 @@ CHANGES = {
 @pytest.mark.parametrize("role", ["upper", "lower"])
 def test_a_changed_origin_fails_the_missing_blocks_alone(clone, mount, tenant, change, role):
     CHANGES[change](clone.lowers[0] / "dir/file")
-    clone = clone.mount() if role == "upper" else mount(clone.upper, *clone.lowers, checked=None)
+    clone = clone.mount() if role == "upper" else mount.above(clone, checked=None)
     path = clone / "dir/file"
 
     assert path.stat().st_size == len(OLD) + len(TAIL)
@@ -118,15 +118,15 @@ def test_partial_files_stack(clone, mount):
     """Each layer shortens the file, lengthens it, changes a block and renames it."""
     expected, name = patched(OLD, PIECE) + TAIL, "dir/file"
     for level in 1, 2, 3:
-        clone = mount(clone.upper, *clone.lowers)
+        clone = mount.above(clone)
         piece = level * 100_000, noise(5000, level)
         os.truncate(clone / name, len(OLD) - level * 5000)
         write(clone / name, piece, (len(OLD), TAIL))
         os.rename(clone / name, clone / (name := f"level{level}"))
         expected = patched(expected[: len(OLD) - level * 5000], piece).ljust(len(OLD), b"\0") + TAIL
         assert partial.is_partial(clone, name)
-        clone.unmount()
-    assert_bytes((clone.mount() / name).read_bytes(), expected)
+    clone.remount()
+    assert_bytes((clone / name).read_bytes(), expected)
 
 
 def test_a_partial_program_runs(store, mount):

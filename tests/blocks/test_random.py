@@ -157,8 +157,7 @@ class Exercise:
 
     def stack(self):
         def event():
-            self.clone.unmount()
-            self.clone = self.mount(self.clone.upper, *self.clone.lowers, checked=None)
+            self.clone = self.mount.above(self.clone, checked=None)
 
         self._reopen(event)
 

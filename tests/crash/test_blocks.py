@@ -219,7 +219,7 @@ def test_a_file_that_goes_on_after_a_failed_truncation_shows_no_cut_bytes(
     image, tenant = store.layer({"file": old}), new_tenant(env=shim.environment)
     for step in itertools.count(1):
         clone = mount(image, tenant=tenant, checked=None)
-        partial.write(clone / "file", (0, old[:1]), sync=True)
+        partial.write(clone / "file", (UNIT + BLOCK, old[UNIT + BLOCK :][:1]), sync=True)
         with shim.armed(Fault.FAIL, step):
             failed = outcome(os.truncate, clone / "file", UNIT)
         partial.write(clone / "file", (SMALL, b"end"), sync=True)

@@ -32,8 +32,7 @@ def test_untouched_blocks_are_read_without_the_daemon(store, fresh, mount, tenan
     if when == "remounted":
         clone.remount()
     elif when == "lower":
-        clone.unmount()
-        clone = mount(clone.upper, *clone.lowers)
+        clone = mount.above(clone)
 
     with opened(clone / "file", os.O_RDONLY | os.O_DIRECT) as fd, tenant.counting() as counts:
         found = b"".join(read_direct(fd, at, 16 * BLOCK) for at in range(0, len(OLD), 16 * BLOCK))
@@ -57,8 +56,7 @@ def test_a_changed_block_is_never_read_from_the_origin(store, fresh, mount, by_b
     clone = fresh(store.layer({"file": OLD}), checked=None)
     write(clone / "file", PIECE)
     if role == "lower":
-        clone.unmount()
-        clone = mount(clone.upper, *clone.lowers, checked=None)
+        clone = mount.above(clone, checked=None)
     with opened(clone / "file", os.O_RDWR | os.O_DIRECT) as fd:
         read_direct(fd, 0)
         with by_bpf("read", alone=False):

@@ -180,6 +180,13 @@ class Mounter:
         """A mounted clone. The arguments are those of `prepare`."""
         return self.prepare(*lowers, **keywords).mount()  # type: ignore[arg-type]
 
+    def above(self, clone: Clone, **keywords: object) -> Clone:
+        """Unmount `clone`, and mount a clone that has all of its layers as lowers."""
+        assert clone.upper
+        clone.unmount()
+        clone.tenant.sync()
+        return self(clone.upper, *clone.lowers, **keywords)
+
     def finish(self) -> None:
         """Run the final checks, newest clone first, since it may be stacked on an older one."""
         for clone in reversed(self._clones):
