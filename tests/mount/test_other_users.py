@@ -107,6 +107,7 @@ def fuse_for_everyone():
 @pytest.mark.usefixtures("fuse_for_everyone")
 def test_a_user_mounts_without_root(store, mount, new_tenant, programs, scratch):
     tenant, image = new_tenant(), store.layer({"file": "old", "gone": "", "dir/inner": ""})
+    image.file("large", b"old".ljust(1 << 20))
     clone = mount.prepare(image, tenant=tenant, options="bpf=auto")
     runtime_dir = scratch / "runtime"
     runtime_dir.mkdir(0o700)
@@ -129,6 +130,8 @@ def test_a_user_mounts_without_root(store, mount, new_tenant, programs, scratch)
 
     user(programs / "tenantfs", clone.path, "-o", clone.option_string())
     shell("echo new >>file; rm -r gone dir; mkdir dir")
+    # Its block map must be saved although the mode no longer lets the daemon set an xattr.
+    shell("exec 3<>large; chmod 4555 large; printf new >&3; chmod 4555 large")
     status = json.loads(user(programs / "tenantctl", "status", "--json", tenant.name))
     assert (runtime_dir / "tenantfs" / tenant.name / "control").is_socket()
     assert not status["features"]["bpf"]["enabled"]
@@ -136,7 +139,11 @@ def test_a_user_mounts_without_root(store, mount, new_tenant, programs, scratch)
 
     user("fusermount3", "-u", clone.path)
     user(programs / "tenantfs", clone.path, "-o", clone.option_string())
-    assert shell("cat file; ls . dir").split() == ["oldnew", ".:", "dir", "file", "dir:"]
+    assert shell("cat file; ls . dir").split() == ["oldnew", ".:", "dir", "file", "large", "dir:"]
+    assert "user.overlay.tenantfs.blocks" in os.listxattr(clone.upper / "large")
+    user(programs / "tenantctl", "flatten", clone.path)
+    assert (clone.upper / "large").read_bytes() == b"new".ljust(1 << 20)
+    assert (clone.upper / "large").stat().st_mode == 0o104555
     user(programs / "tenantctl", "stop", tenant.name)
     assert not kernel.mounts_below(clone.path)
     assert os.getxattr(clone.upper.path, "user.overlay.tenantfs.format") == b"1"
