@@ -18,7 +18,6 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <sys/uio.h>
 #include <sys/xattr.h>
 
 #include "store/backend.h"
@@ -372,24 +371,43 @@ static ssize_t local_write(struct store_file *file, const void *buffer, size_t s
 	return size_result(pwrite(file->fd, buffer, size, (off_t)offset));
 }
 
-/* Only a write through a mapping keeps them. The kernel copies, so a fault is no signal. */
+/* As memcpy(), but by way of the kernel, so that a fault in @to is an error and not a signal. */
+static int copy_through_pipe(char *to, const char *from, size_t size)
+{
+	autoclose int reader = -1, writer = -1;
+	int ends[2];
+
+	if (pipe2(ends, O_NONBLOCK | O_CLOEXEC))
+		return -errno;
+	reader = ends[0];
+	writer = ends[1];
+	for (size_t at = 0; at < size;) {
+		ssize_t piece = write(writer, from + at, size - at);
+
+		if (piece < 0)
+			return -errno;
+		/* A fault does not tell its cause, and this is the usual one. */
+		if (read(reader, to + at, piece) != piece)
+			return -ENOSPC;
+		at += piece;
+	}
+	return 0;
+}
+
+/* Only a write through a mapping keeps them. */
 static int local_write_quietly(struct store_file *file, const void *buffer, size_t size,
 			       uint64_t offset)
 {
 	size_t skip = offset % getpagesize();
 	char *pages = mmap(NULL, skip + size, PROT_READ | PROT_WRITE, MAP_SHARED, file->fd,
 			   (off_t)(offset - skip));
-	ssize_t done;
+	int err;
 
 	if (pages == MAP_FAILED)
 		return -errno;
-	done = size_result(process_vm_readv(getpid(), &(struct iovec){ pages + skip, size }, 1,
-					    &(struct iovec){ (void *)buffer, size }, 1, 0));
+	err = copy_through_pipe(pages + skip, buffer, size);
 	munmap(pages, skip + size);
-	if (done < 0 && done != -EFAULT)
-		return (int)done;
-	/* A fault does not tell its cause, and this is the usual one. */
-	return done == (ssize_t)size ? 0 : -ENOSPC;
+	return err;
 }
 
 static int local_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)

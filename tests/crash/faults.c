@@ -16,7 +16,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -119,9 +118,8 @@ LIBC_STEP(TAKES_SPACE, ssize_t, pwrite64, (int d, const void *b, size_t s, off64
 LIBC_STEP(TAKES_SPACE, int, fallocate64, (int d, int m, off64_t o, off64_t s), (d, m, o, s))
 LIBC_STEP(TAKES_SPACE, ssize_t, copy_file_range,
 	  (int d, off64_t *o, int e, off64_t *q, size_t s, unsigned int f), (d, o, e, q, s, f))
-LIBC_STEP(TAKES_SPACE, ssize_t, process_vm_readv,
-	  (pid_t p, const struct iovec *l, unsigned long n, const struct iovec *r, unsigned long m,
-	   unsigned long f), (p, l, n, r, m, f))
+/* It starts each write through a mapping. */
+LIBC_STEP(TAKES_SPACE, int, pipe2, (int p[2], int f), (p, f))
 LIBC_STEP(IN_PLACE, int, unlinkat, (int d, const char *n, int f), (d, n, f))
 LIBC_STEP(IN_PLACE, int, renameat, (int d, const char *n, int e, const char *o), (d, n, e, o))
 LIBC_STEP(IN_PLACE, int, renameat2, (int d, const char *n, int e, const char *o, unsigned int f),
