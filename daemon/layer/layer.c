@@ -252,15 +252,6 @@ static int compare_entries(const void *first, const void *second)
 	return layer_compare(a->hash, a->name, b->hash, b->name);
 }
 
-const struct layer_entry *layer_find(const struct layer_listing *listing, const char *name)
-{
-	struct layer_entry key = { (char *)name, .hash = layer_hash(name) };
-
-	if (!listing->count)
-		return NULL;
-	return bsearch(&key, listing->entries, listing->count, sizeof(key), compare_entries);
-}
-
 struct reading {
 	const struct layer *layer;
 	struct layer_listing *listing;

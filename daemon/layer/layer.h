@@ -77,7 +77,6 @@ void layer_listing_free(struct layer_listing *listing);
 /* A name's place in a listing, which is also its offset for readdir: above 2, below 2^62. */
 uint64_t layer_hash(const char *name);
 int layer_compare(uint64_t hash_a, const char *a, uint64_t hash_b, const char *b);
-const struct layer_entry *layer_find(const struct layer_listing *listing, const char *name);
 
 /* Like store_load_xattr(). */
 ssize_t layer_get_mark(const struct layer *layer, struct store_obj *obj, const char *key,
