@@ -7,27 +7,24 @@ docs/benchmarks.md has the method.
 
 import argparse
 import contextlib
-import dataclasses
-import json
 import os
 import random
 import shutil
-import sys
 import time
 import uuid
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig import ceph
+from rig.driver import Report, has_cluster, parser_new, rerun_in_guest, rotated
+from rig.pattern import GIB, KIB, MIB, pattern_bytes, pattern_write, read_through
 from rig.places import Place
-from rig.process import RunError, positive, run, run_in_guest, run_main, say, scratch_directory
-from rig.report import Machine, Summary, table
+from rig.process import RunError, positive, run, run_main, say, scratch_directory
+from rig.report import Samples, Summary, table
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
-KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 BLOCK = 4 * KIB
 SIZES = [4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, GIB]
 READ_SIZE = 256 * MIB
@@ -35,7 +32,6 @@ READ_SIZE = 256 * MIB
 CHANGE_EVERY = 4 * MIB
 APPENDING_CLONES = 8
 NEW = random.Random(1).randbytes(MIB)
-PATTERN = random.Random(2).randbytes(MIB)
 
 
 @dataclass
@@ -43,7 +39,7 @@ class Contender:
     name: str
     union: Union
     place: Place
-    samples: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    samples: Samples = field(default_factory=Samples)
 
     def summary(self, quantity: str) -> Summary:
         return Summary.of(self.samples[quantity])
@@ -59,20 +55,10 @@ def name_of(size: int) -> str:
     return f"{size // unit} {suffix}"
 
 
-def old_bytes(offset: int, size: int) -> bytes:
-    """Of a range within one MiB. Each MiB starts with its offset, so that a misplaced one shows."""
-    start = offset - offset % MIB
-    return (start.to_bytes(8) + PATTERN[8:])[offset - start :][:size]
-
-
 def write_image(directory: Path, sizes: Sequence[int]) -> None:
     directory.mkdir(parents=True)
     for size in sizes:
-        with (directory / name_of(size)).open("wb") as stream:
-            for offset in range(0, size, MIB):
-                stream.write(old_bytes(offset, min(size, MIB)))
-            stream.flush()
-            os.fsync(stream.fileno())
+        pattern_write(directory / name_of(size), size)
 
 
 def change(path: Path, offsets: Sequence[int], data: bytes, flags: int = 0) -> None:
@@ -103,7 +89,7 @@ def measure_first_write(contender: Contender, size: int, scratch: Path) -> None:
         if before and contender.place.cephfs:
             traffic = moved["net_rx_bytes"] + moved["net_tx_bytes"]
             contender.samples[f"traffic KiB, {name}"].append(traffic / KIB)
-        check(root / name, offset, NEW[:BLOCK] + old_bytes(offset + BLOCK, min(offset, BLOCK)))
+        check(root / name, offset, NEW[:BLOCK] + pattern_bytes(offset + BLOCK, min(offset, BLOCK)))
 
 
 def measure_appends(contender: Contender, size: int, scratch: Path) -> None:
@@ -113,25 +99,15 @@ def measure_appends(contender: Contender, size: int, scratch: Path) -> None:
         with contender.place.home() as home:
             with contender.place.clone(contender.union, home, scratch) as root:
                 change(root / name_of(size), [size], NEW, os.O_APPEND)
-                check(root / name_of(size), size - BLOCK, old_bytes(size - BLOCK, BLOCK) + NEW)
+                check(root / name_of(size), size - BLOCK, pattern_bytes(size - BLOCK, BLOCK) + NEW)
             stored += contender.place.stored_bytes(home)
     contender.samples["appended MiB"].append(stored / MIB)
-
-
-def read_through(path: Path, checked: bool = False) -> tuple[float, int]:
-    """Returns MiB per second, and if it is `checked` the file's checksum."""
-    buffer, checksum = bytearray(MIB), 0
-    start = time.perf_counter()
-    with path.open("rb", buffering=0) as stream:
-        while stream.readinto(buffer):
-            checksum = zlib.crc32(buffer, checksum) if checked else 0
-        return stream.tell() / MIB / (time.perf_counter() - start), checksum
 
 
 def expected_checksum(size: int, changed: Sequence[int]) -> int:
     checksum = 0
     for offset in range(0, size, MIB):
-        data = bytearray(old_bytes(offset, MIB))
+        data = bytearray(pattern_bytes(offset, MIB))
         for at in (at - offset for at in changed if offset <= at < offset + MIB):
             data[at : at + BLOCK] = NEW[:BLOCK]
         checksum = zlib.crc32(data, checksum)
@@ -164,7 +140,7 @@ def contenders_of(stack: contextlib.ExitStack, sizes: list[int], scratch: Path) 
         Contender("tenantfs, local", Tenantfs(), local),
     ]
     # An emulated Ceph client would only measure the emulator.
-    if os.environ.get("CEPH_CONF") and not os.environ.get("TENANTFS_GUEST"):
+    if has_cluster() and not os.environ.get("TENANTFS_GUEST"):
         remote = Place(scratch / "cephfs" / f"bench-{uuid.uuid4().hex[:12]}", scratch / "cephfs")
         # By a client that then leaves, so that nobody has to recall its capabilities.
         with ceph.fuse_mount(scratch / "cephfs"):
@@ -204,43 +180,22 @@ def others_table(contenders: list[Contender], appended_to: int | None) -> str:
     return table(heading, rows)
 
 
-def report(contenders: list[Contender], sizes: list[int], arguments: argparse.Namespace) -> None:
-    machine = Machine.current()
-    versions = {contender.union.name: contender.union.version() for contender in contenders}
-    versions |= {"Ceph": ceph.version()} if contenders[-1].place.cephfs else {}
-    off = next(
-        each.union.fast_path_off() for each in contenders if isinstance(each.union, Tenantfs)
-    )
-    if arguments.guest and off:
-        raise RunError(f"the fast path is off: {off}")
-    print("Copy-on-write\n")
-    print(f"- Machine: {machine}")
-    print(f"- Versions: {', '.join(map(' '.join, versions.items()))}")
-    print(f"- Fast path: off, {off}" if off else "- Fast path: on")
-    print(f"- Figures: median (least-most) of {arguments.rounds} rounds\n")
-    if not arguments.guest:
-        print(writes_table(contenders, sizes), end="\n\n")
-    print(others_table(contenders, None if arguments.guest else sizes[-1]))
-    if not arguments.json:
-        return
-    record = {
-        "benchmark": "copy_on_write",
-        "machine": machine,
-        "versions": versions,
-        "fast_path": not off,
-        "results": {each.name: {q: each.summary(q) for q in each.samples} for each in contenders},
-    }
-    with arguments.json.open("a") as output:
-        print(json.dumps(record, default=dataclasses.asdict), file=output)
+def publish(contenders: list[Contender], sizes: list[int], arguments: argparse.Namespace) -> None:
+    report = Report(arguments)
+    for contender in contenders:
+        report.note(contender.union)
+    report.versions |= {"Ceph": ceph.version()} if contenders[-1].place.cephfs else {}
+    if arguments.guest:
+        report.show("Copy-on-write", others_table(contenders, None))
+    else:
+        tables = writes_table(contenders, sizes), others_table(contenders, sizes[-1])
+        report.show("Copy-on-write", *tables)
+    report.save({each.name: each.samples.summaries() for each in contenders})
 
 
 def arguments_parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_new(__doc__, rounds=5)
     parser.add_argument("--largest", type=positive, default=GIB // MIB, metavar="MIB")
-    parser.add_argument("--rounds", type=positive, default=5)
-    parser.add_argument("--guest", action="store_true", help="measure reads on the patched kernel")
-    parser.add_argument("--dir", type=Path, help="where the local layers go")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
     return parser.parse_args()
 
 
@@ -249,10 +204,8 @@ def measure_writes(
 ) -> None:
     for number in range(rounds):
         say(f"first writes, round {number + 1} of {rounds}")
-        # Nobody always goes first.
-        first = number % len(contenders)
         for size in sizes:
-            for contender in contenders[first:] + contenders[:first]:
+            for contender in rotated(contenders, number):
                 measure_first_write(contender, size, scratch)
     for contender in contenders:
         say(f"appends: {contender.name}")
@@ -262,8 +215,7 @@ def measure_writes(
 def main() -> int:
     arguments = arguments_parse()
     if arguments.guest and not os.environ.get("TENANTFS_GUEST"):
-        say("booting the patched kernel")
-        return run_in_guest(*sys.argv)
+        return rerun_in_guest()
     sizes = [size for size in SIZES if size <= arguments.largest * MIB]
     read_size = min(sizes[-1], READ_SIZE)
     with contextlib.ExitStack() as stack:
@@ -275,7 +227,7 @@ def main() -> int:
         for contender in contenders:
             say(f"reads: {contender.name}")
             measure_reads(contender, read_size, arguments.rounds, scratch)
-        report(contenders, sizes, arguments)
+        publish(contenders, sizes, arguments)
     return 0
 
 

@@ -8,26 +8,14 @@ docs/benchmarks.md has the method.
 import argparse
 import contextlib
 import dataclasses
-import json
-import os
 import random
-import sys
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rig import ceph
-from rig.process import (
-    BUILD,
-    RunError,
-    positive,
-    run,
-    run_in_guest,
-    run_main,
-    say,
-    scratch_directory,
-)
-from rig.report import Machine, Summary, table
+from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
+from rig.process import BUILD, RunError, positive, run, run_main, say, scratch_directory
+from rig.report import Summary, table
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
 FILE_SIZE = 4096
@@ -101,22 +89,16 @@ def measure(contender: Contender, workload: Workload, scratch: Path) -> Sample:
     return sample
 
 
-def contenders_of(stack: contextlib.ExitStack, image: Path, layer: str | None) -> list[Contender]:
+def contenders_of(stack: contextlib.ExitStack, image: Path, layers: list[str]) -> list[Contender]:
     contenders = [
         Contender("overlayfs", Overlayfs(), str(image)),
         Contender("fuse-overlayfs", FuseOverlayfs(), str(image)),
         Contender("tenantfs, local", Tenantfs(), str(image)),
     ]
-    if layer:
-        contenders.append(Contender("tenantfs, CephFS", Tenantfs(), layer))
+    contenders += [Contender("tenantfs, CephFS", Tenantfs(), layer) for layer in layers]
     for contender in contenders:
         stack.enter_context(contender.union)
     return contenders
-
-
-def fast_path_off(contenders: list[Contender]) -> str:
-    tenants = [each.union for each in contenders if isinstance(each.union, Tenantfs)]
-    return next(filter(None, map(Tenantfs.fast_path_off, tenants)), "")
 
 
 def results_table(contenders: list[Contender]) -> str:
@@ -133,80 +115,42 @@ def results_table(contenders: list[Contender]) -> str:
     return table(heading, rows)
 
 
-def report(contenders: list[Contender], arguments: argparse.Namespace) -> None:
-    machine = Machine.current()
-    versions = {contender.union.name: contender.union.version() for contender in contenders}
-    off = fast_path_off(contenders)
-    misses = "a miss before each" if arguments.miss_each else "one miss"
-    print(f"First touch: {arguments.files:,} files of 4 KiB, {misses}\n")
-    print(f"- Machine: {machine}")
-    print(f"- Versions: {', '.join(map(' '.join, versions.items()))}")
-    print(f"- Fast path: off, {off}" if off else "- Fast path: on")
-    print(f"- Figures: median (least-most) of {arguments.rounds} rounds\n")
-    print(results_table(contenders))
-    if not arguments.json:
-        return
+def publish(report: Report, contenders: list[Contender], files: int, miss_each: bool) -> None:
+    misses = "a miss before each" if miss_each else "one miss"
+    report.show(f"First touch: {files:,} files of 4 KiB, {misses}", results_table(contenders))
     quantities = [quantity.name for quantity in dataclasses.fields(Sample)]
-    record = {
-        "benchmark": "first_touch",
-        "files": arguments.files,
-        "miss_each": arguments.miss_each,
-        "machine": machine,
-        "versions": versions,
-        "fast_path": not off,
-        "results": {each.name: {q: each.summary(q) for q in quantities} for each in contenders},
-    }
-    with arguments.json.open("a") as output:
-        print(json.dumps(record, default=dataclasses.asdict), file=output)
+    results = {each.name: {q: each.summary(q) for q in quantities} for each in contenders}
+    report.save(results, files=files, miss_each=miss_each)
 
 
 def arguments_parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_new(__doc__, rounds=9)
     parser.add_argument("--files", type=positive, default=5000)
-    parser.add_argument("--rounds", type=positive, default=9)
     parser.add_argument("--miss-each", action="store_true", help="miss a name before every file")
-    parser.add_argument("--guest", action="store_true", help="measure on the patched kernel")
-    parser.add_argument("--dir", type=Path, help="where the local layers go")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
-    # The second half of --guest. Its value is the image's layer in CephFS, or empty.
-    parser.add_argument("--in-guest", help=argparse.SUPPRESS)
     return parser.parse_args()
-
-
-def rounds_run(contenders: list[Contender], workload: Workload, scratch: Path, rounds: int) -> None:
-    # Write the image and its access times back now, rather than during some round.
-    run("sync", "--file-system", scratch)
-    for number in range(rounds):
-        say(f"round {number + 1} of {rounds}")
-        # Nobody always goes first.
-        first = number % len(contenders)
-        for contender in contenders[first:] + contenders[:first]:
-            contender.samples.append(measure(contender, workload, scratch))
 
 
 def main() -> int:
     arguments = arguments_parse()
-    workload = Workload(arguments.files, arguments.miss_each)
-    layer, in_guest = arguments.in_guest, arguments.in_guest is not None
+    workload, report = Workload(arguments.files, arguments.miss_each), Report(arguments)
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
-        workload.write_image(scratch / "image")
-        # On the host: an emulated Ceph client would take minutes over it.
-        if not in_guest and os.environ.get("CEPH_CONF"):
-            say("copying the image to CephFS")
-            layer = stack.enter_context(ceph.layer_copy(scratch / "image"))
-        if arguments.guest and not in_guest:
-            say("booting the patched kernel")
-            return run_in_guest(*sys.argv, f"--in-guest={layer or ''}")
+        image = scratch / "image"
+        workload.write_image(image)
+        layers = layers_of(stack, arguments, image)
+        if arguments.guest and arguments.in_guest is None:
+            return rerun_in_guest(*layers)
 
-        contenders = contenders_of(stack, scratch / "image", layer)
+        contenders = contenders_of(stack, image, layers)
         for contender in contenders:
             say(f"warming a clone: {contender.name}")
             workload.walk(stack.enter_context(contender.union.clone(contender.lower, scratch)))
-        if in_guest and (off := fast_path_off(contenders)):
-            raise RunError(f"the fast path is off: {off}")
-        rounds_run(contenders, workload, scratch, arguments.rounds)
-        report(contenders, arguments)
+            report.note(contender.union)
+        # Write the image and its access times back now, rather than during some round.
+        run("sync", "--file-system", scratch)
+        for contender in in_turns(contenders, arguments.rounds):
+            contender.samples.append(measure(contender, workload, scratch))
+        publish(report, contenders, arguments.files, arguments.miss_each)
     return 0
 
 

@@ -2,6 +2,7 @@
 """Layers on the cluster that CEPH_CONF names."""
 
 import contextlib
+import os
 import stat
 import uuid
 from collections.abc import Iterable, Iterator
@@ -11,6 +12,8 @@ import cephfs
 import rados
 
 from rig.process import RunError, run, wait_for_process_with
+
+CHUNK = 4 << 20
 
 
 @contextlib.contextmanager
@@ -23,15 +26,56 @@ def connection() -> Iterator[cephfs.LibCephFS]:
 
 
 def copy_entry(filesystem: cephfs.LibCephFS, source: Path, target: str) -> None:
-    mode = source.lstat().st_mode
+    mode = (status := source.lstat()).st_mode
     if stat.S_ISDIR(mode):
         filesystem.mkdir(target, stat.S_IMODE(mode))
     elif stat.S_ISLNK(mode):
         filesystem.symlink(str(source.readlink()), target)
-    else:
+    elif stat.S_ISREG(mode):
         fd = filesystem.open(target, "w", stat.S_IMODE(mode))
-        filesystem.write(fd, source.read_bytes(), 0)
+        with source.open("rb") as stream:
+            for offset in range(0, status.st_size, CHUNK):
+                filesystem.write(fd, stream.read(CHUNK), offset)
         filesystem.close(fd)
+    else:
+        # CephFS stores the kernel's own encoding of a device, and the binding does not convert.
+        filesystem.mknod(target, mode, os.major(status.st_rdev) << 20 | os.minor(status.st_rdev))
+
+
+def copy_attributes(filesystem: cephfs.LibCephFS, status: os.stat_result, target: str) -> None:
+    if (status.st_uid, status.st_gid) != (os.geteuid(), os.getegid()):
+        filesystem.lchown(target, status.st_uid, status.st_gid)
+    # A change of owner clears these.
+    if status.st_mode & (stat.S_ISUID | stat.S_ISGID):
+        filesystem.chmod(target, stat.S_IMODE(status.st_mode))
+    filesystem.lutimes(target, (int(status.st_atime), int(status.st_mtime)))
+
+
+def copy_tree(
+    filesystem: cephfs.LibCephFS, source: Path, target: str, seen: dict[int, str]
+) -> None:
+    """Keeps hard links, owners, modes and times to the second. `seen` maps inodes to targets."""
+    status = source.lstat()
+    if (first := seen.setdefault(status.st_ino, target)) != target:
+        filesystem.link(first, target)
+        return
+    copy_entry(filesystem, source, target)
+    if stat.S_ISDIR(status.st_mode):
+        for child in sorted(source.iterdir()):
+            copy_tree(filesystem, child, f"{target}/{child.name}", seen)
+    copy_attributes(filesystem, status, target)
+
+
+def remove_tree(filesystem: cephfs.LibCephFS, directory: bytes) -> None:
+    with filesystem.opendir(directory) as listing:
+        entries = list(iter(listing.readdir, None))
+    for entry in entries:
+        path = directory + b"/" + entry.d_name
+        if not entry.is_dir():
+            filesystem.unlink(path)
+        elif entry.d_name not in (b".", b".."):
+            remove_tree(filesystem, path)
+    filesystem.rmdir(directory)
 
 
 @contextlib.contextmanager
@@ -41,19 +85,19 @@ def layer_copy(directory: Path) -> Iterator[str]:
     No client stays connected meanwhile: the reader would have to recall its capabilities.
     """
     top = f"/bench-{uuid.uuid4().hex[:12]}"
-    sources = [directory, *sorted(directory.rglob("*"))]
-    entries = [(source, str(top / source.relative_to(directory))) for source in sources]
     with connection() as filesystem:
-        for source, target in entries:
-            copy_entry(filesystem, source, target)
+        copy_tree(filesystem, directory, top, {})
         filesystem.sync_fs()
     try:
         yield f"ceph@{top}"
     finally:
         with connection() as filesystem:
-            for source, target in reversed(entries):
-                is_directory = stat.S_ISDIR(source.lstat().st_mode)
-                (filesystem.rmdir if is_directory else filesystem.unlink)(target)
+            remove_tree(filesystem, top.encode())
+
+
+def path_below(mountpoint: Path, layer: str) -> str:
+    """A layer as a mount of CephFS's root shows it. A local one stays as it is."""
+    return f"{mountpoint}{layer.removeprefix('ceph@')}" if layer.startswith("ceph@") else layer
 
 
 @contextlib.contextmanager
@@ -66,6 +110,17 @@ def fuse_mount(mountpoint: Path) -> Iterator[Path]:
     finally:
         run("umount", mountpoint)
         wait_for_process_with(mountpoint)
+
+
+@contextlib.contextmanager
+def kernel_mount(mountpoint: Path) -> Iterator[Path]:
+    """The root of CephFS, through the kernel's client with its default settings."""
+    mountpoint.mkdir(exist_ok=True)
+    run("mount", "--no-mtab", "-t", "ceph", ":/", mountpoint, "-o", "name=admin")
+    try:
+        yield mountpoint
+    finally:
+        run("umount", mountpoint)
 
 
 def version() -> str:

@@ -4,6 +4,7 @@
 import os
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,23 @@ class Summary:
         if self.least == self.most:
             return f"{self.median:,.{digits}f}"
         return f"{self.median:,.{digits}f} ({self.least:,.{digits}f}-{self.most:,.{digits}f})"
+
+
+class Samples(defaultdict[str, list[float]]):
+    """One contender's measurements, by quantity."""
+
+    def __init__(self) -> None:
+        super().__init__(list)
+
+    def summaries(self) -> dict[str, Summary]:
+        return {quantity: Summary.of(values) for quantity, values in self.items()}
+
+    def median(self, quantity: str) -> float:
+        return statistics.median(self[quantity])
+
+    def text(self, quantity: str, digits: int = 0) -> str:
+        """An empty cell if the contender has no such quantity."""
+        return Summary.of(self[quantity]).text(digits) if quantity in self else ""
 
 
 @dataclass

@@ -7,6 +7,7 @@ import itertools
 import json
 import os
 import re
+import resource
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +19,14 @@ from rig.process import BUILD, CHECKOUT, RunError, run, wait_for_process_with
 
 def escape(layer: str | Path) -> str:
     return re.sub(r"([\\:,])", r"\\\1", str(layer))
+
+
+def home_new(parent: Path) -> Path:
+    """A new directory that holds an empty "upper" and "work", and the mount point "root"."""
+    home = Path(tempfile.mkdtemp(prefix="clone-", dir=parent))
+    for name in "upper", "work", "root":
+        (home / name).mkdir()
+    return home
 
 
 class Union(abc.ABC):
@@ -47,19 +56,26 @@ class Union(abc.ABC):
         """The running totals of a filesystem that keeps any."""
         return Counter()
 
+    def layers(self, lower: str, home: str | Path | None) -> str:
+        """How `mount` is told of the layers."""
+        writable = f",upperdir={escape(home)}/upper,workdir={escape(home)}/work" if home else ""
+        return f"lowerdir={escape(lower)}{writable}"
+
     @contextlib.contextmanager
-    def clone(self, lower: str, scratch: Path) -> Iterator[Path]:
-        """Mount the layer under a new, empty upper layer in scratch, and yield the root."""
-        home = Path(tempfile.mkdtemp(prefix="clone-", dir=scratch))
-        upper, work, root = home / "upper", home / "work", home / "root"
-        for directory in upper, work, root:
-            directory.mkdir()
-        layers = f"lowerdir={escape(lower)},upperdir={escape(upper)},workdir={escape(work)}"
-        self.mount(layers, root)
+    def mounted(
+        self, lower: str, home: str | Path | None, root: Path, *options: str
+    ) -> Iterator[Path]:
+        """Mount the layer under the upper one in `home`, or without one read-only."""
+        self.mount(",".join([self.layers(lower, home), *options]), root)
         try:
             yield root
         finally:
             self.unmount(root)
+
+    def clone(self, lower: str, scratch: Path) -> contextlib.AbstractContextManager[Path]:
+        """Mount the layer under a new, empty upper layer in scratch, and yield the root."""
+        home = home_new(scratch)
+        return self.mounted(lower, home, home / "root")
 
 
 class Overlayfs(Union):
@@ -72,19 +88,38 @@ class Overlayfs(Union):
         return os.uname().release
 
 
-class FuseOverlayfs(Union):
-    name = "fuse-overlayfs"
-
-    def mount(self, options: str, mountpoint: Path) -> None:
-        run("fuse-overlayfs", "-o", options, mountpoint)
+class FuseUnion(Union):
+    """A peer that runs a daemon for each mount."""
 
     def unmount(self, mountpoint: Path) -> None:
         super().unmount(mountpoint)
         wait_for_process_with(mountpoint)
 
     def version(self) -> str:
-        found = re.search(rb"fuse-overlayfs: version (\S+)", run("fuse-overlayfs", "--version"))
-        return found[1].decode() if found else "unknown"
+        found = re.search(rf"{self.name}:? version:? (\S+)", run(self.name, "--version").decode())
+        return found[1] if found else "unknown"
+
+
+class FuseOverlayfs(FuseUnion):
+    name = "fuse-overlayfs"
+
+    def mount(self, options: str, mountpoint: Path) -> None:
+        run(self.name, "-o", options, mountpoint)
+
+
+class UnionfsFuse(FuseUnion):
+    """With the options of the example in its manual."""
+
+    name = "unionfs-fuse"
+
+    def layers(self, lower: str, home: str | Path | None) -> str:
+        return f"{home}/upper=RW:{lower}=RO" if home else f"{lower}=RO"
+
+    def mount(self, options: str, mountpoint: Path) -> None:
+        # It cannot start if it may not raise its limit that far.
+        files = min(32768, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+        advised = f"cow,max_files={files},allow_other,use_ino,suid,dev,nonempty"
+        run(self.name, "-o", advised, options, mountpoint)
 
 
 class Tenantfs(Union):
@@ -123,6 +158,10 @@ class Tenantfs(Union):
         stats: dict[str, Any] = json.loads(self.control("stats", "--json"))
         totals = {key: value for key, value in stats.items() if isinstance(value, int)}
         return Counter(totals | {f"upcalls.{op}": n["upcalls"] for op, n in stats["ops"].items()})
+
+    def process(self) -> Path:
+        """The daemon's directory in /proc."""
+        return Path(f"/proc/{json.loads(self.control('status', '--json'))['pid']}")
 
     def fast_path_off(self) -> str:
         """Why BPF is not answering requests, or nothing if it is."""
