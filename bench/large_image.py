@@ -1,0 +1,196 @@
+#!/usr/bin/python3 -B
+# SPDX-License-Identifier: Apache-2.0
+"""Large image: the time to mount very many files, and the daemon's memory while they are walked.
+
+docs/benchmarks.md has the method.
+"""
+
+import argparse
+import contextlib
+import os
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rig import memory
+from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
+from rig.pattern import MIB
+from rig.process import RunError, positive, run, run_main, say, scratch_directory
+from rig.report import Samples, table
+from rig.unions import Tenantfs, home_new
+
+FILES_PER_DIRECTORY = 1000
+WALKS = "first walk", "second walk"
+
+# The daemon's defaults, from docs/usage.md.
+CATALOG_MIB = 64
+MAP_ENTRIES = 262_144
+HOST_DEFAULTS = {"files": 1_000_000, "ceph_files": 20_000, "map_entries": MAP_ENTRIES}
+# A million files take an emulated guest too long, so smaller maps stand in for a larger image.
+GUEST_DEFAULTS = {"files": 50_000, "ceph_files": 5_000, "map_entries": MAP_ENTRIES // 16}
+# A name, a node and a content, as docs/fast-path.md prices them.
+ENTRY_BYTES = 128 + 256 + 256
+
+
+@dataclass
+class Contender:
+    store: str
+    files: int
+    lower: str
+    tenant: Tenantfs
+    samples: Samples = field(default_factory=Samples)
+
+    @property
+    def name(self) -> str:
+        return f"{self.store}, {self.files:,} files"
+
+
+def image_write(directory: Path, files: int) -> None:
+    """Empty files. The time of each is its name, so that a walk can check what lstat gave."""
+    directory.mkdir(parents=True)
+    for first in range(0, files, FILES_PER_DIRECTORY):
+        if first % 100_000 == 0 and files > FILES_PER_DIRECTORY:
+            say(f"making files: {first:,} of {files:,}")
+        (directory / str(first)).mkdir()
+        fd = os.open(directory / str(first), os.O_DIRECTORY)
+        for number in range(first, min(first + FILES_PER_DIRECTORY, files)):
+            os.mknod(str(number), dir_fd=fd)
+            os.utime(str(number), (number, number), dir_fd=fd)
+        os.close(fd)
+
+
+def images_write(directory: Path, files: int) -> Path:
+    """The idle one starts a tenant's daemon and Ceph client without teaching them anything."""
+    for name, count in ("idle", 0), ("small", small_of(files)), ("large", files):
+        image_write(directory / name, count)
+    return directory
+
+
+def small_of(files: int) -> int:
+    return min(FILES_PER_DIRECTORY, files // 10)
+
+
+def config_of(arguments: argparse.Namespace) -> str:
+    config = f"map_entries = {arguments.map_entries}\n"
+    if arguments.catalog_memory != CATALOG_MIB:
+        config += f"catalog_memory = {arguments.catalog_memory}M\n"
+    return config
+
+
+def contenders_of(
+    stack: contextlib.ExitStack, store: str, images: str, files: int, config: str, scratch: Path
+) -> list[Contender]:
+    """Each has a tenant of its own, so that the daemon's memory is that of one image."""
+    contenders = []
+    for name, count in ("small", small_of(files)), ("large", files):
+        tenant = stack.enter_context(Tenantfs())
+        (scratch / f"{tenant.tenant}.conf").write_text(config)
+        stack.enter_context(tenant.clone(f"{images}/idle", scratch))
+        contenders.append(Contender(store, count, f"{images}/{name}", tenant))
+    return contenders
+
+
+def measure_mount(contender: Contender, scratch: Path) -> None:
+    home = home_new(scratch)
+    run("sync", "--file-system", scratch)
+    start = time.perf_counter()
+    with contender.tenant.mounted(contender.lower, home, home / "root"):
+        contender.samples["mount ms"].append((time.perf_counter() - start) * 1000)
+
+
+def peaks_record(samples: Samples, stage: str, peaks: dict[str, int]) -> None:
+    for name, size in peaks.items():
+        samples[f"{name} MiB, {stage}"].append(size / MIB)
+
+
+def measure_walks(contender: Contender, scratch: Path) -> None:
+    """Each on a clone of its own: the kernel would answer a second walk of the same mount."""
+    samples, daemon = contender.samples, contender.tenant.process()
+    with memory.peaks_of(daemon) as peaks:
+        pass
+    peaks_record(samples, "idle", peaks)
+    expected = sorted(b"%d %.10f" % (number, number) for number in range(contender.files))
+    with contextlib.ExitStack() as stack:
+        for walk in WALKS:
+            say(f"{walk}: {contender.name}")
+            root = stack.enter_context(contender.tenant.clone(contender.lower, scratch))
+            before = contender.tenant.counters()
+            with memory.peaks_of(daemon) as peaks:
+                start = time.perf_counter()
+                # Any other format of a time makes find look up the time zone for each file.
+                listing = run("find", root, "-type", "f", "-printf", r"%f %T@\n")
+                samples[f"seconds, {walk}"].append(time.perf_counter() - start)
+            peaks_record(samples, walk, peaks)
+            samples[f"upcalls, {walk}"].append((contender.tenant.counters() - before)["upcalls"])
+            if sorted(found := listing.splitlines()) != expected:
+                raise RunError(f"{contender.name}: wrong names or times, in {len(found):,} files")
+
+
+def mounts_table(contenders: list[Contender]) -> str:
+    rows = []
+    for each in contenders:
+        small = next(other for other in contenders if other.store == each.store)
+        ratio = each.samples.median("mount ms") / small.samples.median("mount ms")
+        rows.append([each.name, each.samples.text("mount ms", 1), f"{ratio:.2f}"])
+    return table(["", "mount, ms", "/ the small image"], rows)
+
+
+def walks_table(contenders: list[Contender], arguments: argparse.Namespace, fast_path: bool) -> str:
+    idle_maps = contenders[0].samples.median("maps MiB, idle")
+    limits = {"RssAnon": "", "RssFile": f"idle + {arguments.catalog_memory}"}
+    if fast_path:
+        limits["maps"] = f"{idle_maps + arguments.map_entries * ENTRY_BYTES / MIB:.1f}"
+    columns = [("seconds", 1), ("upcalls", 0), *((f"{kind} MiB", 1) for kind in limits)]
+    rows = []
+    for each in contenders:
+        for stage in "idle", *WALKS:
+            cells = (each.samples.text(f"{name}, {stage}", digits) for name, digits in columns)
+            rows.append([f"{each.name}, {stage}", *cells])
+    rows.append(["configured", "", "", *limits.values()])
+    heading = ["Measured once", "seconds", "upcalls", *(f"peak {kind}, MiB" for kind in limits)]
+    return table(heading, rows)
+
+
+def arguments_parse() -> argparse.Namespace:
+    parser = parser_new(__doc__, rounds=9)
+    parser.add_argument("--files", type=positive, help="in the large local image")
+    parser.add_argument("--ceph-files", type=positive, help="in the large image in CephFS")
+    parser.add_argument("--map-entries", type=positive)
+    parser.add_argument("--catalog-memory", type=positive, default=CATALOG_MIB, metavar="MIB")
+    parser.set_defaults(**GUEST_DEFAULTS if parser.parse_args().guest else HOST_DEFAULTS)
+    return parser.parse_args()
+
+
+def main() -> int:
+    arguments = arguments_parse()
+    files, ceph_files, report = arguments.files, arguments.ceph_files, Report(arguments)
+    with contextlib.ExitStack() as stack:
+        scratch = stack.enter_context(scratch_directory(arguments.dir))
+        if arguments.in_guest is None:
+            images_write(scratch / "copied", ceph_files)
+        layers = layers_of(stack, arguments, scratch / "copied")
+        if arguments.guest and arguments.in_guest is None:
+            return rerun_in_guest(*layers)
+
+        local = str(images_write(scratch / "local", files))
+        os.environ["TENANTFS_CONFIG_DIR"], config = str(scratch), config_of(arguments)
+        contenders = contenders_of(stack, "local", local, files, config, scratch)
+        for layer in layers:
+            contenders += contenders_of(stack, "CephFS", layer, ceph_files, config, scratch)
+        report.note(contenders[0].tenant)
+        for contender in in_turns(contenders, arguments.rounds):
+            measure_mount(contender, scratch)
+        for contender in contenders:
+            measure_walks(contender, scratch)
+
+        walks = walks_table(contenders, arguments, not report.fast_path_off)
+        title = f"Large image: {', '.join(config.splitlines())}"
+        report.show(title, mounts_table(contenders), walks)
+        results = {each.name: each.samples.summaries() for each in contenders}
+        report.save(results, config=config)
+        say("removing the images")
+    return 0
+
+
+if __name__ == "__main__":
+    run_main(main)
