@@ -3,7 +3,7 @@
 # docs/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
-BENCHMARKS ?= first_touch copy_on_write
+BENCHMARKS ?= first_touch copy_on_write clones web_servers sequential large_image
 run_benchmarks = set -e; for name in $(BENCHMARKS); do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $1 $(BENCH_ARGS); done
 
@@ -14,9 +14,10 @@ $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 .PHONY: bench bench-host bench-programs bench-setup
 bench-programs: all $(BENCH_PROGRAMS)
 
-# After $(READY), since only one apt can run at a time.
+# After $(READY), since only one apt can run at a time. The drivers have no network to build the root.
 bench-setup: $(READY)
 	@tools/setup run
+	$(if $(filter clones web_servers,$(BENCHMARKS)),@tools/debian-root >/dev/null)
 
 bench: bench-programs bench-setup
 	@tools/kernel-build >/dev/null
