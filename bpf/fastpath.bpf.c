@@ -34,9 +34,11 @@ char LICENSE[] SEC("license") = "GPL";
 SHARED_ARRAY(layout, struct layout);
 SHARED_ARRAY(cpus, struct cpu);
 SHARED_ARRAY(connections, struct connection);
+SHARED_ARRAY(last_uses, struct use);
 HASH_MAP(names, struct short_name_key, struct name);
 HASH_MAP(long_names, struct long_name_key, struct name);
 HASH_MAP(complete_dirs, struct dir_key, struct complete_dir);
+HASH_MAP(dirents, struct dirent_key, struct dirent_value);
 HASH_MAP(nodes, struct node_key, struct node);
 HASH_MAP(xattrs, struct xattr_key, struct xattr);
 HASH_MAP(contents, struct data_key, struct data);
@@ -45,6 +47,8 @@ HASH_MAP(tails_1k, struct data_key, struct tail_1k);
 HASH_MAP(tails_2k, struct data_key, struct tail_2k);
 HASH_MAP(tails_4k, struct data_key, struct tail_4k);
 HASH_MAP(block_groups, struct group_key, struct group);
+HASH_MAP(shares, struct data_key, struct share);
+SHARED_ARRAY(share_opens, struct share_count);
 HASH_MAP(windows, struct window_key, struct window);
 HASH_MAP(withdrawn_nodes, struct withdrawn_node_key, struct withdrawal);
 HASH_MAP(withdrawn_names, struct withdrawn_short_key, struct withdrawal);
@@ -54,6 +58,7 @@ HASH_MAP(withdrawn_long, struct withdrawn_long_key, struct withdrawal);
 const volatile __u32 miss_timeout;
 /* Many programs ask of every file that they open whether it is a terminal. */
 const volatile bool no_ioctl;
+const volatile bool no_opendir;
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 #define min(a, b) ((a) < (b) ? (a) : (b))
@@ -103,6 +108,14 @@ static __always_inline struct node *find_node(struct request *req, __u64 id, enu
 	return is_withdrawn(req, id, aspect) ? NULL : bpf_map_lookup_elem(&nodes, &key);
 }
 
+static __always_inline struct node *find_child(struct request *req, __u64 id)
+{
+	/* The kernel must not come to know the root by two ids, or another node by the root's. */
+	if (id == FUSE_ROOT_ID || id == req->connection->root)
+		return NULL;
+	return find_node(req, id, ASPECT_ATTR);
+}
+
 static __always_inline bool is_dot_or_dotdot(const char *name)
 {
 	return name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2]));
@@ -141,10 +154,7 @@ static __always_inline int answer_name(struct request *req, void *map, void *wit
 	name = bpf_map_lookup_elem(map, &key.entry);
 	if (!name)
 		return answer_miss(req, map, &key.entry);
-	/* The kernel must not come to know the root by two ids, or another node by the root's. */
-	if (name->node == FUSE_ROOT_ID || name->node == req->connection->root)
-		return FUSE_BPF_PASS;
-	node = find_node(req, name->node, ASPECT_ATTR);
+	node = find_child(req, name->node);
 	return node ? reply(req, &node->entry, sizeof(node->entry)) : FUSE_BPF_PASS;
 }
 
@@ -160,6 +170,69 @@ static __noinline int answer_lookup(struct request *req)
 	if (size <= LONG_NAME_SIZE)
 		return answer_name(req, &long_names, &withdrawn_long, LONG_NAME_SIZE);
 	return FUSE_BPF_PASS;
+}
+
+struct listing {
+	struct request *req;
+	struct dirent_key key;
+	__u32 room;
+	__u32 entry_size; /* of what comes before each name */
+	int verdict;
+};
+
+#define LOOP_NEXT 0
+#define LOOP_STOP 1
+/* More than fit in 128 KiB. A reply may end early, unless it is empty. */
+#define LISTING_MAX_NAMES 4096
+
+static long list_next(__u32 index, void *context)
+{
+	struct listing *listing = context;
+	struct dirent_value *dirent = bpf_map_lookup_elem(&dirents, &listing->key);
+	struct fuse_bpf_ctx *ctx = listing->req->ctx;
+	__u64 size;
+
+	(void)index;
+	if (!dirent)
+		return LOOP_STOP;
+	if (!dirent->length) {
+		listing->verdict = FUSE_BPF_REPLY;
+		return LOOP_STOP;
+	}
+	size = FUSE_DIRENT_ALIGN(FUSE_NAME_OFFSET + dirent->length);
+	barrier_var(size);
+	if (size > FUSE_NAME_OFFSET + DIRENT_NAME_SIZE ||
+	    size + listing->entry_size > listing->room)
+		return LOOP_STOP;
+	if (listing->entry_size) {
+		struct node *node = dirent->node ? find_child(listing->req, dirent->node) : NULL;
+		/* The node id 0 leaves the name to a LOOKUP. */
+		struct fuse_entry_out unknown = {};
+
+		if (node)
+			bpf_fuse_reply_write(ctx, 0, &node->entry, sizeof(node->entry));
+		else
+			bpf_fuse_reply_write(ctx, 0, &unknown, sizeof(unknown));
+	}
+	bpf_fuse_reply_write(ctx, 0, &dirent->ino, size);
+	listing->room -= size + listing->entry_size;
+	listing->key.offset = dirent->next;
+	listing->verdict = FUSE_BPF_REPLY;
+	return LOOP_NEXT;
+}
+
+static __noinline int answer_readdir(struct request *req, __u32 entry_size)
+{
+	struct listing listing = { req, .room = req->ctx->out_size[0], entry_size, FUSE_BPF_PASS };
+
+	_Static_assert(offsetof(struct fuse_read_in, offset) == sizeof(listing.key.dir),
+		       "the handle and the offset are read into the key");
+	if (is_withdrawn(req, req->node, ASPECT_DATA) ||
+	    !read_header(req->ctx, &listing.key, sizeof(listing.key)))
+		return FUSE_BPF_PASS;
+	listing.key.dir = req->node;
+	bpf_loop(LISTING_MAX_NAMES, list_next, &listing, 0);
+	return listing.verdict;
 }
 
 /* With timeouts in whole seconds, the end of a LOOKUP reply is a GETATTR reply. */
@@ -207,6 +280,38 @@ static __noinline int answer_statx(struct request *req)
 	return reply(req, &out, sizeof(out));
 }
 
+static __always_inline void note_use(const struct data_key *content)
+{
+	__u32 index = use_index(content);
+	struct use *use = bpf_map_lookup_elem(&last_uses, &index);
+	__u64 now = bpf_jiffies64();
+
+	if (use && use->jiffies != now)
+		use->jiffies = now;
+}
+
+/*
+ * The kernel fails an open that differs in kind or in backing file from those that the inode already
+ * has. So this is the only answer for such a node, and the count keeps the share in its place.
+ */
+static __noinline int answer_shared_open(struct request *req, const struct data_key *content)
+{
+	struct fuse_open_out out = { .open_flags = FOPEN_NOFLUSH };
+	struct share *share = bpf_map_lookup_elem(&shares, content);
+	struct share_count *count;
+
+	if (!share || is_withdrawn(req, req->node, ASPECT_SHARE))
+		return FUSE_BPF_PASS;
+	count = bpf_map_lookup_elem(&share_opens, &share->slot);
+	out.fh = SHARE_HANDLE | share->slot;
+	if (!count || reply(req, &out, sizeof(out)) != FUSE_BPF_REPLY ||
+	    bpf_fuse_reply_passthrough(req->ctx, share->backing_id))
+		return FUSE_BPF_PASS;
+	add_ordered(&count->opens, 1);
+	note_use(content);
+	return FUSE_BPF_REPLY;
+}
+
 static __always_inline int answer_open(struct request *req)
 {
 	struct fuse_open_out out = { .open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH };
@@ -217,6 +322,8 @@ static __always_inline int answer_open(struct request *req)
 		return FUSE_BPF_PASS;
 	if ((in.flags & O_ACCMODE) != O_RDONLY || (in.flags & O_TRUNC))
 		return FUSE_BPF_PASS;
+	if (node->flags & req->connection->sharing)
+		return answer_shared_open(req, &node->data);
 	if (node->flags & NODE_DIRECT_IO)
 		out.open_flags |= FOPEN_DIRECT_IO;
 	return reply(req, &out, sizeof(out));
@@ -356,6 +463,7 @@ static __noinline int answer_from_windows(struct request *req)
 			return FUSE_BPF_PASS;
 		content = window->data;
 	}
+	note_use(&content);
 	data = bpf_map_lookup_elem(&contents, &content);
 	return data ? choose_backing(req, data) : FUSE_BPF_PASS;
 }
@@ -380,6 +488,7 @@ static __always_inline int answer_read(struct request *req)
 	data = bpf_map_lookup_elem(&contents, &node->data);
 	if (!data)
 		return answer_from_windows(req);
+	note_use(&node->data);
 	if (data->kind == DATA_INLINE)
 		return reply_inline(req->ctx, node, data, req->offset, req->size);
 	return choose_backing(req, data);
@@ -477,6 +586,10 @@ static __always_inline int answer_from_maps(struct request *req, __u32 opcode)
 		return answer_read(req);
 	case FUSE_READLINK:
 		return answer_readlink(req);
+	case FUSE_READDIR:
+		return answer_readdir(req, 0);
+	case FUSE_READDIRPLUS:
+		return answer_readdir(req, sizeof(struct fuse_entry_out));
 	case FUSE_GETXATTR:
 		return answer_getxattr(req);
 	default:
@@ -507,17 +620,27 @@ static __always_inline int answer_published(struct request *req, __u32 opcode)
 	return ret;
 }
 
-/* Handle 0 has no state in the daemon, whatever has been withdrawn since it was opened. */
+/* These handles have no state in the daemon, whatever has been withdrawn since they were opened. */
 static __always_inline int answer_close(struct request *req, __u32 opcode)
 {
+	struct share_count *count;
 	struct fuse_release_in in;
+	__u32 slot;
 
 	_Static_assert(sizeof(struct fuse_flush_in) == sizeof(in), "FLUSH is read as a RELEASE");
 	if (READ_ONCE(req->connection->state) == CONNECTION_OFF ||
-	    !read_header(req->ctx, &in, sizeof(in)) || in.fh)
+	    !read_header(req->ctx, &in, sizeof(in)))
 		return FUSE_BPF_PASS;
 	if (opcode == FUSE_RELEASE && (in.release_flags & FUSE_RELEASE_FLOCK_UNLOCK))
 		return FUSE_BPF_PASS;
+	if (!in.fh)
+		return FUSE_BPF_REPLY;
+	if (!req->connection->sharing || !(in.fh & SHARE_HANDLE))
+		return FUSE_BPF_PASS;
+	slot = in.fh;
+	count = bpf_map_lookup_elem(&share_opens, &slot);
+	if (count && opcode == FUSE_RELEASE)
+		add_ordered(&count->opens, -1);
 	return FUSE_BPF_REPLY;
 }
 
@@ -526,7 +649,7 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 #define MAP_OPCODES                                                                              \
 	(OPCODE(FUSE_LOOKUP) | OPCODE(FUSE_GETATTR) | OPCODE(OPCODE_STATX) | OPCODE(FUSE_OPEN) | \
 	 OPCODE(FUSE_READ) | OPCODE(FUSE_READLINK) | OPCODE(FUSE_GETXATTR) |                     \
-	 OPCODE(FUSE_LISTXATTR))
+	 OPCODE(FUSE_LISTXATTR) | OPCODE(FUSE_READDIR) | OPCODE(FUSE_READDIRPLUS))
 
 SEC("struct_ops.s/request")
 int fusebpf_request(__u64 *args)
@@ -539,7 +662,8 @@ int fusebpf_request(__u64 *args)
 
 	barrier_var(opcode);
 	if (opcode >= OPCODE_COUNT ||
-	    !(OPCODE(opcode) & (MAP_OPCODES | CLOSE_OPCODES | OPCODE(FUSE_IOCTL))))
+	    !(OPCODE(opcode) &
+	      (MAP_OPCODES | CLOSE_OPCODES | OPCODE(FUSE_IOCTL) | OPCODE(FUSE_OPENDIR))))
 		return FUSE_BPF_PASS;
 	req.connection = bpf_map_lookup_elem(&connections, &slot);
 	req.cpu = bpf_map_lookup_elem(&cpus, &cpu);
@@ -550,6 +674,8 @@ int fusebpf_request(__u64 *args)
 		ret = answer_close(&req, opcode);
 	else if (opcode == FUSE_IOCTL)
 		ret = no_ioctl ? -ENOTTY : FUSE_BPF_PASS;
+	else if (opcode == FUSE_OPENDIR)
+		ret = no_opendir ? -ENOSYS : FUSE_BPF_PASS;
 	else
 		ret = answer_published(&req, opcode);
 	/* Atomic although per CPU, since a sleepable program can be preempted by another. */

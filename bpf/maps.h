@@ -11,7 +11,7 @@
 #include <linux/fuse.h>
 #include <linux/types.h>
 
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 
 /*
  * The kernel allocates a hash element from a slab whose size is a power of two, and keeps this
@@ -46,9 +46,10 @@ enum aspect {
 	ASPECT_ATTR,
 	ASPECT_DATA,
 	ASPECT_NAMES,
+	ASPECT_SHARE,
 };
 
-#define ASPECT_COUNT 3
+#define ASPECT_COUNT 4
 
 struct connection {
 	__u64 root;
@@ -57,6 +58,7 @@ struct connection {
 	__u32 withdrawn_nodes[ASPECT_COUNT];
 	__u32 withdrawn_names;
 	__u32 windows; /* likewise */
+	__u32 sharing; /* nodes with one of these flags are opened for passthrough */
 };
 
 /* Names. Sizes include the terminator. A short key is a prefix of the long one. */
@@ -86,6 +88,26 @@ struct complete_dir {
 	__u32 names;
 };
 
+/* Listings: the name that comes after an offset. */
+
+struct dirent_key {
+	__u64 dir;
+	__u64 offset;
+};
+
+#define DIRENT_NAME_SIZE \
+	(VALUE_ROOM(256, struct dirent_key) - sizeof(__u64) - sizeof(struct fuse_dirent))
+
+/* From @ino on it is a struct fuse_dirent. With no name, the listing ends here. */
+struct dirent_value {
+	__u64 node;
+	__u64 ino;
+	__u64 next;
+	__u32 length;
+	__u32 type;
+	char name[DIRENT_NAME_SIZE];
+};
+
 /* Nodes */
 
 struct node_key {
@@ -100,6 +122,7 @@ struct data_key {
 #define NODE_OPEN (1U << 0)
 #define NODE_DIRECT_IO (1U << 1)
 #define NODE_BTIME (1U << 2)
+#define NODE_CLASSES (0xfU << 3)
 
 struct node {
 	struct fuse_entry_out entry;
@@ -202,6 +225,34 @@ static inline __u64 group_mask(__u64 group, __u64 first, __u64 last)
 		mask &= ~0ULL >> (GROUP_BLOCKS - 1 - last % GROUP_BLOCKS);
 	return mask;
 }
+
+/* When a content was last read or opened. Contents with the same index share the record. */
+
+#define USE_BITS 14
+
+struct use {
+	__u64 jiffies;
+};
+
+static inline __u32 use_index(const struct data_key *key)
+{
+	return ((key->space * 0xff51afd7ed558ccdULL) ^ key->object) * 0x9e3779b97f4a7c15ULL >>
+	       (64 - USE_BITS);
+}
+
+/* Shares: the one backing file of all passthrough opens of a content. */
+
+struct share {
+	__u32 backing_id;
+	__u32 slot; /* in share_opens */
+};
+
+struct share_count {
+	__u64 opens;
+};
+
+/* The handle of such an open is this and the slot. */
+#define SHARE_HANDLE (1ULL << 63)
 
 /* Windows: which blocks of a node, on one connection, are the same blocks of some content. */
 

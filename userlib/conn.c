@@ -51,6 +51,11 @@ int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf
 	return 0;
 }
 
+void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes)
+{
+	conn->record->sharing = classes & NODE_CLASSES;
+}
+
 void fusebpf_enable(struct fusebpf_conn *conn)
 {
 	pthread_mutex_lock(&conn->lock);

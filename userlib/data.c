@@ -352,6 +352,14 @@ void fusebpf_drop_space(struct fusebpf *fb, uint64_t space)
 		if (content->key.space == space)
 			content_remove(fb, content);
 	pthread_mutex_unlock(&fb->data.lock);
+	shares_drop(fb, space);
+}
+
+uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id)
+{
+	struct data_key key = { id.space, id.object };
+
+	return __atomic_load_n(&fb->last_uses[use_index(&key)].jiffies, __ATOMIC_RELAXED);
 }
 
 void data_free(struct data_table *table)

@@ -23,6 +23,8 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 #define SIDE_TABLE_MIN 16
 /* A window takes four times the memory of a node. */
 #define WINDOW_TABLE_SHARE 16
+/* Most directories are never listed. */
+#define DIRENT_TABLE_SHARE 2
 
 static void (*_Atomic logger)(const char *message);
 
@@ -57,6 +59,8 @@ static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options
 	fb->timeout = options->timeout;
 	fb->flags = options->flags;
 	fb->names.limit = options->max_entries;
+	fb->dirents.limit = MAX(options->max_entries / DIRENT_TABLE_SHARE, SIDE_TABLE_MIN);
+	fb->shares.limit = side;
 	fb->nodes.limit = options->max_entries;
 	fb->xattrs.limit = side;
 	fb->data.limit = options->max_entries;
@@ -83,9 +87,12 @@ static int set_up_maps(struct fusebpf *fb)
 		{ maps->layout, 1, NULL },
 		{ maps->cpus, fb->drain.cpu_count, NULL },
 		{ maps->connections, FUSEBPF_MAX_CONNECTIONS, NULL },
+		{ maps->share_opens, fb->shares.limit, NULL },
+		{ maps->last_uses, 1 << USE_BITS, NULL },
 		{ maps->names, fb->names.limit, &fb->names.short_names },
 		{ maps->long_names, fb->names.limit, &fb->names.long_names },
 		{ maps->complete_dirs, fb->names.limit, &fb->names.complete_dirs },
+		{ maps->dirents, fb->dirents.limit, &fb->dirents.map },
 		{ maps->nodes, fb->nodes.limit, &fb->nodes.map },
 		{ maps->xattrs, fb->xattrs.limit, &fb->xattrs.map },
 		{ maps->contents, fb->data.limit, &fb->data.map },
@@ -94,6 +101,7 @@ static int set_up_maps(struct fusebpf *fb)
 		{ maps->tails_2k, tail_limit(&fb->data, 2), &fb->data.tails[2] },
 		{ maps->tails_4k, tail_limit(&fb->data, 3), &fb->data.tails[3] },
 		{ maps->block_groups, fb->data.group_entries.limit, &fb->data.groups },
+		{ maps->shares, fb->shares.limit, &fb->shares.map },
 		{ maps->windows, fb->windows.limit, &fb->windows.map },
 		{ maps->withdrawn_nodes, withdrawals, &fb->withdrawals.nodes },
 		{ maps->withdrawn_names, withdrawals, &fb->withdrawals.short_names },
@@ -124,6 +132,12 @@ static void *array_map(const struct bpf_map *map)
 	return array == MAP_FAILED ? NULL : array;
 }
 
+static void array_unmap(const void *array, const struct bpf_map *map)
+{
+	if (array)
+		munmap((void *)array, array_size(map));
+}
+
 static int load(struct fusebpf *fb)
 {
 	const struct layout layout = { .version = LAYOUT_VERSION };
@@ -141,15 +155,16 @@ static int load(struct fusebpf *fb)
 		return -errno;
 	object->rodata->miss_timeout = fb->timeout;
 	object->rodata->no_ioctl = fb->flags & FUSEBPF_NO_IOCTL;
+	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
 	err = set_up_maps(fb);
 	if (err)
 		return err;
 
 	fb->drain.cpus = array_map(object->maps.cpus);
-	if (!fb->drain.cpus)
-		return -errno;
 	fb->connections = array_map(object->maps.connections);
-	if (!fb->connections)
+	fb->shares.counts = array_map(object->maps.share_opens);
+	fb->last_uses = array_map(object->maps.last_uses);
+	if (!fb->drain.cpus || !fb->connections || !fb->shares.counts || !fb->last_uses)
 		return -errno;
 	err = bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0);
 	if (err)
@@ -227,13 +242,15 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	int err;
 
 	if (options->size != sizeof(*options) || !options->max_entries ||
-	    (options->flags & ~FUSEBPF_NO_IOCTL))
+	    (options->flags & ~(FUSEBPF_NO_IOCTL | FUSEBPF_NO_OPENDIR)))
 		return -EINVAL;
 	fb = calloc(1, sizeof(*fb));
 	if (!fb)
 		return -ENOMEM;
 	pthread_mutex_init(&fb->drain.lock, NULL);
 	pthread_mutex_init(&fb->names.lock, NULL);
+	pthread_mutex_init(&fb->dirents.lock, NULL);
+	pthread_mutex_init(&fb->shares.lock, NULL);
 	pthread_mutex_init(&fb->nodes.lock, NULL);
 	pthread_mutex_init(&fb->xattrs.lock, NULL);
 	pthread_mutex_init(&fb->data.lock, NULL);
@@ -257,10 +274,14 @@ void fusebpf_free(struct fusebpf *fb)
 		return;
 	if (fb->pin_dir)
 		for_each_pin(fb, pin_remove);
-	if (fb->connections)
-		munmap(fb->connections, array_size(fb->object->maps.connections));
-	if (fb->drain.cpus)
-		munmap(fb->drain.cpus, array_size(fb->object->maps.cpus));
+	if (fb->object) {
+		array_unmap(fb->drain.cpus, fb->object->maps.cpus);
+		array_unmap(fb->connections, fb->object->maps.connections);
+		array_unmap(fb->shares.counts, fb->object->maps.share_opens);
+		array_unmap(fb->last_uses, fb->object->maps.last_uses);
+	}
+	dirents_free(&fb->dirents);
+	shares_free(&fb->shares);
 	names_free(&fb->names);
 	nodes_free(&fb->nodes);
 	xattrs_free(&fb->xattrs);

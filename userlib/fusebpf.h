@@ -38,6 +38,7 @@ struct fusebpf_conn;
 
 /* Flags of a filesystem. */
 #define FUSEBPF_NO_IOCTL (1U << 0) /* answer every ioctl with ENOTTY */
+#define FUSEBPF_NO_OPENDIR (1U << 1) /* answer OPENDIR with ENOSYS, after which none is sent */
 
 struct fusebpf_options {
 	size_t size; /* sizeof(struct fusebpf_options) */
@@ -77,6 +78,8 @@ struct fusebpf_data_id {
 #define FUSEBPF_OPEN (1U << 0) /* answer read-only opens, with file handle 0 */
 #define FUSEBPF_DIRECT_IO (1U << 1) /* ... for reads that bypass the page cache */
 #define FUSEBPF_BTIME (1U << 2) /* @btime is known */
+/* Classes 0 to 3, for fusebpf_set_sharing(). Once a node's opens are answered, they are fixed. */
+#define FUSEBPF_CLASS(number) (1U << (3 + (number)))
 
 struct fusebpf_node {
 	size_t size; /* sizeof(struct fusebpf_node) */
@@ -90,6 +93,15 @@ struct fusebpf_node {
 struct fusebpf_name {
 	const char *name;
 	uint64_t node;
+};
+
+struct fusebpf_dirent {
+	size_t size; /* sizeof(struct fusebpf_dirent) */
+	const char *name;
+	uint64_t node; /* 0 if READDIRPLUS is to give no attributes */
+	uint64_t ino;
+	uint64_t next; /* the offset after this name */
+	mode_t type;
 };
 
 FUSEBPF_API uint64_t fusebpf_xattr_bit(const char *name);
@@ -108,6 +120,9 @@ FUSEBPF_API bool fusebpf_wants_dir(struct fusebpf *fb, uint64_t dir, size_t coun
 /* One name, of a directory that is too large or not wholly known. */
 FUSEBPF_API int fusebpf_publish_name(struct fusebpf *fb, uint64_t dir,
 				     const struct fusebpf_name *name);
+/* What a listing has at @offset. With no @dirent it ends there. */
+FUSEBPF_API int fusebpf_publish_dirent(struct fusebpf *fb, uint64_t dir, uint64_t offset,
+				       const struct fusebpf_dirent *dirent);
 FUSEBPF_API int fusebpf_publish_xattr(struct fusebpf *fb, uint64_t node, const char *name,
 				      const void *value, size_t size);
 /* The whole content, of at most FUSEBPF_INLINE_MAX bytes. */
@@ -121,6 +136,41 @@ FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id
  */
 FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 				     uint64_t offset, uint64_t length);
+
+/*
+ * A number that changes when BPF reads or opens the content, at most once in a tick of the kernel's
+ * clock. Other contents may change it too.
+ */
+FUSEBPF_API uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id);
+
+/*
+ * A *share* is the one backing file of all passthrough opens of a content, on every connection. It
+ * counts those opens, and is never evicted or replaced while it has one.
+ */
+struct fusebpf_shared_open {
+	uint64_t handle;
+	int32_t backing_id;
+};
+
+/*
+ * Before fusebpf_enable(), on a connection that will have FUSE_PASSTHROUGH. BPF opens nodes of these
+ * @classes with their share or not at all, and takes every handle with the top bit for a share's.
+ */
+FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes);
+/*
+ * Count an open that the daemon answers. If there is no share yet, @fd becomes it: a file that is
+ * open for reading, has the whole content, and never changes. -ENOENT: there is none and @fd is -1.
+ * After any error the content has no passthrough open.
+ */
+FUSEBPF_API int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
+				   struct fusebpf_shared_open *open);
+FUSEBPF_API bool fusebpf_is_share_handle(uint64_t handle);
+/* For such a handle whose RELEASE reaches the daemon, or whose reply failed. */
+FUSEBPF_API void fusebpf_close_share(struct fusebpf *fb, uint64_t handle);
+/* On any connection. Once FUSEBPF_SHARE is withdrawn, false holds for that node until it is back. */
+FUSEBPF_API bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id);
+/* -EBUSY: it is open. It is no error if there is none. */
+FUSEBPF_API int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id);
 
 /* Bit n % 64 of @blocks[n / 64] says that all of the window's block n is that block of @data. */
 struct fusebpf_window {
@@ -143,13 +193,15 @@ FUSEBPF_API void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node
 
 /* Free the room and the files that are no longer needed. Ranges are inclusive. */
 FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);
+/* Its shares too, open or not, so every connection that has opened one must have ended. */
 FUSEBPF_API void fusebpf_drop_space(struct fusebpf *fb, uint64_t space);
 FUSEBPF_API void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last);
 
 /* What to withdraw of a node. */
 #define FUSEBPF_ATTR (1U << 0) /* attributes, xattrs and lookups that find it */
-#define FUSEBPF_DATA (1U << 1) /* opens, reads and the link target */
+#define FUSEBPF_DATA (1U << 1) /* opens, reads, the link target and the listing */
 #define FUSEBPF_NAMES (1U << 2) /* every lookup in this directory */
+#define FUSEBPF_SHARE (1U << 3) /* passthrough opens; it waits for those in progress */
 
 /*
  * Call these before the change. They cannot fail: when there is no room they withdraw more, the
@@ -159,6 +211,7 @@ FUSEBPF_API void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node,
 FUSEBPF_API void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
 /* Undo a withdrawal, once what is published is true again or can no longer be reached. */
 FUSEBPF_API void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node);
+FUSEBPF_API void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node);
 FUSEBPF_API void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
 /* False once the whole connection is withdrawn. */
 FUSEBPF_API bool fusebpf_is_answering(struct fusebpf_conn *conn);

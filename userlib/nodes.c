@@ -12,12 +12,12 @@ struct known_node {
 	UT_hash_handle hh;
 };
 
-static uint32_t flags_of(uint32_t flags)
-{
-	return (flags & FUSEBPF_OPEN ? NODE_OPEN : 0) |
-	       (flags & FUSEBPF_DIRECT_IO ? NODE_DIRECT_IO : 0) |
-	       (flags & FUSEBPF_BTIME ? NODE_BTIME : 0);
-}
+#define NODE_FLAGS (FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME | NODE_CLASSES)
+
+_Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_DIRECT_IO == NODE_DIRECT_IO &&
+		       FUSEBPF_BTIME == NODE_BTIME &&
+		       FUSEBPF_CLASS(4) - FUSEBPF_CLASS(0) == NODE_CLASSES,
+	       "the program has the same flags");
 
 static struct fuse_attr attr_of(const struct stat *st)
 {
@@ -49,7 +49,7 @@ static struct node value_of(uint64_t id, const struct fusebpf_node *node, uint32
 		.entry.attr = attr_of(&node->attr),
 		.data = { node->data.space, node->data.object },
 		.xattr_filter = node->xattr_filter,
-		.flags = flags_of(node->flags),
+		.flags = node->flags,
 	};
 
 	if (node->flags & FUSEBPF_BTIME) {
@@ -108,8 +108,7 @@ int fusebpf_publish_node(struct fusebpf *fb, uint64_t id, const struct fusebpf_n
 	uint64_t digest;
 	int err = 0;
 
-	if (!id || node->size != sizeof(*node) ||
-	    (node->flags & ~(FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME)))
+	if (!id || node->size != sizeof(*node) || (node->flags & ~NODE_FLAGS))
 		return -EINVAL;
 	value = value_of(id, node, fb->timeout);
 	digest = XXH64(&value, sizeof(value), 0);
@@ -152,6 +151,7 @@ void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last)
 	if (first > last)
 		return;
 	names_drop(fb, first, last);
+	dirents_drop(fb, first, last);
 	nodes_drop(&fb->nodes, first, last);
 	xattrs_drop(fb, first, last);
 }

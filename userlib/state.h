@@ -26,6 +26,13 @@ struct name_table {
 	size_t limit;
 };
 
+struct dirent_table {
+	pthread_mutex_t lock;
+	struct map map;
+	struct known_dirent *dirents; /* lock */
+	size_t limit;
+};
+
 struct node_table {
 	pthread_mutex_t lock;
 	struct map map;
@@ -54,6 +61,18 @@ struct data_table {
 	size_t limit;
 };
 
+struct share_table {
+	pthread_mutex_t lock;
+	struct map map;
+	struct share_count *counts; /* the program changes them at any time */
+	struct known_share *shares; /* lock */
+	struct known_share
+		*hand; /* lock; the next to be tried for eviction, or NULL for the oldest */
+	struct known_share *spares; /* lock; each keeps its slot */
+	uint32_t slots; /* lock; so many have been given out */
+	size_t limit;
+};
+
 struct window_table {
 	pthread_mutex_t lock;
 	struct map map;
@@ -75,12 +94,15 @@ struct fusebpf {
 	uint32_t flags;
 
 	struct name_table names;
+	struct dirent_table dirents;
 	struct node_table nodes;
 	struct xattr_table xattrs;
 	struct data_table data;
+	struct share_table shares;
 	struct window_table windows;
 	struct withdrawal_table withdrawals;
 
+	const struct use *last_uses;
 	struct connection *connections;
 	atomic_bool slot_taken[FUSEBPF_MAX_CONNECTIONS];
 
@@ -99,10 +121,14 @@ struct fusebpf_conn {
 };
 
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
+void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
+void shares_drop(struct fusebpf *fb, uint64_t space);
 void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
 
 /* Free a table's memory and leave its maps, which are about to be closed, as they are. */
 void names_free(struct name_table *table);
+void dirents_free(struct dirent_table *table);
+void shares_free(struct share_table *table);
 void nodes_free(struct node_table *table);
 void xattrs_free(struct xattr_table *table);
 void data_free(struct data_table *table);

@@ -14,7 +14,7 @@
 #include "state.h"
 
 _Static_assert(FUSEBPF_ATTR == 1 << ASPECT_ATTR && FUSEBPF_DATA == 1 << ASPECT_DATA &&
-		       FUSEBPF_NAMES == 1 << ASPECT_NAMES,
+		       FUSEBPF_NAMES == 1 << ASPECT_NAMES && FUSEBPF_SHARE == 1 << ASPECT_SHARE,
 	       "an aspect is the number of its flag");
 
 /* A directory with more changed names than this is not worth its room. */
@@ -279,6 +279,9 @@ void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node, uint32_t wh
 	if (fusebpf_is_answering(conn) && withdraw_node(conn, node, what))
 		widen_to_connection(conn);
 	pthread_mutex_unlock(&conn->lock);
+	/* A program that has missed the withdrawal counts its open before it leaves. */
+	if (what & FUSEBPF_SHARE)
+		drain_wait(&conn->fb->drain);
 }
 
 void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name)
@@ -291,7 +294,7 @@ void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *
 	pthread_mutex_unlock(&conn->lock);
 }
 
-void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t id)
+static void restore_aspects(struct fusebpf_conn *conn, uint64_t id, uint32_t what)
 {
 	struct withdrawn_node *node;
 
@@ -300,10 +303,20 @@ void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t id)
 	if (node) {
 		uint32_t keep = node->widened ? FUSEBPF_NAMES : 0;
 
-		room_give(conn, aspects_delete(conn, node, ~keep));
+		room_give(conn, aspects_delete(conn, node, what & ~keep));
 		node_free_if_empty(conn, node);
 	}
 	pthread_mutex_unlock(&conn->lock);
+}
+
+void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node)
+{
+	restore_aspects(conn, node, UINT32_MAX);
+}
+
+void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node)
+{
+	restore_aspects(conn, node, FUSEBPF_SHARE);
 }
 
 void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir_id, const char *name)

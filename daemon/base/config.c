@@ -6,26 +6,42 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/cleanup.h"
 
 #define MAX_FILE_SIZE 65536
+#define UNSET UINT64_MAX
+#define MEMORY_LOW 80
+#define MEMORY_HIGH 90
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
+
+enum kind {
+	PATH,
+	SIZE,
+	COUNT,
+	PERCENT
+};
+
+static const char *const examples[] = {
+	[SIZE] = "a size such as 512M or 2 GiB",
+	[COUNT] = "a whole number",
+	[PERCENT] = "a percentage such as 85%",
+};
 
 static const struct setting {
 	const char *key;
 	size_t offset;
-	enum {
-		PATH,
-		SIZE,
-		COUNT
-	} kind;
+	enum kind kind;
 	uint64_t least, most;
 } settings[] = {
 	{ "cache_dir", offsetof(struct config, cache_dir), PATH, 0, 0 },
 	{ "log_file", offsetof(struct config, log_file), PATH, 0, 0 },
 	{ "cache_size", offsetof(struct config, cache_size), SIZE, 0, INT64_MAX },
+	{ "catalog_memory", offsetof(struct config, catalog_memory), SIZE, 1 << 20, INT64_MAX },
+	{ "memory_low", offsetof(struct config, memory_low), PERCENT, 0, 100 },
+	{ "memory_high", offsetof(struct config, memory_high), PERCENT, 0, 100 },
 	{ "map_entries", offsetof(struct config, map_entries), COUNT, 1, 1 << 24 },
 	{ "map_withdrawals", offsetof(struct config, map_withdrawals), COUNT, 1, 1 << 24 },
 	{ "map_inline_size", offsetof(struct config, map_inline_size), SIZE, 0, 16ULL << 30 },
@@ -72,8 +88,9 @@ static char *unquote(char *text)
 }
 
 /* K, M, G and T are powers of 1024, with or without "iB" or "B". */
-static bool parse_number(char *text, bool is_size, uint64_t *number)
+static bool parse_number(char *text, enum kind kind, uint64_t *number)
 {
+	bool is_size = kind == SIZE;
 	static const char units[] = "KMGT";
 	const char *unit;
 	char *rest;
@@ -85,6 +102,8 @@ static bool parse_number(char *text, bool is_size, uint64_t *number)
 	if (errno)
 		return false;
 	rest = trim(rest);
+	if (kind == PERCENT)
+		return !*rest || !strcmp(rest, "%");
 	if (!*rest || (is_size && !strcasecmp(rest, "B")))
 		return true;
 	unit = strchr(units, toupper((unsigned char)*rest++));
@@ -107,15 +126,15 @@ static int apply(const struct setting *setting, char *value, struct config *conf
 		memcpy(field, value, strlen(value) + 1);
 		return 0;
 	}
-	if (!parse_number(value, setting->kind == SIZE, &number))
+	if (!parse_number(value, setting->kind, &number))
 		return error_set(error, -EINVAL, "%s must be %s, not '%s'", setting->key,
-				 setting->kind == SIZE ? "a size such as 512M or 2 GiB" :
-							 "a whole number",
-				 value);
+				 examples[setting->kind], value);
 	if (number < setting->least || number > setting->most)
 		return error_set(error, -ERANGE, "%s must be from %ju to %ju, not %s", setting->key,
 				 (uintmax_t)setting->least, (uintmax_t)setting->most, value);
 	*(uint64_t *)field = number;
+	if (config->memory_low != UNSET && config->memory_low > config->memory_high)
+		return error_set(error, -ERANGE, "memory_low must not be above memory_high");
 	return 0;
 }
 
@@ -160,7 +179,10 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 	char *rest = copy;
 
 	*config = (struct config){
-		.cache_size = 1 << 30,
+		.cache_size = 4ULL << 30,
+		.catalog_memory = 64 << 20,
+		.memory_low = UNSET,
+		.memory_high = UNSET,
 		.map_entries = 1 << 18,
 		.map_withdrawals = 1 << 16,
 		.map_inline_size = 64 << 20,
@@ -186,6 +208,11 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 		if (err)
 			return error_set(error, err, "%s:%d: %s", file, number, cause.text);
 	}
+	/* A watermark that is not set gives way to the one that is. */
+	if (config->memory_low == UNSET)
+		config->memory_low = MIN(MEMORY_LOW, config->memory_high);
+	if (config->memory_high == UNSET)
+		config->memory_high = MAX(MEMORY_HIGH, config->memory_low);
 	return 0;
 }
 

@@ -13,6 +13,8 @@ struct config {
 	char cache_dir[PATH_MAX]; /* empty for the default */
 	char log_file[PATH_MAX]; /* empty for syslog */
 	uint64_t cache_size;
+	uint64_t catalog_memory;
+	uint64_t memory_low, memory_high; /* in percent */
 	uint64_t map_entries;
 	uint64_t map_withdrawals;
 	uint64_t map_inline_size;

@@ -29,6 +29,7 @@ enum message_kind {
 	MESSAGE_STOP,
 	MESSAGE_FLATTEN, /* the mount's device number */
 	MESSAGE_PROGRESS, /* the numbers below */
+	MESSAGE_WARM, /* the mount's device number, and paths in its image, one to a line */
 };
 
 enum {

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "base/path.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
@@ -47,4 +50,43 @@ int path_make_private_dir(const char *path)
 	if (st.st_uid != geteuid())
 		return -EPERM;
 	return (st.st_mode & 077) && fchmod(fd, 0700) ? -errno : 0;
+}
+
+int path_lock_private_dir(const char *path)
+{
+	autoclose int fd = -1;
+	struct stat st;
+	int err = path_make_private_dir(path);
+
+	if (err)
+		return err;
+	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &st))
+		return errno == EWOULDBLOCK || errno == ENOENT ? -EBUSY : -errno;
+	/* Its last holder removes it before letting go. */
+	return st.st_nlink ? take_fd(&fd) : -EBUSY;
+}
+
+void path_remove_files(const char *path)
+{
+	DIR *dir = opendir(path);
+	int fd;
+
+	if (!dir)
+		return;
+	fd = dirfd(dir);
+	for (const struct dirent *entry; fd >= 0 && (entry = readdir(dir));)
+		unlinkat(fd, entry->d_name, 0);
+	closedir(dir);
+}
+
+int path_of_sibling(const char *name, char path[PATH_MAX])
+{
+	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - strlen(name) - 1);
+	char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
+
+	if (!slash)
+		return length < 0 ? -errno : -ENOENT;
+	memcpy(slash + 1, name, strlen(name) + 1);
+	return 0;
 }

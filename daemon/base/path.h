@@ -3,13 +3,20 @@
 #ifndef BASE_PATH_H
 #define BASE_PATH_H
 
+#include <limits.h>
 #include <sys/types.h>
 
 /* "dir/name", or the one that is not empty. The caller frees it. */
 char *path_join(const char *dir, const char *name);
 /* @path as seen from the working directory. The caller frees it. */
 char *path_absolute(const char *path);
+/* The program @name that is installed beside this one. */
+int path_of_sibling(const char *name, char path[PATH_MAX]);
 /* Make a directory that only its owner can enter, and the missing ones above it. */
 int path_make_private_dir(const char *path);
+/* The same, and return it open and locked. -EBUSY: another process has it. */
+int path_lock_private_dir(const char *path);
+/* Unlink every file in a directory. */
+void path_remove_files(const char *path);
 
 #endif

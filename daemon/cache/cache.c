@@ -1,306 +1,203 @@
 // SPDX-License-Identifier: Apache-2.0
-/*
- * A cache file only ever gains blocks, and is evicted whole by unlinking it, so the kernel may go
- * on reading one that it was given. Any trouble with a cache file falls back on the store.
- *
- * Lock order: content.fetch_lock > cache.lock.
- */
-#include "cache/cache.h"
+/* Reading through the cache, and giving its files to the kernel. */
+#include "cache/internal.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
+#include <linux/magic.h>
+#include <string.h>
 #include <sys/param.h>
-#include <sys/queue.h>
+#include <sys/vfs.h>
+#include <xxhash.h>
 
-#include "base/table.h"
+#include "store/local.h"
 
-#define BLOCK ((uint64_t)FUSEBPF_BLOCK_SIZE)
-#define PAGE 4096
+static uint32_t magic_of(int fd)
+{
+	struct statfs st;
 
-struct content {
-	struct table_link link; /* cache.lock */
-	TAILQ_ENTRY(content) age; /* cache.lock */
-	struct cache_space *space;
-	uint64_t size;
-	char name[20];
-	pthread_mutex_t fetch_lock; /* so that each block is fetched once */
-	bool created; /* fetch_lock */
-	bool broken; /* cache.lock */
-	unsigned int users; /* cache.lock */
-	uint64_t bytes; /* cache.lock; charged against the limit */
-	uint64_t missing; /* cache.lock; blocks */
-	uint8_t present[]; /* cache.lock; a bit for each block */
-};
+	return fstatfs(fd, &st) ? 0 : st.f_type;
+}
 
-struct cache_space {
-	struct cache *cache;
-	struct store_obj *root;
-	uint64_t id;
-	struct table contents; /* cache.lock */
-};
+/* A backing file must not be on a filesystem that is itself stacked. */
+static bool fs_backs(uint32_t magic)
+{
+	return magic && magic != OVERLAYFS_SUPER_MAGIC && magic != FUSE_SUPER_MAGIC &&
+	       magic != ECRYPTFS_SUPER_MAGIC;
+}
 
-struct cache {
-	int dir_fd;
-	uint64_t limit;
-	struct fusebpf *fb;
-	pthread_mutex_t lock;
-	TAILQ_HEAD(, content) by_age; /* lock; least recently used first */
-	uint64_t bytes; /* lock */
-	uint64_t serial; /* lock */
-};
-
-/* Blocks, from @first up to but not including @end. */
-struct span {
-	uint64_t first, end;
-};
-
-int cache_new(int dir_fd, uint64_t limit, struct fusebpf *fb, struct cache **out)
+int cache_new(const struct cache_setup *setup, struct cache **out)
 {
 	struct cache *cache = malloc(sizeof(*cache));
+	uint32_t magic = magic_of(setup->dir_fd);
 
 	if (!cache)
 		return -ENOMEM;
-	*cache = (struct cache){ dir_fd, dir_fd < 0 ? 0 : limit, fb,
-				 .lock = PTHREAD_MUTEX_INITIALIZER };
+	*cache = (struct cache){
+		.setup = *setup,
+		.backs = fs_backs(magic),
+		.in_memory = magic == TMPFS_MAGIC,
+		.revive_lock = PTHREAD_MUTEX_INITIALIZER,
+		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.work = PTHREAD_COND_INITIALIZER,
+		.fetcher_left = PTHREAD_COND_INITIALIZER,
+	};
+	if (setup->dir_fd < 0)
+		cache->setup.limit = 0;
 	TAILQ_INIT(&cache->by_age);
+	TAILQ_INIT(&cache->wanted);
 	*out = cache;
 	return 0;
 }
 
 void cache_free(struct cache *cache)
 {
+	if (!cache)
+		return;
+	fetch_stop(cache);
+	content_evict_all(cache);
+	table_clear(&cache->contents, NULL, NULL);
+	table_clear(&cache->spaces, NULL, NULL);
 	free(cache);
 }
 
-int cache_space_new(struct cache *cache, struct store_obj *root, struct cache_space **out)
+struct cache_usage cache_usage(struct cache *cache)
+{
+	guard(&cache->lock);
+	return (struct cache_usage){ cache->bytes, cache->contents.count, cache->setup.limit,
+				     cache->evictions };
+}
+
+bool cache_can_back(const struct cache *cache)
+{
+	return cache->backs;
+}
+
+int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev,
+		    struct cache_space **out)
 {
 	struct cache_space *space = malloc(sizeof(*space));
 
 	if (!space)
 		return -ENOMEM;
+	*space = (struct cache_space){
+		.cache = cache,
+		.root = root,
+		.dev = dev,
+		.view_lock = PTHREAD_MUTEX_INITIALIZER,
+	};
 	guard(&cache->lock);
-	*space = (struct cache_space){ cache, root, .id = ++cache->serial };
+	table_add(&cache->spaces, &space->link, ++cache->serial);
 	*out = space;
 	return 0;
 }
 
-struct fusebpf_data_id cache_data_id(const struct cache_space *space, uint64_t object)
+void cache_space_probe(struct cache_space *space)
 {
-	return (struct fusebpf_data_id){ space->id, object };
-}
-
-static void content_free(struct table_link *link, void *context)
-{
-	struct content *content = container_of(link, struct content, link);
-	struct cache *cache = context;
-
-	TAILQ_REMOVE(&cache->by_age, content, age);
-	cache->bytes -= content->bytes;
-	unlinkat(cache->dir_fd, content->name, 0);
-	free(content);
+	space->backs = store_traits(space->root).remote ? space->cache->backs :
+							  fs_backs(magic_of(local_fd(space->root)));
 }
 
 void cache_space_free(struct cache_space *space)
 {
 	struct cache *cache = space->cache;
 
-	if (cache->fb)
-		fusebpf_drop_space(cache->fb, space->id);
-	guard(&cache->lock);
-	table_clear(&space->contents, content_free, cache);
+	fetch_cancel(space);
+	if (cache->setup.fb)
+		fusebpf_drop_space(cache->setup.fb, space->link.key);
+	pthread_mutex_lock(&cache->lock);
+	table_remove(&cache->spaces, &space->link);
+	pthread_mutex_unlock(&cache->lock);
+	files_sweep(cache);
+	store_put(space->view);
 	free(space);
 }
 
-/* Under cache.lock, so that no successor publishes its own file while this one's is in the maps. */
-static void content_evict(struct content *content)
+uint64_t cache_stamp(const struct attr *attr)
 {
-	struct cache *cache = content->space->cache;
+	const uint64_t fields[] = {
+		attr->dev,	    attr->version,	 attr->mtime.tv_sec, attr->mtime.tv_nsec,
+		attr->ctime.tv_sec, attr->ctime.tv_nsec, attr->btime.tv_sec, attr->btime.tv_nsec,
+	};
 
-	if (cache->fb)
-		fusebpf_drop_data(cache->fb, cache_data_id(content->space, content->link.key));
-	table_remove(&content->space->contents, &content->link);
-	content_free(&content->link, cache);
+	return XXH3_64bits(fields, sizeof(fields));
 }
 
-static struct content *content_get(const struct cache_source *source)
+struct fusebpf_data_id cache_data_id(const struct cache_source *source)
 {
-	struct cache *cache = source->space->cache;
-	uint64_t blocks = howmany(source->size, BLOCK);
-	struct content *content;
-	struct table_link *link;
-
-	guard(&cache->lock);
-	link = table_find(&source->space->contents, source->object);
-	if (link) {
-		content = container_of(link, struct content, link);
-		/* Two images have listed the file with different sizes, so it changed in use. */
-		if (content->size != source->size)
-			return NULL;
-		TAILQ_REMOVE(&cache->by_age, content, age);
-	} else {
-		content = calloc(1, sizeof(*content) + howmany(blocks, NBBY));
-		if (!content)
-			return NULL;
-		content->space = source->space;
-		content->size = source->size;
-		content->missing = blocks;
-		snprintf(content->name, sizeof(content->name), "%jx", (uintmax_t)++cache->serial);
-		pthread_mutex_init(&content->fetch_lock, NULL);
-		table_add(&source->space->contents, &content->link, source->object);
-	}
-	TAILQ_INSERT_TAIL(&cache->by_age, content, age);
-	content->users++;
-	return content;
+	return (struct fusebpf_data_id){ source->space->link.key, source->object };
 }
 
-static void content_put(struct content *content, bool broken)
+uint64_t cache_cost(const struct cache_source *source)
 {
-	guard(&content->space->cache->lock);
-	content->broken |= broken;
-	if (!--content->users && (content->broken || !content->bytes))
-		content_evict(content);
+	return store_traits(source->space->root).remote ? roundup(source->size, PAGE) : 0;
 }
 
-/* Make room for @bytes more of @content. */
-static bool content_charge(struct content *content, uint64_t bytes)
+bool cache_backs(const struct cache_source *source)
 {
-	struct cache *cache = content->space->cache;
-	struct content *victim, *next;
-
-	guard(&cache->lock);
-	if (content->bytes + bytes > cache->limit)
-		return false;
-	for (victim = TAILQ_FIRST(&cache->by_age); victim && cache->bytes + bytes > cache->limit;
-	     victim = next) {
-		next = TAILQ_NEXT(victim, age);
-		if (!victim->users)
-			content_evict(victim);
-	}
-	if (cache->bytes + bytes > cache->limit)
-		return false;
-	cache->bytes += bytes;
-	content->bytes += bytes;
-	return true;
-}
-
-/* The first run of missing blocks in @span, which is empty if there is none. */
-static struct span content_gap(struct content *content, struct span span)
-{
-	struct span gap = span;
-
-	guard(&content->space->cache->lock);
-	while (gap.first < span.end && isset(content->present, gap.first))
-		gap.first++;
-	for (gap.end = gap.first; gap.end < span.end && isclr(content->present, gap.end);)
-		gap.end++;
-	return gap;
-}
-
-static void content_mark(struct content *content, struct span span)
-{
-	guard(&content->space->cache->lock);
-	for (uint64_t block = span.first; block < span.end; block++)
-		setbit(content->present, block);
-	content->missing -= span.end - span.first;
-}
-
-static bool content_is_whole(struct content *content)
-{
-	guard(&content->space->cache->lock);
-	return !content->missing;
-}
-
-static int open_source(const struct cache_source *source, struct store_file **file)
-{
-	autoput struct store_obj *obj = NULL;
-
-	return store_walk(source->space->root, source->path, &obj) ?: store_open(obj, false, file);
-}
-
-/* A file that is shorter than it was listed has changed under its mount. */
-static int read_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset)
-{
-	ssize_t done = store_read(file, buffer, size, offset);
-
-	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
-}
-
-/* -ENOBUFS: there is no room. -ENOMEDIUM: the cache file has failed. */
-static int fetch_gap(struct content *content, const struct cache_source *source, struct span gap)
-{
-	uint64_t offset = gap.first * BLOCK;
-	size_t size = MIN(gap.end * BLOCK, source->size) - offset;
-	autoclose_file struct store_file *file = NULL;
-	autofree char *buffer = malloc(size);
-	autoclose int fd = -1;
-	int err;
-
-	if (!buffer || !content_charge(content, roundup(size, PAGE)))
-		return -ENOBUFS;
-	/* Made only once: a file that was wiped must not come back with holes for its blocks. */
-	fd = openat(content->space->cache->dir_fd, content->name,
-		    O_WRONLY | O_CLOEXEC | (content->created ? 0 : O_CREAT | O_EXCL), 0600);
-	if (fd < 0)
-		return -ENOMEDIUM;
-	content->created = true;
-	err = open_source(source, &file) ?: read_exactly(file, buffer, size, offset);
-	if (err)
-		return err;
-	if (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size)
-		return -ENOMEDIUM;
-	content_mark(content, gap);
-	return 0;
-}
-
-static int fetch(struct content *content, const struct cache_source *source, struct span span)
-{
-	struct span gap = content_gap(content, span);
-	int err = 0;
-
-	if (gap.first == gap.end)
-		return 0;
-	guard(&content->fetch_lock);
-	for (;;) {
-		gap = content_gap(content, span);
-		if (err || gap.first == gap.end)
-			return err;
-		err = fetch_gap(content, source, gap);
-	}
+	return source->space->backs && cache_cost(source) <= source->space->cache->setup.limit;
 }
 
 /* Offer @fd, which holds @length bytes of the file from @offset on, to the fast path. */
-static void publish(const struct cache_source *source, int fd, uint64_t offset, uint64_t length)
+static void publish_range(const struct cache_source *source, int fd, uint64_t offset,
+			  uint64_t length)
 {
-	struct fusebpf_data_id id = cache_data_id(source->space, source->object);
-	struct fusebpf *fb = source->space->cache->fb;
+	struct fusebpf *fb = source->space->cache->setup.fb;
 	char bytes[FUSEBPF_INLINE_MAX];
 
 	if (!fb)
 		return;
 	if (source->size <= sizeof(bytes) &&
 	    pread(fd, bytes, source->size, 0) == (ssize_t)source->size &&
-	    !fusebpf_publish_bytes(fb, id, bytes, source->size))
+	    !fusebpf_publish_bytes(fb, cache_data_id(source), bytes, source->size))
 		return;
-	fusebpf_publish_file(fb, id, fd, offset, length);
+	fusebpf_publish_file(fb, cache_data_id(source), fd, offset, length);
+}
+
+static bool is_whole(struct content *content)
+{
+	guard(&content->cache->lock);
+	return !content->missing;
+}
+
+static void publish_span(struct content *content, const struct cache_source *source, int fd,
+			 struct span span)
+{
+	if (is_whole(content))
+		publish_range(source, fd, 0, UINT64_MAX);
+	else
+		publish_range(source, fd, span.first * BLOCK, (span.end - span.first) * BLOCK);
+}
+
+int cache_publish(struct content *content, const struct cache_source *source, struct span span)
+{
+	autoclose int fd = files_open(content);
+
+	if (fd < 0)
+		return -ENOMEDIUM;
+	publish_span(content, source, fd, span);
+	return 0;
+}
+
+static struct span span_of(uint64_t offset, uint64_t length)
+{
+	return (struct span){ offset / BLOCK, howmany(offset + length, BLOCK) };
 }
 
 static int read_cached(struct content *content, const struct cache_source *source, void *buffer,
 		       size_t size, uint64_t offset)
 {
-	struct span span = { offset / BLOCK, howmany(offset + size, BLOCK) };
+	struct span span = span_of(offset, size);
 	autoclose int fd = -1;
-	int err = fetch(content, source, span);
+	int err;
 
+	fetch_ahead(content, source, span);
+	err = fetch_span(content, source, span);
 	if (err)
 		return err;
-	fd = openat(content->space->cache->dir_fd, content->name, O_RDONLY | O_NOATIME | O_CLOEXEC);
+	fd = files_open(content);
 	if (fd < 0 || pread(fd, buffer, size, (off_t)offset) != (ssize_t)size)
 		return -ENOMEDIUM;
-	if (content_is_whole(content))
-		publish(source, fd, 0, UINT64_MAX);
-	else
-		publish(source, fd, span.first * BLOCK, (span.end - span.first) * BLOCK);
+	publish_span(content, source, fd, span);
 	return 0;
 }
 
@@ -308,28 +205,152 @@ static int read_direct(const struct cache_source *source, void *buffer, size_t s
 		       uint64_t offset)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = open_source(source, &file) ?: read_exactly(file, buffer, size, offset);
+	int err = fetch_open_source(source->space->root, source->path, &file) ?:
+			  fetch_exactly(file, buffer, size, offset);
 
 	if (!err && store_fd(file) >= 0)
-		publish(source, store_fd(file), 0, UINT64_MAX);
+		publish_range(source, store_fd(file), 0, UINT64_MAX);
 	return err;
 }
 
 ssize_t cache_read(const struct cache_source *source, void *buffer, size_t size, uint64_t offset)
 {
-	struct content *content = NULL;
+	struct content *content;
 	int err = -ENOBUFS;
 
 	if (offset >= source->size || !size)
 		return 0;
 	size = MIN(size, source->size - offset);
-	if (store_traits(source->space->root).remote)
-		content = content_get(source);
+	content = content_get(source, true);
 	if (content) {
 		err = read_cached(content, source, buffer, size, offset);
-		content_put(content, err && err != -ENOBUFS);
+		content_put(content, err);
 	}
 	if (err == -ENOBUFS || err == -ENOMEDIUM)
 		err = read_direct(source, buffer, size, offset);
 	return err ?: (ssize_t)size;
+}
+
+int cache_peek(const struct cache_source *source, void *buffer, size_t size)
+{
+	autoclose_file struct store_file *file = NULL;
+	ssize_t done;
+
+	memset(buffer, 0, size);
+	if (store_traits(source->space->root).remote) {
+		done = cache_read(source, buffer, size, 0);
+		return (int)MIN(done, 0);
+	}
+	done = fetch_open_source(source->space->root, source->path, &file);
+	if (done || pread(store_fd(file), buffer, size, 0) < 0)
+		return (int)done ?: -errno;
+	publish_range(source, store_fd(file), 0, UINT64_MAX);
+	return 0;
+}
+
+static int load_local(const struct cache_source *source, uint64_t offset, uint64_t length)
+{
+	autoclose_file struct store_file *file = NULL;
+	int err = fetch_open_source(source->space->root, source->path, &file);
+
+	if (err)
+		return err;
+	/* The kernel cuts longer advice short. */
+	for (uint64_t at = offset; at < offset + length; at += BLOCK)
+		posix_fadvise(store_fd(file), (off_t)at, BLOCK, POSIX_FADV_WILLNEED);
+	publish_range(source, store_fd(file), 0, UINT64_MAX);
+	return 0;
+}
+
+static int load_remote(const struct cache_source *source, struct span span)
+{
+	struct content *content = content_get(source, true);
+	int err;
+
+	if (!content)
+		return -ENOBUFS;
+	err = fetch_span(content, source, span) ?: cache_publish(content, source, span);
+	content_put(content, err);
+	return err;
+}
+
+int cache_load(const struct cache_source *source, uint64_t offset, uint64_t length)
+{
+	int err;
+
+	if (!length)
+		return 0;
+	if (!store_traits(source->space->root).remote)
+		return load_local(source, offset, length);
+	/* The first try may be what finds that the file was wiped. */
+	err = load_remote(source, span_of(offset, length));
+	if (err == -ENOMEDIUM)
+		err = load_remote(source, span_of(offset, length));
+	return err == -ENOMEDIUM ? -ENOBUFS : err;
+}
+
+void cache_touch(const struct cache_source *source)
+{
+	struct content *content = content_get(source, false);
+
+	if (content)
+		content_put(content, 0);
+}
+
+/* The kernel opens a backing file again with its caller's flags, which lack O_NOATIME. */
+static struct store_obj *get_view(struct cache_space *space)
+{
+	guard(&space->view_lock);
+	if (!space->view && local_open_view(space->root, &space->view))
+		space->view = store_get(space->root);
+	return space->view;
+}
+
+static bool has_size(int fd, uint64_t size)
+{
+	struct stat st;
+
+	return !fstat(fd, &st) && (uint64_t)st.st_size == size;
+}
+
+static int pin_local(const struct cache_source *source)
+{
+	autoclose_file struct store_file *file = NULL;
+	int err = fetch_open_source(get_view(source->space), source->path, &file), fd;
+
+	if (err || !has_size(store_fd(file), source->size))
+		return err ?: -EIO;
+	fd = fcntl(store_fd(file), F_DUPFD_CLOEXEC, 0);
+	return fd < 0 ? -errno : fd;
+}
+
+static int pin_content(struct content *content, struct cache_pin **pin)
+{
+	autoclose int fd = -1;
+
+	if (!is_whole(content))
+		return -ENODATA;
+	fd = files_open(content);
+	if (fd < 0 || !has_size(fd, content->size))
+		return -ENOMEDIUM;
+	guard(&content->cache->lock);
+	content->pins++;
+	*pin = (struct cache_pin *)content;
+	return take_fd(&fd);
+}
+
+int cache_pin(const struct cache_source *source, struct cache_pin **pin)
+{
+	struct content *content;
+	int fd;
+
+	*pin = NULL;
+	if (!store_traits(source->space->root).remote)
+		return pin_local(source);
+	content = content_get(source, false);
+	if (!content)
+		return -ENODATA;
+	fd = pin_content(content, pin);
+	content_put(content, fd);
+	return fd == -ENOMEDIUM ? -ENODATA : fd;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The contents of lower layers, shared by all of a tenant's mounts. A remote file is fetched by
- * blocks into a cache file; a local file is its own. What is read is offered to the fast path.
+ * blocks into a cache file, which outlasts its mounts; a local file is its own. What is read is
+ * offered to the fast path.
  */
 #ifndef CACHE_CACHE_H
 #define CACHE_CACHE_H
@@ -12,24 +13,69 @@
 struct cache;
 /* The files of one layer, for as long as that layer is known not to change. */
 struct cache_space;
+/* Keeps a whole file from being evicted. */
+struct cache_pin;
 
 struct cache_source {
 	struct cache_space *space;
 	const char *path;
 	uint64_t object; /* unique within the layer */
 	uint64_t size;
+	uint64_t stamp; /* cache_stamp() of the file, as it was listed */
 };
 
-/* @dir_fd, an empty directory or -1, and @fb, which may be NULL, must outlive the cache. */
-int cache_new(int dir_fd, uint64_t limit, struct fusebpf *fb, struct cache **out);
-void cache_free(struct cache *cache);
+struct cache_setup {
+	const char *path;
+	int dir_fd; /* that directory, empty and locked, or -1 */
+	uint64_t limit;
+	struct fusebpf *fb; /* may be NULL */
+};
 
-int cache_space_new(struct cache *cache, struct store_obj *root, struct cache_space **out);
+struct cache_usage {
+	uint64_t bytes, files, limit;
+	uint64_t evictions;
+};
+
+/* What @setup refers to must outlive the cache. */
+int cache_new(const struct cache_setup *setup, struct cache **out);
+/* It has no spaces. */
+void cache_free(struct cache *cache);
+struct cache_usage cache_usage(struct cache *cache);
+/* Whether the kernel takes its files as backing files. */
+bool cache_can_back(const struct cache *cache);
+/*
+ * Free the memory of the files that have not been used since the last call, coldest first, until
+ * @is_enough says so.
+ */
+void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *context);
+
+/* @dev is that of @root. */
+int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev,
+		    struct cache_space **out);
+/* Before its first use. Unlike the call above, this one may wait for the layer's filesystem. */
+void cache_space_probe(struct cache_space *space);
 /* Nothing may be reading from it. */
 void cache_space_free(struct cache_space *space);
 
-struct fusebpf_data_id cache_data_id(const struct cache_space *space, uint64_t object);
+/* Differs once a file may have other bytes. */
+uint64_t cache_stamp(const struct attr *attr);
+struct fusebpf_data_id cache_data_id(const struct cache_source *source);
+/* Whether the kernel can be given a file with these bytes. */
+bool cache_backs(const struct cache_source *source);
+/* The room that the whole file takes. */
+uint64_t cache_cost(const struct cache_source *source);
+
 /* Short only at the end of the file. */
 ssize_t cache_read(const struct cache_source *source, void *buffer, size_t size, uint64_t offset);
+/* The file's first @size bytes, with zeros past its end. Of a local file they count as no read. */
+int cache_peek(const struct cache_source *source, void *buffer, size_t size);
+/* Make later reads of the range hits. -ENOBUFS: there is no room. */
+int cache_load(const struct cache_source *source, uint64_t offset, uint64_t length);
+/* Mark the file as in use, where its reads will not show. */
+void cache_touch(const struct cache_source *source);
+/* Returns a read-only descriptor of the whole file. -ENODATA: it is not whole. */
+int cache_pin(const struct cache_source *source, struct cache_pin **pin);
+/* @pin may be NULL, as it is for a local file. */
+void cache_unpin(struct cache_pin *pin);
 
 #endif

@@ -3,10 +3,13 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/mount.h>
 
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/mounts.h"
+#include "base/rundir.h"
+#include "image/backing.h"
 
 #define STOP_MS 20000
 
@@ -118,21 +121,41 @@ static int attach(struct mount *mount, struct error *error)
 	return mount->options.bpf == BPF_ON ? err : 0;
 }
 
+static uint32_t wanted_sharing(const struct mount *mount)
+{
+	const struct options *options = &mount->options;
+
+	if (options->share == SHARE_NONE || !rundir_is_privileged())
+		return 0;
+	if (options->share == SHARE_ALL)
+		return BACKING_ANY;
+	if (!(options->flags & MS_RDONLY))
+		return BACKING_ELF;
+	/* Nothing can be written, so passthrough has no price. But the maps are faster still. */
+	return mount->fast_path ? BACKING_ELF | BACKING_LARGE : BACKING_ANY;
+}
+
 static int start(struct mount *mount, int fd, struct error *error)
 {
+	bool passthrough = wanted_sharing(mount);
+	struct union_kernel kernel;
 	int err = session_new(fd, mount->fs, end, mount, &mount->session);
 
 	if (err)
 		return error_errno(error, err, "cannot open a FUSE session");
-	err = attach(mount, error);
+	err = attach(mount, error) ?: session_init(mount->session, &passthrough, error);
 	if (err)
 		return err;
-	err = union_start(mount->fs, &(struct union_kernel){ mount->fast_path, session_holds,
-							     mount->session });
+	kernel = session_kernel(mount->session);
+	kernel.fast_path = mount->fast_path;
+	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
+	err = union_start(mount->fs, &kernel);
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");
-	if (mount->fast_path)
+	if (mount->fast_path) {
+		fusebpf_set_sharing(mount->fast_path, mount->sharing);
 		fusebpf_enable(mount->fast_path);
+	}
 	return session_start(mount->session, mount->tenant->pool, error);
 }
 

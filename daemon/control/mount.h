@@ -20,6 +20,7 @@ struct mount {
 	struct unionfs *fs;
 	struct session *session;
 	struct fusebpf_conn *fast_path;
+	uint32_t sharing; /* as in struct union_kernel */
 	dev_t device;
 
 	TAILQ_ENTRY(mount) link; /* tenant.lock */

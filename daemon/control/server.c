@@ -9,7 +9,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/rundir.h"
-#include "control/flatten.h"
+#include "control/job.h"
 #include "control/mount.h"
 #include "control/report.h"
 
@@ -114,10 +114,8 @@ static void serve_request(int socket)
 		serve_report(socket, report_stats(server.tenant));
 	} else if (request.kind == MESSAGE_SYNC) {
 		reply(socket, mount_sync_all(server.tenant, &error), &error);
-	} else if (request.kind == MESSAGE_FLATTEN && request.field_count == 1) {
-		dev_t device = strtoull(request.fields[0], NULL, 10);
-
-		reply(socket, flatten_mount(server.tenant, device, socket, &error), &error);
+	} else if (request.kind == MESSAGE_FLATTEN || request.kind == MESSAGE_WARM) {
+		reply(socket, job_run(server.tenant, &request, socket, &error), &error);
 	} else if (request.kind == MESSAGE_STOP) {
 		reply(socket, mount_stop_all(server.tenant, &error), &error);
 		eventfd_write(server.quit_fd, 1);

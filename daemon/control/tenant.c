@@ -1,55 +1,26 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "control/tenant.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/vfs.h>
 
 #include "base/log.h"
 #include "base/path.h"
 #include "base/rundir.h"
-#include "fuse/session.h"
+#include "control/mount.h"
 
 #define BPFFS "/sys/fs/bpf"
-
-/* Returns a descriptor. -EBUSY: another process has the directory. */
-static int lock_private_dir(const char *path)
-{
-	autoclose int fd = -1;
-	struct stat st;
-	int err = path_make_private_dir(path);
-
-	if (err)
-		return err;
-	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &st))
-		return errno == EWOULDBLOCK || errno == ENOENT ? -EBUSY : -errno;
-	/* Its last holder removes it before letting go. */
-	return st.st_nlink ? take_fd(&fd) : -EBUSY;
-}
-
-static void remove_files(const char *path)
-{
-	DIR *dir = opendir(path);
-	int fd;
-
-	if (!dir)
-		return;
-	fd = dirfd(dir);
-	for (const struct dirent *entry; fd >= 0 && (entry = readdir(dir));)
-		unlinkat(fd, entry->d_name, 0);
-	closedir(dir);
-}
+/* As often as ext4 commits and libcephfs writes back. */
+#define SAVE_MS 5000
 
 static void remove_dir(const char *path)
 {
-	remove_files(path);
+	path_remove_files(path);
 	rmdir(path);
 }
 
@@ -75,7 +46,7 @@ static int choose_cache_path(struct tenant *tenant)
 
 static void open_cache_dir(struct tenant *tenant)
 {
-	int fd = choose_cache_path(tenant) ?: lock_private_dir(tenant->cache_path);
+	int fd = choose_cache_path(tenant) ?: path_lock_private_dir(tenant->cache_path);
 
 	if (fd < 0) {
 		error_errno(&tenant->no_cache, fd, "cannot use the cache directory %s",
@@ -83,7 +54,7 @@ static void open_cache_dir(struct tenant *tenant)
 		log_warning("%s", tenant->no_cache.text);
 		return;
 	}
-	remove_files(tenant->cache_path);
+	path_remove_files(tenant->cache_path);
 	tenant->cache_fd = fd;
 }
 
@@ -99,7 +70,7 @@ static int make_pin_dir(struct tenant *tenant)
 	snprintf(tenant->pin_path, PATH_MAX, BPFFS "/tenantfs/%s", tenant->name);
 	err = path_make_private_dir(tenant->pin_path);
 	if (!err)
-		remove_files(tenant->pin_path);
+		path_remove_files(tenant->pin_path);
 	return err;
 }
 
@@ -117,7 +88,7 @@ static int load_fast_path(struct tenant *tenant, struct error *error)
 		.max_withdrawals = tenant->config.map_withdrawals,
 		.max_inline_bytes = tenant->config.map_inline_size,
 		.timeout = SESSION_TIMEOUT,
-		.flags = FUSEBPF_NO_IOCTL,
+		.flags = FUSEBPF_NO_IOCTL | FUSEBPF_NO_OPENDIR,
 	};
 	int err;
 
@@ -134,6 +105,28 @@ static int load_fast_path(struct tenant *tenant, struct error *error)
 	if (err == -EOPNOTSUPP)
 		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
 	return error_errno(error, err, "the kernel refused the BPF program");
+}
+
+static unsigned int save_maps(struct tenant *tenant)
+{
+	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
+		union_save(mount->fs);
+	return SAVE_MS;
+}
+
+static int start_services(struct tenant *tenant)
+{
+	const struct config *config = &tenant->config;
+	const struct cache_setup cache = { tenant->cache_path, tenant->cache_fd, config->cache_size,
+					   tenant->fb };
+	int err = cache_new(&cache, &tenant->cache);
+
+	err = err   ?:
+		      shelf_new(tenant->cache, tenant->cache_fd, config->catalog_memory, tenant->fb,
+				&tenant->shelf);
+	err = err ?: pool_new(config->threads, &tenant->pool);
+	err = err ?: chore_start(&tenant->saver, tenant, save_maps);
+	return err ?: chore_start(&tenant->watcher, tenant, pressure_watch);
 }
 
 int tenant_open(struct tenant *tenant, const char *name, struct error *error)
@@ -154,7 +147,7 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 	err = log_open(name, *config->log_file ? config->log_file : NULL);
 	if (err)
 		return error_errno(error, err, "log_file %s", config->log_file);
-	err = lock_private_dir(tenant->run_path);
+	err = path_lock_private_dir(tenant->run_path);
 	if (err < 0)
 		return error_errno(error, err, "%s", tenant->run_path);
 	tenant->run_fd = err;
@@ -162,9 +155,7 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 	cluster_init(&tenant->cluster, tenant->run_fd);
 	open_cache_dir(tenant);
 	load_fast_path(tenant, &tenant->no_fast_path);
-	err = cache_new(tenant->cache_fd, config->cache_size, tenant->fb, &tenant->cache);
-	err = err ?: shelf_new(tenant->cache, tenant->cache_fd, tenant->fb, &tenant->shelf);
-	err = err ?: pool_new(config->threads, &tenant->pool) ?: saver_start(tenant);
+	err = start_services(tenant);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
 
@@ -183,7 +174,8 @@ bool tenant_close(struct tenant *tenant)
 	if (tenant->fb && !clean)
 		remove_dir(tenant->pin_path);
 	if (clean) {
-		saver_stop(tenant);
+		chore_stop(&tenant->saver);
+		chore_stop(&tenant->watcher);
 		pool_free(tenant->pool);
 		shelf_free(tenant->shelf);
 		cache_free(tenant->cache);

@@ -6,8 +6,9 @@
 #include <sys/queue.h>
 
 #include "base/config.h"
+#include "control/chore.h"
 #include "control/cluster.h"
-#include "control/saver.h"
+#include "control/pressure.h"
 #include "fuse/pool.h"
 #include "image/shelf.h"
 
@@ -23,7 +24,8 @@ struct tenant {
 	struct shelf *shelf;
 	struct pool *pool;
 	struct cluster cluster;
-	struct saver saver;
+	struct chore saver, watcher;
+	struct pressure pressure;
 
 	pthread_mutex_t lock; /* never held across I/O on a store */
 	pthread_cond_t changed;

@@ -16,11 +16,12 @@ struct session {
 	void (*end)(void *context);
 	void *context;
 	bool initialized;
+	bool passthrough; /* wanted before INIT, and granted after it */
 };
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_inodes(struct fuse_lowlevel_ops *ops);
-/* Handles that write have state, so that BPF leaves their FLUSH and RELEASE to the daemon. */
+/* BPF leaves the FLUSH and RELEASE of a handle to the daemon if it has state there. */
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file);
 struct caller ops_caller(fuse_req_t req);

@@ -6,9 +6,13 @@
 
 #include "fuse/ops.h"
 
-#define WRITER 1
+/* The kernel does not know that two of its inodes are one file. */
+static double timeout_of(fuse_req_t req, fuse_ino_t id)
+{
+	return union_is_superseded(fs_of(req), id) ? 0 : SESSION_TIMEOUT;
+}
 
-static void reply_attr(fuse_req_t req, int err, const struct attr *attr)
+static void reply_attr(fuse_req_t req, fuse_ino_t id, int err, const struct attr *attr)
 {
 	struct stat st;
 
@@ -17,7 +21,7 @@ static void reply_attr(fuse_req_t req, int err, const struct attr *attr)
 		return;
 	}
 	st = attr_to_stat(attr);
-	fuse_reply_attr(req, &st, SESSION_TIMEOUT);
+	fuse_reply_attr(req, &st, timeout_of(req, id));
 }
 
 static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -25,7 +29,7 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
 	struct attr attr;
 
 	(void)file;
-	reply_attr(req, union_getattr(fs_of(req), id, &attr), &attr);
+	reply_attr(req, id, union_getattr(fs_of(req), id, &attr), &attr);
 }
 
 static struct statx_timestamp timestamp_of(struct timespec time)
@@ -64,7 +68,7 @@ static void op_statx(fuse_req_t req, fuse_ino_t id, int flags, int mask,
 		.stx_rdev_minor = minor(attr.rdev),
 	};
 
-	fuse_reply_statx(req, 0, &stx, SESSION_TIMEOUT);
+	fuse_reply_statx(req, 0, &stx, timeout_of(req, id));
 }
 
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
@@ -88,7 +92,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
 
 	(void)file;
-	reply_attr(req, union_setattr(fs_of(req), &caller, id, &attr, what), &attr);
+	reply_attr(req, id, union_setattr(fs_of(req), &caller, id, &attr, what), &attr);
 }
 
 static void op_readlink(fuse_req_t req, fuse_ino_t id)
@@ -145,24 +149,29 @@ static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	bool direct;
+	struct union_reader reader;
 	int err;
 
 	file->keep_cache = 1;
 	if ((file->flags & O_ACCMODE) != O_RDONLY) {
-		file->fh = WRITER;
+		file->fh = UNION_WRITER;
 		return union_open_writer(fs_of(req), id);
 	}
-	err = union_open_reader(fs_of(req), id, &direct);
-	file->direct_io = direct;
+	err = union_open_reader(fs_of(req), id, &reader);
+	file->fh = reader.handle;
+	file->direct_io = reader.direct;
+	file->backing_id = reader.backing_id;
+	file->keep_cache = !reader.backing_id;
 	file->noflush = 1;
 	return err;
 }
 
 void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file)
 {
-	if (file->fh == WRITER)
+	if (file->fh == UNION_WRITER)
 		union_close_writer(fs, id);
+	else
+		union_close_reader(fs, id, file->fh);
 }
 
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -178,7 +187,7 @@ static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 
 static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	fuse_reply_err(req, file->fh == WRITER ? -union_flush(fs_of(req), id) : 0);
+	fuse_reply_err(req, file->fh == UNION_WRITER ? -union_flush(fs_of(req), id) : 0);
 }
 
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)

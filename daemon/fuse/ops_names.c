@@ -43,20 +43,26 @@ struct caller ops_caller(fuse_req_t req)
 	return (struct caller){ ctx->uid, ctx->gid, ctx->umask, may_setgid, req };
 }
 
+static struct fuse_entry_param param_of(uint64_t id, const struct attr *attr)
+{
+	return (struct fuse_entry_param){ .ino = id,
+					  .attr = attr_to_stat(attr),
+					  .attr_timeout = SESSION_TIMEOUT,
+					  .entry_timeout = SESSION_TIMEOUT };
+}
+
 /* With @file, the reply also opens the entry. */
 static void reply_entry(fuse_req_t req, int err, const struct union_entry *entry,
 			struct fuse_file_info *file)
 {
-	struct fuse_entry_param param = { .attr_timeout = SESSION_TIMEOUT,
-					  .entry_timeout = SESSION_TIMEOUT };
 	struct unionfs *fs = fs_of(req);
+	struct fuse_entry_param param;
 
 	if (err) {
 		fuse_reply_err(req, -err);
 		return;
 	}
-	param.ino = entry->id;
-	param.attr = attr_to_stat(&entry->attr);
+	param = param_of(entry->id, &entry->attr);
 	err = file ? ops_open(req, entry->id, file) : 0;
 	if (err)
 		fuse_reply_err(req, -err);
@@ -165,31 +171,63 @@ struct page {
 	size_t size, used;
 };
 
-static bool add_name(void *context, const char *name, uint64_t ino, mode_t type, uint64_t next)
+static bool take_room(struct page *page, size_t size)
 {
-	struct stat st = { .st_ino = ino, .st_mode = type };
-	struct page *page = context;
-	size_t size = fuse_add_direntry(page->req, page->bytes + page->used,
-					page->size - page->used, name, &st, (off_t)next);
-
 	if (size > page->size - page->used)
 		return false;
 	page->used += size;
 	return true;
 }
 
-static void op_readdir(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
-		       struct fuse_file_info *file)
+static bool add_name(void *context, const struct union_dirent *dirent)
+{
+	struct stat st = { .st_ino = dirent->ino, .st_mode = dirent->type };
+	struct page *page = context;
+
+	return take_room(page, fuse_add_direntry(page->req, page->bytes + page->used,
+						 page->size - page->used, dirent->name, &st,
+						 (off_t)dirent->next));
+}
+
+/* The node id 0 leaves the name to a LOOKUP. */
+static bool add_entry(void *context, const struct union_dirent *dirent)
+{
+	struct fuse_entry_param param = { .attr = { .st_ino = dirent->ino,
+						    .st_mode = dirent->type } };
+	struct page *page = context;
+
+	if (dirent->untouched)
+		param = param_of(dirent->untouched->id, &dirent->untouched->attr);
+	return take_room(page, fuse_add_direntry_plus(page->req, page->bytes + page->used,
+						      page->size - page->used, dirent->name, &param,
+						      (off_t)dirent->next));
+}
+
+static void reply_listing(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
+			  union_visit_t *add)
 {
 	autofree char *bytes = malloc(size);
 	struct page page = { req, bytes, size, 0 };
-	int err = bytes ? union_list(fs_of(req), dir, offset, add_name, &page) : -ENOMEM;
+	int err = bytes ? union_list(fs_of(req), dir, offset, add, &page) : -ENOMEM;
 
-	(void)file;
 	if (err)
 		fuse_reply_err(req, -err);
 	else
 		fuse_reply_buf(req, bytes, page.used);
+}
+
+static void op_readdir(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
+		       struct fuse_file_info *file)
+{
+	(void)file;
+	reply_listing(req, dir, size, offset, add_name);
+}
+
+static void op_readdirplus(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
+			   struct fuse_file_info *file)
+{
+	(void)file;
+	reply_listing(req, dir, size, offset, add_entry);
 }
 
 void ops_add_names(struct fuse_lowlevel_ops *ops)
@@ -208,4 +246,5 @@ void ops_add_names(struct fuse_lowlevel_ops *ops)
 	ops->rename = op_rename;
 	ops->opendir = op_opendir;
 	ops->readdir = op_readdir;
+	ops->readdirplus = op_readdirplus;
 }

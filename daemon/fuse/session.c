@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "base/log.h"
 #include "fuse/ops.h"
@@ -13,6 +14,16 @@
 /* These two are newer than some systems' headers. */
 #define OPCODE_TMPFILE 51
 #define OPCODE_STATX 52
+
+/* So are these, and libfuse's own calls need a request and log every refusal. */
+struct backing_map {
+	int32_t fd;
+	uint32_t flags;
+	uint64_t padding;
+};
+
+#define IOC_BACKING_OPEN _IOW(FUSE_DEV_IOC_MAGIC, 1, struct backing_map)
+#define IOC_BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
 
 static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 	[FUSE_LOOKUP] = "lookup",
@@ -41,6 +52,7 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 	[FUSE_INIT] = "init",
 	[FUSE_OPENDIR] = "opendir",
 	[FUSE_READDIR] = "readdir",
+	[FUSE_READDIRPLUS] = "readdirplus",
 	[FUSE_FSYNCDIR] = "fsyncdir",
 	[FUSE_CREATE] = "create",
 	[FUSE_INTERRUPT] = "interrupt",
@@ -57,6 +69,12 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 };
 
 static _Atomic uint64_t upcalls[FUSEBPF_MAX_OPCODE];
+static atomic_bool lacks_passthrough;
+
+bool session_lacks_passthrough(void)
+{
+	return lacks_passthrough;
+}
 
 const char *session_opcode_name(unsigned int opcode)
 {
@@ -83,6 +101,12 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	fuse_set_feature_flag(conn, FUSE_CAP_PARALLEL_DIROPS);
 	fuse_set_feature_flag(conn, FUSE_CAP_CACHE_SYMLINKS);
 	fuse_set_feature_flag(conn, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
+	/* The kernel asks for attributes with the names where a listing is followed by lookups. */
+	fuse_set_feature_flag(conn, FUSE_CAP_READDIRPLUS);
+	fuse_set_feature_flag(conn, FUSE_CAP_READDIRPLUS_AUTO);
+	lacks_passthrough = !(conn->capable_ext & FUSE_CAP_PASSTHROUGH);
+	session->passthrough =
+		session->passthrough && fuse_set_feature_flag(conn, FUSE_CAP_PASSTHROUGH);
 	/* Truncating by SETATTR lets the kernel clear setuid. */
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
 	/* It would cost a GETATTR before each read. */
@@ -155,21 +179,29 @@ int session_new(int fd, struct unionfs *fs, void (*on_end)(void *context), void 
 	return 0;
 }
 
-int session_start(struct session *session, struct pool *pool, struct error *error)
+int session_init(struct session *session, bool *passthrough, struct error *error)
 {
 	struct pollfd ready = { .fd = session->member.fd, .events = POLLIN };
 	autofree void *buffer = malloc(POOL_BUFFER_SIZE);
 	ssize_t size = -1;
-	int err;
 
 	if (buffer && poll(&ready, 1, INIT_WAIT_MS) >= 0)
 		size = read(ready.fd, buffer, POOL_BUFFER_SIZE);
 	if (size < (ssize_t)sizeof(struct fuse_in_header))
 		return error_errno(error, size < 0 ? -errno : -EPROTO,
 				   "no INIT request from the kernel");
+	session->passthrough = *passthrough;
 	process(&session->member, buffer, size);
+	*passthrough = session->passthrough;
 	if (!session->initialized)
 		return error_set(error, -EOPNOTSUPP, "this kernel's FUSE has no POSIX ACLs");
+	return 0;
+}
+
+int session_start(struct session *session, struct pool *pool, struct error *error)
+{
+	int err;
+
 	session->pool = pool;
 	err = pool_add(pool, &session->member);
 	return err ? error_errno(error, err, "cannot watch the connection") : 0;
@@ -203,8 +235,34 @@ void session_drain(struct session *session)
 }
 
 /* With a negative offset this touches no page, so it cannot wait for a request. */
-bool session_holds(void *session, uint64_t id)
+static bool holds(void *session, uint64_t id)
 {
 	return fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0) !=
 	       -ENOENT;
+}
+
+static void drop_pages(void *session, uint64_t id)
+{
+	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, 0, 0);
+}
+
+static int open_backing(void *session, int fd)
+{
+	int id = ioctl(session_fd(session), IOC_BACKING_OPEN, &(struct backing_map){ .fd = fd });
+
+	return id < 0 ? -errno : id;
+}
+
+static void close_backing(void *session, int backing_id)
+{
+	ioctl(session_fd(session), IOC_BACKING_CLOSE, &backing_id);
+}
+
+struct union_kernel session_kernel(struct session *session)
+{
+	return (struct union_kernel){ .holds = holds,
+				      .drop_pages = drop_pages,
+				      .open_backing = open_backing,
+				      .close_backing = close_backing,
+				      .context = session };
 }

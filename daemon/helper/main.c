@@ -32,6 +32,7 @@ static const char usage[] =
 	"                          as in Ceph's own tools\n"
 	"  bpf=auto|on|off         the fast path; on refuses to mount without it\n"
 	"  cow=block|file          file copies a whole file at any change to it\n"
+	"  share=mapped|all|none   which image files all clones map as one (default: ELF files)\n"
 	"  ro, nosuid, nodev, ...  as in mount(8)\n";
 
 struct job {

@@ -9,19 +9,9 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
+#include "base/path.h"
 
 #define DAEMON "tenantfsd"
-
-static int find_daemon(char path[PATH_MAX])
-{
-	ssize_t length = readlink("/proc/self/exe", path, PATH_MAX - sizeof(DAEMON));
-	char *slash = length > 0 ? memrchr(path, '/', length) : NULL;
-
-	if (!slash)
-		return length < 0 ? -errno : -ENOENT;
-	memcpy(slash + 1, DAEMON, sizeof(DAEMON));
-	return 0;
-}
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
 static _Noreturn void become_daemon(const char *path, const char *tenant, int report)
@@ -45,7 +35,7 @@ int spawn_daemon(const char *tenant, struct error *error)
 {
 	char path[PATH_MAX], cause[sizeof(error->text)];
 	autoclose int reader = -1;
-	int ends[2], err = find_daemon(path);
+	int ends[2], err = path_of_sibling(DAEMON, path);
 	size_t length = 0;
 	ssize_t done;
 	pid_t child;

@@ -6,6 +6,8 @@
 #ifndef IMAGE_CATALOG_H
 #define IMAGE_CATALOG_H
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,10 +24,17 @@ struct catalog {
 	char name[32];
 	uint64_t end;
 	char *chunks[CATALOG_CHUNKS]; /* each twice the size of the one before */
+	/* For a chunk that is in the file, a flag for each stretch that may be resident. */
+	atomic_bool *_Atomic touched[CATALOG_CHUNKS];
+	atomic_ulong resident; /* stretches */
+	uint64_t budget; /* likewise */
 };
 
-/* With @dir_fd -1, or when the disk fails, it is plain memory. */
-int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial);
+/*
+ * About @memory bytes of the file stay mapped at most. With @dir_fd -1, or when the disk fails, it is
+ * plain memory.
+ */
+int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t memory);
 void catalog_destroy(struct catalog *catalog);
 
 /* The caller serialises these two. They return 0 for want of memory. */

@@ -76,7 +76,7 @@ static int locate_open(struct view view, uint64_t offset, uint64_t *end)
 	if (index < 0 || file->sources[index])
 		return index;
 	return image_open_source(file->image, source_at(file, index), &obj) ?:
-		       store_open(obj, false, &file->sources[index])	    ?:
+		       store_open_uncached(obj, &file->sources[index])	    ?:
 									      index;
 }
 
@@ -240,17 +240,62 @@ int data_locate(struct image *image, const struct image_entry *entry, uint64_t o
 	return for_readers(view_open(&file, &view) ?: locate(view, offset, end));
 }
 
-static ssize_t read_source(struct image *image, const struct image_source *source, void *buffer,
-			   size_t size, uint64_t offset)
+struct cache_source data_source(const struct image *image, const struct image_entry *entry,
+				uint32_t index)
 {
-	const struct cache_source file = {
+	const struct image_source *source = &image_sources(image, entry)[index];
+
+	return (struct cache_source){
 		.space = image->stack->lowers[source->layer]->space,
 		.path = image_string(image, source->path),
 		.object = source->ino,
 		.size = source->size,
+		.stamp = source->stamp,
 	};
+}
 
-	return cache_read(&file, buffer, size, offset);
+struct cache_source data_last_source(const struct image *image, const struct image_entry *entry)
+{
+	return data_source(image, entry, entry->source_count - 1);
+}
+
+static void note_read(struct image *image, struct image_entry *entry)
+{
+	if (entry->was_read || atomic_exchange(&entry->was_read, true))
+		return;
+	guard(&image->lock);
+	entry->read_before = image->last_read;
+	image->last_read = entry->id;
+}
+
+const struct image_entry *image_next_read(const struct image *image,
+					  const struct image_entry *previous)
+{
+	return image_entry(image, previous ? previous->read_before : image->last_read);
+}
+
+/* With no @buffer the range is only brought into the cache. */
+static int visit_range(struct image *image, const struct image_entry *entry, char *buffer,
+		       uint64_t size, uint64_t offset)
+{
+	note_read(image, (struct image_entry *)entry);
+	for (uint64_t at = offset, end; at < offset + size; at = end) {
+		struct cache_source source;
+		ssize_t done;
+
+		end = offset + size;
+		done = data_locate(image, entry, at, &end);
+		if (done < 0)
+			return (int)done;
+		source = data_source(image, entry, done);
+		if (end > source.size)
+			return -EIO;
+		done = buffer ? cache_read(&source, buffer + (at - offset), end - at, at) :
+				cache_load(&source, at, end - at);
+		if (done < 0)
+			return (int)done;
+	}
+	return 0;
 }
 
 ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
@@ -258,18 +303,12 @@ ssize_t image_read(struct image *image, const struct image_entry *entry, void *b
 {
 	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
 	size = offset < entry->attr.size ? MIN(size, entry->attr.size - offset) : 0;
-	for (uint64_t at = offset, end; at < offset + size; at = end) {
-		ssize_t done;
+	return visit_range(image, entry, buffer, size, offset) ?: (ssize_t)size;
+}
 
-		end = offset + size;
-		done = data_locate(image, entry, at, &end);
-		if (done >= 0)
-			done = read_source(image, &image_sources(image, entry)[done],
-					   (char *)buffer + (at - offset), end - at, at);
-		if (done != (ssize_t)(end - at))
-			return done < 0 ? done : -EIO;
-	}
-	return (ssize_t)size;
+int image_load(struct image *image, const struct image_entry *entry, uint64_t size, uint64_t offset)
+{
+	return visit_range(image, entry, NULL, size, offset);
 }
 
 int image_file_read(struct image_file *file, void *buffer, size_t size, uint64_t offset)

@@ -11,6 +11,12 @@
 /* Through the tenant's cache. Short only at the end of the file. */
 ssize_t image_read(struct image *image, const struct image_entry *entry, void *buffer, size_t size,
 		   uint64_t offset);
+/* Bring a range within the file into that cache. -ENOBUFS: there is no room. */
+int image_load(struct image *image, const struct image_entry *entry, uint64_t size,
+	       uint64_t offset);
+/* The files that those two have met, newest first: NULL before the first and after the last. */
+const struct image_entry *image_next_read(const struct image *image,
+					  const struct image_entry *previous);
 
 /* A file that is read past the cache. Its sources are opened when they are first needed. */
 struct image_file {

@@ -20,7 +20,7 @@ static struct image *image_new(struct stack *stack, size_t top)
 		.filled = PTHREAD_COND_INITIALIZER,
 	};
 	if (image->serial > IMAGE_MAX_SERIAL ||
-	    catalog_init(&image->catalog, stack->catalog_dir, image->serial))
+	    catalog_init(&image->catalog, stack->catalog_dir, image->serial, stack->catalog_memory))
 		return NULL;
 	return take(&image);
 }
@@ -88,6 +88,11 @@ const struct image_name *image_next_name(const struct image *image, const struct
 	catalog_ref ref = previous ? previous->next : entry->names;
 
 	return ref ? catalog_at(&image->catalog, ref) : NULL;
+}
+
+const struct image_entry *image_parent(const struct image *image, const struct image_entry *dir)
+{
+	return dir->names ? image_entry(image, image_next_name(image, dir, NULL)->dir) : dir;
 }
 
 char *image_path(const struct image *image, const struct image_entry *entry)
@@ -200,6 +205,12 @@ int image_settle(struct image *image, const struct image_entry *entry)
 		return -EIO;
 	/* The link count of a merged directory is in no layer. */
 	return S_ISDIR(entry->attr.mode) && entry->source_count > 1 ? image_fill(image, entry) : 0;
+}
+
+bool image_is_settled(const struct image_entry *entry)
+{
+	return !entry->damaged &&
+	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->state == DIR_READ);
 }
 
 int image_open_source(struct image *image, const struct image_source *source,

@@ -27,6 +27,9 @@ struct image_entry {
 	bool data_lost; /* even its last source borrows */
 	bool partial; /* one of its sources is */
 	_Atomic uint8_t state; /* of a directory's listing */
+	_Atomic uint8_t nature; /* of a file; see backing.c */
+	atomic_bool was_read; /* of a file */
+	uint64_t read_before; /* the id of the file that was first read just before it, or 0 */
 	catalog_ref children;
 	uint32_t child_count;
 	uint32_t subdirs;
@@ -44,6 +47,13 @@ struct image_child {
 	uint64_t id;
 };
 
+/* The offsets in a listing after its first two names. The others are the names' hashes. */
+enum {
+	AFTER_DOT = 1,
+	AFTER_DOTDOT
+};
+
+/* An id leaves the top two bits clear. The union keeps the lower of them for its own use. */
 static inline bool image_is_id(uint64_t id)
 {
 	return id > 1 && !(id >> 63);
@@ -56,6 +66,8 @@ const char *image_string(const struct image *image, catalog_ref ref);
 /* The names seen so far: the first if @previous is NULL, and NULL after the last. */
 const struct image_name *image_next_name(const struct image *image, const struct image_entry *entry,
 					 const struct image_name *previous);
+/* The root is its own. */
+const struct image_entry *image_parent(const struct image *image, const struct image_entry *dir);
 /* From the root, with a leading slash, by the first names. The caller frees it. */
 char *image_path(const struct image *image, const struct image_entry *entry);
 
@@ -74,6 +86,7 @@ int image_find_origin(struct image *image, const struct origin *origin, mode_t m
 		      const struct image_entry **out);
 /* Complete the entry's attributes. -EIO: its markers are damaged. */
 int image_settle(struct image *image, const struct image_entry *entry);
+bool image_is_settled(const struct image_entry *entry);
 
 /* The object that has the entry's attributes. */
 int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out);

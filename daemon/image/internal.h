@@ -11,7 +11,7 @@
 
 /* An id is the image's serial number above the entry's place in the catalog. */
 #define IMAGE_ID_SHIFT (CATALOG_BITS - 3)
-#define IMAGE_MAX_SERIAL ((1ULL << (63 - IMAGE_ID_SHIFT)) - 1)
+#define IMAGE_MAX_SERIAL ((1ULL << (62 - IMAGE_ID_SHIFT)) - 1)
 
 enum {
 	DIR_UNREAD,
@@ -34,6 +34,7 @@ struct lower {
 struct stack {
 	struct fusebpf *fb; /* may be NULL */
 	int catalog_dir;
+	uint64_t catalog_memory;
 	_Atomic uint64_t *serials;
 	size_t count;
 	struct lower **lowers;
@@ -46,6 +47,7 @@ struct image_source {
 	catalog_ref path;
 	uint64_t ino;
 	uint64_t size;
+	uint64_t stamp; /* for the cache */
 	uint32_t layer; /* in the stack */
 	bool borrows; /* from the next source */
 	bool partial; /* ... but not all of its bytes */
@@ -63,6 +65,7 @@ struct image {
 	struct catalog catalog; /* lock, for adding */
 	struct table links; /* lock; by inode number */
 	struct table chains; /* lock; by id */
+	_Atomic uint64_t last_read; /* lock, to change; see image_entry.read_before */
 };
 
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
@@ -76,6 +79,10 @@ int image_open_source(struct image *image, const struct image_source *source,
 /* data.c. Returns the source that has the byte at @offset, and lowers @end to where that stops. */
 int data_locate(struct image *image, const struct image_entry *entry, uint64_t offset,
 		uint64_t *end);
+struct cache_source data_source(const struct image *image, const struct image_entry *entry,
+				uint32_t index);
+/* The one with a file's bytes, unless it is partial. */
+struct cache_source data_last_source(const struct image *image, const struct image_entry *entry);
 void data_unload(struct image *image);
 
 /* merge.c */

@@ -93,6 +93,7 @@ static int draft_add_found(struct image *image, struct draft *draft, const struc
 	return draft_add(draft, path_join(found->dir, name),
 			 (struct image_source){ .ino = entry->attr.ino,
 						.size = entry->attr.size,
+						.stamp = cache_stamp(&entry->attr),
 						.layer = found->layer,
 						.borrows = entry->marks.metacopy,
 						.partial = entry->marks.partial });

@@ -4,26 +4,23 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "image/backing.h"
 #include "image/internal.h"
 
-/* Copying a small file straight from the maps is cheaper than giving each clone a page of it. */
-bool publish_is_direct(const struct image_entry *entry)
+/* BPF then copies straight from the tenant's one copy, and no clone has pages of its own. */
+bool publish_is_direct(const struct image *image, const struct image_entry *entry)
 {
-	return entry->attr.size <= FUSEBPF_INLINE_MAX;
-}
+	struct cache_source source = data_last_source(image, entry);
 
-static bool is_settled(const struct image_entry *entry)
-{
-	return !entry->damaged &&
-	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->state == DIR_READ);
+	return entry->attr.size <= FUSEBPF_INLINE_MAX || cache_backs(&source);
 }
 
 static struct fusebpf_data_id source_id(const struct image *image, const struct image_entry *entry,
 					uint32_t index)
 {
-	const struct image_source *source = &image_sources(image, entry)[index];
+	struct cache_source source = data_source(image, entry, index);
 
-	return cache_data_id(image->stack->lowers[source->layer]->space, source->ino);
+	return cache_data_id(&source);
 }
 
 static struct fusebpf_data_id data_id(const struct image *image, const struct image_entry *entry)
@@ -35,15 +32,16 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 {
 	struct fusebpf_node node = { .size = sizeof(node) };
 
-	if (!is_settled(entry) || entry->data_lost)
+	if (!image_is_settled(entry) || entry->data_lost)
 		return;
 	node.attr = attr_to_stat(&entry->attr);
 	node.btime = entry->attr.btime;
 	node.xattr_filter = entry->xattr_filter;
 	if (node.btime.tv_sec)
 		node.flags |= FUSEBPF_BTIME;
-	if (S_ISREG(entry->attr.mode))
-		node.flags |= FUSEBPF_OPEN | (publish_is_direct(entry) ? FUSEBPF_DIRECT_IO : 0);
+	if (S_ISREG(entry->attr.mode) && backing_is_known(image, entry))
+		node.flags |= FUSEBPF_OPEN | backing_classes(image, entry) |
+			      (publish_is_direct(image, entry) ? FUSEBPF_DIRECT_IO : 0);
 	/* No one file has the bytes of a partial one, so it is read through windows. */
 	if (!S_ISDIR(entry->attr.mode) && !entry->partial)
 		node.data = data_id(image, entry);
@@ -76,6 +74,47 @@ void publish_lookup(struct image *image, const struct image_entry *dir, const ch
 		fusebpf_publish_name(fb, dir->id, &(struct fusebpf_name){ name, child->id });
 	if (child)
 		publish_entry(image, child);
+}
+
+static void publish_dots(struct image *image, const struct image_entry *dir)
+{
+	struct fusebpf_dirent dirent = {
+		sizeof(dirent), ".", 0, dir->attr.ino, AFTER_DOT, S_IFDIR
+	};
+
+	fusebpf_publish_dirent(image->stack->fb, dir->id, 0, &dirent);
+	dirent.name = "..";
+	dirent.ino = image_parent(image, dir)->attr.ino;
+	dirent.next = AFTER_DOTDOT;
+	fusebpf_publish_dirent(image->stack->fb, dir->id, AFTER_DOT, &dirent);
+}
+
+void publish_listing(struct image *image, const struct image_entry *dir, uint32_t first,
+		     uint32_t end)
+{
+	const struct image_child *children = image_children(image, dir);
+	uint64_t offset = first ? children[first - 1].hash : AFTER_DOTDOT;
+
+	if (!first)
+		publish_dots(image, dir);
+	for (uint32_t i = first; i < end; offset = children[i++].hash) {
+		const struct image_entry *entry = image_entry(image, children[i].id);
+		const struct fusebpf_dirent dirent = {
+			.size = sizeof(dirent),
+			.name = image_string(image, children[i].name),
+			.node = entry->id,
+			.ino = entry->attr.ino,
+			.next = children[i].hash,
+			.type = entry->attr.mode,
+		};
+
+		/* No offset lies between names with one hash, so the daemon lists those together. */
+		if (dirent.next != offset &&
+		    (i + 1 == dir->child_count || dirent.next != children[i + 1].hash))
+			fusebpf_publish_dirent(image->stack->fb, dir->id, offset, &dirent);
+	}
+	if (end == dir->child_count)
+		fusebpf_publish_dirent(image->stack->fb, dir->id, offset, NULL);
 }
 
 void publish_target(struct image *image, const struct image_entry *entry, const char *target)

@@ -13,6 +13,9 @@
 void publish_lookup(struct image *image, const struct image_entry *dir, const char *name,
 		    const struct image_entry *child);
 void publish_entry(struct image *image, const struct image_entry *entry);
+/* Those of its children from @first up to @end. */
+void publish_listing(struct image *image, const struct image_entry *dir, uint32_t first,
+		     uint32_t end);
 void publish_target(struct image *image, const struct image_entry *entry, const char *target);
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,
 		   const void *value, size_t size);
@@ -25,6 +28,6 @@ void publish_describe_window(struct image *image, const struct image_entry *entr
 /* Take every block that has a byte of the range out of the window @index. */
 void publish_exclude(struct fusebpf_window *window, uint64_t index, uint64_t offset, uint64_t end);
 /* Whether reads of this file should bypass the page cache of a mount with the fast path. */
-bool publish_is_direct(const struct image_entry *entry);
+bool publish_is_direct(const struct image *image, const struct image_entry *entry);
 
 #endif

@@ -23,18 +23,21 @@ struct shelf {
 	struct cache *cache;
 	struct fusebpf *fb;
 	int catalog_dir;
+	uint64_t catalog_memory;
 	_Atomic uint64_t serials;
 	pthread_mutex_t lock; /* never held across I/O */
 	LIST_HEAD(, lower) lowers;
 	LIST_HEAD(, shelved) images;
 };
 
-int shelf_new(struct cache *cache, int catalog_dir, struct fusebpf *fb, struct shelf **out)
+int shelf_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory, struct fusebpf *fb,
+	      struct shelf **out)
 {
 	*out = malloc(sizeof(**out));
 	if (!*out)
 		return -ENOMEM;
-	**out = (struct shelf){ cache, fb, catalog_dir, .lock = PTHREAD_MUTEX_INITIALIZER };
+	**out = (struct shelf){ cache, fb, catalog_dir, catalog_memory,
+				.lock = PTHREAD_MUTEX_INITIALIZER };
 	return 0;
 }
 
@@ -56,7 +59,7 @@ static struct lower *lower_get(struct shelf *shelf, const struct layer *layer)
 		if (!lower)
 			return NULL;
 		*lower = (struct lower){ .layer = *layer, .load_lock = PTHREAD_MUTEX_INITIALIZER };
-		if (cache_space_new(shelf->cache, layer->root, &lower->space)) {
+		if (cache_space_new(shelf->cache, layer->root, layer->dev, &lower->space)) {
 			free(lower);
 			return NULL;
 		}
@@ -92,6 +95,7 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 	guard(&lower->load_lock);
 	if (lower->claim)
 		return 0;
+	cache_space_probe(lower->space);
 	/* Twice: the format says where to find the owner, who may yet give it its format. */
 	err = layer_read_format(&lower->layer, error) ?:
 		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim,
@@ -158,6 +162,7 @@ static int lend(struct loan *loan, const struct layer *layers, size_t count)
 		shelved->stack = (struct stack){
 			.fb = shelf->fb,
 			.catalog_dir = shelf->catalog_dir,
+			.catalog_memory = shelf->catalog_memory,
 			.serials = &shelf->serials,
 			.lowers = calloc(count, sizeof(struct lower *)),
 			.lock = PTHREAD_MUTEX_INITIALIZER,

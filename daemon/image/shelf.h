@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * The images and lower layers that a tenant's mounts use. A layer may change whenever no mount
- * uses it, so all that is known of it goes with its last mount.
+ * uses it, so all that is known of it, but for the cache's data, goes with its last mount.
  */
 #ifndef IMAGE_SHELF_H
 #define IMAGE_SHELF_H
@@ -21,8 +21,9 @@ struct shelf_request {
 	size_t culprit; /* out: the layer that an error is about, or @count */
 };
 
-/* @catalog_dir may be -1 and @fb NULL. All three must outlive the shelf. */
-int shelf_new(struct cache *cache, int catalog_dir, struct fusebpf *fb, struct shelf **out);
+/* @catalog_dir may be -1 and @fb NULL. They and @cache must outlive the shelf. */
+int shelf_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory, struct fusebpf *fb,
+	      struct shelf **out);
 void shelf_free(struct shelf *shelf);
 
 int shelf_borrow(struct shelf *shelf, struct shelf_request *request, struct loan **loan,

@@ -43,6 +43,7 @@ struct store_ops {
 	int (*removexattr)(struct store_obj *obj, const char *name);
 
 	int (*open)(struct store_obj *obj, bool writable, struct store_file **out);
+	int (*open_uncached)(struct store_obj *obj, struct store_file **out); /* optional */
 	int (*close)(struct store_file *file);
 	/* These two may be short. */
 	ssize_t (*read)(struct store_file *file, void *buffer, size_t size, uint64_t offset);

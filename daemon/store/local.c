@@ -8,18 +8,19 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/openat2.h>
 #include <linux/securebits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/fsuid.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "base/batch.h"
 #include "store/backend.h"
 
 struct local_obj {
@@ -78,6 +79,23 @@ int local_open(int fd, struct store_obj **out)
 	return 0;
 }
 
+int local_fd(struct store_obj *obj)
+{
+	return fd_of(obj);
+}
+
+int local_open_view(struct store_obj *dir, struct store_obj **out)
+{
+	struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOATIME,
+				   .attr_clr = MOUNT_ATTR__ATIME };
+	autoclose int fd =
+		open_tree(fd_of(dir), "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+
+	if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH, &attr, sizeof(attr)))
+		return -errno;
+	return local_open(take_fd(&fd), out);
+}
+
 static void local_free(struct store_obj *obj)
 {
 	close(fd_of(obj));
@@ -85,14 +103,14 @@ static void local_free(struct store_obj *obj)
 }
 
 /* Never into another mount, which might be one that this daemon serves. */
+static const struct open_how beneath = {
+	.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
+	.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV,
+};
+
 static int open_beneath(int dir_fd, const char *path)
 {
-	struct open_how how = {
-		.flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
-		.resolve = RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV,
-	};
-
-	return result((int)syscall(SYS_openat2, dir_fd, path, &how, sizeof(how)));
+	return result((int)syscall(SYS_openat2, dir_fd, path, &beneath, sizeof(beneath)));
 }
 
 static int local_walk(struct store_obj *dir, const char *path, struct store_obj **out)
@@ -207,24 +225,78 @@ static ssize_t local_readlink(struct store_obj *obj, char *target, size_t size)
 	return size_result(readlinkat(fd_of(obj), "", target, size));
 }
 
-static int visit_entry(struct store_obj *dir, const char *name, store_visit_t *visit, void *context)
+/* @fd is the entry, or -1 if that is still to be opened. */
+static int visit_entry(struct store_obj *dir, const char *name, int fd, store_visit_t *visit,
+		       void *context)
 {
-	autoput struct store_obj *obj = NULL;
+	autoclose int own = fd < 0 ? open_beneath(fd_of(dir), name) : -1;
+	struct local_obj obj = { { &local_ops, 1 }, fd < 0 ? own : fd };
 	struct attr attr;
-	int err;
+	int err = obj.fd < 0 ? obj.fd : local_stat(&obj.base, &attr);
 
-	if (!strcmp(name, ".") || !strcmp(name, ".."))
-		return 0;
-	err = local_walk(dir, name, &obj) ?: local_stat(obj, &attr);
 	/* Removed meanwhile, or a mount point, which is no part of the layer. */
 	if (err == -ENOENT || err == -EXDEV)
 		return 0;
-	return err ?: visit(context, name, obj, &attr);
+	return err ?: visit(context, name, &obj.base, &attr);
+}
+
+/* Returns how many names it has read. */
+static int read_names(DIR *stream, char names[BATCH_SIZE][NAME_MAX + 1])
+{
+	int count = 0;
+
+	while (count < BATCH_SIZE) {
+		const struct dirent *entry;
+
+		errno = 0;
+		entry = readdir(stream);
+		if (!entry)
+			return errno ? -errno : count;
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0 &&
+		    !memccpy(names[count++], entry->d_name, 0, NAME_MAX + 1))
+			return -ENAMETOOLONG;
+	}
+	return count;
+}
+
+/* Opening is what reads an inode from the disk, so the entries are opened together. */
+static int visit_some(struct store_obj *dir, DIR *stream, struct batch *batch, store_visit_t *visit,
+		      void *context, bool *more)
+{
+	char names[BATCH_SIZE][NAME_MAX + 1];
+	struct batch_call calls[BATCH_SIZE];
+	int count = read_names(stream, names), err = 0;
+	size_t opened = 0;
+
+	if (count < 0)
+		return count;
+	*more = count == BATCH_SIZE;
+	for (int i = 0; i < count; i++)
+		calls[i] = (struct batch_call){ BATCH_OPEN, fd_of(dir), names[i], &beneath, 0 };
+	batch_run(batch, calls, count);
+	for (int i = 0; !err && i < count; i++)
+		if (calls[i].result >= 0)
+			err = visit_entry(dir, names[i], calls[i].result, visit, context);
+	for (int i = 0; i < count; i++) {
+		int fd = calls[i].result;
+
+		if (fd >= 0) {
+			calls[opened++] = (struct batch_call){ BATCH_CLOSE, .fd = fd };
+			*names[i] = 0;
+		}
+	}
+	batch_run(batch, calls, opened);
+	/* The batch itself may be what left no descriptor for these. */
+	for (int i = 0; !err && i < count; i++)
+		if (*names[i])
+			err = visit_entry(dir, names[i], -1, visit, context);
+	return err;
 }
 
 static int local_list(struct store_obj *dir, store_visit_t *visit, void *context)
 {
 	int fd = reopen(dir, O_RDONLY | O_DIRECTORY), err = 0;
+	autobatch struct batch batch = { 0 };
 	DIR *stream;
 
 	if (fd < 0)
@@ -234,17 +306,8 @@ static int local_list(struct store_obj *dir, store_visit_t *visit, void *context
 		close(fd);
 		return -ENOMEM;
 	}
-	while (!err) {
-		struct dirent *entry;
-
-		errno = 0;
-		entry = readdir(stream);
-		if (!entry) {
-			err = -errno;
-			break;
-		}
-		err = visit_entry(dir, entry->d_name, visit, context);
-	}
+	for (bool more = true; !err && more;)
+		err = visit_some(dir, stream, &batch, visit, context, &more);
 	closedir(stream);
 	return err;
 }

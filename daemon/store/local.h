@@ -9,5 +9,12 @@
 void local_init(void);
 /* Takes @fd, a directory open for reading, also on failure. */
 int local_open(int fd, struct store_obj **out);
+/* It stays the object's. */
+int local_fd(struct store_obj *obj);
+/*
+ * @dir again, through a private mount on which no file can be written or have its atime moved. It
+ * takes privilege, and a directory that is in this process's mount namespace.
+ */
+int local_open_view(struct store_obj *dir, struct store_obj **out);
 
 #endif

@@ -201,6 +201,12 @@ int store_open(struct store_obj *obj, bool writable, struct store_file **out)
 	return obj->ops->open(obj, writable, out);
 }
 
+int store_open_uncached(struct store_obj *obj, struct store_file **out)
+{
+	return obj->ops->open_uncached ? obj->ops->open_uncached(obj, out) :
+					 store_open(obj, false, out);
+}
+
 int store_close(struct store_file *file)
 {
 	return file->ops->close(file);

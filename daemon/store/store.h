@@ -40,6 +40,7 @@ struct attr {
 	uint32_t gid;
 	struct timespec atime, mtime, ctime;
 	struct timespec btime; /* zero if unknown */
+	uint64_t version; /* counts changes, where the store does */
 };
 
 enum {
@@ -77,7 +78,10 @@ int store_change(struct store_obj *obj, const struct attr *attr, unsigned int wh
 /* The target is not terminated. */
 ssize_t store_readlink(struct store_obj *obj, char *target, size_t size);
 
-/* Leaves out "." and "..". A result other than 0 ends the listing and is returned. */
+/*
+ * Leaves out "." and "..". A result other than 0 ends the listing and is returned. No reference to
+ * @obj may outlast the visit.
+ */
 typedef int store_visit_t(void *context, const char *name, struct store_obj *obj,
 			  const struct attr *attr);
 int store_list(struct store_obj *dir, store_visit_t *visit, void *context);
@@ -105,6 +109,8 @@ ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value);
 ssize_t store_load_xattr_names(struct store_obj *obj, char **names);
 
 int store_open(struct store_obj *obj, bool writable, struct store_file **out);
+/* For reading, by a caller that keeps what it reads. A remote store's client then keeps no copy. */
+int store_open_uncached(struct store_obj *obj, struct store_file **out);
 /* May report the failure of an earlier write. */
 int store_close(struct store_file *file);
 /* Short only at the end of the file. */

@@ -7,6 +7,7 @@
 #include "image/publish.h"
 #include "union/copy_up.h"
 #include "union/fill.h"
+#include "union/share.h"
 
 #define TRUSTED "trusted."
 
@@ -19,6 +20,8 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 		return err;
 	guard_read(&fs->tree_lock);
 	err = node_stat(node, attr);
+	if (!err)
+		share_adjust(node, id, attr);
 	if (!err && !node->upper && node_publishes(node))
 		publish_entry(fs->image, node->lower);
 	return err;
@@ -87,6 +90,8 @@ int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, 
 	int err;
 
 	err = node_get_writable(fs, id, &node) ?: complete_change(node, caller, attr, &what);
+	if (!err && (what & CHANGE_SIZE))
+		err = share_end(node, id);
 	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));

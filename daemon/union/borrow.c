@@ -22,7 +22,8 @@ struct run {
 static void withdraw(const struct node *node, uint64_t offset, uint64_t end)
 {
 	if (node->fs->kernel.fast_path && offset < end)
-		fusebpf_withdraw_range(node->fs->kernel.fast_path, node->id, offset, end - offset);
+		fusebpf_withdraw_range(node->fs->kernel.fast_path, node_current_id(node), offset,
+				       end - offset);
 }
 
 /* Under either of the node's locks. */
@@ -168,7 +169,7 @@ static void publish_window(struct node *node, uint64_t index)
 	uint64_t end = (index + 1) * FUSEBPF_WINDOW_SIZE;
 	struct fusebpf_window window;
 
-	if (fusebpf_has_window(conn, node->id, index))
+	if (fusebpf_has_window(conn, node_current_id(node), index))
 		return;
 	publish_describe_window(node->fs->image, node->lower, index, &window);
 
@@ -182,7 +183,7 @@ static void publish_window(struct node *node, uint64_t index)
 		if (own)
 			publish_exclude(&window, index, at, next);
 	}
-	fusebpf_publish_window(conn, node->id, index, &window);
+	fusebpf_publish_window(conn, node_current_id(node), index, &window);
 }
 
 /* The range has just been read from the image. */
@@ -192,7 +193,7 @@ static void publish(struct node *node, uint64_t offset, uint64_t end)
 
 	if (node_publishes(node))
 		publish_entry(node->fs->image, node->lower);
-	if (!conn || !fusebpf_is_answering(conn) || publish_is_direct(node->lower) ||
+	if (!conn || !fusebpf_is_answering(conn) || node->lower->attr.size <= FUSEBPF_INLINE_MAX ||
 	    !(node->upper || node->lower->partial))
 		return;
 	for (uint64_t index = offset / FUSEBPF_WINDOW_SIZE; index * FUSEBPF_WINDOW_SIZE < end;

@@ -2,34 +2,63 @@
 /* The contents of files. A file is copied up by its first write, not by opening it. */
 #include <errno.h>
 
+#include "image/backing.h"
+#include "image/data.h"
 #include "image/publish.h"
 #include "union/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/partial.h"
+#include "union/share.h"
 #include "union/unsaved.h"
 
-int union_open_reader(struct unionfs *fs, uint64_t id, bool *direct)
+/* How many files one mount is relieved of at a time. */
+#define DUPLICATES_MAX 16384
+
+int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader)
 {
 	autoput_node struct node *node = NULL;
 	int err = node_get(fs, id, &node);
+	bool publishes;
 
-	*direct = false;
-	if (!err && node->borrows && node_publishes(node)) {
+	*reader = (struct union_reader){ 0 };
+	if (err)
+		return err;
+	publishes = node->borrows && node_publishes(node);
+	if (image_is_id(id) && node->sharing <= SHARING_ENDING && (publishes || fs->kernel.sharing))
+		backing_classify(fs->image, node->lower);
+	share_open(node, reader);
+	if (publishes)
 		publish_entry(fs->image, node->lower);
-		*direct = publish_is_direct(node->lower);
-	}
-	return err;
+	reader->direct =
+		publishes && !reader->backing_id && publish_is_direct(fs->image, node->lower);
+	/* Last, so that it holds for the state in which the kind of the open was chosen. */
+	if (!node_is_superseded(node, id))
+		return 0;
+	union_close_reader(fs, id, reader->handle);
+	return -ESTALE;
 }
 
 int union_open_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = NULL;
-	int err = node_get_writable(fs, id, &node);
+	int err = node_get_writable(fs, id, &node) ?: share_end(node, id);
 
 	if (!err)
 		node_hold(node)->writers++;
 	return err;
+}
+
+void union_drop_duplicates(struct unionfs *fs)
+{
+	const struct image_entry *entry = NULL;
+
+	for (int i = 0; i < DUPLICATES_MAX && (entry = image_next_read(fs->image, entry)); i++) {
+		autoput_node struct node *node = node_find(fs, entry->id);
+
+		if (!node || (!node->upper && !node->writers))
+			fs->kernel.drop_pages(fs->kernel.context, entry->id);
+	}
 }
 
 int union_flush(struct unionfs *fs, uint64_t id)
@@ -93,12 +122,19 @@ int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, u
 	return err ?: store_allocate(handle.file, mode, offset, length);
 }
 
+static int64_t seek_without_holes(uint64_t size, uint64_t offset, int whence)
+{
+	return offset >= size ? -ENXIO : (int64_t)(whence == SEEK_DATA ? offset : size);
+}
+
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
 	int err = node_get(fs, id, &node);
 
+	if (!err && node_is_superseded(node, id))
+		return seek_without_holes(node->lower->attr.size, offset, whence);
 	if (!err && node->borrows)
 		return borrow_seek(node, offset, whence);
 	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);

@@ -25,7 +25,7 @@ struct nodes {
 
 struct walk {
 	struct unionfs *fs;
-	struct union_progress *progress;
+	struct progress *progress;
 	struct nodes dirs, files;
 	uint64_t failures;
 	int first_error;
@@ -168,7 +168,7 @@ static int find_files(struct walk *walk)
 
 static int complete(struct walk *walk, const struct held *file)
 {
-	struct union_progress *progress = walk->progress;
+	struct progress *progress = walk->progress;
 	uint64_t before = progress->bytes_done, offset = 0;
 	int err = 0, stop = 0;
 
@@ -186,7 +186,7 @@ static int complete(struct walk *walk, const struct held *file)
 	return stop;
 }
 
-int union_flatten(struct unionfs *fs, struct union_progress *progress, struct error *error)
+int union_flatten(struct unionfs *fs, struct progress *progress, struct error *error)
 {
 	cleanup(walk_free) struct walk walk = { .fs = fs, .progress = progress };
 	bool found = true;

@@ -42,6 +42,7 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		free(node);
 		return -ENOMEM;
 	}
+	node->sharing = SHARING_ENDED;
 	node->damaged = entry->marks.damaged;
 	node->ino = origin ? origin->attr.ino : entry->attr.ino;
 	node->lower_links = origin ? entry->marks.lower_links : 0;

@@ -11,11 +11,6 @@
 #include "image/publish.h"
 #include "union/slot.h"
 
-enum {
-	AFTER_DOT = 1,
-	AFTER_DOTDOT
-};
-
 /* What the upper layer held when a listing began, kept so that its next call need not read it. */
 struct snapshot {
 	uint64_t dir;
@@ -199,37 +194,63 @@ static uint64_t shown_ino(struct node *dir, const struct layer_entry *entry)
 
 static uint64_t parent_ino(const struct node *dir)
 {
-	struct image *image = dir->fs->image;
-
 	if (dir == dir->fs->root || dir->dead)
 		return dir->ino;
 	if (dir->upper)
 		return dir->names->dir->ino;
-	return image_entry(image, image_next_name(image, dir->lower, NULL)->dir)->attr.ino;
+	return image_parent(dir->fs->image, dir->lower)->attr.ino;
+}
+
+static struct union_dirent describe(struct node *dir, const struct layer_entry *upper,
+				    const struct image_child *lower, bool is_current)
+{
+	const struct image_entry *entry;
+	autoput_node struct node *node = NULL;
+
+	if (upper)
+		return (struct union_dirent){ upper->name, shown_ino(dir, upper), upper->attr.mode,
+					      upper->hash, NULL };
+	entry = image_entry(dir->fs->image, lower->id);
+	node = node_find(dir->fs, entry->id);
+	return (struct union_dirent){ image_string(dir->fs->image, lower->name), entry->attr.ino,
+				      entry->attr.mode, lower->hash,
+				      is_current && !node && image_is_settled(entry) ? entry :
+										       NULL };
 }
 
 /* True if the listing has reached its end. */
 static bool visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *visit, void *context)
 {
 	struct node *dir = cursor->dir;
-	struct image *image = dir->fs->image;
+	/* An older snapshot may lack a whiteout, and its entry would bring the name back. */
+	bool is_current = !dir->upper || !offset;
+	bool more = true, at_end = offset >= AFTER_DOTDOT;
 	const struct image_child *lower;
 	const struct layer_entry *upper;
-	bool more, at_end = offset >= AFTER_DOTDOT;
 
-	more = offset >= AFTER_DOT || visit(context, ".", dir->ino, S_IFDIR, AFTER_DOT);
-	more = more && (offset >= AFTER_DOTDOT ||
-			visit(context, "..", parent_ino(dir), S_IFDIR, AFTER_DOTDOT));
+	if (offset < AFTER_DOT)
+		more = visit(context,
+			     &(struct union_dirent){ ".", dir->ino, S_IFDIR, .next = AFTER_DOT });
+	if (more && offset < AFTER_DOTDOT)
+		more = visit(context, &(struct union_dirent){ "..", parent_ino(dir), S_IFDIR,
+							      .next = AFTER_DOTDOT });
 	for (; more && cursor_next(cursor, &upper, &lower); at_end = false) {
-		const struct attr *attr =
-			upper ? &upper->attr : &image_entry(image, lower->id)->attr;
+		struct union_dirent dirent = describe(dir, upper, lower, is_current);
 
-		more = upper ? visit(context, upper->name, shown_ino(dir, upper), attr->mode,
-				     upper->hash) :
-			       visit(context, image_string(image, lower->name), attr->ino,
-				     attr->mode, lower->hash);
+		more = visit(context, &dirent);
 	}
 	return at_end;
+}
+
+/* The image's names from @first up to @end have been listed. */
+static void publish(const struct node *dir, const struct image_child *first,
+		    const struct image_child *end)
+{
+	const struct image_child *children = image_children(dir->fs->image, dir->lower);
+
+	if (first == children)
+		publish_lookup(dir->fs->image, dir->lower, "", NULL);
+	publish_listing(dir->fs->image, dir->lower, first - children, end - children);
 }
 
 int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, union_visit_t *visit,
@@ -237,6 +258,7 @@ int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, union_visit
 {
 	cleanup(snapshot_put) struct snapshot *snapshot = NULL;
 	autoput_node struct node *dir = NULL;
+	const struct image_child *first;
 	struct cursor cursor;
 	int err = node_get(fs, dir_id, &dir);
 
@@ -247,9 +269,10 @@ int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, union_visit
 	err = err ?: cursor_start(&cursor, dir, snapshot ? &snapshot->listing : NULL, offset);
 	if (err)
 		return err;
+	first = cursor.lower;
 	if (visit_from(&cursor, offset, visit, context) && snapshot)
 		snapshot_keep(dir, NULL);
-	if (!offset && node_publishes(dir))
-		publish_lookup(fs->image, dir->lower, "", NULL);
+	if (node_publishes(dir))
+		publish(dir, first, cursor.lower);
 	return 0;
 }

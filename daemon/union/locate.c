@@ -154,6 +154,7 @@ void node_withdraw(const struct node *node, uint32_t what)
 
 void node_withdraw_name(const struct node *dir, const char *name)
 {
+	node_withdraw(dir, FUSEBPF_DATA);
 	if (published_id(dir))
 		fusebpf_withdraw_name(dir->fs->kernel.fast_path, published_id(dir), name);
 }

@@ -6,8 +6,10 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "cache/cache.h"
 #include "layer/blocks.h"
 #include "union/handle.h"
+#include "union/share.h"
 
 #define PRIVATE_ID (1ULL << 63)
 /* Names past this many are not remembered, which at worst parks a link needlessly. */
@@ -25,6 +27,7 @@ struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
 	node->refs = 1;
 	pthread_mutex_init(&node->copy_lock, NULL);
 	pthread_mutex_init(&node->map_lock, NULL);
+	pthread_mutex_init(&node->share_lock, NULL);
 	return node;
 }
 
@@ -36,6 +39,8 @@ static void node_free(struct node *node)
 	}
 	pthread_mutex_destroy(&node->copy_lock);
 	pthread_mutex_destroy(&node->map_lock);
+	pthread_mutex_destroy(&node->share_lock);
+	cache_unpin(node->pin);
 	blocks_free(node->blocks);
 	free(node->indexed);
 	free(node);
@@ -44,7 +49,7 @@ static void node_free(struct node *node)
 /* These two under unionfs.lock. */
 static struct node *hold_by_id(struct unionfs *fs, uint64_t id)
 {
-	struct table_link *link = table_find(&fs->by_id, id);
+	struct table_link *link = table_find(&fs->by_id, id & ~RENEWED_ID);
 	struct node *node = link ? container_of(link, struct node, by_id) : NULL;
 
 	if (node)
@@ -110,7 +115,7 @@ int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
 	if (!fs->upper.root || fs->stuck)
 		return fs->stuck ? -EIO : -EROFS;
 	fs->changed = true;
-	return node_get(fs, id, out);
+	return node_get(fs, id, out) ?: node_is_superseded(*out, id) ? -ESTALE : 0;
 }
 
 struct node *node_enter(struct node *node, uint64_t upper_ino)
@@ -140,7 +145,8 @@ void node_set_copy(struct node *node, uint64_t upper_ino)
 
 void node_hand_out(struct node *node, struct union_entry *entry)
 {
-	entry->id = node->id;
+	share_renew(node, &entry->attr);
+	entry->id = node_current_id(node);
 	guard(&node->fs->lock);
 	node->lookups++;
 }
@@ -151,7 +157,8 @@ static bool is_needed(const struct node *node)
 	if (node->refs)
 		return true;
 	if (image_is_id(node->id))
-		return (node->upper || node->dead) && !node->forgotten;
+		return (node->upper || node->dead || node->sharing != SHARING_ALLOWED) &&
+		       !node->forgotten;
 	return node->lookups || (!node->dead && (node->indexed || node->parked));
 }
 
@@ -189,7 +196,8 @@ static void node_release(struct node *node)
 	if (node->forgotten)
 		restore_forgotten(node);
 	if (node->upper && node->borrows && fs->kernel.fast_path)
-		fusebpf_withdraw_range(fs->kernel.fast_path, node->id, 0, node->borrowed_size);
+		fusebpf_withdraw_range(fs->kernel.fast_path, node_current_id(node), 0,
+				       node->borrowed_size);
 	/* The next mount removes whatever these two leave behind. */
 	if (node->indexed)
 		blocks_remove_file(&fs->upper, fs->index, node->indexed);
@@ -242,6 +250,15 @@ static bool is_parked_alive(struct node *node)
 	return node->parked && !node->dead;
 }
 
+static bool kernel_holds(const struct node *node)
+{
+	const struct union_kernel *kernel = &node->fs->kernel;
+
+	return kernel->holds(kernel->context, node->id) ||
+	       (node->sharing == SHARING_RENEWED &&
+		kernel->holds(kernel->context, node_current_id(node)));
+}
+
 void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
 {
 	autoput_node struct node *node = node_find(fs, id);
@@ -250,7 +267,7 @@ void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
 		return;
 	if (image_is_id(id)) {
 		/* This FORGET may be an old one, since which BPF has handed the id out again. */
-		bool gone = node->dead && !fs->kernel.holds(fs->kernel.context, id);
+		bool gone = node->dead && !kernel_holds(node);
 
 		guard(&fs->lock);
 		node->forgotten |= gone;

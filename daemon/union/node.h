@@ -7,8 +7,8 @@
  * object exists only while it is in use, and that of a changed one until it is deleted and the
  * kernel has let go of it. Other objects get private ids, which are counted as usual.
  *
- * Lock order: node.copy_lock > unionfs.tree_lock > node.map_lock or unionfs.lock. Nobody waits for
- * a second copy_lock.
+ * Lock order: node.copy_lock > unionfs.tree_lock > node.share_lock > node.map_lock or unionfs.lock.
+ * Nobody waits for a second copy_lock.
  */
 #ifndef UNION_NODE_H
 #define UNION_NODE_H
@@ -18,6 +18,16 @@
 #include "base/table.h"
 #include "union/union.h"
 #include "union/work.h"
+
+/* With this, an image id is the second id of a file that has left passthrough. See share.c. */
+#define RENEWED_ID (1ULL << 62)
+
+enum sharing {
+	SHARING_ALLOWED,
+	SHARING_ENDING, /* a writer was refused, and the next lookup renews the id */
+	SHARING_ENDED,
+	SHARING_RENEWED, /* ... and only old readers have the first id */
+};
 
 /* A name in the upper layer. It holds a reference to its directory. */
 struct node_name {
@@ -71,6 +81,14 @@ struct node {
 	bool holds_mtime; /* lock, and copy_lock to change; @mtime overrides the stored one */
 	struct timespec mtime;
 
+	pthread_mutex_t share_lock; /* never held across I/O */
+	_Atomic enum sharing sharing; /* share_lock */
+	bool had_links; /* share_lock; fixed once it is renewed */
+	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */
+	unsigned int shared_opens, plain_opens;
+	int backing_id; /* share_lock; while it has shared_opens */
+	struct cache_pin *pin; /* share_lock; likewise */
+
 	struct store_file *file; /* lock; fixed while it has users */
 	TAILQ_ENTRY(node) file_age; /* lock; while it has a file */
 	unsigned int file_users; /* lock */
@@ -116,7 +134,7 @@ struct unionfs {
 
 /* -ESTALE if the id is not known. */
 int node_get(struct unionfs *fs, uint64_t id, struct node **out);
-/* The same, for a change: also -EROFS. */
+/* The same, for a change: also -EROFS, and -ESTALE if the id is superseded. */
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out);
 /* These two make no node: NULL if there is none. */
 struct node *node_find(struct unionfs *fs, uint64_t id);
@@ -168,6 +186,17 @@ void node_withdraw_name(const struct node *dir, const char *name);
 void node_restore_name(const struct node *dir, const char *name);
 /* Whether it is worth telling the fast path about the image. */
 bool node_publishes(const struct node *node);
+
+/* The id that lookups give. */
+static inline uint64_t node_current_id(const struct node *node)
+{
+	return node->id | (node->sharing == SHARING_RENEWED ? RENEWED_ID : 0);
+}
+
+static inline bool node_is_superseded(const struct node *node, uint64_t id)
+{
+	return node->sharing == SHARING_RENEWED && !(id & RENEWED_ID);
+}
 
 static inline void node_put_scoped(struct node **node)
 {

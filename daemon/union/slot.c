@@ -93,7 +93,8 @@ int slot_survey(struct node *node, struct store_obj *obj)
 	err = err ?: layer_list(&fs->upper, obj, &listing);
 	if (err)
 		return err;
-	node_withdraw(node, FUSEBPF_ATTR);
+	/* Any but the root may have been moved, and then lists another "..". */
+	node_withdraw(node, FUSEBPF_ATTR | (node == fs->root ? 0 : FUSEBPF_DATA));
 	node->subdirs = node->lower ? node->lower->subdirs : 0;
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct image_entry *covered;

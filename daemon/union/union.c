@@ -91,7 +91,7 @@ static int start_upper(struct unionfs *fs)
 		return err;
 	node_set_copy(fs->root, attr.ino);
 	if (marks.opaque) {
-		node_withdraw(fs->root, FUSEBPF_NAMES);
+		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
 		fs->root->lower = NULL;
 	}
 	return slot_survey(fs->root, fs->upper.root) ?: index_load(fs);

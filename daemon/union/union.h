@@ -9,6 +9,7 @@
 #ifndef UNION_UNION_H
 #define UNION_UNION_H
 
+#include "base/progress.h"
 #include "fusebpf.h"
 #include "image/image.h"
 
@@ -27,7 +28,13 @@ struct union_setup {
 
 struct union_kernel {
 	struct fusebpf_conn *fast_path; /* may be NULL */
+	uint32_t sharing; /* the classes of files to open for passthrough, as in fusebpf.h */
+	/* It also makes the kernel ask for the attributes again. */
 	bool (*holds)(void *context, uint64_t id);
+	void (*drop_pages)(void *context, uint64_t id);
+	/* Returns a backing id. With the fast path, its shares serve instead. */
+	int (*open_backing)(void *context, int fd);
+	void (*close_backing)(void *context, int backing_id);
 	void *context;
 };
 
@@ -59,24 +66,26 @@ int union_sync(struct unionfs *fs);
 /* Store the maps of the partial files that are being written. */
 int union_save(struct unionfs *fs);
 
-/* The totals grow if more files turn up. */
-struct union_progress {
-	uint64_t files_done, files;
-	uint64_t bytes_done, bytes;
-	/* Called often, with no lock held. An error ends the work. */
-	int (*report)(struct union_progress *progress);
-};
-
+/* Have the kernel drop the pages that it has of untouched files, which the tenant has as well. */
+void union_drop_duplicates(struct unionfs *fs);
 /* Give every copy all of its bytes, durably. */
-int union_flatten(struct unionfs *fs, struct union_progress *progress, struct error *error);
+int union_flatten(struct unionfs *fs, struct progress *progress, struct error *error);
 
 /* A missing name is no error: it has the id 0. */
 int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);
 void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups);
 
-/* A result of false ends the listing. Passing @next as the offset resumes after this name. */
-typedef bool union_visit_t(void *context, const char *name, uint64_t ino, mode_t type,
-			   uint64_t next);
+struct union_dirent {
+	const char *name;
+	uint64_t ino;
+	mode_t type;
+	uint64_t next; /* the offset that resumes after this name */
+	/* What a lookup would find, if that is known for free. It need not be forgotten. */
+	const struct image_entry *untouched;
+};
+
+/* A result of false ends the listing. */
+typedef bool union_visit_t(void *context, const struct union_dirent *dirent);
 int union_list(struct unionfs *fs, uint64_t dir, uint64_t offset, union_visit_t *visit,
 	       void *context);
 
@@ -103,6 +112,8 @@ int union_rename(struct unionfs *fs, struct union_name from, struct union_name t
 		 unsigned int flags, uint64_t rehomed[2]);
 
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
+/* Whether the object has another id by now, through which its attributes may change. */
+bool union_is_superseded(struct unionfs *fs, uint64_t id);
 /* @what is a set of CHANGE_* flags. @attr becomes the result. */
 int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
 		  unsigned int what);
@@ -115,8 +126,18 @@ int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id,
 		   const void *value, size_t size, int flags);
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
 
-/* Readers need not open a file. Those who do learn whether to bypass the page cache. */
-int union_open_reader(struct unionfs *fs, uint64_t id, bool *direct);
+/* The handle of every open for writing. */
+#define UNION_WRITER 1
+
+struct union_reader {
+	uint64_t handle; /* 0 if it has no state */
+	int backing_id; /* for passthrough, or 0 */
+	bool direct; /* reads should bypass the page cache */
+};
+
+/* Readers need not open a file. -ESTALE, from any call: look the file up again. */
+int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader);
+void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle);
 int union_open_writer(struct unionfs *fs, uint64_t id);
 /* Report a write that has been lost, without waiting for others. */
 int union_flush(struct unionfs *fs, uint64_t id);

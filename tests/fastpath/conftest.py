@@ -1,8 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """Fixtures of the fast path's tests.
 
-These tests reach files by name. A listing would come from the daemon and fill the kernel's own
-caches, so that BPF would not be asked.
+These tests reach files by name. A listing would fill the kernel's own caches, so that BPF would not
+be asked for the lookups.
 """
 
 import contextlib

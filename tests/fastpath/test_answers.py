@@ -79,10 +79,14 @@ def test_links_are_read(store, fresh, by_bpf):
 
 
 @pytest.mark.parametrize("writable", [True, False], ids=["writable", "read-only"])
-def test_files_of_every_size_are_read(store, fresh, by_bpf, writable):
+def test_files_of_every_size_are_read(store, mount, by_bpf, writable):
     sizes = 0, 1, 4095, 4096, 4097, BLOCK - 1, BLOCK, BLOCK + 1, 9 * BLOCK + 5
     files = {str(size): images.noise(size, seed=size) for size in sizes}
-    clone = fresh(store.layer(files), upper=writable)
+    image = store.layer(files)
+    sibling, clone = mount(image, upper=writable), mount(image, upper=writable)
+    # A large file is shared from the first open that finds it whole.
+    sibling.snapshot()
+    mount(image, upper=writable).snapshot()
     with by_bpf("open", "read"):
         assert [name for name in files if (clone / name).read_bytes() != files[name]] == []
 

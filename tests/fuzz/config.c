@@ -9,7 +9,9 @@ static bool is_same(const struct config *a, const struct config *b)
 	return !strcmp(a->cache_dir, b->cache_dir) && !strcmp(a->log_file, b->log_file) &&
 	       a->cache_size == b->cache_size && a->map_entries == b->map_entries &&
 	       a->map_withdrawals == b->map_withdrawals &&
-	       a->map_inline_size == b->map_inline_size && a->threads == b->threads;
+	       a->map_inline_size == b->map_inline_size && a->threads == b->threads &&
+	       a->catalog_memory == b->catalog_memory && a->memory_low == b->memory_low &&
+	       a->memory_high == b->memory_high;
 }
 
 static void check_means(const char *text, size_t length, const struct config *expected)
@@ -44,12 +46,14 @@ static void check_round_trip(const struct config *config)
 		return;
 	length = asprintf(&text,
 			  "%scache_dir=\"%s\"\n%slog_file=\"%s\"\ncache_size=%ju\nmap_entries=%ju\n"
-			  "map_withdrawals=%ju\nmap_inline_size=%ju\nthreads=%ju\n",
+			  "map_withdrawals=%ju\nmap_inline_size=%ju\nthreads=%ju\n"
+			  "catalog_memory=%ju\nmemory_low=%ju%%\nmemory_high=%ju%%\n",
 			  *config->cache_dir ? "" : "#", config->cache_dir,
 			  *config->log_file ? "" : "#", config->log_file,
 			  (uintmax_t)config->cache_size, (uintmax_t)config->map_entries,
 			  (uintmax_t)config->map_withdrawals, (uintmax_t)config->map_inline_size,
-			  (uintmax_t)config->threads);
+			  (uintmax_t)config->threads, (uintmax_t)config->catalog_memory,
+			  (uintmax_t)config->memory_low, (uintmax_t)config->memory_high);
 	assert(length > 0);
 	check_means(text, length, config);
 }

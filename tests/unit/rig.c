@@ -23,8 +23,8 @@ int rig_setup(void **state)
 	kernel_holds = false;
 	open_fds = scratch_open_fds();
 	return scratch_enter(state) || mkdir("lower", 0755) || mkdir("upper", 0755) ||
-	       mkdir("work", 0755) || cache_new(-1, 0, NULL, &cache) ||
-	       shelf_new(cache, -1, NULL, &shelf);
+	       mkdir("work", 0755) || cache_new(&(struct cache_setup){ .dir_fd = -1 }, &cache) ||
+	       shelf_new(cache, -1, 0, NULL, &shelf);
 }
 
 static void unmount(void)

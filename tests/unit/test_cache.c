@@ -23,6 +23,7 @@ static struct store_obj *top, *layer;
 static struct cache *cache;
 static struct cache_space *space;
 static int dir_fd;
+static uint64_t stamp;
 
 static void add_file(size_t file)
 {
@@ -73,8 +74,8 @@ static void open_cache(struct store_obj *root, uint64_t limit)
 {
 	assert_ok(mkdir("cache", 0700));
 	dir_fd = open("cache", O_RDONLY);
-	assert_ok(cache_new(dir_fd, limit, NULL, &cache));
-	assert_ok(cache_space_new(cache, root, &space));
+	assert_ok(cache_new(&(struct cache_setup){ "cache", dir_fd, limit, NULL }, &cache));
+	assert_ok(cache_space_new(cache, root, 0, &space));
 }
 
 static int close_cache(void **state)
@@ -82,15 +83,15 @@ static int close_cache(void **state)
 	size_t left;
 
 	cache_space_free(space);
-	left = scratch_usage("cache").names;
 	cache_free(cache);
+	left = scratch_usage("cache").names;
 	close(dir_fd);
 	return scratch_leave(state) || left;
 }
 
 static bool reads_right(size_t file, size_t offset, size_t size)
 {
-	const struct cache_source source = { space, names[file], file, SIZE };
+	const struct cache_source source = { space, names[file], file, SIZE, stamp };
 	size_t expected = MIN(size, SIZE - offset);
 	autofree char *buffer = malloc(size);
 
@@ -116,6 +117,53 @@ TEST(only_missing_blocks_are_fetched)
 	assert_int_equal(cost(0, SIZE, 1), 0);
 	assert_int_equal(cost(0, SIZE - 1, BLOCK), 100);
 	assert_int_equal(cost(0, 0, SIZE), 0);
+}
+
+TEST(a_reader_in_order_has_the_next_blocks_fetched_for_it)
+{
+	uint64_t before = store_counters().read_bytes;
+
+	open_cache(layer, CHARGE);
+	assert_int_equal(cost(0, 0, BLOCK), BLOCK);
+	cost(0, BLOCK, BLOCK);
+	for (int i = 0; i < 2000 && store_counters().read_bytes < before + SIZE; i++)
+		usleep(10000);
+	assert_int_equal(store_counters().read_bytes - before, SIZE);
+	assert_int_equal(cost(0, 0, SIZE), 0);
+}
+
+static void remount(void)
+{
+	cache_space_free(space);
+	assert_ok(cache_space_new(cache, layer, 0, &space));
+}
+
+TEST(kept_data_serves_only_a_file_with_the_same_stamp)
+{
+	open_cache(layer, 2 * CHARGE);
+	cost(0, 0, SIZE);
+	remount();
+	assert_int_equal(cost(0, 0, SIZE), 0);
+	remount();
+	stamp++;
+	assert_int_equal(cost(0, 0, SIZE), SIZE);
+	assert_int_equal(scratch_usage("cache").bytes, SIZE);
+}
+
+TEST(a_pinned_file_is_whole_and_stays)
+{
+	const struct cache_source *source;
+	struct cache_pin *pin;
+
+	open_cache(layer, 2 * CHARGE);
+	source = &(struct cache_source){ space, names[0], 0, SIZE, stamp };
+	cost(0, 0, 1);
+	assert_int_equal(cache_pin(source, &pin), -ENODATA);
+	assert_ok(cache_load(source, 0, SIZE));
+	assert_ok(close(cache_pin(source, &pin)));
+	assert_int_equal(cost(1, 0, SIZE) + cost(2, 0, SIZE) + cost(1, 0, SIZE), 3 * SIZE);
+	assert_int_equal(cost(0, 0, SIZE), 0);
+	cache_unpin(pin);
 }
 
 static void *read_all(void *start)
@@ -158,6 +206,8 @@ TEST(racing_readers_keep_to_the_limit)
 {
 	open_cache(layer, CHARGE);
 	cost_of_racing_readers();
+	/* A file that is still being fetched ahead could not be evicted. */
+	remount();
 	cost(0, 0, SIZE);
 	assert_int_equal(scratch_usage("cache").names, 1);
 	assert_int_equal(cost(0, 0, SIZE), 0);
@@ -179,7 +229,7 @@ TEST(what_cannot_fit_is_read_from_the_store_and_evicts_nothing)
 	open_cache(layer, BLOCK);
 	assert_int_equal(cost(0, 0, 1), BLOCK);
 	assert_int_equal(cost(1, 0, SIZE) + cost(1, 0, SIZE), 2 * SIZE);
-	assert_int_equal(cost(0, BLOCK, 1), 1);
+	assert_int_equal(cost(0, 2 * BLOCK, 1), 1);
 	assert_int_equal(cost(0, 0, BLOCK), 0);
 	assert_int_equal(scratch_usage("cache").bytes, BLOCK);
 }
@@ -198,13 +248,14 @@ TEST(a_wiped_directory_fills_again)
 	}
 }
 
-TEST(reads_go_on_without_the_directory)
+TEST(a_removed_directory_is_made_again)
 {
 	open_cache(layer, CHARGE);
 	cost(0, 0, SIZE);
 	scratch_empty(".");
 	assert_int_equal(cost(0, 0, SIZE) + cost(0, 0, SIZE), 2 * SIZE);
-	assert_ok(mkdir("cache", 0700));
+	assert_int_equal(cost(0, 0, SIZE), 0);
+	assert_int_equal(scratch_usage("cache").bytes, SIZE);
 }
 
 TEST(a_file_that_has_shrunk_or_gone_is_an_error_and_takes_no_room)
@@ -213,9 +264,10 @@ TEST(a_file_that_has_shrunk_or_gone_is_an_error_and_takes_no_room)
 
 	open_cache(layer, CHARGE);
 	assert_int_equal(
-		cache_read(&(struct cache_source){ space, "a", 8, SIZE + 1 }, &byte, 1, SIZE),
+		cache_read(&(struct cache_source){ space, "a", 8, SIZE + 1, 0 }, &byte, 1, SIZE),
 		-EIO);
-	assert_true(cache_read(&(struct cache_source){ space, "gone", 9, SIZE }, &byte, 1, 0) < 0);
+	assert_true(cache_read(&(struct cache_source){ space, "gone", 9, SIZE, 0 }, &byte, 1, 0) <
+		    0);
 	assert_int_equal(scratch_usage("cache").names, 0);
 	assert_int_equal(cost(0, 0, SIZE) + cost(0, 0, SIZE), SIZE);
 }
@@ -237,12 +289,15 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cache_test(only_missing_blocks_are_fetched),
+		cache_test(a_reader_in_order_has_the_next_blocks_fetched_for_it),
+		cache_test(kept_data_serves_only_a_file_with_the_same_stamp),
+		cache_test(a_pinned_file_is_whole_and_stays),
 		cache_test(racing_readers_fetch_each_byte_once),
 		cache_test(racing_readers_keep_to_the_limit),
 		cache_test(the_least_recently_used_file_makes_room),
 		cache_test(what_cannot_fit_is_read_from_the_store_and_evicts_nothing),
 		cache_test(a_wiped_directory_fills_again),
-		cache_test(reads_go_on_without_the_directory),
+		cache_test(a_removed_directory_is_made_again),
 		cache_test(a_file_that_has_shrunk_or_gone_is_an_error_and_takes_no_room),
 		cache_test(a_local_file_is_not_copied),
 	};

@@ -29,7 +29,7 @@ static struct usage exercise(int dir_fd)
 	struct catalog catalog;
 	struct usage usage;
 
-	assert_ok(catalog_init(&catalog, dir_fd, 1));
+	assert_ok(catalog_init(&catalog, dir_fd, 1, 1 << 20));
 	text = catalog_add_string(&catalog, "12345678");
 	for (int i = 0; i < RECORDS; i++) {
 		refs[i] = catalog_add(&catalog, size_of(i));
@@ -82,7 +82,7 @@ TEST(a_record_that_cannot_fit_is_refused_and_takes_no_room)
 	struct catalog catalog;
 	catalog_ref before;
 
-	assert_ok(catalog_init(&catalog, -1, 1));
+	assert_ok(catalog_init(&catalog, -1, 1, 0));
 	before = catalog_add(&catalog, 1);
 	assert_int_equal(catalog_add(&catalog, 1ULL << CATALOG_BITS), 0);
 	assert_int_equal(catalog_add(&catalog, 1), before + CATALOG_ALIGN);

@@ -18,7 +18,8 @@ static struct config parse(const char *text)
 TEST(each_key_sets_its_own_field)
 {
 	struct config config = parse("cache_dir=/c\nlog_file=/l\ncache_size=1\nmap_entries=2\n"
-				     "map_withdrawals=3\nmap_inline_size=4\nthreads=5\n");
+				     "map_withdrawals=3\nmap_inline_size=4\nthreads=5\n"
+				     "catalog_memory=6M\nmemory_low=7%\nmemory_high=8%\n");
 
 	assert_string_equal(config.cache_dir, "/c");
 	assert_string_equal(config.log_file, "/l");
@@ -27,6 +28,28 @@ TEST(each_key_sets_its_own_field)
 	assert_int_equal(config.map_withdrawals, 3);
 	assert_int_equal(config.map_inline_size, 4);
 	assert_int_equal(config.threads, 5);
+	assert_int_equal(config.catalog_memory, 6 << 20);
+	assert_int_equal(config.memory_low, 7);
+	assert_int_equal(config.memory_high, 8);
+}
+
+TEST(a_watermark_that_is_not_set_gives_way)
+{
+	static const struct {
+		const char *text;
+		uint64_t low, high;
+	} rows[] = {
+		{ "", 80, 90 },
+		{ "memory_high = 50%", 50, 50 },
+		{ "memory_high = 85", 80, 85 },
+		{ "memory_low = 95 %", 95, 95 },
+		{ "memory_high = 20%\nmemory_low = 0%", 0, 20 },
+	};
+
+	for (ROWS(rows)) {
+		check_int(row->text, parse(row->text).memory_low, row->low);
+		check_int(row->text, parse(row->text).memory_high, row->high);
+	}
 }
 
 TEST(a_file_reads_the_same_however_it_was_saved)
@@ -108,6 +131,9 @@ TEST(a_refusal_names_the_line_and_the_cause)
 		{ BYTES("cache_size = 1 Gigabyte"), "a size such as" },
 		{ BYTES("cache_size = 18446744073709551616"), "a size such as" },
 		{ BYTES("cache_size = 16777216T"), "a size such as" },
+		{ BYTES("memory_high = 1G"), "a percentage such as" },
+		{ BYTES("memory_high = 101%"), "from 0 to 100, not 101%" },
+		{ BYTES("memory_low = 60\nmemory_high = 50"), "t.conf:2: memory_low must not be" },
 		{ BYTES("cache_dir = ~/cache"), "an absolute path, not '~/cache'" },
 		{ BYTES("cache_dir = \"/a"), "an absolute path" },
 		{ BYTES("\xff\xfet\0h\0"), "UTF-16" },
@@ -147,9 +173,9 @@ TEST(only_a_missing_file_gives_the_defaults)
 	assert_ok(mkdir("dir.conf", 0755));
 
 	assert_ok(config_load("missing", &config, &error));
-	assert_true(!*config.cache_dir && config.cache_size == 1 << 30 && config.threads == 32);
+	assert_true(!*config.cache_dir && config.cache_size == 4ULL << 30 && config.threads == 32);
 	assert_ok(config_load("set", &config, &error));
-	assert_true(config.cache_size == 1 << 30 && config.threads == 3);
+	assert_true(config.cache_size == 4ULL << 30 && config.threads == 3);
 	assert_int_equal(config_load("large", &config, &error), -EFBIG);
 	assert_int_equal(config_load("dir", &config, &error), -EISDIR);
 	check_mentions("dir", error.text, "dir.conf");
@@ -159,6 +185,7 @@ int main(void)
 {
 	const struct CMUnitTest config[] = {
 		cmocka_unit_test(each_key_sets_its_own_field),
+		cmocka_unit_test(a_watermark_that_is_not_set_gives_way),
 		cmocka_unit_test(a_file_reads_the_same_however_it_was_saved),
 		cmocka_unit_test(a_path_keeps_its_punctuation),
 		cmocka_unit_test(units_are_powers_of_1024),

@@ -33,16 +33,17 @@ static void mount_mixed_directory(void)
 	}
 }
 
-static bool visit(void *context, const char *name, uint64_t ino, mode_t type, uint64_t next)
+static bool visit(void *context, const struct union_dirent *dirent)
 {
+	const char *name = dirent->name;
 	struct reader *reader = context;
 
 	if (!reader->room)
 		return false;
-	assert_in_range(next, reader->offset + 1, INT64_MAX);
-	assert_true(ino && S_ISDIR(type) == (*name == '.'));
+	assert_in_range(dirent->next, reader->offset + 1, INT64_MAX);
+	assert_true(dirent->ino && S_ISDIR(dirent->type) == (*name == '.'));
 	reader->room--;
-	reader->offset = next;
+	reader->offset = dirent->next;
 	reader->dots += *name == '.';
 	if (*name == 'f')
 		reader->seen[strtol(name + 1, NULL, 10)]++;

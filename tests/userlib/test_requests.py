@@ -226,7 +226,7 @@ def test_bad_publications_are_refused(fs):
     assert fs.call("publish_file", SPACE, 1, file, BLOCK, WHOLE - 1) == -errno.EINVAL
     assert fs.call("publish_file", SPACE, 1, file, 0, 2**60) == -errno.E2BIG
     assert fs.call("publish_file", SPACE, 2, fs.source, 0, WHOLE) < 0
-    assert fs.call(*fs.node_command(file, flags=8)) == -errno.EINVAL
+    assert fs.call(*fs.node_command(file, flags=128)) == -errno.EINVAL
     for name in ("", ".", "..", "n" * 256):
         assert fs.call("publish_name", 5, name, 6) == -errno.EINVAL
 

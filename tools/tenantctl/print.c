@@ -23,6 +23,11 @@ static long long number_of(json_t *object, const char *key)
 	return json_integer_value(json_object_get(object, key));
 }
 
+static double mebibytes_of(json_t *object, const char *key)
+{
+	return (double)number_of(object, key) / (1 << 20);
+}
+
 static bool flag_of(json_t *object, const char *key)
 {
 	return json_is_true(json_object_get(object, key));
@@ -42,11 +47,21 @@ void print_status(json_t *report)
 		print_field(item, "reason");
 		putchar('\n');
 	}
+	item = json_object_get(report, "cache");
+	printf("  %-12s %.1f of %.1f MiB, in %lld files\n", "cached", mebibytes_of(item, "bytes"),
+	       mebibytes_of(item, "limit"), number_of(item, "files"));
+	item = json_object_get(report, "memory");
+	printf("  %-12s %.1f of %.1f MiB, in the ", "memory", mebibytes_of(item, "used"),
+	       mebibytes_of(item, "limit"));
+	print_field(item, "of");
+	putchar('\n');
 	json_array_foreach(json_object_get(report, "mounts"), index, item) {
 		printf("  %-12s ", "mount");
 		print_field(item, "mountpoint");
-		printf(" (%s%s)\n", flag_of(item, "read_only") ? "ro" : "rw",
+		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
 		       flag_of(item, "fast_path") ? ", fast path" : "");
+		print_field(item, "share");
+		puts(")");
 	}
 }
 

@@ -36,6 +36,7 @@ int cephfs_parent(struct store_obj *dir, struct store_obj **out);
 
 /* file.c */
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out);
+int cephfs_open_uncached(struct store_obj *obj, struct store_file **out);
 int cephfs_close(struct store_file *file);
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);

@@ -21,7 +21,7 @@ static struct cephfs_file *file_of(struct store_file *file)
 #define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
 #define THROUGH(file) MOUNT_OF(file), file_of(file)->handle
 
-int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out)
+static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 {
 	autofree struct cephfs_file *file = malloc(sizeof(*file));
 	struct Fh *witness = NULL;
@@ -34,10 +34,10 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
 	if (err || !S_ISREG(stx.stx_mode))
 		return err ?: -EIO;
-	err = ceph_ll_open(ON(obj), writable ? O_RDWR : O_RDONLY, &file->handle, AS_ROOT(obj));
+	err = ceph_ll_open(ON(obj), flags, &file->handle, AS_ROOT(obj));
 	if (err)
 		return err;
-	err = writable ? ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)) : 0;
+	err = flags & O_RDWR ? ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)) : 0;
 	if (err) {
 		ceph_ll_close(cephfs_obj(obj)->client->mount, file->handle);
 		return err;
@@ -47,6 +47,17 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 	file->obj = store_get(obj);
 	*out = &take(&file)->base;
 	return 0;
+}
+
+int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out)
+{
+	return open_file(obj, writable ? O_RDWR : O_RDONLY, out);
+}
+
+/* The client then bypasses its object cache and its read-ahead, and asks for no alignment. */
+int cephfs_open_uncached(struct store_obj *obj, struct store_file **out)
+{
+	return open_file(obj, O_RDONLY | O_DIRECT, out);
 }
 
 int cephfs_close(struct store_file *file)

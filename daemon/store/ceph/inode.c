@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
-#define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME)
+#define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME | CEPH_STATX_VERSION)
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
 #define MINOR_BITS 20
 
@@ -121,6 +121,7 @@ static struct attr attr_of(const struct ceph_statx *stx)
 		.mtime = stx->stx_mtime,
 		.ctime = stx->stx_ctime,
 		.btime = stx->stx_btime,
+		.version = stx->stx_version,
 	};
 }
 
@@ -320,6 +321,7 @@ const struct store_ops cephfs_ops = {
 	.setxattr = cephfs_setxattr,
 	.removexattr = cephfs_removexattr,
 	.open = cephfs_open_file,
+	.open_uncached = cephfs_open_uncached,
 	.close = cephfs_close,
 	.read = cephfs_read,
 	.write = cephfs_write,

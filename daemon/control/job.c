@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "control/flatten.h"
+#include "control/job.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -7,11 +7,12 @@
 
 #include "base/deadline.h"
 #include "control/mount.h"
+#include "image/warm.h"
 
 #define REPORT_MS 500
 
 struct reporter {
-	struct union_progress progress;
+	struct progress progress;
 	struct mount *mount;
 	int socket;
 	struct timespec next;
@@ -19,7 +20,7 @@ struct reporter {
 
 static int send_progress(const struct reporter *reporter)
 {
-	const struct union_progress *progress = &reporter->progress;
+	const struct progress *progress = &reporter->progress;
 	const uint64_t counts[PROGRESS_FIELDS] = {
 		[PROGRESS_FILES_DONE] = progress->files_done,
 		[PROGRESS_FILES] = progress->files,
@@ -42,7 +43,7 @@ static bool is_served(const struct mount *mount)
 	return mount->state == MOUNT_SERVED;
 }
 
-static int report(struct union_progress *progress)
+static int report(struct progress *progress)
 {
 	struct reporter *reporter = container_of(progress, struct reporter, progress);
 
@@ -54,18 +55,33 @@ static int report(struct union_progress *progress)
 	return send_progress(reporter);
 }
 
-int flatten_mount(struct tenant *tenant, dev_t device, int socket, struct error *error)
+static int warm(struct mount *mount, const char *paths, struct progress *progress,
+		struct error *error)
+{
+	const struct warm_request request = { paths, mount->sharing,
+					      cache_usage(mount->tenant->cache).limit };
+
+	return warm_image(mount->image, &request, progress, error);
+}
+
+int job_run(struct tenant *tenant, const struct message *request, int socket, struct error *error)
 {
 	struct reporter reporter = { .progress.report = report, .socket = socket };
+	bool warms = request->kind == MESSAGE_WARM;
+	dev_t device;
 	int err;
 
+	if (request->field_count != (warms ? 2 : 1))
+		return error_set(error, -EPROTO, "malformed request");
+	device = strtoull(request->fields[0], NULL, 10);
 	mount_notice_unmounts(tenant);
 	do
 		reporter.mount = mount_next_served(tenant, reporter.mount);
 	while (reporter.mount && reporter.mount->device != device);
 	if (!reporter.mount)
 		return error_set(error, -ENOENT, "it is not mounted");
-	err = union_flatten(reporter.mount->fs, &reporter.progress, error);
+	err = warms ? warm(reporter.mount, request->fields[1], &reporter.progress, error) :
+		      union_flatten(reporter.mount->fs, &reporter.progress, error);
 	if (err == -ECANCELED && !is_served(reporter.mount))
 		error_set(error, err, "it was unmounted meanwhile");
 	mount_put(reporter.mount);

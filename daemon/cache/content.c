@@ -1,0 +1,293 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Which files the cache holds, and which of them go. Helpers expect cache.lock to be held. */
+#include "cache/internal.h"
+
+#include <stdio.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+
+static struct fusebpf_data_id id_in(const struct content *content, const struct visitor *visitor)
+{
+	return (struct fusebpf_data_id){ visitor->space, content->object };
+}
+
+static void mark_used(struct content *content)
+{
+	TAILQ_REMOVE(&content->cache->by_age, content, age);
+	TAILQ_INSERT_TAIL(&content->cache->by_age, content, age);
+	content->recent = true;
+}
+
+/* Reads and opens that BPF answers do not come by here. */
+static bool bpf_has_used(struct content *content)
+{
+	struct fusebpf *fb = content->cache->setup.fb;
+	bool used = false;
+
+	for (size_t i = 0; fb && i < content->visitor_count; i++) {
+		struct visitor *visitor = &content->visitors[i];
+		uint64_t last_use = fusebpf_last_use(fb, id_in(content, visitor));
+
+		used |= last_use != visitor->last_use;
+		visitor->last_use = last_use;
+	}
+	return used;
+}
+
+/* False if a passthrough open still has the file. */
+static bool drop_shares(const struct content *content)
+{
+	struct fusebpf *fb = content->cache->setup.fb;
+	bool dropped = true;
+
+	for (size_t i = 0; fb && i < content->visitor_count; i++)
+		dropped &= !fusebpf_drop_share(fb, id_in(content, &content->visitors[i]));
+	return dropped;
+}
+
+static void content_free(struct content *content)
+{
+	content->cache->bytes -= content->bytes;
+	pthread_mutex_destroy(&content->create_lock);
+	pthread_cond_destroy(&content->arrived);
+	free(content->visitors);
+	free(content);
+}
+
+/* It has no users, so nobody publishes this file's blocks once a successor has published its own. */
+static void remove_content(struct content *content)
+{
+	struct cache *cache = content->cache;
+
+	drop_shares(content);
+	for (size_t i = 0; cache->setup.fb && i < content->visitor_count; i++)
+		fusebpf_drop_data(cache->setup.fb, id_in(content, &content->visitors[i]));
+	table_remove(&cache->contents, &content->link);
+	TAILQ_REMOVE(&cache->by_age, content, age);
+	files_doom(cache, content->name);
+	content->evicted = true;
+	if (!content->pins)
+		content_free(content);
+}
+
+/* Evicting a file that is open would free nothing. */
+static bool try_evict(struct content *content)
+{
+	if (content->users || content->pins || !drop_shares(content))
+		return false;
+	content->cache->evictions++;
+	remove_content(content);
+	return true;
+}
+
+/* Each file gets a second chance if BPF has used it since it was last looked at. */
+static void evict_down_to(struct cache *cache, uint64_t bytes)
+{
+	for (size_t steps = 2 * cache->contents.count;
+	     steps && cache->contents.count && cache->bytes > bytes; steps--) {
+		struct content *coldest = TAILQ_FIRST(&cache->by_age);
+
+		if (bpf_has_used(coldest) || !try_evict(coldest))
+			mark_used(coldest);
+	}
+}
+
+static uint64_t key_of(const struct cache_source *source)
+{
+	return source->object ^ source->space->dev * 0x9e3779b97f4a7c15ULL;
+}
+
+static struct content *content_new(const struct cache_source *source)
+{
+	struct cache *cache = source->space->cache;
+	uint64_t blocks = howmany(source->size, BLOCK);
+	struct content *content = calloc(1, sizeof(*content) + blocks);
+
+	if (!content)
+		return NULL;
+	*content = (struct content){
+		.cache = cache,
+		.dev = source->space->dev,
+		.object = source->object,
+		.size = source->size,
+		.stamp = source->stamp,
+		.create_lock = PTHREAD_MUTEX_INITIALIZER,
+		.arrived = PTHREAD_COND_INITIALIZER,
+		.missing = blocks,
+	};
+	snprintf(content->name.text, sizeof(content->name), "%jx", (uintmax_t)++cache->serial);
+	table_add(&cache->contents, &content->link, key_of(source));
+	TAILQ_INSERT_TAIL(&cache->by_age, content, age);
+	return content;
+}
+
+static bool has_visitor(const struct content *content, const struct cache_space *space)
+{
+	for (size_t i = 0; i < content->visitor_count; i++)
+		if (content->visitors[i].space == space->link.key)
+			return true;
+	return false;
+}
+
+/* It takes the place of a space that is gone, if there is one. */
+static bool add_visitor(struct content *content, const struct cache_space *space)
+{
+	struct fusebpf *fb = content->cache->setup.fb;
+	struct visitor *visitor = NULL;
+
+	for (size_t i = 0; !visitor && i < content->visitor_count; i++)
+		if (!table_find(&content->cache->spaces, content->visitors[i].space))
+			visitor = &content->visitors[i];
+	visitor = visitor ?: array_push(&content->visitors, &content->visitor_count);
+	if (!visitor)
+		return false;
+	visitor->space = space->link.key;
+	visitor->last_use = fb ? fusebpf_last_use(fb, id_in(content, visitor)) : 0;
+	return true;
+}
+
+/* A layer may have changed before a space began, but not since. */
+static bool is_source(const struct content *content, const struct cache_source *source)
+{
+	if (content->dev != source->space->dev || content->object != source->object ||
+	    content->size != source->size)
+		return false;
+	if (has_visitor(content, source->space))
+		return true;
+	return content->stamp == source->stamp && (content->users || !files_is_disturbed(content));
+}
+
+struct content *content_get(const struct cache_source *source, bool create)
+{
+	struct cache *cache = source->space->cache;
+	struct content *content;
+	struct table_link *link;
+
+	if (!cache->setup.limit || !store_traits(source->space->root).remote)
+		return NULL;
+	guard(&cache->lock);
+	link = table_find(&cache->contents, key_of(source));
+	content = link ? container_of(link, struct content, link) : NULL;
+	if (content && !is_source(content, source)) {
+		if (content->users || !create)
+			return NULL;
+		remove_content(take(&content));
+	}
+	if (!content && create)
+		content = content_new(source);
+	if (!content || content->broken)
+		return NULL;
+	content->users++;
+	mark_used(content);
+	if (has_visitor(content, source->space) || add_visitor(content, source->space))
+		return content;
+	content_put_locked(content);
+	return NULL;
+}
+
+void content_put_locked(struct content *content)
+{
+	if (!--content->users && (content->broken || !content->bytes))
+		remove_content(content);
+}
+
+void content_put(struct content *content, int err)
+{
+	struct cache *cache = content->cache;
+
+	pthread_mutex_lock(&cache->lock);
+	content->broken |= err == -ENOMEDIUM;
+	content_put_locked(content);
+	pthread_mutex_unlock(&cache->lock);
+	files_sweep(cache);
+}
+
+void cache_unpin(struct cache_pin *pin)
+{
+	struct content *content = (struct content *)pin;
+
+	if (!content)
+		return;
+	guard(&content->cache->lock);
+	content->pins--;
+	if (!content->evicted)
+		mark_used(content);
+	else if (!content->pins)
+		content_free(content);
+}
+
+bool content_charge(struct content *content, uint64_t bytes)
+{
+	struct cache *cache = content->cache;
+	uint64_t limit = cache->setup.limit;
+	bool fits;
+
+	pthread_mutex_lock(&cache->lock);
+	if (content->bytes + bytes <= limit)
+		evict_down_to(cache, limit - bytes);
+	fits = cache->bytes + bytes <= limit;
+	if (fits) {
+		cache->bytes += bytes;
+		content->bytes += bytes;
+	}
+	pthread_mutex_unlock(&cache->lock);
+	files_sweep(cache);
+	return fits;
+}
+
+bool content_evict_some(struct cache *cache, uint64_t bytes)
+{
+	uint64_t before;
+	bool evicted;
+
+	pthread_mutex_lock(&cache->lock);
+	before = cache->bytes;
+	evict_down_to(cache, before - MIN(before, bytes));
+	evicted = cache->bytes < before;
+	pthread_mutex_unlock(&cache->lock);
+	files_sweep(cache);
+	return evicted;
+}
+
+void content_evict_all(struct cache *cache)
+{
+	while (content_evict_some(cache, UINT64_MAX))
+		;
+}
+
+/* Returns the cold files, and starts anew on telling which are. */
+static size_t list_cold(struct cache *cache, struct file_name **names)
+{
+	struct content *content, *next;
+	size_t count = 0;
+
+	guard(&cache->lock);
+	content = TAILQ_FIRST(&cache->by_age);
+	for (size_t left = cache->contents.count; content && left; left--, content = next) {
+		struct file_name *name;
+
+		next = TAILQ_NEXT(content, age);
+		if (bpf_has_used(content))
+			mark_used(content);
+		if (!content->recent && !content->users && !content->pins &&
+		    (name = array_push(names, &count)))
+			*name = content->name;
+		content->recent = false;
+	}
+	return count;
+}
+
+void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *context)
+{
+	autofree struct file_name *names = NULL;
+	size_t count = list_cold(cache, &names);
+
+	if (!cache->in_memory) {
+		files_drop_pages(cache, names, count, is_enough, context);
+		return;
+	}
+	/* On tmpfs the pages go only with their files. */
+	while (count-- && !is_enough(context) && content_evict_some(cache, 1))
+		;
+}

@@ -1,0 +1,260 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Bringing blocks from the store. Whoever marks a block as coming fetches it, and others wait for
+ * that. A reader never waits for a block that is merely wanted, so it does not depend on the
+ * fetchers, which only work ahead of it.
+ */
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/param.h>
+
+/* In blocks: one read from the store, and how far ahead of a reader to go. */
+#define RUN_MAX 16
+#define AHEAD_MAX 128
+
+int fetch_open_source(struct store_obj *root, const char *path, struct store_file **file)
+{
+	autoput struct store_obj *obj = NULL;
+
+	return store_walk(root, path, &obj) ?: store_open_uncached(obj, file);
+}
+
+/* A file that is shorter than it was listed has changed under its mount. */
+int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset)
+{
+	ssize_t done = store_read(file, buffer, size, offset);
+
+	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
+}
+
+/* Under cache.lock. Take the first missing blocks in @span, if any. No run crosses an object. */
+static struct span claim(struct content *content, struct span span)
+{
+	struct span run = { span.first, 0 };
+
+	while (run.first < span.end && content->blocks[run.first] != BLOCK_MISSING)
+		run.first++;
+	span.end = MIN(span.end, roundup(run.first + 1, RUN_MAX));
+	for (run.end = run.first; run.end < span.end && content->blocks[run.end] == BLOCK_MISSING;)
+		content->blocks[run.end++] = BLOCK_COMING;
+	return run;
+}
+
+/* Returns a descriptor. The room comes first, so that a full disk wastes no fetch. */
+static int reserve(struct content *content, uint64_t offset, size_t size)
+{
+	for (;;) {
+		autoclose int fd = files_open_for_writing(content);
+		int err = MIN(fd, 0);
+
+		if (!err && fallocate(fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size))
+			err = errno == EOPNOTSUPP ? 0 : -errno;
+		if (!err)
+			return take_fd(&fd);
+		if (err != -ENOSPC && err != -EDQUOT)
+			return -ENOMEDIUM;
+		if (!content_evict_some(content->cache, size))
+			return -ENOBUFS;
+	}
+}
+
+static int copy(struct content *content, const struct cache_source *source, uint64_t offset,
+		size_t size, struct stat *written)
+{
+	autoclose_file struct store_file *file = NULL;
+	autofree char *buffer = malloc(size);
+	autoclose int fd = buffer ? reserve(content, offset, size) : -ENOBUFS;
+	int err = MIN(fd, 0);
+
+	err = err ?: fetch_open_source(source->space->root, source->path, &file);
+	err = err ?: fetch_exactly(file, buffer, size, offset);
+	if (!err &&
+	    (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size || fstat(fd, written)))
+		return -ENOMEDIUM;
+	return err;
+}
+
+static bool is_later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
+}
+
+/* @run has been claimed. */
+static int fetch_run(struct content *content, const struct cache_source *source, struct span run)
+{
+	uint64_t offset = run.first * BLOCK;
+	size_t size = MIN(run.end * BLOCK, content->size) - offset;
+	uint64_t charge = content_charge(content, roundup(size, PAGE)) ? roundup(size, PAGE) : 0;
+	struct stat st = { 0 };
+	int err = charge ? copy(content, source, offset, size, &st) : -ENOBUFS;
+
+	guard(&content->cache->lock);
+	memset(content->blocks + run.first, err ? BLOCK_MISSING : BLOCK_PRESENT,
+	       run.end - run.first);
+	pthread_cond_broadcast(&content->arrived);
+	if (err) {
+		content->broken |= err == -ENOMEDIUM;
+		content->bytes -= charge;
+		content->cache->bytes -= charge;
+		return err;
+	}
+	content->missing -= run.end - run.first;
+	if (is_later(st.st_ctim, content->written))
+		content->written = st.st_ctim;
+	return 0;
+}
+
+/* Under cache.lock, as are work_on() and want(). */
+static void unwant(struct content *content)
+{
+	if (!content->ahead_source.path)
+		return;
+	TAILQ_REMOVE(&content->cache->wanted, content, turn);
+	free((char *)take(&content->ahead_source.path));
+	content_put_locked(content);
+}
+
+/* It lets go of the lock meanwhile. Contents take turns, one run each. */
+static void work_on(struct content *content)
+{
+	struct cache *cache = content->cache;
+	struct cache_source source = content->ahead_source;
+	autofree char *path = content->broken ? NULL : strdup(source.path);
+	struct span run = path ? claim(content, content->ahead) : (struct span){ 0 };
+	int err;
+
+	if (run.first == run.end) {
+		unwant(content);
+		return;
+	}
+	source.path = path;
+	content->ahead.first = run.end;
+	TAILQ_REMOVE(&cache->wanted, content, turn);
+	TAILQ_INSERT_TAIL(&cache->wanted, content, turn);
+	content->users++;
+	source.space->fetchers++;
+	pthread_mutex_unlock(&cache->lock);
+
+	err = fetch_run(content, &source, run) ?: cache_publish(content, &source, run);
+
+	pthread_mutex_lock(&cache->lock);
+	if (err)
+		unwant(content);
+	content_put_locked(content);
+	if (!--source.space->fetchers)
+		pthread_cond_broadcast(&cache->fetcher_left);
+}
+
+static void *run_fetcher(void *argument)
+{
+	struct cache *cache = argument;
+
+	pthread_setname_np(pthread_self(), "tenantfs-fetch");
+	guard(&cache->lock);
+	while (!cache->closing) {
+		if (TAILQ_EMPTY(&cache->wanted))
+			pthread_cond_wait(&cache->work, &cache->lock);
+		else
+			work_on(TAILQ_FIRST(&cache->wanted));
+	}
+	return NULL;
+}
+
+/* It replaces what was wanted of the content before. The caller is a user. */
+static void want(struct content *content, const struct cache_source *source, struct span span)
+{
+	struct cache *cache = content->cache;
+	char *path;
+
+	while (cache->fetcher_count < FETCHERS &&
+	       !pthread_create(&cache->fetchers[cache->fetcher_count], NULL, run_fetcher, cache))
+		cache->fetcher_count++;
+	path = cache->fetcher_count ? strdup(source->path) : NULL;
+	if (!path)
+		return;
+	unwant(content);
+	content->users++;
+	content->ahead = span;
+	content->ahead_source = *source;
+	content->ahead_source.path = path;
+	TAILQ_INSERT_TAIL(&cache->wanted, content, turn);
+	pthread_cond_broadcast(&cache->work);
+}
+
+/* Waits for what others are fetching. The result is empty once all of @span is present. */
+static struct span claim_next(struct content *content, const struct cache_source *source,
+			      struct span *span)
+{
+	guard(&content->cache->lock);
+	for (;;) {
+		struct span run;
+
+		while (span->first < span->end && content->blocks[span->first] == BLOCK_PRESENT)
+			span->first++;
+		run = claim(content, *span);
+		if (run.first < run.end && span->end - run.end >= RUN_MAX &&
+		    !content->ahead_source.path)
+			want(content, source, (struct span){ run.end, span->end });
+		if (run.first < run.end || span->first == span->end)
+			return run;
+		pthread_cond_wait(&content->arrived, &content->cache->lock);
+	}
+}
+
+int fetch_span(struct content *content, const struct cache_source *source, struct span span)
+{
+	for (;;) {
+		struct span run = claim_next(content, source, &span);
+		int err = run.first < run.end ? fetch_run(content, source, run) : 0;
+
+		if (err || run.first == run.end)
+			return err;
+	}
+}
+
+/* The blocks just behind a reader show how long it has read in order, so this needs no state. */
+void fetch_ahead(struct content *content, const struct cache_source *source, struct span span)
+{
+	uint64_t behind = 0, end;
+
+	guard(&content->cache->lock);
+	while (content->missing && behind < MIN(span.first, AHEAD_MAX / 2) &&
+	       content->blocks[span.first - behind - 1] != BLOCK_MISSING)
+		behind++;
+	if (!behind)
+		return;
+	end = span.end + 2 * behind;
+	/* In whole runs, or each step of the reader would add a read of one block. */
+	if (behind >= RUN_MAX / 2)
+		end -= end % RUN_MAX;
+	end = MIN(end, howmany(content->size, BLOCK));
+	if (memchr(content->blocks + span.end, BLOCK_MISSING, end - span.end))
+		want(content, source, (struct span){ span.end, end });
+}
+
+void fetch_cancel(struct cache_space *space)
+{
+	struct cache *cache = space->cache;
+	struct content *content, *next;
+
+	guard(&cache->lock);
+	for (content = TAILQ_FIRST(&cache->wanted); content; content = next) {
+		next = TAILQ_NEXT(content, turn);
+		if (content->ahead_source.space == space)
+			unwant(content);
+	}
+	while (space->fetchers)
+		pthread_cond_wait(&cache->fetcher_left, &cache->lock);
+}
+
+void fetch_stop(struct cache *cache)
+{
+	pthread_mutex_lock(&cache->lock);
+	cache->closing = true;
+	pthread_cond_broadcast(&cache->work);
+	pthread_mutex_unlock(&cache->lock);
+	for (unsigned int i = 0; i < cache->fetcher_count; i++)
+		pthread_join(cache->fetchers[i], NULL);
+}

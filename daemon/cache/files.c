@@ -1,0 +1,125 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The files in the cache's directory, which anybody may wipe. */
+#include "cache/internal.h"
+
+#include <fcntl.h>
+#include <sys/param.h>
+
+#include "base/array.h"
+#include "base/batch.h"
+#include "base/path.h"
+
+/* A new directory takes over the descriptor's number, which others have too. */
+static void revive_dir(struct cache *cache)
+{
+	autoclose int fd = -1;
+	struct stat st;
+
+	guard(&cache->revive_lock);
+	if (fstat(cache->setup.dir_fd, &st) || st.st_nlink)
+		return;
+	fd = path_lock_private_dir(cache->setup.path);
+	if (fd >= 0)
+		dup3(fd, cache->setup.dir_fd, O_CLOEXEC);
+}
+
+static int open_with(const struct content *content, int flags)
+{
+	int fd = openat(content->cache->setup.dir_fd, content->name.text, flags | O_CLOEXEC, 0600);
+
+	return fd < 0 ? -errno : fd;
+}
+
+int files_open_for_writing(struct content *content)
+{
+	int fd;
+
+	guard(&content->create_lock);
+	/* Made only once: a file that was wiped must not come back with holes for its blocks. */
+	if (content->created)
+		return open_with(content, O_WRONLY);
+	fd = open_with(content, O_WRONLY | O_CREAT | O_EXCL);
+	if (fd == -ENOENT) {
+		revive_dir(content->cache);
+		fd = open_with(content, O_WRONLY | O_CREAT | O_EXCL);
+	}
+	content->created = fd >= 0;
+	return fd;
+}
+
+int files_open(const struct content *content)
+{
+	return open_with(content, O_RDONLY | O_NOATIME);
+}
+
+bool files_is_disturbed(const struct content *content)
+{
+	struct stat st;
+
+	return fstatat(content->cache->setup.dir_fd, content->name.text, &st, 0) ||
+	       st.st_ctim.tv_sec != content->written.tv_sec ||
+	       st.st_ctim.tv_nsec != content->written.tv_nsec;
+}
+
+void files_doom(struct cache *cache, struct file_name name)
+{
+	struct file_name *slot = array_push(&cache->doomed, &cache->doomed_count);
+
+	if (slot)
+		*slot = name;
+	else
+		unlinkat(cache->setup.dir_fd, name.text, 0);
+}
+
+static size_t take_doomed(struct cache *cache, struct file_name **names)
+{
+	size_t count;
+
+	guard(&cache->lock);
+	*names = take(&cache->doomed);
+	count = cache->doomed_count;
+	cache->doomed_count = 0;
+	return count;
+}
+
+void files_sweep(struct cache *cache)
+{
+	autofree struct file_name *names = NULL;
+	autobatch struct batch batch = { 0 };
+	size_t total = take_doomed(cache, &names);
+
+	for (size_t first = 0; first < total; first += BATCH_SIZE) {
+		size_t count = MIN(total - first, BATCH_SIZE);
+		struct batch_call calls[BATCH_SIZE];
+
+		for (size_t i = 0; i < count; i++)
+			calls[i] = (struct batch_call){ BATCH_UNLINK, cache->setup.dir_fd,
+							.path = names[first + i].text };
+		batch_run(&batch, calls, count);
+	}
+}
+
+void files_drop_pages(struct cache *cache, const struct file_name *names, size_t total,
+		      bool (*is_enough)(void *context), void *context)
+{
+	static const struct open_how how = { .flags = O_RDONLY | O_CLOEXEC };
+	autobatch struct batch batch = { 0 };
+
+	for (size_t first = 0; first < total && !is_enough(context); first += BATCH_SIZE) {
+		size_t count = MIN(total - first, BATCH_SIZE), opened = 0;
+		struct batch_call calls[BATCH_SIZE];
+
+		for (size_t i = 0; i < count; i++)
+			calls[i] = (struct batch_call){ BATCH_OPEN, cache->setup.dir_fd,
+							names[first + i].text, &how, 0 };
+		batch_run(&batch, calls, count);
+		for (size_t i = 0; i < count; i++)
+			if (calls[i].result >= 0)
+				calls[opened++] = (struct batch_call){ BATCH_DROP_PAGES,
+								       .fd = calls[i].result };
+		batch_run(&batch, calls, opened);
+		for (size_t i = 0; i < opened; i++)
+			calls[i].kind = BATCH_CLOSE;
+		batch_run(&batch, calls, opened);
+	}
+}

@@ -1,0 +1,143 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * What the files of cache/ share.
+ *
+ * A cache file only ever gains blocks, and is evicted whole by unlinking it, so the kernel may go
+ * on reading one that it was given. Within the cache, -ENOBUFS means that there is no room and
+ * -ENOMEDIUM that a cache file has failed. A read then falls back on the store.
+ *
+ * Lock order: content.create_lock > cache.lock > the locks of libfusebpf.
+ */
+#ifndef CACHE_INTERNAL_H
+#define CACHE_INTERNAL_H
+
+#include <sys/queue.h>
+
+#include "base/table.h"
+#include "cache/cache.h"
+
+#define BLOCK ((uint64_t)FUSEBPF_BLOCK_SIZE)
+#define PAGE 4096
+#define FETCHERS 4
+
+/* Blocks, from @first up to but not including @end. */
+struct span {
+	uint64_t first, end;
+};
+
+enum {
+	BLOCK_MISSING,
+	BLOCK_COMING,
+	BLOCK_PRESENT
+};
+
+struct file_name {
+	char text[20];
+};
+
+/* A space that has found a content to be its file, and may have published it. */
+struct visitor {
+	uint64_t space;
+	uint64_t last_use; /* as the fast path last told it */
+};
+
+/* One remote file. Fields that are not tagged never change. */
+struct content {
+	struct table_link link; /* cache.lock */
+	TAILQ_ENTRY(content) age; /* cache.lock */
+	struct cache *cache;
+	uint64_t dev, object, size, stamp;
+	struct file_name name;
+
+	pthread_mutex_t create_lock;
+	bool created; /* create_lock */
+	struct timespec written; /* cache.lock; the ctime of its cache file */
+
+	struct visitor *visitors; /* cache.lock */
+	size_t visitor_count; /* cache.lock */
+	unsigned int users, pins; /* cache.lock */
+	bool broken; /* cache.lock; it goes with its last user */
+	bool evicted; /* cache.lock; only pins hold it */
+	bool recent; /* cache.lock; used since the last cache_shed() */
+	uint64_t bytes; /* cache.lock; charged against the limit */
+
+	/* cache.lock. While it has a path, the content is in cache.wanted and has a user for that. */
+	struct cache_source ahead_source;
+	struct span ahead;
+	TAILQ_ENTRY(content) turn;
+
+	pthread_cond_t arrived;
+	uint64_t missing; /* cache.lock; blocks that are not present */
+	uint8_t blocks[]; /* cache.lock; BLOCK_* */
+};
+
+struct cache_space {
+	struct table_link link; /* cache.lock; the key is its id */
+	struct cache *cache;
+	struct store_obj *root;
+	uint64_t dev;
+	bool backs;
+	unsigned int fetchers; /* cache.lock; those that are reading from it */
+	pthread_mutex_t view_lock;
+	struct store_obj *view; /* view_lock; of a local layer, once a file has been pinned */
+};
+
+TAILQ_HEAD(content_list, content);
+
+struct cache {
+	struct cache_setup setup;
+	bool backs, in_memory;
+	pthread_mutex_t revive_lock;
+
+	pthread_mutex_t lock;
+	struct table spaces, contents; /* lock */
+	struct content_list by_age; /* lock; least recently used first */
+	uint64_t bytes, evictions, serial; /* lock */
+	struct file_name *doomed; /* lock; files that are still to be unlinked */
+	size_t doomed_count; /* lock */
+
+	struct content_list wanted; /* lock; for the fetchers */
+	pthread_cond_t work, fetcher_left;
+	pthread_t fetchers[FETCHERS]; /* lock */
+	unsigned int fetcher_count; /* lock */
+	bool closing; /* lock */
+};
+
+/* content.c. NULL: the file is not to be cached now, or without @create it is not cached. */
+struct content *content_get(const struct cache_source *source, bool create);
+/* @err is what using it gave. */
+void content_put(struct content *content, int err);
+/* Under cache.lock. Afterwards call files_sweep(). */
+void content_put_locked(struct content *content);
+/* Make room for @bytes more of @content, within the limit. */
+bool content_charge(struct content *content, uint64_t bytes);
+/* The disk is full. False if there was nothing to evict. */
+bool content_evict_some(struct cache *cache, uint64_t bytes);
+void content_evict_all(struct cache *cache);
+
+/* files.c. These two return a descriptor. */
+int files_open_for_writing(struct content *content);
+int files_open(const struct content *content);
+/* Whether anybody else has removed or changed the file. Under cache.lock, with no writer. */
+bool files_is_disturbed(const struct content *content);
+/* Under cache.lock. */
+void files_doom(struct cache *cache, struct file_name name);
+/* Unlink the files that are doomed. */
+void files_sweep(struct cache *cache);
+void files_drop_pages(struct cache *cache, const struct file_name *names, size_t count,
+		      bool (*is_enough)(void *context), void *context);
+
+/* fetch.c. Returns once the blocks are present. */
+int fetch_span(struct content *content, const struct cache_source *source, struct span span);
+/* A reader wants @span. If it is reading in order, start on what it will want next. */
+void fetch_ahead(struct content *content, const struct cache_source *source, struct span span);
+/* End all fetching from the space. */
+void fetch_cancel(struct cache_space *space);
+void fetch_stop(struct cache *cache);
+int fetch_open_source(struct store_obj *root, const char *path, struct store_file **file);
+int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+
+/* cache.c. Offer blocks that are present to the fast path. */
+int cache_publish(struct content *content, const struct cache_source *source, struct span span);
+
+#endif

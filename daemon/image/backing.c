@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "image/backing.h"
+
+#include <elf.h>
+#include <string.h>
+
+#include "image/internal.h"
+
+enum {
+	NATURE_UNKNOWN,
+	NATURE_ELF,
+	NATURE_OTHER
+};
+
+/* One stored file must have all of its bytes, and no more. */
+static bool is_shareable(const struct image *image, const struct image_entry *entry)
+{
+	struct cache_source source;
+
+	if (!S_ISREG(entry->attr.mode) || !entry->attr.size || entry->partial || entry->data_lost ||
+	    entry->damaged)
+		return false;
+	source = data_last_source(image, entry);
+	return source.size == entry->attr.size && cache_backs(&source);
+}
+
+bool backing_is_known(const struct image *image, const struct image_entry *entry)
+{
+	return entry->nature != NATURE_UNKNOWN || !is_shareable(image, entry);
+}
+
+uint32_t backing_classes(const struct image *image, const struct image_entry *entry)
+{
+	if (!is_shareable(image, entry))
+		return 0;
+	return BACKING_ANY | (entry->nature == NATURE_OTHER ? 0 : BACKING_ELF) |
+	       (entry->attr.size > FUSEBPF_INLINE_MAX ? BACKING_LARGE : 0);
+}
+
+void backing_classify(struct image *image, const struct image_entry *entry)
+{
+	struct cache_source source;
+	char magic[SELFMAG];
+
+	if (!is_shareable(image, entry))
+		return;
+	source = data_last_source(image, entry);
+	if (entry->nature != NATURE_UNKNOWN)
+		cache_touch(&source);
+	else if (!cache_peek(&source, magic, sizeof(magic)))
+		((struct image_entry *)entry)->nature =
+			memcmp(magic, ELFMAG, SELFMAG) ? NATURE_OTHER : NATURE_ELF;
+}
+
+int backing_pin(struct image *image, const struct image_entry *entry, struct cache_pin **pin)
+{
+	struct cache_source source = data_last_source(image, entry);
+	uint64_t most = entry->nature == NATURE_ELF ? BACKING_FETCH_MAX : FUSEBPF_BLOCK_SIZE;
+	int fd = cache_pin(&source, pin);
+
+	if (fd == -ENODATA && source.size <= most)
+		fd = cache_load(&source, 0, source.size) ?: cache_pin(&source, pin);
+	return fd;
+}
+
+int backing_open_share(struct image *image, const struct image_entry *entry, int fd,
+		       struct fusebpf_shared_open *open)
+{
+	struct cache_source source = data_last_source(image, entry);
+
+	return fusebpf_open_share(image->stack->fb, cache_data_id(&source), fd, open);
+}
+
+void backing_close_share(struct image *image, uint64_t handle)
+{
+	fusebpf_close_share(image->stack->fb, handle);
+}
+
+bool backing_share_is_open(struct image *image, const struct image_entry *entry)
+{
+	struct cache_source source = data_last_source(image, entry);
+
+	return fusebpf_share_is_open(image->stack->fb, cache_data_id(&source));
+}

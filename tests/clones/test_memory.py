@@ -1,0 +1,105 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The watermarks, and the memory that a large image takes."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import images, kernel
+from harness.programs import IN_GUEST, run, wait_until
+
+from .pages import count_resident, frames, mapped
+
+pytestmark = pytest.mark.once
+
+MIB = 1 << 20
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def resident_pages(path):
+    with mapped(path) as mapping:
+        return count_resident(*mapping)
+
+
+@pytest.fixture
+def cgroup(scratch):
+    controllers = CGROUPS / "cgroup.controllers"
+    if not controllers.exists() or "memory" not in controllers.read_text():
+        assert not IN_GUEST, "the guest has no memory controller"
+        pytest.skip("cgroup v2 has no memory controller here; `make test-guest` runs this")
+    (CGROUPS / "cgroup.subtree_control").write_text("+memory")
+    path = CGROUPS / f"tenantfs-test-{scratch.name}"
+    path.mkdir()
+    yield path
+    for pid in (path / "cgroup.procs").read_text().split():
+        (CGROUPS / "cgroup.procs").write_text(pid)
+    path.rmdir()
+
+
+@pytest.mark.stores("ceph")
+def test_under_pressure_duplicates_go_and_then_cold_pages(store, mount, new_tenant):
+    tenant, data = new_tenant(memory_high="0%"), images.noise(MIB, 0)
+    clone = mount(store.layer({"data": data}), tenant=tenant)
+    with open(clone / "new", "w+b") as new, mapped(clone / "data") as mapping:
+        new.write(data)
+        new.flush()
+        frames(*mapping)
+        (cached,) = [path for path in tenant.cache_dir.glob("*/*") if "catalog" not in path.name]
+        run("sync", cached)
+        wait_until(lambda: not count_resident(*mapping), "the clone's pages to go", 60)
+        wait_until(lambda: not resident_pages(cached), "the cache's pages to go", 60)
+    assert (clone / "data").read_bytes() == data
+    assert tenant.stats()["backend_read_bytes"] < 2.1 * MIB
+
+
+@pytest.mark.stores("ceph")
+def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(store, mount, new_tenant, cgroup):
+    """Dropping the clone's duplicates is enough here, so the tenant's copy must stay."""
+    tenant, size = new_tenant(memory_low="50%", memory_high="50%"), 16 * MIB
+    image = store.layer({"data": images.noise(size, 0)})
+    clone = mount(image, tenant=tenant, checked=None)
+    (cgroup / "cgroup.procs").write_text(str(tenant.pid))
+    (cgroup / "memory.max").write_text("256M")
+    assert tenant.status()["memory"]["of"] == "cgroup"
+
+    # A file that is open for writing is read through the clone's page cache on either kernel.
+    run("sh", "-c", f"echo $$ >{cgroup}/cgroup.procs; cat <>{clone / 'data'} >/dev/null")
+    (cached,) = [path for path in tenant.cache_dir.glob("*/*") if "catalog" not in path.name]
+    run("sync", cached)
+    used = int((cgroup / "memory.current").read_text())
+    assert tenant.stats()["memory_reliefs"] == 0
+
+    (cgroup / "memory.max").write_text(str(2 * (used - size // 2)))
+    wait_until(lambda: tenant.stats()["memory_reliefs"], "the daemon to notice")
+    assert int((cgroup / "memory.current").read_text()) < used - size // 2
+    assert resident_pages(cached) == size // 4096
+
+
+def catalog_memory(tenant):
+    """The bytes of its catalogs that the daemon has mapped in, and their size."""
+    smaps = Path(f"/proc/{tenant.pid}/smaps").read_text()
+    mapped_in = re.findall(r"/catalog-\d+\n(?:.*\n)*?Rss: +(\d+) kB", smaps)
+    sizes = [path.stat().st_size for path in tenant.cache_dir.glob("*/catalog-*")]
+    return sum(map(int, mapped_in)) << 10, sum(sizes)
+
+
+@pytest.mark.stores("local")
+@pytest.mark.host_only("it takes many files, and has nothing to do with the fast path")
+def test_a_walk_keeps_within_catalog_memory(store, mount, new_tenant):
+    tenant, image = new_tenant(catalog_memory="1M"), store.layer()
+    kernel.mount("tmpfs", image.path, "tmpfs")
+    for directory in range(100):
+        (image / f"d/{directory}").mkdir(parents=True)
+        for number in range(200):
+            os.mknod(image / f"d/{directory}/{number}")
+    clone = mount(image, tenant=tenant, checked=None)
+    assert catalog_memory(tenant)[1] < MIB, "mounting reads only the root"
+
+    for _ in range(2):
+        clone.drop_caches()
+        assert run("find", clone.path, "-size", "0", "-type", "f").stdout.count("\n") == 20_000
+        resident, size = catalog_memory(tenant)
+        assert size > 6 * MIB and 0 < resident <= 1.5 * MIB
+    kernel.umount(image.path, kernel.MNT_DETACH)

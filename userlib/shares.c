@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Shares. The program counts an open before it leaves the maps, so a count that is zero after the
+ * share has been deleted and the programs have drained stays zero.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "hash.h"
+#include "state.h"
+
+/* Open shares to step over in search of one to evict. */
+#define EVICTION_TRIES 16
+
+struct known_share {
+	struct data_key key;
+	struct share value;
+	struct known_share *next_spare;
+	UT_hash_handle hh;
+};
+
+static __u64 *opens_of(struct share_table *table, uint32_t slot)
+{
+	return &table->counts[slot].opens;
+}
+
+static bool is_open(struct share_table *table, const struct known_share *share)
+{
+	return __atomic_load_n(opens_of(table, share->value.slot), __ATOMIC_SEQ_CST);
+}
+
+static struct known_share *share_find(struct share_table *table, struct fusebpf_data_id id)
+{
+	struct data_key key = { id.space, id.object };
+	struct known_share *share;
+
+	HASH_FIND(hh, table->shares, &key, sizeof(key), share);
+	return share;
+}
+
+static void share_spare(struct share_table *table, struct known_share *share)
+{
+	share->next_spare = table->spares;
+	table->spares = share;
+}
+
+static int share_remove(struct fusebpf *fb, struct known_share *share, bool even_if_open)
+{
+	struct share_table *table = &fb->shares;
+
+	if (!even_if_open && is_open(table, share))
+		return -EBUSY;
+	map_delete(&table->map, &share->key);
+	drain_wait(&fb->drain);
+	if (!even_if_open && is_open(table, share)) {
+		/* If this fails, the daemon answers its opens. */
+		map_insert(&table->map, &share->key, &share->value);
+		return -EBUSY;
+	}
+	__atomic_store_n(opens_of(table, share->value.slot), 0, __ATOMIC_RELAXED);
+	hook_close_backing(&fb->hook, share->value.backing_id);
+	if (table->hand == share)
+		table->hand = share->hh.next;
+	HASH_DEL(table->shares, share);
+	share_spare(table, share);
+	return 0;
+}
+
+/* The search goes on where the last one ended, so shares that stay open do not block it. */
+static void evict_one(struct fusebpf *fb)
+{
+	struct share_table *table = &fb->shares;
+
+	for (int tries = 0; tries < EVICTION_TRIES && table->shares; tries++) {
+		struct known_share *share = table->hand ?: table->shares;
+
+		table->hand = share->hh.next;
+		if (!share_remove(fb, share, false)) {
+			fb->evictions++;
+			return;
+		}
+	}
+}
+
+static struct known_share *take_spare(struct fusebpf *fb)
+{
+	struct share_table *table = &fb->shares;
+	struct known_share *share;
+
+	if (!table->spares && table->slots == table->limit)
+		evict_one(fb);
+	if (table->spares) {
+		share = table->spares;
+		table->spares = share->next_spare;
+		return share;
+	}
+	share = table->slots < table->limit ? calloc(1, sizeof(*share)) : NULL;
+	if (share)
+		share->value.slot = table->slots++;
+	return share;
+}
+
+static int share_add(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
+		     struct known_share **out)
+{
+	struct share_table *table = &fb->shares;
+	int backing_id = hook_open_backing(&fb->hook, fd), err = -ENOSPC;
+	struct known_share *share;
+
+	if (backing_id < 0)
+		return backing_id;
+	share = take_spare(fb);
+	if (!share)
+		goto close_backing;
+	share->key = (struct data_key){ id.space, id.object };
+	share->value.backing_id = backing_id;
+	HASH_ADD(hh, table->shares, key, sizeof(share->key), share);
+	if (!share->hh.tbl) {
+		err = -ENOMEM;
+		goto spare;
+	}
+	err = map_insert(&table->map, &share->key, &share->value);
+	if (err)
+		goto forget;
+	*out = share;
+	return 0;
+
+forget:
+	HASH_DEL(table->shares, share);
+spare:
+	share_spare(table, share);
+close_backing:
+	hook_close_backing(&fb->hook, backing_id);
+	return err;
+}
+
+int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
+		       struct fusebpf_shared_open *open)
+{
+	struct share_table *table = &fb->shares;
+	struct known_share *share;
+	int err = 0;
+
+	pthread_mutex_lock(&table->lock);
+	share = share_find(table, id);
+	if (!share)
+		err = fd < 0 ? -ENOENT : share_add(fb, id, fd, &share);
+	if (share) {
+		__atomic_fetch_add(opens_of(table, share->value.slot), 1, __ATOMIC_SEQ_CST);
+		*open = (struct fusebpf_shared_open){ SHARE_HANDLE | share->value.slot,
+						      (int32_t)share->value.backing_id };
+	}
+	pthread_mutex_unlock(&table->lock);
+	return err;
+}
+
+bool fusebpf_is_share_handle(uint64_t handle)
+{
+	return handle & SHARE_HANDLE;
+}
+
+void fusebpf_close_share(struct fusebpf *fb, uint64_t handle)
+{
+	uint64_t slot = handle - SHARE_HANDLE;
+
+	if (slot < fb->shares.limit)
+		__atomic_fetch_sub(opens_of(&fb->shares, slot), 1, __ATOMIC_SEQ_CST);
+}
+
+bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id)
+{
+	struct known_share *share;
+	bool open;
+
+	pthread_mutex_lock(&fb->shares.lock);
+	share = share_find(&fb->shares, id);
+	open = share && is_open(&fb->shares, share);
+	pthread_mutex_unlock(&fb->shares.lock);
+	return open;
+}
+
+int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id)
+{
+	struct known_share *share;
+	int err;
+
+	pthread_mutex_lock(&fb->shares.lock);
+	share = share_find(&fb->shares, id);
+	err = share ? share_remove(fb, share, false) : 0;
+	pthread_mutex_unlock(&fb->shares.lock);
+	return err;
+}
+
+void shares_drop(struct fusebpf *fb, uint64_t space)
+{
+	struct known_share *share, *next;
+
+	pthread_mutex_lock(&fb->shares.lock);
+	HASH_ITER(hh, fb->shares.shares, share, next)
+		if (share->key.space == space)
+			share_remove(fb, share, true);
+	pthread_mutex_unlock(&fb->shares.lock);
+}
+
+void shares_free(struct share_table *table)
+{
+	struct known_share *share, *next;
+
+	HASH_ITER(hh, table->shares, share, next) {
+		HASH_DEL(table->shares, share);
+		free(share);
+	}
+	for (share = table->spares; share; share = next) {
+		next = share->next_spare;
+		free(share);
+	}
+}
