@@ -11,6 +11,7 @@ from pathlib import Path
 from threading import Event
 
 from rig.pattern import KIB
+from rig.process import say
 
 # Cached includes shared memory.
 MACHINE_FIELDS = "Cached", "AnonPages", "Slab", "KernelStack", "PageTables", "Percpu"
@@ -47,7 +48,8 @@ def machine_steady() -> Counter[str]:
         time.sleep(STEADY_SECONDS)
         earlier, latest = latest, machine_now()
         if abs(latest.total() - earlier.total()) <= STEADY_BYTES:
-            break
+            return latest
+    say("the machine's memory keeps changing, so this sample is noisy")
     return latest
 
 
