@@ -138,8 +138,8 @@ FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id 
 				     uint64_t offset, uint64_t length);
 
 /*
- * A number that changes when BPF reads or opens the content, at most once in a tick of the kernel's
- * clock. Other contents may change it too.
+ * When BPF last read or opened the content, in ticks of the kernel's clock, or 0. Contents share a
+ * limited number of these records, so it may be another's use.
  */
 FUSEBPF_API uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id);
 

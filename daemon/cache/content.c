@@ -7,6 +7,9 @@
 
 #include "base/array.h"
 
+/* How often all files are asked for their uses by BPF, while as many as there are get evicted. */
+#define SURVEYS_PER_TURNOVER 8
+
 static struct fusebpf_data_id id_in(const struct content *content, const struct visitor *visitor)
 {
 	return (struct fusebpf_data_id){ visitor->space, content->object };
@@ -19,20 +22,54 @@ static void mark_used(struct content *content)
 	content->recent = true;
 }
 
-/* Reads and opens that BPF answers do not come by here. */
-static bool bpf_has_used(struct content *content)
+/* Reads and opens that BPF answers do not come by here. Returns when it made one that is news, or 0. */
+static uint64_t take_bpf_use(struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
-	bool used = false;
+	uint64_t latest = 0;
 
 	for (size_t i = 0; fb && i < content->visitor_count; i++) {
 		struct visitor *visitor = &content->visitors[i];
 		uint64_t last_use = fusebpf_last_use(fb, id_in(content, visitor));
 
-		used |= last_use != visitor->last_use;
+		if (last_use != visitor->last_use)
+			latest = MAX(latest, last_use);
 		visitor->last_use = last_use;
 	}
-	return used;
+	return latest;
+}
+
+struct bpf_use {
+	uint64_t time;
+	struct content *content;
+};
+
+static int compare_uses(const void *first, const void *second)
+{
+	const struct bpf_use *a = first, *b = second;
+
+	return (a->time > b->time) - (a->time < b->time);
+}
+
+/* Put the files that BPF has used last, in the order of their uses. */
+static void note_bpf_uses(struct cache *cache)
+{
+	autofree struct bpf_use *uses = NULL;
+	struct content *content;
+	size_t count = 0;
+
+	TAILQ_FOREACH(content, &cache->by_age, age) {
+		uint64_t time = take_bpf_use(content);
+		struct bpf_use *use = time ? array_push(&uses, &count) : NULL;
+
+		if (use)
+			*use = (struct bpf_use){ time, content };
+	}
+	if (count)
+		qsort(uses, count, sizeof(*uses), compare_uses);
+	for (size_t i = 0; i < count; i++)
+		mark_used(uses[i].content);
+	cache->next_survey = cache->evictions + cache->contents.count / SURVEYS_PER_TURNOVER;
 }
 
 /* False if a passthrough open still has the file. */
@@ -81,14 +118,16 @@ static bool try_evict(struct content *content)
 	return true;
 }
 
-/* Each file gets a second chance if BPF has used it since it was last looked at. */
+/* Between surveys, a file that BPF has used gets a second chance. */
 static void evict_down_to(struct cache *cache, uint64_t bytes)
 {
+	if (cache->bytes > bytes && cache->setup.fb && cache->evictions >= cache->next_survey)
+		note_bpf_uses(cache);
 	for (size_t steps = 2 * cache->contents.count;
 	     steps && cache->contents.count && cache->bytes > bytes; steps--) {
 		struct content *coldest = TAILQ_FIRST(&cache->by_age);
 
-		if (bpf_has_used(coldest) || !try_evict(coldest))
+		if (take_bpf_use(coldest) || !try_evict(coldest))
 			mark_used(coldest);
 	}
 }
@@ -259,17 +298,14 @@ void content_evict_all(struct cache *cache)
 /* Returns the cold files, and starts anew on telling which are. */
 static size_t list_cold(struct cache *cache, struct file_name **names)
 {
-	struct content *content, *next;
+	struct content *content;
 	size_t count = 0;
 
 	guard(&cache->lock);
-	content = TAILQ_FIRST(&cache->by_age);
-	for (size_t left = cache->contents.count; content && left; left--, content = next) {
+	note_bpf_uses(cache);
+	TAILQ_FOREACH(content, &cache->by_age, age) {
 		struct file_name *name;
 
-		next = TAILQ_NEXT(content, age);
-		if (bpf_has_used(content))
-			mark_used(content);
 		if (!content->recent && !content->users && !content->pins &&
 		    (name = array_push(names, &count)))
 			*name = content->name;

@@ -93,6 +93,7 @@ struct cache {
 	struct table spaces, contents; /* lock */
 	struct content_list by_age; /* lock; least recently used first */
 	uint64_t bytes, evictions, serial; /* lock */
+	uint64_t next_survey; /* lock; in evictions */
 	struct file_name *doomed; /* lock; files that are still to be unlinked */
 	size_t doomed_count; /* lock */
 

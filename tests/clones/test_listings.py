@@ -24,7 +24,7 @@ def image(store):
 
 
 @pytest.mark.hook
-@pytest.mark.modes("on")
+@pytest.mark.once
 def test_bpf_lists_what_a_sibling_has_listed(image, mount, tenant):
     sibling, clone = mount(image), mount(image)
     expected = [listing(sibling / name) for name in (".", "dir", "to")]

@@ -265,6 +265,7 @@ def test_bpf_answers_a_shared_open_and_its_release(store, mount, tenant):
     assert not counts.upcalls and not counts.answers["read"], counts
 
 
+@pytest.mark.guest_once
 def test_racing_readers_and_writers_get_no_error_and_no_foreign_byte(store, mount, new_tenant):
     tenant = new_tenant(cache_size="1M")
     files = {f"f{n}": elf(SIZE, n) for n in range(12)}
