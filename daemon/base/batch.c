@@ -9,6 +9,11 @@
 /* The kernel's threads for calls that wait. */
 #define WORKERS 4
 
+static int advice_of(const struct batch_call *call)
+{
+	return call->kind == BATCH_READ_AHEAD ? POSIX_FADV_WILLNEED : POSIX_FADV_DONTNEED;
+}
+
 static int call_directly(const struct batch_call *call)
 {
 	long result;
@@ -24,7 +29,7 @@ static int call_directly(const struct batch_call *call)
 		result = unlinkat(call->fd, call->path, 0);
 		break;
 	default:
-		return -posix_fadvise(call->fd, 0, 0, POSIX_FADV_DONTNEED);
+		return -posix_fadvise(call->fd, call->offset, call->length, advice_of(call));
 	}
 	return result < 0 ? -errno : (int)result;
 }
@@ -42,7 +47,7 @@ static void prepare(struct io_uring_sqe *sqe, struct batch_call *call)
 		io_uring_prep_unlinkat(sqe, call->fd, call->path, 0);
 		break;
 	default:
-		io_uring_prep_fadvise(sqe, call->fd, 0, 0, POSIX_FADV_DONTNEED);
+		io_uring_prep_fadvise(sqe, call->fd, call->offset, call->length, advice_of(call));
 	}
 	io_uring_sqe_set_data(sqe, call);
 }

@@ -19,10 +19,12 @@ struct batch_call {
 		BATCH_CLOSE,
 		BATCH_UNLINK,
 		BATCH_DROP_PAGES,
+		BATCH_READ_AHEAD,
 	} kind;
 	int fd; /* the file, or the directory of @path */
 	const char *path;
 	const struct open_how *how;
+	off_t offset, length; /* of the pages; a length of 0 means all */
 	int result; /* out: as of the system call, or a negative errno value */
 };
 

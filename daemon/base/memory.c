@@ -52,7 +52,7 @@ static struct memory sample_cgroup(void)
 
 		if (limit < tightest.limit &&
 		    (used = read_number(cgroup, "memory.current")) != UINT64_MAX)
-			tightest = (struct memory){ used, limit, true };
+			tightest = (struct memory){ used, limit, used, true };
 		slash = strrchr(cgroup, '/');
 		if (slash)
 			*slash = 0;
@@ -71,12 +71,14 @@ static uint64_t meminfo_field(const char *text, const char *name)
 static struct memory sample_host(void)
 {
 	char text[512];
-	uint64_t total, available;
+	uint64_t total, available, unused;
 
 	read_text("/proc/meminfo", text, sizeof(text));
 	total = meminfo_field(text, "MemTotal:");
+	unused = meminfo_field(text, "MemFree:");
 	available = meminfo_field(text, "MemAvailable:");
-	return (struct memory){ total - MIN(available, total), total, false };
+	return (struct memory){ total - MIN(available, total), total, total - MIN(unused, total),
+				false };
 }
 
 struct memory memory_sample(void)

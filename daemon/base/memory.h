@@ -8,15 +8,19 @@
 
 struct memory {
 	uint64_t used, limit; /* both 0 if they cannot be read */
+	uint64_t occupied; /* @used, and any page cache that it leaves out */
 	bool of_cgroup;
 };
 
 /* Of its cgroup or the ancestor with the lowest limit, and if none has one, of the host. */
 struct memory memory_sample(void);
 
-static inline bool memory_exceeds(struct memory memory, uint64_t percent)
+/* The bytes that are used beyond @percent of the limit. */
+static inline uint64_t memory_excess(struct memory memory, uint64_t percent)
 {
-	return memory.used > memory.limit / 100 * percent;
+	uint64_t mark = memory.limit / 100 * percent;
+
+	return memory.used > mark ? memory.used - mark : 0;
 }
 
 #endif

@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 #include <xxhash.h>
 
+#include "base/batch.h"
 #include "store/local.h"
 
 static uint32_t magic_of(int fd)
@@ -132,6 +133,11 @@ uint64_t cache_cost(const struct cache_source *source)
 	return store_traits(source->space->root).remote ? roundup(source->size, PAGE) : 0;
 }
 
+bool cache_suits(const struct cache_source *source)
+{
+	return cache_cost(source) && cache_cost(source) <= source->space->cache->setup.limit / 4;
+}
+
 bool cache_backs(const struct cache_source *source)
 {
 	return source->space->backs && cache_cost(source) <= source->space->cache->setup.limit;
@@ -251,13 +257,22 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 static int load_local(const struct cache_source *source, uint64_t offset, uint64_t length)
 {
 	autoclose_file struct store_file *file = NULL;
+	autobatch struct batch batch = { 0 };
 	int err = fetch_open_source(source->space->root, source->path, &file);
 
 	if (err)
 		return err;
 	/* The kernel cuts longer advice short. */
-	for (uint64_t at = offset; at < offset + length; at += BLOCK)
-		posix_fadvise(store_fd(file), (off_t)at, BLOCK, POSIX_FADV_WILLNEED);
+	for (uint64_t at = offset; at < offset + length;) {
+		struct batch_call calls[BATCH_SIZE];
+		size_t count = 0;
+
+		for (; count < BATCH_SIZE && at < offset + length; at += BLOCK)
+			calls[count++] =
+				(struct batch_call){ BATCH_READ_AHEAD, store_fd(file),
+						     .offset = (off_t)at, .length = BLOCK };
+		batch_run(&batch, calls, count);
+	}
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
 	return 0;
 }
@@ -335,6 +350,7 @@ static int pin_content(struct content *content, struct cache_pin **pin)
 		return -ENOMEDIUM;
 	guard(&content->cache->lock);
 	content->pins++;
+	content->was_pinned = true;
 	*pin = (struct cache_pin *)content;
 	return take_fd(&fd);
 }

@@ -62,6 +62,8 @@ uint64_t cache_stamp(const struct attr *attr);
 struct fusebpf_data_id cache_data_id(const struct cache_source *source);
 /* Whether the kernel can be given a file with these bytes. */
 bool cache_backs(const struct cache_source *source);
+/* Whether it is remote, and small enough that a single pass over it may as well fill the cache. */
+bool cache_suits(const struct cache_source *source);
 /* The room that the whole file takes. */
 uint64_t cache_cost(const struct cache_source *source);
 

@@ -83,6 +83,14 @@ static bool drop_shares(const struct content *content)
 	return dropped;
 }
 
+static void drop_data(const struct content *content)
+{
+	struct fusebpf *fb = content->cache->setup.fb;
+
+	for (size_t i = 0; fb && i < content->visitor_count; i++)
+		fusebpf_drop_data(fb, id_in(content, &content->visitors[i]));
+}
+
 static void content_free(struct content *content)
 {
 	content->cache->bytes -= content->bytes;
@@ -98,8 +106,7 @@ static void remove_content(struct content *content)
 	struct cache *cache = content->cache;
 
 	drop_shares(content);
-	for (size_t i = 0; cache->setup.fb && i < content->visitor_count; i++)
-		fusebpf_drop_data(cache->setup.fb, id_in(content, &content->visitors[i]));
+	drop_data(content);
 	table_remove(&cache->contents, &content->link);
 	TAILQ_REMOVE(&cache->by_age, content, age);
 	files_doom(cache, content->name);
@@ -108,11 +115,17 @@ static void remove_content(struct content *content)
 		content_free(content);
 }
 
-/* Evicting a file that is open would free nothing. */
+/* Evicting a file that is open or mapped would free nothing, and the next clone would map another. */
 static bool try_evict(struct content *content)
 {
 	if (content->users || content->pins || !drop_shares(content))
 		return false;
+	/* A mapping outlives the RELEASE of its open. */
+	if (content->was_pinned && !content->cache->closing) {
+		drop_data(content);
+		if (files_is_in_use(content))
+			return false;
+	}
 	content->cache->evictions++;
 	remove_content(content);
 	return true;
@@ -137,7 +150,20 @@ static uint64_t key_of(const struct cache_source *source)
 	return source->object ^ source->space->dev * 0x9e3779b97f4a7c15ULL;
 }
 
-static struct content *content_new(const struct cache_source *source)
+/* For a file that two mounted layers have, and have listed with different stamps. */
+static uint64_t second_key_of(const struct cache_source *source)
+{
+	return key_of(source) ^ source->space->link.key * 0xff51afd7ed558ccdULL;
+}
+
+static struct content *find(struct cache *cache, uint64_t key)
+{
+	struct table_link *link = table_find(&cache->contents, key);
+
+	return link ? container_of(link, struct content, link) : NULL;
+}
+
+static struct content *content_new(const struct cache_source *source, uint64_t key)
 {
 	struct cache *cache = source->space->cache;
 	uint64_t blocks = howmany(source->size, BLOCK);
@@ -156,7 +182,7 @@ static struct content *content_new(const struct cache_source *source)
 		.missing = blocks,
 	};
 	snprintf(content->name.text, sizeof(content->name), "%jx", (uintmax_t)++cache->serial);
-	table_add(&cache->contents, &content->link, key_of(source));
+	table_add(&cache->contents, &content->link, key);
 	TAILQ_INSERT_TAIL(&cache->by_age, content, age);
 	return content;
 }
@@ -165,6 +191,14 @@ static bool has_visitor(const struct content *content, const struct cache_space 
 {
 	for (size_t i = 0; i < content->visitor_count; i++)
 		if (content->visitors[i].space == space->link.key)
+			return true;
+	return false;
+}
+
+static bool has_live_visitor(const struct content *content)
+{
+	for (size_t i = 0; i < content->visitor_count; i++)
+		if (table_find(&content->cache->spaces, content->visitors[i].space))
 			return true;
 	return false;
 }
@@ -197,24 +231,36 @@ static bool is_source(const struct content *content, const struct cache_source *
 	return content->stamp == source->stamp && (content->users || !files_is_disturbed(content));
 }
 
+/* A space never has two contents for one file, since it publishes both under one id. */
+static struct content *find_or_replace(const struct cache_source *source, bool create)
+{
+	struct cache *cache = source->space->cache;
+	struct content *content = find(cache, second_key_of(source)) ?: find(cache, key_of(source));
+	uint64_t key = content ? content->link.key : key_of(source);
+
+	if (content && is_source(content, source))
+		return content;
+	if (!create)
+		return NULL;
+	if (content && key == key_of(source) && content->stamp != source->stamp &&
+	    !has_visitor(content, source->space) && has_live_visitor(content))
+		return content_new(source, second_key_of(source));
+	if (content && content->users)
+		return NULL;
+	if (content)
+		remove_content(content);
+	return content_new(source, key);
+}
+
 struct content *content_get(const struct cache_source *source, bool create)
 {
 	struct cache *cache = source->space->cache;
 	struct content *content;
-	struct table_link *link;
 
 	if (!cache->setup.limit || !store_traits(source->space->root).remote)
 		return NULL;
 	guard(&cache->lock);
-	link = table_find(&cache->contents, key_of(source));
-	content = link ? container_of(link, struct content, link) : NULL;
-	if (content && !is_source(content, source)) {
-		if (content->users || !create)
-			return NULL;
-		remove_content(take(&content));
-	}
-	if (!content && create)
-		content = content_new(source);
+	content = find_or_replace(source, create);
 	if (!content || content->broken)
 		return NULL;
 	content->users++;

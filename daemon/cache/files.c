@@ -3,6 +3,7 @@
 #include "cache/internal.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/param.h>
 
 #include "base/array.h"
@@ -61,6 +62,16 @@ bool files_is_disturbed(const struct content *content)
 	       st.st_ctim.tv_nsec != content->written.tv_nsec;
 }
 
+/* A lease for writing is given only on a file that has no other open. It goes with the descriptor. */
+bool files_is_in_use(const struct content *content)
+{
+	autoclose int fd = files_open(content);
+
+	/* Should the lease be broken meanwhile, this signal does nothing. */
+	return fd >= 0 && !fcntl(fd, F_SETSIG, SIGURG) && fcntl(fd, F_SETLEASE, F_WRLCK) &&
+	       errno == EAGAIN;
+}
+
 void files_doom(struct cache *cache, struct file_name name)
 {
 	struct file_name *slot = array_push(&cache->doomed, &cache->doomed_count);
@@ -111,7 +122,7 @@ void files_drop_pages(struct cache *cache, const struct file_name *names, size_t
 
 		for (size_t i = 0; i < count; i++)
 			calls[i] = (struct batch_call){ BATCH_OPEN, cache->setup.dir_fd,
-							names[first + i].text, &how, 0 };
+							names[first + i].text, .how = &how };
 		batch_run(&batch, calls, count);
 		for (size_t i = 0; i < count; i++)
 			if (calls[i].result >= 0)

@@ -58,6 +58,7 @@ struct content {
 	unsigned int users, pins; /* cache.lock */
 	bool broken; /* cache.lock; it goes with its last user */
 	bool evicted; /* cache.lock; only pins hold it */
+	bool was_pinned; /* cache.lock; so it may be mapped */
 	bool recent; /* cache.lock; used since the last cache_shed() */
 	uint64_t bytes; /* cache.lock; charged against the limit */
 
@@ -121,6 +122,8 @@ int files_open_for_writing(struct content *content);
 int files_open(const struct content *content);
 /* Whether anybody else has removed or changed the file. Under cache.lock, with no writer. */
 bool files_is_disturbed(const struct content *content);
+/* Whether anybody has the file open or mapped. The daemon's own backing files count. */
+bool files_is_in_use(const struct content *content);
 /* Under cache.lock. */
 void files_doom(struct cache *cache, struct file_name name);
 /* Unlink the files that are doomed. */

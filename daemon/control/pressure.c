@@ -10,22 +10,30 @@
 #define PERIOD_MS 1000U
 #define BACKOFF_MAX 6
 
-static bool is_relieved(void *context)
+static bool is_above(uint64_t percent)
 {
-	const struct tenant *tenant = context;
+	return memory_excess(memory_sample(), percent);
+}
 
-	return !memory_exceeds(memory_sample(), tenant->config.memory_low);
+/* By what is occupied, since on a host dropping pages does not lower what is used. */
+static bool is_relieved(void *goal)
+{
+	return memory_sample().occupied <= *(uint64_t *)goal;
 }
 
 /* A clone's own pages go first: they come back from the tenant's, and those only from a disk. */
 static void relieve(struct tenant *tenant)
 {
+	struct memory memory = memory_sample();
+	uint64_t excess = memory_excess(memory, tenant->config.memory_low);
+	uint64_t goal = memory.occupied - MIN(excess, memory.occupied);
+
 	malloc_trim(0);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
-		if (!is_relieved(tenant))
+		if (!is_relieved(&goal))
 			union_drop_duplicates(mount->fs);
-	if (!is_relieved(tenant))
-		cache_shed(tenant->cache, is_relieved, tenant);
+	if (!is_relieved(&goal))
+		cache_shed(tenant->cache, is_relieved, &goal);
 }
 
 unsigned int pressure_watch(struct tenant *tenant)
@@ -33,13 +41,12 @@ unsigned int pressure_watch(struct tenant *tenant)
 	struct pressure *pressure = &tenant->pressure;
 	unsigned int period = PERIOD_MS << pressure->backoff;
 
-	if (!memory_exceeds(memory_sample(), tenant->config.memory_high)) {
-		pressure->backoff = 0;
-		return PERIOD_MS;
+	if (is_above(tenant->config.memory_high)) {
+		relieve(tenant);
+		pressure->reliefs++;
 	}
-	relieve(tenant);
-	pressure->reliefs++;
 	/* If the memory is not ours to free, dropping pages that are in use only adds reads. */
-	pressure->backoff = is_relieved(tenant) ? 0 : MIN(pressure->backoff + 1, BACKOFF_MAX);
+	pressure->backoff =
+		is_above(tenant->config.memory_high) ? MIN(pressure->backoff + 1, BACKOFF_MAX) : 0;
 	return pressure->backoff ? period : PERIOD_MS;
 }

@@ -6,6 +6,7 @@
 #include "fuse/pool.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -190,6 +191,15 @@ int pool_add(struct pool *pool, struct pool_member *member)
 		table_remove(&pool->members, &member->link);
 	member->joined = !err;
 	return err;
+}
+
+bool pool_is_idle(struct pool *pool, struct pool_member *member)
+{
+	/* In this order, since a request is counted before it is read. */
+	if (poll(&(struct pollfd){ .fd = member->fd, .events = POLLIN }, 1, 0))
+		return false;
+	guard(&pool->lock);
+	return !member->users[0] && !member->users[1];
 }
 
 void pool_drain(struct pool *pool, struct pool_member *member)

@@ -28,6 +28,8 @@ int pool_new(unsigned int max_threads, struct pool **out);
 void pool_free(struct pool *pool);
 
 int pool_add(struct pool *pool, struct pool_member *member);
+/* Whether none of its requests is in progress or waiting. */
+bool pool_is_idle(struct pool *pool, struct pool_member *member);
 /* Wait for the requests that have been taken so far. */
 void pool_drain(struct pool *pool, struct pool_member *member);
 /* The same, and take no more. */

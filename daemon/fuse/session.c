@@ -241,9 +241,16 @@ static bool holds(void *session, uint64_t id)
 	       -ENOENT;
 }
 
-static void drop_pages(void *session, uint64_t id)
+/*
+ * The kernel waits for pages that are being read, and cannot be interrupted. Were the daemon killed
+ * then, this thread would keep the connection open and the read unanswered.
+ */
+static void drop_pages(void *context, uint64_t id)
 {
-	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, 0, 0);
+	struct session *session = context;
+
+	if (pool_is_idle(session->pool, &session->member))
+		fuse_lowlevel_notify_inval_inode(session->fuse, id, 0, 0);
 }
 
 static int open_backing(void *session, int fd)

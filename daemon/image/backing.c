@@ -44,6 +44,9 @@ void backing_classify(struct image *image, const struct image_entry *entry)
 
 	if (!is_shareable(image, entry))
 		return;
+	/* From here on BPF may read it unseen. */
+	if (entry->attr.size > FUSEBPF_INLINE_MAX)
+		data_note_use(image, entry);
 	source = data_last_source(image, entry);
 	if (entry->nature != NATURE_UNKNOWN)
 		cache_touch(&source);

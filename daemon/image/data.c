@@ -259,26 +259,27 @@ struct cache_source data_last_source(const struct image *image, const struct ima
 	return data_source(image, entry, entry->source_count - 1);
 }
 
-static void note_read(struct image *image, struct image_entry *entry)
+void data_note_use(struct image *image, const struct image_entry *entry)
 {
-	if (entry->was_read || atomic_exchange(&entry->was_read, true))
+	uint32_t place;
+
+	if (!image->recent ||
+	    (entry->noted_at && image->notes - entry->noted_at < IMAGE_RECENT / 2))
 		return;
-	guard(&image->lock);
-	entry->read_before = image->last_read;
-	image->last_read = entry->id;
+	place = ++image->notes;
+	((struct image_entry *)entry)->noted_at = place;
+	image->recent[place % IMAGE_RECENT] = entry->id;
 }
 
-const struct image_entry *image_next_read(const struct image *image,
-					  const struct image_entry *previous)
+const struct image_entry *image_recent(const struct image *image, uint32_t index)
 {
-	return image_entry(image, previous ? previous->read_before : image->last_read);
+	return image->recent ? image_entry(image, image->recent[index]) : NULL;
 }
 
 /* With no @buffer the range is only brought into the cache. */
 static int visit_range(struct image *image, const struct image_entry *entry, char *buffer,
 		       uint64_t size, uint64_t offset)
 {
-	note_read(image, (struct image_entry *)entry);
 	for (uint64_t at = offset, end; at < offset + size; at = end) {
 		struct cache_source source;
 		ssize_t done;
@@ -303,6 +304,7 @@ ssize_t image_read(struct image *image, const struct image_entry *entry, void *b
 {
 	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
 	size = offset < entry->attr.size ? MIN(size, entry->attr.size - offset) : 0;
+	data_note_use(image, entry);
 	return visit_range(image, entry, buffer, size, offset) ?: (ssize_t)size;
 }
 
@@ -313,8 +315,11 @@ int image_load(struct image *image, const struct image_entry *entry, uint64_t si
 
 int image_file_read(struct image_file *file, void *buffer, size_t size, uint64_t offset)
 {
+	struct cache_source source = data_last_source(file->image, file->entry);
 	struct view view;
 
+	if (cache_suits(&source))
+		return visit_range(file->image, file->entry, buffer, size, offset);
 	return for_readers(view_open(file, &view) ?: view_read(view, buffer, size, offset));
 }
 

@@ -14,11 +14,13 @@ ssize_t image_read(struct image *image, const struct image_entry *entry, void *b
 /* Bring a range within the file into that cache. -ENOBUFS: there is no room. */
 int image_load(struct image *image, const struct image_entry *entry, uint64_t size,
 	       uint64_t offset);
-/* The files that those two have met, newest first: NULL before the first and after the last. */
-const struct image_entry *image_next_read(const struct image *image,
-					  const struct image_entry *previous);
 
-/* A file that is read past the cache. Its sources are opened when they are first needed. */
+#define IMAGE_RECENT 16384
+
+/* One of the files that the daemon has lately opened or read, or NULL. @index is below that number. */
+const struct image_entry *image_recent(const struct image *image, uint32_t index);
+
+/* A file that is copied, past the cache if it is large. Its sources are opened when they are first needed. */
 struct image_file {
 	struct image *image;
 	const struct image_entry *entry;

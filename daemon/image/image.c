@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "image/data.h"
+
 static struct image *image_new(struct stack *stack, size_t top)
 {
 	autofree struct image *image = malloc(sizeof(*image));
@@ -22,6 +24,7 @@ static struct image *image_new(struct stack *stack, size_t top)
 	if (image->serial > IMAGE_MAX_SERIAL ||
 	    catalog_init(&image->catalog, stack->catalog_dir, image->serial, stack->catalog_memory))
 		return NULL;
+	image->recent = top ? NULL : calloc(IMAGE_RECENT, sizeof(*image->recent));
 	return take(&image);
 }
 
@@ -34,6 +37,7 @@ void image_free(struct image *image)
 	data_unload(image);
 	merge_unload(image);
 	catalog_destroy(&image->catalog);
+	free(image->recent);
 	free(image);
 }
 

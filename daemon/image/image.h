@@ -28,8 +28,8 @@ struct image_entry {
 	bool partial; /* one of its sources is */
 	_Atomic uint8_t state; /* of a directory's listing */
 	_Atomic uint8_t nature; /* of a file; see backing.c */
-	atomic_bool was_read; /* of a file */
-	uint64_t read_before; /* the id of the file that was first read just before it, or 0 */
+	_Atomic uint32_t
+		noted_at; /* of a file: image.notes when it was last among the recent ones */
 	catalog_ref children;
 	uint32_t child_count;
 	uint32_t subdirs;

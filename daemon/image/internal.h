@@ -65,7 +65,8 @@ struct image {
 	struct catalog catalog; /* lock, for adding */
 	struct table links; /* lock; by inode number */
 	struct table chains; /* lock; by id */
-	_Atomic uint64_t last_read; /* lock, to change; see image_entry.read_before */
+	_Atomic uint64_t *recent; /* a ring of IMAGE_RECENT ids, in the top view alone */
+	_Atomic uint32_t notes; /* how many have gone into it */
 };
 
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
@@ -83,6 +84,8 @@ struct cache_source data_source(const struct image *image, const struct image_en
 				uint32_t index);
 /* The one with a file's bytes, unless it is partial. */
 struct cache_source data_last_source(const struct image *image, const struct image_entry *entry);
+/* The file has been opened or read, so clones may have pages of it. */
+void data_note_use(struct image *image, const struct image_entry *entry);
 void data_unload(struct image *image);
 
 /* merge.c */

@@ -7,12 +7,16 @@
 #include "image/backing.h"
 #include "image/internal.h"
 
-/* BPF then copies straight from the tenant's one copy, and no clone has pages of its own. */
+/*
+ * BPF then copies straight from the tenant's one copy, and no clone has pages of its own. But each
+ * mmap() of such a file drops the pages of its other mappings, which a library cannot afford.
+ */
 bool publish_is_direct(const struct image *image, const struct image_entry *entry)
 {
 	struct cache_source source = data_last_source(image, entry);
 
-	return entry->attr.size <= FUSEBPF_INLINE_MAX || cache_backs(&source);
+	return entry->attr.size <= FUSEBPF_INLINE_MAX ||
+	       (cache_backs(&source) && !(backing_classes(image, entry) & BACKING_ELF));
 }
 
 static struct fusebpf_data_id source_id(const struct image *image, const struct image_entry *entry,

@@ -272,7 +272,7 @@ static int visit_some(struct store_obj *dir, DIR *stream, struct batch *batch, s
 		return count;
 	*more = count == BATCH_SIZE;
 	for (int i = 0; i < count; i++)
-		calls[i] = (struct batch_call){ BATCH_OPEN, fd_of(dir), names[i], &beneath, 0 };
+		calls[i] = (struct batch_call){ BATCH_OPEN, fd_of(dir), names[i], .how = &beneath };
 	batch_run(batch, calls, count);
 	for (int i = 0; !err && i < count; i++)
 		if (calls[i].result >= 0)

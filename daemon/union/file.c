@@ -12,9 +12,6 @@
 #include "union/share.h"
 #include "union/unsaved.h"
 
-/* How many files one mount is relieved of at a time. */
-#define DUPLICATES_MAX 16384
-
 int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader)
 {
 	autoput_node struct node *node = NULL;
@@ -51,12 +48,11 @@ int union_open_writer(struct unionfs *fs, uint64_t id)
 
 void union_drop_duplicates(struct unionfs *fs)
 {
-	const struct image_entry *entry = NULL;
+	for (uint32_t i = 0; i < IMAGE_RECENT; i++) {
+		const struct image_entry *entry = image_recent(fs->image, i);
+		autoput_node struct node *node = entry ? node_find(fs, entry->id) : NULL;
 
-	for (int i = 0; i < DUPLICATES_MAX && (entry = image_next_read(fs->image, entry)); i++) {
-		autoput_node struct node *node = node_find(fs, entry->id);
-
-		if (!node || (!node->upper && !node->writers))
+		if (entry && (!node || (!node->upper && !node->writers)))
 			fs->kernel.drop_pages(fs->kernel.context, entry->id);
 	}
 }

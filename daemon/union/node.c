@@ -332,6 +332,7 @@ void node_add_name(struct node *node, struct node *dir, struct node_name *name)
 
 void node_drop_name(struct node *node, const struct node *dir, const char *stored)
 {
+	share_note_unnamed(node);
 	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
 		if (name_is(name, dir, stored)) {
 			*at = name->next;

@@ -132,23 +132,34 @@ void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
 	}
 }
 
-int share_end(struct node *node, uint64_t id)
+/* Under share_lock. Once FUSEBPF_SHARE is withdrawn, a result of false holds. */
+static bool may_be_open(struct node *node)
 {
 	struct unionfs *fs = node->fs;
 
+	/* A share's opens may be those of other mounts, but a plain one here rules out any here. */
+	return node->shared_opens || (!node->plain_opens && fs->kernel.fast_path &&
+				      backing_share_is_open(fs->image, node->lower));
+}
+
+int share_end(struct node *node, uint64_t id)
+{
 	guard(&node->share_lock);
 	if (!may_share(node))
 		return node_is_superseded(node, id) ? -ESTALE : 0;
 	node_withdraw(node, FUSEBPF_SHARE);
-	/* A share's opens may be those of other mounts, but a plain one here rules out any here. */
-	if (!node->shared_opens && (node->plain_opens || !fs->kernel.fast_path ||
-				    !backing_share_is_open(fs->image, node->lower))) {
+	if (!may_be_open(node)) {
 		node->sharing = SHARING_ENDED;
 		return 0;
 	}
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
 	node->sharing = SHARING_ENDING;
 	return -ESTALE;
+}
+
+static void expire_attributes(const struct node *node, uint64_t id)
+{
+	node->fs->kernel.holds(node->fs->kernel.context, id);
 }
 
 /* Not before a lookup: a writer that came by a descriptor or a bind mount must change nothing. */
@@ -160,15 +171,23 @@ void share_renew(struct node *node, const struct attr *attr)
 	if (node->sharing != SHARING_ENDING)
 		return;
 	node->had_links = attr->nlink > 1;
-	node->sharing = SHARING_RENEWED;
-	/* The old inode must not go on with the attributes that it has cached. */
-	node->fs->kernel.holds(node->fs->kernel.context, node->id);
+	node->sharing = may_be_open(node) ? SHARING_RENEWED : SHARING_ENDED;
+	expire_attributes(node, node->id);
+}
+
+void share_note_unnamed(const struct node *node)
+{
+	if (node->sharing == SHARING_RENEWED)
+		expire_attributes(node, node_current_id(node));
 }
 
 /* Other names may still lead to the old inode, and stat() through them must tell of the file. */
-void share_adjust(const struct node *node, uint64_t id, struct attr *attr)
+void share_adjust(struct node *node, uint64_t id, struct attr *attr)
 {
 	if (!node_is_superseded(node, id) || node->had_links)
+		return;
+	guard(&node->share_lock);
+	if (!may_be_open(node))
 		return;
 	attr->size = node->lower->attr.size;
 	attr->blocks = node->lower->attr.blocks;

@@ -11,7 +11,9 @@ void share_open(struct node *node, struct union_reader *reader);
 int share_end(struct node *node, uint64_t id);
 /* A lookup has found the node, with @attr. */
 void share_renew(struct node *node, const struct attr *attr);
+/* A name of the node was removed or moved, which the kernel may have seen on the old inode alone. */
+void share_note_unnamed(const struct node *node);
 /* Turn the node's attributes into those that are shown under @id. */
-void share_adjust(const struct node *node, uint64_t id, struct attr *attr);
+void share_adjust(struct node *node, uint64_t id, struct attr *attr);
 
 #endif

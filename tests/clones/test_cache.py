@@ -110,6 +110,29 @@ def test_kept_data_is_used_again_only_if_its_source_is_unchanged(store, mount, n
     assert counts["backend_read_bytes"] == 2 * 2 * BLOCK
 
 
+def test_copying_a_file_up_takes_it_from_the_cache(store, mount, new_tenant):
+    tenant, image = new_tenant(), store.layer({"data": images.noise(MIB, 0)})
+    clones = [mount(image, tenant=tenant, options="cow=file") for _ in range(3)]
+    with tenant.counting() as counts:
+        for clone in clones:
+            (clone / "data").chmod(0o600)
+    assert counts["backend_read_bytes"] == MIB
+
+
+def test_layers_that_link_one_file_do_not_evict_each_other(store, mount, new_tenant):
+    tenant, files = new_tenant(), {"data": images.noise(BLOCK, 0)}
+    old, new = store.layer(files), store.layer()
+    first = mount(old, tenant=tenant, checked=None)
+    read_all(first, files)
+    os.link(old / "data", new / "data")
+    second = mount(new, tenant=tenant, checked=None)
+    with tenant.counting() as counts:
+        for clone in [second, first] * 2:
+            clone.drop_caches()
+            read_all(clone, files)
+    assert counts["backend_read_bytes"] <= BLOCK
+
+
 def scribble(path):
     with open(path, "r+b") as file:
         file.write(bytes(100))

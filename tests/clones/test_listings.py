@@ -88,7 +88,9 @@ def test_a_listing_in_progress_does_not_bring_a_deleted_name_back(image, mount):
     many = [f"more-{n}-{'x' * 100}" for n in range(600)]
     clone = mount(image.add({f"dir/{name}": "" for name in many}), checked=None)
     (clone / "dir/new").touch()
-    last = [name for name in os.listdir(clone / "dir") if name in many][-5:]
+    names = os.listdir(clone / "dir")
+    assert sorted(names) == sorted([*NAMES, *many, "new", "sub"])
+    last = [name for name in names if name in many][-5:]
     clone.drop_caches()
     with os.scandir(clone / "dir") as entries:
         next(entries)

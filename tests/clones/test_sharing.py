@@ -15,7 +15,7 @@ import pytest
 from harness import images, kernel
 from harness.programs import run, wait_until
 
-from .pages import are_shared, elf, mapped
+from .pages import are_shared, elf, frames, mapped
 
 # Tiny maps have few shares, and the other tests of that tenant may hold them.
 roomy = pytest.mark.modes("off", "on")
@@ -187,6 +187,17 @@ def test_every_name_of_a_shared_file_shows_a_write(store, mount):
             assert reader.read() == OLD
 
 
+def test_removing_a_name_of_the_old_inode_lowers_the_count_of_the_new(store, mount):
+    image = store.layer({"first": OLD})
+    image.link("second", "first")
+    clone = mount(image)
+    with open(clone / "second", "rb"):
+        overwrite(clone / "first")
+        assert (clone / "first").stat().st_nlink == 2
+        (clone / "second").unlink()
+        assert (clone / "first").stat().st_nlink == 1
+
+
 def test_an_old_reader_cannot_bring_a_deleted_file_back(store, mount, tenant):
     clone = mount(store.layer({"library": OLD}))
     with open(clone / "library", "rb") as reader:
@@ -238,6 +249,20 @@ def test_opens_survive_eviction_and_a_wiped_cache(store, mount, new_tenant):
             assert {name: (clone / name).read_bytes() for name in files} == files
             shutil.rmtree(tenant.cache_dir)
         assert held.read() == files["f0"]
+    assert tenant.stats()["cache_evictions"]
+
+
+@pytest.mark.stores("ceph")
+@pytest.mark.once
+def test_a_library_that_is_only_mapped_is_not_evicted(store, mount, new_tenant):
+    tenant = new_tenant(cache_size="1M")
+    files = {f"f{n}": elf(SIZE, n) for n in range(8)}
+    image = store.layer({"library": OLD, **files})
+    first, second = (mount(image, tenant=tenant, checked=None) for _ in range(2))
+    with mapped(first / "library") as early:
+        assert {name: (first / name).read_bytes() for name in files} == files
+        with mapped(second / "library") as late:
+            assert frames(*early) == frames(*late)
     assert tenant.stats()["cache_evictions"]
 
 

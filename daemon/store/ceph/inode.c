@@ -2,14 +2,16 @@
 /* Names and attributes in CephFS. An object is a reference to one of the client's inodes. */
 #include "store/ceph/client.h"
 
-#include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 
 #define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME | CEPH_STATX_VERSION)
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
 #define MINOR_BITS 20
+/* Few enough names that the client's cache of 16,384 entries still has them afterwards. */
+#define NAMES_SIZE (32 << 10)
 
 /* Takes the reference to @inode, also on failure. */
 static int wrap(struct cephfs *client, struct Inode *inode, struct store_obj **out)
@@ -184,36 +186,44 @@ static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
 	return ceph_ll_readlink(ON(obj), target, size, AS_ROOT(obj));
 }
 
+static int visit_name(struct store_obj *dir, const char *name, store_visit_t *visit, void *context)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err;
+
+	if (!strcmp(name, ".") || !strcmp(name, ".."))
+		return 0;
+	err = lookup(dir, name, &obj);
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	/*
+	 * A listing has stale sizes and times for files that another client has just written. This
+	 * asks the MDS for those alone.
+	 */
+	return cephfs_stat(obj, &attr) ?: visit(context, name, obj, &attr);
+}
+
+/*
+ * Many names at a call, and then lookups, which the client answers from that listing. Asked for one
+ * entry at a time, it would make a request of the MDS for each subdirectory.
+ */
 static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *context)
 {
 	struct cephfs *client = cephfs_obj(dir)->client;
+	autofree char *names = malloc(NAMES_SIZE);
 	struct ceph_dir_result *stream;
-	int err;
+	int length = 1, err = names ? ceph_ll_opendir(ON(dir), &stream, client->root) : -ENOMEM;
 
-	err = ceph_ll_opendir(ON(dir), &stream, client->root);
 	if (err)
 		return err;
-	do {
-		autoput struct store_obj *obj = NULL;
-		struct ceph_statx stx;
-		struct dirent entry;
-		struct Inode *inode;
-		struct attr attr;
-
-		err = ceph_readdirplus_r(client->mount, stream, &entry, &stx, WANT_ALL, 0, &inode);
-		if (err <= 0)
-			break;
-		err = wrap(client, inode, &obj);
-		if (err || !strcmp(entry.d_name, ".") || !strcmp(entry.d_name, ".."))
-			continue;
-		/*
-		 * A listing has stale sizes and times for files that another client has just
-		 * written. This asks the MDS for those alone.
-		 */
-		err = cephfs_stat(obj, &attr) ?: visit(context, entry.d_name, obj, &attr);
-	} while (!err);
+	while (!err && length > 0) {
+		length = ceph_getdnames(client->mount, stream, names, NAMES_SIZE);
+		for (int at = 0; !err && at < length; at += (int)strlen(names + at) + 1)
+			err = visit_name(dir, names + at, visit, context);
+	}
 	ceph_ll_releasedir(client->mount, stream);
-	return err;
+	return err ?: length;
 }
 
 static int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
