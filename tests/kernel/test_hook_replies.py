@@ -165,6 +165,39 @@ def test_a_short_direct_read_leaves_the_rest_of_the_buffer_alone(conn, program, 
     assert memory == (stored[:5000] + stored[-10:]).ljust(len(memory), b"\xee")
 
 
+@pytest.mark.parametrize("source", ["write", "backing"])
+@pytest.mark.parametrize(("present", "runs"), [(3, 1), (1, 2), (0, 2)])
+def test_a_direct_read_is_made_again_only_for_absent_pages(
+    conn, program, entry, stored, source, present, runs
+):
+    conn.control.direct_io = True
+    size = 3 * PAGE - 10
+    step = program.write(stored[:size]) if source == "write" else backing(entry, 0, size)
+    script = program.on(Op.READ, step)
+    with opened(conn.file) as fd, mmap.mmap(-1, 3 * PAGE, mmap.MAP_PRIVATE) as memory:
+        memory.write(b"\xee" * present * PAGE)
+        head = bytearray(b"\xee" * 7)
+        assert os.readv(fd, [head, memory]) == size
+        assert head + memory[: size - 7] == stored[:size]
+    assert (script.runs, conn.upcalls(Op.READ)) == (runs, 0)
+
+
+def test_a_direct_read_that_is_passed_is_offered_once(conn, program, served):
+    conn.control.direct_io = True
+    script = program.on(Op.READ, verdict=PASS)
+    with opened(conn.file) as fd:
+        assert os.read(fd, 10) == served[:10]
+    assert (script.runs, conn.upcalls(Op.READ)) == (1, 1)
+
+
+def test_a_direct_read_into_memory_that_cannot_be_written_fails(conn, program, entry):
+    conn.control.direct_io = True
+    program.on(Op.READ, serve(entry))
+    with opened(conn.file) as fd:
+        assert kernel.libc.read(fd, ctypes.c_void_p(PAGE), 10) == -1
+    assert ctypes.get_errno() == errno.EFAULT
+
+
 def test_a_reply_that_is_abandoned_leaves_none_of_its_data(conn, program, served):
     conn.control.direct_io = True
     with opened(conn.file) as fd:
