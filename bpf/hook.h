@@ -44,6 +44,8 @@ extern int bpf_fuse_reply_write(struct fuse_bpf_ctx *ctx, __u32 arg, const void 
 /* Appends from a backing file and returns the bytes read. The only one that sleeps. */
 extern int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 backing_id, __u64 pos,
 				  __u32 size) __ksym;
+/* Lowers the size of a direct READ, answered or not. The kernel asks again for the rest. */
+extern int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
 /* Makes a whole reply to OPEN a passthrough one. */
 extern int bpf_fuse_reply_passthrough(struct fuse_bpf_ctx *ctx, __u32 backing_id) __ksym;
 

@@ -14,6 +14,12 @@
 #include "layer/blocks.h"
 #include "union/handle.h"
 
+#define SAMPLED_RUNS 1024
+#define LIGHT_SHARE 8
+#define WINDOWS_AHEAD 2
+/* What BPF could read in the time of one request to the daemon, roughly. */
+#define ROUND_TRIP_BYTES (128 << 10)
+
 struct run {
 	uint64_t end;
 	bool own;
@@ -163,6 +169,49 @@ static int find_run(struct node *node, uint64_t offset, struct run *run)
 	return err;
 }
 
+/* Whether few direct reads would meet a block of the copy, and so go to the daemon. */
+static bool is_lightly_changed(struct node *node)
+{
+	uint64_t at = 0, slow = 0;
+
+	for (int runs = 0; runs < SAMPLED_RUNS && at < node->borrowed_size; runs++) {
+		struct run run = { .end = node->borrowed_size };
+
+		if (find_run(node, at, &run) || run.end <= at)
+			return false;
+		slow += run.own ? roundup(run.end - at, ROUND_TRIP_BYTES) : 0;
+		at = run.end;
+	}
+	return at && slow <= at / LIGHT_SHARE;
+}
+
+static int get_size(struct node *node, uint64_t *size)
+{
+	struct attr attr;
+	int err;
+
+	guard_read(&node->fs->tree_lock);
+	err = node_stat(node, &attr);
+	*size = err ? 0 : attr.size;
+	return err;
+}
+
+bool borrow_is_direct(struct node *node)
+{
+	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
+	uint64_t size;
+
+	if (!conn || !fusebpf_is_answering(conn) || !node->borrows || borrow_check_origin(node) ||
+	    !publish_is_direct(node->fs->image, node->lower))
+		return false;
+	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX)
+		return node_publishes(node);
+	if (!node->partial)
+		return true;
+	return !get_size(node, &size) && size <= node->borrowed_size + size / LIGHT_SHARE &&
+	       is_lightly_changed(node);
+}
+
 static void publish_window(struct node *node, uint64_t index)
 {
 	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
@@ -186,16 +235,18 @@ static void publish_window(struct node *node, uint64_t index)
 	fusebpf_publish_window(conn, node_current_id(node), index, &window);
 }
 
-/* The range has just been read from the image. */
+/* The windows of a range that has been read, and the next few, which spares a reader in order. */
 static void publish(struct node *node, uint64_t offset, uint64_t end)
 {
 	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
 
+	if (!conn || !fusebpf_is_answering(conn) || borrow_check_origin(node))
+		return;
 	if (node_publishes(node))
 		publish_entry(node->fs->image, node->lower);
-	if (!conn || !fusebpf_is_answering(conn) || node->lower->attr.size <= FUSEBPF_INLINE_MAX ||
-	    !(node->upper || node->lower->partial))
+	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX || !(node->upper || node->lower->partial))
 		return;
+	end = MIN(end + WINDOWS_AHEAD * FUSEBPF_WINDOW_SIZE, node->borrowed_size);
 	for (uint64_t index = offset / FUSEBPF_WINDOW_SIZE; index * FUSEBPF_WINDOW_SIZE < end;
 	     index++)
 		publish_window(node, index);
@@ -204,16 +255,11 @@ static void publish(struct node *node, uint64_t offset, uint64_t end)
 static ssize_t read_run(struct node *node, struct handle *handle, struct run run, void *buffer,
 			uint64_t offset)
 {
-	ssize_t done;
-
 	if (run.own)
 		return (handle->file ? 0 : handle_get(node, handle)) ?:
 			       store_read(handle->file, buffer, run.end - offset, offset);
-	done = borrow_check_origin(node) ?:
+	return borrow_check_origin(node) ?:
 		       image_read(node->fs->image, node->lower, buffer, run.end - offset, offset);
-	if (done > 0)
-		publish(node, offset, run.end);
-	return done;
 }
 
 ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset)
@@ -234,18 +280,9 @@ ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offse
 		if (!done || at < run.end)
 			break;
 	}
+	if (at > offset)
+		publish(node, offset, at);
 	return (ssize_t)(at - offset);
-}
-
-static int get_size(struct node *node, uint64_t *size)
-{
-	struct attr attr;
-	int err;
-
-	guard_read(&node->fs->tree_lock);
-	err = node_stat(node, &attr);
-	*size = err ? 0 : attr.size;
-	return err;
 }
 
 int64_t borrow_seek(struct node *node, uint64_t offset, int whence)

@@ -27,8 +27,7 @@ int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *read
 	share_open(node, reader);
 	if (publishes)
 		publish_entry(fs->image, node->lower);
-	reader->direct =
-		publishes && !reader->backing_id && publish_is_direct(fs->image, node->lower);
+	reader->direct = !reader->backing_id && borrow_is_direct(node);
 	/* Last, so that it holds for the state in which the kind of the open was chosen. */
 	if (!node_is_superseded(node, id))
 		return 0;

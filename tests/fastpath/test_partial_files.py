@@ -37,8 +37,22 @@ def test_untouched_blocks_are_read_without_the_daemon(store, fresh, mount, tenan
     with opened(clone / "file", os.O_RDONLY | os.O_DIRECT) as fd, tenant.counting() as counts:
         found = b"".join(read_direct(fd, at, 16 * BLOCK) for at in range(0, len(OLD), 16 * BLOCK))
     assert_bytes(found, NEW)
-    # The first read, the one with the changed block, and the one at the end.
-    assert (counts.upcalls["read"], counts.answers["read"]) == (3, 30), counts
+    # The first read, the changed block, and the end. BPF has the two sides of that block.
+    assert (counts.upcalls["read"], counts.answers["read"]) == (3, 32), counts
+
+
+@pytest.mark.modes("on")
+@pytest.mark.guest_once
+def test_a_large_read_takes_only_its_changed_blocks_to_the_daemon(store, fresh, tenant):
+    clone = fresh(store.layer({"file": OLD}))
+    write(clone / "file", PIECE)
+    buffer = bytearray(b"x" * (2 * MIB - 7))
+    with opened(clone / "file", os.O_RDONLY) as fd:
+        os.pread(fd, 1, 0)
+        with tenant.counting() as counts:
+            assert os.preadv(fd, [buffer], 7) == len(buffer)
+    assert_bytes(bytes(buffer), NEW[7 : 2 * MIB])
+    assert (counts.upcalls["read"], counts["bpf_read_bytes"]) == (1, len(buffer) - BLOCK), counts
 
 
 CHANGES = {

@@ -93,6 +93,10 @@ def user_read(address: int, size: int) -> Step:
     return Step(7, 0, address, size)
 
 
+def split(size: int) -> Step:
+    return Step(8, 0, 0, size)
+
+
 def bpf(command: int, *words: int) -> int:
     """bpf(2), for commands whose attributes are all 32 bits wide."""
     number = {"x86_64": 321, "aarch64": 280}[platform.machine()]

@@ -32,6 +32,7 @@ int bpf_fuse_arg_read(struct fuse_bpf_ctx *ctx, __u32 arg, __u32 offset, void *b
 int bpf_fuse_reply_write(struct fuse_bpf_ctx *ctx, __u32 arg, const void *buf, __u32 size) __ksym;
 int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 id, __u64 pos, __u32 size) __ksym;
 int bpf_fuse_reply_passthrough(struct fuse_bpf_ctx *ctx, __u32 id) __ksym;
+int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
 int bpf_copy_from_user_str(void *buf, __u32 size, const void *user, __u64 flags) __ksym;
 
 #define HOLD_ROUNDS (1 << 16)
@@ -99,6 +100,8 @@ static int step_call(struct run *run, const struct step *step)
 		return serve(ctx, step->index);
 	case STEP_PASSTHROUGH:
 		return bpf_fuse_reply_passthrough(ctx, step->index);
+	case STEP_SPLIT:
+		return bpf_fuse_read_split(ctx, step->size);
 	case STEP_USER_READ:
 		return bpf_copy_from_user_str(memory.sink, bounded_size, (void *)step->offset, 0);
 	default:

@@ -21,6 +21,7 @@ enum step_call {
 	STEP_PASSTHROUGH, /* entry `index` */
 	STEP_HOLD, /* spin until `hold` is cleared */
 	STEP_USER_READ, /* the caller's string at address `offset`, into the sink */
+	STEP_SPLIT, /* at `size` */
 };
 
 struct step {

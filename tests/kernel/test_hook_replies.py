@@ -11,7 +11,7 @@ import struct
 
 import pytest
 from connection import FILE_NODE, Op, errno_of, opened
-from program import PASS, arg_read, backing, serve, user_read
+from program import PASS, REPLY, arg_read, backing, serve, split, user_read
 
 from harness import kernel
 from harness.programs import run, wait_until
@@ -188,6 +188,31 @@ def test_a_direct_read_that_is_passed_is_offered_once(conn, program, served):
     with opened(conn.file) as fd:
         assert os.read(fd, 10) == served[:10]
     assert (script.runs, conn.upcalls(Op.READ)) == (1, 1)
+
+
+@pytest.mark.parametrize("verdict", [REPLY, PASS])
+def test_a_split_read_goes_on_with_the_rest(conn, program, entry, stored, served, verdict):
+    conn.control.direct_io = True
+    steps = [split(100), serve(entry)] if verdict == REPLY else [split(100)]
+    script = program.on(Op.READ, *steps, verdict=verdict)
+    with opened(conn.file) as fd:
+        buffer = bytearray(250)
+        assert os.preadv(fd, [buffer], 5) == 250
+    assert buffer == (stored if verdict == REPLY else served)[5:255]
+    assert (script.runs, conn.upcalls(Op.READ)) == (3, 3 * (verdict == PASS))
+
+
+def test_a_bad_split_changes_nothing(conn, program):
+    script = program.on(Op.READ, split(10), program.write(b"cached"))
+    with opened(conn.file) as fd:
+        assert os.read(fd, 6) == b"cached"
+    assert script.results == [-errno.EOPNOTSUPP, 0]
+
+    conn.control.direct_io = True
+    script = program.on(Op.READ, split(0), split(21), program.write(b"direct"), split(5))
+    with opened(conn.file) as fd:
+        assert os.read(fd, 20) == b"direct"
+    assert script.results == [-errno.EINVAL, -errno.EINVAL, 0, -errno.EINVAL]
 
 
 def test_a_direct_read_into_memory_that_cannot_be_written_fails(conn, program, entry):
