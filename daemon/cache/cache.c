@@ -106,6 +106,7 @@ void cache_space_free(struct cache_space *space)
 	if (cache->setup.fb)
 		fusebpf_drop_space(cache->setup.fb, space->link.key);
 	pthread_mutex_lock(&cache->lock);
+	content_forget_space(space);
 	table_remove(&cache->spaces, &space->link);
 	pthread_mutex_unlock(&cache->lock);
 	files_sweep(cache);

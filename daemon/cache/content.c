@@ -6,9 +6,12 @@
 #include <sys/param.h>
 
 #include "base/array.h"
+#include "base/deadline.h"
 
 /* How often all files are asked for their uses by BPF, while as many as there are get evicted. */
 #define SURVEYS_PER_TURNOVER 8
+/* Asking whether a file is mapped takes it off the fast path, and several system calls. */
+#define IN_USE_MS 2000
 
 static struct fusebpf_data_id id_in(const struct content *content, const struct visitor *visitor)
 {
@@ -118,13 +121,18 @@ static void remove_content(struct content *content)
 /* Evicting a file that is open or mapped would free nothing, and the next clone would map another. */
 static bool try_evict(struct content *content)
 {
-	if (content->users || content->pins || !drop_shares(content))
+	bool closing = content->cache->closing;
+
+	if (content->users || content->pins ||
+	    (!closing && !deadline_passed(content->in_use_until)) || !drop_shares(content))
 		return false;
 	/* A mapping outlives the RELEASE of its open. */
-	if (content->was_pinned && !content->cache->closing) {
+	if (content->was_pinned && !closing) {
 		drop_data(content);
-		if (files_is_in_use(content))
+		if (files_is_in_use(content)) {
+			content->in_use_until = deadline_after(IN_USE_MS);
 			return false;
+		}
 	}
 	content->cache->evictions++;
 	remove_content(content);
@@ -269,6 +277,20 @@ struct content *content_get(const struct cache_source *source, bool create)
 		return content;
 	content_put_locked(content);
 	return NULL;
+}
+
+void content_forget_space(struct cache_space *space)
+{
+	struct content *next;
+
+	for (struct content *content = TAILQ_FIRST(&space->cache->by_age); content;
+	     content = next) {
+		const struct cache_source source = { space, .object = content->object };
+
+		next = TAILQ_NEXT(content, age);
+		if (content->link.key == second_key_of(&source) && !content->users)
+			remove_content(content);
+	}
 }
 
 void content_put_locked(struct content *content)

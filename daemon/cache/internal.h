@@ -59,6 +59,7 @@ struct content {
 	bool broken; /* cache.lock; it goes with its last user */
 	bool evicted; /* cache.lock; only pins hold it */
 	bool was_pinned; /* cache.lock; so it may be mapped */
+	struct timespec in_use_until; /* cache.lock; it was found mapped, and is not asked again */
 	bool recent; /* cache.lock; used since the last cache_shed() */
 	uint64_t bytes; /* cache.lock; charged against the limit */
 
@@ -116,6 +117,8 @@ bool content_charge(struct content *content, uint64_t bytes);
 /* The disk is full. False if there was nothing to evict. */
 bool content_evict_some(struct cache *cache, uint64_t bytes);
 void content_evict_all(struct cache *cache);
+/* Under cache.lock. Drop what no other space could find. */
+void content_forget_space(struct cache_space *space);
 
 /* files.c. These two return a descriptor. */
 int files_open_for_writing(struct content *content);

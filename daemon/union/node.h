@@ -84,6 +84,7 @@ struct node {
 	pthread_mutex_t share_lock; /* never held across I/O */
 	_Atomic enum sharing sharing; /* share_lock */
 	bool had_links; /* share_lock; fixed once it is renewed */
+	bool lost_readers; /* share_lock; nobody has the old inode open any more */
 	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */
 	unsigned int shared_opens, plain_opens;
 	int backing_id; /* share_lock; while it has shared_opens */

@@ -187,7 +187,9 @@ void share_adjust(struct node *node, uint64_t id, struct attr *attr)
 	if (!node_is_superseded(node, id) || node->had_links)
 		return;
 	guard(&node->share_lock);
-	if (!may_be_open(node))
+	/* The fast path counts the opens of all mounts, so they may come back from none. */
+	node->lost_readers = node->lost_readers || !may_be_open(node);
+	if (node->lost_readers)
 		return;
 	attr->size = node->lower->attr.size;
 	attr->blocks = node->lower->attr.blocks;

@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "base/log.h"
+
 #define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME | CEPH_STATX_VERSION)
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
 #define MINOR_BITS 20
@@ -195,6 +197,9 @@ static int visit_name(struct store_obj *dir, const char *name, store_visit_t *vi
 	if (!strcmp(name, ".") || !strcmp(name, ".."))
 		return 0;
 	err = lookup(dir, name, &obj);
+	if (err == -ENOENT)
+		log_line(LOG_INFO, "%s vanished from a directory in CephFS while it was listed",
+			 name);
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	/*
