@@ -3,13 +3,16 @@
 # docs/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
-BENCHMARKS ?= first_touch copy_on_write clones web_servers sequential large_image
+BENCHMARKS ?= first_touch copy_on_write clones web_servers sequential large_image \
+	contention accounting limits
 run_benchmarks = set -e; for name in $(BENCHMARKS); do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $1 $(BENCH_ARGS); done
 
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ -o $@
+
+$(BUILD)/bench/fileserver $(BUILD)/bench/neighbour: $(BUILD)/obj/bench/rig/timed.o
 
 .PHONY: bench bench-host bench-programs bench-setup
 bench-programs: all $(BENCH_PROGRAMS)

@@ -8,27 +8,14 @@ docs/benchmarks.md has the method.
 import argparse
 import contextlib
 import dataclasses
-import random
-import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
-from rig.process import BUILD, RunError, positive, run, run_main, say, scratch_directory
+from rig.process import positive, run, run_main, say, scratch_directory
 from rig.report import Summary, table
+from rig.touch import Sample, Workload
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
-
-FILE_SIZE = 4096
-FILES_PER_DIRECTORY = 50
-
-
-@dataclass
-class Sample:
-    us_per_file: float
-    waits: int
-    # Only tenantfs counts these.
-    upcalls: int | None = None
-    bpf_answers: int | None = None
 
 
 @dataclass
@@ -44,39 +31,6 @@ class Contender:
 
     def median_time(self) -> float:
         return Summary.of(sample.us_per_file for sample in self.samples).median
-
-
-class Workload:
-    """An image of distinct random files, three directories deep, and the walk over it."""
-
-    def __init__(self, files: int, miss_each: bool) -> None:
-        self.miss_each = miss_each
-        self.contents = random.Random(0).randbytes(files * FILE_SIZE)
-        self.paths = []
-        for number in range(files):
-            leaf = number // FILES_PER_DIRECTORY
-            self.paths.append(f"top{leaf // 25}/mid{leaf // 5 % 5}/leaf{leaf % 5}/file{number}")
-
-    def write_image(self, directory: Path) -> None:
-        for number, path in enumerate(self.paths):
-            (directory / path).parent.mkdir(parents=True, exist_ok=True)
-            start = number * FILE_SIZE
-            (directory / path).write_bytes(self.contents[start : start + FILE_SIZE])
-
-    def walk(self, root: Path) -> Sample:
-        unseen = uuid.uuid4().hex[:8]
-        lines: list[str] = []
-        for path in self.paths:
-            if self.miss_each or not lines:
-                lines.append(f"!{path}.{unseen}\n")
-            lines.append(f"{path}\n")
-        program = BUILD / "bench/first_touch"
-        output = run(program, root, str(FILE_SIZE), stdin="".join(lines).encode())
-        figures, _, contents = output.partition(b"\n")
-        if contents != self.contents:
-            raise RunError(f"the files under {root} gave the wrong contents")
-        nanoseconds, waits = map(int, figures.split())
-        return Sample(nanoseconds / 1000 / len(self.paths), waits)
 
 
 def measure(contender: Contender, workload: Workload, scratch: Path) -> Sample:

@@ -113,10 +113,11 @@ def fuse_mount(mountpoint: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def kernel_mount(mountpoint: Path) -> Iterator[Path]:
-    """The root of CephFS, through the kernel's client with its default settings."""
+def kernel_mount(mountpoint: Path, shared: bool = True) -> Iterator[Path]:
+    """The root of CephFS, through the kernel's client, which mounts share by default."""
     mountpoint.mkdir(exist_ok=True)
-    run("mount", "--no-mtab", "-t", "ceph", ":/", mountpoint, "-o", "name=admin")
+    options = "name=admin" if shared else "name=admin,noshare"
+    run("mount", "--no-mtab", "-t", "ceph", ":/", mountpoint, "-o", options)
     try:
         yield mountpoint
     finally:

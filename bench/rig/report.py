@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Summaries of samples, the machine that they were taken on, and tables."""
 
+import math
 import os
 import re
 import statistics
@@ -22,6 +23,17 @@ class Summary:
     def of(cls, values: Iterable[float]) -> Self:
         samples = list(values)
         return cls(statistics.median(samples), min(samples), max(samples), samples)
+
+    def interval(self, confidence: float = 0.95) -> tuple[float, float] | None:
+        """Where the true median is, by the sign test. None if there are too few samples."""
+        ordered, count = sorted(self.samples), len(self.samples)
+        found, outcomes = None, 0
+        for rank in range(count // 2):
+            outcomes += math.comb(count, rank)
+            if 2 * outcomes / 2**count > 1 - confidence:
+                break
+            found = ordered[rank], ordered[-1 - rank]
+        return found
 
     def text(self, digits: int = 0) -> str:
         if self.least == self.most:

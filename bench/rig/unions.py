@@ -140,6 +140,14 @@ class Tenantfs(Union):
     def control(self, *arguments: str) -> bytes:
         return run(BUILD / "bin/tenantctl", *arguments, self.tenant)
 
+    def status(self) -> dict[str, Any]:
+        return dict(json.loads(self.control("status", "--json")))
+
+    def set(self, **settings: str | int) -> None:
+        """Change settings of the running daemon."""
+        changes = (f"{key}={value}" for key, value in settings.items())
+        run(BUILD / "bin/tenantctl", "set", self.tenant, *changes)
+
     def mount(self, options: str, mountpoint: Path) -> None:
         run(BUILD / "bin/tenantfs", mountpoint, "-o", ",".join([options, *self.options]))
         self.started = True
@@ -161,9 +169,9 @@ class Tenantfs(Union):
 
     def process(self) -> Path:
         """The daemon's directory in /proc."""
-        return Path(f"/proc/{json.loads(self.control('status', '--json'))['pid']}")
+        return Path(f"/proc/{self.status()['pid']}")
 
     def fast_path_off(self) -> str:
         """Why BPF is not answering requests, or nothing if it is."""
-        bpf = json.loads(self.control("status", "--json"))["features"]["bpf"]
+        bpf = self.status()["features"]["bpf"]
         return "" if bpf["enabled"] else str(bpf.get("reason") or "no reason given")
