@@ -42,7 +42,8 @@ class Contender:
 
     @property
     def name(self) -> str:
-        return f"{self.store}, {self.files:,} files"
+        what = f"{self.files:,} files" if self.files else "the large one's root alone"
+        return f"{self.store}, {what}"
 
 
 def image_write(directory: Path, files: int) -> None:
@@ -63,6 +64,8 @@ def images_write(directory: Path, files: int) -> Path:
     """The idle one starts a tenant's daemon and Ceph client without teaching them anything."""
     for name, count in ("idle", 0), ("small", small_of(files)), ("large", files):
         image_write(directory / name, count)
+    for first in range(0, files, FILES_PER_DIRECTORY):
+        (directory / "root" / str(first)).mkdir(parents=True)
     return directory
 
 
@@ -88,6 +91,11 @@ def contenders_of(
         stack.enter_context(tenant.clone(f"{images}/idle", scratch))
         contenders.append(Contender(store, count, f"{images}/{name}", tenant))
     return contenders
+
+
+def control_of(large: Contender, images: str) -> Contender:
+    """The large image's root with nothing below it. It is mounted, and not walked."""
+    return Contender(large.store, 0, f"{images}/root", large.tenant)
 
 
 def measure_mount(contender: Contender, scratch: Path) -> None:
@@ -175,18 +183,20 @@ def main() -> int:
         local = str(images_write(scratch / "local", files))
         os.environ["TENANTFS_CONFIG_DIR"], config = str(scratch), config_of(arguments)
         contenders = contenders_of(stack, "local", local, files, config, scratch)
+        controls = [control_of(contenders[-1], local)]
         for layer in layers:
             contenders += contenders_of(stack, "CephFS", layer, ceph_files, config, scratch)
+            controls.append(control_of(contenders[-1], layer))
         report.note(contenders[0].tenant)
-        for contender in in_turns(contenders, arguments.rounds):
+        for contender in in_turns(contenders + controls, arguments.rounds):
             measure_mount(contender, scratch)
         for contender in contenders:
             measure_walks(contender, scratch)
 
         walks = walks_table(contenders, arguments, not report.fast_path_off)
         title = f"Large image: {', '.join(config.splitlines())}"
-        report.show(title, mounts_table(contenders), walks)
-        results = {each.name: each.samples.summaries() for each in contenders}
+        report.show(title, mounts_table(contenders + controls), walks)
+        results = {each.name: each.samples.summaries() for each in contenders + controls}
         report.save(results, config=config)
         say("removing the images")
     return 0

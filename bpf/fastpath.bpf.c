@@ -8,6 +8,7 @@
 #include <linux/fcntl.h>
 #include <linux/stat.h>
 
+#include "count.h"
 #include "hook.h"
 #include "maps.h"
 #include "offsets.h"
@@ -436,24 +437,6 @@ static __always_inline int choose_backing(struct request *req, const struct data
 /* Enough for FUSE's largest READ, 1 MiB, wherever it starts. */
 #define READ_MAX_WORDS 5
 
-/* These two have no branches, each of which would double the verifier's work. */
-static __always_inline __u64 bits_below_lowest(__u64 bits)
-{
-	__u64 below = ~bits & (bits - 1);
-
-	barrier_var(below);
-	return __builtin_popcountll(below);
-}
-
-static __always_inline __u64 bits_up_to_highest(__u64 bits)
-{
-#pragma unroll
-	for (int shift = 1; shift < 64; shift *= 2)
-		bits |= bits >> shift;
-	barrier_var(bits);
-	return __builtin_popcountll(bits);
-}
-
 /* End the request where @block starts, if that is within it and the kernel can. */
 static __always_inline bool split_at(struct request *req, __u64 block)
 {
@@ -651,7 +634,7 @@ static __always_inline int answer_published(struct request *req, __u32 opcode)
 						      req->size) == (int)req->size)
 		ret = FUSE_BPF_REPLY;
 	if (ret == FUSE_BPF_REPLY && req->size)
-		__sync_fetch_and_add(&req->cpu->read_bytes, req->size);
+		COUNT(req->cpu->read_bytes, req->size);
 	return ret;
 }
 
@@ -686,13 +669,29 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 	 OPCODE(FUSE_READ) | OPCODE(FUSE_READLINK) | OPCODE(FUSE_GETXATTR) |                     \
 	 OPCODE(FUSE_LISTXATTR) | OPCODE(FUSE_READDIR) | OPCODE(FUSE_READDIRPLUS))
 
+/* Global, so that it is verified once and not for each way of answering. @start is 0 if untimed. */
+__noinline int count_answer(__u32 mount, __u64 opcode, __u32 size, __u64 start)
+{
+	struct fusebpf_usage *row = usage_of(bpf_get_current_cgroup_id(), mount);
+
+	if (!row || opcode >= FUSEBPF_USAGE_OPCODES)
+		return 0;
+	COUNT(row->answers[opcode], 1);
+	if (size)
+		COUNT(row->bpf_read_bytes, size);
+	if (start)
+		count_latency(&row->bpf_latency, start);
+	return 0;
+}
+
 SEC("struct_ops.s/request")
 int fusebpf_request(__u64 *args)
 {
 	struct fuse_bpf_ctx *ctx = (struct fuse_bpf_ctx *)args[0];
 	__u32 cpu = bpf_get_smp_processor_id(), slot = ctx->cookie;
 	struct request req = { .ctx = ctx, .slot = slot };
-	__u64 opcode = ctx->opcode;
+	__u64 opcode = ctx->opcode, start = 0;
+	__u32 account;
 	int ret;
 
 	barrier_var(opcode);
@@ -704,6 +703,9 @@ int fusebpf_request(__u64 *args)
 	req.cpu = bpf_map_lookup_elem(&cpus, &cpu);
 	if (!req.connection || !req.cpu)
 		return FUSE_BPF_PASS;
+	account = READ_ONCE(req.connection->account);
+	if (account && !((req.cpu->answers[opcode] + 1) % FUSEBPF_LATENCY_SAMPLE))
+		start = bpf_ktime_get_ns();
 
 	if (OPCODE(opcode) & CLOSE_OPCODES)
 		ret = answer_close(&req, opcode);
@@ -713,9 +715,11 @@ int fusebpf_request(__u64 *args)
 		ret = no_opendir ? -ENOSYS : FUSE_BPF_PASS;
 	else
 		ret = answer_published(&req, opcode);
-	/* Atomic although per CPU, since a sleepable program can be preempted by another. */
-	if (ret != FUSE_BPF_PASS)
-		__sync_fetch_and_add(&req.cpu->answers[opcode], 1);
+	if (ret == FUSE_BPF_PASS)
+		return ret;
+	COUNT(req.cpu->answers[opcode], 1);
+	if (account)
+		count_answer(account, opcode, req.size, start);
 	return ret;
 }
 

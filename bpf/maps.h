@@ -59,6 +59,8 @@ struct connection {
 	__u32 withdrawn_names;
 	__u32 windows; /* likewise */
 	__u32 sharing; /* nodes with one of these flags are opened for passthrough */
+	__u32 account; /* the meter's mount that its answers are charged to, or 0 */
+	__u32 padding;
 };
 
 /* Names. Sizes include the terminator. A short key is a prefix of the long one. */

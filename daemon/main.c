@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * tenantfsd TENANT: a tenant's daemon, which the mount helper starts. It closes its standard
- * output once it is listening, or writes there why it cannot start.
+ * tenantfsd TENANT [CGROUP]: a tenant's daemon, which the mount helper starts. It closes its
+ * standard output once it is listening, or writes there why it cannot start.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -62,13 +62,13 @@ int main(int argc, char **argv)
 	int signal_fd, listener;
 	struct error error;
 
-	if (argc != 2 || *argv[1] == '-') {
-		fputs("usage: tenantfsd TENANT\nThe tenantfs mount helper starts this program.\n",
+	if (argc < 2 || argc > 3 || *argv[1] == '-') {
+		fputs("usage: tenantfsd TENANT [CGROUP]\nThe tenantfs mount helper starts this program.\n",
 		      stderr);
 		return EXIT_FAILURE;
 	}
 	signal_fd = set_up_process();
-	listener = tenant_open(&tenant, argv[1], &error);
+	listener = tenant_open(&tenant, argv[1], argv[2], &error);
 	if (!listener && (listener = rundir_listen(tenant.run_fd)) < 0)
 		error_errno(&error, listener, "%s/" RUNDIR_SOCKET, tenant.run_path);
 	if (listener < 0) {

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cephfs, kernel, matrix
+from harness import cephfs, cgroups, kernel, matrix
 from harness.clone import Mounter
 from harness.programs import IN_GUEST
 from harness.store import Store
@@ -173,7 +173,30 @@ def shared_tenants(session_dir, kernel_log):
 
 
 @pytest.fixture
-def private_tenants(request, shared_tenants):
+def new_cgroup():
+    """Makes harness.cgroups.Cgroup objects, which are removed after the test's tenants."""
+    made = []
+
+    def make(suffix="", parent=""):
+        made.append(cgroups.Cgroup.make(suffix, parent))
+        return made[-1]
+
+    yield make
+    for cgroup in reversed(made):
+        cgroup.remove()
+
+
+@pytest.fixture
+def controllers():
+    """Lets the root's children be limited, where the host's cgroup v2 can do that."""
+    if not all(map(cgroups.has_controller, ["cpu", "cpuset", "memory"])):
+        assert not IN_GUEST, "the guest lacks a cgroup controller"
+        pytest.skip("cgroup v2 has no cpu or memory controller here; `make test-guest` runs this")
+    (cgroups.ROOT / "cgroup.subtree_control").write_text("+memory")
+
+
+@pytest.fixture
+def private_tenants(request, shared_tenants, new_cgroup):
     """Ends a test's tenants. A signal cannot free a test from a stuck daemon, so this kills it."""
     tenants = {}
 

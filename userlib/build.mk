@@ -5,7 +5,7 @@ LIBFUSEBPF_LIBS = $(call lib_libs,libbpf)
 
 OBJCOPY ?= objcopy
 fusebpf_objects := $(call objects_of,$(wildcard userlib/*.c))
-fusebpf_skeleton := $(BUILD)/bpf/fastpath.skel.h
+fusebpf_skeletons := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 
 # The BPF target has no system headers of its own, so it borrows the host's <asm/*.h>.
 BPF_CFLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding \
@@ -17,10 +17,10 @@ $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | $(READY)
 	$(CLANG) $(BPF_CFLAGS) -c $< -o $@.dwarf
 	bpftool gen object $@ $@.dwarf
 
-$(fusebpf_skeleton): $(BUILD)/bpf/fastpath.bpf.o
-	bpftool gen skeleton $< name fastpath >$@
+$(fusebpf_skeletons): $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	bpftool gen skeleton $< name $* >$@
 
-$(BUILD)/obj/userlib/fusebpf.o: $(fusebpf_skeleton)
+$(call objects_of,$(addprefix userlib/,fusebpf.c meter.c probes.c)): $(fusebpf_skeletons)
 $(fusebpf_objects): INCLUDES = -fvisibility=hidden -iquote . \
 	-isystem $(BUILD)/bpf $(call lib_cflags,libbpf)
 

@@ -56,6 +56,11 @@ void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes)
 	conn->record->sharing = classes & NODE_CLASSES;
 }
 
+void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount)
+{
+	__atomic_store_n(&conn->record->account, mount, __ATOMIC_RELAXED);
+}
+
 void fusebpf_enable(struct fusebpf_conn *conn)
 {
 	pthread_mutex_lock(&conn->lock);

@@ -101,7 +101,7 @@ static void content_evict(struct fusebpf *fb, struct content *content)
 static int pool_make_room(struct fusebpf *fb, struct data_pool *pool, uint64_t amount,
 			  const struct content *keep)
 {
-	while (amount > pool->limit - pool->used) {
+	while (pool->used + amount > pool->limit) {
 		struct content *oldest = pool->members;
 
 		if (oldest && oldest == keep)
@@ -360,6 +360,19 @@ uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id)
 	struct data_key key = { id.space, id.object };
 
 	return __atomic_load_n(&fb->last_uses[use_index(&key)].jiffies, __ATOMIC_RELAXED);
+}
+
+void data_set_limits(struct fusebpf *fb, size_t limit, uint64_t inline_bytes)
+{
+	struct data_table *table = &fb->data;
+
+	pthread_mutex_lock(&table->lock);
+	table->limit = limit;
+	table->inline_bytes.limit = inline_bytes;
+	while (HASH_COUNT(table->contents) > limit)
+		content_evict(fb, table->contents);
+	pool_make_room(fb, &table->inline_bytes, 0, NULL);
+	pthread_mutex_unlock(&table->lock);
 }
 
 void data_free(struct data_table *table)

@@ -20,6 +20,20 @@ static void dirent_remove(struct dirent_table *table, struct known_dirent *known
 	free(known);
 }
 
+static void evict_down_to(struct fusebpf *fb, size_t count)
+{
+	for (; HASH_COUNT(fb->dirents.dirents) > count; fb->evictions++)
+		dirent_remove(&fb->dirents, fb->dirents.dirents);
+}
+
+void dirents_set_limit(struct fusebpf *fb, size_t limit)
+{
+	pthread_mutex_lock(&fb->dirents.lock);
+	fb->dirents.limit = limit;
+	evict_down_to(fb, limit);
+	pthread_mutex_unlock(&fb->dirents.lock);
+}
+
 static int dirent_add(struct fusebpf *fb, const struct dirent_key *key,
 		      const struct dirent_value *value)
 {
@@ -27,10 +41,7 @@ static int dirent_add(struct fusebpf *fb, const struct dirent_key *key,
 	struct known_dirent *known;
 	int err;
 
-	if (HASH_COUNT(table->dirents) == table->limit) {
-		dirent_remove(table, table->dirents);
-		fb->evictions++;
-	}
+	evict_down_to(fb, table->limit - 1);
 	known = malloc(sizeof(*known));
 	if (!known)
 		return -ENOMEM;

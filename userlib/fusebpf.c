@@ -2,18 +2,17 @@
 /* Loading the program, and sizing, mapping and pinning its maps. */
 #include <errno.h>
 #include <limits.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/vfs.h>
 #include <unistd.h>
-#include <linux/magic.h>
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <fastpath.skel.h>
 
+#include "loader.h"
+#include "meter.h"
 #include "state.h"
 
 _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
@@ -26,47 +25,28 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 /* Most directories are never listed. */
 #define DIRENT_TABLE_SHARE 2
 
-static void (*_Atomic logger)(const char *message);
-
-void fusebpf_set_logger(void (*log)(const char *message))
+static size_t share_of(size_t entries, size_t divisor)
 {
-	logger = log;
-}
-
-__attribute__((format(printf, 2, 0))) static int forward_log(enum libbpf_print_level level,
-							     const char *format, va_list args)
-{
-	void (*log)(const char *message) = logger;
-	char *message;
-	int length;
-
-	if (!log || level == LIBBPF_DEBUG)
-		return 0;
-	length = vasprintf(&message, format, args);
-	if (length < 0)
-		return 0;
-	if (length && message[length - 1] == '\n')
-		message[length - 1] = '\0';
-	log(message);
-	free(message);
-	return length;
+	return MAX(entries / divisor, SIDE_TABLE_MIN);
 }
 
 static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options)
 {
-	size_t side = MAX(options->max_entries / SIDE_TABLE_SHARE, SIDE_TABLE_MIN);
+	size_t side = share_of(options->max_entries, SIDE_TABLE_SHARE);
 
 	fb->timeout = options->timeout;
 	fb->flags = options->flags;
+	fb->max_entries = options->max_entries;
+	fb->max_inline_bytes = options->max_inline_bytes;
 	fb->names.limit = options->max_entries;
-	fb->dirents.limit = MAX(options->max_entries / DIRENT_TABLE_SHARE, SIDE_TABLE_MIN);
+	fb->dirents.limit = share_of(options->max_entries, DIRENT_TABLE_SHARE);
 	fb->shares.limit = side;
 	fb->nodes.limit = options->max_entries;
 	fb->xattrs.limit = side;
 	fb->data.limit = options->max_entries;
 	fb->data.inline_bytes.limit = options->max_inline_bytes;
 	fb->data.group_entries.limit = side;
-	fb->windows.limit = MAX(options->max_entries / WINDOW_TABLE_SHARE, SIDE_TABLE_MIN);
+	fb->windows.limit = share_of(options->max_entries, WINDOW_TABLE_SHARE);
 	fb->withdrawals.room = options->max_withdrawals;
 }
 
@@ -138,15 +118,13 @@ static void array_unmap(const void *array, const struct bpf_map *map)
 		munmap((void *)array, array_size(map));
 }
 
-static int load(struct fusebpf *fb)
+static int load(struct fusebpf *fb, struct fusebpf_meter *meter)
 {
 	const struct layout layout = { .version = LAYOUT_VERSION };
 	const uint32_t zero = 0;
 	struct fastpath *object;
-	int cpus, err;
+	int cpus = loader_start(), err;
 
-	libbpf_set_print(forward_log);
-	cpus = libbpf_num_possible_cpus();
 	if (cpus < 0)
 		return cpus;
 	fb->drain.cpu_count = cpus;
@@ -156,7 +134,9 @@ static int load(struct fusebpf *fb)
 	object->rodata->miss_timeout = fb->timeout;
 	object->rodata->no_ioctl = fb->flags & FUSEBPF_NO_IOCTL;
 	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
-	err = set_up_maps(fb);
+	err = meter ? meter_lend_maps(meter, object->obj) :
+		      bpf_map__set_max_entries(object->maps.usage, 1);
+	err = err ?: set_up_maps(fb);
 	if (err)
 		return err;
 
@@ -211,12 +191,10 @@ static int for_each_pin(struct fusebpf *fb, int (*action)(int map_fd, const char
 	bpf_object__for_each_map(map, fb->object->obj) {
 		int err;
 
-		if (bpf_map__is_internal(map) || map == fb->object->maps.template_ops)
+		if (bpf_map__is_internal(map) || map == fb->object->maps.template_ops ||
+		    map == fb->object->maps.usage)
 			continue;
-		if (snprintf(path, sizeof(path), "%s/%s", fb->pin_dir, bpf_map__name(map)) >=
-		    PATH_MAX)
-			return -ENAMETOOLONG;
-		err = action(bpf_map__fd(map), path);
+		err = loader_pin_path(fb->pin_dir, map, path) ?: action(bpf_map__fd(map), path);
 		if (err)
 			return err;
 	}
@@ -225,13 +203,10 @@ static int for_each_pin(struct fusebpf *fb, int (*action)(int map_fd, const char
 
 static int pin_maps(struct fusebpf *fb, const char *dir)
 {
-	struct statfs fs;
+	int err = loader_check_pin_dir(dir);
 
-	if (statfs(dir, &fs))
-		return -errno;
-	/* Anywhere else, making way for a pin would delete somebody's file. */
-	if ((uint32_t)fs.f_type != BPF_FS_MAGIC)
-		return -EINVAL;
+	if (err)
+		return err;
 	fb->pin_dir = realpath(dir, NULL);
 	return fb->pin_dir ? for_each_pin(fb, pin_add) : -errno;
 }
@@ -257,7 +232,7 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
 
-	err = hook_open(&fb->hook) ?: load(fb);
+	err = hook_open(&fb->hook) ?: load(fb, options->meter);
 	if (!err && options->pin_dir)
 		err = pin_maps(fb, options->pin_dir);
 	if (err) {
@@ -290,6 +265,17 @@ void fusebpf_free(struct fusebpf *fb)
 	hook_close(&fb->hook);
 	free(fb->pin_dir);
 	free(fb);
+}
+
+void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries, uint64_t max_inline_bytes)
+{
+	size_t entries = MAX(MIN(max_entries, fb->max_entries), 1);
+
+	names_set_limit(fb, entries);
+	dirents_set_limit(fb, share_of(entries, DIRENT_TABLE_SHARE));
+	nodes_set_limit(fb, entries);
+	xattrs_set_limit(fb, share_of(entries, SIDE_TABLE_SHARE));
+	data_set_limits(fb, entries, MIN(max_inline_bytes, fb->max_inline_bytes));
 }
 
 int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats)

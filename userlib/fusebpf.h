@@ -35,6 +35,7 @@
 
 struct fusebpf;
 struct fusebpf_conn;
+struct fusebpf_meter;
 
 /* Flags of a filesystem. */
 #define FUSEBPF_NO_IOCTL (1U << 0) /* answer every ioctl with ENOTTY */
@@ -48,12 +49,17 @@ struct fusebpf_options {
 	uint64_t max_inline_bytes;
 	uint32_t timeout; /* seconds for which the kernel may keep an answer */
 	uint32_t flags;
+	struct fusebpf_meter *meter; /* or NULL; see fusebpf_set_account() */
 };
 
 /* Load the program and make its maps. -EOPNOTSUPP: this kernel has no hook. */
 FUSEBPF_API int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out);
 /* Remove the pins too. Every connection must be detached. */
 FUSEBPF_API void fusebpf_free(struct fusebpf *fb);
+
+/* Evict down to these, and keep within them. They cannot exceed the options of the same names. */
+FUSEBPF_API void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries,
+				    uint64_t max_inline_bytes);
 
 /* Receives the loader's diagnostics, the verifier's among them. They are dropped by default. */
 FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
@@ -65,6 +71,8 @@ FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
 FUSEBPF_API int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root,
 			       struct fusebpf_conn **out);
 FUSEBPF_API void fusebpf_enable(struct fusebpf_conn *conn);
+/* Charge the connection's answers to this mount of the meter, or with 0 to none. */
+FUSEBPF_API void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount);
 /* Waits for running programs, and drops the connection's withdrawals. */
 FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
 

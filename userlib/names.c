@@ -117,6 +117,14 @@ static void make_room(struct fusebpf *fb, size_t cost)
 	}
 }
 
+void names_set_limit(struct fusebpf *fb, size_t limit)
+{
+	pthread_mutex_lock(&fb->names.lock);
+	fb->names.limit = limit;
+	make_room(fb, 0);
+	pthread_mutex_unlock(&fb->names.lock);
+}
+
 static int listing_fill(struct name_table *table, struct listing *listing,
 			const struct fusebpf_name *names, size_t count)
 {

@@ -74,16 +74,27 @@ static void node_remove(struct node_table *table, struct known_node *known)
 	free(known);
 }
 
+static void evict_down_to(struct fusebpf *fb, size_t count)
+{
+	for (; HASH_COUNT(fb->nodes.nodes) > count; fb->evictions++)
+		node_remove(&fb->nodes, fb->nodes.nodes);
+}
+
+void nodes_set_limit(struct fusebpf *fb, size_t limit)
+{
+	pthread_mutex_lock(&fb->nodes.lock);
+	fb->nodes.limit = limit;
+	evict_down_to(fb, limit);
+	pthread_mutex_unlock(&fb->nodes.lock);
+}
+
 static int node_add(struct fusebpf *fb, const struct node *value, uint64_t digest)
 {
 	struct node_table *table = &fb->nodes;
 	struct known_node *known;
 	int err;
 
-	if (HASH_COUNT(table->nodes) == table->limit) {
-		node_remove(table, table->nodes);
-		fb->evictions++;
-	}
+	evict_down_to(fb, table->limit - 1);
 	known = malloc(sizeof(*known));
 	if (!known)
 		return -ENOMEM;

@@ -23,34 +23,35 @@ struct name_table {
 	struct map short_names, long_names, complete_dirs;
 	struct listing *listings; /* lock */
 	size_t used; /* lock */
-	size_t limit;
+	_Atomic size_t limit; /* changes under lock */
 };
 
 struct dirent_table {
 	pthread_mutex_t lock;
 	struct map map;
 	struct known_dirent *dirents; /* lock */
-	size_t limit;
+	size_t limit; /* lock */
 };
 
 struct node_table {
 	pthread_mutex_t lock;
 	struct map map;
 	struct known_node *nodes; /* lock */
-	size_t limit;
+	size_t limit; /* lock */
 };
 
 struct xattr_table {
 	pthread_mutex_t lock;
 	struct map map;
 	struct known_xattr *xattrs; /* lock */
-	size_t limit;
+	size_t limit; /* lock */
 };
 
 /* A budget that only some contents draw on, with those that do, oldest first. */
 struct data_pool {
 	struct content *members;
-	uint64_t used, limit;
+	uint64_t used;
+	_Atomic uint64_t limit;
 };
 
 struct data_table {
@@ -58,7 +59,7 @@ struct data_table {
 	struct map map, tails[TAIL_CLASSES], groups;
 	struct content *contents; /* lock */
 	struct data_pool inline_bytes, group_entries; /* lock */
-	size_t limit;
+	size_t limit; /* lock */
 };
 
 struct share_table {
@@ -92,6 +93,8 @@ struct fusebpf {
 	char *pin_dir;
 	uint32_t timeout;
 	uint32_t flags;
+	uint32_t max_entries;
+	uint64_t max_inline_bytes;
 
 	struct name_table names;
 	struct dirent_table dirents;
@@ -124,6 +127,13 @@ void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 void shares_drop(struct fusebpf *fb, uint64_t space);
 void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
+
+/* These evict what no longer fits. */
+void names_set_limit(struct fusebpf *fb, size_t limit);
+void dirents_set_limit(struct fusebpf *fb, size_t limit);
+void nodes_set_limit(struct fusebpf *fb, size_t limit);
+void xattrs_set_limit(struct fusebpf *fb, size_t limit);
+void data_set_limits(struct fusebpf *fb, size_t limit, uint64_t inline_bytes);
 
 /* Free a table's memory and leave its maps, which are about to be closed, as they are. */
 void names_free(struct name_table *table);

@@ -34,16 +34,27 @@ static void xattr_remove(struct xattr_table *table, struct known_xattr *known)
 	free(known);
 }
 
+static void evict_down_to(struct fusebpf *fb, size_t count)
+{
+	for (; HASH_COUNT(fb->xattrs.xattrs) > count; fb->evictions++)
+		xattr_remove(&fb->xattrs, fb->xattrs.xattrs);
+}
+
+void xattrs_set_limit(struct fusebpf *fb, size_t limit)
+{
+	pthread_mutex_lock(&fb->xattrs.lock);
+	fb->xattrs.limit = limit;
+	evict_down_to(fb, limit);
+	pthread_mutex_unlock(&fb->xattrs.lock);
+}
+
 static int xattr_add(struct fusebpf *fb, const struct xattr_key *key, const struct xattr *value)
 {
 	struct xattr_table *table = &fb->xattrs;
 	struct known_xattr *known;
 	int err;
 
-	if (HASH_COUNT(table->xattrs) == table->limit) {
-		xattr_remove(table, table->xattrs);
-		fb->evictions++;
-	}
+	evict_down_to(fb, table->limit - 1);
 	known = malloc(sizeof(*known));
 	if (!known)
 		return -ENOMEM;

@@ -9,6 +9,8 @@
 #include <sys/param.h>
 
 #include "base/cleanup.h"
+#include "base/cpus.h"
+#include "base/throttle.h"
 
 #define MAX_FILE_SIZE 65536
 #define UNSET UINT64_MAX
@@ -19,33 +21,46 @@
 
 enum kind {
 	PATH,
+	CPUS,
+	SWITCH,
 	SIZE,
 	COUNT,
 	PERCENT
 };
 
 static const char *const examples[] = {
-	[SIZE] = "a size such as 512M or 2 GiB",
-	[COUNT] = "a whole number",
-	[PERCENT] = "a percentage such as 85%",
+	[PATH] = "an absolute path", [CPUS] = "a list of CPUs such as 0-3,8",
+	[SWITCH] = "on or off",	     [SIZE] = "a size such as 512M or 2 GiB",
+	[COUNT] = "a whole number",  [PERCENT] = "a percentage such as 85%",
 };
 
+#define FIELD(name) #name, offsetof(struct config, name), sizeof(((struct config *)0)->name)
+
 static const struct setting {
-	const char *key;
-	size_t offset;
+	const char *name;
+	size_t offset, size;
 	enum kind kind;
+	bool optional; /* it may be "none", which for a number is the same as 0 */
 	uint64_t least, most;
-} settings[] = {
-	{ "cache_dir", offsetof(struct config, cache_dir), PATH, 0, 0 },
-	{ "log_file", offsetof(struct config, log_file), PATH, 0, 0 },
-	{ "cache_size", offsetof(struct config, cache_size), SIZE, 0, INT64_MAX },
-	{ "catalog_memory", offsetof(struct config, catalog_memory), SIZE, 1 << 20, INT64_MAX },
-	{ "memory_low", offsetof(struct config, memory_low), PERCENT, 0, 100 },
-	{ "memory_high", offsetof(struct config, memory_high), PERCENT, 0, 100 },
-	{ "map_entries", offsetof(struct config, map_entries), COUNT, 1, 1 << 24 },
-	{ "map_withdrawals", offsetof(struct config, map_withdrawals), COUNT, 1, 1 << 24 },
-	{ "map_inline_size", offsetof(struct config, map_inline_size), SIZE, 0, 16ULL << 30 },
-	{ "threads", offsetof(struct config, threads), COUNT, 2, 1024 },
+} settings[CONFIG_KEYS] = {
+	[CONFIG_CPUS] = { FIELD(cpus), CPUS, true, 0, 0 },
+	[CONFIG_CPU_WEIGHT] = { FIELD(cpu_weight), COUNT, true, 1, 10000 },
+	[CONFIG_MEMORY_LIMIT] = { FIELD(memory_limit), SIZE, true, 64 << 20, INT64_MAX },
+	[CONFIG_CACHE_SIZE] = { FIELD(cache_size), SIZE, false, 0, INT64_MAX },
+	[CONFIG_CEPH_BYTES] = { FIELD(ceph_bytes_per_second), SIZE, true, 4096, THROTTLE_MAX_RATE },
+	[CONFIG_CEPH_OPS] = { FIELD(ceph_ops_per_second), COUNT, true, 1, THROTTLE_MAX_RATE },
+	[CONFIG_ACCOUNTING] = { FIELD(accounting), SWITCH, false, 0, 1 },
+	[CONFIG_CACHE_DIR] = { FIELD(cache_dir), PATH, false, 0, 0 },
+	[CONFIG_LOG_FILE] = { FIELD(log_file), PATH, false, 0, 0 },
+	[CONFIG_CGROUP] = { FIELD(cgroup), PATH, false, 0, 0 },
+	[CONFIG_CONTAINERS_CGROUP] = { FIELD(containers_cgroup), PATH, false, 0, 0 },
+	[CONFIG_CATALOG_MEMORY] = { FIELD(catalog_memory), SIZE, false, 1 << 20, INT64_MAX },
+	[CONFIG_MEMORY_LOW] = { FIELD(memory_low), PERCENT, false, 0, 100 },
+	[CONFIG_MEMORY_HIGH] = { FIELD(memory_high), PERCENT, false, 0, 100 },
+	[CONFIG_MAP_ENTRIES] = { FIELD(map_entries), COUNT, false, 1, 1 << 24 },
+	[CONFIG_MAP_WITHDRAWALS] = { FIELD(map_withdrawals), COUNT, false, 1, 1 << 24 },
+	[CONFIG_MAP_INLINE_SIZE] = { FIELD(map_inline_size), SIZE, false, 0, 16ULL << 30 },
+	[CONFIG_THREADS] = { FIELD(threads), COUNT, false, 2, 1024 },
 };
 
 static char *trim(char *text)
@@ -88,20 +103,24 @@ static char *unquote(char *text)
 }
 
 /* K, M, G and T are powers of 1024, with or without "iB" or "B". */
-static bool parse_number(char *text, enum kind kind, uint64_t *number)
+static bool parse_number(const char *text, enum kind kind, uint64_t *number)
 {
 	bool is_size = kind == SIZE;
 	static const char units[] = "KMGT";
 	const char *unit;
 	char *rest;
 
+	if (kind == SWITCH) {
+		*number = !strcasecmp(text, "on");
+		return *number || !strcasecmp(text, "off");
+	}
 	if (!isdigit((unsigned char)*text))
 		return false;
 	errno = 0;
 	*number = strtoull(text, &rest, 10);
 	if (errno)
 		return false;
-	rest = trim(rest);
+	rest += strspn(rest, " \t");
 	if (kind == PERCENT)
 		return !*rest || !strcmp(rest, "%");
 	if (!*rest || (is_size && !strcasecmp(rest, "B")))
@@ -113,51 +132,113 @@ static bool parse_number(char *text, enum kind kind, uint64_t *number)
 	return !__builtin_mul_overflow(*number, 1ULL << 10 * (unit - units + 1), number);
 }
 
-static int apply(const struct setting *setting, char *value, struct config *config,
-		 struct error *error)
+static bool is_text(const struct setting *setting)
 {
-	void *field = (char *)config + setting->offset;
-	uint64_t number;
+	return setting->kind == PATH || setting->kind == CPUS;
+}
 
-	if (setting->kind == PATH) {
-		if (*value != '/' || strlen(value) >= PATH_MAX)
-			return error_set(error, -EINVAL, "%s must be an absolute path, not '%s'",
-					 setting->key, value);
-		memcpy(field, value, strlen(value) + 1);
+static bool is_valid_text(const struct setting *setting, const char *value)
+{
+	cpu_set_t cpus;
+
+	return strlen(value) < setting->size &&
+	       (setting->kind == PATH ? *value == '/' : cpus_parse(value, &cpus));
+}
+
+const char *config_name(enum config_key key)
+{
+	return settings[key].name;
+}
+
+int config_find(const char *name, struct error *error)
+{
+	for (int key = 0; key < CONFIG_KEYS; key++)
+		if (!strcasecmp(name, settings[key].name))
+			return key;
+	return error_set(error, -EINVAL, "unknown setting '%s'", name);
+}
+
+int config_set(struct config *config, enum config_key key, const char *value, struct error *error)
+{
+	const struct setting *setting = &settings[key];
+	void *field = (char *)config + setting->offset;
+	uint64_t number = 0;
+
+	if (setting->optional && !strcasecmp(value, "none")) {
+		memset(field, 0, setting->size);
 		return 0;
 	}
-	if (!parse_number(value, setting->kind, &number))
-		return error_set(error, -EINVAL, "%s must be %s, not '%s'", setting->key,
-				 examples[setting->kind], value);
-	if (number < setting->least || number > setting->most)
-		return error_set(error, -ERANGE, "%s must be from %ju to %ju, not %s", setting->key,
-				 (uintmax_t)setting->least, (uintmax_t)setting->most, value);
+	if (is_text(setting) ? !is_valid_text(setting, value) :
+			       !parse_number(value, setting->kind, &number))
+		return error_set(error, -EINVAL, "%s must be %s%s, not '%s'", setting->name,
+				 examples[setting->kind], setting->optional ? ", or none" : "",
+				 value);
+	if (is_text(setting)) {
+		strncpy(field, value, setting->size);
+		return 0;
+	}
+	if ((number < setting->least && (number || !setting->optional)) || number > setting->most)
+		return error_set(error, -ERANGE, "%s must be from %ju to %ju, not %s",
+				 setting->name, (uintmax_t)setting->least, (uintmax_t)setting->most,
+				 value);
 	*(uint64_t *)field = number;
 	if (config->memory_low != UNSET && config->memory_low > config->memory_high)
 		return error_set(error, -ERANGE, "memory_low must not be above memory_high");
 	return 0;
 }
 
+const char *config_format(const struct config *config, enum config_key key,
+			  char text[CONFIG_NUMBER_SIZE])
+{
+	const struct setting *setting = &settings[key];
+	const void *field = (const char *)config + setting->offset;
+	uint64_t number = is_text(setting) ? !!*(const char *)field : *(const uint64_t *)field;
+
+	if (setting->optional && !number)
+		return "none";
+	if (setting->kind == SWITCH)
+		return number ? "on" : "off";
+	if (is_text(setting))
+		return field;
+	snprintf(text, CONFIG_NUMBER_SIZE, "%ju", (uintmax_t)number);
+	return text;
+}
+
+/* Texts are padded with zeros. */
+bool config_equal(const struct config *a, const struct config *b, enum config_key key)
+{
+	size_t offset = settings[key].offset;
+
+	return !memcmp((const char *)a + offset, (const char *)b + offset, settings[key].size);
+}
+
+void config_copy(struct config *to, const struct config *from, enum config_key key)
+{
+	size_t offset = settings[key].offset;
+
+	memcpy((char *)to + offset, (const char *)from + offset, settings[key].size);
+}
+
 static int parse_line(char *line, struct config *config, unsigned int *seen, struct error *error)
 {
-	char *key;
+	char *name;
+	int key;
 
 	cut_comment(line);
 	if (strstr(line, NO_BREAK_SPACE))
 		return error_set(error, -EINVAL, "a no-break space where a plain one belongs");
-	key = trim(strsep(&line, "="));
+	name = trim(strsep(&line, "="));
 	if (!line)
-		return *key ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", key) :
-			      0;
-	for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-		if (strcasecmp(key, settings[i].key) != 0)
-			continue;
-		if (*seen & 1U << i)
-			return error_set(error, -EINVAL, "%s is set twice", key);
-		*seen |= 1U << i;
-		return apply(&settings[i], unquote(trim(line)), config, error);
-	}
-	return error_set(error, -EINVAL, "unknown setting '%s'", key);
+		return *name ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", name) :
+			       0;
+	key = config_find(name, error);
+	if (key < 0)
+		return key;
+	if (*seen & 1U << key)
+		return error_set(error, -EINVAL, "%s is set twice", name);
+	*seen |= 1U << key;
+	line = unquote(trim(line));
+	return config_set(config, key, is_text(&settings[key]) ? line : trim(line), error);
 }
 
 /* Lines end in LF, CRLF or CR. */
@@ -187,6 +268,7 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 		.map_withdrawals = 1 << 16,
 		.map_inline_size = 64 << 20,
 		.threads = 32,
+		.accounting = true,
 	};
 	if (!copy)
 		return error_errno(error, -ENOMEM, "%s", file);
@@ -216,6 +298,12 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 	return 0;
 }
 
+void config_path(const char *tenant, char path[PATH_MAX])
+{
+	snprintf(path, PATH_MAX, "%s/%s.conf", getenv("TENANTFS_CONFIG_DIR") ?: "/etc/tenantfs",
+		 tenant);
+}
+
 int config_load(const char *tenant, struct config *config, struct error *error)
 {
 	autofree char *text = malloc(MAX_FILE_SIZE + 1);
@@ -224,8 +312,7 @@ int config_load(const char *tenant, struct config *config, struct error *error)
 	FILE *file;
 	int err;
 
-	snprintf(path, sizeof(path), "%s/%s.conf", getenv("TENANTFS_CONFIG_DIR") ?: "/etc/tenantfs",
-		 tenant);
+	config_path(tenant, path);
 	if (!text)
 		return error_errno(error, -ENOMEM, "%s", path);
 	file = fopen(path, "re");

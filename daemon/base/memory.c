@@ -1,62 +1,30 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "base/memory.h"
 
-#include <ctype.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/cleanup.h"
-
-/* Where cgroup v2 is mounted beside v1 instead, it has no memory controller. */
-#define CGROUP_ROOT "/sys/fs/cgroup"
-
-static bool read_text(const char *path, char *text, size_t size)
-{
-	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
-
-	text[MAX(length, 0)] = 0;
-	return length > 0;
-}
-
-/* UINT64_MAX for "max", or if there is no such file. */
-static uint64_t read_number(const char *cgroup, const char *name)
-{
-	char path[PATH_MAX + 64], text[32];
-
-	snprintf(path, sizeof(path), CGROUP_ROOT "%s/%s", cgroup, name);
-	if (!read_text(path, text, sizeof(text)) || !isdigit((unsigned char)*text))
-		return UINT64_MAX;
-	return strtoull(text, NULL, 10);
-}
+#include "base/cgroup.h"
+#include "base/path.h"
 
 /* A cgroup's use includes its page cache, which counts against its limit. */
 static struct memory sample_cgroup(void)
 {
 	struct memory tightest = { .limit = UINT64_MAX };
-	char text[PATH_MAX] = "\n", *cgroup, *slash;
+	char dir[PATH_MAX];
 
-	read_text("/proc/self/cgroup", text + 1, sizeof(text) - 1);
-	cgroup = strstr(text, "\n0::");
-	if (!cgroup)
+	if (cgroup_own_dir(dir))
 		return tightest;
-	cgroup += strlen("\n0::");
-	cgroup[strcspn(cgroup, "\n")] = 0;
-	do {
-		uint64_t max = read_number(cgroup, "memory.max");
-		uint64_t high = read_number(cgroup, "memory.high");
+	for (; path_below(cgroup_root(), dir); *strrchr(dir, '/') = 0) {
+		uint64_t max = cgroup_read_number(dir, "memory.max");
+		uint64_t high = cgroup_read_number(dir, "memory.high");
 		uint64_t limit = MIN(max, high), used;
 
 		if (limit < tightest.limit &&
-		    (used = read_number(cgroup, "memory.current")) != UINT64_MAX)
+		    (used = cgroup_read_number(dir, "memory.current")) != UINT64_MAX)
 			tightest = (struct memory){ used, limit, used, true };
-		slash = strrchr(cgroup, '/');
-		if (slash)
-			*slash = 0;
-	} while (slash);
+	}
 	return tightest;
 }
 
@@ -73,7 +41,7 @@ static struct memory sample_host(void)
 	char text[512];
 	uint64_t total, available, unused;
 
-	read_text("/proc/meminfo", text, sizeof(text));
+	path_read("/proc/meminfo", text, sizeof(text));
 	total = meminfo_field(text, "MemTotal:");
 	unused = meminfo_field(text, "MemFree:");
 	available = meminfo_field(text, "MemAvailable:");

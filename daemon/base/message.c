@@ -175,6 +175,24 @@ int message_call(int socket, const struct message *request, struct message *repl
 	return message_call_watching(socket, request, NULL, reply, error);
 }
 
+static int check_reply(int err, const struct message *reply, struct error *error)
+{
+	if (!err && reply->field_count != 1)
+		err = -EPROTO;
+	if (err == -EPROTONOSUPPORT)
+		return error_set(error, err, "the tenant's daemon is of another version");
+	if (err)
+		return error_errno(error, err, "no answer from the tenant's daemon");
+	if (reply->kind != MESSAGE_OK)
+		return error_set(error, -EREMOTEIO, "%s", reply->fields[0]);
+	return 0;
+}
+
+int message_await_reply(int socket, struct message *reply, struct error *error)
+{
+	return check_reply(message_receive(socket, reply), reply, error);
+}
+
 int message_call_watching(int socket, const struct message *request,
 			  void (*show)(const struct message *progress), struct message *reply,
 			  struct error *error)
@@ -192,13 +210,5 @@ int message_call_watching(int socket, const struct message *request,
 		message_free(reply);
 		err = message_receive(socket, reply);
 	}
-	if (!err && reply->field_count != 1)
-		err = -EPROTO;
-	if (err == -EPROTONOSUPPORT)
-		return error_set(error, err, "the tenant's daemon is of another version");
-	if (err)
-		return error_errno(error, err, "no answer from the tenant's daemon");
-	if (reply->kind != MESSAGE_OK)
-		return error_set(error, -EREMOTEIO, "%s", reply->fields[0]);
-	return 0;
+	return check_reply(err, reply, error);
 }

@@ -17,7 +17,7 @@
 #define MESSAGE_MAX_BYTES (64 << 20)
 
 enum message_kind {
-	MESSAGE_OK, /* the result, if there is one */
+	MESSAGE_OK, /* the result, if there is one, or else perhaps a warning */
 	MESSAGE_ERROR, /* the cause */
 	MESSAGE_LAST_ERROR, /* the cause; the daemon has nothing to serve and is about to exit */
 	MESSAGE_PREPARE, /* the fields below; a descriptor for each local layer */
@@ -30,6 +30,9 @@ enum message_kind {
 	MESSAGE_FLATTEN, /* the mount's device number */
 	MESSAGE_PROGRESS, /* the numbers below */
 	MESSAGE_WARM, /* the mount's device number, and paths in its image, one to a line */
+	MESSAGE_SET, /* lines of KEY=VALUE */
+	MESSAGE_RELOAD,
+	MESSAGE_LIFT, /* a STOP will follow, once the caller has written its pages back */
 };
 
 enum {
@@ -70,7 +73,9 @@ void message_free(struct message *message);
 /* Send @request and receive its reply, which the caller frees. An error reply gives -EREMOTEIO. */
 int message_call(int socket, const struct message *request, struct message *reply,
 		 struct error *error);
-/* The same, and @show gets each report of progress. */
+/* Its second half, for a request that has been sent. */
+int message_await_reply(int socket, struct message *reply, struct error *error);
+/* As message_call(), and @show gets each report of progress. */
 int message_call_watching(int socket, const struct message *request,
 			  void (*show)(const struct message *progress), struct message *reply,
 			  struct error *error);

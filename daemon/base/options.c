@@ -174,6 +174,8 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 		return set_layer(&options->work, key, value, error);
 	if (!strcmp(key, "tenant"))
 		return set_string(&options->tenant, key, value, error);
+	if (!strcmp(key, "cgroup"))
+		return set_string(&options->cgroup, key, value, error);
 	if (!strcmp(key, "ceph_conf"))
 		return set_string(&options->ceph_conf, key, value, error);
 	if (!strcmp(key, "ceph_id"))
@@ -225,6 +227,9 @@ static int check(struct options *options, struct error *error)
 	if (options->upper.ceph != options->work.ceph)
 		return error_set(error, -EINVAL,
 				 "upperdir and workdir must be on the same filesystem");
+	if (options->cgroup && *options->cgroup != '/')
+		return error_set(error, -EINVAL, "cgroup must be an absolute path, not '%s'",
+				 options->cgroup);
 	if (!options->upper.path)
 		options->flags |= MS_RDONLY;
 	if (!options->tenant)
@@ -261,6 +266,7 @@ void options_free(struct options *options)
 	free(options->upper.path);
 	free(options->work.path);
 	free(options->tenant);
+	free(options->cgroup);
 	free(options->ceph_conf);
 	free(options->ceph_id);
 	free(options->ceph_keyring);

@@ -34,7 +34,7 @@ struct options {
 	struct layer_spec *lowers; /* topmost first */
 	size_t lower_count;
 	struct layer_spec upper, work;
-	char *tenant;
+	char *tenant, *cgroup;
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
 	int bpf, cow, share;
 	unsigned long flags; /* MS_* */

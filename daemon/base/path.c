@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -27,6 +26,42 @@ char *path_absolute(const char *path)
 	if (*path == '/')
 		return strdup(path);
 	return getcwd(cwd, sizeof(cwd)) ? path_join(cwd, path) : NULL;
+}
+
+const char *path_below(const char *dir, const char *path)
+{
+	size_t length = strlen(dir);
+
+	return !strncmp(dir, path, length) && (!path[length] || path[length] == '/') ?
+		       path + length :
+		       NULL;
+}
+
+ssize_t path_read(const char *path, char *text, size_t size)
+{
+	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? -1 : read(fd, text, size - 1);
+
+	text[length < 0 ? 0 : length] = 0;
+	return length < 0 ? -errno : length;
+}
+
+int path_replace(int dir_fd, const char *name, const void *bytes, size_t size)
+{
+	char draft[NAME_MAX];
+	autoclose int fd = -1;
+	int err = 0;
+
+	snprintf(draft, sizeof(draft), "%s.new", name);
+	fd = openat(dir_fd, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+	/* That is what a short write means. */
+	errno = fd < 0 ? errno : ENOSPC;
+	if (fd < 0 || write(fd, bytes, size) != (ssize_t)size ||
+	    renameat(dir_fd, draft, dir_fd, name)) {
+		err = -errno;
+		unlinkat(dir_fd, draft, 0);
+	}
+	return err;
 }
 
 int path_make_private_dir(const char *path)

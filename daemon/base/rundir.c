@@ -63,7 +63,8 @@ static struct sockaddr_un address_in(int dir_fd, const char *name)
 
 int rundir_connect(const char *tenant, struct error *error)
 {
-	autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	/* A frozen daemon's queue of callers fills up, and then connecting would wait too. */
+	autoclose int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	autoclose int dir_fd = -1;
 	struct sockaddr_un address;
 	char path[PATH_MAX];
@@ -76,8 +77,12 @@ int rundir_connect(const char *tenant, struct error *error)
 		return err;
 	dir_fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	address = address_in(dir_fd, RUNDIR_SOCKET);
-	if (dir_fd >= 0 && !connect(fd, (struct sockaddr *)&address, sizeof(address)))
+	if (dir_fd >= 0 && !connect(fd, (struct sockaddr *)&address, sizeof(address)) &&
+	    !fcntl(fd, F_SETFL, 0))
 		return take_fd(&fd);
+	if (errno == EAGAIN)
+		return error_set(error, -ETIMEDOUT, "the daemon of tenant '%s' does not answer",
+				 tenant);
 	if (errno == ENOENT || errno == ECONNREFUSED)
 		return error_set(error, errno == ENOENT ? -ESRCH : -EOWNERDEAD,
 				 "tenant '%s' is not running", tenant);

@@ -42,8 +42,7 @@ int cache_new(const struct cache_setup *setup, struct cache **out)
 		.work = PTHREAD_COND_INITIALIZER,
 		.fetcher_left = PTHREAD_COND_INITIALIZER,
 	};
-	if (setup->dir_fd < 0)
-		cache->setup.limit = 0;
+	cache->limit = setup->dir_fd < 0 ? 0 : setup->limit;
 	TAILQ_INIT(&cache->by_age);
 	TAILQ_INIT(&cache->wanted);
 	*out = cache;
@@ -64,8 +63,20 @@ void cache_free(struct cache *cache)
 struct cache_usage cache_usage(struct cache *cache)
 {
 	guard(&cache->lock);
-	return (struct cache_usage){ cache->bytes, cache->contents.count, cache->setup.limit,
+	return (struct cache_usage){ cache->bytes, cache->contents.count, cache->limit,
 				     cache->evictions };
+}
+
+void cache_set_limit(struct cache *cache, uint64_t limit, uint64_t memory)
+{
+	uint64_t bytes;
+
+	if (cache->setup.dir_fd < 0)
+		return;
+	cache->limit = limit = cache->in_memory ? MIN(limit, memory) : limit;
+	bytes = cache_usage(cache).bytes;
+	if (bytes > limit)
+		content_evict_some(cache, bytes - limit);
 }
 
 bool cache_can_back(const struct cache *cache)
@@ -136,12 +147,17 @@ uint64_t cache_cost(const struct cache_source *source)
 
 bool cache_suits(const struct cache_source *source)
 {
-	return cache_cost(source) && cache_cost(source) <= source->space->cache->setup.limit / 4;
+	return cache_cost(source) && cache_cost(source) <= source->space->cache->limit / 4;
 }
 
 bool cache_backs(const struct cache_source *source)
 {
-	return source->space->backs && cache_cost(source) <= source->space->cache->setup.limit;
+	return source->space->backs;
+}
+
+bool cache_fits(const struct cache_source *source)
+{
+	return cache_cost(source) <= source->space->cache->limit;
 }
 
 /* Offer @fd, which holds @length bytes of the file from @offset on, to the fast path. */

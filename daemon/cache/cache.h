@@ -41,6 +41,8 @@ int cache_new(const struct cache_setup *setup, struct cache **out);
 /* It has no spaces. */
 void cache_free(struct cache *cache);
 struct cache_usage cache_usage(struct cache *cache);
+/* Evict down to @limit, as far as files are not in use. On tmpfs it is also at most @memory. */
+void cache_set_limit(struct cache *cache, uint64_t limit, uint64_t memory);
 /* Whether the kernel takes its files as backing files. */
 bool cache_can_back(const struct cache *cache);
 /*
@@ -60,8 +62,10 @@ void cache_space_free(struct cache_space *space);
 /* Differs once a file may have other bytes. */
 uint64_t cache_stamp(const struct attr *attr);
 struct fusebpf_data_id cache_data_id(const struct cache_source *source);
-/* Whether the kernel can be given a file with these bytes. */
+/* Whether the kernel can be given a file with these bytes, once they are cached. It never changes. */
 bool cache_backs(const struct cache_source *source);
+/* Whether the limit now has room for the whole file. */
+bool cache_fits(const struct cache_source *source);
 /* Whether it is remote, and small enough that a single pass over it may as well fill the cache. */
 bool cache_suits(const struct cache_source *source);
 /* The room that the whole file takes. */

@@ -265,7 +265,7 @@ struct content *content_get(const struct cache_source *source, bool create)
 	struct cache *cache = source->space->cache;
 	struct content *content;
 
-	if (!cache->setup.limit || !store_traits(source->space->root).remote)
+	if (!cache->limit || !store_traits(source->space->root).remote)
 		return NULL;
 	guard(&cache->lock);
 	content = find_or_replace(source, create);
@@ -327,7 +327,7 @@ void cache_unpin(struct cache_pin *pin)
 bool content_charge(struct content *content, uint64_t bytes)
 {
 	struct cache *cache = content->cache;
-	uint64_t limit = cache->setup.limit;
+	uint64_t limit = cache->limit;
 	bool fits;
 
 	pthread_mutex_lock(&cache->lock);

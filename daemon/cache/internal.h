@@ -89,6 +89,7 @@ TAILQ_HEAD(content_list, content);
 struct cache {
 	struct cache_setup setup;
 	bool backs, in_memory;
+	_Atomic uint64_t limit;
 	pthread_mutex_t revive_lock;
 
 	pthread_mutex_t lock;

@@ -1,21 +1,40 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The tenant's one Ceph client. */
+/*
+ * The tenant's Ceph identity and its client. A client sees one tree, so a key that is restricted
+ * to several directories takes a client for each.
+ */
 #ifndef CONTROL_CLUSTER_H
 #define CONTROL_CLUSTER_H
 
 #include "store/cephfs.h"
 
+#define CLUSTER_MAX_CLIENTS 8
+
+struct cluster_client {
+	struct cephfs *cephfs;
+	char *top; /* empty for the root */
+	uint64_t memory; /* what its caches have been fitted to */
+};
+
 struct cluster {
 	int run_fd;
+	_Atomic uint64_t memory;
 	pthread_mutex_t lock; /* held while connecting */
-	struct cephfs *client; /* lock */
-	char *identity; /* lock; how the client was configured */
+	struct cluster_client clients[CLUSTER_MAX_CLIENTS]; /* lock */
+	size_t count; /* lock */
+	char *identity; /* lock; how the clients were configured */
 };
 
 void cluster_init(struct cluster *cluster, int run_fd);
-/* Connect if need be. The client lasts until cluster_close(). */
-int cluster_get(struct cluster *cluster, const struct cephfs_identity *identity,
-		struct timespec deadline, struct cephfs **out, struct error *error);
+/*
+ * A client that can reach @path, and @below, the end of @path that leads there from its top.
+ * It connects if need be, and lasts until cluster_close().
+ */
+int cluster_get(struct cluster *cluster, const struct cephfs_identity *identity, const char *path,
+		struct timespec deadline, struct cephfs **out, const char **below,
+		struct error *error);
+/* As cephfs_fit(), for all clients together. It never waits for one that is connecting. */
+void cluster_fit(struct cluster *cluster, uint64_t memory);
 /* False if the cluster did not answer in time. */
 bool cluster_close(struct cluster *cluster);
 

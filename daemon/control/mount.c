@@ -9,9 +9,11 @@
 #include "base/log.h"
 #include "base/mounts.h"
 #include "base/rundir.h"
+#include "base/throttle.h"
 #include "image/backing.h"
 
 #define STOP_MS 20000
+#define LIFT_SECONDS 60
 
 static void leave_tenant(struct mount *mount)
 {
@@ -56,6 +58,8 @@ void mount_discard(struct mount *mount)
 		shelf_return(mount->loan);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(mount->fast_path);
+	if (mount->account)
+		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
 	leave_tenant(mount);
 	options_free(&mount->options);
 	message_free(&mount->request);
@@ -71,6 +75,8 @@ static void *take_down(void *argument)
 	while (mount->users)
 		pthread_cond_wait(&tenant->changed, &tenant->lock);
 	pthread_mutex_unlock(&tenant->lock);
+	/* The next mount of its layers waits only so long. */
+	throttle_enter(&throttle_exempt);
 	mount_discard(mount);
 	return NULL;
 }
@@ -135,6 +141,26 @@ static uint32_t wanted_sharing(const struct mount *mount)
 	return mount->fast_path ? BACKING_ELF | BACKING_LARGE : BACKING_ANY;
 }
 
+void mount_update_account(struct mount *mount)
+{
+	if (mount->fast_path)
+		fusebpf_set_account(mount->fast_path,
+				    mount->tenant->accounts.is_on ? mount->account : 0);
+}
+
+/* Before INIT is answered, since the kernel holds back every other request until then. */
+static void open_account(struct mount *mount)
+{
+	struct fusebpf_meter *meter = mount->tenant->accounts.meter;
+	int err = meter ? fusebpf_meter_add_mount(meter, mount->device, &mount->account) : 0;
+
+	if (err)
+		log_warning("%s will not be accounted for: %s",
+			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
+	guard(&mount->tenant->lock);
+	mount_update_account(mount);
+}
+
 static int start(struct mount *mount, int fd, struct error *error)
 {
 	bool passthrough = wanted_sharing(mount);
@@ -143,7 +169,11 @@ static int start(struct mount *mount, int fd, struct error *error)
 
 	if (err)
 		return error_errno(error, err, "cannot open a FUSE session");
-	err = attach(mount, error) ?: session_init(mount->session, &passthrough, error);
+	err = attach(mount, error);
+	if (err)
+		return err;
+	open_account(mount);
+	err = session_init(mount->session, &passthrough, error);
 	if (err)
 		return err;
 	kernel = session_kernel(mount->session);
@@ -162,17 +192,19 @@ static int start(struct mount *mount, int fd, struct error *error)
 int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
 {
 	struct tenant *tenant = mount->tenant;
-	int err = start(mount, fd, error);
+	int err;
 
+	mount->device = device;
+	err = start(mount, fd, error);
 	if (err) {
 		mount_discard(mount);
 		return err;
 	}
 	guard(&tenant->lock);
-	mount->device = device;
+	mount_update_account(mount);
 	mount->state = MOUNT_SERVED;
 	TAILQ_INSERT_TAIL(&tenant->mounts, mount, link);
-	tenant->has_served = true;
+	tenant_note_served(tenant);
 	/* Until now nobody could end it. */
 	if (tenant->stopping || session_is_unmounted(mount->session))
 		end_locked(mount);
@@ -248,12 +280,18 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 	return await_ended(tenant, error) ?: result;
 }
 
+void mount_lift_limits(void)
+{
+	throttle_lift(LIFT_SECONDS);
+}
+
 /* Returns how many mounts there are to stop. */
 static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 {
 	struct mount *mount;
 	size_t count = 0;
 
+	mount_lift_limits();
 	guard(&tenant->lock);
 	tenant->stopping = true;
 	TAILQ_FOREACH(mount, &tenant->mounts, link)

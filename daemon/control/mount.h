@@ -22,6 +22,7 @@ struct mount {
 	struct fusebpf_conn *fast_path;
 	uint32_t sharing; /* as in struct union_kernel */
 	dev_t device;
+	uint32_t account; /* its id in the meter, or 0 */
 
 	TAILQ_ENTRY(mount) link; /* tenant.lock */
 	enum {
@@ -40,6 +41,9 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error);
 void mount_discard(struct mount *mount);
 
+/* Under tenant.lock. Have the fast path count its answers, or not, as the accounts say. */
+void mount_update_account(struct mount *mount);
+
 /* umount does not wait for the daemon, so whoever depends on it asks the kernel first. */
 void mount_notice_unmounts(struct tenant *tenant);
 bool mount_is_own(struct tenant *tenant, dev_t device);
@@ -48,6 +52,8 @@ struct mount *mount_next_served(struct tenant *tenant, struct mount *previous);
 void mount_put(struct mount *mount);
 /* Once this returns, the stores hold every change, and unmounted layers are free. */
 int mount_sync_all(struct tenant *tenant, struct error *error);
+/* For a stop, so that no limit is why changes are still unwritten when its time is up. */
+void mount_lift_limits(void);
 /* Unmount everything, in use or not, and refuse new mounts. */
 int mount_stop_all(struct tenant *tenant, struct error *error);
 

@@ -7,6 +7,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/deadline.h"
+#include "base/throttle.h"
 #include "control/mount.h"
 #include "store/local.h"
 
@@ -46,7 +47,7 @@ static int open_local(struct tenant *tenant, int fd, struct store_obj **root, st
 	return err ? error_errno(error, err, "cannot open") : 0;
 }
 
-static int get_client(struct preparation *preparation, struct cephfs **client)
+static int open_remote(struct preparation *preparation, size_t layer)
 {
 	struct mount *mount = preparation->mount;
 	const struct cephfs_identity identity = {
@@ -56,9 +57,27 @@ static int get_client(struct preparation *preparation, struct cephfs **client)
 		.fs = mount->options.ceph_fs ?: "",
 		.args = mount->request.fields[PREPARE_CEPH_ARGS],
 	};
+	struct store_obj **roots = preparation->roots;
+	struct error *error = &preparation->error;
+	struct cephfs *client;
+	const char *below;
+	int err = cluster_get(&mount->tenant->cluster, &identity,
+			      options_layer(&mount->options, layer)->path, preparation->deadline,
+			      &client, &below, error);
 
-	return cluster_get(&mount->tenant->cluster, &identity, preparation->deadline, client,
-			   &preparation->error);
+	if (err)
+		return err;
+	err = cephfs_open(client, below, &roots[layer]);
+	if (err == -EMLINK)
+		error_set(error, err,
+			  "with a restricted Ceph key, a path cannot have symbolic links");
+	else if (err)
+		error_set(error, err, "%s", strerror(-err));
+	else if (layer > mount->options.lower_count &&
+		 !cephfs_share_client(roots[layer], roots[layer - 1]))
+		err = error_set(error, -EXDEV,
+				"the Ceph key allows no directory that holds both it and upperdir");
+	return err ? blame(&mount->options, layer, err, error) : 0;
 }
 
 static int open_roots(struct preparation *preparation)
@@ -66,24 +85,17 @@ static int open_roots(struct preparation *preparation)
 	struct mount *mount = preparation->mount;
 	const struct options *options = &mount->options;
 	struct error *error = &preparation->error;
-	struct cephfs *client = NULL;
 	size_t next_fd = 0;
+	int err = 0;
 
-	for (size_t i = 0; i < options_layer_count(options); i++) {
-		const struct layer_spec *spec = options_layer(options, i);
-		int err = spec->ceph && !client ? get_client(preparation, &client) : 0;
-
-		if (err)
-			return err;
-		if (!spec->ceph)
-			err = open_local(mount->tenant, take_fd(&mount->request.fds[next_fd++]),
-					 &preparation->roots[i], error);
-		else if ((err = cephfs_open(client, spec->path, &preparation->roots[i])))
-			error_set(error, err, "%s", strerror(-err));
-		if (err)
-			return blame(options, i, err, error);
+	for (size_t i = 0; !err && i < options_layer_count(options); i++) {
+		if (options_layer(options, i)->ceph)
+			err = open_remote(preparation, i);
+		else if ((err = open_local(mount->tenant, take_fd(&mount->request.fds[next_fd++]),
+					   &preparation->roots[i], error)))
+			blame(options, i, err, error);
 	}
-	return 0;
+	return err;
 }
 
 /* The helper has checked the local layers, by paths that the daemon may not see. */
@@ -131,6 +143,7 @@ static void prepare(void *argument)
 		calloc(options->lower_count + 2, sizeof(struct store_obj *));
 	int err;
 
+	throttle_enter(&throttle_exempt);
 	preparation->roots = roots;
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
 	err = err ?: options_check_overlap(options, holds, roots, &preparation->error);
@@ -165,7 +178,7 @@ static int check_request(struct mount *mount, struct error *error)
 	if (options->bpf == BPF_ON && !mount->tenant->fb)
 		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",
 				 mount->tenant->no_fast_path.text);
-	return 0;
+	return options->cgroup ? group_check(&mount->tenant->group, options->cgroup, error) : 0;
 }
 
 static int admit(struct tenant *tenant, struct error *error)

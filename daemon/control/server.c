@@ -9,6 +9,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/rundir.h"
+#include "base/throttle.h"
 #include "control/job.h"
 #include "control/mount.h"
 #include "control/report.h"
@@ -74,12 +75,14 @@ static void serve_mount(int socket, struct message *request)
 	struct error error;
 	int err;
 
+	throttle_enter(&throttle_exempt);
 	err = mount_prepare(server.tenant, request, &mount, &error) ?:
 		      finish_mount(socket, mount, &error);
 	if (err)
 		refuse_mount(socket, err, &error);
 	else
-		reply(socket, 0, NULL);
+		message_send_text(socket, MESSAGE_OK,
+				  settings_check(server.tenant, &error) ? error.text : "");
 }
 
 static void serve_report(int socket, char *text)
@@ -116,6 +119,13 @@ static void serve_request(int socket)
 		reply(socket, mount_sync_all(server.tenant, &error), &error);
 	} else if (request.kind == MESSAGE_FLATTEN || request.kind == MESSAGE_WARM) {
 		reply(socket, job_run(server.tenant, &request, socket, &error), &error);
+	} else if (request.kind == MESSAGE_SET && request.field_count == 1) {
+		reply(socket, settings_change(server.tenant, request.fields[0], &error), &error);
+	} else if (request.kind == MESSAGE_RELOAD) {
+		reply(socket, settings_reload(server.tenant, &error), &error);
+	} else if (request.kind == MESSAGE_LIFT) {
+		mount_lift_limits();
+		reply(socket, 0, NULL);
 	} else if (request.kind == MESSAGE_STOP) {
 		reply(socket, mount_stop_all(server.tenant, &error), &error);
 		eventfd_write(server.quit_fd, 1);

@@ -15,8 +15,12 @@
 #include "control/mount.h"
 
 #define BPFFS "/sys/fs/bpf"
+/* In the run-time directory, from a tenant's first mount until it is stopped. */
+#define SERVED "served"
 /* As often as ext4 commits and libcephfs writes back. */
 #define SAVE_MS 5000
+#define STEWARD_MS 1000
+#define SWEEP_TURNS 5
 
 static void remove_dir(const char *path)
 {
@@ -58,20 +62,24 @@ static void open_cache_dir(struct tenant *tenant)
 	tenant->cache_fd = fd;
 }
 
-static int make_pin_dir(struct tenant *tenant)
+static int make_pin_dir(struct tenant *tenant, struct error *error)
 {
 	struct statfs st;
-	int err;
+	int err = 0;
 
+	if (!rundir_is_privileged())
+		return error_set(error, -EPERM, "loading BPF programs needs root");
 	if (statfs(BPFFS, &st) ||
 	    ((uint32_t)st.f_type != BPF_FS_MAGIC &&
 	     mount("bpf", BPFFS, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700")))
-		return -errno;
+		err = -errno;
 	snprintf(tenant->pin_path, PATH_MAX, BPFFS "/tenantfs/%s", tenant->name);
-	err = path_make_private_dir(tenant->pin_path);
+	err = err ?: path_make_private_dir(tenant->pin_path);
 	if (!err)
-		path_remove_files(tenant->pin_path);
-	return err;
+		return 0;
+	/* Whatever is there is not the daemon's to remove. */
+	*tenant->pin_path = 0;
+	return error_errno(error, err, "cannot pin maps in " BPFFS);
 }
 
 static void log_loader(const char *message)
@@ -79,32 +87,36 @@ static void log_loader(const char *message)
 	log_warning("%s", message);
 }
 
-static int load_fast_path(struct tenant *tenant, struct error *error)
+static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *error)
 {
 	struct fusebpf_options options = {
 		.size = sizeof(options),
 		.pin_dir = tenant->pin_path,
-		.max_entries = tenant->config.map_entries,
+		/* Even empty maps take memory by their size. */
+		.max_entries = limits_map_entries(&tenant->config, memory),
 		.max_withdrawals = tenant->config.map_withdrawals,
 		.max_inline_bytes = tenant->config.map_inline_size,
 		.timeout = SESSION_TIMEOUT,
 		.flags = FUSEBPF_NO_IOCTL | FUSEBPF_NO_OPENDIR,
+		.meter = tenant->accounts.meter,
 	};
 	int err;
 
-	if (!rundir_is_privileged())
-		return error_set(error, -EPERM, "loading BPF programs needs root");
-	err = make_pin_dir(tenant);
-	if (err)
-		return error_errno(error, err, "cannot pin maps in " BPFFS);
-	fusebpf_set_logger(log_loader);
+	*error = tenant->no_pins;
+	if (*error->text)
+		return -EPERM;
 	err = fusebpf_new(&options, &tenant->fb);
-	if (!err)
-		return 0;
-	rmdir(tenant->pin_path);
 	if (err == -EOPNOTSUPP)
 		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
-	return error_errno(error, err, "the kernel refused the BPF program");
+	return err ? error_errno(error, err, "the kernel refused the BPF program") : 0;
+}
+
+static unsigned int keep_house(struct tenant *tenant)
+{
+	settings_watch(tenant);
+	if (!(++tenant->steward_turns % SWEEP_TURNS))
+		accounts_sweep(&tenant->accounts);
+	return STEWARD_MS;
 }
 
 static unsigned int save_maps(struct tenant *tenant)
@@ -125,13 +137,18 @@ static int start_services(struct tenant *tenant)
 		      shelf_new(tenant->cache, tenant->cache_fd, config->catalog_memory, tenant->fb,
 				&tenant->shelf);
 	err = err ?: pool_new(config->threads, &tenant->pool);
-	err = err ?: chore_start(&tenant->saver, tenant, save_maps);
+	if (err)
+		return err;
+	settings_start(tenant);
+	err = chore_start(&tenant->saver, tenant, save_maps);
+	err = err ?: chore_start(&tenant->steward, tenant, keep_house);
 	return err ?: chore_start(&tenant->watcher, tenant, pressure_watch);
 }
 
-int tenant_open(struct tenant *tenant, const char *name, struct error *error)
+int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, struct error *error)
 {
 	const struct config *config = &tenant->config;
+	uint64_t memory;
 	int err;
 
 	*tenant = (struct tenant){ .name = name,
@@ -141,7 +158,7 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 				   .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tenant->mounts);
 	err = rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
-	err = err ?: config_load(name, &tenant->config, error);
+	err = err ?: settings_load(tenant, error);
 	if (err)
 		return err;
 	err = log_open(name, *config->log_file ? config->log_file : NULL);
@@ -153,8 +170,18 @@ int tenant_open(struct tenant *tenant, const char *name, struct error *error)
 	tenant->run_fd = err;
 
 	cluster_init(&tenant->cluster, tenant->run_fd);
+	/* First, so that the cgroup pays for all that follows. */
+	err = group_enter(&tenant->group, name, cgroup ?: config->cgroup, error);
+	if (err)
+		return err == -EBUSY ? -EINVAL : err;
+	settings_inherit(tenant);
+	memory = limits_open(tenant, &tenant->settings.current);
+
 	open_cache_dir(tenant);
-	load_fast_path(tenant, &tenant->no_fast_path);
+	fusebpf_set_logger(log_loader);
+	make_pin_dir(tenant, &tenant->no_pins);
+	accounts_open(tenant);
+	load_fast_path(tenant, memory, &tenant->no_fast_path);
 	err = start_services(tenant);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
@@ -165,24 +192,43 @@ static bool is_idle(struct tenant *tenant)
 	return !tenant->mount_count;
 }
 
+void tenant_note_served(struct tenant *tenant)
+{
+	if (!tenant->has_served)
+		path_replace(tenant->run_fd, SERVED, "", 0);
+	tenant->has_served = true;
+}
+
+/* A daemon that only refused a mount leaves what a killed one has left to the next. */
+static bool ends_for_good(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	if (tenant->has_served)
+		unlinkat(tenant->run_fd, SERVED, 0);
+	return faccessat(tenant->run_fd, SERVED, F_OK, 0);
+}
+
 bool tenant_close(struct tenant *tenant)
 {
-	bool clean = is_idle(tenant);
+	bool clean = is_idle(tenant), for_good;
 
 	if (tenant->run_fd < 0)
 		return true;
-	if (tenant->fb && !clean)
-		remove_dir(tenant->pin_path);
 	if (clean) {
+		chore_stop(&tenant->steward);
 		chore_stop(&tenant->saver);
 		chore_stop(&tenant->watcher);
 		pool_free(tenant->pool);
 		shelf_free(tenant->shelf);
 		cache_free(tenant->cache);
 		fusebpf_free(tenant->fb);
-		rmdir(tenant->pin_path);
+		fusebpf_meter_free(tenant->accounts.meter);
 		clean = cluster_close(&tenant->cluster);
 	}
+	for_good = ends_for_good(tenant);
+	accounts_close(tenant, for_good);
+	settings_close(tenant, for_good);
+	group_leave(&tenant->group);
 	if (tenant->cache_fd >= 0)
 		remove_dir(tenant->cache_path);
 	/* It stays if it holds a Ceph session that the next daemon has to reclaim. */

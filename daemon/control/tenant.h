@@ -6,25 +6,34 @@
 #include <sys/queue.h>
 
 #include "base/config.h"
+#include "control/accounts.h"
 #include "control/chore.h"
 #include "control/cluster.h"
+#include "control/group.h"
+#include "control/limits.h"
 #include "control/pressure.h"
+#include "control/settings.h"
 #include "fuse/pool.h"
 #include "image/shelf.h"
 
 struct tenant {
 	const char *name;
-	struct config config;
+	struct config config; /* as the daemon started; see @settings for the keys that change */
+	struct settings settings;
+	struct limits limits; /* settings.lock */
+	struct group group;
+	struct accounts accounts;
 	char run_path[PATH_MAX], cache_path[PATH_MAX], pin_path[PATH_MAX];
 	int run_fd; /* locked for as long as the daemon lives */
 	int cache_fd; /* -1 for @no_cache */
 	struct fusebpf *fb; /* NULL for @no_fast_path */
-	struct error no_cache, no_fast_path;
+	struct error no_cache, no_pins, no_fast_path;
 	struct cache *cache;
 	struct shelf *shelf;
 	struct pool *pool;
 	struct cluster cluster;
-	struct chore saver, watcher;
+	struct chore saver, watcher, steward;
+	unsigned int steward_turns; /* its own */
 	struct pressure pressure;
 
 	pthread_mutex_t lock; /* never held across I/O on a store */
@@ -36,8 +45,13 @@ struct tenant {
 	bool stopping; /* lock */
 };
 
-/* -EBUSY: the tenant has another daemon. Call tenant_close() whatever the result. */
-int tenant_open(struct tenant *tenant, const char *name, struct error *error);
+/*
+ * @cgroup, unless it is NULL, takes the place of the configured one. -EBUSY: the tenant has another
+ * daemon. Call tenant_close() whatever the result.
+ */
+int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, struct error *error);
+/* Under tenant.lock. */
+void tenant_note_served(struct tenant *tenant);
 /* Remove the files and pins. With mounts left, or Ceph silent, the process must then _exit(). */
 bool tenant_close(struct tenant *tenant);
 

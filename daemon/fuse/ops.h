@@ -6,6 +6,7 @@
 #define FUSE_USE_VERSION FUSE_MAKE_VERSION(3, 18)
 #include <fuse_lowlevel.h>
 
+#include "base/throttle.h"
 #include "fuse/session.h"
 
 struct session {
@@ -17,6 +18,7 @@ struct session {
 	void *context;
 	bool initialized;
 	bool passthrough; /* wanted before INIT, and granted after it */
+	struct throttle_flow flow;
 };
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);

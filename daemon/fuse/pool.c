@@ -77,16 +77,23 @@ static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *
 
 static void leave(struct pool *pool, struct pool_member *member, unsigned int phase)
 {
+	unsigned int users;
+
 	guard(&pool->lock);
 	pool->busy--;
-	if (member->paused && member->joined)
-		arm(pool, member, EPOLL_CTL_MOD);
-	member->paused = false;
-	if (!--member->users[phase] && (phase != member->phase || !member->joined))
+	member->users[phase]--;
+	users = member->users[0] + member->users[1];
+	/* One that took its threads before others came gives them back. */
+	if (member->paused && users < pool->max_threads - pool->busy) {
+		if (member->joined)
+			arm(pool, member, EPOLL_CTL_MOD);
+		member->paused = false;
+	}
+	if (!member->users[phase] && (phase != member->phase || !member->joined))
 		pthread_cond_broadcast(&pool->drained);
 }
 
-/* Its event is armed again when one of its requests ends. */
+/* Its event is armed again when enough of its requests have ended. */
 static void pause_member(struct pool *pool, struct pool_member *member)
 {
 	guard(&pool->lock);

@@ -137,7 +137,9 @@ static void process(struct pool_member *member, void *request, size_t size)
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
 
 	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
+	throttle_enter(&session->flow);
 	fuse_session_process_buf(session->fuse, &(struct fuse_buf){ .mem = request, .size = size });
+	throttle_enter(NULL);
 }
 
 static void end(struct pool_member *member)

@@ -28,6 +28,7 @@ static const char usage[] =
 	"  lowerdir=A:B            read-only layers, topmost first; \\ escapes : , and itself\n"
 	"  upperdir=U,workdir=W    the writable layer and its work directory\n"
 	"  tenant=NAME             whose daemon serves the mount (default: default)\n"
+	"  cgroup=PATH             an existing cgroup for that daemon (default: a new one)\n"
 	"  ceph_conf=, ceph_id=, ceph_keyring=, ceph_fs=\n"
 	"                          as in Ceph's own tools\n"
 	"  bpf=auto|on|off         the fast path; on refuses to mount without it\n"
@@ -129,6 +130,8 @@ static int call(int socket, const struct message *request, struct error *error)
 
 	if (err == -EREMOTEIO && reply.kind == MESSAGE_LAST_ERROR)
 		rundir_wait_exit(daemon, EXIT_SECONDS);
+	if (!err && reply.field_count && *reply.fields[0])
+		fprintf(stderr, "tenantfs: warning: %s\n", reply.fields[0]);
 	return err;
 }
 
@@ -158,7 +161,7 @@ static int prepare(const struct job *job, struct error *error)
 					 tenant);
 		if (tries)
 			usleep(RETRY_US);
-		err = hung_up ? 0 : spawn_daemon(tenant, error);
+		err = hung_up ? 0 : spawn_daemon(tenant, job->options.cgroup, error);
 		if (err)
 			return err;
 	}

@@ -14,7 +14,8 @@
 #define DAEMON "tenantfsd"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
-static _Noreturn void become_daemon(const char *path, const char *tenant, int report)
+static _Noreturn void become_daemon(const char *path, const char *tenant, const char *cgroup,
+				    int report)
 {
 	int null = open("/dev/null", O_RDWR);
 	pid_t child = setsid() < 0 ? -1 : fork();
@@ -25,13 +26,13 @@ static _Noreturn void become_daemon(const char *path, const char *tenant, int re
 	if (!child && null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
 	    dup2(null, STDERR_FILENO) >= 0 && !chdir("/")) {
 		closefrom(STDERR_FILENO + 1);
-		execl(path, DAEMON, tenant, NULL);
+		execl(path, DAEMON, tenant, cgroup, NULL);
 	}
 	dprintf(STDOUT_FILENO, "cannot start %s: %s", path, strerror(errno));
 	_exit(EXIT_FAILURE);
 }
 
-int spawn_daemon(const char *tenant, struct error *error)
+int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
 {
 	char path[PATH_MAX], cause[sizeof(error->text)];
 	autoclose int reader = -1;
@@ -45,7 +46,7 @@ int spawn_daemon(const char *tenant, struct error *error)
 	reader = ends[0];
 	child = fork();
 	if (!child)
-		become_daemon(path, tenant, ends[1]);
+		become_daemon(path, tenant, cgroup, ends[1]);
 	err = child < 0 ? -errno : 0;
 	close(ends[1]);
 	if (err)

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-/* Returns 0 once it is listening, or has left the tenant to another daemon. */
-int spawn_daemon(const char *tenant, struct error *error);
+/* Returns 0 once it is listening, or has left the tenant to another daemon. @cgroup may be NULL. */
+int spawn_daemon(const char *tenant, const char *cgroup, struct error *error);
 
 #endif

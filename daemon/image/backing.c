@@ -61,7 +61,7 @@ int backing_pin(struct image *image, const struct image_entry *entry, struct cac
 	uint64_t most = entry->nature == NATURE_ELF ? BACKING_FETCH_MAX : FUSEBPF_BLOCK_SIZE;
 	int fd = cache_pin(&source, pin);
 
-	if (fd == -ENODATA && source.size <= most)
+	if (fd == -ENODATA && source.size <= most && cache_fits(&source))
 		fd = cache_load(&source, 0, source.size) ?: cache_pin(&source, pin);
 	return fd;
 }

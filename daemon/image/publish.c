@@ -16,7 +16,8 @@ bool publish_is_direct(const struct image *image, const struct image_entry *entr
 	struct cache_source source = data_last_source(image, entry);
 
 	return entry->attr.size <= FUSEBPF_INLINE_MAX ||
-	       (cache_backs(&source) && !(backing_classes(image, entry) & BACKING_ELF));
+	       (cache_backs(&source) && cache_fits(&source) &&
+		!(backing_classes(image, entry) & BACKING_ELF));
 }
 
 static struct fusebpf_data_id source_id(const struct image *image, const struct image_entry *entry,

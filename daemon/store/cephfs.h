@@ -16,17 +16,26 @@ struct cephfs_identity {
 };
 
 /*
+ * The client sees only what is below @top, which is empty for the root. -EPERM: the key is good,
+ * but not for that directory.
+ *
  * @session names the new client to the MDS. @dead_session, unless empty, is that of a client known
  * to have died, whose capabilities would otherwise hold up the new one for a minute.
  */
-int cephfs_connect(const struct cephfs_identity *identity, const char *session,
+int cephfs_connect(const struct cephfs_identity *identity, const char *top, const char *session,
 		   const char *dead_session, unsigned int timeout, struct cephfs **out,
 		   struct error *error);
 struct cephfs *cephfs_get(struct cephfs *client);
 void cephfs_put(struct cephfs *client);
+/* Keep its caches well within @memory, or with UINT64_MAX as they were configured. */
+void cephfs_fit(struct cephfs *client, uint64_t memory);
 
-/* The directory at @path, which may lead through symbolic links. */
+/*
+ * The directory at @path from the client's top. Unless that is the root, a symbolic link on the way
+ * would be followed from the wrong place, and gives -EMLINK.
+ */
 int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out);
+bool cephfs_share_client(struct store_obj *first, struct store_obj *second);
 /* Whether the directory @outer is, or is above, @inner. */
 bool cephfs_holds(struct store_obj *outer, struct store_obj *inner);
 

@@ -8,34 +8,18 @@ from pathlib import Path
 import pytest
 
 from harness import images, kernel
-from harness.programs import IN_GUEST, run, wait_until
+from harness.programs import run, wait_until
 
 from .pages import count_resident, frames, mapped
 
 pytestmark = pytest.mark.once
 
 MIB = 1 << 20
-CGROUPS = Path("/sys/fs/cgroup")
 
 
 def resident_pages(path):
     with mapped(path) as mapping:
         return count_resident(*mapping)
-
-
-@pytest.fixture
-def cgroup(scratch):
-    controllers = CGROUPS / "cgroup.controllers"
-    if not controllers.exists() or "memory" not in controllers.read_text():
-        assert not IN_GUEST, "the guest has no memory controller"
-        pytest.skip("cgroup v2 has no memory controller here; `make test-guest` runs this")
-    (CGROUPS / "cgroup.subtree_control").write_text("+memory")
-    path = CGROUPS / f"tenantfs-test-{scratch.name}"
-    path.mkdir()
-    yield path
-    for pid in (path / "cgroup.procs").read_text().split():
-        (CGROUPS / "cgroup.procs").write_text(pid)
-    path.rmdir()
 
 
 @pytest.mark.stores("ceph")
@@ -55,12 +39,14 @@ def test_under_pressure_duplicates_go_and_then_cold_pages(store, mount, new_tena
 
 
 @pytest.mark.stores("ceph")
-def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(store, mount, new_tenant, cgroup):
+def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(
+    store, mount, new_tenant, controllers
+):
     """Dropping the clone's duplicates is enough here, so the tenant's copy must stay."""
     tenant, size = new_tenant(memory_low="50%", memory_high="50%"), 16 * MIB
     image = store.layer({"data": images.noise(size, 0)})
     clone = mount(image, tenant=tenant, checked=None)
-    (cgroup / "cgroup.procs").write_text(str(tenant.pid))
+    cgroup = tenant.cgroup.path
     (cgroup / "memory.max").write_text("256M")
     assert tenant.status()["memory"]["of"] == "cgroup"
 

@@ -6,12 +6,10 @@
 
 static bool is_same(const struct config *a, const struct config *b)
 {
-	return !strcmp(a->cache_dir, b->cache_dir) && !strcmp(a->log_file, b->log_file) &&
-	       a->cache_size == b->cache_size && a->map_entries == b->map_entries &&
-	       a->map_withdrawals == b->map_withdrawals &&
-	       a->map_inline_size == b->map_inline_size && a->threads == b->threads &&
-	       a->catalog_memory == b->catalog_memory && a->memory_low == b->memory_low &&
-	       a->memory_high == b->memory_high;
+	for (int key = 0; key < CONFIG_KEYS; key++)
+		if (!config_equal(a, b, key))
+			return false;
+	return true;
 }
 
 static void check_means(const char *text, size_t length, const struct config *expected)
@@ -38,23 +36,19 @@ static void check_crlf(const uint8_t *data, size_t size, const struct config *co
 
 static void check_round_trip(const struct config *config)
 {
-	autofree char *text = NULL;
-	int length;
+	static char text[CONFIG_KEYS * (PATH_MAX + 64)];
+	char number[CONFIG_NUMBER_SIZE];
+	size_t length = 0;
 
-	/* There is no escape for a quote. */
-	if (strchr(config->cache_dir, '"') || strchr(config->log_file, '"'))
-		return;
-	length = asprintf(&text,
-			  "%scache_dir=\"%s\"\n%slog_file=\"%s\"\ncache_size=%ju\nmap_entries=%ju\n"
-			  "map_withdrawals=%ju\nmap_inline_size=%ju\nthreads=%ju\n"
-			  "catalog_memory=%ju\nmemory_low=%ju%%\nmemory_high=%ju%%\n",
-			  *config->cache_dir ? "" : "#", config->cache_dir,
-			  *config->log_file ? "" : "#", config->log_file,
-			  (uintmax_t)config->cache_size, (uintmax_t)config->map_entries,
-			  (uintmax_t)config->map_withdrawals, (uintmax_t)config->map_inline_size,
-			  (uintmax_t)config->threads, (uintmax_t)config->catalog_memory,
-			  (uintmax_t)config->memory_low, (uintmax_t)config->memory_high);
-	assert(length > 0);
+	for (int key = 0; key < CONFIG_KEYS; key++) {
+		const char *value = config_format(config, key, number);
+
+		/* There is no escape for a quote. */
+		if (strchr(value, '"'))
+			return;
+		if (*value)
+			length += sprintf(text + length, "%s=\"%s\"\n", config_name(key), value);
+	}
 	check_means(text, length, config);
 }
 

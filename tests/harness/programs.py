@@ -30,13 +30,17 @@ def run(*command: object, check: bool = True, timeout: float = 100, **options: A
     return result
 
 
-def bpftool() -> str:
-    """The private copy that tools/deps-build made, or else the system's."""
+def cached_tool(name: str, directory: str) -> str:
+    """The private copy in that directory of the build cache, or else the system's."""
     caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     cache = os.environ.get("TENANTFS_BUILD_CACHE") or f"{caches}/tenantfs-build"
-    found = shutil.which("bpftool", path=f"{cache}/deps/bin:{os.environ['PATH']}:/usr/sbin")
-    assert found, "bpftool is missing; run `make setup`"
+    found = shutil.which(name, path=f"{cache}/{directory}:{os.environ['PATH']}:/usr/sbin")
+    assert found, f"{name} is missing; run `make setup`"
     return found
+
+
+def bpftool() -> str:
+    return cached_tool("bpftool", "deps/bin")
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from harness.cgroups import Cgroup
 from harness.programs import BIN, Result, run, wait_until
 
 TINY_MAPS = {"map_entries": 16, "map_withdrawals": 4, "map_inline_size": "16K"}
@@ -70,6 +71,7 @@ class Tenant:
         self.log_file = self.home / "log"
         self.run_dir = Path("/run/tenantfs", self.name)
         self.pin_dir = Path("/sys/fs/bpf/tenantfs", self.name)
+        self.cgroup = Cgroup(f"/tenantfs/{self.name}")
         self.pid: int | None = None
         self._pidfd = -1
         self._log_offset = 0
@@ -90,6 +92,9 @@ class Tenant:
 
     def stats(self) -> Any:
         return json.loads(self.run("tenantctl", "stats", "--json", self.name).stdout)
+
+    def set(self, **settings: object) -> None:
+        self.run("tenantctl", "set", self.name, *(f"{k}={v}" for k, v in settings.items()))
 
     def sync(self) -> None:
         """Wait until the stores hold every change, and unmounted clones have drained."""
@@ -173,6 +178,9 @@ class Tenant:
             self.abort()
             for directory in (self.home, self.run_dir, self.pin_dir):
                 shutil.rmtree(directory, ignore_errors=True)
+            self.cgroup.remove()
+            with contextlib.suppress(OSError):  # Other tenants may be in it.
+                self.cgroup.path.parent.rmdir()
 
     def _has_exited(self) -> bool:
         poller = select.poll()

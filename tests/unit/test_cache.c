@@ -48,7 +48,7 @@ static int make_layer(void **state)
 
 	(void)state;
 	snprintf(layer_name, sizeof(layer_name), "tenantfs-unit-%d", getpid());
-	if (!identity.conf || cephfs_connect(&identity, layer_name, "", 30, &client, &error)) {
+	if (!identity.conf || cephfs_connect(&identity, "", layer_name, "", 30, &client, &error)) {
 		print_error("%s\n", identity.conf ? error.text : "run this under tools/with-ceph");
 		return -1;
 	}

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "base/config.h"
+#include "base/cpus.h"
 #include "check.h"
 #include "scratch.h"
 
@@ -31,6 +32,51 @@ TEST(each_key_sets_its_own_field)
 	assert_int_equal(config.catalog_memory, 6 << 20);
 	assert_int_equal(config.memory_low, 7);
 	assert_int_equal(config.memory_high, 8);
+}
+
+TEST(a_limit_may_be_none)
+{
+	struct config config = parse("cpus = 0-2, 5\ncpu_weight = 7\nmemory_limit = 1G\n"
+				     "ceph_bytes_per_second = 8M\nceph_ops_per_second = 9\n"
+				     "accounting = Off\ncgroup = /g\ncontainers_cgroup = /h\n");
+	const struct config lifted = parse("cpus = none\ncpu_weight = 0\nmemory_limit = None\n");
+	const struct config empty = parse("");
+
+	assert_string_equal(config.cpus, "0-2, 5");
+	assert_string_equal(config.cgroup, "/g");
+	assert_string_equal(config.containers_cgroup, "/h");
+	assert_true(config.cpu_weight == 7 && config.memory_limit == 1 << 30);
+	assert_true(config.ceph_bytes_per_second == 8 << 20 && config.ceph_ops_per_second == 9);
+	assert_true(!config.accounting && empty.accounting);
+	for (int key = 0; key < CONFIG_KEYS; key++)
+		check_int(config_name(key), config_equal(&lifted, &empty, key), true);
+}
+
+TEST(a_list_of_cpus_is_numbers_and_ranges)
+{
+	static const struct {
+		const char *text;
+		int count; /* 0 if it is refused */
+	} rows[] = {
+		{ "0", 1 },
+		{ "0-3,8", 5 },
+		{ "1 - 2, 2", 2 },
+		{ "1023", 1 },
+		{ "1024", 0 },
+		{ "", 0 },
+		{ "1,", 0 },
+		{ "3-1", 0 },
+		{ "1-", 0 },
+		{ "-1", 0 },
+		{ "1 2", 0 },
+		{ "0x1", 0 },
+		{ "99999999999999999999999", 0 },
+	};
+	cpu_set_t cpus;
+
+	for (ROWS(rows))
+		check_int(row->text, cpus_parse(row->text, &cpus) ? CPU_COUNT(&cpus) : 0,
+			  row->count);
 }
 
 TEST(a_watermark_that_is_not_set_gives_way)
@@ -185,6 +231,8 @@ int main(void)
 {
 	const struct CMUnitTest config[] = {
 		cmocka_unit_test(each_key_sets_its_own_field),
+		cmocka_unit_test(a_limit_may_be_none),
+		cmocka_unit_test(a_list_of_cpus_is_numbers_and_ranges),
 		cmocka_unit_test(a_watermark_that_is_not_set_gives_way),
 		cmocka_unit_test(a_file_reads_the_same_however_it_was_saved),
 		cmocka_unit_test(a_path_keeps_its_punctuation),

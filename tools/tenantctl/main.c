@@ -9,22 +9,33 @@
 #include "base/message.h"
 #include "base/mounts.h"
 #include "base/rundir.h"
+#include "metrics.h"
 #include "print.h"
 #include "tenants.h"
+#include "top.h"
 #include "warm.h"
 
 #define EXIT_SECONDS 10
+#define OVERVIEW_MS 5000
 
 static const char usage[] =
 	"usage: tenantctl status [--json] [TENANT]   its process, mounts and features\n"
 	"       tenantctl stats [--json] [TENANT]    its requests and bytes so far\n"
+	"       tenantctl top [OPTIONS] [TENANT]     a live table of its containers' rates\n"
+	"       tenantctl metrics [TENANT]           its counts, for Prometheus\n"
+	"       tenantctl set TENANT KEY=VALUE...    change its limits until it stops\n"
+	"       tenantctl reload TENANT              apply its configuration file now\n"
 	"       tenantctl sync TENANT                wait until the stores hold every change\n"
 	"       tenantctl stop TENANT                unmount everything and end its daemon\n"
 	"       tenantctl flatten MOUNTPOINT         give its upper layer the bytes that it borrows\n"
 	"       tenantctl warm MOUNTPOINT [PATH...]  load its image, or those paths in it\n"
 	"       tenantctl warm -o OPTIONS [PATH...]  the same for an image that is not mounted\n"
 	"\n"
-	"Without a TENANT, status and stats cover all that are running.\n"
+	"Without a TENANT, status, stats, top and metrics cover all that are running.\n"
+	"top takes --interval SECONDS and --count TABLES.\n"
+	"set takes cpus, cpu_weight, memory_limit, cache_size, ceph_bytes_per_second,\n"
+	"ceph_ops_per_second and accounting. 'none' lifts a limit; 'default' is the file's value.\n"
+	"  tenantctl set acme cpus=2-3 memory_limit=2G ceph_bytes_per_second=100M\n"
 	"warm --list FILE takes more paths from a file, one to a line, or with - from the input.\n";
 
 static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
@@ -33,7 +44,9 @@ static int show(enum message_kind kind, const char *tenant, bool as_json, struct
 	json_t *report = NULL;
 	size_t index;
 	int err = tenant ? tenants_fetch(tenant, kind, &report, error) :
-			   tenants_fetch_all(kind, reports, error);
+			   tenants_survey(
+				   &(struct survey){ kind, NULL, OVERVIEW_MS, 0, reports, NULL },
+				   error);
 
 	if (report)
 		json_array_append_new(reports, report);
@@ -75,14 +88,14 @@ static int act_on_mounts(const char *tenant,
 	return err ?: action(devices, count, error);
 }
 
-static int order(const char *tenant, enum message_kind kind, struct error *error)
+/* @text may be NULL. */
+static int order(const char *tenant, enum message_kind kind, const char *text, struct error *error)
 {
+	const struct message request = { kind, { text }, .field_count = !!text };
 	cleanup(message_free) struct message reply = { 0 };
 	autoclose int socket = rundir_connect(tenant, error);
 	autoclose int daemon = socket < 0 ? socket : rundir_peer_pidfd(socket);
-	int err = socket < 0 ?
-			  socket :
-			  message_call(socket, &(struct message){ .kind = kind }, &reply, error);
+	int err = socket < 0 ? socket : message_call(socket, &request, &reply, error);
 
 	/* From another pid namespace there is no process to wait for. */
 	if (!err && kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT)
@@ -94,10 +107,37 @@ static int order(const char *tenant, enum message_kind kind, struct error *error
 /* Whatever happens to the first half, the second is still worth doing. */
 static int command(const char *tenant, enum message_kind kind, struct error *error)
 {
-	int err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
-				error);
+	int err;
 
-	return order(tenant, kind, error) ?: err;
+	if (kind == MESSAGE_STOP)
+		order(tenant, MESSAGE_LIFT, NULL, error);
+	err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
+			    error);
+	return order(tenant, kind, NULL, error) ?: err;
+}
+
+/* The arguments start with the tenant. */
+static int set(int argc, char **argv, struct error *error)
+{
+	autofree char *changes = NULL;
+	size_t size = 1;
+	char *end;
+
+	if (argc < 2)
+		return error_set(error, -EINVAL, "usage: tenantctl set TENANT KEY=VALUE...");
+	if (rundir_check_name(argv[0], error))
+		return -EINVAL;
+	for (int i = 1; i < argc; i++) {
+		if (!strchr(argv[i], '=') || strchr(argv[i], '\n'))
+			return error_set(error, -EINVAL, "expected KEY=VALUE, not '%s'", argv[i]);
+		size += strlen(argv[i]) + 1;
+	}
+	changes = end = malloc(size);
+	if (!changes)
+		return error_errno(error, -ENOMEM, "settings");
+	for (int i = 1; i < argc; i++)
+		end = stpcpy(stpcpy(end, argv[i]), "\n");
+	return order(argv[0], MESSAGE_SET, changes, error);
 }
 
 static int run(int argc, char **argv, struct error *error)
@@ -106,10 +146,9 @@ static int run(int argc, char **argv, struct error *error)
 		const char *name;
 		enum message_kind kind;
 	} verbs[] = {
-		{ "status", MESSAGE_STATUS },
-		{ "stats", MESSAGE_STATS },
-		{ "sync", MESSAGE_SYNC },
-		{ "stop", MESSAGE_STOP },
+		{ "status", MESSAGE_STATUS }, { "stats", MESSAGE_STATS },
+		{ "sync", MESSAGE_SYNC },     { "stop", MESSAGE_STOP },
+		{ "reload", MESSAGE_RELOAD },
 	};
 	const char *verb = NULL, *target = NULL;
 	bool as_json = false;
@@ -119,6 +158,10 @@ static int run(int argc, char **argv, struct error *error)
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
 	if (argc > 1 && !strcmp(argv[1], "warm"))
 		return warm_run(argc - 1, argv + 1, error);
+	if (argc > 1 && !strcmp(argv[1], "top"))
+		return top_run(argc - 1, argv + 1, error);
+	if (argc > 1 && !strcmp(argv[1], "set"))
+		return set(argc - 2, argv + 2, error);
 	for (int i = 1; i < argc; i++) {
 		if (!strcmp(argv[i], "--json"))
 			as_json = true;
@@ -134,6 +177,9 @@ static int run(int argc, char **argv, struct error *error)
 			       error_set(error, -EINVAL, "usage: tenantctl flatten MOUNTPOINT");
 	if (target && rundir_check_name(target, error))
 		return -EINVAL;
+	if (verb && !strcmp(verb, "metrics"))
+		return as_json ? error_set(error, -EINVAL, "usage: tenantctl metrics [TENANT]") :
+				 metrics_run(target, error);
 	for (size_t i = 0; verb && i < ARRAY_SIZE(verbs); i++) {
 		if (strcmp(verb, verbs[i].name) != 0)
 			continue;
@@ -141,6 +187,8 @@ static int run(int argc, char **argv, struct error *error)
 			return show(verbs[i].kind, target, as_json, error);
 		if (!target || as_json)
 			return error_set(error, -EINVAL, "usage: tenantctl %s TENANT", verb);
+		if (verbs[i].kind == MESSAGE_RELOAD)
+			return order(target, MESSAGE_RELOAD, NULL, error);
 		return command(target, verbs[i].kind, error);
 	}
 	if (verb)

@@ -7,10 +7,11 @@
 
 #include "base/cleanup.h"
 #include "base/error.h"
+#include "fields.h"
 
 static void print_field(json_t *object, const char *key)
 {
-	autofree char *text = strdup(json_string_value(json_object_get(object, key)) ?: "");
+	autofree char *text = strdup(text_of(object, key));
 
 	if (!text)
 		return;
@@ -18,19 +19,30 @@ static void print_field(json_t *object, const char *key)
 	fputs(text, stdout);
 }
 
-static long long number_of(json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
-
 static double mebibytes_of(json_t *object, const char *key)
 {
 	return (double)number_of(object, key) / (1 << 20);
 }
 
-static bool flag_of(json_t *object, const char *key)
+static void print_settings(json_t *report)
 {
-	return json_is_true(json_object_get(object, key));
+	json_t *item, *problems = json_object_get(report, "not_in_effect");
+	const char *name;
+
+	json_object_foreach(json_object_get(report, "settings"), name, item) {
+		printf("  %-22s ", name);
+		if (json_is_integer(item))
+			printf("%lld\n", json_integer_value(item));
+		else if (json_is_boolean(item))
+			puts(json_is_true(item) ? "on" : "off");
+		else
+			puts(json_string_value(item) ?: "none");
+	}
+	json_object_foreach(problems, name, item) {
+		printf("  %-22s ", "not in effect");
+		print_field(problems, name);
+		putchar('\n');
+	}
 }
 
 void print_status(json_t *report)
@@ -43,20 +55,27 @@ void print_status(json_t *report)
 	print_field(report, "tenant");
 	printf(", pid %lld\n", number_of(report, "pid"));
 	json_object_foreach(json_object_get(report, "features"), name, item) {
-		printf("  %-12s %s", name, flag_of(item, "enabled") ? "on" : "off: ");
+		printf("  %-22s %s", name, flag_of(item, "enabled") ? "on" : "off: ");
 		print_field(item, "reason");
 		putchar('\n');
 	}
+	item = json_object_get(report, "cgroup");
+	if (json_is_object(item)) {
+		printf("  %-22s ", "lives in");
+		print_field(item, "path");
+		putchar('\n');
+	}
+	print_settings(report);
 	item = json_object_get(report, "cache");
-	printf("  %-12s %.1f of %.1f MiB, in %lld files\n", "cached", mebibytes_of(item, "bytes"),
+	printf("  %-22s %.1f of %.1f MiB, in %lld files\n", "cached", mebibytes_of(item, "bytes"),
 	       mebibytes_of(item, "limit"), number_of(item, "files"));
 	item = json_object_get(report, "memory");
-	printf("  %-12s %.1f of %.1f MiB, in the ", "memory", mebibytes_of(item, "used"),
+	printf("  %-22s %.1f of %.1f MiB, in the ", "memory", mebibytes_of(item, "used"),
 	       mebibytes_of(item, "limit"));
 	print_field(item, "of");
 	putchar('\n');
 	json_array_foreach(json_object_get(report, "mounts"), index, item) {
-		printf("  %-12s ", "mount");
+		printf("  %-22s ", "mount");
 		print_field(item, "mountpoint");
 		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
 		       flag_of(item, "fast_path") ? ", fast path" : "");
@@ -69,6 +88,7 @@ void print_stats(json_t *report)
 {
 	const char *name;
 	json_t *item;
+	size_t index;
 
 	fputs("tenant ", stdout);
 	print_field(report, "tenant");
@@ -81,6 +101,16 @@ void print_stats(json_t *report)
 		if (number_of(item, "upcalls") || number_of(item, "bpf_answers"))
 			printf("  %-20s %14lld %14lld\n", name, number_of(item, "upcalls"),
 			       number_of(item, "bpf_answers"));
+	json_array_foreach(json_object_get(report, "containers"), index, item) {
+		if (!index)
+			printf("\n  %14s %14s  %s\n", "upcalls", "bpf_answers", "cgroup, mount");
+		printf("  %14lld %14lld  ", number_of(item, "upcalls"),
+		       number_of(item, "bpf_answers"));
+		print_field(item, "cgroup");
+		fputs(*text_of(item, "cgroup") ? ", " : "(others), ", stdout);
+		print_field(item, "mountpoint");
+		puts(*text_of(item, "mountpoint") ? "" : "(unmounted)");
+	}
 }
 
 static bool progress_line_open;

@@ -4,31 +4,136 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
+#include "base/deadline.h"
 #include "base/rundir.h"
 #include "print.h"
 
-#define REPORT_SECONDS 20
+#define REPORT_MS 20000
+#define POLL_MS 100
 
-int tenants_fetch(const char *tenant, enum message_kind kind, json_t **report, struct error *error)
-{
-	const struct timeval patience = { .tv_sec = REPORT_SECONDS };
-	autoclose int socket = rundir_connect(tenant, error);
-	cleanup(message_free) struct message reply = { 0 };
+struct question {
+	const char *tenant;
+	json_t *report;
 	int err;
+	struct error cause;
+};
+
+/* Returns the socket. */
+static int ask(const char *tenant, enum message_kind kind, unsigned int milliseconds,
+	       struct error *error)
+{
+	const struct timeval patience = { milliseconds / 1000, milliseconds % 1000 * 1000L };
+	autoclose int socket = rundir_connect(tenant, error);
 
 	if (socket < 0)
 		return socket;
 	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-	err = message_call(socket, &(struct message){ .kind = kind }, &reply, error);
+	/* If the daemon has refused the caller and hung up, its reply says why. */
+	message_send(socket, &(struct message){ .kind = kind });
+	return take_fd(&socket);
+}
+
+static int take_report(int socket, json_t **report, struct error *error)
+{
+	cleanup(message_free) struct message reply = { 0 };
+	int err = message_await_reply(socket, &reply, error);
+
 	if (err)
 		return err;
 	*report = json_loads(reply.fields[0], 0, NULL);
 	return *report ? 0 : error_set(error, -EPROTO, "the daemon's report is not JSON");
+}
+
+int tenants_fetch(const char *tenant, enum message_kind kind, json_t **report, struct error *error)
+{
+	autoclose int socket = ask(tenant, kind, REPORT_MS, error);
+
+	return socket < 0 ? socket : take_report(socket, report, error);
+}
+
+static bool has_mount(json_t *report, dev_t device)
+{
+	json_t *mount;
+	size_t index;
+
+	json_array_foreach(json_object_get(report, "mounts"), index, mount)
+		if (tenants_device(mount) == device)
+			return true;
+	return false;
+}
+
+static void gather(const struct survey *survey, struct question *questions, struct pollfd *sockets,
+		   size_t count)
+{
+	struct timespec deadline = deadline_after(survey->milliseconds);
+	size_t waiting = 0;
+	bool found = false;
+
+	for (size_t i = 0; i < count; i++) {
+		struct question *question = &questions[i];
+		int fd =
+			ask(question->tenant, survey->kind, survey->milliseconds, &question->cause);
+
+		sockets[i] = (struct pollfd){ .fd = fd, .events = POLLIN };
+		question->err = fd < 0 ? fd :
+					 error_set(&question->cause, -ETIMEDOUT,
+						   "the daemon does not answer");
+		waiting += fd >= 0;
+	}
+	while (waiting && !found) {
+		/* Half a report may have used up the time, while whole ones arrived. */
+		bool is_late = deadline_passed(deadline);
+
+		if (poll(sockets, count, is_late ? 0 : POLL_MS) <= 0 && is_late)
+			break;
+		for (size_t i = 0; i < count; i++) {
+			struct question *question = &questions[i];
+
+			if (!sockets[i].revents)
+				continue;
+			question->err =
+				take_report(sockets[i].fd, &question->report, &question->cause);
+			close(take_fd(&sockets[i].fd));
+			found |= survey->device && has_mount(question->report, survey->device);
+			waiting--;
+		}
+	}
+	for (size_t i = 0; i < count; i++)
+		cleanup_close(&sockets[i].fd);
+}
+
+static int survey_named(const struct survey *survey, json_t *names, struct error *error)
+{
+	size_t count = json_array_size(names);
+	autofree struct question *questions = calloc(count + 1, sizeof(*questions));
+	autofree struct pollfd *sockets = calloc(count + 1, sizeof(*sockets));
+	int result = 0;
+
+	if (!questions || !sockets)
+		return error_errno(error, -ENOMEM, "tenants");
+	for (size_t i = 0; i < count; i++)
+		questions[i].tenant = json_string_value(json_array_get(names, i));
+	gather(survey, questions, sockets, count);
+	for (struct question *each = questions; each < questions + count; each++) {
+		int err = each->err;
+		bool has_left = err == -ESRCH || err == -EOWNERDEAD || err == -ECONNRESET;
+
+		if (!err)
+			json_array_append_new(survey->reports, each->report);
+		/* One that has died keeps its directory, and is what a monitor most wants to see. */
+		else if (survey->silent && (err != -ESRCH || survey->only))
+			json_array_append_new(survey->silent, json_string(each->tenant));
+		if (err && (!has_left || survey->only))
+			result = error_set(error, err, "%s: %s", each->tenant, each->cause.text);
+	}
+	return result;
 }
 
 static int is_tenant(const struct dirent *entry)
@@ -38,30 +143,30 @@ static int is_tenant(const struct dirent *entry)
 	return !rundir_check_name(entry->d_name, &ignored);
 }
 
-/* One tenant that fails does not hide the others. */
-int tenants_fetch_all(enum message_kind kind, json_t *reports, struct error *error)
+static int list_tenants(json_t *names, struct error *error)
 {
 	autofree struct dirent **entries = NULL;
 	char path[PATH_MAX];
-	int count, result = rundir_path(NULL, path, error);
+	int count, err = rundir_path(NULL, path, error);
 
-	if (result)
-		return result;
+	if (err)
+		return err;
 	count = scandir(path, &entries, is_tenant, alphasort);
 	if (count < 0 && errno != ENOENT)
 		return error_errno(error, -errno, "%s", path);
 	for (int i = 0; i < count; i++) {
-		json_t *report = NULL;
-		struct error cause;
-		int err = tenants_fetch(entries[i]->d_name, kind, &report, &cause);
-
-		if (!err)
-			json_array_append_new(reports, report);
-		else if (err != -ESRCH && err != -EOWNERDEAD && err != -ECONNRESET)
-			result = error_set(error, err, "%s: %s", entries[i]->d_name, cause.text);
+		json_array_append_new(names, json_string(entries[i]->d_name));
 		free(entries[i]);
 	}
-	return result;
+	return 0;
+}
+
+int tenants_survey(const struct survey *survey, struct error *error)
+{
+	autojson json_t *names = survey->only ? json_pack("[s]", survey->only) : json_array();
+
+	return (survey->only ? 0 : list_tenants(names, error)) ?:
+								 survey_named(survey, names, error);
 }
 
 dev_t tenants_device(json_t *mount)
@@ -76,13 +181,12 @@ dev_t tenants_device(json_t *mount)
 /* The name points into @reports. NULL if no tenant has the mount. */
 static const char *find_tenant(json_t *reports, dev_t device)
 {
-	json_t *report, *mount;
-	size_t i, j;
+	json_t *report;
+	size_t index;
 
-	json_array_foreach(reports, i, report)
-		json_array_foreach(json_object_get(report, "mounts"), j, mount)
-			if (tenants_device(mount) == device)
-				return json_string_value(json_object_get(report, "tenant"));
+	json_array_foreach(reports, index, report)
+		if (has_mount(report, device))
+			return json_string_value(json_object_get(report, "tenant"));
 	return NULL;
 }
 
@@ -116,7 +220,8 @@ int tenants_run_job(const char *mountpoint, const char *label, enum message_kind
 	if (statx(AT_FDCWD, mountpoint, AT_STATX_DONT_SYNC, 0, &stx))
 		return error_errno(error, -errno, "%s", mountpoint);
 	device = makedev(stx.stx_dev_major, stx.stx_dev_minor);
-	err = tenants_fetch_all(MESSAGE_STATUS, reports, error);
+	err = tenants_survey(
+		&(struct survey){ MESSAGE_STATUS, NULL, REPORT_MS, device, reports, NULL }, error);
 	tenant = find_tenant(reports, device);
 	if (!tenant && err)
 		return err;

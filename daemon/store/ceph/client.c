@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 
 #define MAX_ARGS 64
 
@@ -18,6 +19,18 @@ static const char *const settings[][2] = {
 	{ "client_dirsize_rbytes", "false" },
 	/* Such a client would serve bytes that the cluster has lost. */
 	{ "client_reconnect_stale", "false" },
+};
+
+/* What the client may keep, and how many bytes of a memory limit allow it one unit. */
+static const struct {
+	const char *name;
+	uint64_t cost;
+} caches[CEPHFS_CACHES] = {
+	{ "client_oc_size", 8 },
+	{ "client_oc_max_dirty", 16 },
+	{ "client_oc_target_dirty", 32 },
+	/* Inodes, of up to 8 KiB each. */
+	{ "client_cache_size", 64 << 10 },
 };
 
 struct arguments {
@@ -96,7 +109,7 @@ static int explain(const struct cephfs_identity *identity, bool authenticated, i
 		return error_set(error, err,
 				 "the Ceph cluster is unreachable: the connection timed out");
 	if (err == -EACCES || err == -EPERM)
-		return error_errno(error, err, "Ceph %s of %s",
+		return error_errno(error, authenticated ? -EPERM : -EACCES, "Ceph %s of %s",
 				   authenticated ? "refused access to the filesystem with the key" :
 						   "authentication failed with the key",
 				   id);
@@ -110,8 +123,8 @@ static int explain(const struct cephfs_identity *identity, bool authenticated, i
 	return error_errno(error, err, "cannot connect to the Ceph cluster");
 }
 
-static int start(struct cephfs *client, const struct cephfs_identity *identity, const char *session,
-		 const char *dead_session, struct error *error)
+static int start(struct cephfs *client, const struct cephfs_identity *identity, const char *top,
+		 const char *session, const char *dead_session, struct error *error)
 {
 	int err;
 
@@ -126,11 +139,35 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 		ceph_finish_reclaim(client->mount);
 	}
 	ceph_set_uuid(client->mount, session);
-	err = ceph_mount(client->mount, NULL);
-	return err ? explain(identity, true, err, error) : 0;
+	err = ceph_mount(client->mount, *top ? top : NULL);
+	if (*top && (err == -ENOENT || err == -ENOTDIR))
+		return error_errno(error, err, "ceph@%s", top);
+	err = err ?: ceph_ll_lookup_root(client->mount, &client->top);
+	if (err)
+		return explain(identity, true, err, error);
+	ceph_ll_put(client->mount, client->top);
+	client->is_restricted = *top;
+	for (size_t i = 0; i < CEPHFS_CACHES; i++) {
+		char text[32] = "";
+
+		ceph_conf_get(client->mount, caches[i].name, text, sizeof(text));
+		client->cache_sizes[i] = strtoull(text, NULL, 10);
+	}
+	return 0;
 }
 
-int cephfs_connect(const struct cephfs_identity *identity, const char *session,
+void cephfs_fit(struct cephfs *client, uint64_t memory)
+{
+	for (size_t i = 0; i < CEPHFS_CACHES; i++) {
+		char text[32];
+
+		snprintf(text, sizeof(text), "%ju",
+			 (uintmax_t)MIN(client->cache_sizes[i], memory / caches[i].cost));
+		ceph_conf_set(client->mount, caches[i].name, text);
+	}
+}
+
+int cephfs_connect(const struct cephfs_identity *identity, const char *top, const char *session,
 		   const char *dead_session, unsigned int timeout, struct cephfs **out,
 		   struct error *error)
 {
@@ -143,7 +180,7 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *session,
 	client->root = ceph_userperm_new(0, 0, 0, NULL);
 	err = client->root ? 0 : error_errno(error, -ENOMEM, "cannot make a Ceph client");
 	err = err ?: configure(client, identity, timeout, error);
-	err = err ?: start(client, identity, session, dead_session, error);
+	err = err ?: start(client, identity, top, session, dead_session, error);
 	if (err)
 		cephfs_put(client);
 	else

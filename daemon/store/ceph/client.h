@@ -5,11 +5,17 @@
 
 #include <cephfs/libcephfs.h>
 
+#include "base/throttle.h"
 #include "store/backend.h"
 #include "store/cephfs.h"
 
+#define CEPHFS_CACHES 4
+
 struct cephfs {
 	struct ceph_mount_info *mount;
+	struct Inode *top; /* the client itself holds it */
+	bool is_restricted; /* @top is not the root */
+	uint64_t cache_sizes[CEPHFS_CACHES]; /* as configured */
 	UserPerm *root;
 	atomic_uint refs;
 };
@@ -31,7 +37,13 @@ static inline struct cephfs_obj *cephfs_obj(struct store_obj *obj)
 #define ON(obj) cephfs_obj(obj)->client->mount, cephfs_obj(obj)->inode
 #define AS_ROOT(obj) cephfs_obj(obj)->client->root
 
-/* inode.c. -ENOENT at the root. */
+/* Before each call that may reach the cluster. Reading attributes seldom does, and is left out. */
+static inline void cephfs_charge(void)
+{
+	throttle_take(THROTTLE_OPS, 1);
+}
+
+/* inode.c. -ENOENT at the client's top. */
 int cephfs_parent(struct store_obj *dir, struct store_obj **out);
 
 /* file.c */

@@ -34,6 +34,7 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
 	if (err || !S_ISREG(stx.stx_mode))
 		return err ?: -EIO;
+	cephfs_charge();
 	err = ceph_ll_open(ON(obj), flags, &file->handle, AS_ROOT(obj));
 	if (err)
 		return err;
@@ -73,11 +74,19 @@ int cephfs_close(struct store_file *file)
 
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
-	return ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer);
+	ssize_t done;
+
+	cephfs_charge();
+	done = ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer);
+	/* Afterwards, since a small file gives far less than was asked for. */
+	throttle_take(THROTTLE_BYTES, MAX(done, 0));
+	return done;
 }
 
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
 {
+	cephfs_charge();
+	throttle_take(THROTTLE_BYTES, size);
 	return ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer);
 }
 
@@ -109,9 +118,11 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
 		return -EOPNOTSUPP;
 	err = store_stat(obj, &attr);
-	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size)
+	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size) {
+		cephfs_charge();
 		err = ceph_ll_fallocate(THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 					(int64_t)offset, (int64_t)MIN(length, attr.size - offset));
+	}
 	if (err)
 		return err;
 	grows = !(mode & FALLOC_FL_KEEP_SIZE) && offset + length > attr.size;
@@ -154,6 +165,7 @@ int cephfs_fsync(struct store_file *file, bool data_only)
 
 	/* A data-only sync would leave the new size with the client. */
 	(void)data_only;
+	cephfs_charge();
 	err = ceph_ll_fsync(THROUGH(file), 0);
 	err = take_loss(file) ?: err;
 	/* After an eviction fsync succeeds though the data is lost. The next getattr tells. */

@@ -36,13 +36,34 @@ static void cephfs_free(struct store_obj *obj)
 	free(cephfs_obj(obj));
 }
 
+static int check_no_links(struct cephfs *client, const char *path)
+{
+	int err = 0;
+
+	for (size_t length = 0; !err && path[length];) {
+		autofree char *start = NULL;
+		struct ceph_statx stx;
+
+		length += 1 + strcspn(path + length + 1, "/");
+		start = strndup(path, length);
+		err = start ? ceph_statx(client->mount, start, &stx, CEPH_STATX_MODE,
+					 AT_SYMLINK_NOFOLLOW) :
+			      -ENOMEM;
+		if (!err && S_ISLNK(stx.stx_mode))
+			err = -EMLINK;
+	}
+	return err;
+}
+
 int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out)
 {
 	struct ceph_statx stx;
 	struct Inode *inode;
-	int err;
+	int err = client->is_restricted ? check_no_links(client, path) : 0;
 
-	err = ceph_ll_walk(client->mount, path, &inode, &stx, CEPH_STATX_MODE, 0, client->root);
+	err = err   ?:
+		      ceph_ll_walk(client->mount, path, &inode, &stx, CEPH_STATX_MODE, 0,
+				   client->root);
 	if (err)
 		return err;
 	if (S_ISDIR(stx.stx_mode))
@@ -68,7 +89,14 @@ int cephfs_parent(struct store_obj *dir, struct store_obj **out)
 
 	if (err)
 		return err;
-	return attr.ino == CEPH_INO_ROOT ? -ENOENT : lookup(dir, "..", out);
+	if (attr.ino == CEPH_INO_ROOT || cephfs_obj(dir)->inode == cephfs_obj(dir)->client->top)
+		return -ENOENT;
+	return lookup(dir, "..", out);
+}
+
+bool cephfs_share_client(struct store_obj *first, struct store_obj *second)
+{
+	return cephfs_obj(first)->client == cephfs_obj(second)->client;
 }
 
 bool cephfs_holds(struct store_obj *outer, struct store_obj *inner)
@@ -88,6 +116,7 @@ static int cephfs_walk(struct store_obj *dir, const char *path, struct store_obj
 {
 	autoput struct store_obj *at = store_get(dir);
 
+	cephfs_charge();
 	while (*path) {
 		size_t length = strcspn(path, "/");
 		struct store_obj *next;
@@ -175,6 +204,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 			mask |= CEPH_SETATTR_MODE;
 		}
 	}
+	cephfs_charge();
 	err = ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj));
 	if (err || !(what & CHANGE_MTIME))
 		return err;
@@ -198,8 +228,7 @@ static int visit_name(struct store_obj *dir, const char *name, store_visit_t *vi
 		return 0;
 	err = lookup(dir, name, &obj);
 	if (err == -ENOENT)
-		log_line(LOG_INFO, "%s vanished from a directory in CephFS while it was listed",
-			 name);
+		log_info("%s vanished from a directory in CephFS while it was listed", name);
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	/*
@@ -223,6 +252,7 @@ static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *contex
 	if (err)
 		return err;
 	while (!err && length > 0) {
+		cephfs_charge();
 		length = ceph_getdnames(client->mount, stream, names, NAMES_SIZE);
 		for (int at = 0; !err && at < length; at += (int)strlen(names + at) + 1)
 			err = visit_name(dir, names + at, visit, context);
@@ -242,6 +272,7 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 
 	if (!owner)
 		return -ENOMEM;
+	cephfs_charge();
 	if (S_ISDIR(attr->mode))
 		err = ceph_ll_mkdir(ON(dir), name, attr->mode, &inode, &stx, 0, 0, owner);
 	else if (S_ISLNK(attr->mode))
@@ -254,11 +285,13 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 
 static int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name)
 {
+	cephfs_charge();
 	return ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, name, AS_ROOT(obj));
 }
 
 static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 {
+	cephfs_charge();
 	return is_dir ? ceph_ll_rmdir(ON(dir), name, AS_ROOT(dir)) :
 			ceph_ll_unlink(ON(dir), name, AS_ROOT(dir));
 }
@@ -266,6 +299,7 @@ static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 			 const char *to)
 {
+	cephfs_charge();
 	return ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir));
 }
 
@@ -274,6 +308,7 @@ static void cephfs_refresh(struct store_obj *dir)
 {
 	char text[32];
 
+	cephfs_charge();
 	store_getxattr(dir, "ceph.dir.subdirs", text, sizeof(text));
 }
 
@@ -293,23 +328,27 @@ static ssize_t cephfs_listxattr(struct store_obj *obj, char *names, size_t size)
 static int cephfs_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
 			   int flags)
 {
+	cephfs_charge();
 	/* No value at all would remove the attribute. */
 	return ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj));
 }
 
 static int cephfs_removexattr(struct store_obj *obj, const char *name)
 {
+	cephfs_charge();
 	return ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj));
 }
 
 /* The client buffers attribute changes, and a later rename can reach the MDS without them. */
 static int cephfs_sync(struct store_obj *obj)
 {
+	cephfs_charge();
 	return ceph_ll_sync_inode(ON(obj), 0);
 }
 
 static int cephfs_sync_all(struct store_obj *dir)
 {
+	cephfs_charge();
 	return ceph_sync_fs(cephfs_obj(dir)->client->mount);
 }
 

@@ -26,9 +26,11 @@ static struct store_obj *find_quota(struct store_obj *dir, bool any)
 int cephfs_statfs(struct store_obj *dir, struct statvfs *st)
 {
 	autoput struct store_obj *quota = find_quota(dir, false);
-	int err = ceph_ll_statfs(ON(dir), st);
 	uint64_t limit, available;
+	int err;
 
+	cephfs_charge();
+	err = ceph_ll_statfs(ON(dir), st);
 	if (err || !quota)
 		return err;
 	limit = number_of(quota, "ceph.quota.max_bytes");

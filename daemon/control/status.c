@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The report of `tenantctl status`. */
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+
+#include "base/rundir.h"
+#include "control/mount.h"
+#include "control/report.h"
+#include "image/backing.h"
+
+static json_t *feature(bool enabled, const char *reason)
+{
+	if (enabled)
+		return json_pack("{s:b}", "enabled", true);
+	return json_pack("{s:b, s:o}", "enabled", false, "reason", report_text(reason));
+}
+
+static const char *share_name(uint32_t sharing)
+{
+	return !sharing ? "none" : sharing == BACKING_ELF ? "mapped" : "all";
+}
+
+static json_t *describe(const struct mount *mount)
+{
+	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:s, s:i}", "mountpoint",
+			 report_text(mount->request.fields[PREPARE_MOUNTPOINT]), "device",
+			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
+			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
+			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path",
+			 mount->fast_path && fusebpf_is_answering(mount->fast_path), "share",
+			 share_name(mount->sharing), "id", (int)mount->account);
+}
+
+static json_t *list_mounts(struct tenant *tenant)
+{
+	json_t *mounts = json_array();
+	struct mount *mount;
+
+	mount_notice_unmounts(tenant);
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED)
+			json_array_append_new(mounts, describe(mount));
+	return mounts;
+}
+
+static json_t *describe_passthrough(const struct tenant *tenant)
+{
+	if (!rundir_is_privileged())
+		return feature(false, "passthrough needs root");
+	if (session_lacks_passthrough())
+		return feature(false,
+			       "this kernel's FUSE has no passthrough (CONFIG_FUSE_PASSTHROUGH)");
+	return feature(
+		cache_can_back(tenant->cache),
+		"only local layers can be shared: the cache is off, or on overlayfs or FUSE");
+}
+
+static json_t *feature_unless(const struct error *reason)
+{
+	return feature(!*reason->text, reason->text);
+}
+
+static json_t *list_features(struct tenant *tenant)
+{
+	const struct accounts *accounts = &tenant->accounts;
+
+	guard(&tenant->settings.lock);
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
+			 feature(tenant->fb, tenant->no_fast_path.text), "cache",
+			 feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
+			 describe_passthrough(tenant), "cgroup",
+			 feature_unless(&tenant->group.missing), "traffic_accounting",
+			 feature_unless(&accounts->no_traffic), "request_accounting",
+			 feature_unless(&accounts->no_requests), "passthrough_accounting",
+			 feature_unless(&accounts->no_passthrough));
+}
+
+static json_t *describe_group(const struct group *group)
+{
+	if (!*group->dir)
+		return json_null();
+	return json_pack("{s:o, s:b}", "path", report_text(group->dir), "created", group->is_own);
+}
+
+static json_t *list_problems(struct settings *settings)
+{
+	json_t *problems = json_object();
+
+	guard(&settings->lock);
+	for (int key = 0; key < CONFIG_LIVE_KEYS; key++)
+		if (*settings->unenforced[key].text)
+			json_object_set_new(problems, config_name(key),
+					    report_text(settings->unenforced[key].text));
+	if (*settings->file_problem.text)
+		json_object_set_new(problems, "file", report_text(settings->file_problem.text));
+	return problems;
+}
+
+char *report_status(struct tenant *tenant)
+{
+	return report_dump(json_pack(
+		"{s:s, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant", tenant->name, "pid",
+		getpid(), "mounts", list_mounts(tenant), "features", list_features(tenant), "cache",
+		report_cache(tenant), "memory", report_memory(), "cgroup",
+		describe_group(&tenant->group), "settings", report_settings(tenant),
+		"not_in_effect", list_problems(&tenant->settings)));
+}
