@@ -14,10 +14,12 @@ struct known_node {
 
 #define NODE_FLAGS (FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME | NODE_CLASSES)
 
+/* NOLINTBEGIN(misc-redundant-expression) */
 _Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_DIRECT_IO == NODE_DIRECT_IO &&
 		       FUSEBPF_BTIME == NODE_BTIME &&
 		       FUSEBPF_CLASS(4) - FUSEBPF_CLASS(0) == NODE_CLASSES,
 	       "the program has the same flags");
+/* NOLINTEND(misc-redundant-expression) */
 
 static struct fuse_attr attr_of(const struct stat *st)
 {

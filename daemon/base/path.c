@@ -28,11 +28,11 @@ char *path_absolute(const char *path)
 	return getcwd(cwd, sizeof(cwd)) ? path_join(cwd, path) : NULL;
 }
 
-const char *path_below(const char *dir, const char *path)
+const char *path_below(const char *top, const char *path)
 {
-	size_t length = strlen(dir);
+	size_t length = strlen(top);
 
-	return !strncmp(dir, path, length) && (!path[length] || path[length] == '/') ?
+	return !strncmp(top, path, length) && (!path[length] || path[length] == '/') ?
 		       path + length :
 		       NULL;
 }

@@ -10,8 +10,8 @@
 char *path_join(const char *dir, const char *name);
 /* @path as seen from the working directory. The caller frees it. */
 char *path_absolute(const char *path);
-/* What follows @dir in @path, which is empty or starts with a slash. NULL if @path is elsewhere. */
-const char *path_below(const char *dir, const char *path);
+/* What follows @top in @path, which is empty or starts with a slash. NULL if @path is elsewhere. */
+const char *path_below(const char *top, const char *path);
 /* The start of a small file, as a string that is empty on failure. Returns its length. */
 ssize_t path_read(const char *path, char *text, size_t size);
 /* Replace a small file, so that a process that is killed leaves the old bytes or the new. */

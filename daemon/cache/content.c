@@ -215,12 +215,15 @@ static bool has_live_visitor(const struct content *content)
 static bool add_visitor(struct content *content, const struct cache_space *space)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
-	struct visitor *visitor = NULL;
+	struct visitor *visitor;
+	size_t index = 0;
 
-	for (size_t i = 0; !visitor && i < content->visitor_count; i++)
-		if (!table_find(&content->cache->spaces, content->visitors[i].space))
-			visitor = &content->visitors[i];
-	visitor = visitor ?: array_push(&content->visitors, &content->visitor_count);
+	while (index < content->visitor_count &&
+	       table_find(&content->cache->spaces, content->visitors[index].space))
+		index++;
+	visitor = index < content->visitor_count ?
+			  &content->visitors[index] :
+			  array_push(&content->visitors, &content->visitor_count);
 	if (!visitor)
 		return false;
 	visitor->space = space->link.key;

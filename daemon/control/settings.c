@@ -43,9 +43,11 @@ static int parse_change(char *line, const struct config *file, struct config *co
 			unsigned int *overridden, struct error *error)
 {
 	const char *name = strsep(&line, "=");
-	int key = line ? config_find(name, error) :
-			 error_set(error, -EINVAL, "expected KEY=VALUE, not '%s'", name);
+	int key;
 
+	if (!line)
+		return error_set(error, -EINVAL, "expected KEY=VALUE, not '%s'", name);
+	key = config_find(name, error);
 	if (key < 0)
 		return key;
 	if (key >= CONFIG_LIVE_KEYS)

@@ -22,14 +22,16 @@
 
 static void close_stream(FILE **stream)
 {
-	if (*stream && *stream != stdin)
+	if (*stream)
 		fclose(*stream);
 }
 
 /* Lines end in LF or CRLF. */
 static int copy_list(const char *path, FILE *paths, struct error *error)
 {
-	cleanup(close_stream) FILE *list = strcmp(path, "-") ? fopen(path, "re") : stdin;
+	bool is_input = !strcmp(path, "-");
+	cleanup(close_stream) FILE *opened = is_input ? NULL : fopen(path, "re");
+	FILE *list = is_input ? stdin : opened;
 	autofree char *text = malloc((LIST_MAX_MIB << 20) + 1);
 	size_t length, at = 0;
 
