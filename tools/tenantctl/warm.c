@@ -27,15 +27,12 @@ static void close_stream(FILE **stream)
 }
 
 /* Lines end in LF or CRLF. */
-static int copy_list(const char *path, FILE *paths, struct error *error)
+static int copy_lines(FILE *list, const char *path, FILE *paths, struct error *error)
 {
-	bool is_input = !strcmp(path, "-");
-	cleanup(close_stream) FILE *opened = is_input ? NULL : fopen(path, "re");
-	FILE *list = is_input ? stdin : opened;
 	autofree char *text = malloc((LIST_MAX_MIB << 20) + 1);
 	size_t length, at = 0;
 
-	if (!list || !text)
+	if (!text)
 		return error_errno(error, -errno, "%s", path);
 	length = fread(text, 1, (LIST_MAX_MIB << 20) + 1, list);
 	if (ferror(list))
@@ -51,6 +48,21 @@ static int copy_list(const char *path, FILE *paths, struct error *error)
 		if (text[at] != '\r' || text[at + 1] != '\n')
 			putc(text[at], paths);
 	return 0;
+}
+
+static int copy_list(const char *path, FILE *paths, struct error *error)
+{
+	FILE *list;
+	int err;
+
+	if (!strcmp(path, "-"))
+		return copy_lines(stdin, path, paths, error);
+	list = fopen(path, "re");
+	if (!list)
+		return error_errno(error, -errno, "%s", path);
+	err = copy_lines(list, path, paths, error);
+	fclose(list);
+	return err;
 }
 
 /* The caller frees @text, whatever the result. */
