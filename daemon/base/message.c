@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include "base/cleanup.h"
 
@@ -67,7 +68,9 @@ static int send_fds(int socket, const int *fds, size_t count)
 	control->cmsg_type = SCM_RIGHTS;
 	control->cmsg_len = CMSG_LEN(count * sizeof(int));
 	memcpy(CMSG_DATA(control), fds, count * sizeof(int));
-	return sendmsg(socket, &batch.header, MSG_NOSIGNAL) < 0 ? socket_error() : 0;
+	if (TEMP_FAILURE_RETRY(sendmsg(socket, &batch.header, MSG_NOSIGNAL)) < 0)
+		return socket_error();
+	return 0;
 }
 
 static int receive_fds(int socket, struct message *message)
@@ -78,7 +81,7 @@ static int receive_fds(int socket, struct message *message)
 	size_t count;
 
 	batch_init(&batch, FDS_PER_BATCH);
-	length = recvmsg(socket, &batch.header, MSG_CMSG_CLOEXEC);
+	length = TEMP_FAILURE_RETRY(recvmsg(socket, &batch.header, MSG_CMSG_CLOEXEC));
 	if (length <= 0)
 		return length ? socket_error() : -ECONNRESET;
 	control = CMSG_FIRSTHDR(&batch.header);
