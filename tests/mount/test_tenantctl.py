@@ -109,7 +109,8 @@ def test_byte_counters_follow_the_traffic(store, mount, tenant):
         assert SIZE <= writing["net_tx_bytes"] < 2 * SIZE
     else:
         # BPF reads a local layer without the daemon.
-        assert 0 < reading["backend_read_bytes"] <= SIZE
+        assert reading["backend_read_bytes"] + reading["bpf_read_bytes"] >= SIZE
+        assert reading["backend_read_bytes"] <= SIZE
         assert reading["net_rx_bytes"] < SIZE > writing["net_tx_bytes"]
 
 

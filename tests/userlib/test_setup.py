@@ -100,7 +100,7 @@ def test_the_pinned_maps_have_the_sizes_of_layout_2(new_fs, pins):
     } == {
         "layout": (4, 4),
         "cpus": (4, 640),
-        "connections": (4, 40),
+        "connections": (4, 48),
         "share_opens": (4, 8),
         "last_uses": (4, 8),
         "names": (48, 8),
