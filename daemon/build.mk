@@ -2,7 +2,8 @@
 
 daemon_sources := $(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c)
 base_objects := $(call objects_of,$(wildcard daemon/base/*.c))
-helper_objects := $(call objects_of,$(wildcard daemon/helper/*.c) daemon/fuse/channel.c)
+request_objects := $(call objects_of,$(filter-out %/main.c,$(wildcard daemon/helper/*.c)))
+helper_objects := $(request_objects) $(call objects_of,daemon/helper/main.c daemon/fuse/channel.c)
 tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))
 daemon_objects := $(filter-out $(base_objects) $(helper_objects),$(call objects_of,$(daemon_sources)))
 
@@ -24,7 +25,7 @@ $(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephf
 	-luring
 $(BUILD)/bin/tenantfs: $(helper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
-$(BUILD)/bin/tenantctl: $(tenantctl_objects) $(LIBBASE)
+$(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)
 $(BUILD)/bin/tenantctl: LIBS = -ljansson
 
 $(PROGRAMS):

@@ -186,7 +186,7 @@ static int check_reply(int err, const struct message *reply, struct error *error
 		return error_set(error, err, "the tenant's daemon is of another version");
 	if (err)
 		return error_errno(error, err, "no answer from the tenant's daemon");
-	if (reply->kind != MESSAGE_OK)
+	if (reply->kind != MESSAGE_OK && reply->kind != MESSAGE_LAST_OK)
 		return error_set(error, -EREMOTEIO, "%s", reply->fields[0]);
 	return 0;
 }

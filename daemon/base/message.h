@@ -33,6 +33,9 @@ enum message_kind {
 	MESSAGE_SET, /* lines of KEY=VALUE */
 	MESSAGE_RELOAD,
 	MESSAGE_LIFT, /* a STOP will follow, once the caller has written its pages back */
+	MESSAGE_CHECK, /* as PREPARE, with no mount point; its result is a second reply */
+	MESSAGE_REPAIR, /* likewise */
+	MESSAGE_LAST_OK, /* the result; the daemon has nothing to serve and is about to exit */
 };
 
 enum {

@@ -33,7 +33,7 @@ struct mount {
 	unsigned int users; /* tenant.lock; of a mount that is in the list */
 };
 
-/* prepare.c. Open the layers of a PREPARE request, which it takes. */
+/* prepare.c. Open the layers of a PREPARE, CHECK or REPAIR request, which it takes. */
 int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
 		  struct error *error);
 

@@ -107,6 +107,13 @@ static bool holds(void *context, size_t outer, size_t inner)
 	       cephfs_holds(roots[outer], roots[inner]);
 }
 
+static enum union_purpose purpose_of(const struct mount *mount)
+{
+	if (mount->request.kind == MESSAGE_PREPARE)
+		return UNION_MOUNT;
+	return mount->request.kind == MESSAGE_REPAIR ? UNION_REPAIR : UNION_CHECK;
+}
+
 static int open_union(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
@@ -118,6 +125,7 @@ static int open_union(struct preparation *preparation)
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
+		.purpose = purpose_of(mount),
 		.whole_copies = options->cow == COW_FILE,
 		.holder = holder,
 		.deadline = preparation->deadline,
@@ -125,8 +133,11 @@ static int open_union(struct preparation *preparation)
 	struct error *error = &preparation->error;
 	int err;
 
-	snprintf(holder, sizeof(holder), "tenant %s at %s", mount->tenant->name,
-		 mount->request.fields[PREPARE_MOUNTPOINT]);
+	if (setup.purpose == UNION_MOUNT)
+		snprintf(holder, sizeof(holder), "tenant %s at %s", mount->tenant->name,
+			 mount->request.fields[PREPARE_MOUNTPOINT]);
+	else
+		snprintf(holder, sizeof(holder), "a check by tenant %s", mount->tenant->name);
 	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
 	if (err)
 		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
@@ -175,7 +186,9 @@ static int check_request(struct mount *mount, struct error *error)
 		locals += !options_layer(options, i)->ceph;
 	if (locals != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
 		return error_set(error, -EPROTO, "malformed request");
-	if (options->bpf == BPF_ON && !mount->tenant->fb)
+	if (purpose_of(mount) != UNION_MOUNT && !options->upper.path)
+		return error_set(error, -EPROTO, "malformed request");
+	if (options->bpf == BPF_ON && purpose_of(mount) == UNION_MOUNT && !mount->tenant->fb)
 		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",
 				 mount->tenant->no_fast_path.text);
 	return options->cgroup ? group_check(&mount->tenant->group, options->cgroup, error) : 0;

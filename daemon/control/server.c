@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/rundir.h"
 #include "base/throttle.h"
+#include "control/check.h"
 #include "control/job.h"
 #include "control/mount.h"
 #include "control/report.h"
@@ -22,7 +23,7 @@ static struct {
 	struct tenant *tenant;
 	int quit_fd;
 	unsigned int clients; /* tenant.lock */
-	bool has_refused; /* tenant.lock */
+	bool has_dismissed; /* tenant.lock */
 } server;
 
 static void reply(int socket, int err, const struct error *error)
@@ -30,7 +31,7 @@ static void reply(int socket, int err, const struct error *error)
 	message_send_text(socket, err ? MESSAGE_ERROR : MESSAGE_OK, err ? error->text : "");
 }
 
-/* Under tenant.lock. A daemon that a refused mount started must not be left behind. */
+/* Under tenant.lock. A daemon that a check or a refused mount started must not be left behind. */
 static bool give_up_if_alone(unsigned int own_clients)
 {
 	if (server.tenant->has_served || server.clients > own_clients)
@@ -40,18 +41,20 @@ static bool give_up_if_alone(unsigned int own_clients)
 	return true;
 }
 
-static void refuse_mount(int socket, int err, const struct error *error)
+/* For a client that has opened layers and leaves no mount. Returns whether the daemon will exit. */
+static bool dismiss(void)
 {
-	bool last;
+	guard(&server.tenant->lock);
+	server.has_dismissed = true;
+	return give_up_if_alone(1);
+}
 
+static void refuse(int socket, int err, const struct error *error)
+{
 	/* Silence makes the helper wait for the next daemon. */
-	if (err == -ESHUTDOWN)
-		return;
-	pthread_mutex_lock(&server.tenant->lock);
-	server.has_refused = true;
-	last = give_up_if_alone(1);
-	pthread_mutex_unlock(&server.tenant->lock);
-	message_send_text(socket, last ? MESSAGE_LAST_ERROR : MESSAGE_ERROR, error->text);
+	if (err != -ESHUTDOWN)
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_ERROR : MESSAGE_ERROR,
+				  error->text);
 }
 
 static int finish_mount(int socket, struct mount *mount, struct error *error)
@@ -79,10 +82,22 @@ static void serve_mount(int socket, struct message *request)
 	err = mount_prepare(server.tenant, request, &mount, &error) ?:
 		      finish_mount(socket, mount, &error);
 	if (err)
-		refuse_mount(socket, err, &error);
+		refuse(socket, err, &error);
 	else
 		message_send_text(socket, MESSAGE_OK,
 				  settings_check(server.tenant, &error) ? error.text : "");
+}
+
+static void serve_check(int socket, struct message *request)
+{
+	autofree char *text = NULL;
+	struct error error;
+	int err = check_run(server.tenant, request, socket, &text, &error);
+
+	if (err)
+		refuse(socket, err, &error);
+	else
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text);
 }
 
 static void serve_report(int socket, char *text)
@@ -111,6 +126,8 @@ static void serve_request(int socket)
 		reply(socket, error_errno(&error, err, "malformed request"), &error);
 	} else if (request.kind == MESSAGE_PREPARE) {
 		serve_mount(socket, &request);
+	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR) {
+		serve_check(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
 		serve_report(socket, report_status(server.tenant));
 	} else if (request.kind == MESSAGE_STATS) {
@@ -139,7 +156,7 @@ static void count_client(int delta)
 {
 	guard(&server.tenant->lock);
 	server.clients += delta;
-	if (server.has_refused)
+	if (server.has_dismissed)
 		give_up_if_alone(0);
 	pthread_cond_broadcast(&server.tenant->changed);
 }

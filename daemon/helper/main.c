@@ -8,17 +8,9 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "base/deadline.h"
 #include "base/mounts.h"
-#include "base/path.h"
-#include "base/rundir.h"
 #include "fuse/channel.h"
-#include "helper/layers.h"
-#include "helper/spawn.h"
-
-#define CONNECT_MS 25000
-#define RETRY_US 20000
-#define EXIT_SECONDS 6
+#include "helper/request.h"
 
 static const char usage[] =
 	"usage: tenantfs [SOURCE] MOUNTPOINT -o OPTIONS\n"
@@ -38,30 +30,14 @@ static const char usage[] =
 
 struct job {
 	const char *source;
-	char *text, *mountpoint, *ceph_conf, *ceph_keyring;
-	struct options options;
-	struct message request;
+	char *mountpoint;
+	struct request request;
 };
 
 static void job_free(struct job *job)
 {
-	free(job->text);
 	free(job->mountpoint);
-	free(job->ceph_conf);
-	free(job->ceph_keyring);
-	options_free(&job->options);
-	message_free(&job->request);
-}
-
-static int add_options(struct job *job, const char *more)
-{
-	char *text;
-
-	if (asprintf(&text, "%s%s%s", job->text ?: "", job->text ? "," : "", more) < 0)
-		return -ENOMEM;
-	free(job->text);
-	job->text = text;
-	return 0;
+	request_free(&job->request);
 }
 
 /* Returns 1 if it has done all that was asked. */
@@ -78,8 +54,8 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		if (letter != 'o')
 			return error_set(error, -EINVAL, "bad argument '%s'; see tenantfs --help",
 					 argv[optind - 1]);
-		if (add_options(job, optarg))
-			return error_errno(error, -ENOMEM, "options");
+		if (request_add_options(&job->request, optarg, error))
+			return -ENOMEM;
 	}
 	if (optind != argc - 1 && optind != argc - 2)
 		return error_set(error, -EINVAL,
@@ -90,86 +66,13 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		return error_errno(error, -errno, "mount point %s", argv[argc - 1]);
 	if (!S_ISDIR(st.st_mode))
 		return error_errno(error, -ENOTDIR, "mount point %s", argv[argc - 1]);
-	return options_parse(job->text ?: "", &job->options, error);
-}
-
-/* The daemon has another environment and another working directory. */
-static char *resolve_setting(const char *option, const char *variable)
-{
-	const char *path = option ?: getenv(variable);
-
-	return path && *path ? path_absolute(path) : strdup("");
-}
-
-static int make_request(struct job *job, struct error *error)
-{
-	job->ceph_conf = resolve_setting(job->options.ceph_conf, "CEPH_CONF");
-	job->ceph_keyring = resolve_setting(job->options.ceph_keyring, "CEPH_KEYRING");
-	if (!job->ceph_conf || !job->ceph_keyring)
-		return error_errno(error, -errno, "cannot resolve the paths of Ceph's files");
-	job->request = (struct message){
-		.kind = MESSAGE_PREPARE,
-		.fields = {
-			[PREPARE_OPTIONS] = job->text,
-			[PREPARE_MOUNTPOINT] = job->mountpoint,
-			[PREPARE_CEPH_CONF] = job->ceph_conf,
-			[PREPARE_CEPH_KEYRING] = job->ceph_keyring,
-			[PREPARE_CEPH_ARGS] = getenv("CEPH_ARGS") ?: "",
-		},
-		.field_count = PREPARE_FIELDS,
-	};
-	return layers_open(&job->options, &job->request, error);
-}
-
-/* A refusal returns only once a daemon that it leaves idle has gone. */
-static int call(int socket, const struct message *request, struct error *error)
-{
-	cleanup(message_free) struct message reply = { 0 };
-	autoclose int daemon = rundir_peer_pidfd(socket);
-	int err = message_call(socket, request, &reply, error);
-
-	if (err == -EREMOTEIO && reply.kind == MESSAGE_LAST_ERROR)
-		rundir_wait_exit(daemon, EXIT_SECONDS);
-	if (!err && reply.field_count && *reply.fields[0])
-		fprintf(stderr, "tenantfs: warning: %s\n", reply.fields[0]);
-	return err;
-}
-
-/* Returns the socket of a daemon that has prepared the mount. */
-static int prepare(const struct job *job, struct error *error)
-{
-	struct timespec deadline = deadline_after(CONNECT_MS);
-	const char *tenant = job->options.tenant;
-	bool hung_up = false;
-
-	/* A daemon may be starting or stopping at the same moment. */
-	for (int tries = 0;; tries++) {
-		autoclose int socket = rundir_connect(tenant, error);
-		int err = socket < 0 ? socket : call(socket, &job->request, error);
-
-		if (!err)
-			return take_fd(&socket);
-		if (err == -EOWNERDEAD && hung_up)
-			return error_set(error, err, "the daemon of tenant '%s' died; see its log",
-					 tenant);
-		hung_up = err == -ECONNRESET;
-		if (!hung_up && err != -ESRCH && err != -EOWNERDEAD)
-			return err;
-		if (deadline_passed(deadline))
-			return error_set(error, -ETIMEDOUT,
-					 "the daemon of tenant '%s' does not start; see its log",
-					 tenant);
-		if (tries)
-			usleep(RETRY_US);
-		err = hung_up ? 0 : spawn_daemon(tenant, job->options.cgroup, error);
-		if (err)
-			return err;
-	}
+	return request_make(&job->request, MESSAGE_PREPARE, job->mountpoint, error);
 }
 
 static int hand_over(int socket, const struct job *job, struct error *error)
 {
-	int fd = channel_mount(job->source, job->mountpoint, &job->options, error);
+	int fd = channel_mount(job->source, job->mountpoint, &job->request.options, error);
+	cleanup(message_free) struct message reply = { 0 };
 	struct message request = {
 		.kind = MESSAGE_SERVE, .field_count = 1, .fds = &fd, .fd_count = 1
 	};
@@ -179,15 +82,16 @@ static int hand_over(int socket, const struct job *job, struct error *error)
 	int err;
 
 	if (fd < 0) {
-		call(socket,
-		     &(struct message){ .kind = MESSAGE_CANCEL, .fields = { error->text }, 1 },
-		     &ignored);
+		request = (struct message){ .kind = MESSAGE_CANCEL, .fields = { error->text }, 1 };
+		request_call(socket, &request, &reply, &ignored);
 		return fd;
 	}
 	mounts_device_at(job->mountpoint, &device);
 	snprintf(number, sizeof(number), "%ju", (uintmax_t)device);
 	request.fields[0] = number;
-	err = call(socket, &request, error);
+	err = request_call(socket, &request, &reply, error);
+	if (!err && *reply.fields[0])
+		fprintf(stderr, "tenantfs: warning: %s\n", reply.fields[0]);
 	/* Closed first, or unmounting might wait for an answer that never comes. */
 	close(fd);
 	if (err)
@@ -199,13 +103,14 @@ static int hand_over(int socket, const struct job *job, struct error *error)
 
 static int run(int argc, char **argv, struct error *error)
 {
+	cleanup(message_free) struct message reply = { 0 };
 	cleanup(job_free) struct job job = { 0 };
 	autoclose int socket = -1;
-	int err = parse_arguments(argc, argv, &job, error) ?: make_request(&job, error);
+	int err = parse_arguments(argc, argv, &job, error);
 
 	if (err)
 		return err;
-	socket = prepare(&job, error);
+	socket = request_send(&job.request, &reply, error);
 	return socket < 0 ? socket : hand_over(socket, &job, error);
 }
 

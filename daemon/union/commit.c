@@ -29,7 +29,8 @@ static char *path_of(struct place place)
 	autofree char *path = NULL;
 
 	if (!place.dir)
-		return format_path(INTENT_WORK, work_text(place.name).text);
+		return place.stored ? format_path(INTENT_UPPER, place.stored) :
+				      format_path(INTENT_WORK, work_text(place.name).text);
 	path = node_path(place.dir, place.stored);
 	return format_path(INTENT_UPPER, path);
 }
@@ -333,36 +334,69 @@ static ssize_t read_record(struct unionfs *fs, char **text)
 	if (length != -ENODATA)
 		return length;
 	err = store_walk(fs->work.dir, INTENT_FILE, &obj) ?: store_stat(obj, &attr);
-	err = err ?: attr.size > INTENT_MAX_SIZE ? -EIO : store_open(obj, false, &file);
+	if (!err && (!S_ISREG(attr.mode) || attr.size > INTENT_MAX_SIZE))
+		return -EBADMSG;
+	err = err ?: store_open(obj, false, &file);
 	if (err)
 		return err;
 	*text = malloc(attr.size + 1);
 	return *text ? store_read(file, *text, attr.size, 0) : -ENOMEM;
 }
 
+/* As commit_find_record(). The steps point into @text, which the caller frees. */
+static int load_record(struct unionfs *fs, struct intent *intent, char **text)
+{
+	ssize_t length = read_record(fs, text);
+	int err;
+
+	if (length < 0)
+		return length == -ENOENT ? 0 : (int)length;
+	err = intent_parse(*text, length, intent);
+	/* No step runs before the record is whole. */
+	if (err)
+		return err == -ENODATA ? 0 : -EBADMSG;
+	return intent->upper_ino == fs->upper.ino ? 1 : -EEXIST;
+}
+
+int commit_find_record(struct unionfs *fs)
+{
+	autofree char *text = NULL;
+	struct intent intent;
+
+	return load_record(fs, &intent, &text);
+}
+
 int commit_recover(struct unionfs *fs, struct error *error)
 {
 	autofree char *text = NULL;
-	ssize_t length = read_record(fs, &text);
 	struct intent intent;
-	int err;
+	int err = load_record(fs, &intent, &text);
 
-	if (length == -ENOENT)
-		return 0;
-	err = length < 0 ? (int)length : intent_parse(text, length, &intent);
-	/* No step runs before the record is whole. */
-	if (err == -ENODATA)
-		return 0;
-	if (err)
-		return error_errno(error, err, "cannot read its record of an unfinished change");
-	if (intent.upper_ino != fs->upper.ino)
-		return error_set(error, -EEXIST,
+	if (err == -EEXIST)
+		return error_set(error, err,
 				 "it holds an unfinished change of another upper layer");
+	if (err == -EBADMSG)
+		return error_set(
+			error, err,
+			"its record of an unfinished change is damaged; see tenantctl check");
+	if (err <= 0)
+		return err ? error_errno(error, err,
+					 "cannot read its record of an unfinished change") :
+			     0;
 	err = undo(fs, &intent);
 	if (err)
 		return error_errno(error, err, "cannot undo an unfinished change");
 	log_info("undid a change that a crash had interrupted");
 	return 0;
+}
+
+int commit_abandon(struct unionfs *fs, struct store_obj *dir)
+{
+	/* The record goes last, since without it the next mount would clear the work area. */
+	int err = work_move_out(&fs->work, dir, INTENT_FILE) ?: store_sync_dir(dir);
+
+	err = err ?: store_remove_tree(fs->work.dir, INTENT_FILE);
+	return err && err != -ENOENT ? err : clear_record(fs, false);
 }
 
 int commit_sync(struct unionfs *fs)

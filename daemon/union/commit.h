@@ -9,7 +9,7 @@
 #include "layer/intent.h"
 #include "union/slot.h"
 
-/* A name in the upper layer, or without @dir in the work area. */
+/* In the upper layer, a name in @dir or else a whole path. Without @stored, in the work area. */
 struct place {
 	const struct node *dir;
 	const char *stored;
@@ -37,6 +37,11 @@ static inline struct place place_of(const struct slot *slot)
 	return (struct place){ slot->dir, slot->stored, 0 };
 }
 
+static inline struct place place_at(const char *path)
+{
+	return (struct place){ .stored = path };
+}
+
 static inline struct place place_in_work(work_name name)
 {
 	return (struct place){ .name = name };
@@ -53,6 +58,10 @@ void commit_free(struct commit *commit);
 
 /* At mount: undo the commit that a crash interrupted. */
 int commit_recover(struct unionfs *fs, struct error *error);
+/* 1 if there is one to undo, or else 0. -EBADMSG: it is damaged. -EEXIST: it is another layer's. */
+int commit_find_record(struct unionfs *fs);
+/* Leave it half done, and move what the work area holds to @dir. */
+int commit_abandon(struct unionfs *fs, struct store_obj *dir);
 /* Once this returns, no crash undoes an earlier commit. */
 int commit_sync(struct unionfs *fs);
 

@@ -51,6 +51,11 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 	return 0;
 }
 
+bool index_is_unnamed(const struct layer_entry *entry)
+{
+	return entry->attr.nlink == 1 && !entry->marks.lower_links && !entry->marks.damaged;
+}
+
 int index_load(struct unionfs *fs)
 {
 	autolisting struct layer_listing listing = { 0 };
@@ -64,8 +69,7 @@ int index_load(struct unionfs *fs)
 
 		if (S_ISDIR(entry->attr.mode) || entry->marks.whiteout)
 			continue;
-		/* It had lost its last name, but was still open when its mount ended. */
-		if (entry->attr.nlink == 1 && !entry->marks.lower_links && !entry->marks.damaged)
+		if (index_is_unnamed(entry))
 			blocks_remove_file(&fs->upper, fs->index, entry->name);
 		else
 			err = load_entry(fs, entry);

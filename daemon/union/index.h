@@ -15,5 +15,7 @@ int index_add(struct node *node, const struct stage *stage);
 int index_link_name(struct node *node, struct node *dir, const char *name);
 /* The same for the names seen so far, so that the change outlasts a change of the image. */
 void index_link_known_names(struct node *node);
+/* It had lost its last name, but was still open when its mount ended. The next one removes it. */
+bool index_is_unnamed(const struct layer_entry *entry);
 
 #endif

@@ -188,7 +188,7 @@ static uint64_t shown_ino(struct node *dir, const struct layer_entry *entry)
 	if (node)
 		return node->ino;
 	/* A damaged entry is listed all the same, under its own number. */
-	slot_trace(dir->fs, dir, entry, &lineage);
+	slot_trace(dir->fs, dir->lower, entry, &lineage);
 	return lineage.ino;
 }
 

@@ -102,6 +102,7 @@ struct node {
 #define SNAPSHOT_COUNT 16
 
 struct unionfs {
+	enum union_purpose purpose;
 	struct image *image;
 	struct layer upper; /* its root is NULL if there is none */
 	struct layer workdir;

@@ -49,11 +49,9 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	return err;
 }
 
-int slot_trace(struct unionfs *fs, const struct node *dir, const struct layer_entry *entry,
-	       struct lineage *lineage)
+int slot_trace(struct unionfs *fs, const struct image_entry *parent,
+	       const struct layer_entry *entry, struct lineage *lineage)
 {
-	const struct image_entry *parent = dir ? dir->lower : NULL;
-
 	*lineage = (struct lineage){ entry->attr.ino, NULL };
 	if (entry->marks.damaged)
 		return -EIO;
@@ -131,7 +129,7 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 	if (marks.damaged)
 		return complain(slot, "damaged marker");
 	entry.marks = marks;
-	err = slot_trace(fs, slot->dir, &entry, &lineage);
+	err = slot_trace(fs, slot->dir->lower, &entry, &lineage);
 	if (err)
 		return err;
 	if (marks.metacopy && !lineage.lower)

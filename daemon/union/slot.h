@@ -30,9 +30,9 @@ void slot_close(struct slot *slot);
 void slot_withdraw(const struct slot *slot);
 void slot_restore(const struct slot *slot);
 
-/* @dir, which has @entry, may be NULL for the index. */
-int slot_trace(struct unionfs *fs, const struct node *dir, const struct layer_entry *entry,
-	       struct lineage *lineage);
+/* @parent is what the directory of @entry merges with, or NULL. */
+int slot_trace(struct unionfs *fs, const struct image_entry *parent,
+	       const struct layer_entry *entry, struct lineage *lineage);
 /* A node for @entry, which is not yet entered. */
 struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
 			   const struct lineage *lineage);

@@ -13,6 +13,7 @@
 static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,
 		 struct claim **out, struct error *error)
 {
+	typeof(owner_claim) *own = setup->purpose == UNION_CHECK ? owner_claim_shared : owner_claim;
 	int err = layer_init(layer, root);
 
 	if (err)
@@ -20,7 +21,7 @@ static int claim(struct layer *layer, struct store_obj *root, const struct union
 	store_get(root);
 	/* Twice: a newer format must stay untouched, and the last owner may yet give it one. */
 	err = layer_read_format(layer, error);
-	err = err ?: owner_claim(layer, setup->holder, setup->deadline, out, error);
+	err = err ?: own(layer, setup->holder, setup->deadline, out, error);
 	return err ?: layer_read_format(layer, error);
 }
 
@@ -40,6 +41,21 @@ static int open_work(struct unionfs *fs, struct error *error)
 	return err;
 }
 
+static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct error *error)
+{
+	int err;
+
+	if (!fs->upper.native)
+		return error_set(error, -EINVAL,
+				 "it has never been an upper layer, or has lost its xattrs");
+	/* The work area is left as it is, unless a repair has dealt with its record. */
+	fs->stuck = true;
+	fs->changed = fs->purpose == UNION_REPAIR;
+	err = (fs->changed ? work_open : work_find)(&fs->work, &fs->upper, fs->workdir.root);
+	setup->blames_work = true;
+	return err ? error_errno(error, err, "cannot open its directory 'tenantfs'") : 0;
+}
+
 static int open_upper(struct unionfs *fs, struct union_setup *setup, struct error *error)
 {
 	int err = claim(&fs->upper, setup->upper, setup, &fs->upper_claim, error);
@@ -51,6 +67,8 @@ static int open_upper(struct unionfs *fs, struct union_setup *setup, struct erro
 	if (err)
 		return err;
 	setup->blames_work = false;
+	if (fs->purpose != UNION_MOUNT)
+		return open_for_check(fs, setup, error);
 	err = adopt_layer(&fs->upper, error);
 	setup->blames_work = !err;
 	return err ?: open_work(fs, error);
@@ -64,6 +82,7 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 	if (!fs)
 		return error_errno(error, -ENOMEM, "cannot open");
 	*fs = (struct unionfs){
+		.purpose = setup->purpose,
 		.image = setup->image,
 		.whole_copies = setup->whole_copies,
 		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,

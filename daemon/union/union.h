@@ -17,7 +17,14 @@
 
 struct unionfs;
 
+enum union_purpose {
+	UNION_MOUNT,
+	UNION_CHECK, /* for union_check() alone, which then changes nothing */
+	UNION_REPAIR,
+};
+
 struct union_setup {
+	enum union_purpose purpose;
 	struct image *image;
 	struct store_obj *upper, *work; /* both NULL for a read-only tree */
 	bool whole_copies;
@@ -53,7 +60,7 @@ struct union_entry {
 	struct attr attr;
 };
 
-/* Claim the upper layer, and roll back what a crash left half done. */
+/* Claim the upper layer. For a mount, roll back what a crash left half done. */
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
 /* Read what the upper layer already holds. Afterwards the fast path may be enabled. */
 int union_start(struct unionfs *fs, const struct union_kernel *kernel);
@@ -70,6 +77,34 @@ int union_save(struct unionfs *fs);
 void union_drop_duplicates(struct unionfs *fs);
 /* Give every copy all of its bytes, durably. */
 int union_flatten(struct unionfs *fs, struct progress *progress, struct error *error);
+
+enum damage_kind {
+	DAMAGE_UNFINISHED,
+	DAMAGE_RECORD,
+	DAMAGE_MARKER,
+	DAMAGE_MAP,
+	DAMAGE_ORIGIN,
+	DAMAGE_SHOWN_TWICE,
+	DAMAGE_STRAY_MAP,
+	DAMAGE_UNREADABLE,
+};
+
+struct union_damage {
+	enum damage_kind kind;
+	const char *path; /* in the upper layer, or NULL for the work area */
+	int err; /* of DAMAGE_UNREADABLE */
+	const char *remedy; /* NULL if it remains */
+};
+
+struct union_check {
+	int (*found)(struct union_check *check, const struct union_damage *damage);
+	bool (*is_cancelled)(struct union_check *check);
+	uint64_t objects; /* out */
+	int repair_err; /* out: why repairing ended early, or 0 */
+};
+
+/* Damage is no error. */
+int union_check(struct unionfs *fs, struct union_check *check, struct error *error);
 
 /* A missing name is no error: it has the id 0. */
 int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);

@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "layer/blocks.h"
 
+#define AREA "tenantfs"
 #define RESERVE "reserve"
 #define RESERVE_FILES 16U
 #define RESERVE_FILE_SIZE 8192
@@ -52,12 +53,20 @@ static int disinherit(struct store_obj *dir)
 
 int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir)
 {
-	int err = store_can_rename(workdir, upper->root) ?
-			  open_dir(workdir, "tenantfs", &work->dir) :
-			  open_in_layer(upper, &work->dir);
+	int err = store_can_rename(workdir, upper->root) ? open_dir(workdir, AREA, &work->dir) :
+							   open_in_layer(upper, &work->dir);
 
 	pthread_mutex_init(&work->reserve_lock, NULL);
 	return err ?: disinherit(work->dir);
+}
+
+int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir)
+{
+	int err = store_can_rename(workdir, upper->root) ?
+			  store_walk(workdir, AREA, &work->dir) :
+			  store_walk(upper->root, NAME_PRIVATE "/" NAME_WORK, &work->dir);
+
+	return err == -ENOENT ? 0 : err;
 }
 
 void work_close(struct work *work)
@@ -69,6 +78,13 @@ struct leftovers {
 	char **names;
 	size_t count;
 };
+
+static void leftovers_free(struct leftovers *leftovers)
+{
+	for (size_t i = 0; i < leftovers->count; i++)
+		free(leftovers->names[i]);
+	free(leftovers->names);
+}
 
 static int note_leftover(void *context, const char *name, struct store_obj *obj,
 			 const struct attr *attr)
@@ -85,14 +101,22 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 
 int work_clear(struct work *work, const struct layer *upper)
 {
-	struct leftovers leftovers = { 0 };
+	cleanup(leftovers_free) struct leftovers leftovers = { 0 };
 	int err = store_list(work->dir, note_leftover, &leftovers);
 
-	for (size_t i = 0; i < leftovers.count; i++) {
-		err = err ?: blocks_remove_file(upper, work->dir, leftovers.names[i]);
-		free(leftovers.names[i]);
-	}
-	free(leftovers.names);
+	for (size_t i = 0; !err && i < leftovers.count; i++)
+		err = blocks_remove_file(upper, work->dir, leftovers.names[i]);
+	return err;
+}
+
+int work_move_out(struct work *work, struct store_obj *dir, const char *except)
+{
+	cleanup(leftovers_free) struct leftovers leftovers = { 0 };
+	int err = store_list(work->dir, note_leftover, &leftovers);
+
+	for (size_t i = 0; !err && i < leftovers.count; i++)
+		if (strcmp(leftovers.names[i], except) != 0)
+			err = store_rename(work->dir, leftovers.names[i], dir, leftovers.names[i]);
 	return err;
 }
 

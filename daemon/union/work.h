@@ -32,9 +32,13 @@ struct stage {
 #define autostage cleanup(stage_drop)
 
 int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir);
+/* The same, but it changes nothing: if there is no such area, its @dir stays NULL. */
+int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir);
 void work_close(struct work *work);
 /* Remove all but the reserve. */
 int work_clear(struct work *work, const struct layer *upper);
+/* Move all but the reserve and @except to @dir. */
+int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 
 work_name work_new_name(struct work *work);
 struct work_text work_text(work_name name);

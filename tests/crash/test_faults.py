@@ -124,7 +124,11 @@ class Bench:
 
     def check_fresh_mount(self, *allowed):
         """Nothing may be left over, in sight or in the way of a second attempt."""
-        self.clone.remount()
+        self.clone.unmount()
+        kinds = [problem["kind"] for problem in self.clone.check()["problems"]]
+        if kinds and kinds[0] != "unfinished_change":
+            self.report(f"tenantctl check finds {kinds}")
+        self.clone.mount()
         if left := self.clone.leftovers():
             self.report(f"the work directory holds {sorted(left)}")
         state = self.check("in a fresh mount", *allowed)

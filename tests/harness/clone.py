@@ -3,9 +3,11 @@
 
 import errno
 import gc
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from harness import kernel, tree
 from harness.programs import Result
@@ -113,6 +115,19 @@ class Clone:
         if self.is_mounted():
             kernel.umount(self.path)
         self.mount()
+
+    def try_check(self, *flags: str) -> Result:
+        """Run `tenantctl check` on the layers, which may refuse."""
+        arguments = "check", *flags, "-o", self.option_string()
+        return self.tenant.run("tenantctl", *arguments, check=False)
+
+    def check(self, *flags: str) -> Any:
+        """Its report."""
+        result = self.try_check("--json", *flags)
+        assert result.stdout, f"the check failed: {result.stderr}"
+        report = json.loads(result.stdout)
+        assert result.returncode == (2 if report["remaining"] else 0), result.stderr
+        return report
 
     def drop_caches(self) -> None:
         """Make the kernel forget every dentry, inode and page of this mount that is not in use."""

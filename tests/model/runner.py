@@ -144,6 +144,8 @@ class Run:
             pair.compare(probes=())
         for pair in self.pairs:
             pair.detach()
+            problems = pair.clone.check()["problems"]
+            assert not problems, f"tenantctl check finds {problems}"
         for layer, before in self.lowers.items():
             changes = tree.differences(layer.snapshot(), before)
             assert not changes, f"a lower layer changed: {changes}"

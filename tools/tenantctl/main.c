@@ -9,6 +9,7 @@
 #include "base/message.h"
 #include "base/mounts.h"
 #include "base/rundir.h"
+#include "check.h"
 #include "metrics.h"
 #include "print.h"
 #include "tenants.h"
@@ -17,6 +18,7 @@
 
 #define EXIT_SECONDS 10
 #define OVERVIEW_MS 5000
+#define EXIT_DAMAGED 2
 
 static const char usage[] =
 	"usage: tenantctl status [--json] [TENANT]   its process, mounts and features\n"
@@ -30,13 +32,16 @@ static const char usage[] =
 	"       tenantctl flatten MOUNTPOINT         give its upper layer the bytes that it borrows\n"
 	"       tenantctl warm MOUNTPOINT [PATH...]  load its image, or those paths in it\n"
 	"       tenantctl warm -o OPTIONS [PATH...]  the same for an image that is not mounted\n"
+	"       tenantctl check -o OPTIONS           find damage in an upper layer that is not mounted\n"
 	"\n"
 	"Without a TENANT, status, stats, top and metrics cover all that are running.\n"
 	"top takes --interval SECONDS and --count TABLES.\n"
 	"set takes cpus, cpu_weight, memory_limit, cache_size, ceph_bytes_per_second,\n"
 	"ceph_ops_per_second and accounting. 'none' lifts a limit; 'default' is the file's value.\n"
 	"  tenantctl set acme cpus=2-3 memory_limit=2G ceph_bytes_per_second=100M\n"
-	"warm --list FILE takes more paths from a file, one to a line, or with - from the input.\n";
+	"warm --list FILE takes more paths from a file, one to a line, or with - from the input.\n"
+	"check takes the options of the layer's mount, and --json and --repair.\n"
+	"  tenantctl check --repair -o lowerdir=/image,upperdir=/upper,workdir=/work\n";
 
 static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
 {
@@ -53,8 +58,7 @@ static int show(enum message_kind kind, const char *tenant, bool as_json, struct
 	if (err && !json_array_size(reports))
 		return err;
 	if (as_json) {
-		json_dumpf(report ?: reports, stdout, JSON_INDENT(2));
-		putchar('\n');
+		print_json(report ?: reports);
 		return err;
 	}
 	if (!json_array_size(reports))
@@ -158,6 +162,8 @@ static int run(int argc, char **argv, struct error *error)
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
 	if (argc > 1 && !strcmp(argv[1], "warm"))
 		return warm_run(argc - 1, argv + 1, error);
+	if (argc > 1 && !strcmp(argv[1], "check"))
+		return check_run(argc - 1, argv + 1, error);
 	if (argc > 1 && !strcmp(argv[1], "top"))
 		return top_run(argc - 1, argv + 1, error);
 	if (argc > 1 && !strcmp(argv[1], "set"))
@@ -207,5 +213,5 @@ int main(int argc, char **argv)
 	if (!err)
 		return EXIT_SUCCESS;
 	fprintf(stderr, "tenantctl: %s\n", error.text);
-	return EXIT_FAILURE;
+	return err == -EUCLEAN ? EXIT_DAMAGED : EXIT_FAILURE;
 }

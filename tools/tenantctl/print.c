@@ -19,6 +19,35 @@ static void print_field(json_t *object, const char *key)
 	fputs(text, stdout);
 }
 
+void print_json(json_t *report)
+{
+	json_dumpf(report, stdout, JSON_INDENT(2));
+	putchar('\n');
+}
+
+void print_check(json_t *report)
+{
+	json_t *problem, *problems = json_object_get(report, "problems");
+	long long repaired = number_of(report, "repaired");
+	long long remaining = number_of(report, "remaining");
+	long long unlisted = repaired + remaining - (long long)json_array_size(problems);
+	size_t index;
+
+	json_array_foreach(problems, index, problem) {
+		print_field(problem, "path");
+		printf("%s: %s", *text_of(problem, "path") ? "" : "workdir",
+		       text_of(problem, "message"));
+		if (*text_of(problem, "repair"))
+			fputs("; ", stdout);
+		print_field(problem, "repair");
+		putchar('\n');
+	}
+	if (unlisted)
+		printf("and %lld more\n", unlisted);
+	printf("objects: %lld, problems repaired: %lld, remaining: %lld\n",
+	       number_of(report, "objects"), repaired, remaining);
+}
+
 static double mebibytes_of(json_t *object, const char *key)
 {
 	return (double)number_of(object, key) / (1 << 20);

@@ -7,6 +7,8 @@
 
 #include "base/message.h"
 
+void print_json(json_t *report);
+void print_check(json_t *report);
 void print_status(json_t *report);
 void print_stats(json_t *report);
 /* On a terminal each report replaces the last, until print_progress_end(). */

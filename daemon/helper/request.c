@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "helper/request.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/cleanup.h"
+#include "base/deadline.h"
+#include "base/path.h"
+#include "base/rundir.h"
+#include "helper/layers.h"
+#include "helper/spawn.h"
+
+#define CONNECT_MS 25000
+#define RETRY_US 20000
+#define EXIT_SECONDS 6
+
+void request_free(struct request *request)
+{
+	free(request->text);
+	free(request->ceph_conf);
+	free(request->ceph_keyring);
+	options_free(&request->options);
+	message_free(&request->message);
+}
+
+int request_add_options(struct request *request, const char *more, struct error *error)
+{
+	char *text;
+
+	if (asprintf(&text, "%s%s%s", request->text ?: "", request->text ? "," : "", more) < 0)
+		return error_errno(error, -ENOMEM, "options");
+	free(request->text);
+	request->text = text;
+	return 0;
+}
+
+/* The daemon has another environment and another working directory. */
+static char *resolve_setting(const char *option, const char *variable)
+{
+	const char *path = option ?: getenv(variable);
+
+	return path && *path ? path_absolute(path) : strdup("");
+}
+
+int request_make(struct request *request, enum message_kind kind, const char *mountpoint,
+		 struct error *error)
+{
+	int err = options_parse(request->text ?: "", &request->options, error);
+
+	if (err)
+		return err;
+	request->ceph_conf = resolve_setting(request->options.ceph_conf, "CEPH_CONF");
+	request->ceph_keyring = resolve_setting(request->options.ceph_keyring, "CEPH_KEYRING");
+	if (!request->ceph_conf || !request->ceph_keyring)
+		return error_errno(error, -errno, "cannot resolve the paths of Ceph's files");
+	request->message = (struct message){
+		.kind = kind,
+		.fields = {
+			[PREPARE_OPTIONS] = request->text,
+			[PREPARE_MOUNTPOINT] = mountpoint,
+			[PREPARE_CEPH_CONF] = request->ceph_conf,
+			[PREPARE_CEPH_KEYRING] = request->ceph_keyring,
+			[PREPARE_CEPH_ARGS] = getenv("CEPH_ARGS") ?: "",
+		},
+		.field_count = PREPARE_FIELDS,
+	};
+	return layers_open(&request->options, &request->message, error);
+}
+
+int request_call(int socket, const struct message *message, struct message *reply,
+		 struct error *error)
+{
+	autoclose int daemon = rundir_peer_pidfd(socket);
+	int err;
+
+	message_free(reply);
+	err = message ? message_call(socket, message, reply, error) :
+			message_await_reply(socket, reply, error);
+	if (reply->kind == MESSAGE_LAST_ERROR || reply->kind == MESSAGE_LAST_OK)
+		rundir_wait_exit(daemon, EXIT_SECONDS);
+	return err;
+}
+
+int request_send(const struct request *request, struct message *reply, struct error *error)
+{
+	struct timespec deadline = deadline_after(CONNECT_MS);
+	const char *tenant = request->options.tenant;
+	bool hung_up = false;
+
+	/* A daemon may be starting or stopping at the same moment. */
+	for (int tries = 0;; tries++) {
+		autoclose int socket = rundir_connect(tenant, error);
+		int err =
+			socket < 0 ? socket : request_call(socket, &request->message, reply, error);
+
+		if (!err)
+			return take_fd(&socket);
+		if (err == -EOWNERDEAD && hung_up)
+			return error_set(error, err, "the daemon of tenant '%s' died; see its log",
+					 tenant);
+		hung_up = err == -ECONNRESET;
+		if (!hung_up && err != -ESRCH && err != -EOWNERDEAD)
+			return err;
+		if (deadline_passed(deadline))
+			return error_set(error, -ETIMEDOUT,
+					 "the daemon of tenant '%s' does not start; see its log",
+					 tenant);
+		if (tries)
+			usleep(RETRY_US);
+		err = hung_up ? 0 : spawn_daemon(tenant, request->options.cgroup, error);
+		if (err)
+			return err;
+	}
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A repair may uncover more damage, as in a directory that could not be entered. So the layer is
+ * scanned again after each round of repairs, and what the last scan finds is what remains.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "union/commit.h"
+#include "union/damage.h"
+
+#define MAX_ROUNDS 64
+
+static int report(struct union_check *check, const struct damage *damage, const char *remedy)
+{
+	const struct union_damage told = { damage->kind, damage->path, damage->err, remedy };
+
+	return check->found(check, &told);
+}
+
+static int settle_record(struct repair *repair, enum damage_kind *kind, char **remedy)
+{
+	struct error ignored;
+	int err = *kind == DAMAGE_UNFINISHED ? commit_recover(repair->fs, &ignored) : -EBADMSG;
+
+	if (!err)
+		return (*remedy = strdup("undone")) ? 0 : -ENOMEM;
+	/* The record may also name what is no longer there. */
+	if (err != -EBADMSG && err != -ENOENT && err != -ENOTDIR && err != -ELOOP)
+		return err;
+	*kind = DAMAGE_RECORD;
+	return repair_work_area(repair, remedy);
+}
+
+static int check_record(struct repair *repair, struct union_check *check, bool repairs)
+{
+	int state = repair->fs->work.dir ? commit_find_record(repair->fs) : 0;
+	struct damage damage = { .kind = state > 0 ? DAMAGE_UNFINISHED : DAMAGE_RECORD };
+	autofree char *remedy = NULL;
+
+	if (!state || (state < 0 && state != -EBADMSG))
+		return state;
+	if (repairs)
+		check->repair_err = settle_record(repair, &damage.kind, &remedy);
+	return report(check, &damage, remedy);
+}
+
+/* So that no repair moves the directory in which another is still to be made. */
+static int compare_depth(const void *first, const void *second)
+{
+	const struct damage *a = first, *b = second;
+	size_t length_a = a->twin ? SIZE_MAX : strlen(a->path);
+	size_t length_b = b->twin ? SIZE_MAX : strlen(b->path);
+
+	return (length_a < length_b) - (length_a > length_b) ?: strcmp(a->path, b->path);
+}
+
+static int repair_all(struct repair *repair, struct union_check *check, struct damages *found,
+		      bool *changed)
+{
+	int err = 0;
+
+	*changed = false;
+	if (found->count)
+		qsort(found->items, found->count, sizeof(*found->items), compare_depth);
+	for (size_t i = 0; !err && !check->repair_err && i < found->count; i++) {
+		autofree char *remedy = NULL;
+
+		if (check->is_cancelled(check))
+			return -ECANCELED;
+		check->repair_err = repair_damage(repair, &found->items[i], &remedy);
+		*changed |= remedy || check->repair_err;
+		if (remedy)
+			err = report(check, &found->items[i], remedy);
+	}
+	return err;
+}
+
+int union_check(struct unionfs *fs, struct union_check *check, struct error *error)
+{
+	cleanup(repair_free) struct repair repair = { .fs = fs };
+	cleanup(damages_free) struct damages found = { 0 };
+	bool repairs = fs->purpose == UNION_REPAIR, changed = true;
+	int err = check_record(&repair, check, repairs);
+
+	if (err == -EEXIST)
+		return error_set(error, err,
+				 "the workdir holds an unfinished change of another upper layer");
+	if (!err && repairs && !check->repair_err) {
+		fs->stuck = false;
+		check->repair_err = work_clear(&fs->work, &fs->upper);
+	}
+	for (int round = 0; !err && changed; round++) {
+		damages_free(&found);
+		err = scan_upper(fs, check, &found);
+		changed = false;
+		if (!err && repairs && round < MAX_ROUNDS)
+			err = repair_all(&repair, check, &found, &changed);
+	}
+	for (size_t i = 0; !err && i < found.count; i++)
+		err = report(check, &found.items[i], NULL);
+	if (!err && repairs)
+		err = store_sync_all(fs->upper.root);
+	return err ? error_errno(error, err, "the check stopped") : 0;
+}
