@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -30,13 +31,12 @@ static const char usage[] =
 
 struct job {
 	const char *source;
-	char *mountpoint;
+	char mountpoint[PATH_MAX];
 	struct request request;
 };
 
 static void job_free(struct job *job)
 {
-	free(job->mountpoint);
 	request_free(&job->request);
 }
 
@@ -61,8 +61,7 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		return error_set(error, -EINVAL,
 				 "expected [SOURCE] MOUNTPOINT -o OPTIONS; see tenantfs --help");
 	job->source = optind == argc - 2 ? argv[optind] : "tenantfs";
-	job->mountpoint = realpath(argv[argc - 1], NULL);
-	if (!job->mountpoint || stat(job->mountpoint, &st))
+	if (!realpath(argv[argc - 1], job->mountpoint) || stat(job->mountpoint, &st))
 		return error_errno(error, -errno, "mount point %s", argv[argc - 1]);
 	if (!S_ISDIR(st.st_mode))
 		return error_errno(error, -ENOTDIR, "mount point %s", argv[argc - 1]);
