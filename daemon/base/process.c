@@ -10,7 +10,8 @@
 
 #include "base/cleanup.h"
 
-static struct process self;
+static pthread_mutex_t keeper_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct process self; /* keeper_lock, for the keeper's fields */
 
 static void read_text(const char *path, char *text, size_t size)
 {
@@ -71,29 +72,59 @@ static void know_self(void)
 	pthread_once(&once, identify_self);
 }
 
+void process_set_keeper(pid_t pid)
+{
+	char start[sizeof(self.keeper_start)] = "";
+	bool exists = pid > 0 && read_start(pid, start);
+
+	guard(&keeper_lock);
+	self.keeper_pid = exists ? pid : 0;
+	memcpy(self.keeper_start, start, sizeof(start));
+}
+
 void process_format_self(char text[PROCESS_TEXT_SIZE])
 {
+	char keeper[40] = "";
+
 	know_self();
-	snprintf(text, PROCESS_TEXT_SIZE, "%s,%s,%s,%s,%s,%d", self.host, self.machine, self.boot,
-		 self.pid_namespace, self.start, self.pid);
+	guard(&keeper_lock);
+	if (self.keeper_pid)
+		snprintf(keeper, sizeof(keeper), ",%s,%d", self.keeper_start, self.keeper_pid);
+	snprintf(text, PROCESS_TEXT_SIZE, "%s,%s,%s,%s,%s,%d%s", self.host, self.machine, self.boot,
+		 self.pid_namespace, self.start, self.pid, keeper);
 }
 
 bool process_parse(const char *text, struct process *process)
 {
-	char pid[10];
+	char pid[10], keeper_pid[10] = "0";
 
-	if (sscanf(text, "%64[^,],%39[^,],%39[^,],%23[^,],%23[^,],%9[0-9]", process->host,
-		   process->machine, process->boot, process->pid_namespace, process->start,
-		   pid) != 6)
+	if (sscanf(text, "%64[^,],%39[^,],%39[^,],%23[^,],%23[^,],%9[0-9],%23[^,],%9[0-9]",
+		   process->host, process->machine, process->boot, process->pid_namespace,
+		   process->start, pid, process->keeper_start, keeper_pid) < 6)
 		return false;
 	process->pid = (int)strtol(pid, NULL, 10);
+	process->keeper_pid = (int)strtol(keeper_pid, NULL, 10);
 	return true;
+}
+
+static bool is_running(int pid, const char *start)
+{
+	char actual[24];
+
+	return pid && read_start(pid, actual) && !strcmp(actual, start);
+}
+
+static bool is_own(const struct process *process)
+{
+	guard(&keeper_lock);
+	if (process->pid == self.pid && !strcmp(process->start, self.start))
+		return true;
+	return self.keeper_pid && process->keeper_pid == self.keeper_pid &&
+	       !strcmp(process->keeper_start, self.keeper_start);
 }
 
 bool process_is_other(const struct process *process)
 {
-	char start[24];
-
 	know_self();
 	/* Of another boot: it has ended if the host is this one. */
 	if (strcmp(process->boot, self.boot) != 0)
@@ -101,6 +132,6 @@ bool process_is_other(const struct process *process)
 		       strcmp(process->machine, self.machine) != 0 || !strcmp(self.machine, "-");
 	if (strcmp(process->pid_namespace, self.pid_namespace) != 0)
 		return true;
-	return process->pid != self.pid && read_start(process->pid, start) &&
-	       !strcmp(start, process->start);
+	return !is_own(process) && (is_running(process->pid, process->start) ||
+				    is_running(process->keeper_pid, process->keeper_start));
 }

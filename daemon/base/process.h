@@ -4,6 +4,7 @@
 #define BASE_PROCESS_H
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 #define PROCESS_TEXT_SIZE 256
 
@@ -14,12 +15,17 @@ struct process {
 	char pid_namespace[24];
 	char start[24]; /* tells it from a later process with its pid */
 	int pid;
+	char keeper_start[24];
+	int keeper_pid; /* 0 if it has no keeper */
 };
+
+/* The process that would start the caller's successor, or 0. From any thread, at any time. */
+void process_set_keeper(pid_t pid);
 
 /* The text has no white space. */
 void process_format_self(char text[PROCESS_TEXT_SIZE]);
 bool process_parse(const char *text, struct process *process);
-/* True unless it is the caller, or is known to have ended. */
+/* False if it is the caller or shares its keeper, or if it and its keeper are known to have ended. */
 bool process_is_other(const struct process *process);
 
 #endif

@@ -13,6 +13,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/queue.h>
+#include <sys/random.h>
 #include <sys/xattr.h>
 
 #include "base/deadline.h"
@@ -21,6 +22,7 @@
 /* How long another daemon may take to notice that its mount is gone. */
 #define NOTICE_MS 3000
 #define POLL_US 5000
+#define RECORD_SIZE 1024
 
 #define SERVING "serving"
 #define LEAVING "leaving"
@@ -30,6 +32,8 @@ struct claim {
 	LIST_ENTRY(claim) link; /* lock */
 	const struct layer *layer;
 	bool shared;
+	bool resumes;
+	uint64_t token;
 	bool retired; /* lock */
 	uint32_t epoch; /* of its record, or 0 */
 	char holder[512];
@@ -41,6 +45,8 @@ struct record {
 	uint64_t ino; /* of the root, to tell a copy of the layer from the layer */
 	struct process process;
 	char holder[512];
+	uint64_t token; /* 0 if there is none */
+	char address[STORE_ADDRESS_SIZE]; /* of the owner's client, or empty */
 };
 
 /* Why an attempt did not get the layer. */
@@ -61,13 +67,26 @@ static struct mark_name record_name(const struct layer *layer, uint32_t epoch)
 	return layer_mark_name(layer, key);
 }
 
+/* Older versions neither write nor read the second line. */
+static void record_parse(const char *text, struct record *record)
+{
+	char process[PROCESS_TEXT_SIZE], ino[24], token[17] = "0";
+
+	if (sscanf(text, "%15s %23s %255s %511[^\n] %16s %159s", record->state, ino, process,
+		   record->holder, token, record->address) < 4 ||
+	    !process_parse(process, &record->process))
+		return;
+	record->ino = strtoull(ino, NULL, 10);
+	record->token = strtoull(token, NULL, 16);
+}
+
 /* Read the newest record, and remove those of epochs below @keep. */
 static int record_read(const struct layer *layer, uint32_t keep, struct record *record)
 {
 	struct mark_name prefix = layer_mark_name(layer, MARK_OWNER);
 	autofree char *names = NULL;
 	ssize_t length = store_load_xattr_names(layer->root, &names);
-	char text[1024] = "", process[PROCESS_TEXT_SIZE], ino[24];
+	char text[RECORD_SIZE] = "";
 
 	*record = (struct record){ .state = FREE };
 	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
@@ -89,22 +108,20 @@ static int record_read(const struct layer *layer, uint32_t keep, struct record *
 				sizeof(text) - 1);
 	if (length < 0)
 		return length == -ENODATA ? -EAGAIN : (int)length;
-	if (sscanf(text, "%15s %23s %255s %511[^\n]", record->state, ino, process,
-		   record->holder) == 4 &&
-	    process_parse(process, &record->process))
-		record->ino = strtoull(ino, NULL, 10);
+	record_parse(text, record);
 	return 0;
 }
 
 static int record_write(const struct claim *claim, const char *state, int flags)
 {
-	char text[1024], process[PROCESS_TEXT_SIZE];
+	char text[RECORD_SIZE], process[PROCESS_TEXT_SIZE];
 	int length;
 
 	process_format_self(process);
 	length = strcmp(state, FREE) ?
-			 snprintf(text, sizeof(text), "%s %ju %s %s", state,
-				  (uintmax_t)claim->layer->ino, process, claim->holder) :
+			 snprintf(text, sizeof(text), "%s %ju %s %s\n%016jx %s", state,
+				  (uintmax_t)claim->layer->ino, process, claim->holder,
+				  (uintmax_t)claim->token, store_address(claim->layer->root)) :
 			 snprintf(text, sizeof(text), FREE);
 	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text,
 			      text, length, flags);
@@ -126,6 +143,31 @@ static int blame(const struct layer *layer, const struct record *record, struct 
 			 record->process.host, record->process.pid);
 }
 
+static int blame_taker(const struct layer *layer, const struct record *record, struct error *error)
+{
+	if (record->ino != layer->ino)
+		return error_set(error, HELD, "it has been taken over, and has no owner now");
+	return error_set(error, HELD, "it has been taken over by %s (host %s, pid %d)",
+			 record->holder, record->process.host, record->process.pid);
+}
+
+/* -EAGAIN if someone else has come after @last first. */
+static int record_succeed(struct claim *claim, const struct record *last, const char *state)
+{
+	struct record newest;
+	int err;
+
+	claim->epoch = last->epoch + 1;
+	err = record_write(claim, state, XATTR_CREATE);
+	if (err) {
+		claim->epoch = 0;
+		return err == -EEXIST ? -EAGAIN : err;
+	}
+	/* The name was also free if later owners have come, and have removed it. */
+	err = record_read(claim->layer, claim->epoch, &newest);
+	return err ?: newest.epoch == claim->epoch ? 0 : -EAGAIN;
+}
+
 static int try_store(struct claim *claim, struct error *error)
 {
 	const struct layer *layer = claim->layer;
@@ -141,20 +183,16 @@ static int try_store(struct claim *claim, struct error *error)
 	err = record_read(layer, 0, &record);
 	if (err && (remote || locked))
 		return err;
-	if (remote ? record_is_live(layer, &record) : locked)
+	if (claim->resumes && (remote ? record.token != claim->token : locked))
+		return blame_taker(layer, &record, error);
+	if (!claim->resumes && (remote ? record_is_live(layer, &record) : locked))
 		return blame(layer, &record, error);
 	if (claim->shared)
 		return 0;
 
-	claim->epoch = record.epoch + 1;
-	err = record_write(claim, SERVING, XATTR_CREATE) ?:
-							   record_read(layer, claim->epoch, &record);
+	err = record_succeed(claim, &record, SERVING);
 	/* A full local store must still mount, or nothing could be deleted from it. */
-	if (!remote || (!err && record.epoch == claim->epoch))
-		return 0;
-	if (err == -EEXIST)
-		claim->epoch = 0;
-	return !err || err == -EEXIST ? -EAGAIN : err;
+	return remote ? err : 0;
 }
 
 static int try_list(struct claim *claim, struct error *error)
@@ -189,16 +227,15 @@ static int keep_trying(int (*try)(struct claim *claim, struct error *error), str
 	}
 }
 
-static int claim_new(const struct layer *layer, bool shared, const char *holder,
-		     struct timespec deadline, struct claim **out, struct error *error)
+static int claim_new(const struct claim *wanted, const char *holder, struct timespec deadline,
+		     struct claim **out, struct error *error)
 {
-	struct claim *claim = calloc(1, sizeof(*claim));
+	struct claim *claim = malloc(sizeof(*claim));
 	int err;
 
 	if (!claim)
 		return error_errno(error, -ENOMEM, "cannot claim it");
-	claim->layer = layer;
-	claim->shared = shared;
+	*claim = *wanted;
 	snprintf(claim->holder, sizeof(claim->holder), "%s", holder);
 	error_sanitize(claim->holder);
 
@@ -218,13 +255,38 @@ static int claim_new(const struct layer *layer, bool shared, const char *holder,
 int owner_claim(const struct layer *layer, const char *holder, struct timespec deadline,
 		struct claim **out, struct error *error)
 {
-	return claim_new(layer, false, holder, deadline, out, error);
+	struct claim wanted = { .layer = layer };
+
+	while (!wanted.token)
+		if (getrandom(&wanted.token, sizeof(wanted.token), 0) < 0)
+			return error_errno(error, -errno, "cannot claim it");
+	return claim_new(&wanted, holder, deadline, out, error);
 }
 
 int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
 		       struct claim **out, struct error *error)
 {
-	return claim_new(layer, true, holder, deadline, out, error);
+	const struct claim wanted = { .layer = layer, .shared = true };
+
+	return claim_new(&wanted, holder, deadline, out, error);
+}
+
+uint64_t owner_token(const struct claim *claim)
+{
+	return claim ? claim->token : 0;
+}
+
+int owner_resume(const struct layer *layer, const char *holder, uint64_t token,
+		 struct timespec deadline, struct claim **out, struct error *error)
+{
+	const struct claim wanted = { .layer = layer, .resumes = true, .token = token };
+	int err;
+
+	/* It would match a record that is free. */
+	if (!token)
+		return error_set(error, -ESTALE, "it was never claimed");
+	err = claim_new(&wanted, holder, deadline, out, error);
+	return err == -EBUSY ? -ESTALE : err;
 }
 
 void owner_retire(struct claim *claim)

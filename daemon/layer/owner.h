@@ -19,6 +19,15 @@ int owner_claim(const struct layer *layer, const char *holder, struct timespec d
 int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
 		       struct claim **out, struct error *error);
 
+/* What proves a successor's right to an exclusive claim. 0 for a shared one, and for NULL. */
+uint64_t owner_token(const struct claim *claim);
+/*
+ * Go on with the claim of a daemon that has ended. A local layer must be open through that daemon's
+ * descriptor, which holds its lock. -ESTALE: the layer has been taken.
+ */
+int owner_resume(const struct layer *layer, const char *holder, uint64_t token,
+		 struct timespec deadline, struct claim **out, struct error *error);
+
 /* These three accept NULL. The mount is gone, so others should wait for its release. No I/O. */
 void owner_retire(struct claim *claim);
 /* Tell other daemons the same. */

@@ -45,6 +45,7 @@ struct store_ops {
 	int (*open)(struct store_obj *obj, bool writable, struct store_file **out);
 	int (*open_uncached)(struct store_obj *obj, struct store_file **out); /* optional */
 	int (*close)(struct store_file *file);
+	int (*file_stat)(struct store_file *file, struct attr *attr);
 	/* These two may be short. */
 	ssize_t (*read)(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 	ssize_t (*write)(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
@@ -59,6 +60,7 @@ struct store_ops {
 	int (*sync_all)(struct store_obj *dir);
 	int (*statfs)(struct store_obj *dir, struct statvfs *st);
 	int (*lock)(struct store_obj *root, int operation); /* optional */
+	const char *(*address)(struct store_obj *obj); /* optional */
 };
 
 #endif

@@ -141,11 +141,11 @@ static struct timespec time_of(struct statx_timestamp time)
 	return (struct timespec){ time.tv_sec, time.tv_nsec };
 }
 
-static int local_stat(struct store_obj *obj, struct attr *attr)
+static int stat_fd(int fd, struct attr *attr)
 {
 	struct statx stx;
 
-	if (statx(fd_of(obj), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &stx))
+	if (statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &stx))
 		return -errno;
 	*attr = (struct attr){
 		.dev = makedev(stx.stx_dev_major, stx.stx_dev_minor),
@@ -164,6 +164,11 @@ static int local_stat(struct store_obj *obj, struct attr *attr)
 	if (stx.stx_mask & STATX_BTIME)
 		attr->btime = time_of(stx.stx_btime);
 	return 0;
+}
+
+static int local_stat(struct store_obj *obj, struct attr *attr)
+{
+	return stat_fd(fd_of(obj), attr);
 }
 
 /*
@@ -423,6 +428,11 @@ static int local_close(struct store_file *file)
 	return err;
 }
 
+static int local_file_stat(struct store_file *file, struct attr *attr)
+{
+	return stat_fd(file->fd, attr);
+}
+
 static ssize_t local_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
 	return size_result(pread(file->fd, buffer, size, (off_t)offset));
@@ -530,6 +540,7 @@ static const struct store_ops local_ops = {
 	.removexattr = local_removexattr,
 	.open = local_open_file,
 	.close = local_close,
+	.file_stat = local_file_stat,
 	.read = local_read,
 	.write = local_write,
 	.write_quietly = local_write_quietly,

@@ -212,6 +212,11 @@ int store_close(struct store_file *file)
 	return file->ops->close(file);
 }
 
+int store_file_stat(struct store_file *file, struct attr *attr)
+{
+	return file->ops->file_stat(file, attr);
+}
+
 ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
 	size_t total = 0;
@@ -325,4 +330,9 @@ int store_statfs(struct store_obj *dir, struct statvfs *st)
 int store_lock(struct store_obj *root, int operation)
 {
 	return root->ops->lock ? root->ops->lock(root, operation) : -EOPNOTSUPP;
+}
+
+const char *store_address(struct store_obj *obj)
+{
+	return obj->ops->address ? obj->ops->address(obj) : "";
 }

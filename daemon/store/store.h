@@ -20,6 +20,7 @@
 
 /* Trees that are walked by recursion may be this deep. Deeper ones give ELOOP. */
 #define STORE_MAX_DEPTH 2048
+#define STORE_ADDRESS_SIZE 160
 
 /* A counted reference to an inode, which stays good across renames. */
 struct store_obj;
@@ -113,6 +114,7 @@ int store_open(struct store_obj *obj, bool writable, struct store_file **out);
 int store_open_uncached(struct store_obj *obj, struct store_file **out);
 /* May report the failure of an earlier write. */
 int store_close(struct store_file *file);
+int store_file_stat(struct store_file *file, struct attr *attr);
 /* Short only at the end of the file. */
 ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 /* Short only if the rest met an error. */
@@ -136,6 +138,8 @@ int store_sync_all(struct store_obj *dir);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that is not remote. */
 int store_lock(struct store_obj *root, int operation);
+/* What a remote store knows this client by, as one word. Empty for a local store. */
+const char *store_address(struct store_obj *obj);
 
 /* Whether setting an xattr failed because it does not fit. */
 static inline bool store_is_no_room(int err)

@@ -33,6 +33,22 @@ TEST(a_process_counts_as_running_unless_it_is_known_to_have_ended)
 	assert_true(process_is_other(&other));
 }
 
+TEST(a_daemon_that_has_ended_counts_as_running_for_strangers_while_its_keeper_does)
+{
+	struct process ended;
+
+	process_set_keeper(getppid());
+	ended = parse_self();
+	assert_int_equal(ended.keeper_pid, getppid());
+	ended.start[0] = '?';
+	assert_false(process_is_other(&ended)); /* the caller is its successor */
+	process_set_keeper(0);
+	assert_int_equal(parse_self().keeper_pid, 0);
+	assert_true(process_is_other(&ended));
+	ended.keeper_start[0] = '?';
+	assert_false(process_is_other(&ended));
+}
+
 TEST(an_incomplete_text_names_no_process)
 {
 	static const char *const rows[] = { "", "h,m,b,1,2", "h,m,b,1,2,", "h,,b,1,2,3",
@@ -48,6 +64,8 @@ int main(void)
 {
 	const struct CMUnitTest process[] = {
 		cmocka_unit_test(a_process_counts_as_running_unless_it_is_known_to_have_ended),
+		cmocka_unit_test(
+			a_daemon_that_has_ended_counts_as_running_for_strangers_while_its_keeper_does),
 		cmocka_unit_test(an_incomplete_text_names_no_process),
 	};
 

@@ -123,6 +123,16 @@ static int explain(const struct cephfs_identity *identity, bool authenticated, i
 	return error_errno(error, err, "cannot connect to the Ceph cluster");
 }
 
+static int learn_address(struct cephfs *client)
+{
+	autofree char *text = NULL;
+	int err = ceph_getaddrs(client->mount, &text);
+
+	if (err)
+		return err;
+	return memccpy(client->address, text, 0, sizeof(client->address)) ? 0 : -ENAMETOOLONG;
+}
+
 static int start(struct cephfs *client, const struct cephfs_identity *identity, const char *top,
 		 const char *session, const char *dead_session, struct error *error)
 {
@@ -142,6 +152,7 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 	err = ceph_mount(client->mount, *top ? top : NULL);
 	if (*top && (err == -ENOENT || err == -ENOTDIR))
 		return error_errno(error, err, "ceph@%s", top);
+	err = err ?: learn_address(client);
 	err = err ?: ceph_ll_lookup_root(client->mount, &client->top);
 	if (err)
 		return explain(identity, true, err, error);

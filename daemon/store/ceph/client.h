@@ -17,6 +17,7 @@ struct cephfs {
 	bool is_restricted; /* @top is not the root */
 	uint64_t cache_sizes[CEPHFS_CACHES]; /* as configured */
 	UserPerm *root;
+	char address[STORE_ADDRESS_SIZE];
 	atomic_uint refs;
 };
 
@@ -26,6 +27,13 @@ struct cephfs_obj {
 	struct Inode *inode;
 };
 
+struct cephfs_file {
+	struct store_file base;
+	struct store_obj *obj;
+	struct Fh *handle;
+	struct Fh *_Atomic witness; /* if it is writable; see take_loss() */
+};
+
 extern const struct store_ops cephfs_ops;
 
 static inline struct cephfs_obj *cephfs_obj(struct store_obj *obj)
@@ -33,9 +41,16 @@ static inline struct cephfs_obj *cephfs_obj(struct store_obj *obj)
 	return container_of(obj, struct cephfs_obj, base);
 }
 
+static inline struct cephfs_file *file_of(struct store_file *file)
+{
+	return container_of(file, struct cephfs_file, base);
+}
+
 /* The first two arguments and the last one of most calls. */
 #define ON(obj) cephfs_obj(obj)->client->mount, cephfs_obj(obj)->inode
 #define AS_ROOT(obj) cephfs_obj(obj)->client->root
+#define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
+#define THROUGH(file) MOUNT_OF(file), file_of(file)->handle
 
 /* Before each call that may reach the cluster. Reading attributes seldom does, and is left out. */
 static inline void cephfs_charge(void)
@@ -50,6 +65,7 @@ int cephfs_parent(struct store_obj *dir, struct store_obj **out);
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out);
 int cephfs_open_uncached(struct store_obj *obj, struct store_file **out);
 int cephfs_close(struct store_file *file);
+int cephfs_file_stat(struct store_file *file, struct attr *attr);
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);
 int cephfs_write_quietly(struct store_file *file, const void *buffer, size_t size, uint64_t offset);

@@ -6,21 +6,6 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-struct cephfs_file {
-	struct store_file base;
-	struct store_obj *obj;
-	struct Fh *handle;
-	struct Fh *_Atomic witness; /* if it is writable; see take_loss() */
-};
-
-static struct cephfs_file *file_of(struct store_file *file)
-{
-	return container_of(file, struct cephfs_file, base);
-}
-
-#define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
-#define THROUGH(file) MOUNT_OF(file), file_of(file)->handle
-
 static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 {
 	autofree struct cephfs_file *file = malloc(sizeof(*file));
@@ -70,6 +55,11 @@ int cephfs_close(struct store_file *file)
 	store_put(file_of(file)->obj);
 	free(file_of(file));
 	return err;
+}
+
+int cephfs_file_stat(struct store_file *file, struct attr *attr)
+{
+	return store_stat(file_of(file)->obj, attr);
 }
 
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)

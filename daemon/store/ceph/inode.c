@@ -352,6 +352,11 @@ static int cephfs_sync_all(struct store_obj *dir)
 	return ceph_sync_fs(cephfs_obj(dir)->client->mount);
 }
 
+static const char *cephfs_address(struct store_obj *obj)
+{
+	return cephfs_obj(obj)->client->address;
+}
+
 const struct store_ops cephfs_ops = {
 	/*
 	 * After a rename over a file, libcephfs drops the file's other names from its cache but still
@@ -377,6 +382,7 @@ const struct store_ops cephfs_ops = {
 	.open = cephfs_open_file,
 	.open_uncached = cephfs_open_uncached,
 	.close = cephfs_close,
+	.file_stat = cephfs_file_stat,
 	.read = cephfs_read,
 	.write = cephfs_write,
 	.write_quietly = cephfs_write_quietly,
@@ -387,4 +393,5 @@ const struct store_ops cephfs_ops = {
 	.sync_dir = cephfs_sync,
 	.sync_all = cephfs_sync_all,
 	.statfs = cephfs_statfs,
+	.address = cephfs_address,
 };
