@@ -73,3 +73,14 @@ void table_clear(struct table *table, void (*release)(struct table_link *link, v
 	free(table->buckets);
 	*table = (struct table){ 0 };
 }
+
+static void free_link(struct table_link *link, void *context)
+{
+	(void)context;
+	free(link);
+}
+
+void table_free_all(struct table *table)
+{
+	table_clear(table, free_link, NULL);
+}

@@ -28,4 +28,7 @@ void table_remove(struct table *table, struct table_link *link);
 void table_clear(struct table *table, void (*release)(struct table_link *link, void *context),
 		 void *context);
 
+/* The same, for members that start with their link and only need free(). */
+void table_free_all(struct table *table);
+
 #endif

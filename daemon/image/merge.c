@@ -461,16 +461,10 @@ int merge_load(struct image *image)
 	return err;
 }
 
-static void free_link(struct table_link *link, void *context)
-{
-	(void)context;
-	free(link);
-}
-
-_Static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "see free_link");
+_Static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "links first");
 
 void merge_unload(struct image *image)
 {
-	table_clear(&image->aliases, free_link, NULL);
-	table_clear(&image->links, free_link, NULL);
+	table_free_all(&image->aliases);
+	table_free_all(&image->links);
 }

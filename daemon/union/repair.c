@@ -283,13 +283,7 @@ int repair_work_area(struct repair *repair, char **remedy)
 	return err ?: format(remedy, "moved what the work area held to /%s", repair->lost);
 }
 
-static void free_lost_file(struct table_link *link, void *context)
-{
-	(void)context;
-	free(container_of(link, struct lost_file, link));
-}
-
 void repair_free(struct repair *repair)
 {
-	table_clear(&repair->names, free_lost_file, NULL);
+	table_free_all(&repair->names);
 }

@@ -29,16 +29,10 @@ struct scan {
 	bool has_rivals; /* so @merged may have the wrong one of two directories */
 };
 
-static void free_link(struct table_link *link, void *context)
-{
-	(void)context;
-	free(link);
-}
-
 static void scan_free(struct scan *scan)
 {
 	table_clear(&scan->merged, NULL, NULL);
-	table_clear(&scan->maps, free_link, NULL);
+	table_free_all(&scan->maps);
 	for (size_t i = 0; i < scan->dir_count; i++) {
 		free(scan->dirs[i]->path);
 		free(scan->dirs[i]);
