@@ -165,7 +165,8 @@ static int start(struct mount *mount, int fd, struct error *error)
 {
 	bool passthrough = wanted_sharing(mount);
 	struct union_kernel kernel;
-	int err = session_new(fd, mount->fs, end, mount, &mount->session);
+	int err = session_new(fd, &(struct session_setup){ mount->fs, NULL, end, mount },
+			      &mount->session);
 
 	if (err)
 		return error_errno(error, err, "cannot open a FUSE session");
@@ -173,7 +174,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 	if (err)
 		return err;
 	open_account(mount);
-	err = session_init(mount->session, &passthrough, error);
+	err = session_init(mount->session, &(struct session_init){ 0 }, &passthrough, error);
 	if (err)
 		return err;
 	kernel = session_kernel(mount->session);

@@ -7,6 +7,7 @@
 #include <fuse_lowlevel.h>
 
 #include "base/throttle.h"
+#include "fuse/flight.h"
 #include "fuse/session.h"
 
 struct session {
@@ -19,6 +20,7 @@ struct session {
 	bool initialized;
 	bool passthrough; /* wanted before INIT, and granted after it */
 	struct throttle_flow flow;
+	struct flights flights;
 };
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 
 #include "fuse/ops.h"
 
@@ -134,17 +135,35 @@ static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t room)
 	reply_xattr(req, names, length, room);
 }
 
+/* Whether the first attempt found the xattr as @flags demand. A repeat may find its own work. */
+static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int flags)
+{
+	autofree char *value = NULL;
+	ssize_t size;
+
+	if (flight_witness())
+		return true;
+	size = union_getxattr(fs_of(req), id, name, &value);
+	flight_set_witness(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
+	return false;
+}
+
 static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
 			size_t size, int flags)
 {
 	struct caller caller = ops_caller(req);
 
+	if ((flags & XATTR_CREATE) && passed_before(req, id, name, flags))
+		flags &= ~XATTR_CREATE;
 	fuse_reply_err(req, -union_setxattr(fs_of(req), &caller, id, name, value, size, flags));
 }
 
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
-	fuse_reply_err(req, -union_removexattr(fs_of(req), id, name));
+	bool passed = passed_before(req, id, name, XATTR_REPLACE);
+	int err = union_removexattr(fs_of(req), id, name);
+
+	fuse_reply_err(req, passed && err == -ENODATA ? 0 : -err);
 }
 
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -192,8 +211,11 @@ static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	ops_close(fs_of(req), id, file);
+	struct unionfs *fs = fs_of(req);
+
+	/* The reply comes first: a successor that got the request again would count a second close. */
 	fuse_reply_err(req, 0);
+	ops_close(fs, id, file);
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <stdio.h>
+#include <sys/param.h>
 #include <sys/syscall.h>
 
 #include "fuse/ops.h"
@@ -95,14 +97,31 @@ static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_dat
 	fuse_reply_none(req);
 }
 
+/*
+ * The kernel has checked the name, and has kept others out of its directory ever since. So a repeat
+ * that finds the name made, or gone, has found its own work.
+ */
+static int unless_made(fuse_req_t req, int err, fuse_ino_t dir, const char *name,
+		       struct union_entry *entry)
+{
+	if (err != -EEXIST || !flight_is_repeat())
+		return err;
+	return union_lookup(fs_of(req), dir, name, entry) ?: entry->id ? 0 : -EEXIST;
+}
+
+static int unless_gone(int err)
+{
+	return err == -ENOENT && flight_is_repeat() ? 0 : err;
+}
+
 static void create(fuse_req_t req, fuse_ino_t dir, const char *name, struct union_object object,
 		   struct fuse_file_info *file)
 {
 	struct caller caller = ops_caller(req);
 	struct union_entry entry;
+	int err = union_create(fs_of(req), &caller, dir, name, &object, &entry);
 
-	reply_entry(req, union_create(fs_of(req), &caller, dir, name, &object, &entry), &entry,
-		    file);
+	reply_entry(req, unless_made(req, err, dir, name, &entry), &entry, file);
 }
 
 static void op_mknod(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode, dev_t device)
@@ -134,22 +153,57 @@ static void op_tmpfile(fuse_req_t req, fuse_ino_t dir, mode_t mode, struct fuse_
 static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t dir, const char *name)
 {
 	struct union_entry entry;
+	int err = union_link(fs_of(req), id, dir, name, &entry);
 
-	reply_entry(req, union_link(fs_of(req), id, dir, name, &entry), &entry, NULL);
+	reply_entry(req, unless_made(req, err, dir, name, &entry), &entry, NULL);
 }
 
 static void op_remove(fuse_req_t req, fuse_ino_t dir, const char *name)
 {
-	fuse_reply_err(req, -union_remove(fs_of(req), dir, name));
+	fuse_reply_err(req, -unless_gone(union_remove(fs_of(req), dir, name)));
 }
 
-static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from, fuse_ino_t to_dir,
-		      const char *to, unsigned int flags)
+/* What a name stands for. Its id is not held. */
+static int peek(struct unionfs *fs, struct union_name name, struct union_entry *entry)
 {
-	uint64_t rehomed[2];
-	int err = union_rename(fs_of(req), (struct union_name){ from_dir, from },
-			       (struct union_name){ to_dir, to }, flags, rehomed);
+	int err = union_lookup(fs, name.dir, name.name, entry);
 
+	if (!err && entry->id)
+		union_forget(fs, entry->id, 1);
+	return err;
+}
+
+/* Returns 1 if a predecessor has made it. Both names exist either way, so it takes a witness. */
+static int find_exchange(struct unionfs *fs, struct union_name from)
+{
+	struct union_entry entry;
+	int err = peek(fs, from, &entry);
+
+	if (!err && !flight_witness())
+		flight_set_witness(entry.attr.ino);
+	return err ?: flight_witness() && flight_witness() != entry.attr.ino;
+}
+
+static uint64_t id_if_dir(struct unionfs *fs, struct union_name name)
+{
+	struct union_entry entry;
+
+	return !peek(fs, name, &entry) && S_ISDIR(entry.attr.mode) ? entry.id : 0;
+}
+
+static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from_name, fuse_ino_t to_dir,
+		      const char *to_name, unsigned int flags)
+{
+	const struct union_name from = { from_dir, from_name }, to = { to_dir, to_name };
+	struct unionfs *fs = fs_of(req);
+	uint64_t rehomed[2] = { 0 };
+	int err = flags & RENAME_EXCHANGE ? find_exchange(fs, from) : 0;
+
+	err = err ? MIN(err, 0) : unless_gone(union_rename(fs, from, to, flags, rehomed));
+	if (!err && flight_is_repeat() && from_dir != to_dir) {
+		rehomed[0] = id_if_dir(fs, to);
+		rehomed[1] = id_if_dir(fs, from);
+	}
 	/* The kernel's cached listing has the old "..". The caller's lock keeps its pages idle. */
 	for (size_t i = 0; i < ARRAY_SIZE(rehomed); i++)
 		if (rehomed[i])

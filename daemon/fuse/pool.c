@@ -10,42 +10,64 @@
 #include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 
 #include "base/cleanup.h"
 
 #define QUIT_KEY 0
+#define EXTRA_THREADS 256
 
 struct worker {
 	struct pool *pool;
 	pthread_t thread;
-	void *buffer;
+	void *buffer; /* NULL while it has no thread, or one that is leaving */
+	bool joinable;
 };
 
 struct pool {
 	int epoll_fd, quit_fd;
-	unsigned int max_threads;
+	unsigned int usual_threads;
 	pthread_mutex_t lock;
 	pthread_cond_t drained;
 	struct table members; /* lock; events carry keys, since one may outlive its member */
 	uint64_t last_key; /* lock */
-	unsigned int threads, busy; /* lock */
+	unsigned int max_threads, threads, busy; /* lock */
 	struct worker workers[]; /* lock */
 };
 
 static void *work(void *argument);
 
+/*
+ * All of it is present, and stays so across a fork. Were the daemon killed during a page fault in
+ * the middle of a read, the kernel would fail that request and not leave it to a successor.
+ */
+static void *map_buffer(void)
+{
+	void *buffer = mmap(NULL, POOL_BUFFER_SIZE, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+
+	if (buffer == MAP_FAILED)
+		return NULL;
+	madvise(buffer, POOL_BUFFER_SIZE, MADV_DONTFORK);
+	return buffer;
+}
+
 /* Under pool.lock. */
 static int add_worker(struct pool *pool)
 {
-	struct worker *worker = &pool->workers[pool->threads];
+	struct worker *worker = pool->workers;
 	int err;
 
-	*worker = (struct worker){ pool, .buffer = malloc(POOL_BUFFER_SIZE) };
+	while (worker->buffer)
+		worker++;
+	if (worker->joinable)
+		pthread_join(worker->thread, NULL);
+	*worker = (struct worker){ pool, .buffer = map_buffer() };
 	err = worker->buffer ? pthread_create(&worker->thread, NULL, work, worker) : ENOMEM;
-	if (err)
-		free(worker->buffer);
-	else
-		pool->threads++;
+	if (err && worker->buffer)
+		munmap(take(&worker->buffer), POOL_BUFFER_SIZE);
+	worker->joinable = !err;
+	pool->threads += !err;
 	return -err;
 }
 
@@ -54,6 +76,23 @@ static int arm(struct pool *pool, struct pool_member *member, int operation)
 	struct epoll_event event = { EPOLLIN | EPOLLONESHOT, { .u64 = member->link.key } };
 
 	return epoll_ctl(pool->epoll_fd, operation, member->fd, &event) ? -errno : 0;
+}
+
+/* These two under pool.lock. A mount takes no more threads than it leaves, so it stalls no other. */
+static bool has_room(const struct pool *pool, const struct pool_member *member)
+{
+	unsigned int users = member->users[0] + member->users[1];
+
+	return !users || users + pool->busy < pool->max_threads;
+}
+
+static void resume(struct pool *pool, struct pool_member *member)
+{
+	if (!member->paused || !has_room(pool, member))
+		return;
+	if (member->joined)
+		arm(pool, member, EPOLL_CTL_MOD);
+	member->paused = false;
 }
 
 static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase, bool *paused)
@@ -70,27 +109,27 @@ static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *
 	member->users[*phase]++;
 	if (++pool->busy == pool->threads && pool->threads < pool->max_threads)
 		add_worker(pool);
-	/* A mount takes no more threads than it leaves, so its slow requests stall no other. */
-	*paused = member->users[0] + member->users[1] >= pool->max_threads - pool->busy;
+	*paused = !has_room(pool, member);
 	return member;
 }
 
-static void leave(struct pool *pool, struct pool_member *member, unsigned int phase)
+/* False if the thread is one too many, now that a stall is over. */
+static bool leave(struct worker *worker, struct pool_member *member, unsigned int phase)
 {
-	unsigned int users;
+	struct pool *pool = worker->pool;
 
 	guard(&pool->lock);
 	pool->busy--;
 	member->users[phase]--;
-	users = member->users[0] + member->users[1];
 	/* One that took its threads before others came gives them back. */
-	if (member->paused && users < pool->max_threads - pool->busy) {
-		if (member->joined)
-			arm(pool, member, EPOLL_CTL_MOD);
-		member->paused = false;
-	}
+	resume(pool, member);
 	if (!member->users[phase] && (phase != member->phase || !member->joined))
 		pthread_cond_broadcast(&pool->drained);
+	if (pool->threads <= pool->max_threads)
+		return true;
+	pool->threads--;
+	munmap(take(&worker->buffer), POOL_BUFFER_SIZE);
+	return false;
 }
 
 /* Its event is armed again when enough of its requests have ended. */
@@ -136,7 +175,8 @@ static void *work(void *argument)
 		member = enter(pool, event.data.u64, &phase, &paused);
 		if (member) {
 			serve(worker, member, paused);
-			leave(pool, member, phase);
+			if (!leave(worker, member, phase))
+				return NULL;
 		}
 	}
 }
@@ -156,12 +196,13 @@ static int start(struct pool *pool)
 
 int pool_new(unsigned int max_threads, struct pool **out)
 {
-	struct pool *pool = calloc(1, sizeof(*pool) + max_threads * sizeof(*pool->workers));
+	struct pool *pool =
+		calloc(1, sizeof(*pool) + (max_threads + EXTRA_THREADS) * sizeof(*pool->workers));
 	int err;
 
 	if (!pool)
 		return -ENOMEM;
-	pool->max_threads = max_threads;
+	pool->max_threads = pool->usual_threads = max_threads;
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->drained, NULL);
 	err = start(pool);
@@ -177,9 +218,11 @@ void pool_free(struct pool *pool)
 	if (!pool)
 		return;
 	eventfd_write(pool->quit_fd, 1);
-	for (unsigned int i = 0; i < pool->threads; i++) {
-		pthread_join(pool->workers[i].thread, NULL);
-		free(pool->workers[i].buffer);
+	for (unsigned int i = 0; i < pool->usual_threads + EXTRA_THREADS; i++) {
+		if (pool->workers[i].joinable)
+			pthread_join(pool->workers[i].thread, NULL);
+		if (pool->workers[i].buffer)
+			munmap(pool->workers[i].buffer, POOL_BUFFER_SIZE);
 	}
 	table_clear(&pool->members, NULL, NULL);
 	cleanup_close(&pool->epoll_fd);
@@ -198,6 +241,20 @@ int pool_add(struct pool *pool, struct pool_member *member)
 		table_remove(&pool->members, &member->link);
 	member->joined = !err;
 	return err;
+}
+
+void pool_stretch(struct pool *pool, bool stretched)
+{
+	guard(&pool->lock);
+	pool->max_threads = pool->usual_threads + (stretched ? EXTRA_THREADS : 0);
+	if (pool->busy == pool->threads && pool->threads < pool->max_threads)
+		add_worker(pool);
+}
+
+void pool_resume(struct pool *pool, struct pool_member *member)
+{
+	guard(&pool->lock);
+	resume(pool, member);
 }
 
 bool pool_is_idle(struct pool *pool, struct pool_member *member)

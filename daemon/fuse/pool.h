@@ -28,6 +28,11 @@ int pool_new(unsigned int max_threads, struct pool **out);
 void pool_free(struct pool *pool);
 
 int pool_add(struct pool *pool, struct pool_member *member);
+/* While stalled requests hold threads, allow more of those, so that other requests are still read. */
+void pool_stretch(struct pool *pool, bool stretched);
+/* Take its requests again, if there is room for them now. */
+void pool_resume(struct pool *pool, struct pool_member *member);
+
 /* Whether none of its requests is in progress or waiting. */
 bool pool_is_idle(struct pool *pool, struct pool_member *member);
 /* Wait for the requests that have been taken so far. */

@@ -11,7 +11,9 @@
 #include "fuse/ops.h"
 
 #define INIT_WAIT_MS 5000
-/* These two are newer than some systems' headers. */
+#define CATCH_UP_US 2000
+/* These are newer than some systems' headers. */
+#define INIT_HAS_RESEND (1U << (39 - 32))
 #define OPCODE_TMPFILE 51
 #define OPCODE_STATX 52
 
@@ -131,14 +133,31 @@ static void set_logger(void)
 	fuse_set_log_func(log_library);
 }
 
+static void refuse(struct session *session, const struct fuse_in_header *request)
+{
+	const struct fuse_out_header reply = { sizeof(reply), -EIO, request->unique };
+
+	if (session_is_awaited(request->opcode) &&
+	    write(session->member.fd, &reply, sizeof(reply)) < 0 && errno != ENOENT)
+		log_warning("cannot answer a request: %s", strerror(errno));
+}
+
 static void process(struct pool_member *member, void *request, size_t size)
 {
 	struct session *session = container_of(member, struct session, member);
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
+	struct flight flight;
 
 	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
+	if (!session->fs) {
+		refuse(session, request);
+		return;
+	}
 	throttle_enter(&session->flow);
-	fuse_session_process_buf(session->fuse, &(struct fuse_buf){ .mem = request, .size = size });
+	if (flight_begin(&session->flights, &flight, request, size))
+		fuse_session_process_buf(session->fuse,
+					 &(struct fuse_buf){ .mem = request, .size = size });
+	flight_end(&session->flights, &flight);
 	throttle_enter(NULL);
 }
 
@@ -149,8 +168,7 @@ static void end(struct pool_member *member)
 	session->end(session->context);
 }
 
-int session_new(int fd, struct unionfs *fs, void (*on_end)(void *context), void *context,
-		struct session **out)
+int session_new(int fd, const struct session_setup *setup, struct session **out)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){ "tenantfs" });
@@ -164,7 +182,9 @@ int session_new(int fd, struct unionfs *fs, void (*on_end)(void *context), void 
 	pthread_once(&once, set_logger);
 	ops_add_names(&ops);
 	ops_add_inodes(&ops);
-	*session = (struct session){ { .fd = fd, process, end }, .fs = fs, on_end, context };
+	*session = (struct session){
+		{ .fd = fd, process, end }, .fs = setup->fs, setup->end, setup->context
+	};
 	session->fuse = fuse_session_new(&args, &ops, sizeof(ops), session);
 	fuse_opt_free_args(&args);
 	if (!session->fuse)
@@ -177,11 +197,15 @@ int session_new(int fd, struct unionfs *fs, void (*on_end)(void *context), void 
 		return -EBADF;
 	}
 	take_fd(&owned);
+	if (flights_init(&session->flights, fd, setup->book)) {
+		session_free(take(&session));
+		return -ENOMEM;
+	}
 	*out = take(&session);
 	return 0;
 }
 
-int session_init(struct session *session, bool *passthrough, struct error *error)
+static int read_init(struct session *session, struct session_init *init, struct error *error)
 {
 	struct pollfd ready = { .fd = session->member.fd, .events = POLLIN };
 	autofree void *buffer = malloc(POOL_BUFFER_SIZE);
@@ -189,15 +213,36 @@ int session_init(struct session *session, bool *passthrough, struct error *error
 
 	if (buffer && poll(&ready, 1, INIT_WAIT_MS) >= 0)
 		size = read(ready.fd, buffer, POOL_BUFFER_SIZE);
-	if (size < (ssize_t)sizeof(struct fuse_in_header))
+	if (size < (ssize_t)sizeof(struct fuse_in_header) || size > (ssize_t)sizeof(init->bytes))
 		return error_errno(error, size < 0 ? -errno : -EPROTO,
 				   "no INIT request from the kernel");
+	memcpy(init->bytes, buffer, size);
+	init->size = size;
+	return 0;
+}
+
+/* libfuse learns what the kernel can do only from this. The kernel ignores a second reply. */
+int session_init(struct session *session, struct session_init *init, bool *passthrough,
+		 struct error *error)
+{
+	int err = init->size ? 0 : read_init(session, init, error);
+
+	if (err)
+		return err;
 	session->passthrough = *passthrough;
-	process(&session->member, buffer, size);
+	process(&session->member, init->bytes, init->size);
 	*passthrough = session->passthrough;
 	if (!session->initialized)
 		return error_set(error, -EOPNOTSUPP, "this kernel's FUSE has no POSIX ACLs");
 	return 0;
+}
+
+bool session_can_resend(const struct session_init *init)
+{
+	struct fuse_init_in in;
+
+	memcpy(&in, (const char *)init->bytes + sizeof(struct fuse_in_header), sizeof(in));
+	return (in.flags & FUSE_INIT_EXT) && (in.flags2 & INIT_HAS_RESEND);
 }
 
 int session_start(struct session *session, struct pool *pool, struct error *error)
@@ -215,6 +260,7 @@ void session_free(struct session *session)
 		return;
 	if (session->pool)
 		pool_remove(session->pool, &session->member);
+	flights_destroy(&session->flights);
 	fuse_session_destroy(session->fuse);
 	free(session);
 }
@@ -234,6 +280,23 @@ bool session_is_unmounted(const struct session *session)
 void session_drain(struct session *session)
 {
 	pool_drain(session->pool, &session->member);
+}
+
+void session_catch_up(struct session *session)
+{
+	struct pollfd waiting = { .fd = session->member.fd, .events = POLLIN };
+
+	while (!flights_saw_new(&session->flights) && poll(&waiting, 1, 0) == 1 &&
+	       waiting.revents == POLLIN)
+		usleep(CATCH_UP_US);
+	session_drain(session);
+	flights_settle(&session->flights);
+}
+
+void session_relieve(struct session *session)
+{
+	pool_resume(session->pool, &session->member);
+	flights_release_dying(&session->flights);
 }
 
 /* With a negative offset this touches no page, so it cannot wait for a request. */

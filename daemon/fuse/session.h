@@ -11,11 +11,30 @@
 
 struct session;
 
-/* It takes @fd, that of a new mount. @end is called, as in pool.h, when the mount has gone. */
-int session_new(int fd, struct unionfs *fs, void (*end)(void *context), void *context,
-		struct session **out);
-/* Answer the kernel's INIT. @passthrough says whether that is wanted, and then whether it is on. */
-int session_init(struct session *session, bool *passthrough, struct error *error);
+/* The kernel's first request, which a successor needs too. */
+struct session_init {
+	uint64_t size; /* 0 until it has been read */
+	uint64_t bytes[16];
+};
+
+struct session_setup {
+	struct unionfs *fs; /* with NULL, every request gets EIO */
+	struct book *book;
+	/* It is called, as in pool.h, when the mount has gone. */
+	void (*end)(void *context);
+	void *context;
+};
+
+/* It takes @fd, that of a mount. */
+int session_new(int fd, const struct session_setup *setup, struct session **out);
+/*
+ * Read the kernel's INIT, unless @init has it, and answer it. @passthrough says whether that is
+ * wanted, and then whether it is on.
+ */
+int session_init(struct session *session, struct session_init *init, bool *passthrough,
+		 struct error *error);
+/* Whether that kernel can send the requests of a dead daemon again. */
+bool session_can_resend(const struct session_init *init);
 /* Leave the other requests to @pool. */
 int session_start(struct session *session, struct pool *pool, struct error *error);
 /* Wait for the requests in progress. Closing the descriptor then fails all others. */
@@ -24,6 +43,10 @@ void session_free(struct session *session);
 int session_fd(const struct session *session);
 bool session_is_unmounted(const struct session *session);
 void session_drain(struct session *session);
+/* Wait for the requests that a predecessor left. */
+void session_catch_up(struct session *session);
+/* Call it every second or so while a store stalls. */
+void session_relieve(struct session *session);
 /* With its calls set. */
 struct union_kernel session_kernel(struct session *session);
 

@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "fuse/flight.h"
+
+#include <errno.h>
+#include <linux/fuse.h>
+#include <linux/limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/path.h"
+
+/* These two are newer than some systems' headers. */
+#define UNIQUE_RESENT (1ULL << 63)
+#define EXPIRE_ONLY 1
+
+#define PF_EXITING 4
+
+/* A cell. Each node is a directory with its name, or has an empty one. */
+struct change {
+	uint64_t unique;
+	_Atomic uint64_t witness;
+	uint64_t nodes[2];
+	char names[];
+};
+
+struct inherited {
+	struct table_link link;
+	struct change *change;
+};
+
+static __thread struct flight *current;
+
+int flights_init(struct flights *flights, int fd, struct book *book)
+{
+	*flights = (struct flights){ fd, book, PTHREAD_MUTEX_INITIALIZER,
+				     .landed = PTHREAD_COND_INITIALIZER };
+	for (struct change *change; (change = book_inherit(book, CELL_FLIGHT));) {
+		struct inherited *inherited = malloc(sizeof(*inherited));
+
+		if (!inherited) {
+			cell_free(book, change);
+			return -ENOMEM;
+		}
+		inherited->change = change;
+		table_add(&flights->inherited, &inherited->link, change->unique);
+	}
+	return 0;
+}
+
+static void notify(int fd, int code, const void *head, size_t head_size, const char *name)
+{
+	size_t name_size = name ? strlen(name) + 1 : 0;
+	struct fuse_out_header header = { sizeof(header) + head_size + name_size, code, 0 };
+	char bytes[sizeof(header) + sizeof(struct fuse_notify_inval_inode_out) + NAME_MAX + 1];
+	char *end = mempcpy(mempcpy(bytes, &header, sizeof(header)), head, head_size);
+
+	memcpy(end, name ?: "", name_size);
+	/* The kernel refuses it if it has nothing to forget. */
+	if (write(fd, bytes, header.len) < 0)
+		return;
+}
+
+static void write_expiry(int fd, const struct change *change)
+{
+	const char *name = change->names;
+
+	for (size_t i = 0; i < ARRAY_SIZE(change->nodes) && change->nodes[i]; i++) {
+		const struct fuse_notify_inval_inode_out inode = { change->nodes[i], 0, 0 };
+		const struct {
+			uint64_t parent;
+			uint32_t length, flags;
+		} entry = { change->nodes[i], strlen(name), EXPIRE_ONLY };
+
+		if (*name)
+			notify(fd, FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
+		notify(fd, FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
+		name += strlen(name) + 1;
+	}
+}
+
+/*
+ * The kernel has not learned of this change. Telling it waits for locks that other requests hold,
+ * and cannot be interrupted. So another process does it: the daemon must stay able to die.
+ */
+static void expire(int fd, const struct change *change)
+{
+	pid_t child = _Fork();
+
+	if (!child) {
+		dup2(fd, STDIN_FILENO);
+		closefrom(STDIN_FILENO + 1);
+		if (_Fork() <= 0)
+			write_expiry(STDIN_FILENO, change);
+		_exit(EXIT_SUCCESS);
+	}
+	if (child > 0)
+		waitpid(child, NULL, 0);
+}
+
+static void drop_inherited(struct table_link *link, void *context)
+{
+	struct inherited *inherited = container_of(link, struct inherited, link);
+	struct flights *flights = context;
+
+	cell_free(flights->book, inherited->change);
+	free(inherited);
+}
+
+void flights_destroy(struct flights *flights)
+{
+	table_clear(&flights->inherited, drop_inherited, flights);
+}
+
+/* The child gets a copy, since the cell is shared with it and is about to be used again. */
+static void expire_copy(int fd, const struct change *change)
+{
+	_Alignas(struct change) char copy[sizeof(*change) + 2UL * (NAME_MAX + 1)];
+	const char *second = change->names + strlen(change->names) + 1;
+
+	memcpy(copy, change, second + strlen(second) + 1 - (const char *)change);
+	expire(fd, (const struct change *)copy);
+}
+
+static void expire_inherited(struct table_link *link, void *context)
+{
+	expire_copy(((struct flights *)context)->fd,
+		    container_of(link, struct inherited, link)->change);
+	drop_inherited(link, context);
+}
+
+void flights_settle(struct flights *flights)
+{
+	struct table left;
+
+	pthread_mutex_lock(&flights->lock);
+	left = flights->inherited;
+	flights->inherited = (struct table){ 0 };
+	pthread_mutex_unlock(&flights->lock);
+	table_clear(&left, expire_inherited, flights);
+}
+
+bool flights_saw_new(struct flights *flights)
+{
+	guard(&flights->lock);
+	return flights->saw_new;
+}
+
+/* Where a change's names start among its arguments, or 0 with @names 0. False for other requests. */
+static bool layout_of(uint32_t opcode, size_t *start, unsigned int *names)
+{
+	static const struct {
+		bool changes;
+		uint8_t names, start;
+	} layouts[] = {
+		[FUSE_MKNOD] = { true, 1, sizeof(struct fuse_mknod_in) },
+		[FUSE_MKDIR] = { true, 1, sizeof(struct fuse_mkdir_in) },
+		[FUSE_CREATE] = { true, 1, sizeof(struct fuse_create_in) },
+		[FUSE_LINK] = { true, 1, sizeof(struct fuse_link_in) },
+		[FUSE_SYMLINK] = { true, 1, 0 },
+		[FUSE_UNLINK] = { true, 1, 0 },
+		[FUSE_RMDIR] = { true, 1, 0 },
+		[FUSE_RENAME] = { true, 2, sizeof(struct fuse_rename_in) },
+		[FUSE_RENAME2] = { true, 2, sizeof(struct fuse_rename2_in) },
+		[FUSE_WRITE] = { true, 0, 0 },
+		[FUSE_SETATTR] = { true, 0, 0 },
+		[FUSE_FALLOCATE] = { true, 0, 0 },
+		[FUSE_SETXATTR] = { true, 0, 0 },
+		[FUSE_REMOVEXATTR] = { true, 0, 0 },
+	};
+
+	if (opcode >= ARRAY_SIZE(layouts))
+		return false;
+	*start = layouts[opcode].start;
+	*names = layouts[opcode].names;
+	return layouts[opcode].changes;
+}
+
+static struct change *describe(struct book *book, const struct fuse_in_header *header, size_t size)
+{
+	const char *arguments = (const char *)(header + 1), *end = (const char *)header + size;
+	size_t start, length = 0;
+	struct change *change;
+	unsigned int names;
+
+	if (!layout_of(header->opcode, &start, &names))
+		return NULL;
+	for (unsigned int i = 0; i < names; i++) {
+		const char *name = arguments + start + length;
+
+		/* A longer name is refused, and so changes nothing. */
+		if (name >= end || strnlen(name, end - name) > NAME_MAX)
+			return NULL;
+		length += strnlen(name, end - name) + 1;
+	}
+	change = cell_new(book, sizeof(*change) + length + 2);
+	if (!change)
+		return NULL;
+	change->unique = header->unique & ~UNIQUE_RESENT;
+	change->nodes[0] = header->nodeid;
+	/* Their arguments start with the other directory, or with the file. */
+	if (names == 2 || header->opcode == FUSE_LINK)
+		memcpy(&change->nodes[1], arguments, sizeof(change->nodes[1]));
+	memcpy(change->names, arguments + start, length);
+	cell_show(change, CELL_FLIGHT);
+	return change;
+}
+
+static struct change *take_inherited(struct flights *flights, uint64_t unique)
+{
+	autofree struct inherited *inherited = NULL;
+
+	guard(&flights->lock);
+	inherited = (struct inherited *)table_find(&flights->inherited, unique & ~UNIQUE_RESENT);
+	if (!inherited)
+		return NULL;
+	table_remove(&flights->inherited, &inherited->link);
+	return inherited->change;
+}
+
+bool flight_begin(struct flights *flights, struct flight *flight, const void *request, size_t size)
+{
+	const struct fuse_in_header *header = request;
+	bool is_resent = header->unique & UNIQUE_RESENT;
+
+	*flight = (struct flight){ .unique = header->unique, .caller = (pid_t)header->pid };
+	flight->change = is_resent ? take_inherited(flights, header->unique) : NULL;
+	flight->is_repeat = flight->change;
+	flight->change = flight->change ?: describe(flights->book, header, size);
+	current = flight;
+
+	guard(&flights->lock);
+	LIST_INSERT_HEAD(&flights->all, flight, link);
+	/* The kernel may put the other three ahead of the queue. */
+	flights->saw_new |= !is_resent && header->opcode != FUSE_FORGET &&
+			    header->opcode != FUSE_BATCH_FORGET && header->opcode != FUSE_INTERRUPT;
+	/* A stray has lost the kernel's locks, and must not land on top of a later change. */
+	while (flight->change && flights->strays && !flight->abandoned)
+		pthread_cond_wait(&flights->landed, &flights->lock);
+	flight->is_changing = flight->change && !flight->abandoned;
+	return !flight->abandoned;
+}
+
+void flight_end(struct flights *flights, struct flight *flight)
+{
+	bool strayed;
+
+	current = NULL;
+	pthread_mutex_lock(&flights->lock);
+	LIST_REMOVE(flight, link);
+	strayed = flight->abandoned && flight->is_changing;
+	if (strayed && !--flights->strays)
+		pthread_cond_broadcast(&flights->landed);
+	pthread_mutex_unlock(&flights->lock);
+	if (strayed || (flight->abandoned && flight->is_repeat))
+		expire_copy(flights->fd, flight->change);
+	cell_free(flights->book, flight->change);
+}
+
+/* Any signal that ends a process shows in each of its threads as SIGKILL. */
+static bool is_dying(pid_t thread)
+{
+	char path[32], text[1024], *rest;
+	uint64_t flags = 0, pending = 0;
+
+	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
+	path_read(path, text, sizeof(text));
+	rest = strrchr(text, ')');
+	for (int field = 2; rest && field <= 31; field++) {
+		const char *word = strsep(&rest, " ");
+
+		if (field == 9 || field == 31)
+			*(field == 9 ? &flags : &pending) = strtoull(word, NULL, 10);
+	}
+	return (flags & PF_EXITING) || (pending & 1U << (SIGKILL - 1));
+}
+
+void flights_release_dying(struct flights *flights)
+{
+	struct flight *flight;
+
+	guard(&flights->lock);
+	LIST_FOREACH(flight, &flights->all, link) {
+		const struct fuse_out_header reply = { sizeof(reply), -EINTR, flight->unique };
+
+		/* Writeback has no caller. */
+		if (flight->was_seen && !flight->abandoned && flight->caller &&
+		    is_dying(flight->caller) && write(flights->fd, &reply, sizeof(reply)) > 0) {
+			flight->abandoned = true;
+			flights->strays += flight->is_changing;
+			pthread_cond_broadcast(&flights->landed);
+		}
+		flight->was_seen = true;
+	}
+}
+
+bool flight_is_repeat(void)
+{
+	return current->is_repeat;
+}
+
+uint64_t flight_witness(void)
+{
+	return current->change ? current->change->witness : 0;
+}
+
+void flight_set_witness(uint64_t witness)
+{
+	if (current->change)
+		current->change->witness = witness;
+}
