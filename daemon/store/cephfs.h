@@ -31,6 +31,23 @@ void cephfs_put(struct cephfs *client);
 void cephfs_fit(struct cephfs *client, uint64_t memory);
 
 /*
+ * Call @hook, on any thread and perhaps on several, as soon as a client is seen to have lost its
+ * session and all that it had buffered. That is before any result of the loss reaches a caller. If
+ * @hook returns, or there is none, the call gives -ESHUTDOWN.
+ */
+void cephfs_on_eviction(void (*hook)(void));
+/*
+ * How long the oldest call to any cluster has been waiting, or 0. @cause, unless NULL, gets a static
+ * text that says for what. It never blocks.
+ */
+unsigned int cephfs_stalled_ms(const char **cause);
+/*
+ * Notice an eviction or an outage though nothing else is going on, and write back buffered data.
+ * Call it every few seconds, from one thread. It blocks while the cluster is down.
+ */
+void cephfs_probe(struct cephfs *client);
+
+/*
  * The directory at @path from the client's top. Unless that is the root, a symbolic link on the way
  * would be followed from the wrong place, and gives -EMLINK.
  */

@@ -134,6 +134,7 @@ int store_fd(struct store_file *file);
 /* After a crash, no later operation is kept without the attribute changes made to @obj so far. */
 int store_barrier(struct store_obj *obj);
 int store_sync_dir(struct store_obj *dir);
+/* 0 proves that all changes made before the call are safe. A lost write is reported once. */
 int store_sync_all(struct store_obj *dir);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that is not remote. */

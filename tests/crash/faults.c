@@ -161,7 +161,6 @@ CEPH_STEP(IN_PLACE, ceph_ll_rename,
 CEPH_STEP(IN_PLACE, ceph_ll_removexattr, (CLIENT, Inode *i, const char *n, PERMS), (c, i, n, p))
 CEPH_STEP(IN_PLACE, ceph_ll_setattr, (CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS),
 	  (c, i, stx, m, p))
-CEPH_STEP(IN_PLACE, ceph_ll_fsync, (CLIENT, Fh *h, int data), (c, h, data))
 CEPH_STEP(IN_PLACE, ceph_ll_sync_inode, (CLIENT, Inode *i, int data), (c, i, data))
 
 READ(struct dirent64 *, readdir64, (DIR *d), (d))
@@ -172,3 +171,10 @@ READ(int, ceph_readdirplus_r,
      (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
      (c, d, e, stx, want, flags, out))
 /* clang-format on */
+
+/* Only writing back syncs the data alone, and that happens at any time, as no part of a change. */
+int ceph_ll_fsync(CLIENT, Fh *h, int data)
+{
+	return !data && step_fails("ceph_ll_fsync", IN_PLACE) ? -ENOSPC :
+								NEXT(ceph_ll_fsync)(c, h, data);
+}

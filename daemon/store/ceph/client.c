@@ -157,6 +157,9 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 	if (err)
 		return explain(identity, true, err, error);
 	ceph_ll_put(client->mount, client->top);
+	err = cephfs_session_open(client);
+	if (err)
+		return explain(identity, true, err, error);
 	client->is_restricted = *top;
 	for (size_t i = 0; i < CEPHFS_CACHES; i++) {
 		char text[32] = "";
@@ -182,16 +185,28 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		   const char *dead_session, unsigned int timeout, struct cephfs **out,
 		   struct error *error)
 {
-	struct cephfs *client = calloc(1, sizeof(*client));
+	struct cephfs *client = malloc(sizeof(*client));
 	int err;
 
 	if (!client)
 		return error_errno(error, -ENOMEM, "cannot make a Ceph client");
-	client->refs = 1;
-	client->root = ceph_userperm_new(0, 0, 0, NULL);
-	err = client->root ? 0 : error_errno(error, -ENOMEM, "cannot make a Ceph client");
+	*client = (struct cephfs){
+		.root = ceph_userperm_new(0, 0, 0, NULL),
+		.refs = 1,
+		.top_path = strdup(top),
+		.fs = strdup(identity->fs),
+		.top_fd = -1,
+		.settle_lock = PTHREAD_MUTEX_INITIALIZER,
+		.watch_lock = PTHREAD_MUTEX_INITIALIZER,
+		.round = 1,
+	};
+	err = client->root && client->top_path && client->fs ?
+		      0 :
+		      error_errno(error, -ENOMEM, "cannot make a Ceph client");
 	err = err ?: configure(client, identity, timeout, error);
-	err = err ?: start(client, identity, top, session, dead_session, error);
+	err = err   ?:
+		      CEPHFS_TIMED(WAIT_MDS,
+				   start(client, identity, top, session, dead_session, error));
 	if (err)
 		cephfs_put(client);
 	else
@@ -209,9 +224,13 @@ void cephfs_put(struct cephfs *client)
 {
 	if (!client || --client->refs)
 		return;
+	cephfs_drop_watches(client);
+	cephfs_session_close(client);
 	if (client->mount)
 		ceph_shutdown(client->mount);
 	if (client->root)
 		ceph_userperm_destroy(client->root);
+	free(client->top_path);
+	free(client->fs);
 	free(client);
 }

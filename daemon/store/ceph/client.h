@@ -19,12 +19,28 @@ struct cephfs {
 	UserPerm *root;
 	char address[STORE_ADDRESS_SIZE];
 	atomic_uint refs;
+
+	/* session.c */
+	char *top_path, *fs; /* as given */
+	struct Fh *canary;
+	int top_fd;
+	atomic_bool is_evicted;
+	atomic_bool is_asking; /* a probe awaits its answer */
+
+	/* sync.c. Order: settle_lock > watch_lock. */
+	pthread_mutex_t settle_lock, watch_lock;
+	struct Fh **watches; /* watch_lock */
+	size_t watch_count; /* watch_lock */
+	_Atomic uint64_t round; /* of settling, from 1; changes under watch_lock */
+	_Atomic uint64_t losses;
+	atomic_int last_loss;
 };
 
 struct cephfs_obj {
 	struct store_obj base;
 	struct cephfs *client;
 	struct Inode *inode;
+	_Atomic uint64_t losses_told;
 };
 
 struct cephfs_file {
@@ -32,6 +48,7 @@ struct cephfs_file {
 	struct store_obj *obj;
 	struct Fh *handle;
 	struct Fh *_Atomic witness; /* if it is writable; see take_loss() */
+	_Atomic uint64_t round; /* the last one in which it got a watch */
 };
 
 extern const struct store_ops cephfs_ops;
@@ -57,6 +74,49 @@ static inline void cephfs_charge(void)
 {
 	throttle_take(THROTTLE_OPS, 1);
 }
+
+/* stall.c */
+enum cephfs_wait {
+	WAIT_MDS,
+	WAIT_OSDS,
+	WAIT_PROBE,
+	CEPHFS_WAITS
+};
+
+unsigned int cephfs_wait_begin(enum cephfs_wait wait);
+void cephfs_wait_end(unsigned int slot);
+
+/* Make @call count for cephfs_stalled_ms(). */
+#define CEPHFS_TIMED(wait, call)                              \
+	({                                                    \
+		unsigned int slot_ = cephfs_wait_begin(wait); \
+		int result_ = (call);                         \
+		cephfs_wait_end(slot_);                       \
+		result_;                                      \
+	})
+
+/* Around each call that may wait for the cluster. */
+#define CEPHFS_CALL(client, wait, call) cephfs_vet(client, CEPHFS_TIMED(wait, call))
+#define ASK_MDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_MDS, call)
+#define ASK_OSDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_OSDS, call)
+
+/* session.c */
+int cephfs_session_open(struct cephfs *client);
+void cephfs_session_close(struct cephfs *client);
+/* The next three call the eviction hook if the session is lost. */
+/* The MDS still has the session, and has got all that was sent before. One round trip. */
+int cephfs_confirm(struct cephfs *client);
+/* The client knows of no eviction. This seldom needs the MDS. */
+int cephfs_vouch(struct cephfs *client);
+/* @result, unless it is an error that an eviction explains. */
+int cephfs_vet(struct cephfs *client, int result);
+
+/* sync.c. After each write. */
+void cephfs_watch(struct store_file *file);
+/* Write back the watched files, and note what fails. */
+void cephfs_settle(struct cephfs *client);
+void cephfs_drop_watches(struct cephfs *client);
+int cephfs_sync_all(struct store_obj *dir);
 
 /* inode.c. -ENOENT at the client's top. */
 int cephfs_parent(struct store_obj *dir, struct store_obj **out);

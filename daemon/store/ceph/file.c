@@ -20,15 +20,17 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 	if (err || !S_ISREG(stx.stx_mode))
 		return err ?: -EIO;
 	cephfs_charge();
-	err = ceph_ll_open(ON(obj), flags, &file->handle, AS_ROOT(obj));
+	err = ASK_MDS(obj, ceph_ll_open(ON(obj), flags, &file->handle, AS_ROOT(obj)));
 	if (err)
 		return err;
-	err = flags & O_RDWR ? ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)) : 0;
+	if (flags & O_RDWR)
+		err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)));
 	if (err) {
 		ceph_ll_close(cephfs_obj(obj)->client->mount, file->handle);
 		return err;
 	}
 	file->witness = witness;
+	file->round = 0;
 	file->base = (struct store_file){ &cephfs_ops, -1 };
 	file->obj = store_get(obj);
 	*out = &take(&file)->base;
@@ -49,9 +51,9 @@ int cephfs_open_uncached(struct store_obj *obj, struct store_file **out)
 int cephfs_close(struct store_file *file)
 {
 	struct Fh *witness = file_of(file)->witness;
-	int err = witness ? ceph_ll_close(MOUNT_OF(file), witness) : 0;
+	int err = witness ? ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), witness)) : 0;
 
-	err = ceph_ll_close(THROUGH(file)) ?: err;
+	err = ASK_MDS(file_of(file)->obj, ceph_ll_close(THROUGH(file))) ?: err;
 	store_put(file_of(file)->obj);
 	free(file_of(file));
 	return err;
@@ -67,17 +69,25 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 	ssize_t done;
 
 	cephfs_charge();
-	done = ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer);
+	done = ASK_OSDS(file_of(file)->obj,
+			ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
 	/* Afterwards, since a small file gives far less than was asked for. */
 	throttle_take(THROTTLE_BYTES, MAX(done, 0));
-	return done;
+	/* An eviction during the read drops dirty data, and the OSDs have older bytes or none. */
+	return done < 0 ? done : cephfs_vouch(cephfs_obj(file_of(file)->obj)->client) ?: done;
 }
 
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
 {
+	ssize_t done;
+
 	cephfs_charge();
 	throttle_take(THROTTLE_BYTES, size);
-	return ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer);
+	done = ASK_OSDS(file_of(file)->obj,
+			ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer));
+	if (done > 0)
+		cephfs_watch(file);
+	return done;
 }
 
 /* A write may clear the set-id bits. The client buffers that, so they are back before it shows. */
@@ -110,8 +120,10 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 	err = store_stat(obj, &attr);
 	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size) {
 		cephfs_charge();
-		err = ceph_ll_fallocate(THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-					(int64_t)offset, (int64_t)MIN(length, attr.size - offset));
+		err = ASK_OSDS(file_of(file)->obj,
+			       ceph_ll_fallocate(
+				       THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+				       (int64_t)offset, (int64_t)MIN(length, attr.size - offset)));
 	}
 	if (err)
 		return err;
@@ -139,28 +151,27 @@ int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence)
 static int take_loss(struct store_file *file)
 {
 	struct store_obj *obj = file_of(file)->obj;
-	struct Fh *fresh;
+	struct Fh *fresh, *spare;
+	int err;
 
 	if (!file_of(file)->witness)
 		return 0;
-	return ceph_ll_open(ON(obj), O_RDWR, &fresh, AS_ROOT(obj)) ?:
-								     ceph_ll_close(MOUNT_OF(file),
-										   atomic_exchange(&file_of(file)->witness, fresh));
+	err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDWR, &fresh, AS_ROOT(obj)));
+	if (err)
+		return err;
+	spare = atomic_exchange(&file_of(file)->witness, fresh);
+	return ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), spare));
 }
 
 int cephfs_fsync(struct store_file *file, bool data_only)
 {
-	struct ceph_statx stx;
 	int err;
 
 	/* A data-only sync would leave the new size with the client. */
 	(void)data_only;
 	cephfs_charge();
-	err = ceph_ll_fsync(THROUGH(file), 0);
+	err = ASK_OSDS(file_of(file)->obj, ceph_ll_fsync(THROUGH(file), 0));
 	err = take_loss(file) ?: err;
-	/* After an eviction fsync succeeds though the data is lost. The next getattr tells. */
-	if (err)
-		return err;
-	return ceph_ll_getattr(ON(file_of(file)->obj), &stx, CEPH_STATX_SIZE, 0,
-			       AS_ROOT(file_of(file)->obj));
+	/* fsync may succeed after an eviction, and does not wait for a size that is on its way. */
+	return err ?: cephfs_confirm(cephfs_obj(file_of(file)->obj)->client);
 }

@@ -24,7 +24,7 @@ static int wrap(struct cephfs *client, struct Inode *inode, struct store_obj **o
 		ceph_ll_put(client->mount, inode);
 		return -ENOMEM;
 	}
-	*obj = (struct cephfs_obj){ { &cephfs_ops, 1 }, cephfs_get(client), inode };
+	*obj = (struct cephfs_obj){ { &cephfs_ops, 1 }, cephfs_get(client), inode, client->losses };
 	*out = &obj->base;
 	return 0;
 }
@@ -46,8 +46,9 @@ static int check_no_links(struct cephfs *client, const char *path)
 
 		length += 1 + strcspn(path + length + 1, "/");
 		start = strndup(path, length);
-		err = start ? ceph_statx(client->mount, start, &stx, CEPH_STATX_MODE,
-					 AT_SYMLINK_NOFOLLOW) :
+		err = start ? CEPHFS_CALL(client, WAIT_MDS,
+					  ceph_statx(client->mount, start, &stx, CEPH_STATX_INO,
+						     AT_SYMLINK_NOFOLLOW)) :
 			      -ENOMEM;
 		if (!err && S_ISLNK(stx.stx_mode))
 			err = -EMLINK;
@@ -61,9 +62,11 @@ int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out)
 	struct Inode *inode;
 	int err = client->is_restricted ? check_no_links(client, path) : 0;
 
-	err = err   ?:
-		      ceph_ll_walk(client->mount, path, &inode, &stx, CEPH_STATX_MODE, 0,
-				   client->root);
+	/* The type comes unasked, and asking for the mode could wait for a dead client. */
+	if (!err)
+		err = CEPHFS_CALL(client, WAIT_MDS,
+				  ceph_ll_walk(client->mount, path, &inode, &stx, CEPH_STATX_INO, 0,
+					       client->root));
 	if (err)
 		return err;
 	if (S_ISDIR(stx.stx_mode))
@@ -78,7 +81,8 @@ static int lookup(struct store_obj *dir, const char *name, struct store_obj **ou
 	struct Inode *inode;
 	int err;
 
-	err = ceph_ll_lookup(ON(dir), name, &inode, &stx, CEPH_STATX_INO, 0, AS_ROOT(dir));
+	err = ASK_MDS(dir,
+		      ceph_ll_lookup(ON(dir), name, &inode, &stx, CEPH_STATX_INO, 0, AS_ROOT(dir)));
 	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
 }
 
@@ -161,7 +165,7 @@ static struct attr attr_of(const struct ceph_statx *stx)
 static int cephfs_stat(struct store_obj *obj, struct attr *attr)
 {
 	struct ceph_statx stx;
-	int err = ceph_ll_getattr(ON(obj), &stx, WANT_ALL, 0, AS_ROOT(obj));
+	int err = ASK_MDS(obj, ceph_ll_getattr(ON(obj), &stx, WANT_ALL, 0, AS_ROOT(obj)));
 
 	if (err)
 		return err;
@@ -205,7 +209,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		}
 	}
 	cephfs_charge();
-	err = ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj));
+	err = ASK_MDS(obj, ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj)));
 	if (err || !(what & CHANGE_MTIME))
 		return err;
 	/* While the client buffers a directory's mtime, it ignores later changes to the directory. */
@@ -215,7 +219,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 
 static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
 {
-	return ceph_ll_readlink(ON(obj), target, size, AS_ROOT(obj));
+	return ASK_MDS(obj, ceph_ll_readlink(ON(obj), target, size, AS_ROOT(obj)));
 }
 
 static int visit_name(struct store_obj *dir, const char *name, store_visit_t *visit, void *context)
@@ -247,13 +251,15 @@ static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *contex
 	struct cephfs *client = cephfs_obj(dir)->client;
 	autofree char *names = malloc(NAMES_SIZE);
 	struct ceph_dir_result *stream;
-	int length = 1, err = names ? ceph_ll_opendir(ON(dir), &stream, client->root) : -ENOMEM;
+	int length = 1, err;
 
+	err = names ? ASK_MDS(dir, ceph_ll_opendir(ON(dir), &stream, client->root)) : -ENOMEM;
 	if (err)
 		return err;
 	while (!err && length > 0) {
 		cephfs_charge();
-		length = ceph_getdnames(client->mount, stream, names, NAMES_SIZE);
+		length = CEPHFS_CALL(client, WAIT_MDS,
+				     ceph_getdnames(client->mount, stream, names, NAMES_SIZE));
 		for (int at = 0; !err && at < length; at += (int)strlen(names + at) + 1)
 			err = visit_name(dir, names + at, visit, context);
 	}
@@ -274,11 +280,14 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 		return -ENOMEM;
 	cephfs_charge();
 	if (S_ISDIR(attr->mode))
-		err = ceph_ll_mkdir(ON(dir), name, attr->mode, &inode, &stx, 0, 0, owner);
+		err = ASK_MDS(dir,
+			      ceph_ll_mkdir(ON(dir), name, attr->mode, &inode, &stx, 0, 0, owner));
 	else if (S_ISLNK(attr->mode))
-		err = ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner);
+		err = ASK_MDS(dir,
+			      ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner));
 	else
-		err = ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0, 0, owner);
+		err = ASK_MDS(dir, ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0,
+						 0, owner));
 	ceph_userperm_destroy(owner);
 	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
 }
@@ -286,21 +295,22 @@ static int cephfs_create(struct store_obj *dir, const char *name, const struct a
 static int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name)
 {
 	cephfs_charge();
-	return ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, name, AS_ROOT(obj));
+	return ASK_MDS(obj, ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, name, AS_ROOT(obj)));
 }
 
 static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 {
 	cephfs_charge();
-	return is_dir ? ceph_ll_rmdir(ON(dir), name, AS_ROOT(dir)) :
-			ceph_ll_unlink(ON(dir), name, AS_ROOT(dir));
+	return is_dir ? ASK_MDS(dir, ceph_ll_rmdir(ON(dir), name, AS_ROOT(dir))) :
+			ASK_MDS(dir, ceph_ll_unlink(ON(dir), name, AS_ROOT(dir)));
 }
 
 static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 			 const char *to)
 {
 	cephfs_charge();
-	return ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir));
+	return ASK_MDS(from_dir, ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to,
+						AS_ROOT(to_dir)));
 }
 
 /* Only reading such a statistic makes the client ask the MDS while it holds capabilities. */
@@ -314,13 +324,13 @@ static void cephfs_refresh(struct store_obj *dir)
 
 static ssize_t cephfs_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
 {
-	return ceph_ll_getxattr(ON(obj), name, value, size, AS_ROOT(obj));
+	return ASK_MDS(obj, ceph_ll_getxattr(ON(obj), name, value, size, AS_ROOT(obj)));
 }
 
 static ssize_t cephfs_listxattr(struct store_obj *obj, char *names, size_t size)
 {
 	size_t length = 0;
-	int err = ceph_ll_listxattr(ON(obj), names, size, &length, AS_ROOT(obj));
+	int err = ASK_MDS(obj, ceph_ll_listxattr(ON(obj), names, size, &length, AS_ROOT(obj)));
 
 	return err < 0 ? err : (ssize_t)length;
 }
@@ -330,26 +340,29 @@ static int cephfs_setxattr(struct store_obj *obj, const char *name, const void *
 {
 	cephfs_charge();
 	/* No value at all would remove the attribute. */
-	return ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj));
+	return ASK_MDS(obj,
+		       ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj)));
 }
 
 static int cephfs_removexattr(struct store_obj *obj, const char *name)
 {
 	cephfs_charge();
-	return ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj));
+	return ASK_MDS(obj, ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj)));
 }
 
 /* The client buffers attribute changes, and a later rename can reach the MDS without them. */
 static int cephfs_sync(struct store_obj *obj)
 {
+	int err;
+
 	cephfs_charge();
-	return ceph_ll_sync_inode(ON(obj), 0);
+	err = ASK_MDS(obj, ceph_ll_sync_inode(ON(obj), 0));
+	return err ?: cephfs_vouch(cephfs_obj(obj)->client);
 }
 
-static int cephfs_sync_all(struct store_obj *dir)
+static int cephfs_sync_dir(struct store_obj *dir)
 {
-	cephfs_charge();
-	return ceph_sync_fs(cephfs_obj(dir)->client->mount);
+	return cephfs_sync(dir) ?: cephfs_confirm(cephfs_obj(dir)->client);
 }
 
 static const char *cephfs_address(struct store_obj *obj)
@@ -390,7 +403,7 @@ const struct store_ops cephfs_ops = {
 	.seek = cephfs_seek,
 	.fsync = cephfs_fsync,
 	.barrier = cephfs_sync,
-	.sync_dir = cephfs_sync,
+	.sync_dir = cephfs_sync_dir,
 	.sync_all = cephfs_sync_all,
 	.statfs = cephfs_statfs,
 	.address = cephfs_address,

@@ -30,7 +30,7 @@ int cephfs_statfs(struct store_obj *dir, struct statvfs *st)
 	int err;
 
 	cephfs_charge();
-	err = ceph_ll_statfs(ON(dir), st);
+	err = ASK_MDS(dir, ceph_ll_statfs(ON(dir), st));
 	if (err || !quota)
 		return err;
 	limit = number_of(quota, "ceph.quota.max_bytes");

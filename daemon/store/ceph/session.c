@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Noticing that a client has lost its session, and with it all that it had buffered.
+ *
+ * libcephfs has no call that tells. After an eviction sync_fs() and all but the first fsync()
+ * succeed, and a session that the MDS has closed may be replaced in silence. But a lock does not
+ * outlive its session, and every later call about it gives EIO. So each client holds a canary: a
+ * read lock on one byte of its top directory. Asking about it is a round trip that needs no
+ * capability, and so never waits for another client.
+ */
+#include "store/ceph/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "base/deadline.h"
+
+#define CANARY_OWNER 1
+#define SUSPECT_MS 5000
+/* Longer than a client waits between two attempts to connect, by default. */
+#define CATCH_UP_MS 16000
+#define POLL_US 20000
+
+static void (*_Atomic eviction_hook)(void);
+
+void cephfs_on_eviction(void (*hook)(void))
+{
+	eviction_hook = hook;
+}
+
+static int evicted(struct cephfs *client)
+{
+	void (*hook)(void) = eviction_hook;
+
+	client->is_evicted = true;
+	if (hook)
+		hook();
+	return -ESHUTDOWN;
+}
+
+static struct flock canary_of(const char *address, short type)
+{
+	return (struct flock){ .l_type = type,
+			       .l_start = (off_t)(XXH3_64bits(address, strlen(address)) >> 2),
+			       .l_len = 1 };
+}
+
+int cephfs_session_open(struct cephfs *client)
+{
+	struct flock lock = canary_of(client->address, F_RDLCK);
+	int err = ceph_ll_open(client->mount, client->top, O_DIRECTORY, &client->canary,
+			       client->root);
+
+	if (err)
+		return err;
+	client->top_fd = ceph_open(client->mount, "/", O_DIRECTORY, 0);
+	if (client->top_fd < 0)
+		return client->top_fd;
+	/* Where nothing can be locked nothing can be written, and a blocklisting still shows. */
+	err = ceph_ll_setlk(client->mount, client->canary, &lock, CANARY_OWNER, false);
+	return err == -EROFS ? 0 : err;
+}
+
+void cephfs_session_close(struct cephfs *client)
+{
+	if (client->top_fd >= 0)
+		ceph_close(client->mount, client->top_fd);
+	if (client->canary)
+		ceph_ll_close(client->mount, client->canary);
+}
+
+int cephfs_confirm(struct cephfs *client)
+{
+	struct flock lock = canary_of(client->address, F_RDLCK);
+	int err;
+
+	if (client->is_evicted)
+		return evicted(client);
+	err = CEPHFS_TIMED(WAIT_PROBE,
+			   ceph_ll_getlk(client->mount, client->canary, &lock, CANARY_OWNER));
+	return err == -EIO || err == -ESHUTDOWN ? evicted(client) : 0;
+}
+
+/* An open directory always has a capability, unless the session has ended or gone stale. */
+int cephfs_vouch(struct cephfs *client)
+{
+	struct ceph_statx stx;
+	int err;
+
+	if (!client->is_evicted && ceph_debug_get_fd_caps(client->mount, client->top_fd) > 0)
+		return 0;
+	err = cephfs_confirm(client);
+	/* It was only stale, and this brings the capability back. */
+	if (!err)
+		CEPHFS_TIMED(WAIT_MDS, ceph_ll_getattr(client->mount, client->top, &stx,
+						       CEPH_STATX_MODE, 0, client->root));
+	return err;
+}
+
+int cephfs_vet(struct cephfs *client, int result)
+{
+	if (result >= 0 || result == -ENOENT || result == -ENODATA)
+		return result;
+	return result == -ESHUTDOWN ? evicted(client) : cephfs_vouch(client) ?: result;
+}
+
+static void ask(void *argument)
+{
+	struct cephfs *client = argument;
+
+	cephfs_confirm(client);
+	client->is_asking = false;
+}
+
+static void put(void *client)
+{
+	cephfs_put(client);
+}
+
+static bool serves_a_newcomer(struct cephfs *client)
+{
+	struct ceph_mount_info *mount;
+	int err = ceph_create_with_context(&mount, ceph_get_mount_context(client->mount));
+
+	if (err)
+		return false;
+	err = *client->fs ? ceph_select_filesystem(mount, client->fs) : 0;
+	err = err ?: ceph_mount(mount, *client->top_path ? client->top_path : NULL);
+	ceph_shutdown(mount);
+	return !err;
+}
+
+/*
+ * An MDS that closes a session without blocklisting its client just ignores that client from then
+ * on. Only a second client can tell this from an MDS that is down.
+ */
+static void await_answer(struct cephfs *client)
+{
+	while (client->is_asking && !client->is_evicted) {
+		bool is_up = serves_a_newcomer(client);
+		struct timespec deadline = deadline_after(CATCH_UP_MS);
+
+		while (client->is_asking && !deadline_passed(deadline))
+			usleep(POLL_US);
+		if (is_up && client->is_asking)
+			evicted(client);
+	}
+}
+
+void cephfs_probe(struct cephfs *client)
+{
+	int err;
+
+	client->is_asking = true;
+	err = deadline_run(deadline_after(SUSPECT_MS), ask, put, cephfs_get(client));
+	if (!err)
+		cephfs_put(client);
+	else if (err == -ETIMEDOUT)
+		await_answer(client);
+	if (!client->is_evicted)
+		cephfs_settle(client);
+}

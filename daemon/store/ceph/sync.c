@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Proving that what has been written is safe. ceph_sync_fs() waits for the OSDs but ignores what
+ * they answer, and a failed write is told only to handles that were open at the time. So a written
+ * file keeps a handle, its watch, until it has been synced through that.
+ */
+#include "store/ceph/client.h"
+
+#include <errno.h>
+#include <fcntl.h>
+
+#include "base/array.h"
+
+#define MAX_WATCHES 4096
+
+static void note_loss(struct cephfs *client, int err)
+{
+	client->last_loss = err;
+	client->losses++;
+}
+
+/* Takes @handle. Returns how many there are now, and in @round the one that will sync it. */
+static size_t add_watch(struct cephfs *client, struct Fh *handle, _Atomic uint64_t *round)
+{
+	struct Fh **slot;
+
+	guard(&client->watch_lock);
+	slot = array_push(&client->watches, &client->watch_count);
+	if (!slot) {
+		note_loss(client, -ENOMEM);
+		ceph_ll_close(client->mount, handle);
+		return 0;
+	}
+	*slot = handle;
+	if (round)
+		*round = client->round;
+	return client->watch_count;
+}
+
+void cephfs_watch(struct store_file *file)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct cephfs *client = cephfs_obj(obj)->client;
+	struct Fh *handle;
+	int err;
+
+	if (file_of(file)->round == client->round)
+		return;
+	err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDONLY, &handle, AS_ROOT(obj)));
+	if (err)
+		note_loss(client, err);
+	else if (add_watch(client, handle, &file_of(file)->round) == MAX_WATCHES)
+		cephfs_settle(client);
+}
+
+static size_t take_watches(struct cephfs *client, struct Fh ***watches)
+{
+	size_t count;
+
+	guard(&client->watch_lock);
+	*watches = take(&client->watches);
+	count = client->watch_count;
+	client->watch_count = 0;
+	client->round++;
+	return count;
+}
+
+void cephfs_settle(struct cephfs *client)
+{
+	autofree struct Fh **watches = NULL;
+	size_t count;
+
+	/* A sync must also wait for the watches that another thread has taken. */
+	guard(&client->settle_lock);
+	count = take_watches(client, &watches);
+	for (size_t i = 0; i < count; i++) {
+		int err = CEPHFS_CALL(client, WAIT_OSDS,
+				      ceph_ll_fsync(client->mount, watches[i], true));
+
+		if (!err) {
+			ceph_ll_close(client->mount, watches[i]);
+			continue;
+		}
+		/* The client may still hold the data, and try again. */
+		note_loss(client, err);
+		add_watch(client, watches[i], NULL);
+	}
+}
+
+void cephfs_drop_watches(struct cephfs *client)
+{
+	autofree struct Fh **watches = NULL;
+
+	for (size_t count = take_watches(client, &watches); count--;)
+		ceph_ll_close(client->mount, watches[count]);
+}
+
+/* Like syncfs(), it reports a loss in any file of the client, once for each @dir. */
+int cephfs_sync_all(struct store_obj *dir)
+{
+	struct cephfs *client = cephfs_obj(dir)->client;
+	uint64_t losses;
+	int err;
+
+	cephfs_charge();
+	err = ASK_OSDS(dir, ceph_sync_fs(client->mount));
+	if (err)
+		return err;
+	cephfs_settle(client);
+	err = cephfs_confirm(client);
+	if (err)
+		return err;
+	losses = client->losses;
+	return atomic_exchange(&cephfs_obj(dir)->losses_told, losses) < losses ? client->last_loss :
+										 0;
+}
