@@ -77,6 +77,16 @@ bool fusebpf_is_answering(struct fusebpf_conn *conn)
 	return __atomic_load_n(&conn->record->state, __ATOMIC_ACQUIRE) != CONNECTION_WITHDRAWN;
 }
 
+int fusebpf_get_link(const struct fusebpf_conn *conn)
+{
+	return conn->link_fd;
+}
+
+void fusebpf_end_link(int link_fd)
+{
+	hook_detach(link_fd);
+}
+
 void fusebpf_detach(struct fusebpf_conn *conn)
 {
 	if (!conn)

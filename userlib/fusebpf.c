@@ -55,7 +55,18 @@ static uint64_t tail_limit(const struct data_table *data, unsigned int class)
 	return MIN(data->inline_bytes.limit / (DATA_SLAB + TAIL_SLAB(class)), data->limit);
 }
 
-static int set_up_maps(struct fusebpf *fb)
+/* With the counts of running programs, a drain waits for the predecessor's too. */
+static int reuse_maps(struct fusebpf *fb, const int *legacy)
+{
+	typeof(fb->object->maps) *maps = &fb->object->maps;
+	int err = bpf_map__reuse_fd(maps->cpus, legacy[LEGACY_CPUS]) ?:
+			  bpf_map__reuse_fd(maps->shares, legacy[LEGACY_SHARES]);
+
+	fb->shares.limit = bpf_map__max_entries(maps->shares);
+	return err ?: bpf_map__reuse_fd(maps->share_opens, legacy[LEGACY_SHARE_OPENS]);
+}
+
+static int set_up_maps(struct fusebpf *fb, const int *legacy)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
 	uint64_t withdrawals = fb->withdrawals.room;
@@ -92,6 +103,8 @@ static int set_up_maps(struct fusebpf *fb)
 
 	for (size_t i = 0; i < count && !err; i++)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
+	if (!err && legacy)
+		err = reuse_maps(fb, legacy);
 	err = err ?: fastpath__load(fb->object);
 	for (size_t i = 0; i < count && !err; i++)
 		if (table[i].map)
@@ -118,7 +131,7 @@ static void array_unmap(const void *array, const struct bpf_map *map)
 		munmap((void *)array, array_size(map));
 }
 
-static int load(struct fusebpf *fb, struct fusebpf_meter *meter)
+static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *legacy)
 {
 	const struct layout layout = { .version = LAYOUT_VERSION };
 	const uint32_t zero = 0;
@@ -136,7 +149,7 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter)
 	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
 	err = meter ? meter_lend_maps(meter, object->obj) :
 		      bpf_map__set_max_entries(object->maps.usage, 1);
-	err = err ?: set_up_maps(fb);
+	err = err ?: set_up_maps(fb, legacy);
 	if (err)
 		return err;
 
@@ -211,7 +224,26 @@ static int pin_maps(struct fusebpf *fb, const char *dir)
 	return fb->pin_dir ? for_each_pin(fb, pin_add) : -errno;
 }
 
-int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
+/* The kernel gives ids in order, so the next one is above all of the predecessor's. */
+static int take_up_legacy(struct fusebpf *fb)
+{
+	struct fusebpf_stats counted = { .size = sizeof(counted) };
+	int fd = memfd_create("fusebpf", MFD_CLOEXEC), id;
+
+	if (fd < 0)
+		return -errno;
+	id = hook_open_backing(&fb->hook, fd);
+	close(fd);
+	if (id < 0)
+		return id;
+	hook_close_backing(&fb->hook, id);
+	fb->first_backing_id = id;
+	fusebpf_get_stats(fb, &counted);
+	fb->inherited = counted;
+	return shares_inherit(fb);
+}
+
+static int make(const struct fusebpf_options *options, const int *legacy, struct fusebpf **out)
 {
 	struct fusebpf *fb;
 	int err;
@@ -232,7 +264,10 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
 
-	err = hook_open(&fb->hook) ?: load(fb, options->meter);
+	err = legacy ? hook_inherit(&fb->hook, legacy[LEGACY_TABLE]) : hook_open(&fb->hook);
+	err = err ?: load(fb, options->meter, legacy);
+	if (!err && legacy)
+		err = take_up_legacy(fb);
 	if (!err && options->pin_dir)
 		err = pin_maps(fb, options->pin_dir);
 	if (err) {
@@ -241,6 +276,25 @@ int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 	}
 	*out = fb;
 	return 0;
+}
+
+int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
+{
+	return make(options, NULL, out);
+}
+
+int fusebpf_inherit(const struct fusebpf_options *options, const int fds[FUSEBPF_LEGACY_FDS],
+		    struct fusebpf **out)
+{
+	return make(options, fds, out);
+}
+
+void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS])
+{
+	fds[LEGACY_TABLE] = fb->hook.table_fd;
+	fds[LEGACY_CPUS] = bpf_map__fd(fb->object->maps.cpus);
+	fds[LEGACY_SHARES] = bpf_map__fd(fb->object->maps.shares);
+	fds[LEGACY_SHARE_OPENS] = bpf_map__fd(fb->object->maps.share_opens);
 }
 
 void fusebpf_free(struct fusebpf *fb)
@@ -294,5 +348,8 @@ int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats)
 		for (unsigned int op = 0; op < OPCODE_COUNT; op++)
 			stats->answers[op] += __atomic_load_n(&cpu->answers[op], __ATOMIC_RELAXED);
 	}
+	stats->read_bytes -= fb->inherited.read_bytes;
+	for (unsigned int op = 0; op < OPCODE_COUNT; op++)
+		stats->answers[op] -= fb->inherited.answers[op];
 	return 0;
 }

@@ -76,6 +76,24 @@ FUSEBPF_API void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount);
 /* Waits for running programs, and drops the connection's withdrawals. */
 FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
 
+/*
+ * Handing over to another process. While somebody holds a connection's link, BPF goes on answering
+ * from the old maps, which is right for as long as nothing changes. The successor starts with empty
+ * maps, except that the shares carry on, and so its contents must have the same ids.
+ */
+#define FUSEBPF_LEGACY_FDS 4
+
+/* These descriptors stay the library's. */
+FUSEBPF_API void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS]);
+FUSEBPF_API int fusebpf_get_link(const struct fusebpf_conn *conn);
+/* As fusebpf_new(), once the predecessor has ended. It copies the descriptors. */
+FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
+				const int fds[FUSEBPF_LEGACY_FDS], struct fusebpf **out);
+/* End a predecessor's answers on a connection, which can then be attached anew. It takes the link. */
+FUSEBPF_API void fusebpf_end_link(int link_fd);
+/* Once every old link has ended: close the predecessor's backing files, but for open shares. */
+FUSEBPF_API void fusebpf_drop_legacy(struct fusebpf *fb);
+
 /* Names a file's bytes or a link's target. Nodes with equal ids share one copy. */
 struct fusebpf_data_id {
 	uint64_t space;
@@ -220,6 +238,8 @@ FUSEBPF_API void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, 
 /* Undo a withdrawal, once what is published is true again or can no longer be reached. */
 FUSEBPF_API void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node);
 FUSEBPF_API void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node);
+/* It lifts FUSEBPF_NAMES alone. */
+FUSEBPF_API void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir);
 FUSEBPF_API void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
 /* False once the whole connection is withdrawn. */
 FUSEBPF_API bool fusebpf_is_answering(struct fusebpf_conn *conn);

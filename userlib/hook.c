@@ -40,6 +40,12 @@ int hook_open(struct hook *hook)
 	return err == EACCES ? -EPERM : -err;
 }
 
+int hook_inherit(struct hook *hook, int table_fd)
+{
+	*hook = (struct hook){ fcntl(table_fd, F_DUPFD_CLOEXEC, 0), true, .module_btf_fd = -1 };
+	return hook->table_fd < 0 ? -errno : 0;
+}
+
 void hook_close(struct hook *hook)
 {
 	if (hook->module_btf_fd >= 0)
@@ -124,7 +130,8 @@ int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
 	uint32_t table_fd = hook->table_fd;
 	int map_fd, ret;
 
-	if (ioctl(dev_fd, IOC_BACKING_TABLE_JOIN, &table_fd))
+	if (ioctl(dev_fd, IOC_BACKING_TABLE_JOIN, &table_fd) &&
+	    !(errno == EBUSY && hook->is_inherited))
 		return -errno;
 	map_fd = create_ops_map(hook);
 	if (map_fd < 0)

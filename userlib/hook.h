@@ -3,6 +3,7 @@
 #ifndef FUSEBPF_USERLIB_HOOK_H
 #define FUSEBPF_USERLIB_HOOK_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "bpf/offsets.h"
@@ -12,6 +13,7 @@ struct bpf_program;
 
 struct hook {
 	int table_fd;
+	bool is_inherited; /* so a connection may have joined the table already */
 	int module_btf_fd; /* -1 if FUSE is built in */
 	int object_btf_fd; /* the BPF object's, like @program_fd */
 	int program_fd;
@@ -23,6 +25,8 @@ struct hook {
 
 /* Make the table of backing files, which is also the cheapest probe for the hook. */
 int hook_open(struct hook *hook);
+/* The same with a predecessor's table, of which it makes a copy. */
+int hook_inherit(struct hook *hook, int table_fd);
 void hook_close(struct hook *hook);
 /* Prepare to attach the loaded @program through maps of the same type as @template. */
 int hook_set_program(struct hook *hook, const struct bpf_program *program,

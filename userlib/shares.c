@@ -3,6 +3,7 @@
  * Shares. The program counts an open before it leaves the maps, so a count that is zero after the
  * share has been deleted and the programs have drained stays zero.
  */
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -189,6 +190,81 @@ int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id)
 	err = share ? share_remove(fb, share, false) : 0;
 	pthread_mutex_unlock(&fb->shares.lock);
 	return err;
+}
+
+static int inherit_share(struct share_table *table, const struct data_key *key, bool *taken)
+{
+	struct known_share *share = calloc(1, sizeof(*share));
+	int err = share ? bpf_map_lookup_elem(table->map.fd, key, &share->value) : -ENOMEM;
+
+	if (!err) {
+		share->key = *key;
+		HASH_ADD(hh, table->shares, key, sizeof(share->key), share);
+		err = share->hh.tbl ? 0 : -ENOMEM;
+	}
+	if (err)
+		free(share);
+	else
+		taken[share->value.slot] = true;
+	return err;
+}
+
+/* A slot that counts opens stays out of use, even if the predecessor died with its share deleted. */
+static int inherit_slots(struct share_table *table, const bool *taken)
+{
+	for (uint32_t slot = table->limit; slot--;) {
+		struct known_share *spare;
+
+		if (taken[slot] || __atomic_load_n(opens_of(table, slot), __ATOMIC_SEQ_CST)) {
+			table->slots = table->slots ?: slot + 1;
+		} else if (table->slots) {
+			spare = calloc(1, sizeof(*spare));
+			if (!spare)
+				return -ENOMEM;
+			spare->value.slot = slot;
+			share_spare(table, spare);
+		}
+	}
+	return 0;
+}
+
+int shares_inherit(struct fusebpf *fb)
+{
+	struct share_table *table = &fb->shares;
+	bool *taken = calloc(table->limit, sizeof(*taken));
+	int err = taken ? 0 : -ENOMEM;
+	struct data_key key;
+
+	/* The predecessor may have deleted one a moment before it died. */
+	drain_wait(&fb->drain);
+	for (void *last = NULL; !err && !bpf_map_get_next_key(table->map.fd, last, &key);
+	     last = &key)
+		err = inherit_share(table, &key, taken);
+	err = err ?: inherit_slots(table, taken);
+	free(taken);
+	return err;
+}
+
+void fusebpf_drop_legacy(struct fusebpf *fb)
+{
+	uint8_t *is_share = calloc(fb->first_backing_id / 8 + 1, 1);
+	struct known_share *share, *next;
+
+	if (!is_share)
+		return;
+	pthread_mutex_lock(&fb->shares.lock);
+	HASH_ITER(hh, fb->shares.shares, share, next) {
+		uint32_t id = share->value.backing_id;
+
+		if (id < fb->first_backing_id && share_remove(fb, share, false))
+			is_share[id / 8] |= 1U << id % 8;
+	}
+	pthread_mutex_unlock(&fb->shares.lock);
+	/* The table cannot be listed, and closing an id that it lacks does no harm. */
+	for (uint32_t id = 1; id < fb->first_backing_id; id++)
+		if (!(is_share[id / 8] & 1U << id % 8))
+			hook_close_backing(&fb->hook, id);
+	free(is_share);
 }
 
 void shares_drop(struct fusebpf *fb, uint64_t space)

@@ -86,6 +86,14 @@ struct withdrawal_table {
 	atomic_long room; /* entries that no connection has taken */
 };
 
+/* The descriptors of fusebpf_get_legacy() */
+enum {
+	LEGACY_TABLE,
+	LEGACY_CPUS,
+	LEGACY_SHARES,
+	LEGACY_SHARE_OPENS
+};
+
 struct fusebpf {
 	struct fastpath *object;
 	struct hook hook;
@@ -110,6 +118,9 @@ struct fusebpf {
 	atomic_bool slot_taken[FUSEBPF_MAX_CONNECTIONS];
 
 	_Atomic uint64_t evictions, overflows;
+
+	uint32_t first_backing_id; /* those below are a predecessor's */
+	struct fusebpf_stats inherited; /* what the predecessor's programs had counted */
 };
 
 struct fusebpf_conn {
@@ -125,6 +136,8 @@ struct fusebpf_conn {
 
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
+/* Take up those that the map already has. */
+int shares_inherit(struct fusebpf *fb);
 void shares_drop(struct fusebpf *fb, uint64_t space);
 void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
 

@@ -319,6 +319,13 @@ void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node)
 	restore_aspects(conn, node, FUSEBPF_SHARE);
 }
 
+void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir)
+{
+	/* Then a program that misses this withdrawal sees the narrow ones before it. */
+	drain_wait(&conn->fb->drain);
+	restore_aspects(conn, dir, FUSEBPF_NAMES);
+}
+
 void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir_id, const char *name)
 {
 	struct withdrawn_node *dir;
