@@ -5,11 +5,13 @@ base_objects := $(call objects_of,$(wildcard daemon/base/*.c))
 request_objects := $(call objects_of,$(filter-out %/main.c,$(wildcard daemon/helper/*.c)))
 helper_objects := $(request_objects) $(call objects_of,daemon/helper/main.c daemon/fuse/channel.c)
 tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))
-daemon_objects := $(filter-out $(base_objects) $(helper_objects),$(call objects_of,$(daemon_sources)))
+keeper_objects := $(call objects_of,$(wildcard daemon/keeper/*.c))
+daemon_objects := $(filter-out $(base_objects) $(helper_objects) %/keeper/main.o, \
+	$(call objects_of,$(daemon_sources)))
 
 DAEMON_INCLUDES = -iquote daemon -iquote userlib
 LIBBASE := $(BUILD)/lib/libbase.a
-PROGRAMS += $(addprefix $(BUILD)/bin/,tenantfs tenantfsd tenantctl)
+PROGRAMS += $(addprefix $(BUILD)/bin/,tenantfs tenantfsd tenantfs-keeper tenantctl)
 
 $(call objects_of,$(daemon_sources)) $(tenantctl_objects): INCLUDES = $(DAEMON_INCLUDES)
 $(call objects_of,$(wildcard daemon/fuse/*.c)): INCLUDES += $(call lib_cflags,fuse3)
@@ -23,6 +25,7 @@ $(LIBBASE): $(base_objects)
 $(BUILD)/bin/tenantfsd: $(daemon_objects) $(LIBBASE) $(LIBFUSEBPF)
 $(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -ljansson -lxxhash \
 	-luring
+$(BUILD)/bin/tenantfs-keeper: $(keeper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: $(helper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
 $(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)

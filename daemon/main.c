@@ -2,19 +2,27 @@
 /*
  * tenantfsd TENANT [CGROUP]: a tenant's daemon, which the mount helper starts. It closes its
  * standard output once it is listening, or writes there why it cannot start.
+ *
+ * A keeper starts it with --successor. With --reclaim it only removes what a dead tenant has left,
+ * and --state-version tells a running daemon whether this program could follow it.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
-#include "base/rundir.h"
+#include "base/log.h"
+#include "control/recover.h"
 #include "control/server.h"
+#include "keeper/protocol.h"
 #include "store/local.h"
 
 #define STACK_SIZE (8 << 20)
+
+static struct tenant tenant;
 
 /* Before any thread starts, so that all of them inherit it. Returns the signals' descriptor. */
 static int set_up_process(void)
@@ -56,21 +64,35 @@ static void announce_ready(void)
 		close(STDOUT_FILENO);
 }
 
-int main(int argc, char **argv)
+static int tell_state_version(void)
 {
-	static struct tenant tenant;
-	int signal_fd, listener;
-	struct error error;
+	char text[16];
 
-	if (argc < 2 || argc > 3 || *argv[1] == '-') {
-		fputs("usage: tenantfsd TENANT [CGROUP]\nThe tenantfs mount helper starts this program.\n",
-		      stderr);
-		return EXIT_FAILURE;
+	snprintf(text, sizeof(text), "%d", STATE_VERSION);
+	return message_send_text(KEEPER_SOCKET_FD, MESSAGE_OK, text) ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int reclaim(const char *name)
+{
+	struct error error = { "" };
+
+	set_up_process();
+	if (!tenant_reclaim(&tenant, name, &error))
+		_exit(EXIT_FAILURE);
+	fputs(error.text, stdout);
+	return *error.text ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int serve(const char *name, const char *cgroup, bool is_successor)
+{
+	int signal_fd = set_up_process();
+	struct error error;
+	int listener = tenant_open(&tenant, name, cgroup, is_successor, &error);
+
+	if (is_successor && (listener < 0 || recover_start(&tenant, &error))) {
+		log_error("%s", error.text);
+		_exit(EXIT_FAILURE);
 	}
-	signal_fd = set_up_process();
-	listener = tenant_open(&tenant, argv[1], argv[2], &error);
-	if (!listener && (listener = rundir_listen(tenant.run_fd)) < 0)
-		error_errno(&error, listener, "%s/" RUNDIR_SOCKET, tenant.run_path);
 	if (listener < 0) {
 		tenant_close(&tenant);
 		/* If the tenant has another daemon, the helper will find that one. */
@@ -78,7 +100,6 @@ int main(int argc, char **argv)
 			fputs(error.text, stdout);
 		return EXIT_FAILURE;
 	}
-
 	announce_ready();
 	if (!server_run(&tenant, listener, signal_fd)) {
 		/* Those clients may use anything, so they count as a mount that is left. */
@@ -89,4 +110,21 @@ int main(int argc, char **argv)
 	if (!tenant_close(&tenant))
 		_exit(EXIT_FAILURE);
 	return EXIT_SUCCESS;
+}
+
+int main(int argc, char **argv)
+{
+	const char *mode = argc > 1 && *argv[1] == '-' ? argv[1] : "";
+	int count = argc - 1 - !!*mode;
+	char **names = argv + 1 + !!*mode;
+
+	if (!strcmp(mode, "--state-version") && !count)
+		return tell_state_version();
+	if (!strcmp(mode, "--reclaim") && count == 1)
+		return reclaim(names[0]);
+	if ((!*mode || !strcmp(mode, "--successor")) && (count == 1 || count == 2))
+		return serve(names[0], names[1], *mode);
+	fputs("usage: tenantfsd TENANT [CGROUP]\nThe tenantfs mount helper starts this program.\n",
+	      stderr);
+	return EXIT_FAILURE;
 }

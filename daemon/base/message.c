@@ -163,6 +163,29 @@ int message_receive(int socket, struct message *message)
 	return err ?: split_fields(message, header.length);
 }
 
+int message_copy(const struct message *message, struct message *copy)
+{
+	size_t length = 0;
+	char *end;
+
+	for (size_t i = 0; i < message->field_count; i++)
+		length += strlen(message->fields[i]) + 1;
+	*copy = (struct message){ .kind = message->kind,
+				  .fds = calloc(message->fd_count + 1, sizeof(int)),
+				  .storage = malloc(length + 1) };
+	if (!copy->fds || !copy->storage) {
+		message_free(copy);
+		return -ENOMEM;
+	}
+	for (end = copy->storage; copy->field_count < message->field_count; copy->field_count++) {
+		copy->fields[copy->field_count] = end;
+		end = stpcpy(end, message->fields[copy->field_count]) + 1;
+	}
+	for (; copy->fd_count < message->fd_count; copy->fd_count++)
+		copy->fds[copy->fd_count] = message->fds[copy->fd_count];
+	return 0;
+}
+
 void message_free(struct message *message)
 {
 	for (size_t i = 0; i < message->fd_count; i++)

@@ -36,6 +36,7 @@ enum message_kind {
 	MESSAGE_CHECK, /* as PREPARE, with no mount point; its result is a second reply */
 	MESSAGE_REPAIR, /* likewise */
 	MESSAGE_LAST_OK, /* the result; the daemon has nothing to serve and is about to exit */
+	MESSAGE_RESTART, /* the program that is to take over */
 };
 
 enum {
@@ -70,6 +71,8 @@ int message_send(int socket, const struct message *message);
 int message_send_text(int socket, enum message_kind kind, const char *text);
 /* -ECONNRESET: the peer has gone. -EPROTONOSUPPORT: it has another version. */
 int message_receive(int socket, struct message *message);
+/* Give @copy its own fields, as if it were received. The descriptors stay the same numbers. */
+int message_copy(const struct message *message, struct message *copy);
 /* Of a received message. Closes the descriptors that were not replaced by -1. */
 void message_free(struct message *message);
 

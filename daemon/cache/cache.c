@@ -35,6 +35,7 @@ int cache_new(const struct cache_setup *setup, struct cache **out)
 		return -ENOMEM;
 	*cache = (struct cache){
 		.setup = *setup,
+		.serial = setup->first_id,
 		.backs = fs_backs(magic),
 		.in_memory = magic == TMPFS_MAGIC,
 		.revive_lock = PTHREAD_MUTEX_INITIALIZER,
@@ -84,7 +85,7 @@ bool cache_can_back(const struct cache *cache)
 	return cache->backs;
 }
 
-int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev,
+int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev, uint64_t id,
 		    struct cache_space **out)
 {
 	struct cache_space *space = malloc(sizeof(*space));
@@ -98,9 +99,14 @@ int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev,
 		.view_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	guard(&cache->lock);
-	table_add(&cache->spaces, &space->link, ++cache->serial);
+	table_add(&cache->spaces, &space->link, id ?: ++cache->serial);
 	*out = space;
 	return 0;
+}
+
+uint64_t cache_space_id(const struct cache_space *space)
+{
+	return space->link.key;
 }
 
 void cache_space_probe(struct cache_space *space)

@@ -29,6 +29,7 @@ struct cache_setup {
 	int dir_fd; /* that directory, empty and locked, or -1 */
 	uint64_t limit;
 	struct fusebpf *fb; /* may be NULL */
+	uint64_t first_id; /* above those of a predecessor's spaces */
 };
 
 struct cache_usage {
@@ -51,9 +52,10 @@ bool cache_can_back(const struct cache *cache);
  */
 void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *context);
 
-/* @dev is that of @root. */
-int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev,
+/* @dev is that of @root. @id is 0, or that of a predecessor's space for the same layer. */
+int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev, uint64_t id,
 		    struct cache_space **out);
+uint64_t cache_space_id(const struct cache_space *space);
 /* Before its first use. Unlike the call above, this one may wait for the layer's filesystem. */
 void cache_space_probe(struct cache_space *space);
 /* Nothing may be reading from it. */

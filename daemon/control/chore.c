@@ -11,9 +11,10 @@ static bool await_turn(struct chore *chore, unsigned int milliseconds)
 	int late = 0;
 
 	guard(&chore->tenant->lock);
-	while (chore->running && !late)
+	while (chore->running && !chore->is_due && !late)
 		late = pthread_cond_clockwait(&chore->woken, &chore->tenant->lock, CLOCK_MONOTONIC,
 					      &deadline);
+	chore->is_due = false;
 	return chore->running;
 }
 
@@ -35,6 +36,13 @@ int chore_start(struct chore *chore, struct tenant *tenant, chore_work_t *work)
 	err = pthread_create(&chore->thread, NULL, run, chore);
 	chore->running = !err;
 	return -err;
+}
+
+void chore_wake(struct chore *chore)
+{
+	guard(&chore->tenant->lock);
+	chore->is_due = true;
+	pthread_cond_signal(&chore->woken);
 }
 
 void chore_stop(struct chore *chore)

@@ -16,10 +16,12 @@ struct chore {
 	chore_work_t *work;
 	pthread_t thread;
 	pthread_cond_t woken;
-	bool running; /* tenant.lock */
+	bool running, is_due; /* tenant.lock */
 };
 
 int chore_start(struct chore *chore, struct tenant *tenant, chore_work_t *work);
+/* Have it take its next turn at once. */
+void chore_wake(struct chore *chore);
 /* The tenant has no mounts. The chore need not have started. */
 void chore_stop(struct chore *chore);
 

@@ -6,6 +6,10 @@
 #ifndef CONTROL_CLUSTER_H
 #define CONTROL_CLUSTER_H
 
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/message.h"
 #include "store/cephfs.h"
 
 #define CLUSTER_MAX_CLIENTS 8
@@ -22,7 +26,8 @@ struct cluster {
 	pthread_mutex_t lock; /* held while connecting */
 	struct cluster_client clients[CLUSTER_MAX_CLIENTS]; /* lock */
 	size_t count; /* lock */
-	char *identity; /* lock; how the clients were configured */
+	struct message identity; /* lock; how the clients were configured, as fields */
+	atomic_bool is_used;
 };
 
 void cluster_init(struct cluster *cluster, int run_fd);
@@ -35,6 +40,12 @@ int cluster_get(struct cluster *cluster, const struct cephfs_identity *identity,
 		struct error *error);
 /* As cephfs_fit(), for all clients together. It never waits for one that is connecting. */
 void cluster_fit(struct cluster *cluster, uint64_t memory);
+/* As cephfs_probe(), for each client. */
+void cluster_probe(struct cluster *cluster);
+/* Whether a new client could connect, with the files as they are now. */
+int cluster_try_key(struct cluster *cluster, struct error *error);
+/* End the sessions that dead daemons have left, which cluster_close() completes. */
+void cluster_reclaim(struct cluster *cluster);
 /* False if the cluster did not answer in time. */
 bool cluster_close(struct cluster *cluster);
 

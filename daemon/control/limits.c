@@ -19,10 +19,11 @@
 #define MEMORY_PER_MAP_ENTRY 8192
 #define INLINE_SHARE 16
 #define TMPFS_SHARE 4
+#define JOURNAL_SHARE 16
 
 /*
- * memory.high, because a cgroup over it is slowed down and never killed, and a killed daemon would
- * take all of the tenant's containers with it.
+ * memory.high, because a cgroup over it is slowed down and never killed, and a successor would only
+ * be killed in its turn.
  */
 static const struct {
 	const char *file, *none;
@@ -119,6 +120,7 @@ static void fit(struct tenant *tenant, const struct config *config, uint64_t mem
 {
 	cache_set_limit(tenant->cache, config->cache_size, memory / TMPFS_SHARE);
 	cluster_fit(&tenant->cluster, memory);
+	tenant->failover.room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
 	if (tenant->fb && memory != tenant->limits.memory)
 		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
 				   memory / INLINE_SHARE);

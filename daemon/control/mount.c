@@ -2,6 +2,7 @@
 #include "control/mount.h"
 
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 
@@ -10,9 +11,12 @@
 #include "base/mounts.h"
 #include "base/rundir.h"
 #include "base/throttle.h"
+#include "control/keep.h"
 #include "image/backing.h"
 
-#define STOP_MS 20000
+/* With the waits before and after it, a stop takes less than 30 seconds. */
+#define STOP_MS 17000
+#define STALL_MS 1000
 #define LIFT_SECONDS 60
 
 static void leave_tenant(struct mount *mount)
@@ -23,6 +27,7 @@ static void leave_tenant(struct mount *mount)
 	if (mount->state != MOUNT_PREPARED)
 		TAILQ_REMOVE(&tenant->mounts, mount, link);
 	tenant->mount_count--;
+	tenant->failover.unkept -= mount->is_unkept;
 	pthread_cond_broadcast(&tenant->changed);
 }
 
@@ -46,24 +51,48 @@ static int report_loss(struct tenant *tenant, struct error *error)
 	return -EIO;
 }
 
-void mount_discard(struct mount *mount)
+static void close_session(struct mount *mount)
 {
-	int err;
+	session_free(take(&mount->session));
+}
 
-	session_free(mount->session);
-	err = union_free(mount->fs);
+/* The keeper has the layers for as long as the journal may have anything for them. */
+static void close_tree(struct mount *mount, bool stays_kept)
+{
+	int err = union_free(take(&mount->fs));
+
 	if (err)
 		note_loss(mount, err);
+	if (!stays_kept)
+		keep_drop(mount, ITEM_MOUNT);
+	keep_drop(mount, ITEM_LINK);
+	store_put(take(&mount->upper));
+	store_put(take(&mount->work));
 	if (mount->loan)
-		shelf_return(mount->loan);
+		shelf_return(take(&mount->loan));
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
-	fusebpf_detach(mount->fast_path);
+	fusebpf_detach(take(&mount->fast_path));
+}
+
+void mount_discard(struct mount *mount)
+{
+	keep_drop(mount, ITEM_CONNECTION);
+	close_session(mount);
+	close_tree(mount, false);
 	if (mount->account)
 		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
+	cell_free(mount->book, mount->memo);
+	cell_free(mount->book, mount->kept);
+	book_close(mount->book);
 	leave_tenant(mount);
 	options_free(&mount->options);
 	message_free(&mount->request);
 	free(mount);
+}
+
+static bool is_connected(const struct mount *mount)
+{
+	return mount->state == MOUNT_SERVED || mount->state == MOUNT_FAILED;
 }
 
 static void *take_down(void *argument)
@@ -86,10 +115,12 @@ static void end_locked(struct mount *mount)
 {
 	pthread_t thread;
 
-	if (mount->state != MOUNT_SERVED)
+	if (!is_connected(mount))
 		return;
-	union_retire(mount->fs);
-	shelf_retire(mount->loan);
+	if (mount->fs) {
+		union_retire(mount->fs);
+		shelf_retire(mount->loan);
+	}
 	/* If there is no thread to be had, the next request to the daemon tries again. */
 	if (pthread_create(&thread, NULL, take_down, mount))
 		return;
@@ -117,14 +148,15 @@ static int attach(struct mount *mount, struct error *error)
 	struct fusebpf *fb = mount->tenant->fb;
 	int err = 0;
 
-	if (fb && mount->options.bpf != BPF_OFF)
+	if (fb &&
+	    (mount->is_inherited ? mount->kept->has_fast_path : mount->options.bpf != BPF_OFF))
 		err = fusebpf_attach(fb, session_fd(mount->session), image_root(mount->image)->id,
 				     &mount->fast_path);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
 	log_warning("%s: %s", mount->request.fields[PREPARE_MOUNTPOINT], error->text);
-	return mount->options.bpf == BPF_ON ? err : 0;
+	return mount->options.bpf == BPF_ON && !mount->is_inherited ? err : 0;
 }
 
 static uint32_t wanted_sharing(const struct mount *mount)
@@ -161,12 +193,18 @@ static void open_account(struct mount *mount)
 	mount_update_account(mount);
 }
 
+static int open_session(struct mount *mount, int fd)
+{
+	return session_new(fd, &(struct session_setup){ mount->fs, mount->book, end, mount },
+			   &mount->session);
+}
+
+/* All but reading its requests. */
 static int start(struct mount *mount, int fd, struct error *error)
 {
 	bool passthrough = wanted_sharing(mount);
 	struct union_kernel kernel;
-	int err = session_new(fd, &(struct session_setup){ mount->fs, NULL, end, mount },
-			      &mount->session);
+	int err = open_session(mount, fd);
 
 	if (err)
 		return error_errno(error, err, "cannot open a FUSE session");
@@ -174,7 +212,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 	if (err)
 		return err;
 	open_account(mount);
-	err = session_init(mount->session, &(struct session_init){ 0 }, &passthrough, error);
+	err = session_init(mount->session, &mount->kept->init, &passthrough, error);
 	if (err)
 		return err;
 	kernel = session_kernel(mount->session);
@@ -187,7 +225,24 @@ static int start(struct mount *mount, int fd, struct error *error)
 		fusebpf_set_sharing(mount->fast_path, mount->sharing);
 		fusebpf_enable(mount->fast_path);
 	}
+	return 0;
+}
+
+static int go_live(struct mount *mount, struct error *error)
+{
+	keep_mount(mount);
 	return session_start(mount->session, mount->tenant->pool, error);
+}
+
+/* Under tenant.lock. */
+static void publish_locked(struct mount *mount)
+{
+	mount_update_account(mount);
+	mount->state = mount->fs ? MOUNT_SERVED : MOUNT_FAILED;
+	pthread_cond_broadcast(&mount->tenant->changed);
+	/* Until now nobody could end it. */
+	if (mount->tenant->stopping || session_is_unmounted(mount->session))
+		end_locked(mount);
 }
 
 int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
@@ -196,21 +251,76 @@ int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
 	int err;
 
 	mount->device = device;
-	err = start(mount, fd, error);
+	err = start(mount, fd, error) ?: go_live(mount, error);
 	if (err) {
 		mount_discard(mount);
 		return err;
 	}
 	guard(&tenant->lock);
-	mount_update_account(mount);
-	mount->state = MOUNT_SERVED;
 	TAILQ_INSERT_TAIL(&tenant->mounts, mount, link);
 	tenant_note_served(tenant);
-	/* Until now nobody could end it. */
-	if (tenant->stopping || session_is_unmounted(mount->session))
-		end_locked(mount);
+	publish_locked(mount);
 	return tenant->stopping ? error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping") :
 				  0;
+}
+
+static bool holds_nothing(void *context, uint64_t id)
+{
+	(void)context;
+	(void)id;
+	return false;
+}
+
+static void close_nothing(void *context, int backing_id)
+{
+	(void)context;
+	(void)backing_id;
+}
+
+int mount_resume(struct mount *mount, int fd, struct error *error)
+{
+	const struct union_kernel gone = { .holds = holds_nothing, .close_backing = close_nothing };
+	int err;
+
+	if (fd >= 0)
+		return start(mount, fd, error) ?: go_live(mount, error);
+	err = union_start(mount->fs, &gone);
+	return err ? error_errno(error, err, "cannot read the upper layer") : 0;
+}
+
+int mount_fail(struct mount *mount, int fd, const char *cause)
+{
+	struct error ignored;
+	int err;
+
+	if (!mount->kept->has_failed) {
+		snprintf(mount->kept->cause, sizeof(mount->kept->cause), "%s", cause);
+		mount->kept->has_failed = true;
+	}
+	close_tree(mount, true);
+	close_session(mount);
+	err = open_session(mount, fd);
+	return err ?: go_live(mount, &ignored);
+}
+
+void mount_publish(struct mount *mount)
+{
+	guard(&mount->tenant->lock);
+	publish_locked(mount);
+}
+
+int mount_checkpoint(struct mount *mount)
+{
+	return union_checkpoint(mount->fs);
+}
+
+void mount_relieve_all(struct tenant *tenant)
+{
+	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS;
+
+	pool_stretch(tenant->pool, stalls);
+	for (struct mount *mount = NULL; stalls && (mount = mount_next_served(tenant, mount));)
+		session_relieve(mount->session);
 }
 
 void mount_notice_unmounts(struct tenant *tenant)
@@ -219,7 +329,7 @@ void mount_notice_unmounts(struct tenant *tenant)
 
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED && session_is_unmounted(mount->session))
+		if (is_connected(mount) && session_is_unmounted(mount->session))
 			end_locked(mount);
 }
 
@@ -229,7 +339,7 @@ bool mount_is_own(struct tenant *tenant, dev_t device)
 
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED && mount->device == device)
+		if (mount->state != MOUNT_ENDED && mount->device == device)
 			return true;
 	return false;
 }
@@ -264,10 +374,18 @@ static int await_ended(struct tenant *tenant, struct error *error)
 	return report_loss(tenant, error);
 }
 
+static void await_recovery(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	while (tenant->failover.is_recovering)
+		pthread_cond_wait(&tenant->changed, &tenant->lock);
+}
+
 int mount_sync_all(struct tenant *tenant, struct error *error)
 {
 	int result = 0;
 
+	await_recovery(tenant);
 	mount_notice_unmounts(tenant);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
 		int err;
@@ -295,8 +413,10 @@ static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 	mount_lift_limits();
 	guard(&tenant->lock);
 	tenant->stopping = true;
+	pthread_cond_broadcast(&tenant->changed);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED && !session_is_unmounted(mount->session))
+		if (mount->state == MOUNT_RECOVERING ||
+		    (is_connected(mount) && !session_is_unmounted(mount->session)))
 			devices[count++] = mount->device;
 	return count;
 }
@@ -311,7 +431,7 @@ int mount_stop_all(struct tenant *tenant, struct error *error)
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		end_locked(mount);
-	while (!TAILQ_EMPTY(&tenant->mounts) && !late)
+	while ((!TAILQ_EMPTY(&tenant->mounts) || tenant->failover.is_settling) && !late)
 		late = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
 					      &deadline);
 	if (late)

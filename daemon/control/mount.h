@@ -11,6 +11,24 @@
 /* libfuse and libfusebpf both stop at 1,024. */
 #define MOUNT_LIMIT 1000
 
+/* What a successor needs of a mount, besides its request and its descriptors. */
+struct mount_cell {
+	uint64_t device;
+	struct session_init init;
+	struct union_tokens tokens;
+	bool has_fast_path;
+	atomic_bool has_failed;
+	char cause[512]; /* of that */
+};
+
+enum mount_state {
+	MOUNT_PREPARED,
+	MOUNT_RECOVERING, /* it is a predecessor's, and its requests wait */
+	MOUNT_SERVED,
+	MOUNT_FAILED, /* it could not be recovered, and gives EIO until it is unmounted */
+	MOUNT_ENDED
+};
+
 struct mount {
 	struct tenant *tenant;
 	struct message request;
@@ -24,22 +42,40 @@ struct mount {
 	dev_t device;
 	uint32_t account; /* its id in the meter, or 0 */
 
+	struct book *book; /* NULL if it will have no successor */
+	struct mount_cell *kept;
+	struct shelf_memo *memo;
+	struct store_obj *upper, *work; /* the keeper has their descriptors */
+	bool is_inherited;
+	bool is_unkept; /* it counts in failover.unkept */
+
 	TAILQ_ENTRY(mount) link; /* tenant.lock */
-	enum {
-		MOUNT_PREPARED,
-		MOUNT_SERVED,
-		MOUNT_ENDED
-	} state; /* tenant.lock */
+	enum mount_state state; /* tenant.lock */
 	unsigned int users; /* tenant.lock; of a mount that is in the list */
+	struct error obstacle; /* tenant.lock; what its recovery is waiting for */
 };
 
 /* prepare.c. Open the layers of a PREPARE, CHECK or REPAIR request, which it takes. */
 int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
 		  struct error *error);
 
+/* These two for an inherited mount. The first may be tried again and again. */
+int mount_connect(struct mount *mount, struct error *error);
+int mount_reopen(struct mount *mount, struct error *error);
 /* These two take a prepared mount, whatever the result. The first also takes @fd. */
 int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error);
 void mount_discard(struct mount *mount);
+
+/* For an inherited mount that is open again. It takes @fd, which is -1 if the mount has gone. */
+int mount_resume(struct mount *mount, int fd, struct error *error);
+/* Or else give its requests errors. It takes @fd. */
+int mount_fail(struct mount *mount, int fd, const char *cause);
+/* After either: it is no longer recovering. */
+void mount_publish(struct mount *mount);
+
+int mount_checkpoint(struct mount *mount);
+/* Call it every second or so. While Ceph stalls, callers stay killable and other requests go on. */
+void mount_relieve_all(struct tenant *tenant);
 
 /* Under tenant.lock. Have the fast path count its answers, or not, as the accounts say. */
 void mount_update_account(struct mount *mount);

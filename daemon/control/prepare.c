@@ -47,9 +47,9 @@ static int open_local(struct tenant *tenant, int fd, struct store_obj **root, st
 	return err ? error_errno(error, err, "cannot open") : 0;
 }
 
-static int open_remote(struct preparation *preparation, size_t layer)
+static int get_client(struct mount *mount, size_t layer, struct timespec deadline,
+		      struct cephfs **client, const char **below, struct error *error)
 {
-	struct mount *mount = preparation->mount;
 	const struct cephfs_identity identity = {
 		.conf = mount->request.fields[PREPARE_CEPH_CONF],
 		.id = mount->options.ceph_id ?: "",
@@ -57,13 +57,20 @@ static int open_remote(struct preparation *preparation, size_t layer)
 		.fs = mount->options.ceph_fs ?: "",
 		.args = mount->request.fields[PREPARE_CEPH_ARGS],
 	};
+
+	return cluster_get(&mount->tenant->cluster, &identity,
+			   options_layer(&mount->options, layer)->path, deadline, client, below,
+			   error);
+}
+
+static int open_remote(struct preparation *preparation, size_t layer)
+{
+	struct mount *mount = preparation->mount;
 	struct store_obj **roots = preparation->roots;
 	struct error *error = &preparation->error;
 	struct cephfs *client;
 	const char *below;
-	int err = cluster_get(&mount->tenant->cluster, &identity,
-			      options_layer(&mount->options, layer)->path, preparation->deadline,
-			      &client, &below, error);
+	int err = get_client(mount, layer, preparation->deadline, &client, &below, error);
 
 	if (err)
 		return err;
@@ -121,7 +128,7 @@ static int open_union(struct preparation *preparation)
 	size_t lowers = options->lower_count;
 	char holder[512];
 	struct shelf_request request = { preparation->roots, lowers, holder, preparation->deadline,
-					 0 };
+					 .memo = mount->memo };
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
@@ -129,6 +136,9 @@ static int open_union(struct preparation *preparation)
 		.whole_copies = options->cow == COW_FILE,
 		.holder = holder,
 		.deadline = preparation->deadline,
+		.book = mount->book,
+		.room = &mount->tenant->failover.room,
+		.resumes = mount->is_inherited ? &mount->kept->tokens : NULL,
 	};
 	struct error *error = &preparation->error;
 	int err;
@@ -138,10 +148,14 @@ static int open_union(struct preparation *preparation)
 			 mount->request.fields[PREPARE_MOUNTPOINT]);
 	else
 		snprintf(holder, sizeof(holder), "a check by tenant %s", mount->tenant->name);
+	if (mount->is_inherited)
+		request.catalog_fds = mount->request.fds + mount->request.fd_count - CATALOG_FDS;
 	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
 	if (err)
 		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
 	setup.image = mount->image;
+	mount->upper = setup.upper ? store_get(setup.upper) : NULL;
+	mount->work = setup.work ? store_get(setup.work) : NULL;
 	err = union_new(&setup, &mount->fs, error);
 	return err ? blame(options, lowers + setup.blames_work, err, error) : 0;
 }
@@ -157,7 +171,8 @@ static void prepare(void *argument)
 	throttle_enter(&throttle_exempt);
 	preparation->roots = roots;
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
-	err = err ?: options_check_overlap(options, holds, roots, &preparation->error);
+	if (!err && !preparation->mount->is_inherited)
+		err = options_check_overlap(options, holds, roots, &preparation->error);
 	preparation->err = err ?: open_union(preparation);
 	for (size_t i = 0; roots && i < options_layer_count(options); i++)
 		store_put(roots[i]);
@@ -194,9 +209,16 @@ static int check_request(struct mount *mount, struct error *error)
 	return options->cgroup ? group_check(&mount->tenant->group, options->cgroup, error) : 0;
 }
 
-static int admit(struct tenant *tenant, struct error *error)
+static int admit(struct tenant *tenant, struct timespec deadline, struct error *error)
 {
 	guard(&tenant->lock);
+	/* The predecessor's mounts have the first claim to their layers. */
+	while (tenant->failover.is_recovering && !tenant->stopping)
+		if (pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					   &deadline))
+			return error_set(
+				error, -ETIMEDOUT,
+				"the tenant is still recovering its mounts; see tenantctl status");
 	if (tenant->stopping)
 		return error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping");
 	if (tenant->mount_count == MOUNT_LIMIT)
@@ -206,12 +228,49 @@ static int admit(struct tenant *tenant, struct error *error)
 	return 0;
 }
 
+static int open_book(struct mount *mount, struct error *error)
+{
+	struct failover *failover = &mount->tenant->failover;
+	bool is_kept;
+
+	pthread_mutex_lock(&mount->tenant->lock);
+	is_kept = purpose_of(mount) == UNION_MOUNT && !*failover->missing.text;
+	pthread_mutex_unlock(&mount->tenant->lock);
+	if ((is_kept && book_open(failover->ledger, 0, &mount->book)) ||
+	    !(mount->kept = cell_new(mount->book, sizeof(*mount->kept))))
+		return error_errno(error, -ENOMEM, "mount");
+	return 0;
+}
+
+int mount_connect(struct mount *mount, struct error *error)
+{
+	struct cephfs *client;
+	const char *below;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < options_layer_count(&mount->options); i++)
+		if (options_layer(&mount->options, i)->ceph)
+			err = get_client(mount, i, deadline_after(CLAIM_MS), &client, &below,
+					 error);
+	return err;
+}
+
+int mount_reopen(struct mount *mount, struct error *error)
+{
+	struct preparation preparation = { mount, .deadline = deadline_after(CLAIM_MS) };
+
+	prepare(&preparation);
+	*error = preparation.error;
+	return preparation.err;
+}
+
 int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
 		  struct error *error)
 {
 	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
 	struct mount *mount = calloc(1, sizeof(*mount));
-	int err = mount && preparation ? admit(tenant, error) : -ENOMEM;
+	struct timespec claim = deadline_after(CLAIM_MS), ceph = deadline_after(CEPH_MS);
+	int err = mount && preparation ? admit(tenant, claim, error) : -ENOMEM;
 
 	if (err) {
 		free(mount);
@@ -219,8 +278,9 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 	}
 	*mount = (struct mount){ .tenant = tenant, .request = *request };
 	*request = (struct message){ 0 };
-	*preparation = (struct preparation){ mount, deadline_after(CLAIM_MS),
-					     .err = check_request(mount, error) };
+	*preparation = (struct preparation){ mount, claim,
+					     .err = check_request(mount, error) ?:
+							    open_book(mount, error) };
 	if (preparation->err) {
 		mount_discard(mount);
 		return preparation->err;
@@ -229,9 +289,11 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 	mount_notice_unmounts(tenant);
 	if (mount->request.fd_count == options_layer_count(&mount->options)) {
 		prepare(preparation);
-	} else if ((err = deadline_run(deadline_after(CEPH_MS), prepare, abandon, preparation))) {
+	} else if ((err = deadline_run(ceph, prepare, abandon, preparation))) {
 		preparation = NULL;
-		return error_errno(error, err, "the Ceph cluster does not answer");
+		return error_errno(
+			error, err,
+			"the Ceph cluster does not answer, or a dead host holds a layer (see tenantctl takeover)");
 	}
 	*error = preparation->error;
 	if (preparation->err)

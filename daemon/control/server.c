@@ -140,6 +140,9 @@ static void serve_request(int socket)
 		reply(socket, settings_change(server.tenant, request.fields[0], &error), &error);
 	} else if (request.kind == MESSAGE_RELOAD) {
 		reply(socket, settings_reload(server.tenant, &error), &error);
+	} else if (request.kind == MESSAGE_RESTART && request.field_count == 1) {
+		reply(socket, failover_restart(server.tenant, request.fields[0], socket, &error),
+		      &error);
 	} else if (request.kind == MESSAGE_LIFT) {
 		mount_lift_limits();
 		reply(socket, 0, NULL);
@@ -241,7 +244,8 @@ bool server_run(struct tenant *tenant, int listener, int signal_fd)
 		}
 	}
 	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
-	close(listener);
+	/* The keeper has it open too, and a caller must not wait in its queue for good. */
+	shutdown(listener, SHUT_RDWR);
 	if (events[1].revents && mount_stop_all(tenant, &error))
 		log_error("%s", error.text);
 	return await_clients();

@@ -8,6 +8,8 @@
 #include "control/report.h"
 #include "image/backing.h"
 
+#define UNREACHABLE_MS 3000
+
 static json_t *feature(bool enabled, const char *reason)
 {
 	if (enabled)
@@ -20,15 +22,24 @@ static const char *share_name(uint32_t sharing)
 	return !sharing ? "none" : sharing == BACKING_ELF ? "mapped" : "all";
 }
 
+/* Under tenant.lock. A mount that is recovering may be changing all but its request. */
 static json_t *describe(const struct mount *mount)
 {
-	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:s, s:i}", "mountpoint",
+	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
+	const char *cause = served ? "" : failed ? mount->kept->cause : mount->obstacle.text;
+
+	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:s, s:i, s:s, s:o}", "mountpoint",
 			 report_text(mount->request.fields[PREPARE_MOUNTPOINT]), "device",
 			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
 			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
 			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path",
-			 mount->fast_path && fusebpf_is_answering(mount->fast_path), "share",
-			 share_name(mount->sharing), "id", (int)mount->account);
+			 served && mount->fast_path && fusebpf_is_answering(mount->fast_path),
+			 "share", share_name(served ? mount->sharing : 0), "id",
+			 served ? (int)mount->account : 0, "state",
+			 served ? "served" :
+			 failed ? "failed" :
+				  "recovering",
+			 "cause", *cause ? report_text(cause) : json_null());
 }
 
 static json_t *list_mounts(struct tenant *tenant)
@@ -39,9 +50,26 @@ static json_t *list_mounts(struct tenant *tenant)
 	mount_notice_unmounts(tenant);
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED)
+		if (mount->state != MOUNT_ENDED)
 			json_array_append_new(mounts, describe(mount));
 	return mounts;
+}
+
+static json_t *describe_ceph(struct tenant *tenant)
+{
+	const char *cause = NULL;
+	struct mount *mount;
+
+	if (cephfs_stalled_ms(&cause) < UNREACHABLE_MS)
+		cause = NULL;
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_RECOVERING && *mount->obstacle.text)
+			cause = mount->obstacle.text;
+	if (!cause && !tenant->cluster.is_used)
+		return json_null();
+	return json_pack("{s:b, s:o}", "reachable", !cause, "cause",
+			 cause ? report_text(cause) : json_null());
 }
 
 static json_t *describe_passthrough(const struct tenant *tenant)
@@ -61,19 +89,25 @@ static json_t *feature_unless(const struct error *reason)
 	return feature(!*reason->text, reason->text);
 }
 
+static json_t *describe_failover(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	return feature_unless(&tenant->failover.missing);
+}
+
 static json_t *list_features(struct tenant *tenant)
 {
 	const struct accounts *accounts = &tenant->accounts;
 
 	guard(&tenant->settings.lock);
-	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
-			 feature(tenant->fb, tenant->no_fast_path.text), "cache",
-			 feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
-			 describe_passthrough(tenant), "cgroup",
-			 feature_unless(&tenant->group.missing), "traffic_accounting",
-			 feature_unless(&accounts->no_traffic), "request_accounting",
-			 feature_unless(&accounts->no_requests), "passthrough_accounting",
-			 feature_unless(&accounts->no_passthrough));
+	return json_pack(
+		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
+		feature(tenant->fb, tenant->no_fast_path.text), "cache",
+		feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
+		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->group.missing),
+		"traffic_accounting", feature_unless(&accounts->no_traffic), "request_accounting",
+		feature_unless(&accounts->no_requests), "passthrough_accounting",
+		feature_unless(&accounts->no_passthrough), "failover", describe_failover(tenant));
 }
 
 static json_t *describe_group(const struct group *group)
@@ -99,10 +133,16 @@ static json_t *list_problems(struct settings *settings)
 
 char *report_status(struct tenant *tenant)
 {
+	const struct failover *failover = &tenant->failover;
+	pid_t keeper = failover->custody.keeper_pid;
+
 	return report_dump(json_pack(
-		"{s:s, s:i, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant", tenant->name, "pid",
-		getpid(), "mounts", list_mounts(tenant), "features", list_features(tenant), "cache",
-		report_cache(tenant), "memory", report_memory(), "cgroup",
-		describe_group(&tenant->group), "settings", report_settings(tenant),
+		"{s:s, s:i, s:o, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
+		tenant->name, "pid", getpid(), "keeper_pid",
+		keeper ? json_integer(keeper) : json_null(), "restarts",
+		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "ceph",
+		describe_ceph(tenant), "mounts", list_mounts(tenant), "features",
+		list_features(tenant), "cache", report_cache(tenant), "memory", report_memory(),
+		"cgroup", describe_group(&tenant->group), "settings", report_settings(tenant),
 		"not_in_effect", list_problems(&tenant->settings)));
 }

@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 #include <sys/vfs.h>
 
+#include "base/deadline.h"
 #include "base/log.h"
 #include "base/path.h"
 #include "base/rundir.h"
@@ -21,6 +23,7 @@
 #define SAVE_MS 5000
 #define STEWARD_MS 1000
 #define SWEEP_TURNS 5
+#define PROBE_MS 3000
 
 static void remove_dir(const char *path)
 {
@@ -105,7 +108,7 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 	*error = tenant->no_pins;
 	if (*error->text)
 		return -EPERM;
-	err = fusebpf_new(&options, &tenant->fb);
+	err = failover_load_fast_path(tenant, &options);
 	if (err == -EOPNOTSUPP)
 		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
 	return err ? error_errno(error, err, "the kernel refused the BPF program") : 0;
@@ -113,24 +116,42 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 
 static unsigned int keep_house(struct tenant *tenant)
 {
+	mount_relieve_all(tenant);
+	custody_watch(&tenant->failover.custody);
 	settings_watch(tenant);
 	if (!(++tenant->steward_turns % SWEEP_TURNS))
 		accounts_sweep(&tenant->accounts);
 	return STEWARD_MS;
 }
 
-static unsigned int save_maps(struct tenant *tenant)
+static unsigned int probe_cluster(struct tenant *tenant)
 {
+	cluster_probe(&tenant->cluster);
+	return PROBE_MS;
+}
+
+static void hurry_saver(struct journal_room *room)
+{
+	chore_wake(&container_of(room, struct tenant, failover.room)->saver);
+}
+
+static unsigned int save_changes(struct tenant *tenant)
+{
+	bool hurried = atomic_exchange(&tenant->failover.room.hurried, false);
+
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
-		union_save(mount->fs);
+		mount_checkpoint(mount);
+	if (!hurried && tenant->failover.ledger)
+		ledger_trim(tenant->failover.ledger);
 	return SAVE_MS;
 }
 
 static int start_services(struct tenant *tenant)
 {
 	const struct config *config = &tenant->config;
+	struct ledger *ledger = tenant->failover.ledger;
 	const struct cache_setup cache = { tenant->cache_path, tenant->cache_fd, config->cache_size,
-					   tenant->fb };
+					   tenant->fb, ledger ? ledger_first_id(ledger) : 0 };
 	int err = cache_new(&cache, &tenant->cache);
 
 	err = err   ?:
@@ -139,45 +160,64 @@ static int start_services(struct tenant *tenant)
 	err = err ?: pool_new(config->threads, &tenant->pool);
 	if (err)
 		return err;
+	if (ledger)
+		shelf_count_from(tenant->shelf, ledger_serials(ledger));
+	tenant->failover.room.hurry = hurry_saver;
 	settings_start(tenant);
-	err = chore_start(&tenant->saver, tenant, save_maps);
+	err = chore_start(&tenant->saver, tenant, save_changes);
+	err = err ?: chore_start(&tenant->prober, tenant, probe_cluster);
 	err = err ?: chore_start(&tenant->steward, tenant, keep_house);
 	return err ?: chore_start(&tenant->watcher, tenant, pressure_watch);
 }
 
-int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, struct error *error)
+static int init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error)
 {
-	const struct config *config = &tenant->config;
-	uint64_t memory;
-	int err;
-
 	*tenant = (struct tenant){ .name = name,
 				   .run_fd = -1,
 				   .cache_fd = -1,
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tenant->mounts);
-	err = rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
-	err = err ?: settings_load(tenant, error);
+	custody_init(&tenant->failover.custody, name, cgroup);
+	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
+}
+
+static int open_log(struct tenant *tenant, struct error *error)
+{
+	const char *path = tenant->config.log_file;
+	int err = log_open(tenant->name, *path ? path : NULL);
+
+	return err ? error_errno(error, err, "log_file %s", path) : 0;
+}
+
+static int lock_run_dir(struct tenant *tenant, struct error *error)
+{
+	int err = settings_load(tenant, error) ?: open_log(tenant, error);
+
 	if (err)
 		return err;
-	err = log_open(name, *config->log_file ? config->log_file : NULL);
-	if (err)
-		return error_errno(error, err, "log_file %s", config->log_file);
 	err = path_lock_private_dir(tenant->run_path);
 	if (err < 0)
 		return error_errno(error, err, "%s", tenant->run_path);
 	tenant->run_fd = err;
+	return 0;
+}
+
+static int set_up(struct tenant *tenant, const char *cgroup, struct error *error)
+{
+	uint64_t memory;
+	int err;
 
 	cluster_init(&tenant->cluster, tenant->run_fd);
 	/* First, so that the cgroup pays for all that follows. */
-	err = group_enter(&tenant->group, name, cgroup ?: config->cgroup, error);
+	err = group_enter(&tenant->group, tenant->name, cgroup ?: tenant->config.cgroup, error);
 	if (err)
 		return err == -EBUSY ? -EINVAL : err;
 	settings_inherit(tenant);
 	memory = limits_open(tenant, &tenant->settings.current);
-
 	open_cache_dir(tenant);
+	if (!tenant->failover.is_successor)
+		failover_open(tenant);
 	fusebpf_set_logger(log_loader);
 	make_pin_dir(tenant, &tenant->no_pins);
 	accounts_open(tenant);
@@ -186,10 +226,48 @@ int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, str
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
 
+int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, bool is_successor,
+		struct error *error)
+{
+	autoclose int listener = -1;
+	int err = init(tenant, name, cgroup, error);
+
+	if (!err && is_successor) {
+		listener = failover_inherit(tenant, error);
+		err = MIN(listener, 0);
+		if (open_log(tenant, &(struct error){ "" }))
+			log_open(name, NULL);
+	} else if (!err) {
+		err = lock_run_dir(tenant, error);
+	}
+	err = err ?: set_up(tenant, cgroup, error);
+	if (err)
+		return err;
+	if (!is_successor && (listener = rundir_listen(tenant->run_fd)) < 0)
+		return error_errno(error, listener, "%s/" RUNDIR_SOCKET, tenant->run_path);
+	failover_start(tenant, listener);
+	return take_fd(&listener);
+}
+
+bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error)
+{
+	if (init(tenant, name, NULL, error) || lock_run_dir(tenant, error))
+		return true;
+	*error->text = 0;
+	cluster_init(&tenant->cluster, tenant->run_fd);
+	/* Each of these takes up what is there, and closing the tenant then removes it. */
+	group_enter(&tenant->group, name, tenant->config.cgroup, &(struct error){ "" });
+	open_cache_dir(tenant);
+	make_pin_dir(tenant, &tenant->no_pins);
+	cluster_reclaim(&tenant->cluster);
+	tenant->has_served = true;
+	return tenant_close(tenant);
+}
+
 static bool is_idle(struct tenant *tenant)
 {
 	guard(&tenant->lock);
-	return !tenant->mount_count;
+	return !tenant->mount_count && !tenant->failover.is_settling;
 }
 
 void tenant_note_served(struct tenant *tenant)
@@ -208,12 +286,25 @@ static bool ends_for_good(struct tenant *tenant)
 	return faccessat(tenant->run_fd, SERVED, F_OK, 0);
 }
 
+/* It may be waiting for the cluster. */
+static void stop_prober(void *tenant)
+{
+	chore_stop(&((struct tenant *)tenant)->prober);
+}
+
+static void keep(void *tenant)
+{
+	(void)tenant;
+}
+
 bool tenant_close(struct tenant *tenant)
 {
 	bool clean = is_idle(tenant), for_good;
 
 	if (tenant->run_fd < 0)
 		return true;
+	custody_close(&tenant->failover.custody);
+	clean = clean && !deadline_run(deadline_after(PROBE_MS), stop_prober, keep, tenant);
 	if (clean) {
 		chore_stop(&tenant->steward);
 		chore_stop(&tenant->saver);
@@ -223,6 +314,7 @@ bool tenant_close(struct tenant *tenant)
 		cache_free(tenant->cache);
 		fusebpf_free(tenant->fb);
 		fusebpf_meter_free(tenant->accounts.meter);
+		ledger_free(tenant->failover.ledger);
 		clean = cluster_close(&tenant->cluster);
 	}
 	for_good = ends_for_good(tenant);

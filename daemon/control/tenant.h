@@ -9,6 +9,7 @@
 #include "control/accounts.h"
 #include "control/chore.h"
 #include "control/cluster.h"
+#include "control/failover.h"
 #include "control/group.h"
 #include "control/limits.h"
 #include "control/pressure.h"
@@ -23,8 +24,9 @@ struct tenant {
 	struct limits limits; /* settings.lock */
 	struct group group;
 	struct accounts accounts;
+	struct failover failover;
 	char run_path[PATH_MAX], cache_path[PATH_MAX], pin_path[PATH_MAX];
-	int run_fd; /* locked for as long as the daemon lives */
+	int run_fd; /* locked for as long as the daemon or its keeper lives */
 	int cache_fd; /* -1 for @no_cache */
 	struct fusebpf *fb; /* NULL for @no_fast_path */
 	struct error no_cache, no_pins, no_fast_path;
@@ -32,7 +34,7 @@ struct tenant {
 	struct shelf *shelf;
 	struct pool *pool;
 	struct cluster cluster;
-	struct chore saver, watcher, steward;
+	struct chore saver, watcher, steward, prober;
 	unsigned int steward_turns; /* its own */
 	struct pressure pressure;
 
@@ -46,10 +48,14 @@ struct tenant {
 };
 
 /*
- * @cgroup, unless it is NULL, takes the place of the configured one. -EBUSY: the tenant has another
- * daemon. Call tenant_close() whatever the result.
+ * Returns the control socket. @cgroup, unless it is NULL, takes the place of the configured one.
+ * -EBUSY: the tenant has another daemon. Call tenant_close() whatever the result, but not in a
+ * successor that has failed: the next one needs what that would remove.
  */
-int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, struct error *error);
+int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, bool is_successor,
+		struct error *error);
+/* Instead of that: remove what a dead tenant has left. False as from tenant_close(). */
+bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error);
 /* Under tenant.lock. */
 void tenant_note_served(struct tenant *tenant);
 /* Remove the files and pins. With mounts left, or Ceph silent, the process must then _exit(). */

@@ -15,6 +15,7 @@
 #define CONNECT_MS 25000
 #define RETRY_US 20000
 #define EXIT_SECONDS 6
+#define MAX_DEATHS 8
 
 void request_free(struct request *request)
 {
@@ -87,6 +88,7 @@ int request_send(const struct request *request, struct message *reply, struct er
 {
 	struct timespec deadline = deadline_after(CONNECT_MS);
 	const char *tenant = request->options.tenant;
+	unsigned int deaths = 0;
 	bool hung_up = false;
 
 	/* A daemon may be starting or stopping at the same moment. */
@@ -97,7 +99,9 @@ int request_send(const struct request *request, struct message *reply, struct er
 
 		if (!err)
 			return take_fd(&socket);
-		if (err == -EOWNERDEAD && hung_up)
+		/* With a keeper, a request that kills each daemon always finds another. */
+		deaths += err == -ECONNRESET;
+		if ((err == -EOWNERDEAD && hung_up) || deaths == MAX_DEATHS)
 			return error_set(error, err, "the daemon of tenant '%s' died; see its log",
 					 tenant);
 		hung_up = err == -ECONNRESET;

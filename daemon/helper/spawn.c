@@ -14,7 +14,7 @@
 #define DAEMON "tenantfsd"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
-static _Noreturn void become_daemon(const char *path, const char *tenant, const char *cgroup,
+static _Noreturn void become_daemon(const char *path, const char *first, const char *second,
 				    int report)
 {
 	int null = open("/dev/null", O_RDWR);
@@ -26,13 +26,13 @@ static _Noreturn void become_daemon(const char *path, const char *tenant, const 
 	if (!child && null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
 	    dup2(null, STDERR_FILENO) >= 0 && !chdir("/")) {
 		closefrom(STDERR_FILENO + 1);
-		execl(path, DAEMON, tenant, cgroup, NULL);
+		execl(path, DAEMON, first, second, NULL);
 	}
 	dprintf(STDOUT_FILENO, "cannot start %s: %s", path, strerror(errno));
 	_exit(EXIT_FAILURE);
 }
 
-int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
+static int spawn(const char *first, const char *second, struct error *error)
 {
 	char path[PATH_MAX], cause[sizeof(error->text)];
 	autoclose int reader = -1;
@@ -46,7 +46,7 @@ int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
 	reader = ends[0];
 	child = fork();
 	if (!child)
-		become_daemon(path, tenant, cgroup, ends[1]);
+		become_daemon(path, first, second, ends[1]);
 	err = child < 0 ? -errno : 0;
 	close(ends[1]);
 	if (err)
@@ -56,4 +56,14 @@ int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
 	while ((done = read(reader, cause + length, sizeof(cause) - 1 - length)) > 0)
 		length += done;
 	return length ? error_set(error, -ECHILD, "%.*s", (int)length, cause) : 0;
+}
+
+int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
+{
+	return spawn(tenant, cgroup, error);
+}
+
+int spawn_reclaimer(const char *tenant, struct error *error)
+{
+	return spawn("--reclaim", tenant, error);
 }

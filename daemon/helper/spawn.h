@@ -8,4 +8,7 @@
 /* Returns 0 once it is listening, or has left the tenant to another daemon. @cgroup may be NULL. */
 int spawn_daemon(const char *tenant, const char *cgroup, struct error *error);
 
+/* Have a daemon remove what a dead tenant has left. */
+int spawn_reclaimer(const char *tenant, struct error *error);
+
 #endif

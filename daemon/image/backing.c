@@ -76,7 +76,8 @@ int backing_open_share(struct image *image, const struct image_entry *entry, int
 
 void backing_close_share(struct image *image, uint64_t handle)
 {
-	fusebpf_close_share(image->stack->fb, handle);
+	if (image->stack->fb)
+		fusebpf_close_share(image->stack->fb, handle);
 }
 
 bool backing_share_is_open(struct image *image, const struct image_entry *entry)

@@ -13,9 +13,15 @@
 #define FIRST_CHUNK (256ULL << 10)
 /* What one fault may map. */
 #define STRETCH (64ULL << 10)
+#define HEAD_ROOM STRETCH
 #define SIGNATURE "tenantfs catalog 1\n"
 
 _Static_assert(FIRST_CHUNK << CATALOG_CHUNKS == 1ULL << CATALOG_BITS, "offsets must fit");
+
+enum {
+	FILE_FD,
+	MEMORY_FD
+};
 
 static uint64_t chunk_start(unsigned int chunk)
 {
@@ -27,36 +33,88 @@ static unsigned int chunk_of(uint64_t offset)
 	return 63 - __builtin_clzll(offset / FIRST_CHUNK + 1);
 }
 
-static char *map_chunk(struct catalog *catalog, unsigned int chunk)
+static bool map_chunk(struct catalog *catalog, unsigned int chunk, bool on_disk)
 {
-	autoclose int fd =
-		openat(catalog->dir_fd, catalog->name, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	off_t start = (off_t)chunk_start(chunk), size = (off_t)(FIRST_CHUNK << chunk);
-	void *memory = MAP_FAILED;
-	bool in_file;
+	size_t size = FIRST_CHUNK << chunk;
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+			    catalog->fds[on_disk ? FILE_FD : MEMORY_FD],
+			    (off_t)(chunk_start(chunk) + (on_disk ? 0 : HEAD_ROOM)));
 
-	/* Reserved first, since a full disk would otherwise show up as SIGBUS. */
-	if (fd >= 0 && !fallocate(fd, 0, start, size))
-		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, start);
-	in_file = memory != MAP_FAILED;
-	if (!in_file)
-		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-			      0);
 	if (memory == MAP_FAILED)
-		return NULL;
+		return false;
 	madvise(memory, size, MADV_RANDOM);
 	catalog->chunks[chunk] = memory;
-	if (in_file)
+	if (on_disk)
 		catalog->touched[chunk] = calloc(size / STRETCH, sizeof(atomic_bool));
-	return memory;
+	*(on_disk ? &catalog->head->on_disk : &catalog->head->in_memory) |= 1U << chunk;
+	return true;
+}
+
+static bool add_chunk(struct catalog *catalog, unsigned int chunk)
+{
+	/* Reserved first, since a full disk would otherwise show up as SIGBUS. */
+	if (catalog->has_file &&
+	    !fallocate(catalog->fds[FILE_FD], 0, (off_t)chunk_start(chunk),
+		       (off_t)(FIRST_CHUNK << chunk)) &&
+	    map_chunk(catalog, chunk, true))
+		return true;
+	return !ftruncate(catalog->fds[MEMORY_FD], (off_t)(HEAD_ROOM + chunk_start(chunk + 1))) &&
+	       map_chunk(catalog, chunk, false);
+}
+
+static int map_head(struct catalog *catalog)
+{
+	void *head = mmap(NULL, HEAD_ROOM, PROT_READ | PROT_WRITE, MAP_SHARED,
+			  catalog->fds[MEMORY_FD], 0);
+
+	if (head == MAP_FAILED || catalog->fds[FILE_FD] < 0) {
+		if (head != MAP_FAILED)
+			munmap(head, HEAD_ROOM);
+		return -ENOMEM;
+	}
+	catalog->head = head;
+	return 0;
 }
 
 int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t memory)
 {
+	int *fds = catalog->fds;
+
 	*catalog = (struct catalog){ .dir_fd = dir_fd, .budget = MAX(memory / STRETCH, 1) };
 	snprintf(catalog->name, sizeof(catalog->name), "catalog-%ju", (uintmax_t)serial);
-	catalog_add_string(catalog, SIGNATURE);
-	return catalog->chunks[0] ? 0 : -ENOMEM;
+	fds[MEMORY_FD] = memfd_create("tenantfs-catalog", MFD_CLOEXEC);
+	fds[FILE_FD] = openat(dir_fd, catalog->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	catalog->has_file = fds[FILE_FD] >= 0;
+	if (!catalog->has_file)
+		fds[FILE_FD] = fcntl(fds[MEMORY_FD], F_DUPFD_CLOEXEC, 0);
+	if (!ftruncate(fds[MEMORY_FD], HEAD_ROOM) && !map_head(catalog))
+		catalog_add_string(catalog, SIGNATURE);
+	if (catalog->chunks[0])
+		return 0;
+	catalog_destroy(catalog);
+	return -ENOMEM;
+}
+
+/* Its name is gone, since a daemon empties the cache's directory as it starts. */
+int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t memory)
+{
+	int err;
+
+	*catalog = (struct catalog){ .dir_fd = -1, .budget = MAX(memory / STRETCH, 1) };
+	for (size_t i = 0; i < CATALOG_FDS; i++)
+		catalog->fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
+	err = map_head(catalog);
+	for (unsigned int chunk = 0; !err && chunk < CATALOG_CHUNKS; chunk++) {
+		bool on_disk = catalog->head->on_disk & 1U << chunk;
+
+		catalog->has_file |= on_disk;
+		if ((on_disk || (catalog->head->in_memory & 1U << chunk)) &&
+		    !map_chunk(catalog, chunk, on_disk))
+			err = -ENOMEM;
+	}
+	if (err)
+		catalog_destroy(catalog);
+	return err;
 }
 
 void catalog_destroy(struct catalog *catalog)
@@ -67,11 +125,15 @@ void catalog_destroy(struct catalog *catalog)
 			munmap(catalog->chunks[i], FIRST_CHUNK << i);
 		free(catalog->touched[i]);
 	}
+	if (catalog->head)
+		munmap(catalog->head, HEAD_ROOM);
+	for (size_t i = 0; i < CATALOG_FDS; i++)
+		cleanup_close(&catalog->fds[i]);
 }
 
 catalog_ref catalog_add(struct catalog *catalog, size_t size)
 {
-	uint64_t at = catalog->end;
+	uint64_t at = catalog->head->end;
 	unsigned int chunk = chunk_of(at);
 
 	size = roundup(MAX(size, 1), CATALOG_ALIGN);
@@ -79,18 +141,18 @@ catalog_ref catalog_add(struct catalog *catalog, size_t size)
 		at = chunk_start(++chunk);
 	if (chunk >= CATALOG_CHUNKS)
 		return 0;
-	if (!catalog->chunks[chunk] && !map_chunk(catalog, chunk))
+	if (!catalog->chunks[chunk] && !add_chunk(catalog, chunk))
 		return 0;
-	catalog->end = at + size;
+	catalog->head->end = at + size;
 	return at;
 }
 
 catalog_ref catalog_add_string(struct catalog *catalog, const char *text)
 {
-	uint64_t before = catalog->end;
+	uint64_t before = catalog->head->end;
 	catalog_ref ref = catalog_add(catalog, strlen(text) + 1);
 
-	if (catalog->end != before)
+	if (catalog->head->end != before)
 		memcpy(catalog_at(catalog, ref), text, strlen(text));
 	return ref;
 }

@@ -8,6 +8,7 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -19,10 +20,21 @@
 /* 0 refers to nothing. */
 typedef uint64_t catalog_ref;
 
+/* Its file, and memory for the head and for what the disk has refused. */
+#define CATALOG_FDS 2
+
+struct catalog_head {
+	_Atomic uint64_t end;
+	uint32_t on_disk, in_memory; /* a bit for each chunk */
+	_Atomic catalog_ref root, last_linked; /* the image's */
+};
+
 struct catalog {
 	int dir_fd;
 	char name[32];
-	uint64_t end;
+	int fds[CATALOG_FDS];
+	bool has_file; /* or else both are the memory */
+	struct catalog_head *head;
 	char *chunks[CATALOG_CHUNKS]; /* each twice the size of the one before */
 	/* For a chunk that is in the file, a flag for each stretch that may be resident. */
 	atomic_bool *_Atomic touched[CATALOG_CHUNKS];
@@ -32,9 +44,11 @@ struct catalog {
 
 /*
  * About @memory bytes of the file stay mapped at most. With @dir_fd -1, or when the disk fails, it is
- * plain memory.
+ * shared memory.
  */
 int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t memory);
+/* The same for a predecessor's catalog. It copies the descriptors. */
+int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t memory);
 void catalog_destroy(struct catalog *catalog);
 
 /* The caller serialises these two. They return 0 for want of memory. */

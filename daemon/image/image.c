@@ -7,25 +7,36 @@
 
 #include "image/data.h"
 
-static struct image *image_new(struct stack *stack, size_t top)
+/* A directory that some thread is reading. */
+struct reading {
+	LIST_ENTRY(reading) link;
+	const struct image_entry *dir;
+};
+
+static struct image *image_make(struct stack *stack, size_t top, uint64_t serial, const int *fds)
 {
 	autofree struct image *image = malloc(sizeof(*image));
 
-	if (!image)
+	if (!image || serial > IMAGE_MAX_SERIAL)
 		return NULL;
 	*image = (struct image){
 		.stack = stack,
 		.top = top,
-		.serial = ++*stack->serials,
+		.serial = serial,
 		.load_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.filled = PTHREAD_COND_INITIALIZER,
 	};
-	if (image->serial > IMAGE_MAX_SERIAL ||
-	    catalog_init(&image->catalog, stack->catalog_dir, image->serial, stack->catalog_memory))
+	if (fds ? catalog_resume(&image->catalog, fds, stack->catalog_memory) :
+		  catalog_init(&image->catalog, stack->catalog_dir, serial, stack->catalog_memory))
 		return NULL;
 	image->recent = top ? NULL : calloc(IMAGE_RECENT, sizeof(*image->recent));
 	return take(&image);
+}
+
+struct image *image_resume(struct stack *stack, uint64_t serial, const int fds[CATALOG_FDS])
+{
+	return image_make(stack, 0, serial, fds);
 }
 
 void image_free(struct image *image)
@@ -49,7 +60,8 @@ int image_view(struct stack *stack, size_t top, struct image **out)
 	if (top == stack->count)
 		return 0;
 	pthread_mutex_lock(&stack->lock);
-	image = stack->views[top] = stack->views[top] ?: image_new(stack, top);
+	image = stack->views[top] ?: image_make(stack, top, ++*stack->serials, NULL);
+	stack->views[top] = image;
 	pthread_mutex_unlock(&stack->lock);
 	if (!image)
 		return -ENOMEM;
@@ -119,28 +131,40 @@ char *image_path(const struct image *image, const struct image_entry *entry)
 	return path;
 }
 
+static bool is_being_read(struct image *image, const struct image_entry *dir)
+{
+	struct reading *reading;
+
+	LIST_FOREACH(reading, &image->readings, link)
+		if (reading->dir == dir)
+			return true;
+	return false;
+}
+
 /* One thread reads a directory while the others that want it wait. */
 int image_fill(struct image *image, const struct image_entry *dir)
 {
 	struct image_entry *entry = (struct image_entry *)dir;
-	int err = 0;
+	struct reading reading = { .dir = dir };
+	int err;
 
-	if (dir->state == DIR_READ)
+	if (dir->is_read)
 		return 0;
 	if (dir->damaged || !S_ISDIR(dir->attr.mode))
 		return dir->damaged ? -EIO : -ENOTDIR;
 
 	guard(&image->lock);
-	while (dir->state == DIR_READING)
+	while (is_being_read(image, dir))
 		pthread_cond_wait(&image->filled, &image->lock);
-	if (dir->state == DIR_UNREAD) {
-		entry->state = DIR_READING;
-		pthread_mutex_unlock(&image->lock);
-		err = merge_dir(image, entry);
-		pthread_mutex_lock(&image->lock);
-		entry->state = err ? DIR_UNREAD : DIR_READ;
-		pthread_cond_broadcast(&image->filled);
-	}
+	if (dir->is_read)
+		return 0;
+	LIST_INSERT_HEAD(&image->readings, &reading, link);
+	pthread_mutex_unlock(&image->lock);
+	err = merge_dir(image, entry);
+	pthread_mutex_lock(&image->lock);
+	LIST_REMOVE(&reading, link);
+	entry->is_read = !err;
+	pthread_cond_broadcast(&image->filled);
 	return err;
 }
 
@@ -214,7 +238,7 @@ int image_settle(struct image *image, const struct image_entry *entry)
 bool image_is_settled(const struct image_entry *entry)
 {
 	return !entry->damaged &&
-	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->state == DIR_READ);
+	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->is_read);
 }
 
 int image_open_source(struct image *image, const struct image_source *source,

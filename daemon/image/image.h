@@ -26,10 +26,11 @@ struct image_entry {
 	bool damaged;
 	bool data_lost; /* even its last source borrows */
 	bool partial; /* one of its sources is */
-	_Atomic uint8_t state; /* of a directory's listing */
+	atomic_bool is_read; /* of a directory */
 	_Atomic uint8_t nature; /* of a file; see backing.c */
 	_Atomic uint32_t
 		noted_at; /* of a file: image.notes when it was last among the recent ones */
+	catalog_ref previous_linked; /* a list of those that are @linked */
 	catalog_ref children;
 	uint32_t child_count;
 	uint32_t subdirs;

@@ -13,12 +13,6 @@
 #define IMAGE_ID_SHIFT (CATALOG_BITS - 3)
 #define IMAGE_MAX_SERIAL ((1ULL << (62 - IMAGE_ID_SHIFT)) - 1)
 
-enum {
-	DIR_UNREAD,
-	DIR_READING,
-	DIR_READ
-};
-
 struct lower {
 	LIST_ENTRY(lower) link; /* shelf.lock; while it has users */
 	unsigned int users; /* shelf.lock; images that have users */
@@ -62,6 +56,7 @@ struct image {
 	struct table aliases; /* by inode number; fixed once it is loaded */
 	pthread_mutex_t lock; /* never held across I/O on a layer */
 	pthread_cond_t filled;
+	LIST_HEAD(, reading) readings; /* lock */
 	struct catalog catalog; /* lock, for adding */
 	struct table links; /* lock; by inode number */
 	struct table chains; /* lock; by id */
@@ -71,6 +66,8 @@ struct image {
 
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
 int image_view(struct stack *stack, size_t top, struct image **out);
+/* The top view of a new stack, from a predecessor's catalog. It is not loaded. */
+struct image *image_resume(struct stack *stack, uint64_t serial, const int fds[CATALOG_FDS]);
 void image_free(struct image *image);
 const struct image_source *image_sources(const struct image *image,
 					 const struct image_entry *entry);

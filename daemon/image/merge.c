@@ -213,6 +213,11 @@ static struct image_entry *record_entry(struct image *image, const struct draft 
 	return entry;
 }
 
+static catalog_ref ref_of(const struct image_entry *entry)
+{
+	return entry->id % (1ULL << IMAGE_ID_SHIFT) * CATALOG_ALIGN;
+}
+
 /* Under image.lock. All the names of a hard-linked file get one entry. */
 static struct image_entry *record_once(struct image *image, const struct draft *draft)
 {
@@ -227,6 +232,8 @@ static struct image_entry *record_once(struct image *image, const struct draft *
 	link = malloc(sizeof(*link));
 	if (!link || !(link->entry = record_entry(image, draft)))
 		return NULL;
+	link->entry->previous_linked = image->catalog.head->last_linked;
+	image->catalog.head->last_linked = ref_of(link->entry);
 	table_add(&image->links, &link->link, draft->entry.attr.ino);
 	return take(&link)->entry;
 }
@@ -442,6 +449,26 @@ static int trace_root(struct image *image, struct draft *draft)
 	return 0;
 }
 
+/* Take up a catalog in which a predecessor has read the root. */
+static int resume(struct image *image)
+{
+	struct image_entry *entry;
+
+	guard(&image->lock);
+	table_free_all(&image->links);
+	for (catalog_ref ref = image->catalog.head->last_linked; ref;
+	     ref = entry->previous_linked) {
+		struct hard_link *link = malloc(sizeof(*link));
+
+		if (!link)
+			return -ENOMEM;
+		link->entry = entry = catalog_at(&image->catalog, ref);
+		table_add(&image->links, &link->link, entry->attr.ino);
+	}
+	image->root = catalog_at(&image->catalog, image->catalog.head->root);
+	return 0;
+}
+
 int merge_load(struct image *image)
 {
 	cleanup(draft_free) struct draft draft = { 0 };
@@ -450,15 +477,17 @@ int merge_load(struct image *image)
 
 	for (size_t i = image->stack->count; !err && i-- > image->top;)
 		err = load_aliases(image, i);
-	if (err)
-		return err;
+	if (err || image->catalog.head->root)
+		return err ?: resume(image);
 	pthread_mutex_lock(&image->lock);
 	root = record_entry(image, &draft);
 	pthread_mutex_unlock(&image->lock);
 	err = root ? image_fill(image, root) : -ENOMEM;
-	if (!err)
-		image->root = root;
-	return err;
+	if (err)
+		return err;
+	image->catalog.head->root = ref_of(root);
+	image->root = root;
+	return 0;
 }
 
 _Static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "links first");

@@ -24,7 +24,7 @@ struct shelf {
 	struct fusebpf *fb;
 	int catalog_dir;
 	uint64_t catalog_memory;
-	_Atomic uint64_t serials;
+	_Atomic uint64_t *serials, own_serials;
 	pthread_mutex_t lock; /* never held across I/O */
 	LIST_HEAD(, lower) lowers;
 	LIST_HEAD(, shelved) images;
@@ -36,9 +36,18 @@ int shelf_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory, str
 	*out = malloc(sizeof(**out));
 	if (!*out)
 		return -ENOMEM;
-	**out = (struct shelf){ cache, fb, catalog_dir, catalog_memory,
+	**out = (struct shelf){ cache,
+				fb,
+				catalog_dir,
+				catalog_memory,
+				&(*out)->own_serials,
 				.lock = PTHREAD_MUTEX_INITIALIZER };
 	return 0;
+}
+
+void shelf_count_from(struct shelf *shelf, _Atomic uint64_t *serials)
+{
+	shelf->serials = serials;
 }
 
 void shelf_free(struct shelf *shelf)
@@ -46,20 +55,21 @@ void shelf_free(struct shelf *shelf)
 	free(shelf);
 }
 
-/* Under shelf.lock. */
-static struct lower *lower_get(struct shelf *shelf, const struct layer *layer)
+/* Under shelf.lock. @space is 0, or the id that a predecessor gave it. */
+static struct lower *lower_get(struct shelf *shelf, const struct layer *layer, uint64_t space)
 {
 	struct lower *lower;
 
 	LIST_FOREACH(lower, &shelf->lowers, link)
-		if (layer_equal(&lower->layer, layer))
+		if (layer_equal(&lower->layer, layer) &&
+		    (!space || space == cache_space_id(lower->space)))
 			break;
 	if (!lower) {
 		lower = malloc(sizeof(*lower));
 		if (!lower)
 			return NULL;
 		*lower = (struct lower){ .layer = *layer, .load_lock = PTHREAD_MUTEX_INITIALIZER };
-		if (cache_space_new(shelf->cache, layer->root, layer->dev, &lower->space)) {
+		if (cache_space_new(shelf->cache, layer->root, layer->dev, space, &lower->space)) {
 			free(lower);
 			return NULL;
 		}
@@ -113,11 +123,14 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 	return err;
 }
 
-static bool stack_matches(const struct stack *stack, const struct layer *layers, size_t count)
+static bool stack_matches(const struct stack *stack, const struct layer *layers,
+			  const struct shelf_request *request)
 {
-	if (stack->count != count)
+	if (stack->count != request->count ||
+	    (request->memo &&
+	     (!stack->views[0] || stack->views[0]->serial != request->memo->serial)))
 		return false;
-	for (size_t i = 0; i < count; i++)
+	for (size_t i = 0; i < stack->count; i++)
 		if (!layer_equal(&stack->lowers[i]->layer, &layers[i]))
 			return false;
 	return true;
@@ -145,15 +158,17 @@ static void retire(struct loan *loan)
 }
 
 /* On failure the loan may hold part of a stack, which returning it takes apart. */
-static int lend(struct loan *loan, const struct layer *layers, size_t count)
+static int lend(struct loan *loan, const struct layer *layers, const struct shelf_request *request)
 {
+	const struct shelf_memo *memo = request->memo;
+	size_t count = request->count;
 	struct shelf *shelf = loan->shelf;
 	struct shelved *shelved;
 	struct stack *stack;
 
 	guard(&shelf->lock);
 	LIST_FOREACH(shelved, &shelf->images, link)
-		if (stack_matches(&shelved->stack, layers, count))
+		if (stack_matches(&shelved->stack, layers, request))
 			break;
 	if (!shelved) {
 		shelved = calloc(1, sizeof(*shelved));
@@ -163,7 +178,7 @@ static int lend(struct loan *loan, const struct layer *layers, size_t count)
 			.fb = shelf->fb,
 			.catalog_dir = shelf->catalog_dir,
 			.catalog_memory = shelf->catalog_memory,
-			.serials = &shelf->serials,
+			.serials = shelf->serials,
 			.lowers = calloc(count, sizeof(struct lower *)),
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 			.views = calloc(count, sizeof(struct image *)),
@@ -174,14 +189,20 @@ static int lend(struct loan *loan, const struct layer *layers, size_t count)
 	shelved->refs++;
 	loan->shelved = shelved;
 
-	for (stack = &shelved->stack; stack->count < count; stack->count++)
-		if (!stack->lowers || !stack->views ||
-		    !(stack->lowers[stack->count] = lower_get(shelf, &layers[stack->count]))) {
-			/* Nobody may take what there is of it for a shorter stack. */
-			retire(loan);
-			return -ENOMEM;
-		}
-	return 0;
+	stack = &shelved->stack;
+	for (; stack->lowers && stack->views && stack->count < count; stack->count++) {
+		stack->lowers[stack->count] = lower_get(
+			shelf, &layers[stack->count], memo ? memo->layers[stack->count].space : 0);
+		if (!stack->lowers[stack->count])
+			break;
+	}
+	if (stack->count == count && memo && !stack->views[0])
+		stack->views[0] = image_resume(stack, memo->serial, request->catalog_fds);
+	if (stack->count == count && (!memo || stack->views[0]))
+		return 0;
+	/* Nobody may take what there is of it for a shorter stack. */
+	retire(loan);
+	return -ENOMEM;
 }
 
 static int borrow(struct loan *loan, struct shelf_request *request, struct image **image,
@@ -191,9 +212,15 @@ static int borrow(struct loan *loan, struct shelf_request *request, struct image
 	size_t *at = &request->culprit;
 	int err = layers ? 0 : -ENOMEM;
 
-	for (*at = 0; !err && *at < request->count; *at += !err)
+	for (*at = 0; !err && *at < request->count; *at += !err) {
 		err = layer_init(&layers[*at], request->roots[*at]);
-	err = err ?: lend(loan, layers, request->count);
+		if (!err && request->memo &&
+		    (request->memo->layers[*at].dev != layers[*at].dev ||
+		     request->memo->layers[*at].ino != layers[*at].ino))
+			return error_set(error, -ESTALE,
+					 "it is not the directory that was mounted");
+	}
+	err = err ?: lend(loan, layers, request);
 	if (err)
 		return error_errno(error, err, "cannot open");
 
@@ -220,6 +247,25 @@ int shelf_borrow(struct shelf *shelf, struct shelf_request *request, struct loan
 	if (err)
 		shelf_return(take(loan));
 	return err;
+}
+
+void shelf_describe(const struct loan *loan, struct shelf_memo *memo, int catalog_fds[CATALOG_FDS])
+{
+	const struct stack *stack = &loan->shelved->stack;
+
+	memo->serial = stack->views[0]->serial;
+	for (size_t i = 0; i < stack->count; i++) {
+		memo->layers[i].dev = stack->lowers[i]->layer.dev;
+		memo->layers[i].ino = stack->lowers[i]->layer.ino;
+		memo->layers[i].space = cache_space_id(stack->lowers[i]->space);
+	}
+	for (size_t i = 0; i < CATALOG_FDS; i++)
+		catalog_fds[i] = stack->views[0]->catalog.fds[i];
+}
+
+struct store_obj *shelf_root(const struct loan *loan, size_t layer)
+{
+	return loan->shelved->stack.lowers[layer]->layer.root;
 }
 
 void shelf_retire(struct loan *loan)

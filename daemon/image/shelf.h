@@ -13,21 +13,38 @@ struct shelf;
 /* One mount's hold on an image. */
 struct loan;
 
+/* With the catalog, what a successor needs in order to know an image by the same numbers. */
+struct shelf_memo {
+	uint64_t serial;
+	struct {
+		uint64_t dev, ino;
+		uint64_t space;
+	} layers[];
+};
+
 struct shelf_request {
 	struct store_obj *const *roots; /* topmost first */
 	size_t count;
 	const char *holder;
 	struct timespec deadline;
 	size_t culprit; /* out: the layer that an error is about, or @count */
+	/* These are NULL, except to resume a predecessor's image. */
+	const struct shelf_memo *memo;
+	const int *catalog_fds;
 };
 
 /* @catalog_dir may be -1 and @fb NULL. They and @cache must outlive the shelf. */
 int shelf_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory, struct fusebpf *fb,
 	      struct shelf **out);
+/* Before any loan: take serial numbers from a counter that outlasts the daemon. */
+void shelf_count_from(struct shelf *shelf, _Atomic uint64_t *serials);
 void shelf_free(struct shelf *shelf);
 
 int shelf_borrow(struct shelf *shelf, struct shelf_request *request, struct loan **loan,
 		 struct image **image, struct error *error);
+/* @memo has room for each layer. The descriptors and the roots stay the loan's. */
+void shelf_describe(const struct loan *loan, struct shelf_memo *memo, int catalog_fds[CATALOG_FDS]);
+struct store_obj *shelf_root(const struct loan *loan, size_t layer);
 /* The mount is gone, though its last requests may still use the image. No I/O. */
 void shelf_retire(struct loan *loan);
 void shelf_return(struct loan *loan);

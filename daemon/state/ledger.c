@@ -6,7 +6,6 @@
 #include "state/ledger.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
@@ -218,6 +217,11 @@ uint64_t ledger_generation(const struct ledger *ledger)
 	return ledger->head->generation;
 }
 
+uint64_t ledger_first_id(const struct ledger *ledger)
+{
+	return ledger->head->generation % (1ULL << (62 - ID_BITS)) << ID_BITS;
+}
+
 _Atomic uint64_t *ledger_serials(struct ledger *ledger)
 {
 	return &ledger->head->serials;
@@ -289,7 +293,12 @@ uint64_t book_number(const struct book *book)
 
 uint64_t book_first_id(const struct book *book)
 {
-	return book ? ledger_generation(book->ledger) % (1ULL << (62 - ID_BITS)) << ID_BITS : 0;
+	return book ? ledger_first_id(book->ledger) : 0;
+}
+
+bool book_has(const struct book *book, enum cell_kind kind)
+{
+	return book->inherited[kind].count;
 }
 
 void *book_inherit(struct book *book, enum cell_kind kind)

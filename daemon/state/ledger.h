@@ -10,6 +10,7 @@
 #define STATE_LEDGER_H
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -44,6 +45,8 @@ void ledger_free(struct ledger *ledger);
 int ledger_fd(const struct ledger *ledger);
 /* How many daemons had it before this one. */
 uint64_t ledger_generation(const struct ledger *ledger);
+/* Numbers that count up from here differ from every predecessor's, and stay below 2^62. */
+uint64_t ledger_first_id(const struct ledger *ledger);
 /* The counter from which images get their serial numbers. */
 _Atomic uint64_t *ledger_serials(struct ledger *ledger);
 /* Remove the inherited books that have not been opened. */
@@ -56,8 +59,10 @@ int book_open(struct ledger *ledger, uint64_t number, struct book **out);
 /* It removes the inherited cells that nobody has asked for. All others must have been removed. */
 void book_close(struct book *book);
 uint64_t book_number(const struct book *book);
-/* Numbers that count up from here differ from every predecessor's, and stay below 2^62. */
+/* As ledger_first_id(). */
 uint64_t book_first_id(const struct book *book);
+/* Whether it has inherited cells of this kind that nobody has asked for. */
+bool book_has(const struct book *book, enum cell_kind kind);
 /* The predecessor's next cell of this kind, which becomes the caller's, or NULL. One thread asks. */
 void *book_inherit(struct book *book, enum cell_kind kind);
 

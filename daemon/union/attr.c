@@ -7,6 +7,7 @@
 #include "image/publish.h"
 #include "union/copy_up.h"
 #include "union/fill.h"
+#include "union/redo.h"
 #include "union/share.h"
 
 #define TRUSTED "trusted."
@@ -85,6 +86,8 @@ static int apply_change(struct node *node, struct attr *attr, unsigned int what)
 int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
 		  unsigned int what)
 {
+	const struct record record = { what & CHANGE_SIZE ? RECORD_RESIZE : RECORD_ATTRIBUTES,
+				       .length = attr->size };
 	autoput_node struct node *node = NULL;
 	bool cut = false;
 	int err;
@@ -95,7 +98,10 @@ int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, 
 	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
-	return err ?: apply_change(node, attr, what);
+	err = err ?: apply_change(node, attr, what) ?: redo_note(node, NULL, record, NULL);
+	if (!err && record.kind == RECORD_RESIZE && !record.length)
+		node->kept->has_lost_data = false;
+	return err;
 }
 
 int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX])
@@ -199,23 +205,33 @@ static int strip_setgid(const struct caller *caller, struct store_obj *obj)
 	return store_change(obj, &attr, CHANGE_MODE);
 }
 
+static int set_xattr(struct node *node, const struct caller *caller, const char *stored,
+		     const void *value, size_t size, int flags)
+{
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	/* Filling the file would remove a capability that it had not seen. */
+	guard(&node->copy_lock);
+	guard_read(&node->fs->tree_lock);
+	err = node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
+	return err || strcmp(stored, XATTR_ACCESS_ACL) != 0 ? err : strip_setgid(caller, obj);
+}
+
 int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
 		   const void *value, size_t size, int flags)
 {
 	autoput_node struct node *node = NULL;
-	autoput struct store_obj *obj = NULL;
 	char stored[XATTR_NAME_MAX + 1];
 	int err;
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
 	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
-	if (err)
+	err = err ?: set_xattr(node, caller, stored, value, size, flags);
+	/* An ACL sets the mode too. */
+	if (err || strcmp(name, XATTR_ACCESS_ACL) != 0)
 		return err;
-	/* Filling the file would remove a capability that it had not seen. */
-	guard(&node->copy_lock);
-	guard_read(&fs->tree_lock);
-	err = node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
-	return err || strcmp(name, XATTR_ACCESS_ACL) != 0 ? err : strip_setgid(caller, obj);
+	return redo_note(node, NULL, (struct record){ .kind = RECORD_ATTRIBUTES }, NULL);
 }
 
 static int remove_xattr(struct node *node, const char *stored)

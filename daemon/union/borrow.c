@@ -141,7 +141,7 @@ int borrow_sync(struct node *node, struct store_file *file)
 	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit)
 		set_blocks(node, NULL, node->blocks->stored);
 	if (err)
-		node->lost_write = err;
+		node->kept->lost_write = err;
 	return err;
 }
 

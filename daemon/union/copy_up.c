@@ -8,6 +8,7 @@
 
 #include "union/borrow.h"
 #include "union/commit.h"
+#include "union/doubt.h"
 #include "union/fill.h"
 #include "union/index.h"
 #include "union/partial.h"
@@ -137,7 +138,7 @@ static int place_by_name(struct copy *copy, struct node *dir)
 	struct node *node = copy->node;
 	struct image *image = node->fs->image;
 	autocommit struct commit commit = { .fs = node->fs, .quiet = true };
-	autofree struct node_name *name = NULL;
+	autoname struct node_name *name = NULL;
 	char stored[NAME_MAX + 1];
 	int err;
 
@@ -145,9 +146,11 @@ static int place_by_name(struct copy *copy, struct node *dir)
 		image_string(image, image_next_name(image, node->lower, NULL)->text), stored);
 	if (err)
 		return err;
-	name = node_name_new(stored);
+	name = node_name_new(node->fs, stored);
 	if (!name)
 		return -ENOMEM;
+	doubt_reset(node->fs);
+	doubt_add(node, dir, stored, copy->stage.ino);
 	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
 		    copy->stage.ino, node->type);
 	err = commit_run(&commit);
@@ -214,7 +217,7 @@ static int get_parent(struct node *node, struct node **dir)
 	guard_read(&fs->tree_lock);
 	if (node->upper || node->dead || node->lower->linked)
 		return 0;
-	return node_get(fs, image_next_name(fs->image, node->lower, NULL)->dir, dir);
+	return node_get_as_is(fs, image_next_name(fs->image, node->lower, NULL)->dir, dir);
 }
 
 /* If it has no copy yet. @made says whether this call made one. */

@@ -4,6 +4,7 @@
 
 #include "union/commit.h"
 #include "union/copy_up.h"
+#include "union/doubt.h"
 
 struct birth {
 	struct node *dir;
@@ -103,7 +104,7 @@ static int enter(struct birth *birth, struct node *node, struct node_name **name
 	int err = store_stat(birth->obj, &entry->attr);
 
 	if (err) {
-		free(node);
+		node_free(node);
 		return err;
 	}
 	node->ino = layer_ino(&node->fs->upper, &entry->attr);
@@ -127,8 +128,8 @@ static int open_missing(struct slot *slot, struct node *dir, const char *name)
 /* Under tree_lock, which is exclusive for a staged object. */
 static int bear(struct birth *birth, const struct slot *slot, struct union_entry *entry)
 {
-	autofree struct node *node = node_new(birth->dir->fs, 0, birth->attr.mode);
-	autofree struct node_name *name = slot ? node_name_new(slot->stored) : NULL;
+	struct node *node = node_new(birth->dir->fs, 0, birth->attr.mode);
+	autoname struct node_name *name = slot ? node_name_new(slot->dir->fs, slot->stored) : NULL;
 	int err = node && (name || !slot) ? 0 : -ENOMEM;
 
 	if (!err && slot) {
@@ -137,10 +138,12 @@ static int bear(struct birth *birth, const struct slot *slot, struct union_entry
 					  store_create(birth->dir_obj, slot->stored, &birth->attr,
 						       birth->target, &birth->obj);
 	}
-	if (err)
+	if (err) {
+		node_free(node);
 		return err;
+	}
 	birth->dir->subdirs += S_ISDIR(birth->attr.mode);
-	return enter(birth, take(&node), &name, entry);
+	return enter(birth, node, &name, entry);
 }
 
 /* A name that is free in the upper layer takes one step. -EAGAIN: this one needs staging. */
@@ -195,7 +198,7 @@ int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_i
 /* Under the exclusive tree_lock. */
 static int add_link(struct node *node, const struct slot *slot)
 {
-	autofree struct node_name *name = node_name_new(slot->stored);
+	autoname struct node_name *name = node_name_new(slot->dir->fs, slot->stored);
 	autoput struct store_obj *obj = NULL, *dir_obj = NULL;
 	autostage struct stage stage = { 0 };
 	struct unionfs *fs = node->fs;
@@ -204,6 +207,8 @@ static int add_link(struct node *node, const struct slot *slot)
 	if (err)
 		return err;
 	slot_withdraw(slot);
+	doubt_reset(fs);
+	doubt_add(node, slot->dir, slot->stored, 0);
 	if (slot->occupied)
 		err = stage_link(&stage, &fs->work, &fs->upper, obj) ?:
 			      place(slot, &stage, node->type);
@@ -212,7 +217,7 @@ static int add_link(struct node *node, const struct slot *slot)
 	if (err)
 		return err;
 	node_add_name(node, slot->dir, take(&name));
-	node->dead = false;
+	node_set_dead(node, false);
 	fs->moves += node->borrows;
 	node_unpark(node);
 	return 0;

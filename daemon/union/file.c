@@ -9,6 +9,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/partial.h"
+#include "union/redo.h"
 #include "union/share.h"
 #include "union/unsaved.h"
 
@@ -22,7 +23,8 @@ int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *read
 	if (err)
 		return err;
 	publishes = node->borrows && node_publishes(node);
-	if (image_is_id(id) && node->sharing <= SHARING_ENDING && (publishes || fs->kernel.sharing))
+	if (image_is_id(id) && node->kept->sharing <= SHARING_ENDING &&
+	    (publishes || fs->kernel.sharing))
 		backing_classify(fs->image, node->lower);
 	share_open(node, reader);
 	if (publishes)
@@ -41,7 +43,7 @@ int union_open_writer(struct unionfs *fs, uint64_t id)
 	int err = node_get_writable(fs, id, &node) ?: share_end(node, id);
 
 	if (!err)
-		node_hold(node)->writers++;
+		node_hold(node)->kept->writers++;
 	return err;
 }
 
@@ -51,7 +53,7 @@ void union_drop_duplicates(struct unionfs *fs)
 		const struct image_entry *entry = image_recent(fs->image, i);
 		autoput_node struct node *node = entry ? node_find(fs, entry->id) : NULL;
 
-		if (entry && (!node || (!node->upper && !node->writers)))
+		if (entry && (!node || (!node->upper && !node->kept->writers)))
 			fs->kernel.drop_pages(fs->kernel.context, entry->id);
 	}
 }
@@ -60,15 +62,15 @@ int union_flush(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	return node ? node->lost_write : 0;
+	return node ? node->kept->lost_write : 0;
 }
 
 void union_close_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	if (node && node->writers) {
-		if (!--node->writers)
+	if (node && node_count_out_writer(node)) {
+		if (!node->kept->writers)
 			unsaved_flush(node);
 		node_put(node);
 	}
@@ -80,6 +82,8 @@ ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, u
 	autohandle struct handle handle = { 0 };
 	int err = node_get(fs, id, &node);
 
+	if (!err && node->kept->has_lost_data)
+		return -EIO;
 	if (!err && node->borrows)
 		return borrow_read(node, buffer, size, offset);
 	return err ?: handle_get(node, &handle) ?: store_read(handle.file, buffer, size, offset);
@@ -97,24 +101,29 @@ ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t 
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
 	ssize_t done = open_for_change(fs, id, &node, &handle);
+	struct record record = { RECORD_WRITE, .offset = offset };
 
 	if (done)
 		return done;
 	done = node->borrows ? partial_write(&handle, buffer, size, offset) :
 			       store_write(handle.file, buffer, size, offset);
 	node->written = true;
-	return done;
+	record.length = done;
+	return done <= 0 ? done : redo_note(node, handle.file, record, buffer) ?: done;
 }
 
 int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
+	const struct record record = { RECORD_ALLOCATE, mode, .offset = offset, .length = length };
 	int err = open_for_change(fs, id, &node, &handle);
 
-	if (!err && node->borrows)
-		return partial_allocate(&handle, mode, offset, length);
-	return err ?: store_allocate(handle.file, mode, offset, length);
+	if (err)
+		return err;
+	err = node->borrows ? partial_allocate(&handle, mode, offset, length) :
+			      store_allocate(handle.file, mode, offset, length);
+	return err ?: redo_note(node, handle.file, record, NULL);
 }
 
 static int64_t seek_without_holes(uint64_t size, uint64_t offset, int whence)
@@ -138,6 +147,7 @@ int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 static int sync_file(struct node *node, bool data_only)
 {
 	autohandle struct handle handle = { 0 };
+	uint64_t position = redo_position(node);
 	int err = handle_get(node, &handle);
 
 	if (err)
@@ -153,7 +163,9 @@ static int sync_file(struct node *node, bool data_only)
 	} else {
 		err = store_fsync(handle.file, data_only);
 	}
-	return atomic_exchange(&node->lost_write, 0) ?: err;
+	if (!err)
+		redo_settle(node, position);
+	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
 }
 
 int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)

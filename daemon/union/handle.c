@@ -50,7 +50,7 @@ static struct node *use_oldest(struct unionfs *fs)
 
 static bool owes_report(const struct node *node)
 {
-	return node->writers && node->written && store_traits(node->fs->upper.root).remote;
+	return node->kept->writers && node->written && store_traits(node->fs->upper.root).remote;
 }
 
 /* It must not take the report of a lost write from whoever is about to save a block map. */
@@ -86,7 +86,7 @@ static void close_oldest(struct unionfs *fs)
 	if (file)
 		err = store_close(file) ?: err;
 	if (err)
-		node->lost_write = err;
+		node->kept->lost_write = err;
 }
 
 static int open_file(struct node *node, struct store_file **file)

@@ -15,6 +15,20 @@
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
 #define MAX_LINKED_NAMES 32
 
+/* For a node that a predecessor has left. Its links and its markers say whether it lives. */
+static int resume_entry(struct node *node, const struct layer_entry *entry)
+{
+	node->indexed = strdup(entry->name);
+	if (!node->indexed)
+		return -ENOMEM;
+	slot_take_marks(node, entry);
+	node->dormant = false;
+	node->damaged = entry->marks.damaged;
+	node->lower_links = image_is_id(node->id) ? entry->marks.lower_links : 0;
+	node_set_dead(node, entry->attr.nlink == 1U + !!node->parked && !entry->marks.lower_links);
+	return 0;
+}
+
 static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 {
 	const struct image_entry *origin = NULL;
@@ -32,6 +46,11 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 	if (entry->marks.origin_text && lineage.lower &&
 	    !(taken = node_find(fs, lineage.lower->id)))
 		origin = lineage.lower;
+	/* The predecessor died just as it had made this copy. */
+	if (taken && !taken->upper) {
+		node_set_copy(taken, entry->attr.ino);
+		return resume_entry(taken, entry);
+	}
 	if (!origin || entry->marks.damaged)
 		log_error("upper layer, /" PATH_INDEX "/%s: %s", entry->name,
 			  entry->marks.damaged ? "damaged marker" :
@@ -39,10 +58,10 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 
 	node = slot_new_node(fs, origin ? origin->id : 0, entry, &lineage);
 	if (!node || !(node->indexed = strdup(entry->name))) {
-		free(node);
+		node_free(node);
 		return -ENOMEM;
 	}
-	node->sharing = SHARING_ENDED;
+	node->kept->sharing = SHARING_ENDED;
 	node->damaged = entry->marks.damaged;
 	node->ino = origin ? origin->attr.ino : entry->attr.ino;
 	node->lower_links = origin ? entry->marks.lower_links : 0;
@@ -66,10 +85,13 @@ int index_load(struct unionfs *fs)
 	err = layer_list(&fs->upper, fs->index, &listing);
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct layer_entry *entry = &listing.entries[i];
+		autoput_node struct node *known = node_find_copy(fs, entry->attr.ino);
 
 		if (S_ISDIR(entry->attr.mode) || entry->marks.whiteout)
 			continue;
-		if (index_is_unnamed(entry))
+		if (known && known->dormant)
+			err = resume_entry(known, entry);
+		else if (index_is_unnamed(entry))
 			blocks_remove_file(&fs->upper, fs->index, entry->name);
 		else
 			err = load_entry(fs, entry);

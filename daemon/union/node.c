@@ -9,41 +9,100 @@
 #include "cache/cache.h"
 #include "layer/blocks.h"
 #include "union/handle.h"
+#include "union/restore.h"
 #include "union/share.h"
 
 #define PRIVATE_ID (1ULL << 63)
 /* Names past this many are not remembered, which at worst parks a link needlessly. */
 #define MAX_NAMES 16
 
-struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
+/* It takes @cell. */
+static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id, mode_t mode)
 {
-	struct node *node = calloc(1, sizeof(*node));
+	struct node *node = cell ? calloc(1, sizeof(*node)) : NULL;
 
-	if (!node)
+	if (!node) {
+		cell_free(fs->book, cell);
 		return NULL;
+	}
 	node->fs = fs;
+	node->kept = cell;
 	node->id = id;
 	node->type = mode & S_IFMT;
 	node->refs = 1;
 	pthread_mutex_init(&node->copy_lock, NULL);
 	pthread_mutex_init(&node->map_lock, NULL);
 	pthread_mutex_init(&node->share_lock, NULL);
+	pthread_mutex_init(&node->record_lock, NULL);
 	return node;
 }
 
-static void node_free(struct node *node)
+struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
 {
+	return wrap(fs, cell_new(fs->book, sizeof(struct node_cell)), id, mode);
+}
+
+void node_free(struct node *node)
+{
+	if (!node)
+		return;
 	for (struct node_name *name = node->names, *next; name; name = next) {
 		next = name->next;
-		free(name);
+		node_name_drop(&name);
 	}
 	pthread_mutex_destroy(&node->copy_lock);
 	pthread_mutex_destroy(&node->map_lock);
 	pthread_mutex_destroy(&node->share_lock);
+	pthread_mutex_destroy(&node->record_lock);
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
+	cell_free(node->fs->book, node->kept);
 	free(node->indexed);
 	free(node);
+}
+
+/* Under unionfs.lock. */
+static void add_to_tables(struct node *node, uint64_t upper_ino)
+{
+	struct node_cell *cell = node->kept;
+
+	node->upper = upper_ino;
+	table_add(&node->fs->by_id, &node->by_id, node->id);
+	if (upper_ino)
+		table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
+	cell->id = node->id;
+	cell->ino = node->ino;
+	cell->lower = node->lower ? node->lower->id : 0;
+	cell->type = node->type;
+	cell->upper_ino = upper_ino;
+	cell->dead = node->dead;
+	cell_show(cell, CELL_NODE);
+}
+
+static void take_from_image(struct node *node, const struct image_entry *entry)
+{
+	node->ino = entry->attr.ino;
+	node->lower = entry;
+	node->borrows = S_ISREG(node->type);
+	node->borrowed_size = entry->attr.size;
+}
+
+struct node *node_inherit(struct unionfs *fs, struct node_cell *cell)
+{
+	struct node *node = wrap(fs, cell, cell->id, cell->type);
+
+	if (!node)
+		return NULL;
+	if (cell->lower)
+		take_from_image(node, image_entry(fs->image, cell->lower));
+	node->ino = cell->ino;
+	node->dead = cell->dead;
+	node->inherited = true;
+	node->dormant = cell->upper_ino;
+	node->refs += cell->writers + cell->shared_opens + cell->plain_opens;
+	guard(&fs->lock);
+	add_to_tables(node, cell->upper_ino);
+	return node;
 }
 
 /* These two under unionfs.lock. */
@@ -86,7 +145,7 @@ struct node *node_hold(struct node *node)
 	return node;
 }
 
-int node_get(struct unionfs *fs, uint64_t id, struct node **out)
+int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out)
 {
 	const struct image_entry *entry = image_is_id(id) ? image_entry(fs->image, id) : NULL;
 	struct node *node;
@@ -101,13 +160,21 @@ int node_get(struct unionfs *fs, uint64_t id, struct node **out)
 	node = node_new(fs, id, entry->attr.mode);
 	if (!node)
 		return -ENOMEM;
-	node->ino = entry->attr.ino;
-	node->lower = entry;
-	node->borrows = S_ISREG(node->type);
-	node->borrowed_size = entry->attr.size;
-	table_add(&fs->by_id, &node->by_id, id);
+	take_from_image(node, entry);
+	add_to_tables(node, 0);
 	*out = node;
 	return 0;
+}
+
+int node_get(struct unionfs *fs, uint64_t id, struct node **out)
+{
+	autoput struct store_obj *obj = NULL;
+	int err = node_get_as_is(fs, id, out);
+
+	if (err || !(*out)->dormant)
+		return err;
+	guard_read(&fs->tree_lock);
+	return node_open(*out, &obj) ?: restore_wake(*out, obj);
 }
 
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
@@ -130,9 +197,7 @@ struct node *node_enter(struct node *node, uint64_t upper_ino)
 		return known;
 	}
 	node->id = node->id ?: PRIVATE_ID | ++fs->private_ids;
-	node->upper = true;
-	table_add(&fs->by_id, &node->by_id, node->id);
-	table_add(&fs->by_ino, &node->by_ino, upper_ino);
+	add_to_tables(node, upper_ino);
 	return node;
 }
 
@@ -141,6 +206,22 @@ void node_set_copy(struct node *node, uint64_t upper_ino)
 	guard(&node->fs->lock);
 	table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
 	node->upper = true;
+	node->kept->upper_ino = upper_ino;
+}
+
+void node_set_dead(struct node *node, bool dead)
+{
+	node->dead = dead;
+	node->kept->dead = dead;
+}
+
+void node_unrecord(struct node *node)
+{
+	if (!node->recorded)
+		return;
+	node->recorded = 0;
+	TAILQ_REMOVE(&node->fs->recorded, node, recorded_link);
+	node->fs->recorded_count--;
 }
 
 void node_hand_out(struct node *node, struct union_entry *entry)
@@ -148,18 +229,18 @@ void node_hand_out(struct node *node, struct union_entry *entry)
 	share_renew(node, &entry->attr);
 	entry->id = node_current_id(node);
 	guard(&node->fs->lock);
-	node->lookups++;
+	node->kept->lookups++;
 }
 
 /* Under unionfs.lock. */
 static bool is_needed(const struct node *node)
 {
-	if (node->refs)
+	if (node->refs || (node->recorded && !node->dead))
 		return true;
 	if (image_is_id(node->id))
-		return (node->upper || node->dead || node->sharing != SHARING_ALLOWED) &&
+		return (node->upper || node->dead || node->kept->sharing != SHARING_ALLOWED) &&
 		       !node->forgotten;
-	return node->lookups || (!node->dead && (node->indexed || node->parked));
+	return node->kept->lookups || (!node->dead && (node->indexed || node->parked));
 }
 
 /* Nothing leads to a forgotten object, so its withdrawals only take up room. */
@@ -180,7 +261,7 @@ static int remove_parked(const struct node *node)
 {
 	struct unionfs *fs = node->fs;
 
-	if (node->partial)
+	if (node->partial || node->dormant)
 		return blocks_remove_file(&fs->upper, fs->work.dir, work_text(node->parked).text);
 	return work_remove(&fs->work, node->parked);
 }
@@ -190,9 +271,9 @@ static void node_release(struct node *node)
 	struct unionfs *fs = node->fs;
 	int err = node->file ? store_close(node->file) : 0;
 
-	if ((err || node->lost_write) && !node->dead)
+	if ((err || node->kept->lost_write) && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
-			  strerror(-(err ?: node->lost_write)));
+			  strerror(-(err ?: node->kept->lost_write)));
 	if (node->forgotten)
 		restore_forgotten(node);
 	if (node->upper && node->borrows && fs->kernel.fast_path)
@@ -212,6 +293,8 @@ static void drop_ref(struct node *node, struct table_link **doomed)
 	node->refs--;
 	if (is_needed(node))
 		return;
+	cell_hide(node->kept);
+	node_unrecord(node);
 	table_remove(&node->fs->by_id, &node->by_id);
 	if (node->upper)
 		table_remove(&node->fs->by_ino, &node->by_ino);
@@ -240,8 +323,8 @@ void node_put(struct node *node)
 static bool count_down(struct node *node, uint64_t lookups)
 {
 	guard(&node->fs->lock);
-	node->lookups -= lookups < node->lookups ? lookups : node->lookups;
-	return !node->lookups;
+	node->kept->lookups -= lookups < node->kept->lookups ? lookups : node->kept->lookups;
+	return !node->kept->lookups;
 }
 
 static bool is_parked_alive(struct node *node)
@@ -255,8 +338,30 @@ static bool kernel_holds(const struct node *node)
 	const struct union_kernel *kernel = &node->fs->kernel;
 
 	return kernel->holds(kernel->context, node->id) ||
-	       (node->sharing == SHARING_RENEWED &&
+	       (node->kept->sharing == SHARING_RENEWED &&
 		kernel->holds(kernel->context, node_current_id(node)));
+}
+
+bool node_count_out_writer(struct node *node)
+{
+	guard(&node->fs->lock);
+	if (!node->kept->writers)
+		return false;
+	node->kept->writers--;
+	return true;
+}
+
+void node_write_off(struct node *node)
+{
+	unsigned int opens;
+
+	if (!node->inherited || !node->dead || kernel_holds(node))
+		return;
+	opens = share_write_off(node);
+	guard(&node->fs->lock);
+	node->refs -= opens + atomic_exchange(&node->kept->writers, 0);
+	node->kept->lookups = 0;
+	node->forgotten = image_is_id(node->id);
 }
 
 void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
@@ -265,6 +370,7 @@ void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
 
 	if (!node)
 		return;
+	node_write_off(node);
 	if (image_is_id(id)) {
 		/* This FORGET may be an old one, since which BPF has handed the id out again. */
 		bool gone = node->dead && !kernel_holds(node);
@@ -298,13 +404,21 @@ void node_free_all(struct unionfs *fs)
 	table_clear(&fs->by_id, free_at_unmount, NULL);
 }
 
-struct node_name *node_name_new(const char *stored)
+struct node_name *node_name_new(struct unionfs *fs, const char *stored)
 {
-	struct node_name *name = calloc(1, sizeof(*name) + strlen(stored) + 1);
+	struct node_name *name = cell_new(fs->book, sizeof(*name) + strlen(stored) + 1);
 
-	if (name)
-		memcpy(name->stored, stored, strlen(stored) + 1);
+	if (!name)
+		return NULL;
+	name->book = fs->book;
+	memcpy(name->stored, stored, strlen(stored) + 1);
 	return name;
+}
+
+void node_name_drop(struct node_name **name)
+{
+	if (*name)
+		cell_free((*name)->book, *name);
 }
 
 static bool name_is(const struct node_name *name, const struct node *dir, const char *stored)
@@ -322,9 +436,13 @@ void node_add_name(struct node *node, struct node *dir, struct node_name *name)
 		count++;
 	/* A directory that a hostile layer shows twice stays where it was first seen. */
 	if (*at || count == (S_ISDIR(node->type) ? 1 : MAX_NAMES)) {
-		free(name);
+		node_name_drop(&name);
 		return;
 	}
+	name->next = NULL;
+	name->node_id = node->id;
+	name->dir_id = dir->id;
+	cell_show(name, CELL_NAME);
 	name->dir = dir;
 	dir->refs++;
 	*at = name;
@@ -336,8 +454,9 @@ void node_drop_name(struct node *node, const struct node *dir, const char *store
 	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
 		if (name_is(name, dir, stored)) {
 			*at = name->next;
+			cell_hide(name);
 			node_put(name->dir);
-			free(name);
+			node_name_drop(&name);
 			return;
 		}
 	}

@@ -8,7 +8,7 @@
  * kernel has let go of it. Other objects get private ids, which are counted as usual.
  *
  * Lock order: node.copy_lock > unionfs.tree_lock > node.share_lock > node.map_lock or unionfs.lock.
- * Nobody waits for a second copy_lock.
+ * Nobody waits for a second copy_lock. unionfs.wake_lock and node.record_lock come after tree_lock.
  */
 #ifndef UNION_NODE_H
 #define UNION_NODE_H
@@ -29,11 +29,37 @@ enum sharing {
 	SHARING_RENEWED, /* ... and only old readers have the first id */
 };
 
-/* A name in the upper layer. It holds a reference to its directory. */
+/* A name in the upper layer. It holds a reference to its directory, and is a cell of the ledger. */
 struct node_name {
 	struct node_name *next;
 	struct node *dir;
+	struct book *book;
+	/* A successor reads only from here on. */
+	uint64_t node_id, dir_id;
 	char stored[];
+};
+
+#define autoname cleanup(node_name_drop)
+
+/*
+ * What a successor cannot learn of a node from the layers. Counts go up before a reply and down
+ * after one, so a daemon's death can only leave them too high.
+ */
+struct node_cell {
+	uint64_t id, ino;
+	uint64_t lower; /* an image id, or 0 */
+	_Atomic uint64_t upper_ino; /* 0 without a copy */
+	uint64_t lookups; /* lock */
+	uint32_t type;
+	_Atomic enum sharing sharing; /* share_lock */
+	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */
+	_Atomic uint32_t shared_opens, plain_opens;
+	int32_t backing_id; /* share_lock; while it has shared_opens */
+	_Atomic uint32_t writers; /* each holds the node */
+	_Atomic int32_t lost_write;
+	bool had_links; /* share_lock; fixed once it is renewed */
+	atomic_bool dead;
+	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 };
 
 /*
@@ -43,6 +69,9 @@ struct node_name {
  */
 struct node {
 	struct unionfs *fs;
+	struct node_cell *kept;
+	bool inherited; /* from a predecessor */
+	atomic_bool dormant; /* wake_lock; its markers have not been read since */
 	uint64_t id;
 	uint64_t ino; /* as users see it */
 	mode_t type;
@@ -51,7 +80,6 @@ struct node {
 	const struct image_entry *lower;
 	struct table_link by_id, by_ino; /* lock; the second by its number in the upper layer */
 	unsigned int refs; /* lock */
-	uint64_t lookups; /* lock */
 	bool forgotten; /* lock; dead, and unknown to the kernel */
 
 	atomic_bool upper; /* tree; it has a copy */
@@ -82,21 +110,19 @@ struct node {
 	struct timespec mtime;
 
 	pthread_mutex_t share_lock; /* never held across I/O */
-	_Atomic enum sharing sharing; /* share_lock */
-	bool had_links; /* share_lock; fixed once it is renewed */
 	bool lost_readers; /* share_lock; nobody has the old inode open any more */
-	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */
-	unsigned int shared_opens, plain_opens;
-	int backing_id; /* share_lock; while it has shared_opens */
-	struct cache_pin *pin; /* share_lock; likewise */
+	struct cache_pin *pin; /* share_lock; while it has shared_opens */
 
 	struct store_file *file; /* lock; fixed while it has users */
 	TAILQ_ENTRY(node) file_age; /* lock; while it has a file */
 	unsigned int file_users; /* lock */
-	atomic_uint writers;
 	atomic_bool written; /* since the last fsync */
 	atomic_bool marks_synced;
-	atomic_int lost_write;
+
+	pthread_mutex_t record_lock;
+	uint64_t recorded; /* lock; a position past its records in the journal, or 0 */
+	TAILQ_ENTRY(node) recorded_link; /* lock; while it has one */
+	const struct record *last_record; /* during a replay */
 };
 
 #define SNAPSHOT_COUNT 16
@@ -113,6 +139,12 @@ struct unionfs {
 	struct union_kernel kernel;
 	struct node *root;
 
+	struct book *book;
+	struct journal *journal; /* NULL without a book or an upper layer */
+	struct doubt *doubt; /* tree; likewise */
+	bool is_resumed, is_replaying;
+	pthread_mutex_t wake_lock;
+
 	/* Shared to follow paths in the upper layer, exclusive to take one away or to commit. */
 	pthread_rwlock_t tree_lock;
 	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
@@ -128,17 +160,21 @@ struct unionfs {
 	unsigned int file_count; /* lock */
 	TAILQ_HEAD(, node) unsaved; /* lock; it holds them */
 	unsigned int unsaved_count; /* lock */
+	TAILQ_HEAD(, node) recorded; /* lock */
+	unsigned int recorded_count; /* lock */
 	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
 	unsigned int next_snapshot; /* lock */
 };
 
 #define autoput_node cleanup(node_put_scoped)
 
-/* -ESTALE if the id is not known. */
+/* Not under tree_lock. -ESTALE if the id is not known. */
 int node_get(struct unionfs *fs, uint64_t id, struct node **out);
+/* The same under any lock, but the node may be dormant. */
+int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out);
 /* The same, for a change: also -EROFS, and -ESTALE if the id is superseded. */
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out);
-/* These two make no node: NULL if there is none. */
+/* These two make no node: NULL if there is none. It may be dormant. */
 struct node *node_find(struct unionfs *fs, uint64_t id);
 struct node *node_find_copy(struct unionfs *fs, uint64_t upper_ino);
 struct node *node_hold(struct node *node);
@@ -146,6 +182,14 @@ void node_put(struct node *node);
 
 /* Not yet in the tables. With the id 0 it will get a private one. */
 struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
+/* Of such a node, or NULL. */
+void node_free(struct node *node);
+/* Enter a predecessor's node, and return it held. It takes @cell. */
+struct node *node_inherit(struct unionfs *fs, struct node_cell *cell);
+/* If it is dead and the kernel has let go of it, drop what a predecessor has counted too often. */
+void node_write_off(struct node *node);
+/* False if it has no writer. The caller drops that one's reference. */
+bool node_count_out_writer(struct node *node);
 /*
  * Enter @node, the upper layer's @upper_ino, and return it held. If that object has a node by now,
  * that one is returned in its place. NULL: the id belongs to another object. It takes @node.
@@ -153,12 +197,16 @@ struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
 struct node *node_enter(struct node *node, uint64_t upper_ino);
 /* Under the exclusive tree_lock: the image's object now has this copy. */
 void node_set_copy(struct node *node, uint64_t upper_ino);
+void node_set_dead(struct node *node, bool dead);
+/* Under unionfs.lock: the journal has nothing more of it. */
+void node_unrecord(struct node *node);
 /* Count a lookup, and give @entry the id. Under tree_lock. */
 void node_hand_out(struct node *node, struct union_entry *entry);
 void node_free_all(struct unionfs *fs);
 
 /* A name is allocated before the change that it records, which must not fail afterwards. */
-struct node_name *node_name_new(const char *stored);
+struct node_name *node_name_new(struct unionfs *fs, const char *stored);
+void node_name_drop(struct node_name **name);
 /* Under tree_lock. It takes @name. */
 void node_add_name(struct node *node, struct node *dir, struct node_name *name);
 /* False also while a lookup has entered the node but not yet named it. */
@@ -192,12 +240,12 @@ bool node_publishes(const struct node *node);
 /* The id that lookups give. */
 static inline uint64_t node_current_id(const struct node *node)
 {
-	return node->id | (node->sharing == SHARING_RENEWED ? RENEWED_ID : 0);
+	return node->id | (node->kept->sharing == SHARING_RENEWED ? RENEWED_ID : 0);
 }
 
 static inline bool node_is_superseded(const struct node *node, uint64_t id)
 {
-	return node->sharing == SHARING_RENEWED && !(id & RENEWED_ID);
+	return node->kept->sharing == SHARING_RENEWED && !(id & RENEWED_ID);
 }
 
 static inline void node_put_scoped(struct node **node)

@@ -61,8 +61,10 @@ static int begin(struct node *node, uint64_t end)
 	int err = make_changeable(node);
 
 	if (!err && node->blocks && end > node->borrowed_size &&
-	    !blocks_is_limit_stored(node->blocks))
+	    !blocks_is_limit_stored(node->blocks)) {
+		unsaved_save_deleted(node);
 		err = unsaved_save(node);
+	}
 	return err;
 }
 
@@ -137,6 +139,19 @@ int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uin
 	if (!err && zeroes)
 		err = borrow_hold(node, offset, end);
 	return err ?: unsaved_note(handle);
+}
+
+int partial_hold(struct node *node, uint64_t offset, uint64_t end)
+{
+	autohandle struct handle handle = { 0 };
+	int err = handle_get(node, &handle);
+
+	guard(&node->copy_lock);
+	err = err ?: borrow_load(node);
+	if (err || !node->borrows)
+		return err;
+	err = node->blocks ? 0 : borrow_start(node);
+	return err ?: borrow_hold(node, offset, end) ?: unsaved_note(&handle);
 }
 
 /* Even a file with a damaged map can be emptied. */

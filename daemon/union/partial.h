@@ -11,6 +11,8 @@ bool partial_suits(const struct unionfs *fs, uint64_t size);
 ssize_t partial_write(const struct handle *handle, const void *buffer, size_t size,
 		      uint64_t offset);
 int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length);
+/* Mark the blocks of a change that a predecessor has made. */
+int partial_hold(struct node *node, uint64_t offset, uint64_t end);
 /* Make it ready to have @size bytes. @cut says that it was shortened to them. */
 int partial_resize(struct node *node, uint64_t size, bool *cut);
 /* Copy the next bytes that it borrows, and move @offset past them. The last call makes it whole. */

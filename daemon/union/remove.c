@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "union/copy_up.h"
+#include "union/doubt.h"
 #include "union/list.h"
 
 int removal_check(struct node *node)
@@ -27,8 +28,11 @@ int removal_begin(struct removal *removal, const struct slot *slot, struct commi
 	*removal =
 		(struct removal){ slot, attr.nlink <= 1, node && node->indexed && !slot->occupied };
 	slot_withdraw(slot);
-	if (node)
+	doubt_reset(slot->dir->fs);
+	if (node) {
 		node_withdraw(node, FUSEBPF_ATTR);
+		doubt_add(node, slot->dir, slot->stored, 0);
+	}
 	commit_displace(commit, slot);
 	return 0;
 }
@@ -44,7 +48,7 @@ static void removal_finish(const struct removal *removal, const struct commit *c
 		node->lower_links = commit->links;
 	node->parked = node->parked ?: commit->displaced;
 	node_drop_name(node, slot->dir, slot->stored);
-	node->dead = removal->last;
+	node_set_dead(node, removal->last);
 	slot->dir->subdirs -= S_ISDIR(node->type);
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "union/copy_up.h"
+#include "union/doubt.h"
 #include "union/index.h"
 #include "union/remove.h"
 
@@ -22,8 +23,8 @@ static void renaming_free(struct renaming *renaming)
 	slot_close(&renaming->to);
 	node_put(renaming->from_dir);
 	node_put(renaming->to_dir);
-	free(renaming->new_from);
-	free(renaming->new_to);
+	node_name_drop(&renaming->new_from);
+	node_name_drop(&renaming->new_to);
 }
 
 /* Under tree_lock. */
@@ -74,14 +75,20 @@ static int prepare(struct renaming *renaming)
 	struct slot *from = &renaming->from, *to = &renaming->to;
 	int err;
 
-	renaming->new_from = node_name_new(from->stored);
-	renaming->new_to = node_name_new(to->stored);
+	renaming->new_from = node_name_new(renaming->fs, from->stored);
+	renaming->new_to = node_name_new(renaming->fs, to->stored);
 	if (!renaming->new_from || !renaming->new_to)
 		return -ENOMEM;
 	err = copy_up(from->dir) ?: copy_up(to->dir) ?: make_movable(from, to);
 	if (err || !to->node)
 		return err;
 	return renaming->exchange ? make_movable(to, from) : removal_prepare(to->node);
+}
+
+static void doubt_move(const struct slot *from, const struct slot *to)
+{
+	doubt_add(from->node, from->dir, from->stored, 0);
+	doubt_add(from->node, to->dir, to->stored, 0);
 }
 
 static void note_move(const struct slot *from, const struct slot *to, struct node_name **name)
@@ -101,6 +108,9 @@ static int exchange(struct renaming *renaming)
 	int err;
 
 	slot_withdraw(to);
+	doubt_reset(renaming->fs);
+	doubt_move(from, to);
+	doubt_move(to, from);
 	commit_move(&commit, place_of(to), aside, to->upper_ino, to->node->type);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	commit_move(&commit, aside, place_of(from), to->upper_ino, to->node->type);
@@ -125,6 +135,7 @@ static int replace(struct renaming *renaming)
 	err = err ?: removal_begin(&removal, to, &commit);
 	if (err)
 		return err;
+	doubt_move(from, to);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	if (from->lower)
 		commit_move(&commit, place_in_work(whiteout.name), place_of(from), whiteout.ino,

@@ -20,7 +20,8 @@ static bool may_share(const struct node *node)
 {
 	const struct unionfs *fs = node->fs;
 
-	return fs->kernel.sharing && image_is_id(node->id) && node->sharing <= SHARING_ENDING &&
+	return fs->kernel.sharing && image_is_id(node->id) &&
+	       node->kept->sharing <= SHARING_ENDING &&
 	       (backing_classes(fs->image, node->lower) & fs->kernel.sharing);
 }
 
@@ -42,26 +43,26 @@ static bool join(struct node *node, int fd, struct cache_pin **pin, struct union
 	const struct union_kernel *kernel = &node->fs->kernel;
 
 	/* In this order, since a file that is not known may yet leave its class. */
-	if (node->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
+	if (node->kept->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
 	    !may_share(node))
 		return false;
 	if (kernel->fast_path)
 		return join_fast_path(node, fd, reader);
-	if (!node->shared_opens) {
-		node->backing_id = fd < 0 ? fd : kernel->open_backing(kernel->context, fd);
-		if (node->backing_id <= 0)
+	if (!node->kept->shared_opens) {
+		node->kept->backing_id = fd < 0 ? fd : kernel->open_backing(kernel->context, fd);
+		if (node->kept->backing_id <= 0)
 			return false;
 		node->pin = take(pin);
 	}
-	node_hold(node)->shared_opens++;
+	node_hold(node)->kept->shared_opens++;
 	reader->handle = HANDLE_SHARED;
-	reader->backing_id = node->backing_id;
+	reader->backing_id = node->kept->backing_id;
 	return true;
 }
 
 static void restore(const struct node *node)
 {
-	if (node->fs->kernel.fast_path && node->sharing == SHARING_ALLOWED)
+	if (node->fs->kernel.fast_path && node->kept->sharing == SHARING_ALLOWED)
 		fusebpf_restore_share(node->fs->kernel.fast_path, node->id);
 }
 
@@ -69,9 +70,9 @@ static void restore(const struct node *node)
 static bool try_open(struct node *node, struct union_reader *reader)
 {
 	guard(&node->share_lock);
-	if (!node->plain_opens)
+	if (!node->kept->plain_opens)
 		return join(node, -1, NULL, reader);
-	node_hold(node)->plain_opens++;
+	node_hold(node)->kept->plain_opens++;
 	reader->handle = HANDLE_PLAIN;
 	return true;
 }
@@ -82,7 +83,7 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin,
 	guard(&node->share_lock);
 	if (join(node, fd, pin, reader) || !may_share(node))
 		return;
-	if (!node->plain_opens && node->fs->kernel.fast_path) {
+	if (!node->kept->plain_opens && node->fs->kernel.fast_path) {
 		node_withdraw(node, FUSEBPF_SHARE);
 		/* Another mount may just have made the share, and BPF have opened it here. */
 		if (join(node, -1, NULL, reader)) {
@@ -90,7 +91,7 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin,
 			return;
 		}
 	}
-	node_hold(node)->plain_opens++;
+	node_hold(node)->kept->plain_opens++;
 	reader->handle = HANDLE_PLAIN;
 }
 
@@ -107,17 +108,42 @@ void share_open(struct node *node, struct union_reader *reader)
 	cache_unpin(pin);
 }
 
-static void count_close(struct node *node, uint64_t handle)
+/* Under share_lock, once it has no shared_opens. */
+static void close_backing(struct node *node)
 {
 	const struct union_kernel *kernel = &node->fs->kernel;
 
+	kernel->close_backing(kernel->context, node->kept->backing_id);
+	cache_unpin(take(&node->pin));
+}
+
+/* False if the open has been written off. */
+static bool count_close(struct node *node, uint64_t handle)
+{
+	_Atomic uint32_t *opens =
+		handle == HANDLE_PLAIN ? &node->kept->plain_opens : &node->kept->shared_opens;
+
 	guard(&node->share_lock);
-	if (handle == HANDLE_PLAIN && !--node->plain_opens)
+	if (!*opens)
+		return false;
+	if (--*opens)
+		return true;
+	if (handle == HANDLE_PLAIN)
 		restore(node);
-	if (handle == HANDLE_SHARED && !--node->shared_opens) {
-		kernel->close_backing(kernel->context, node->backing_id);
-		cache_unpin(take(&node->pin));
-	}
+	else
+		close_backing(node);
+	return true;
+}
+
+unsigned int share_write_off(struct node *node)
+{
+	unsigned int shared;
+
+	guard(&node->share_lock);
+	shared = atomic_exchange(&node->kept->shared_opens, 0);
+	if (shared)
+		close_backing(node);
+	return shared + atomic_exchange(&node->kept->plain_opens, 0);
 }
 
 void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
@@ -126,8 +152,7 @@ void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
 
 	if (fusebpf_is_share_handle(handle)) {
 		backing_close_share(fs->image, handle);
-	} else if (handle && (node = node_find(fs, id))) {
-		count_close(node, handle);
+	} else if (handle && (node = node_find(fs, id)) && count_close(node, handle)) {
 		node_put(node);
 	}
 }
@@ -138,8 +163,8 @@ static bool may_be_open(struct node *node)
 	struct unionfs *fs = node->fs;
 
 	/* A share's opens may be those of other mounts, but a plain one here rules out any here. */
-	return node->shared_opens || (!node->plain_opens && fs->kernel.fast_path &&
-				      backing_share_is_open(fs->image, node->lower));
+	return node->kept->shared_opens || (!node->kept->plain_opens && fs->kernel.fast_path &&
+					    backing_share_is_open(fs->image, node->lower));
 }
 
 int share_end(struct node *node, uint64_t id)
@@ -149,11 +174,11 @@ int share_end(struct node *node, uint64_t id)
 		return node_is_superseded(node, id) ? -ESTALE : 0;
 	node_withdraw(node, FUSEBPF_SHARE);
 	if (!may_be_open(node)) {
-		node->sharing = SHARING_ENDED;
+		node->kept->sharing = SHARING_ENDED;
 		return 0;
 	}
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
-	node->sharing = SHARING_ENDING;
+	node->kept->sharing = SHARING_ENDING;
 	return -ESTALE;
 }
 
@@ -165,26 +190,26 @@ static void expire_attributes(const struct node *node, uint64_t id)
 /* Not before a lookup: a writer that came by a descriptor or a bind mount must change nothing. */
 void share_renew(struct node *node, const struct attr *attr)
 {
-	if (node->sharing != SHARING_ENDING)
+	if (node->kept->sharing != SHARING_ENDING)
 		return;
 	guard(&node->share_lock);
-	if (node->sharing != SHARING_ENDING)
+	if (node->kept->sharing != SHARING_ENDING)
 		return;
-	node->had_links = attr->nlink > 1;
-	node->sharing = may_be_open(node) ? SHARING_RENEWED : SHARING_ENDED;
+	node->kept->had_links = attr->nlink > 1;
+	node->kept->sharing = may_be_open(node) ? SHARING_RENEWED : SHARING_ENDED;
 	expire_attributes(node, node->id);
 }
 
 void share_note_unnamed(const struct node *node)
 {
-	if (node->sharing == SHARING_RENEWED)
+	if (node->kept->sharing == SHARING_RENEWED)
 		expire_attributes(node, node_current_id(node));
 }
 
 /* Other names may still lead to the old inode, and stat() through them must tell of the file. */
 void share_adjust(struct node *node, uint64_t id, struct attr *attr)
 {
-	if (!node_is_superseded(node, id) || node->had_links)
+	if (!node_is_superseded(node, id) || node->kept->had_links)
 		return;
 	guard(&node->share_lock);
 	/* The fast path counts the opens of all mounts, so they may come back from none. */

@@ -13,6 +13,8 @@ int share_end(struct node *node, uint64_t id);
 void share_renew(struct node *node, const struct attr *attr);
 /* A name of the node was removed or moved, which the kernel may have seen on the old inode alone. */
 void share_note_unnamed(const struct node *node);
+/* Forget its opens, and return how many references they held. */
+unsigned int share_write_off(struct node *node);
 /* Turn the node's attributes into those that are shown under @id. */
 void share_adjust(struct node *node, uint64_t id, struct attr *attr);
 

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "image/publish.h"
+#include "union/restore.h"
 
 static int trace_dir(struct image *image, const struct image_entry *parent,
 		     const struct layer_entry *entry, struct lineage *lineage)
@@ -60,16 +61,10 @@ int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	return trace_file(fs->image, parent, entry, lineage);
 }
 
-struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
-			   const struct lineage *lineage)
+void slot_take_marks(struct node *node, const struct layer_entry *entry)
 {
-	struct node *node = node_new(fs, id, entry->attr.mode);
 	const struct marks *marks = &entry->marks;
 
-	if (!node)
-		return NULL;
-	node->ino = lineage->ino;
-	node->lower = lineage->lower;
 	node->borrows = marks->metacopy;
 	node->borrowed_size = marks->borrowed;
 	node->partial = marks->partial;
@@ -79,6 +74,18 @@ struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_e
 	node->anchored = marks->opaque || (marks->redirect && *marks->redirect == '/');
 	node->holds_mtime = marks->holds_mtime;
 	node->mtime = entry->attr.mtime;
+}
+
+struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
+			   const struct lineage *lineage)
+{
+	struct node *node = node_new(fs, id, entry->attr.mode);
+
+	if (!node)
+		return NULL;
+	node->ino = lineage->ino;
+	node->lower = lineage->lower;
+	slot_take_marks(node, entry);
 	return node;
 }
 
@@ -142,7 +149,7 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 	/* Before the kernel has the id, by which BPF would show what the copy hides. */
 	err = merges ? slot_survey(node, obj) : 0;
 	if (err) {
-		free(node);
+		node_free(node);
 		return err;
 	}
 	slot->node = node_enter(node, slot->upper_ino);
@@ -156,7 +163,7 @@ static int open_upper(struct slot *slot)
 	autofree char *path = node_path(slot->dir, slot->stored);
 	struct unionfs *fs = slot->dir->fs;
 	autoput struct store_obj *obj = NULL;
-	autofree struct node_name *name = node_name_new(slot->stored);
+	autoname struct node_name *name = node_name_new(slot->dir->fs, slot->stored);
 	struct attr attr;
 	int err;
 
@@ -172,8 +179,7 @@ static int open_upper(struct slot *slot)
 	slot->occupied = true;
 	slot->upper_ino = layer_ino(&fs->upper, &attr);
 	slot->node = node_find_copy(fs, slot->upper_ino);
-	if (!slot->node)
-		err = instantiate(slot, obj, &attr);
+	err = slot->node ? restore_wake(slot->node, obj) : instantiate(slot, obj, &attr);
 	if (slot->node)
 		node_add_name(slot->node, slot->dir, take(&name));
 	return err;
@@ -181,7 +187,7 @@ static int open_upper(struct slot *slot)
 
 static int open_lower(struct slot *slot)
 {
-	int err = node_get(slot->dir->fs, slot->lower->id, &slot->node);
+	int err = node_get_as_is(slot->dir->fs, slot->lower->id, &slot->node);
 
 	if (!err && slot->node->upper && !slot->node->indexed)
 		return complain(slot, "a redirect shows this directory elsewhere");

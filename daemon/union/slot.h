@@ -33,6 +33,7 @@ void slot_restore(const struct slot *slot);
 /* @parent is what the directory of @entry merges with, or NULL. */
 int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	       const struct layer_entry *entry, struct lineage *lineage);
+void slot_take_marks(struct node *node, const struct layer_entry *entry);
 /* A node for @entry, which is not yet entered. */
 struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
 			   const struct lineage *lineage);

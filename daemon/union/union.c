@@ -7,11 +7,12 @@
 #include "layer/adopt.h"
 #include "layer/owner.h"
 #include "union/commit.h"
-#include "union/index.h"
+#include "union/doubt.h"
 #include "union/list.h"
+#include "union/restore.h"
 
 static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,
-		 struct claim **out, struct error *error)
+		 uint64_t token, struct claim **out, struct error *error)
 {
 	typeof(owner_claim) *own = setup->purpose == UNION_CHECK ? owner_claim_shared : owner_claim;
 	int err = layer_init(layer, root);
@@ -21,7 +22,10 @@ static int claim(struct layer *layer, struct store_obj *root, const struct union
 	store_get(root);
 	/* Twice: a newer format must stay untouched, and the last owner may yet give it one. */
 	err = layer_read_format(layer, error);
-	err = err ?: own(layer, setup->holder, setup->deadline, out, error);
+	if (!err)
+		err = token ? owner_resume(layer, setup->holder, token, setup->deadline, out,
+					   error) :
+			      own(layer, setup->holder, setup->deadline, out, error);
 	return err ?: layer_read_format(layer, error);
 }
 
@@ -31,7 +35,8 @@ static int open_work(struct unionfs *fs, struct error *error)
 
 	if (err)
 		error_errno(error, err, "cannot make its directory 'tenantfs'");
-	else if (!(err = commit_recover(fs, error)) && (err = work_clear(&fs->work, &fs->upper)))
+	else if (!(err = commit_recover(fs, error)) && !fs->is_resumed &&
+		 (err = work_clear(&fs->work, &fs->upper)))
 		error_errno(error, err, "cannot clear what the last mount left");
 	/* Nothing may clear the area while it holds what an unfinished change needs. */
 	if (err)
@@ -58,17 +63,20 @@ static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct 
 
 static int open_upper(struct unionfs *fs, struct union_setup *setup, struct error *error)
 {
-	int err = claim(&fs->upper, setup->upper, setup, &fs->upper_claim, error);
+	const struct union_tokens tokens = *(setup->resumes ?: &(struct union_tokens){ 0 });
+	int err = claim(&fs->upper, setup->upper, setup, tokens.upper, &fs->upper_claim, error);
 
 	if (err)
 		return err;
 	setup->blames_work = true;
-	err = claim(&fs->workdir, setup->work, setup, &fs->work_claim, error);
+	err = claim(&fs->workdir, setup->work, setup, tokens.work, &fs->work_claim, error);
 	if (err)
 		return err;
 	setup->blames_work = false;
 	if (fs->purpose != UNION_MOUNT)
 		return open_for_check(fs, setup, error);
+	if (fs->book && journal_new(fs->book, setup->room, &fs->journal))
+		return error_errno(error, -ENOMEM, "cannot open its journal");
 	err = adopt_layer(&fs->upper, error);
 	setup->blames_work = !err;
 	return err ?: open_work(fs, error);
@@ -85,17 +93,29 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.purpose = setup->purpose,
 		.image = setup->image,
 		.whole_copies = setup->whole_copies,
+		.book = setup->book,
+		.is_resumed = setup->resumes,
+		.changed = setup->resumes && setup->upper,
+		.work.last_name = book_first_id(setup->book),
+		.private_ids = book_first_id(setup->book),
+		.wake_lock = PTHREAD_MUTEX_INITIALIZER,
 		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	TAILQ_INIT(&fs->files);
 	TAILQ_INIT(&fs->unsaved);
+	TAILQ_INIT(&fs->recorded);
 	err = setup->upper ? open_upper(fs, setup, error) : 0;
 	if (err)
 		union_free(fs);
 	else
 		*out = fs;
 	return err;
+}
+
+struct union_tokens union_tokens(const struct unionfs *fs)
+{
+	return (struct union_tokens){ owner_token(fs->upper_claim), owner_token(fs->work_claim) };
 }
 
 static int start_upper(struct unionfs *fs)
@@ -113,7 +133,7 @@ static int start_upper(struct unionfs *fs)
 		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
 		fs->root->lower = NULL;
 	}
-	return slot_survey(fs->root, fs->upper.root) ?: index_load(fs);
+	return slot_survey(fs->root, fs->upper.root);
 }
 
 int union_start(struct unionfs *fs, const struct union_kernel *kernel)
@@ -125,7 +145,7 @@ int union_start(struct unionfs *fs, const struct union_kernel *kernel)
 	fs->root->lower = image_root(fs->image);
 	fs->root->ino = fs->root->lower->attr.ino;
 	table_add(&fs->by_id, &fs->root->by_id, UNION_ROOT_ID);
-	return fs->upper.root ? start_upper(fs) : 0;
+	return (fs->upper.root ? start_upper(fs) : 0) ?: restore_nodes(fs);
 }
 
 void union_retire(struct unionfs *fs)
@@ -146,7 +166,7 @@ static int close_upper(struct unionfs *fs)
 
 static int save_maps(struct unionfs *fs)
 {
-	int err = union_save(fs);
+	int err = union_checkpoint(fs);
 
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
 }
@@ -160,6 +180,8 @@ int union_free(struct unionfs *fs)
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
 	unsaved = save_maps(fs);
+	journal_free(fs->journal);
+	doubt_close(fs);
 	list_free_snapshots(fs);
 	node_free_all(fs);
 	if (fs->work.dir)

@@ -12,6 +12,7 @@
 #include "base/progress.h"
 #include "fusebpf.h"
 #include "image/image.h"
+#include "state/journal.h"
 
 #define UNION_ROOT_ID 1
 
@@ -23,6 +24,11 @@ enum union_purpose {
 	UNION_REPAIR,
 };
 
+/* By which a successor proves that the layers are still the mount's. */
+struct union_tokens {
+	uint64_t upper, work;
+};
+
 struct union_setup {
 	enum union_purpose purpose;
 	struct image *image;
@@ -30,6 +36,9 @@ struct union_setup {
 	bool whole_copies;
 	const char *holder;
 	struct timespec deadline;
+	struct book *book; /* NULL if there will be no successor */
+	struct journal_room *room; /* needed with a book */
+	const struct union_tokens *resumes; /* a predecessor's, or NULL */
 	bool blames_work; /* out: an error is about @work, and not @upper */
 };
 
@@ -62,7 +71,11 @@ struct union_entry {
 
 /* Claim the upper layer. For a mount, roll back what a crash left half done. */
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
-/* Read what the upper layer already holds. Afterwards the fast path may be enabled. */
+struct union_tokens union_tokens(const struct unionfs *fs);
+/*
+ * Read what the upper layer already holds, and take up a predecessor's nodes and journal. Afterwards
+ * the fast path may be enabled.
+ */
 int union_start(struct unionfs *fs, const struct union_kernel *kernel);
 /* The mount is gone, so the next one should wait for union_free(). No I/O. */
 void union_retire(struct unionfs *fs);
@@ -70,8 +83,8 @@ void union_retire(struct unionfs *fs);
 int union_free(struct unionfs *fs);
 int union_statfs(struct unionfs *fs, struct statvfs *st);
 int union_sync(struct unionfs *fs);
-/* Store the maps of the partial files that are being written. */
-int union_save(struct unionfs *fs);
+/* Store the maps of the partial files that are being written, and what the journal holds. */
+int union_checkpoint(struct unionfs *fs);
 
 /* Have the kernel drop the pages that it has of untouched files, which the tenant has as well. */
 void union_drop_duplicates(struct unionfs *fs);

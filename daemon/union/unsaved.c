@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * Saving a map takes a sync of the data, so it is put off while the file is being written. Until
- * then a crash brings back the old bytes of the blocks that it lacks.
+ * then only the journal has the blocks that it lacks, and losing the host brings back their old
+ * bytes.
  */
 #include "union/unsaved.h"
 
@@ -16,11 +17,15 @@
 /* Each keeps its file open. Past this many, a change is saved at once. */
 #define MAX_UNSAVED 128
 
-/* A deleted file will never be loaded again, and saving its map might need the room that it holds. */
+static bool differs(const struct node *node)
+{
+	return node->blocks && (node->blocks->grown || !blocks_is_limit_stored(node->blocks));
+}
+
+/* No later mount loads a deleted file, and saving its map might need the room that it holds. */
 static bool is_ahead(const struct node *node)
 {
-	return node->blocks && !node->dead &&
-	       (node->blocks->grown || !blocks_is_limit_stored(node->blocks));
+	return !node->dead && differs(node);
 }
 
 /* The file stays open, since a store may tell only open files of a lost write. */
@@ -125,6 +130,12 @@ int unsaved_flush(struct node *node)
 	return err;
 }
 
+void unsaved_save_deleted(struct node *node)
+{
+	if (node->fs->journal && node->dead && differs(node))
+		save(node);
+}
+
 /* Returns how many there are, each held. */
 static ssize_t hold_all(struct unionfs *fs, struct node ***nodes)
 {
@@ -142,7 +153,7 @@ static ssize_t hold_all(struct unionfs *fs, struct node ***nodes)
 	return count;
 }
 
-int union_save(struct unionfs *fs)
+int unsaved_flush_all(struct unionfs *fs)
 {
 	autofree struct node **nodes = NULL;
 	ssize_t count = hold_all(fs, &nodes);

@@ -12,5 +12,8 @@ int unsaved_save(struct node *node);
 
 /* With no lock held. Nobody may be waiting for the result, so a failure is logged too. */
 int unsaved_flush(struct node *node);
+int unsaved_flush_all(struct unionfs *fs);
+/* Under copy_lock. Only a successor has a use for the map of a deleted file. */
+void unsaved_save_deleted(struct node *node);
 
 #endif

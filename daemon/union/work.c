@@ -77,6 +77,8 @@ void work_close(struct work *work)
 struct leftovers {
 	char **names;
 	size_t count;
+	work_keep_t *keeps;
+	void *context;
 };
 
 static void leftovers_free(struct leftovers *leftovers)
@@ -95,13 +97,21 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 	(void)obj;
 	if (!strcmp(name, RESERVE) && S_ISDIR(attr->mode))
 		return 0;
+	if (leftovers->keeps &&
+	    leftovers->keeps(leftovers->context, strtoull(name, NULL, 16), attr))
+		return 0;
 	slot = array_push(&leftovers->names, &leftovers->count);
 	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
 }
 
 int work_clear(struct work *work, const struct layer *upper)
 {
-	cleanup(leftovers_free) struct leftovers leftovers = { 0 };
+	return work_sift(work, upper, NULL, NULL);
+}
+
+int work_sift(struct work *work, const struct layer *upper, work_keep_t *keeps, void *context)
+{
+	cleanup(leftovers_free) struct leftovers leftovers = { .keeps = keeps, .context = context };
 	int err = store_list(work->dir, note_leftover, &leftovers);
 
 	for (size_t i = 0; !err && i < leftovers.count; i++)

@@ -37,6 +37,9 @@ int work_find(struct work *work, const struct layer *upper, struct store_obj *wo
 void work_close(struct work *work);
 /* Remove all but the reserve. */
 int work_clear(struct work *work, const struct layer *upper);
+/* The same, but for those of which @keeps says so. */
+typedef bool work_keep_t(void *context, work_name name, const struct attr *attr);
+int work_sift(struct work *work, const struct layer *upper, work_keep_t *keeps, void *context);
 /* Move all but the reserve and @except to @dir. */
 int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 

@@ -64,7 +64,7 @@ void rig_mount(void)
 	autoput struct store_obj *lower = open_layer("lower");
 	autoput struct store_obj *upper = open_layer("upper"), *work = open_layer("work");
 	struct timespec deadline = deadline_after(10000);
-	struct shelf_request request = { &lower, 1, "a test", deadline, 0 };
+	struct shelf_request request = { &lower, 1, "a test", .deadline = deadline };
 	struct union_setup setup = {
 		.upper = upper, .work = work, .holder = "a test", .deadline = deadline
 	};

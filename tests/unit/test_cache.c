@@ -75,7 +75,7 @@ static void open_cache(struct store_obj *root, uint64_t limit)
 	assert_ok(mkdir("cache", 0700));
 	dir_fd = open("cache", O_RDONLY);
 	assert_ok(cache_new(&(struct cache_setup){ "cache", dir_fd, limit, NULL }, &cache));
-	assert_ok(cache_space_new(cache, root, 0, &space));
+	assert_ok(cache_space_new(cache, root, 0, 0, &space));
 }
 
 static int close_cache(void **state)
@@ -135,7 +135,7 @@ TEST(a_reader_in_order_has_the_next_blocks_fetched_for_it)
 static void remount(void)
 {
 	cache_space_free(space);
-	assert_ok(cache_space_new(cache, layer, 0, &space));
+	assert_ok(cache_space_new(cache, layer, 0, 0, &space));
 }
 
 TEST(kept_data_serves_only_a_file_with_the_same_stamp)

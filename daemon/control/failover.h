@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What a tenant leaves with its keeper, and when its daemon makes way for a successor. */
+#ifndef CONTROL_FAILOVER_H
+#define CONTROL_FAILOVER_H
+
+#include "control/custody.h"
+#include "fusebpf.h"
+#include "state/journal.h"
+
+struct tenant;
+
+struct failover {
+	struct custody custody;
+	struct ledger *ledger; /* NULL for @missing */
+	struct error missing;
+	struct journal_room room;
+	bool is_successor;
+	bool is_recovering; /* tenant.lock; so no new mount is admitted */
+	bool is_settling; /* tenant.lock; the thread that recovers has not ended */
+	unsigned int unkept; /* tenant.lock; mounts that would die with the daemon */
+};
+
+/*
+ * First of all in a successor: get the ledger, and the run-time directory. If the configuration
+ * file has gone bad, tenant.config becomes the predecessor's. Returns the control socket.
+ */
+int failover_inherit(struct tenant *tenant, struct error *error);
+/* Or else, before anything uses the ledger. Without one, the tenant only lacks failover. */
+void failover_open(struct tenant *tenant);
+/* As fusebpf_new(), but a successor takes up what its predecessor has left. */
+int failover_load_fast_path(struct tenant *tenant, const struct fusebpf_options *options);
+/* Once the tenant is open. */
+void failover_start(struct tenant *tenant, int listener);
+
+/* Make way for @program, after saying so on @socket. It returns only if it refuses. */
+int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error);
+
+#endif

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "control/keep.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "store/local.h"
+
+struct item_name keep_name(const char *prefix, uint64_t book)
+{
+	struct item_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s%ju", prefix, (uintmax_t)book);
+	return name;
+}
+
+static int keep_item(struct mount *mount, const char *prefix, struct message item)
+{
+	const struct item_name name = keep_name(prefix, book_number(mount->book));
+
+	item.fields[0] = name.text;
+	item.field_count++;
+	return custody_keep(&mount->tenant->failover.custody, &item);
+}
+
+static int keep_fd(struct mount *mount, const char *prefix, int fd)
+{
+	return keep_item(mount, prefix, (struct message){ .fds = &fd, .fd_count = 1 });
+}
+
+/* A lower layer's descriptor is the shelf's, since that is the one with the lock. */
+static int list_fds(struct mount *mount, struct message *item)
+{
+	const struct options *options = &mount->options;
+	size_t lowers = options->lower_count;
+
+	for (size_t i = 0; i < options_layer_count(options); i++) {
+		struct store_obj *root = i < lowers  ? shelf_root(mount->loan, i) :
+					 i == lowers ? mount->upper :
+						       mount->work;
+
+		if (!options_layer(options, i)->ceph)
+			item->fds[item->fd_count++] = local_fd(root);
+	}
+	if (!mount->memo)
+		mount->memo = cell_new(mount->book, sizeof(*mount->memo) +
+							    lowers * sizeof(*mount->memo->layers));
+	if (!mount->memo)
+		return -ENOMEM;
+	shelf_describe(mount->loan, mount->memo, item->fds + item->fd_count);
+	item->fd_count += CATALOG_FDS;
+	cell_show(mount->memo, CELL_IMAGE);
+	return 0;
+}
+
+static int keep_items(struct mount *mount)
+{
+	int fds[MESSAGE_MAX_FDS], err = 0;
+	struct message item = { .field_count = PREPARE_FIELDS, fds };
+
+	memcpy(item.fields + 1, mount->request.fields, PREPARE_FIELDS * sizeof(*item.fields));
+	if (mount->fs) {
+		mount->kept->tokens = union_tokens(mount->fs);
+		err = list_fds(mount, &item);
+	}
+	mount->kept->device = mount->device;
+	mount->kept->has_fast_path |= !!mount->fast_path;
+	cell_show(mount->kept, CELL_MOUNT);
+	err = err ?: keep_item(mount, ITEM_MOUNT, item);
+	if (!err && mount->fast_path)
+		err = keep_fd(mount, ITEM_LINK, fusebpf_get_link(mount->fast_path));
+	return err ?: keep_fd(mount, ITEM_CONNECTION, session_fd(mount->session));
+}
+
+void keep_mount(struct mount *mount)
+{
+	struct tenant *tenant = mount->tenant;
+	bool can_resend = session_can_resend(&mount->kept->init);
+	int err = mount->book && can_resend ? keep_items(mount) : -EOPNOTSUPP;
+
+	/* Its items stay listed whatever has failed, so the next keeper gets them. */
+	if (mount->is_inherited)
+		return;
+	if (!err) {
+		custody_steady(&tenant->failover.custody);
+		return;
+	}
+	keep_drop(mount, ITEM_CONNECTION);
+	keep_drop(mount, ITEM_LINK);
+	keep_drop(mount, ITEM_MOUNT);
+	if (mount->book && can_resend)
+		log_warning("%s will not outlive the daemon: %s",
+			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
+	guard(&tenant->lock);
+	if (mount->book && !can_resend)
+		error_set(&tenant->failover.missing, 0,
+			  "this kernel's FUSE cannot send requests again (Linux 6.9)");
+	mount->is_unkept = true;
+	tenant->failover.unkept++;
+}
+
+void keep_drop(struct mount *mount, const char *prefix)
+{
+	if (mount->book)
+		custody_drop(&mount->tenant->failover.custody,
+			     keep_name(prefix, book_number(mount->book)).text);
+}

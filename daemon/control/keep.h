@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A mount's three items with the keeper. The connection comes last and goes first, so a successor
+ * that finds a mount without one only has to finish taking it down.
+ */
+#ifndef CONTROL_KEEP_H
+#define CONTROL_KEEP_H
+
+#include "control/mount.h"
+#include "keeper/protocol.h"
+
+/* The fields and the local layers of its request, and then its catalog. */
+#define ITEM_MOUNT "mount/"
+#define ITEM_LINK "link/"
+
+struct item_name {
+	char text[40];
+};
+
+struct item_name keep_name(const char *prefix, uint64_t book);
+/* Before its requests are read. If this fails, the mount only lacks failover. */
+void keep_mount(struct mount *mount);
+/* Before that item's descriptors are closed. */
+void keep_drop(struct mount *mount, const char *prefix);
+
+#endif

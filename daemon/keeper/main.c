@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * tenantfs-keeper DAEMON TENANT [CGROUP]: holds what a tenant's mounts need to outlive their daemon,
+ * and starts the next one. The daemon starts it, and kills it when the tenant stops.
+ */
+#include <errno.h>
+#include <linux/fuse.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "base/config.h"
+#include "base/log.h"
+#include "keeper/items.h"
+#include "keeper/launch.h"
+#include "keeper/protocol.h"
+
+/* In a row, with none of them getting through the requests that it inherited. */
+#define MAX_DEATHS 10
+#define BACKOFF_US 50000
+
+/* Newer than some systems' headers. */
+#define NOTIFY_RESEND 7
+
+static struct {
+	char program[PATH_MAX];
+	const char *tenant, *cgroup;
+	struct items items;
+	struct peer daemon;
+	bool is_armed, expects_exit;
+	unsigned int deaths;
+} keeper;
+
+static int obey(struct message *request)
+{
+	if (request->kind == KEEPER_KEEP)
+		return items_put(&keeper.items, request, false);
+	if (request->field_count != 1)
+		return -EPROTO;
+	if (request->kind == KEEPER_DROP) {
+		items_drop(&keeper.items, request->fields[0]);
+	} else if (request->kind == KEEPER_STEADY) {
+		keeper.is_armed = true;
+		keeper.deaths = 0;
+	} else if (request->kind == KEEPER_RENEW && strlen(request->fields[0]) < PATH_MAX) {
+		snprintf(keeper.program, PATH_MAX, "%s", request->fields[0]);
+		keeper.expects_exit = true;
+	} else {
+		return -EPROTO;
+	}
+	return 0;
+}
+
+/* Until the daemon hangs up. It replaces a keeper that has failed in the middle of a message. */
+static void serve(void)
+{
+	for (;;) {
+		cleanup(message_free) struct message request = { 0 };
+		int err = message_receive(keeper.daemon.socket, &request);
+
+		if (err == -ECONNRESET)
+			return;
+		err = err ?: obey(&request);
+		message_send_text(keeper.daemon.socket, err ? MESSAGE_ERROR : MESSAGE_OK,
+				  err ? strerror(-err) : "");
+	}
+}
+
+static void log_death(int status)
+{
+	if (keeper.expects_exit)
+		return;
+	if (status >= 0 && WIFSIGNALED(status))
+		log_error("the daemon died: %s", strsignal(WTERMSIG(status)));
+	else
+		log_error("the daemon died");
+}
+
+/* At once, since a caller can be killed only while its request is still to be read. */
+static void resend_requests(void)
+{
+	const struct fuse_out_header notice = { sizeof(notice), NOTIFY_RESEND, 0 };
+	struct item *item;
+
+	TAILQ_FOREACH(item, &keeper.items, link)
+		if (item_has_prefix(item, ITEM_CONNECTION) && item->message.fd_count &&
+		    write(item->message.fds[0], &notice, sizeof(notice)) < 0 && errno != ENODEV)
+			log_warning("cannot have requests sent again: %s", strerror(errno));
+}
+
+static void start_successor(void)
+{
+	const char *argv[] = { "tenantfsd", "--successor", keeper.tenant, keeper.cgroup, NULL };
+	int err = peer_launch(keeper.program, argv, -1, &keeper.daemon);
+	struct item *item;
+
+	keeper.expects_exit = err;
+	if (err) {
+		log_error("cannot start %s: %s", keeper.program, strerror(-err));
+		return;
+	}
+	TAILQ_FOREACH(item, &keeper.items, link)
+		err = err ?: message_send(keeper.daemon.socket, &item->message);
+	if (!err)
+		message_send(keeper.daemon.socket, &(struct message){ .kind = KEEPER_END });
+}
+
+static void open_log(void)
+{
+	static struct config config;
+	struct error ignored;
+
+	if (config_load(keeper.tenant, &config, &ignored) || !*config.log_file ||
+	    log_open(keeper.tenant, config.log_file))
+		log_open(keeper.tenant, NULL);
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 3 || argc > 4 || *argv[1] != '/') {
+		fputs("usage: " KEEPER_PROGRAM
+		      " DAEMON TENANT [CGROUP]\nA tenant's daemon starts this program.\n",
+		      stderr);
+		return EXIT_FAILURE;
+	}
+	snprintf(keeper.program, PATH_MAX, "%s", argv[1]);
+	keeper.tenant = argv[2];
+	keeper.cgroup = argv[3];
+	keeper.daemon = (struct peer){ getppid(), KEEPER_PIDFD, KEEPER_SOCKET_FD };
+	TAILQ_INIT(&keeper.items);
+	open_log();
+
+	for (;;) {
+		if (keeper.daemon.socket >= 0)
+			serve();
+		/* Its socket may close a moment before its last thread has left the kernel. */
+		log_death(peer_reap(&keeper.daemon));
+		if (!keeper.is_armed || ++keeper.deaths > MAX_DEATHS)
+			break;
+		resend_requests();
+		usleep((keeper.deaths - 1) * BACKOFF_US);
+		start_successor();
+	}
+	/* Closing the connections is what gives their callers errors. */
+	items_clear(&keeper.items);
+	if (!keeper.is_armed)
+		return EXIT_SUCCESS;
+	log_error(
+		"giving up, since %d successors in a row have died; changes that were not synced may be lost",
+		MAX_DEATHS);
+	execl(keeper.program, "tenantfsd", "--reclaim", keeper.tenant, NULL);
+	return EXIT_FAILURE;
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/doubt.h"
+
+#include <errno.h>
+#include <string.h>
+
+/* An exchange has that many. */
+#define MAX_SUSPECTS 4
+
+struct doubt {
+	_Atomic uint64_t count;
+	struct suspect {
+		uint64_t node, dir, copy_ino;
+		char stored[NAME_MAX + 1];
+	} suspects[MAX_SUSPECTS];
+};
+
+void doubt_reset(struct unionfs *fs)
+{
+	if (fs->doubt)
+		fs->doubt->count = 0;
+}
+
+void doubt_add(const struct node *node, const struct node *dir, const char *stored,
+	       uint64_t copy_ino)
+{
+	struct doubt *doubt = node->fs->doubt;
+	struct suspect *suspect = doubt ? &doubt->suspects[doubt->count] : NULL;
+
+	if (!suspect)
+		return;
+	suspect->node = node->id;
+	suspect->dir = dir->id;
+	suspect->copy_ino = copy_ino;
+	memcpy(suspect->stored, stored, strlen(stored) + 1);
+	doubt->count++;
+}
+
+/* @ino becomes 0 if the upper layer has nothing there. */
+static int look(struct node *dir, const char *stored, uint64_t *ino)
+{
+	autoput struct store_obj *dir_obj = NULL, *obj = NULL;
+	struct attr attr;
+	int err = node_open(dir, &dir_obj) ?: store_walk(dir_obj, stored, &obj);
+
+	err = err ?: store_stat(obj, &attr);
+	*ino = err ? 0 : layer_ino(&dir->fs->upper, &attr);
+	return err == -ENOENT ? 0 : err;
+}
+
+static int give_name(struct node *node, struct node *dir, const char *stored, uint64_t ino)
+{
+	struct node_name *name = node_name_new(node->fs, stored);
+
+	if (!name)
+		return -ENOMEM;
+	node_add_name(node, dir, name);
+	if (!node->upper) {
+		node->dormant = true;
+		node_set_copy(node, ino);
+	}
+	return 0;
+}
+
+static int settle(struct unionfs *fs, const struct suspect *suspect, bool gives)
+{
+	autoput_node struct node *node = node_find(fs, suspect->node);
+	autoput_node struct node *dir = node_find(fs, suspect->dir);
+	uint64_t ino;
+	int err;
+
+	if (!node || !dir)
+		return 0;
+	err = look(dir, suspect->stored, &ino);
+	if (err)
+		return err;
+	if (ino && ino == (node->upper ? node->kept->upper_ino : suspect->copy_ino))
+		return gives ? give_name(node, dir, suspect->stored, ino) : 0;
+	if (node->upper)
+		node_drop_name(node, dir, suspect->stored);
+	else if (ino && !node->lower->linked)
+		node_set_dead(node, true);
+	return 0;
+}
+
+int doubt_open(struct unionfs *fs)
+{
+	int err = 0;
+
+	fs->doubt = book_inherit(fs->book, CELL_DOUBT) ?: cell_new(fs->book, sizeof(*fs->doubt));
+	if (!fs->doubt)
+		return -ENOMEM;
+	cell_show(fs->doubt, CELL_DOUBT);
+	/* A directory has one name, so it must lose the old one first. */
+	for (int gives = 0; gives < 2; gives++)
+		for (size_t i = 0; !err && i < fs->doubt->count; i++)
+			err = settle(fs, &fs->doubt->suspects[i], gives);
+	return err;
+}
+
+void doubt_close(struct unionfs *fs)
+{
+	cell_free(fs->book, take(&fs->doubt));
+}

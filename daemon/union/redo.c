@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/redo.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+
+#include "union/copy_up.h"
+#include "union/partial.h"
+#include "union/unsaved.h"
+
+/* Each file costs a successor a few round trips, and this keeps its pause short. */
+#define MANY_FILES 128
+#define BEING_RECORDED UINT64_MAX
+
+static bool is_remote(const struct unionfs *fs)
+{
+	return store_traits(fs->upper.root).remote;
+}
+
+/* The node stays for as long as its records. Returns how many nodes have any. */
+static unsigned int set_recorded(struct node *node, uint64_t position)
+{
+	struct unionfs *fs = node->fs;
+
+	guard(&fs->lock);
+	if (!node->recorded) {
+		TAILQ_INSERT_TAIL(&fs->recorded, node, recorded_link);
+		fs->recorded_count++;
+	}
+	node->recorded = position;
+	return fs->recorded_count;
+}
+
+/* The next node whose records all lie before @position, held. */
+static struct node *unrecord_next(struct unionfs *fs, uint64_t position)
+{
+	struct node *node;
+
+	guard(&fs->lock);
+	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
+		if (node->recorded <= position) {
+			node->refs++;
+			node_unrecord(node);
+			break;
+		}
+	}
+	return node;
+}
+
+/* Returns how many there are, each held. */
+static size_t hold_deleted(struct unionfs *fs, struct node ***nodes)
+{
+	struct node *node;
+	size_t count = 0;
+
+	guard(&fs->lock);
+	*nodes = calloc(fs->recorded_count + 1, sizeof(struct node *));
+	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
+		if (*nodes && node->dead && node->partial) {
+			node->refs++;
+			(*nodes)[count++] = node;
+		}
+	}
+	return count;
+}
+
+static void save_deleted(struct unionfs *fs)
+{
+	autofree struct node **nodes = NULL;
+	size_t count = hold_deleted(fs, &nodes);
+
+	for (size_t i = 0; i < count; i++) {
+		autoput_node struct node *node = nodes[i];
+
+		guard(&node->copy_lock);
+		unsaved_save_deleted(node);
+	}
+}
+
+/* A map that cannot be saved has its own report, and must not keep the journal full. */
+static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
+{
+	uint64_t idle = journal_position(fs->journal), sealed = journal_seal(fs->journal);
+	int err;
+
+	*unsaved = unsaved_flush_all(fs);
+	save_deleted(fs);
+	err = (sealed || even_if_empty) && is_remote(fs) ? store_sync_all(fs->upper.root) : 0;
+	if (err) {
+		/* The store tells of a lost write once, and the next sync has to. */
+		fs->lost_write = err;
+		return err;
+	}
+	journal_release(fs->journal, sealed);
+	for (struct node *node; (node = unrecord_next(fs, sealed ?: idle));)
+		node_put(node);
+	return 0;
+}
+
+int union_checkpoint(struct unionfs *fs)
+{
+	int unsaved;
+
+	return fs->journal ? checkpoint(fs, false, &unsaved) ?: unsaved : unsaved_flush_all(fs);
+}
+
+/* Under one lock, so that the last record of a node has its latest attributes. */
+static int append(struct node *node, struct store_file *file, struct store_obj *obj,
+		  struct record *record, const void *bytes)
+{
+	struct journal *journal = node->fs->journal;
+	struct attr attr;
+	int err = 0;
+
+	guard(&node->record_lock);
+	if (record->kind != RECORD_HOLD && record->kind != RECORD_SETTLED) {
+		err = file ? store_file_stat(file, &attr) : store_stat(obj, &attr);
+		if (err)
+			return err;
+		node_adjust(node, &attr);
+		record_set_attr(record, &attr);
+	}
+	record->node = node->id;
+	set_recorded(node, BEING_RECORDED);
+	err = journal_add(journal, record, bytes);
+	if (set_recorded(node, journal_position(journal)) > MANY_FILES)
+		journal_hurry(journal);
+	return err;
+}
+
+static bool gives_blocks(const struct record *record)
+{
+	return record->kind == RECORD_WRITE ||
+	       (record->kind == RECORD_ALLOCATE &&
+		(record->flags & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)));
+}
+
+int redo_note(struct node *node, struct store_file *file, struct record record, const void *bytes)
+{
+	autoput struct store_obj *obj = NULL;
+	struct unionfs *fs = node->fs;
+	int err = 0, unsaved;
+
+	if (!fs->journal || fs->is_replaying)
+		return 0;
+	if (!is_remote(fs)) {
+		if (!gives_blocks(&record) || !node->partial || !(node->unsaved || node->dead))
+			return 0;
+		record.kind = RECORD_HOLD;
+	} else if (!file) {
+		err = node_reach(node, &obj);
+	}
+	err = err ?: append(node, file, obj, &record, bytes);
+	return err ? checkpoint(fs, true, &unsaved) : 0;
+}
+
+uint64_t redo_position(struct node *node)
+{
+	bool has_records;
+
+	pthread_mutex_lock(&node->fs->lock);
+	has_records = node->recorded;
+	pthread_mutex_unlock(&node->fs->lock);
+	return has_records ? journal_position(node->fs->journal) : 0;
+}
+
+/*
+ * A replay takes a file through its old states. Were the host lost just then, what an fsync had
+ * made safe would be gone, so this record is not optional.
+ */
+void redo_settle(struct node *node, uint64_t position)
+{
+	struct record record = { RECORD_SETTLED, .offset = position };
+	int unsaved;
+
+	/* An fsync does not save the map of a deleted file. */
+	if (position && !(node->dead && node->partial) && append(node, NULL, NULL, &record, NULL))
+		checkpoint(node->fs, false, &unsaved);
+}
+
+static int resize(struct node *node, uint64_t size)
+{
+	autoput struct store_obj *obj = NULL;
+	bool cut;
+	int err = copy_up_resized(node, size, &cut);
+
+	if (err || cut)
+		return err;
+	return node_reach(node, &obj) ?:
+		       store_change(obj, &(struct attr){ .size = size }, CHANGE_SIZE);
+}
+
+static int apply(struct node *node, const struct record *record, const void *bytes)
+{
+	uint64_t id = node_current_id(node);
+	ssize_t done;
+
+	switch (record->kind) {
+	case RECORD_WRITE:
+		done = union_write(node->fs, id, bytes, record->length, record->offset);
+		return done < 0 ? (int)done : (uint64_t)done < record->length ? -ENOSPC : 0;
+	case RECORD_RESIZE:
+		return resize(node, record->length);
+	case RECORD_ALLOCATE:
+		return union_allocate(node->fs, id, (int)record->flags, record->offset,
+				      record->length);
+	case RECORD_HOLD:
+		return partial_hold(node, record->offset, record->offset + record->length);
+	default:
+		return 0;
+	}
+}
+
+static void give_up(struct node *node, int err)
+{
+	node_complain(node, "changes are lost, since they cannot be made again: %s",
+		      strerror(-err));
+	node->kept->lost_write = -EIO;
+	node->kept->has_lost_data = true;
+}
+
+static int replay_one(void *context, const struct record *record, const void *bytes)
+{
+	struct unionfs *fs = context;
+	autoput_node struct node *node = node_find(fs, record->node), *awake = NULL;
+	int err;
+
+	/* It has been deleted and forgotten since. */
+	if (!node || !node->upper || node->forgotten || node->kept->has_lost_data)
+		return 0;
+	set_recorded(node, journal_position(fs->journal));
+	node->last_record = record->kind == RECORD_HOLD ? NULL : record;
+	err = node_get(fs, node->id, &awake) ?: apply(node, record, bytes);
+	if (err)
+		give_up(node, err);
+	return 0;
+}
+
+int redo_replay(struct unionfs *fs)
+{
+	struct node *node;
+	int result;
+
+	fs->is_replaying = true;
+	result = journal_replay(fs->journal, replay_one, fs);
+	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
+		autoput struct store_obj *obj = NULL;
+		int err = 0;
+
+		if (node->last_record && !node->kept->has_lost_data)
+			err = node_reach(node, &obj) ?: record_apply_attr(node->last_record, obj);
+		if (err)
+			give_up(node, err);
+	}
+	fs->is_replaying = false;
+	return result;
+}

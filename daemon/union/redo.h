@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The union's use of its journal. libcephfs buffers data and attributes, so those are recorded. A
+ * local store has them at once, and lacks only the maps of partial files. No lock is held.
+ */
+#ifndef UNION_REDO_H
+#define UNION_REDO_H
+
+#include "union/node.h"
+
+/* After a change, and before it is acknowledged. @file may be NULL. */
+int redo_note(struct node *node, struct store_file *file, struct record record, const void *bytes);
+
+/* Before and after a sync of the node's file, which makes its records needless. */
+uint64_t redo_position(struct node *node);
+void redo_settle(struct node *node, uint64_t position);
+
+/* Make a predecessor's changes again. A file for which that fails gives errors. */
+int redo_replay(struct unionfs *fs);
+
+#endif

@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/restore.h"
+
+#include <errno.h>
+
+#include "base/array.h"
+#include "union/doubt.h"
+#include "union/index.h"
+#include "union/redo.h"
+#include "union/slot.h"
+
+struct heritage {
+	struct node **nodes;
+	size_t count;
+};
+
+static void heritage_free(struct heritage *heritage)
+{
+	for (size_t i = 0; i < heritage->count; i++)
+		node_put(heritage->nodes[i]);
+	free(heritage->nodes);
+}
+
+static int inherit_nodes(struct unionfs *fs, struct heritage *heritage)
+{
+	for (struct node_cell *cell; (cell = book_inherit(fs->book, CELL_NODE));) {
+		struct node **slot = array_push(&heritage->nodes, &heritage->count);
+
+		if (!slot)
+			cell_free(fs->book, cell);
+		if (!slot || !(*slot = node_inherit(fs, cell)))
+			return -ENOMEM;
+	}
+	return 0;
+}
+
+static void inherit_names(struct unionfs *fs)
+{
+	for (struct node_name *name; (name = book_inherit(fs->book, CELL_NAME));) {
+		autoput_node struct node *node = node_find(fs, name->node_id);
+		autoput_node struct node *dir = node_find(fs, name->dir_id);
+
+		name->book = fs->book;
+		if (node && dir && node->upper)
+			node_add_name(node, dir, name);
+		else
+			node_name_drop(&name);
+	}
+}
+
+/* What the work area has of a node is its parked link. With no other link, the node is dead. */
+static bool find_parked(void *context, work_name name, const struct attr *attr)
+{
+	struct unionfs *fs = context;
+	autoput_node struct node *node = node_find_copy(fs, layer_ino(&fs->upper, attr));
+
+	if (!node || !name || node->parked)
+		return false;
+	node->parked = name;
+	node_set_dead(node, S_ISDIR(attr->mode) || attr->nlink == 1);
+	return true;
+}
+
+static int inherit_upper(struct unionfs *fs)
+{
+	int err = fs->is_resumed ? work_sift(&fs->work, &fs->upper, find_parked, fs) : 0;
+
+	if (!err && fs->book)
+		err = doubt_open(fs);
+	return err ?: index_load(fs);
+}
+
+/* The maps are new. Until a directory is awake, nobody knows which of its names have changed. */
+static void withdraw(const struct node *node)
+{
+	bool is_changed = node->upper || node->dead || node->kept->sharing != SHARING_ALLOWED;
+	uint32_t what = is_changed ? FUSEBPF_ATTR | FUSEBPF_DATA : 0;
+
+	if (node->dormant && S_ISDIR(node->type))
+		what |= FUSEBPF_NAMES;
+	if (node->kept->plain_opens)
+		what |= FUSEBPF_SHARE;
+	if (what)
+		node_withdraw(node, what);
+}
+
+int restore_nodes(struct unionfs *fs)
+{
+	cleanup(heritage_free) struct heritage heritage = { 0 };
+	int err = inherit_nodes(fs, &heritage);
+
+	if (err)
+		return err;
+	inherit_names(fs);
+	err = fs->upper.root ? inherit_upper(fs) : 0;
+	for (size_t i = 0; !err && i < heritage.count; i++) {
+		withdraw(heritage.nodes[i]);
+		/* Its FORGET may have died with the predecessor. */
+		node_write_off(heritage.nodes[i]);
+	}
+	return err || !fs->journal ? err : redo_replay(fs);
+}
+
+int restore_wake(struct node *node, struct store_obj *obj)
+{
+	automarks struct marks marks = { 0 };
+	struct layer_entry entry = { 0 };
+	struct unionfs *fs = node->fs;
+	int err;
+
+	if (!node->dormant)
+		return 0;
+	guard(&fs->wake_lock);
+	if (!node->dormant)
+		return 0;
+	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
+	if (err || marks.damaged || entry.attr.ino != node->kept->upper_ino)
+		return err ?: -EIO;
+	entry.marks = marks;
+	slot_take_marks(node, &entry);
+	if (S_ISDIR(node->type) && node->lower) {
+		err = slot_survey(node, obj);
+		if (err)
+			return err;
+		if (fs->kernel.fast_path)
+			fusebpf_restore_names(fs->kernel.fast_path, node->id);
+	}
+	node->dormant = false;
+	return 0;
+}

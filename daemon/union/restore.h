@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * Taking up a predecessor's nodes. That reads nothing for most of them, so a pause does not grow
+ * with the tree: a node with a copy stays dormant until it is first used.
+ */
+#ifndef UNION_RESTORE_H
+#define UNION_RESTORE_H
+
+#include "union/node.h"
+
+/* Once the root is there. It also loads the index. A new mount has nothing else to take up. */
+int restore_nodes(struct unionfs *fs);
+/* Under tree_lock. If the node is dormant, read the markers of @obj, which is its copy. */
+int restore_wake(struct node *node, struct store_obj *obj);
+
+#endif
