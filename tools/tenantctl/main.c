@@ -10,8 +10,10 @@
 #include "base/mounts.h"
 #include "base/rundir.h"
 #include "check.h"
+#include "helper/spawn.h"
 #include "metrics.h"
 #include "print.h"
+#include "restart.h"
 #include "tenants.h"
 #include "top.h"
 #include "warm.h"
@@ -28,6 +30,7 @@ static const char usage[] =
 	"       tenantctl set TENANT KEY=VALUE...    change its limits until it stops\n"
 	"       tenantctl reload TENANT              apply its configuration file now\n"
 	"       tenantctl sync TENANT                wait until the stores hold every change\n"
+	"       tenantctl restart TENANT             move its mounts to a new daemon, as installed now\n"
 	"       tenantctl stop TENANT                unmount everything and end its daemon\n"
 	"       tenantctl flatten MOUNTPOINT         give its upper layer the bytes that it borrows\n"
 	"       tenantctl warm MOUNTPOINT [PATH...]  load its image, or those paths in it\n"
@@ -111,13 +114,15 @@ static int order(const char *tenant, enum message_kind kind, const char *text, s
 /* Whatever happens to the first half, the second is still worth doing. */
 static int command(const char *tenant, enum message_kind kind, struct error *error)
 {
-	int err;
+	int err, last = -ECONNRESET;
 
-	if (kind == MESSAGE_STOP)
-		order(tenant, MESSAGE_LIFT, NULL, error);
+	if (kind == MESSAGE_STOP && order(tenant, MESSAGE_LIFT, NULL, error) == -EOWNERDEAD)
+		return spawn_reclaimer(tenant, error);
 	err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
 			    error);
-	return order(tenant, kind, NULL, error) ?: err;
+	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
+		last = order(tenant, kind, NULL, error);
+	return last ?: err;
 }
 
 /* The arguments start with the tenant. */
@@ -152,7 +157,7 @@ static int run(int argc, char **argv, struct error *error)
 	} verbs[] = {
 		{ "status", MESSAGE_STATUS }, { "stats", MESSAGE_STATS },
 		{ "sync", MESSAGE_SYNC },     { "stop", MESSAGE_STOP },
-		{ "reload", MESSAGE_RELOAD },
+		{ "reload", MESSAGE_RELOAD }, { "restart", MESSAGE_RESTART },
 	};
 	const char *verb = NULL, *target = NULL;
 	bool as_json = false;
@@ -195,6 +200,8 @@ static int run(int argc, char **argv, struct error *error)
 			return error_set(error, -EINVAL, "usage: tenantctl %s TENANT", verb);
 		if (verbs[i].kind == MESSAGE_RELOAD)
 			return order(target, MESSAGE_RELOAD, NULL, error);
+		if (verbs[i].kind == MESSAGE_RESTART)
+			return restart_run(target, error);
 		return command(target, verbs[i].kind, error);
 	}
 	if (verb)

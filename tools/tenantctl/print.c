@@ -88,6 +88,16 @@ void print_status(json_t *report)
 		print_field(item, "reason");
 		putchar('\n');
 	}
+	if (number_of(report, "keeper_pid"))
+		printf("  %-22s pid %lld, restarts: %lld\n", "keeper",
+		       number_of(report, "keeper_pid"), number_of(report, "restarts"));
+	item = json_object_get(report, "ceph");
+	if (json_is_object(item)) {
+		printf("  %-22s %s", "ceph",
+		       flag_of(item, "reachable") ? "reachable" : "unreachable: ");
+		print_field(item, "cause");
+		putchar('\n');
+	}
 	item = json_object_get(report, "cgroup");
 	if (json_is_object(item)) {
 		printf("  %-22s ", "lives in");
@@ -109,7 +119,12 @@ void print_status(json_t *report)
 		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
 		       flag_of(item, "fast_path") ? ", fast path" : "");
 		print_field(item, "share");
-		puts(")");
+		fputs(")", stdout);
+		if (strcmp(text_of(item, "state"), "served") != 0)
+			printf(" %s%s", text_of(item, "state"),
+			       *text_of(item, "cause") ? ": " : "");
+		print_field(item, "cause");
+		putchar('\n');
 	}
 }
 

@@ -53,9 +53,15 @@ static int take_report(int socket, json_t **report, struct error *error)
 
 int tenants_fetch(const char *tenant, enum message_kind kind, json_t **report, struct error *error)
 {
-	autoclose int socket = ask(tenant, kind, REPORT_MS, error);
+	int err = -ECONNRESET;
 
-	return socket < 0 ? socket : take_report(socket, report, error);
+	/* The daemon may have died, and then its successor answers. */
+	for (int tries = 0; err == -ECONNRESET && tries < TENANTS_TRIES; tries++) {
+		autoclose int socket = ask(tenant, kind, REPORT_MS, error);
+
+		err = socket < 0 ? socket : take_report(socket, report, error);
+	}
+	return err;
 }
 
 static bool has_mount(json_t *report, dev_t device)

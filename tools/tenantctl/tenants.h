@@ -11,6 +11,8 @@
 
 #define autojson cleanup(json_decrefp)
 
+#define TENANTS_TRIES 4
+
 int tenants_fetch(const char *tenant, enum message_kind kind, json_t **report, struct error *error);
 
 /* Asking tenants all at once, so that one that is frozen holds up no other's report. */
