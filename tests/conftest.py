@@ -9,8 +9,8 @@
 
 A test that uses `store`, `mode`, `tenant`, `new_tenant` or `mount` runs once for each store and
 mode; the markers in pytest.ini narrow that. Every test fails on a new kernel warning, and a test
-with a tenant also if its daemon died or a sanitizer reported. At the end of a test that mounted, a
-fresh mount must show the same tree, and the lower layers must be unchanged.
+with a tenant also if its daemon or keeper died unasked, or a sanitizer reported. At the end of a
+test that mounted, a fresh mount must show the same tree, and the lower layers must be unchanged.
 """
 
 import os

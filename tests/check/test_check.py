@@ -10,7 +10,7 @@ import pytest
 
 from blocks import partial
 from blocks.partial import BLOCK, MANY_UNITS, MAPS, PREFIX, UNIT
-from crash.shim import Fault, Shim
+from crash.shim import Fault, Shim, failover_under
 from harness.images import noise
 
 pytestmark = pytest.mark.spares_guest
@@ -277,7 +277,7 @@ def test_a_repair_that_stops_at_any_step_shows_no_wrong_byte(
     store, mount, new_tenant, scratch, fault
 ):
     shim, image = Shim(scratch), store.layer({"data": SMALL})
-    tenant = new_tenant(env=shim.environment)
+    tenant = new_tenant(env=shim.environment, failover=failover_under(fault))
     for step in itertools.count(1):
         clone = mount(image, tenant=tenant, checked=None)
         partial.write(clone / "data", PIECE)

@@ -18,6 +18,11 @@ class Fault(enum.IntEnum):
     FILL = 3
 
 
+def failover_under(fault):
+    """The setting for a test that examines what the fault leaves to the next mount."""
+    return "off" if fault == Fault.KILL else "on"
+
+
 class _Control(ctypes.Structure):
     _fields_ = (
         *((name, ctypes.c_uint64) for name in ("fault", "at", "steps", "hits", "reads")),
@@ -26,11 +31,15 @@ class _Control(ctypes.Structure):
 
 
 class Shim:
-    """Steers the daemons that start with `environment`. A step is a call that changes a store."""
+    """Steers the daemons that start with `environment`. A step is a call that changes a store.
+
+    A later shim in the same directory takes over the daemons that start after it was made.
+    """
 
     def __init__(self, directory):
         assert LIBRARY.exists(), f"{LIBRARY} is missing; `make test-programs` builds it"
         path = directory / "faults"
+        path.unlink(missing_ok=True)
         path.write_bytes(bytes(ctypes.sizeof(_Control)))
         with path.open("r+b") as stream:
             self._control = _Control.from_buffer(mmap.mmap(stream.fileno(), 0))
@@ -51,6 +60,11 @@ class Shim:
     def hit(self):
         """Whether the last block got as far as its fault."""
         return self._control.hits > 0
+
+    @property
+    def hits(self):
+        """How often it did."""
+        return self._control.hits
 
     @property
     def trace(self):

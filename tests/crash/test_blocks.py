@@ -10,7 +10,7 @@ import pytest
 
 from blocks import partial
 from blocks.partial import BLOCK, MANY_UNITS, MIB, UNIT, assert_bytes, patched, scattered
-from crash.shim import Fault, Shim
+from crash.shim import Fault, Shim, failover_under
 from harness.images import noise
 from harness.programs import wait_until
 from model.effort import guest_once, patient, scaled
@@ -76,10 +76,10 @@ def check_blocks(actual, versions):
 
 
 class Trials:
-    def __init__(self, name, store, mount, new_tenant, scratch):
+    def __init__(self, name, fault, store, mount, new_tenant, scratch):
         self.scenario, self.mount, self.image = SCENARIOS[name], mount, store.layer()
         self.shim = Shim(scratch)
-        self.tenant = new_tenant(env=self.shim.environment)
+        self.tenant = new_tenant(env=self.shim.environment, failover=failover_under(fault))
         size = self.scenario.size
         pieces = [(0, noise(SMALL - 100)), (size - 100, noise(100))]
         self.start = partial.sparse(self.image, "file", size, *pieces).read_bytes()
@@ -117,7 +117,7 @@ class Trials:
                 versions = self.act(clone, fd)
             print(step, *self.shim.trace)
             if fault == Fault.KILL:
-                self.end_daemon()
+                self.tenant.kill()
             outcome(os.close, fd)
             clone.remount()
             self.check(clone, versions, before)
@@ -125,12 +125,6 @@ class Trials:
             if not self.shim.hit:
                 assert step > 2
                 return
-
-    def end_daemon(self):
-        try:
-            self.tenant.kill()
-        except ProcessLookupError:
-            self.tenant.expect_exit()
 
     def check(self, clone, versions, before):
         found = (clone / "file").read_bytes()
@@ -154,7 +148,7 @@ def test_each_block_is_old_or_new_and_what_was_synced_is_new(
 ):
     if store.kind == "ceph" and name not in scaled(guest=SHORT, host=SHORT, long=SCENARIOS):
         pytest.skip("a daemon starts slowly on CephFS; TENANTFS_LONG=1 runs this")
-    Trials(name, store, mount, new_tenant, scratch).run(fault)
+    Trials(name, fault, store, mount, new_tenant, scratch).run(fault)
 
 
 def test_data_is_synced_before_the_map_that_names_it(store, mount, new_tenant, scratch):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from crash.scenarios import IMAGE, SCENARIOS
-from crash.shim import LIBRARY, Fault, Shim
+from crash.shim import LIBRARY, Fault, Shim, failover_under
 from harness import kernel
 from harness.programs import BIN, run
 from model import layers, trees
@@ -39,14 +39,14 @@ class Bench:
     def __init__(self, name, store, mount, new_tenant, scratch):
         self.scenario = SCENARIOS[name]
         self.shim = Shim(scratch)
-        self.tenant = new_tenant(env=self.shim.environment)
+        self.new_tenant = new_tenant
         self.mount = mount
         self.store = store
         self.image = store.layer()
         layers.write_layer(self.image.path, IMAGE)
         self.pristine = self.image.snapshot()
         self.problems = []
-        self.clone = self.inodes = self.where = None
+        self.tenant = self.clone = self.inodes = self.where = None
 
         plain = layers.write_merged(scratch / "plain", [{}, IMAGE])
         with self._prepared(plain) as actor:
@@ -63,6 +63,7 @@ class Bench:
 
     def trials(self, fault):
         """Yield the operation's result with the fault at each step, and lastly with none."""
+        self.tenant = self.new_tenant(env=self.shim.environment, failover=failover_under(fault))
         for step in itertools.count(1):
             upper = self.store.layer()
             layers.write_layer(upper.path, {})
@@ -74,7 +75,7 @@ class Bench:
                 with self.shim.armed(fault, step):
                     result = actor.run("root", *self.scenario.operation)
                 if fault == Fault.KILL:
-                    self._end_daemon()
+                    self.tenant.kill()
             hit, self.where = self.shim.hit, f"step {step} of {' '.join(self.shim.trace)}"
             try:
                 yield result
@@ -87,12 +88,6 @@ class Bench:
         print(f"{step - 1} steps: {' '.join(self.shim.trace)}")
         if self.problems:
             pytest.fail("\n".join(self.problems), pytrace=False)
-
-    def _end_daemon(self):
-        try:
-            self.tenant.kill()
-        except ProcessLookupError:
-            self.tenant.expect_exit()
 
     def recovered_by_ceph(self):
         """The MDS gives a dead client's files the time of their last write, a copy-up's too."""

@@ -165,7 +165,7 @@ def main():
         shim = Shim(directory)
         remote = directory / "cephfs"
         stack.enter_context(cephfs.mounted(remote))
-        tenant = Tenant(directory, "off", env=shim.environment)
+        tenant = Tenant(directory, "off", {"failover": "off"}, env=shim.environment)
         stack.callback(tenant.close)
         stack.callback(detach_mounts, directory / "local")
         for store in Store(remote, remote), Store(directory):

@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import json
 import os
-import select
 import shutil
 import signal
 from collections import Counter
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.cgroups import Cgroup
+from harness.process import Process
 from harness.programs import BIN, Result, run, wait_until
 
 TINY_MAPS = {"map_entries": 16, "map_withdrawals": 4, "map_inline_size": "16K"}
@@ -52,7 +52,8 @@ class Tenant:
     """A uniquely named tenant, whose first mount starts its daemon.
 
     `mode` is "off", "on" or "tiny". `settings` go into its configuration file. `env` is the
-    environment of its programs, and may be changed until the daemon starts.
+    environment of its programs, and may be changed until the daemon starts. `bin` is where
+    they are.
     """
 
     def __init__(
@@ -72,8 +73,10 @@ class Tenant:
         self.run_dir = Path("/run/tenantfs", self.name)
         self.pin_dir = Path("/sys/fs/bpf/tenantfs", self.name)
         self.cgroup = Cgroup(f"/tenantfs/{self.name}")
-        self.pid: int | None = None
-        self._pidfd = -1
+        self.bin = BIN
+        self.daemon: Process | None = None
+        self.keeper: Process | None = None
+        self._restarts = 0
         self._log_offset = 0
 
         self.cache_dir.mkdir(parents=True)
@@ -85,7 +88,7 @@ class Tenant:
 
     def run(self, program: str, *arguments: object, **options: Any) -> Result:
         """Run one of the product's programs in this tenant's environment, as in programs.run."""
-        return run(BIN / program, *arguments, env=self.env, **options)
+        return run(self.bin / program, *arguments, env=self.env, **options)
 
     def status(self) -> Any:
         return json.loads(self.run("tenantctl", "status", "--json", self.name).stdout)
@@ -107,39 +110,103 @@ class Tenant:
         yield counts
         counts.fill(before, self.stats())
 
+    @property
+    def pid(self) -> int | None:
+        return self.daemon and self.daemon.pid
+
     def watch(self) -> None:
-        """Note the running daemon, so that its death is a failure. Clone.mount calls this."""
-        if self.pid is None:
-            self.pid = self.status()["pid"]
-            self._pidfd = os.pidfd_open(self.pid)
+        """Note the daemon and its keeper, so that a death is a failure. Clone.mount calls this."""
+        if not self.daemon:
+            status = self.status()
+            self.daemon = Process(status["pid"])
+            self.keeper = Process(status["keeper_pid"]) if status["keeper_pid"] else None
+            self._restarts = status["restarts"]
 
     def stop(self) -> None:
         """`tenantctl stop`, which also unmounts."""
-        self.watch()
+        daemon = self._living_daemon()
         self.run("tenantctl", "stop", self.name)
-        assert self._has_exited(), "the daemon outlived `tenantctl stop`"
+        assert daemon.has_exited(), "the daemon outlived `tenantctl stop`"
+        assert not self.keeper or self.keeper.has_exited(), "the keeper outlived `tenantctl stop`"
         self._unwatch()
 
     def kill(self, signal_number: int = signal.SIGKILL) -> None:
-        """End the daemon with a signal. After SIGKILL, Clone.remount revives a clone."""
+        """End the daemon with a signal, and its mounts with it. Clone.remount revives a clone.
+
+        SIGKILL takes the keeper too. Without a keeper, the daemon may be dead already.
+        """
         self.watch()
-        signal.pidfd_send_signal(self._pidfd, signal_number)
+        assert self.daemon
+        if self.keeper and signal_number == signal.SIGKILL:
+            # Each would replace the other.
+            self._living_daemon().send(signal.SIGSTOP)
+            self.keeper.send(signal.SIGKILL)
+        self.daemon.send(signal_number)
         self.expect_exit()
 
     def expect_exit(self) -> None:
-        """Wait for the daemon to end, when the test has arranged that it will."""
-        wait_until(self._has_exited, "the daemon to exit")
+        """Wait for the daemon and its keeper to end, when the test has arranged that they will."""
+        assert self.daemon
+        self.daemon.wait("the daemon")
+        if self.keeper:
+            self.keeper.wait("the keeper")
         self._unwatch()
 
+    def fail_over(self) -> None:
+        """Kill the daemon, and wait until its successor serves the mounts."""
+        self._living_daemon().send(signal.SIGKILL)
+        self.expect_successor()
+
+    @contextlib.contextmanager
+    def without_daemon(self) -> Iterator[None]:
+        """A failover that lasts as long as the block, in which a request to the daemon waits.
+
+        So does starting a program while a file is open in a mount, since it closes its copy.
+        """
+        daemon = self._living_daemon()
+        assert self.keeper
+        with self.keeper.stopped():
+            daemon.send(signal.SIGKILL)
+            daemon.wait("the daemon")
+            yield
+        self.expect_successor()
+
+    def expect_successor(self, deaths: int | None = 1) -> None:
+        """Wait for a new daemon, when the test has arranged for that many to die."""
+        assert self.daemon and self.keeper
+        self.daemon.wait("the daemon")
+        keeper, before = self.keeper, self._restarts
+        self._unwatch()
+        self.watch()
+        if deaths is not None:
+            assert self._restarts - before == deaths, f"{self._restarts - before} daemons died"
+            assert not keeper.has_exited(), "the keeper died"
+
+    def restart(self) -> None:
+        """`tenantctl restart`, which moves the mounts to the daemon in `bin`."""
+        daemon = self._living_daemon()
+        self.run("tenantctl", "restart", self.name)
+        assert daemon.has_exited(), "the daemon outlived `tenantctl restart`"
+        self.expect_successor(deaths=None)
+
+    def replace_keeper(self) -> None:
+        """Kill the keeper, and wait for the next."""
+        self._living_daemon()
+        assert self.keeper
+        old = self.keeper
+        old.send(signal.SIGKILL)
+        wait_until(lambda: self.status()["keeper_pid"] not in (old.pid, 0, None), "a new keeper")
+        self.keeper = Process(self.status()["keeper_pid"])
+
     def processes(self) -> list[int]:
-        """The live processes that were started in this tenant's environment."""
+        """The live processes that were started in this tenant's environment, in order."""
         mark = b"TENANTFS_CONFIG_DIR=" + bytes(self.home)
         found = []
         for pid in filter(str.isdigit, os.listdir("/proc")):
             with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb") as environ:
                 if mark in environ.read().split(b"\0"):
                     found.append(int(pid))
-        return found
+        return sorted(found)
 
     def log(self) -> str:
         """What the daemon has logged during this test."""
@@ -148,11 +215,12 @@ class Tenant:
         return ""
 
     def take_problems(self) -> list[str]:
-        """End a test: the daemon's unexpected death and any sanitizer reports, each told once."""
+        """End a test: each unexpected death and any sanitizer reports, each told once."""
         problems = []
-        if self.pid is not None and self._has_exited():
-            problems.append(f"the daemon of {self.name} died")
-            self._unwatch()
+        for role, process in ("daemon", self.daemon), ("keeper", self.keeper):
+            if process and process.has_exited():
+                problems.append(f"the {role} of {self.name} died")
+                self._unwatch()
         for report in self.home.glob("sanitizer.*"):
             problems.append(report.read_text(errors="replace"))
             report.unlink()
@@ -163,9 +231,11 @@ class Tenant:
 
     def abort(self) -> None:
         """Kill whatever runs for this tenant, which frees callers stuck in its mounts."""
-        for pid in self.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+        # The daemon and the keeper would replace each other.
+        for signal_number in signal.SIGSTOP, signal.SIGKILL:
+            for pid in self.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal_number)
 
     def close(self) -> list[str]:
         """Stop the daemon and remove the tenant. Returns the last problems."""
@@ -182,14 +252,14 @@ class Tenant:
             with contextlib.suppress(OSError):  # Other tenants may be in it.
                 self.cgroup.path.parent.rmdir()
 
-    def _has_exited(self) -> bool:
-        poller = select.poll()
-        poller.register(self._pidfd, select.POLLIN)
-        return bool(poller.poll(0))
+    def _living_daemon(self) -> Process:
+        """A successor would hide a death from the test that goes on to end the daemon itself."""
+        self.watch()
+        assert self.daemon and not self.daemon.has_exited(), f"the daemon of {self.name} died"
+        return self.daemon
 
     def _unwatch(self) -> None:
-        os.close(self._pidfd)
-        self.pid = None
+        self.daemon = self.keeper = None
 
     def _sanitizer_env(self) -> dict[str, str]:
         here = Path(__file__).parent

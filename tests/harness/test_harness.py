@@ -67,3 +67,22 @@ def test_a_dead_daemon_and_a_sanitizer_report_are_problems(store, mount, new_ten
 
     (tenant.home / "sanitizer.1").write_text("report")
     assert tenant.take_problems() == ["report"]
+
+
+@pytest.mark.once
+def test_a_successor_or_a_new_keeper_hides_no_death(store, mount, new_tenant):
+    tenant = new_tenant()
+    mount(store.layer(), tenant=tenant)
+    tenant.daemon.send(signal.SIGKILL)
+    tenant.daemon.wait("the daemon")
+    for ending in tenant.stop, tenant.kill, tenant.fail_over:
+        with pytest.raises(AssertionError, match="died"):
+            ending()
+    with pytest.raises(AssertionError, match="1 daemons died"):
+        tenant.expect_successor(deaths=2)
+
+    tenant.keeper.send(signal.SIGKILL)
+    tenant.keeper.wait("the keeper")
+    dead = tenant.keeper.pid
+    assert tenant.take_problems() == [f"the keeper of {tenant.name} died"]
+    wait_until(lambda: tenant.status()["keeper_pid"] not in (dead, 0, None), "a new keeper")

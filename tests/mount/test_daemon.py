@@ -24,7 +24,8 @@ def test_each_tenant_has_one_daemon_for_all_its_mounts(image, mount, tenant, new
     bystander = mount(image)
 
     status = other.status()
-    assert other.processes() == [status["pid"]] != [tenant.pid]
+    assert other.processes() == sorted([status["pid"], status["keeper_pid"]])
+    assert not set(other.processes()) & set(tenant.processes())
     assert {x["mountpoint"] for x in status["mounts"]} == {str(x.path) for x in clones}
     other.stop()
     assert (bystander / "file").read_text() == "content"
@@ -37,7 +38,7 @@ def test_concurrent_first_mounts_start_one_daemon(image, mount, new_tenant):
         list(pool.map(lambda x: tenant.run("tenantfs", x.path, "-o", x.option_string()), clones))
 
     status = tenant.status()
-    assert tenant.processes() == [status["pid"]]
+    assert tenant.processes() == sorted([status["pid"], status["keeper_pid"]])
     assert len(status["mounts"]) == len(clones)
     assert all((clone / "file").read_text() == "content" for clone in clones)
 
