@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/deadline.h"
@@ -86,10 +87,14 @@ int failover_inherit(struct tenant *tenant, struct error *error)
 void failover_open(struct tenant *tenant)
 {
 	struct failover *failover = &tenant->failover;
+	struct rlimit size;
 	int err;
 
 	if (!tenant->config.failover)
 		error_set(&failover->missing, 0, "failover is set to off");
+	else if (!getrlimit(RLIMIT_FSIZE, &size) && size.rlim_cur < LEDGER_MAX_SIZE)
+		error_set(&failover->missing, 0,
+			  "the daemon has a limit on file sizes (ulimit -f)");
 	else if ((err = ledger_open(-1, &failover->ledger)))
 		error_errno(&failover->missing, err, "cannot make the ledger");
 }

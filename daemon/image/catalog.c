@@ -52,14 +52,24 @@ static bool map_chunk(struct catalog *catalog, unsigned int chunk, bool on_disk)
 
 static bool add_chunk(struct catalog *catalog, unsigned int chunk)
 {
+	void *memory;
+
 	/* Reserved first, since a full disk would otherwise show up as SIGBUS. */
 	if (catalog->has_file &&
 	    !fallocate(catalog->fds[FILE_FD], 0, (off_t)chunk_start(chunk),
 		       (off_t)(FIRST_CHUNK << chunk)) &&
 	    map_chunk(catalog, chunk, true))
 		return true;
-	return !ftruncate(catalog->fds[MEMORY_FD], (off_t)(HEAD_ROOM + chunk_start(chunk + 1))) &&
-	       map_chunk(catalog, chunk, false);
+	if (!ftruncate(catalog->fds[MEMORY_FD], (off_t)(HEAD_ROOM + chunk_start(chunk + 1))))
+		return map_chunk(catalog, chunk, false);
+	/* A limit on the size of files holds for that memory too. */
+	memory = mmap(NULL, FIRST_CHUNK << chunk, PROT_READ | PROT_WRITE,
+		      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (memory == MAP_FAILED)
+		return false;
+	catalog->head->has_gaps = true;
+	catalog->chunks[chunk] = memory;
+	return true;
 }
 
 static int map_head(struct catalog *catalog)
@@ -103,7 +113,7 @@ int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t
 	*catalog = (struct catalog){ .dir_fd = -1, .budget = MAX(memory / STRETCH, 1) };
 	for (size_t i = 0; i < CATALOG_FDS; i++)
 		catalog->fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
-	err = map_head(catalog);
+	err = map_head(catalog) ?: catalog->head->has_gaps ? -ENOMEM : 0;
 	for (unsigned int chunk = 0; !err && chunk < CATALOG_CHUNKS; chunk++) {
 		bool on_disk = catalog->head->on_disk & 1U << chunk;
 

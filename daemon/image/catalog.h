@@ -8,7 +8,6 @@
 
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -26,6 +25,7 @@ typedef uint64_t catalog_ref;
 struct catalog_head {
 	_Atomic uint64_t end;
 	uint32_t on_disk, in_memory; /* a bit for each chunk */
+	bool has_gaps; /* a chunk is in neither, so no successor can have it */
 	_Atomic catalog_ref root, last_linked; /* the image's */
 };
 

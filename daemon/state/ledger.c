@@ -15,7 +15,6 @@
 #include "base/cleanup.h"
 #include "base/table.h"
 
-#define ADDRESS_SPACE (16ULL << 30)
 #define GROWTH (256ULL << 10)
 #define ID_BITS 40
 
@@ -135,7 +134,8 @@ static int read_cells(struct ledger *ledger)
 /* Far more than the file has, so that it can grow in place. */
 static int map(struct ledger *ledger)
 {
-	for (ledger->mapped = ADDRESS_SPACE; ledger->mapped >= ledger->size; ledger->mapped /= 2) {
+	for (ledger->mapped = LEDGER_MAX_SIZE; ledger->mapped >= ledger->size;
+	     ledger->mapped /= 2) {
 		void *memory = mmap(NULL, ledger->mapped, PROT_READ | PROT_WRITE, MAP_SHARED,
 				    ledger->fd, 0);
 

@@ -17,6 +17,7 @@
 /* Of the cells, the catalogs and what the keeper holds. A successor must have the same. */
 #define STATE_VERSION 1
 
+#define LEDGER_MAX_SIZE (16ULL << 30)
 /* With its header, a cell of this size fills whole pages. */
 #define CELL_MAX_SIZE ((64 << 10) - 16)
 
