@@ -328,7 +328,7 @@ static void reclaim_file(struct cluster *cluster, const char *name)
 	autoclose int fd = openat(cluster->run_fd, name, O_RDONLY | O_CLOEXEC);
 	const char *fields[2 + IDENTITY_FIELDS];
 	char text[4 * PATH_MAX] = "", *at = text;
-	ssize_t length = fd < 0 ? 0 : read(fd, text, sizeof(text) - 1);
+	ssize_t length = fd < 0 ? 0 : pread(fd, text, sizeof(text) - 1, 0);
 	struct cephfs_identity identity;
 	struct error error;
 

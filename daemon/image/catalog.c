@@ -129,7 +129,8 @@ int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t
 
 void catalog_destroy(struct catalog *catalog)
 {
-	unlinkat(catalog->dir_fd, catalog->name, 0);
+	if (catalog->dir_fd >= 0)
+		unlinkat(catalog->dir_fd, catalog->name, 0);
 	for (unsigned int i = 0; i < CATALOG_CHUNKS; i++) {
 		if (catalog->chunks[i])
 			munmap(catalog->chunks[i], FIRST_CHUNK << i);

@@ -161,7 +161,9 @@ static int start(struct ledger *ledger)
 	}
 	ledger->fd = memfd_create("tenantfs-ledger", MFD_CLOEXEC);
 	ledger->size = GROWTH;
-	err = ledger->fd < 0 || ftruncate(ledger->fd, GROWTH) ? -errno : map(ledger);
+	if (ledger->fd < 0 || ftruncate(ledger->fd, GROWTH))
+		return -errno;
+	err = map(ledger);
 	if (!err)
 		*ledger->head = (struct head){ STATE_VERSION, .end = sizeof(struct head) };
 	return err;
