@@ -21,9 +21,9 @@
 /* A keeper that takes longer is replaced. */
 #define ANSWER_SECONDS 15
 
-void custody_init(struct custody *custody, const char *tenant, const char *cgroup)
+void custody_init(struct custody *custody, const char *tenant, const char *cgroup, const char *home)
 {
-	*custody = (struct custody){ tenant, cgroup, .lock = PTHREAD_MUTEX_INITIALIZER,
+	*custody = (struct custody){ tenant, cgroup, home, .lock = PTHREAD_MUTEX_INITIALIZER,
 				     .keeper = NO_PEER };
 	TAILQ_INIT(&custody->items);
 	sched_getaffinity(0, sizeof(custody->cpus), &custody->cpus);
@@ -86,8 +86,8 @@ static int launch_keeper(struct custody *custody)
 	if (err)
 		return err;
 	snprintf(pid, sizeof(pid), "%d", custody->keeper.pid);
-	if (cgroup_root())
-		cgroup_write(cgroup_root(), "cgroup.procs", pid);
+	if (cgroup_root() && cgroup_write(cgroup_root(), "cgroup.procs", pid) && *custody->home)
+		cgroup_write(custody->home, "cgroup.procs", pid);
 	sched_setaffinity(custody->keeper.pid, sizeof(custody->cpus), &custody->cpus);
 	note_keeper(custody);
 	TAILQ_FOREACH(item, &custody->items, link)

@@ -12,6 +12,7 @@
 
 struct custody {
 	const char *tenant, *cgroup;
+	const char *home; /* a cgroup for the keeper, should it not get into the root */
 	cpu_set_t cpus; /* for the keeper, whatever the daemon is confined to */
 	_Atomic pid_t keeper_pid; /* 0 while there is none */
 
@@ -22,7 +23,8 @@ struct custody {
 	bool is_open, is_steady; /* lock */
 };
 
-void custody_init(struct custody *custody, const char *tenant, const char *cgroup);
+void custody_init(struct custody *custody, const char *tenant, const char *cgroup,
+		  const char *home);
 /* One of these two: start a keeper, or get the items of the one that has started this daemon. */
 int custody_start(struct custody *custody);
 int custody_inherit(struct custody *custody);

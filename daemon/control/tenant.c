@@ -178,7 +178,7 @@ static int init(struct tenant *tenant, const char *name, const char *cgroup, str
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tenant->mounts);
-	custody_init(&tenant->failover.custody, name, cgroup);
+	custody_init(&tenant->failover.custody, name, cgroup, tenant->group.origin);
 	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
 }
 

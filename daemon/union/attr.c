@@ -12,6 +12,15 @@
 
 #define TRUSTED "trusted."
 
+/* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
+static int stat_node(struct node *node, struct attr *attr)
+{
+	if (!node->upper)
+		return node_stat_origin(node, attr);
+	guard_read(&node->fs->tree_lock);
+	return node_stat(node, attr);
+}
+
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 {
 	autoput_node struct node *node = NULL;
@@ -19,8 +28,7 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 
 	if (err)
 		return err;
-	guard_read(&fs->tree_lock);
-	err = node_stat(node, attr);
+	err = stat_node(node, attr);
 	if (!err)
 		share_adjust(node, id, attr);
 	if (!err && !node->upper && node_publishes(node))
@@ -133,14 +141,14 @@ static ssize_t load_xattr(struct node *node, const char *name, char **value)
 	/* A name that cannot be stored is not there. */
 	if (size)
 		return size == -ERANGE ? -ENODATA : size;
-	guard_read(&node->fs->tree_lock);
 	publishes = !node->upper && node_publishes(node);
 	if (publishes)
 		publish_entry(node->fs->image, node->lower);
 	if (!node->upper && !(node->lower->xattr_filter & fusebpf_xattr_bit(name)))
 		return -ENODATA;
-	size = node_open(node, &obj) ?: store_load_xattr(obj, stored, value);
-	if (size >= 0 && publishes)
+	size = node_reach(node, &obj) ?: store_load_xattr(obj, stored, value);
+	/* It may have got a copy meanwhile, and then the value is not the image's. */
+	if (size >= 0 && publishes && !node->upper)
 		publish_xattr(node->fs->image, node->lower, name, *value ?: "", size);
 	return size == -EOPNOTSUPP ? -ENODATA : size;
 }

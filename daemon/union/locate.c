@@ -123,11 +123,13 @@ static int stat_copy(struct node *node, struct attr *attr)
 
 int node_stat(struct node *node, struct attr *attr)
 {
-	int err;
+	return node->upper ? stat_copy(node, attr) : node_stat_origin(node, attr);
+}
 
-	if (node->upper)
-		return stat_copy(node, attr);
-	err = image_settle(node->fs->image, node->lower);
+int node_stat_origin(struct node *node, struct attr *attr)
+{
+	int err = image_settle(node->fs->image, node->lower);
+
 	if (err)
 		return err;
 	*attr = node->lower->attr;

@@ -221,6 +221,8 @@ bool node_outlasts(const struct node *node, const struct node *dir, const char *
 char *node_path(const struct node *dir, const char *stored);
 int node_open(const struct node *node, struct store_obj **out);
 int node_stat(struct node *node, struct attr *attr);
+/* The same under no lock, for a node that has been seen to have no copy. */
+int node_stat_origin(struct node *node, struct attr *attr);
 /* These three take tree_lock themselves. The first is node_open(). */
 int node_reach(const struct node *node, struct store_obj **out);
 /* Where a copy is in the upper layer, for a message. The caller frees it. It may be NULL. */
