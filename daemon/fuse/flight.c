@@ -220,6 +220,13 @@ static struct change *take_inherited(struct flights *flights, uint64_t unique)
 	return inherited->change;
 }
 
+/* A successor has its INIT from the ledger, and the kernel puts the others ahead of the queue. */
+static bool waits_its_turn(uint32_t opcode)
+{
+	return opcode != FUSE_INIT && opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET &&
+	       opcode != FUSE_INTERRUPT;
+}
+
 bool flight_begin(struct flights *flights, struct flight *flight, const void *request, size_t size)
 {
 	const struct fuse_in_header *header = request;
@@ -233,9 +240,7 @@ bool flight_begin(struct flights *flights, struct flight *flight, const void *re
 
 	guard(&flights->lock);
 	LIST_INSERT_HEAD(&flights->all, flight, link);
-	/* The kernel may put the other three ahead of the queue. */
-	flights->saw_new |= !is_resent && header->opcode != FUSE_FORGET &&
-			    header->opcode != FUSE_BATCH_FORGET && header->opcode != FUSE_INTERRUPT;
+	flights->saw_new |= !is_resent && waits_its_turn(header->opcode);
 	/* A stray has lost the kernel's locks, and must not land on top of a later change. */
 	while (flight->change && flights->strays && !flight->abandoned)
 		pthread_cond_wait(&flights->landed, &flights->lock);
