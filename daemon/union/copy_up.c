@@ -11,6 +11,7 @@
 #include "union/doubt.h"
 #include "union/fill.h"
 #include "union/index.h"
+#include "union/mtime.h"
 #include "union/partial.h"
 
 #define WHOLE UINT64_MAX
@@ -167,6 +168,9 @@ static int place(struct copy *copy, struct node *dir)
 	guard_write(&node->fs->tree_lock);
 	node_withdraw(node,
 		      FUSEBPF_ATTR | (S_ISREG(node->type) && copy->with_data ? FUSEBPF_DATA : 0));
+	mtime_keep(node, copy->with_data && copy->size == node->lower->attr.size ?
+				 &node->lower->attr.mtime :
+				 NULL);
 	if (node->dead)
 		node->parked = copy->stage.name;
 	else if (node->lower->linked)

@@ -9,6 +9,7 @@
 #include "layer/blocks.h"
 #include "union/borrow.h"
 #include "union/handle.h"
+#include "union/mtime.h"
 
 #define CHUNK (1UL << 20)
 /* The smallest run of zeros that becomes a hole, where the source cannot tell its holes. */
@@ -176,10 +177,11 @@ static bool is_privileged(struct store_obj *obj)
 	       store_getxattr(obj, XATTR_CAPABILITY, NULL, 0) >= 0;
 }
 
-static int restore_mtime(const struct node *node, struct store_obj *obj)
+static int restore_mtime(struct node *node, struct store_obj *obj)
 {
 	if (!node->holds_mtime)
 		return 0;
+	mtime_keep(node, &node->mtime);
 	return store_change(obj, &(struct attr){ .mtime = node->mtime }, CHANGE_MTIME);
 }
 

@@ -59,6 +59,8 @@ struct node_cell {
 	_Atomic int32_t lost_write;
 	bool had_links; /* share_lock; fixed once it is renewed */
 	atomic_bool dead;
+	atomic_bool has_mtime; /* lock; see mtime.h */
+	struct timespec mtime;
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 };
 
@@ -162,6 +164,8 @@ struct unionfs {
 	unsigned int unsaved_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
+	struct node **unmended; /* lock; it holds them. See mtime.h. */
+	size_t unmended_count; /* lock */
 	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
 	unsigned int next_snapshot; /* lock */
 };

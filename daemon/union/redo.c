@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "union/copy_up.h"
+#include "union/mtime.h"
 #include "union/partial.h"
 #include "union/unsaved.h"
 
@@ -102,6 +103,8 @@ int union_checkpoint(struct unionfs *fs)
 {
 	int unsaved;
 
+	if (mtime_mend_some(fs))
+		journal_hurry(fs->journal);
 	return fs->journal ? checkpoint(fs, false, &unsaved) ?: unsaved : unsaved_flush_all(fs);
 }
 
@@ -120,6 +123,7 @@ static int append(struct node *node, struct store_file *file, struct store_obj *
 			return err;
 		node_adjust(node, &attr);
 		record_set_attr(record, &attr);
+		mtime_keep(node, record->kind == RECORD_WRITE ? NULL : &attr.mtime);
 	}
 	record->node = node->id;
 	set_recorded(node, BEING_RECORDED);
@@ -248,8 +252,10 @@ int redo_replay(struct unionfs *fs)
 		autoput struct store_obj *obj = NULL;
 		int err = 0;
 
-		if (node->last_record && !node->kept->has_lost_data)
+		if (node->last_record && !node->kept->has_lost_data) {
+			mtime_keep(node, &node->last_record->mtime);
 			err = node_reach(node, &obj) ?: record_apply_attr(node->last_record, obj);
+		}
 		if (err)
 			give_up(node, err);
 	}

@@ -6,6 +6,7 @@
 #include "base/array.h"
 #include "union/doubt.h"
 #include "union/index.h"
+#include "union/mtime.h"
 #include "union/redo.h"
 #include "union/slot.h"
 
@@ -97,6 +98,7 @@ int restore_nodes(struct unionfs *fs)
 		withdraw(heritage.nodes[i]);
 		/* Its FORGET may have died with the predecessor. */
 		node_write_off(heritage.nodes[i]);
+		err = mtime_inherit(heritage.nodes[i]);
 	}
 	return err || !fs->journal ? err : redo_replay(fs);
 }
@@ -116,6 +118,9 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
 	if (err || marks.damaged || entry.attr.ino != node->kept->upper_ino)
 		return err ?: -EIO;
+	err = mtime_mend(node, obj);
+	if (err)
+		return err;
 	entry.marks = marks;
 	slot_take_marks(node, &entry);
 	if (S_ISDIR(node->type) && node->lower) {

@@ -9,6 +9,7 @@
 #include "union/commit.h"
 #include "union/doubt.h"
 #include "union/list.h"
+#include "union/mtime.h"
 #include "union/restore.h"
 
 static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,
@@ -166,8 +167,11 @@ static int close_upper(struct unionfs *fs)
 
 static int save_maps(struct unionfs *fs)
 {
-	int err = union_checkpoint(fs);
+	int err;
 
+	while (mtime_mend_some(fs))
+		;
+	err = union_checkpoint(fs);
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
 }
 

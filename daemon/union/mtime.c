@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/mtime.h"
+
+#include <errno.h>
+
+#include "base/array.h"
+
+#define AT_A_TIME 256
+
+void mtime_keep(struct node *node, const struct timespec *mtime)
+{
+	struct node_cell *cell = node->kept;
+
+	if (!node->fs->journal || !S_ISREG(node->type) ||
+	    !store_traits(node->fs->upper.root).remote)
+		return;
+	guard(&node->fs->lock);
+	cell->has_mtime = false;
+	if (!mtime)
+		return;
+	cell->mtime = *mtime;
+	cell->has_mtime = true;
+}
+
+int mtime_inherit(struct node *node)
+{
+	autoput struct store_obj *obj = NULL;
+	struct unionfs *fs = node->fs;
+	struct node **slot;
+
+	if (!node->kept->has_mtime || !node->upper || node->damaged)
+		return 0;
+	if (!node->dormant)
+		return node_reach(node, &obj) ?: mtime_mend(node, obj);
+	if (node->dead)
+		return 0;
+	slot = array_push(&fs->unmended, &fs->unmended_count);
+	if (slot)
+		*slot = node_hold(node);
+	return slot ? 0 : -ENOMEM;
+}
+
+int mtime_mend(struct node *node, struct store_obj *obj)
+{
+	const struct attr kept = { .mtime = node->kept->mtime };
+	struct attr stored;
+	int err;
+
+	if (!node->kept->has_mtime)
+		return 0;
+	err = store_stat(obj, &stored);
+	if (!err && (stored.mtime.tv_sec != kept.mtime.tv_sec ||
+		     stored.mtime.tv_nsec != kept.mtime.tv_nsec))
+		err = store_change(obj, &kept, CHANGE_MTIME) ?: store_barrier(obj);
+	if (!err)
+		mtime_keep(node, NULL);
+	return err;
+}
+
+static struct node *take_unmended(struct unionfs *fs)
+{
+	guard(&fs->lock);
+	if (fs->unmended_count)
+		return fs->unmended[--fs->unmended_count];
+	free(take(&fs->unmended));
+	return NULL;
+}
+
+bool mtime_mend_some(struct unionfs *fs)
+{
+	for (int i = 0; i < AT_A_TIME; i++) {
+		autoput_node struct node *node = take_unmended(fs), *awake = NULL;
+
+		if (!node)
+			return false;
+		node_get(fs, node->id, &awake);
+	}
+	return true;
+}
