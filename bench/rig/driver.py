@@ -19,9 +19,10 @@ from rig.unions import Tenantfs, Union
 T = TypeVar("T")
 
 
-def parser_new(description: str | None, rounds: int) -> argparse.ArgumentParser:
+def parser_new(description: str | None, rounds: int | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rounds", type=positive, default=rounds)
+    if rounds:
+        parser.add_argument("--rounds", type=positive, default=rounds)
     parser.add_argument("--guest", action="store_true", help="measure on the patched kernel")
     parser.add_argument("--dir", type=Path, help="where the local layers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
@@ -87,13 +88,14 @@ class Report:
         if self.arguments.guest and self.fast_path_off:
             raise RunError(f"the fast path is off: {self.fast_path_off}")
 
-    def show(self, title: str, *tables: str) -> None:
+    def show(self, title: str, *tables: str, figures: str = "") -> None:
         off = self.fast_path_off
         print(f"{title}\n")
         print(f"- Machine: {self.machine}")
         print(f"- Versions: {', '.join(map(' '.join, self.versions.items()))}")
         print(f"- Fast path: off, {off}" if off else "- Fast path: on")
-        print(f"- Figures: median (least-most) of {self.arguments.rounds} rounds\n")
+        figures = figures or f"median (least-most) of {self.arguments.rounds} rounds"
+        print(f"- Figures: {figures}\n")
         print("\n\n".join(tables))
 
     def save(self, results: Mapping[str, object], **settings: object) -> None:
