@@ -62,11 +62,6 @@ class Shim:
         return self._control.hits > 0
 
     @property
-    def hits(self):
-        """How often it did."""
-        return self._control.hits
-
-    @property
     def trace(self):
         """The steps of the last block."""
         return [name.value.decode() for name in self._control.trace[: self._control.steps]]

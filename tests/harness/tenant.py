@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import signal
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -117,10 +118,7 @@ class Tenant:
     def watch(self) -> None:
         """Note the daemon and its keeper, so that a death is a failure. Clone.mount calls this."""
         if not self.daemon:
-            status = self.status()
-            self.daemon = Process(status["pid"])
-            self.keeper = Process(status["keeper_pid"]) if status["keeper_pid"] else None
-            self._restarts = status["restarts"]
+            self._watch(self.status())
 
     def stop(self) -> None:
         """`tenantctl stop`, which also unmounts."""
@@ -171,13 +169,20 @@ class Tenant:
             yield
         self.expect_successor()
 
-    def expect_successor(self, deaths: int | None = 1) -> None:
-        """Wait for a new daemon, when the test has arranged for that many to die."""
+    def expect_successor(self, deaths: int | None = 1, recovered: bool = True) -> None:
+        """Wait for a new daemon, when the test has arranged for that many to die.
+
+        With `recovered`, also wait until it serves each mount or has given up on it.
+        """
         assert self.daemon and self.keeper
         self.daemon.wait("the daemon")
         keeper, before = self.keeper, self._restarts
         self._unwatch()
-        self.watch()
+        status = self.status()
+        while recovered and any(mount["state"] == "recovering" for mount in status["mounts"]):
+            time.sleep(0.02)
+            status = self.status()
+        self._watch(status)
         if deaths is not None:
             assert self._restarts - before == deaths, f"{self._restarts - before} daemons died"
             assert not keeper.has_exited(), "the keeper died"
@@ -257,6 +262,11 @@ class Tenant:
         self.watch()
         assert self.daemon and not self.daemon.has_exited(), f"the daemon of {self.name} died"
         return self.daemon
+
+    def _watch(self, status: Any) -> None:
+        self.daemon = Process(status["pid"])
+        self.keeper = Process(status["keeper_pid"]) if status["keeper_pid"] else None
+        self._restarts = status["restarts"]
 
     def _unwatch(self) -> None:
         self.daemon = self.keeper = None

@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Preloaded beside crash/faults.c, this makes a step of each reply to the kernel. So the daemon can
+ * also die when a change is made and its caller does not know. Traces show a reply as "fdatasync".
+ */
+#include <dlfcn.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define FUSE_DEVICE makedev(10, 229)
+
+ssize_t writev(int fd, const struct iovec *parts, int count)
+{
+	struct stat status;
+
+	if (!fstat(fd, &status) && S_ISCHR(status.st_mode) && status.st_rdev == FUSE_DEVICE)
+		fdatasync(-1); /* NOLINT(*StdCLibraryFunctions): it is only to be counted. */
+	return ((typeof(&writev))dlsym(RTLD_NEXT, "writev"))(fd, parts, count);
+}
