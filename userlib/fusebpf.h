@@ -219,7 +219,10 @@ FUSEBPF_API void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node
 
 /* Free the room and the files that are no longer needed. Ranges are inclusive. */
 FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);
-/* Its shares too, open or not, so every connection that has opened one must have ended. */
+/*
+ * Its shares too, open or not, so every connection that has opened one must have ended. Between
+ * fusebpf_inherit() and fusebpf_drop_legacy(), open ones stay.
+ */
 FUSEBPF_API void fusebpf_drop_space(struct fusebpf *fb, uint64_t space);
 FUSEBPF_API void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last);
 

@@ -235,6 +235,7 @@ int shares_inherit(struct fusebpf *fb)
 	int err = taken ? 0 : -ENOMEM;
 	struct data_key key;
 
+	fb->has_legacy = true;
 	/* The predecessor may have deleted one a moment before it died. */
 	drain_wait(&fb->drain);
 	for (void *last = NULL; !err && !bpf_map_get_next_key(table->map.fd, last, &key);
@@ -253,6 +254,7 @@ void fusebpf_drop_legacy(struct fusebpf *fb)
 	if (!is_share)
 		return;
 	pthread_mutex_lock(&fb->shares.lock);
+	fb->has_legacy = false;
 	HASH_ITER(hh, fb->shares.shares, share, next) {
 		uint32_t id = share->value.backing_id;
 
@@ -274,7 +276,7 @@ void shares_drop(struct fusebpf *fb, uint64_t space)
 	pthread_mutex_lock(&fb->shares.lock);
 	HASH_ITER(hh, fb->shares.shares, share, next)
 		if (share->key.space == space)
-			share_remove(fb, share, true);
+			share_remove(fb, share, !fb->has_legacy);
 	pthread_mutex_unlock(&fb->shares.lock);
 }
 

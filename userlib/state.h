@@ -119,6 +119,7 @@ struct fusebpf {
 
 	_Atomic uint64_t evictions, overflows;
 
+	bool has_legacy; /* shares.lock; a connection that is still to be attached may have opens */
 	uint32_t first_backing_id; /* those below are a predecessor's */
 	struct fusebpf_stats inherited; /* what the predecessor's programs had counted */
 };

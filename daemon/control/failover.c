@@ -201,15 +201,41 @@ static int check_program(const char *program, struct error *error)
 	return 0;
 }
 
-static void checkpoint_all(void *tenant)
+struct saving {
+	struct tenant *tenant;
+	struct error error;
+	int err;
+};
+
+static void save_all(void *argument)
 {
-	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
-		mount_checkpoint(mount);
+	struct saving *saving = argument;
+
+	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
+		int err = mount_checkpoint(mount);
+
+		if (err)
+			saving->err =
+				error_errno(&saving->error, err, "cannot save the changes to %s",
+					    mount->request.fields[PREPARE_MOUNTPOINT]);
+	}
 }
 
-static void leave_alone(void *tenant)
+/* The journal would do, but this leaves less to lose should the new program not last. */
+static int save_for_a_while(struct tenant *tenant, struct error *error)
 {
-	(void)tenant;
+	struct saving *saving = calloc(1, sizeof(*saving));
+	int err;
+
+	if (!saving)
+		return error_errno(error, -ENOMEM, "cannot save the changes");
+	saving->tenant = tenant;
+	if (deadline_run(deadline_after(SYNC_MS), save_all, free, saving))
+		return 0;
+	*error = saving->error;
+	err = saving->err;
+	free(saving);
+	return err;
 }
 
 int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error)
@@ -217,11 +243,7 @@ int failover_restart(struct tenant *tenant, const char *program, int socket, str
 	int err = check_mounts(tenant, error) ?: check_program(program, error);
 
 	err = err ?: cluster_try_key(&tenant->cluster, error);
-	if (err)
-		return err;
-	/* The journal would do, but this leaves less to lose should the new program not last. */
-	deadline_run(deadline_after(SYNC_MS), checkpoint_all, leave_alone, tenant);
-	err = check_mounts(tenant, error);
+	err = err ?: save_for_a_while(tenant, error) ?: check_mounts(tenant, error);
 	if (err)
 		return err;
 	log_info("making way for %s", program);

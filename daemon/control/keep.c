@@ -27,7 +27,11 @@ static int keep_item(struct mount *mount, const char *prefix, struct message ite
 
 static int keep_fd(struct mount *mount, const char *prefix, int fd)
 {
-	return keep_item(mount, prefix, (struct message){ .fds = &fd, .fd_count = 1 });
+	char device[24];
+
+	snprintf(device, sizeof(device), "%ju", (uintmax_t)mount->device);
+	return keep_item(mount, prefix,
+			 (struct message){ .fields = { [1] = device }, 1, &fd, .fd_count = 1 });
 }
 
 /* A lower layer's descriptor is the shelf's, since that is the one with the lock. */

@@ -96,6 +96,8 @@ static void *recover(void *argument)
 {
 	struct patient *patient = argument;
 	struct mount *mount = patient->mount;
+	/* A mount that has ended with an empty journal has nothing to lose. */
+	bool may_lose = patient->is_connected || book_has(mount->book, CELL_SEGMENT);
 	struct error error;
 	int err, fd = -1;
 
@@ -105,8 +107,7 @@ static void *recover(void *argument)
 	if (!err && patient->is_connected && (fd = get_fd(mount, ITEM_CONNECTION)) < 0)
 		err = error_errno(&error, fd, "cannot get its connection");
 	err = err ?: mount_resume(mount, fd, &error);
-	/* A mount that has ended with an empty journal has lost nothing. */
-	if (err && (patient->is_connected || book_has(mount->book, CELL_SEGMENT)))
+	if (err && may_lose)
 		note_loss(mount, &error);
 	if (patient->is_connected &&
 	    (!err || !mount_fail(mount, get_fd(mount, ITEM_CONNECTION), error.text)))

@@ -2,8 +2,14 @@
 #include "keeper/items.h"
 
 #include <errno.h>
-#include <stdlib.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
 #include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/cleanup.h"
+#include "keeper/protocol.h"
 
 struct item *items_find(struct items *items, const char *name)
 {
@@ -58,10 +64,28 @@ void items_drop(struct items *items, const char *name)
 	item_free(item);
 }
 
+/* Closing may not be enough: a process that tells the kernel of a change has the descriptor too. */
+static void abort_connection(const struct message *item)
+{
+	autoclose int fd = -1;
+	char path[64];
+
+	if (item->field_count != 2 || !item->fd_count)
+		return;
+	snprintf(path, sizeof(path), "/sys/fs/fuse/connections/%u/abort",
+		 minor(strtoull(item->fields[1], NULL, 10)));
+	fd = open(path, O_WRONLY | O_CLOEXEC);
+	/* In this order, since the number of a mount that has gone may be another's by now. */
+	if (fd >= 0 && !poll(&(struct pollfd){ .fd = item->fds[0] }, 1, 0))
+		dprintf(fd, "1");
+}
+
 void items_clear(struct items *items)
 {
 	for (struct item *item = TAILQ_FIRST(items), *next; item; item = next) {
 		next = TAILQ_NEXT(item, link);
+		if (item_has_prefix(item, ITEM_CONNECTION))
+			abort_connection(&item->message);
 		item_free(item);
 	}
 	TAILQ_INIT(items);

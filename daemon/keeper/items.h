@@ -21,6 +21,7 @@ bool item_has_prefix(const struct item *item, const char *prefix);
 /* It takes @message, which is as one that was received, whatever the result. */
 int items_put(struct items *items, struct message *message, bool borrows_fds);
 void items_drop(struct items *items, const char *name);
+/* It aborts the connections first. */
 void items_clear(struct items *items);
 
 #endif

@@ -7,10 +7,12 @@
 #include <linux/fuse.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/config.h"
+#include "base/deadline.h"
 #include "base/log.h"
 #include "keeper/items.h"
 #include "keeper/launch.h"
@@ -19,6 +21,8 @@
 /* In a row, with none of them getting through the requests that it inherited. */
 #define MAX_DEATHS 10
 #define BACKOFF_US 50000
+/* A daemon that is killed may be sound, and only have had too little time. */
+#define KILLS_MS 20000
 
 /* Newer than some systems' headers. */
 #define NOTIFY_RESEND 7
@@ -30,6 +34,7 @@ static struct {
 	struct peer daemon;
 	bool is_armed, expects_exit;
 	unsigned int deaths;
+	struct timespec patience; /* from the first of those */
 } keeper;
 
 static int obey(struct message *request)
@@ -106,6 +111,15 @@ static void start_successor(void)
 		message_send(keeper.daemon.socket, &(struct message){ .kind = KEEPER_END });
 }
 
+static bool is_hopeless(int status)
+{
+	bool was_killed = status >= 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+
+	if (!keeper.deaths++)
+		keeper.patience = deadline_after(KILLS_MS);
+	return keeper.deaths > MAX_DEATHS && (!was_killed || deadline_passed(keeper.patience));
+}
+
 static void open_log(void)
 {
 	static struct config config;
@@ -132,14 +146,17 @@ int main(int argc, char **argv)
 	open_log();
 
 	for (;;) {
+		int status;
+
 		if (keeper.daemon.socket >= 0)
 			serve();
 		/* Its socket may close a moment before its last thread has left the kernel. */
-		log_death(peer_reap(&keeper.daemon));
-		if (!keeper.is_armed || ++keeper.deaths > MAX_DEATHS)
+		status = peer_reap(&keeper.daemon);
+		log_death(status);
+		if (!keeper.is_armed || is_hopeless(status))
 			break;
 		resend_requests();
-		usleep((keeper.deaths - 1) * BACKOFF_US);
+		usleep(MIN(keeper.deaths - 1, MAX_DEATHS) * BACKOFF_US);
 		start_successor();
 	}
 	/* Closing the connections is what gives their callers errors. */
@@ -147,8 +164,8 @@ int main(int argc, char **argv)
 	if (!keeper.is_armed)
 		return EXIT_SUCCESS;
 	log_error(
-		"giving up, since %d successors in a row have died; changes that were not synced may be lost",
-		MAX_DEATHS);
+		"giving up, since %u successors in a row have died; changes that were not synced may be lost",
+		keeper.deaths - 1);
 	execl(keeper.program, "tenantfsd", "--reclaim", keeper.tenant, NULL);
 	return EXIT_FAILURE;
 }

@@ -12,7 +12,7 @@
 #define KEEPER_SOCKET_FD 3
 #define KEEPER_PIDFD 4
 
-/* An item whose name starts so has a FUSE connection as its descriptor. */
+/* An item whose name starts so has a FUSE connection, and as its second field the mount's device. */
 #define ITEM_CONNECTION "connection/"
 
 /* These go on from enum message_kind, for whose replies they leave room. */

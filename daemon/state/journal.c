@@ -176,9 +176,14 @@ int journal_add(struct journal *journal, const struct record *record, const void
 {
 	int err = append(journal, *record, bytes);
 
-	if (journal->room->used > journal->room->limit / 2)
+	if (journal_is_crowded(journal))
 		journal_hurry(journal);
 	return err;
+}
+
+bool journal_is_crowded(const struct journal *journal)
+{
+	return journal->room->used + sizeof(struct segment) > journal->room->limit / 2;
 }
 
 void journal_hurry(struct journal *journal)

@@ -56,6 +56,8 @@ void journal_free(struct journal *journal);
 int journal_add(struct journal *journal, const struct record *record, const void *bytes);
 /* It is past every record so far. */
 uint64_t journal_position(struct journal *journal);
+/* Whether about half of the room is taken. */
+bool journal_is_crowded(const struct journal *journal);
 void journal_hurry(struct journal *journal);
 
 /* Returns the position to release, or 0 if there is no record. */

@@ -165,6 +165,8 @@ static int sync_file(struct node *node, bool data_only)
 	}
 	if (!err)
 		redo_settle(node, position);
+	/* The daemon may die before its reply, and then the request comes again. */
+	node->kept->owed_error = node->kept->lost_write ?: err;
 	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
 }
 

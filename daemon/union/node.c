@@ -235,7 +235,7 @@ void node_hand_out(struct node *node, struct union_entry *entry)
 /* Under unionfs.lock. */
 static bool is_needed(const struct node *node)
 {
-	if (node->refs || (node->recorded && !node->dead))
+	if (node->refs || ((node->recorded || node->kept->has_lost_data) && !node->dead))
 		return true;
 	if (image_is_id(node->id))
 		return (node->upper || node->dead || node->kept->sharing != SHARING_ALLOWED) &&

@@ -57,6 +57,9 @@ struct node_cell {
 	int32_t backing_id; /* share_lock; while it has shared_opens */
 	_Atomic uint32_t writers; /* each holds the node */
 	_Atomic int32_t lost_write;
+	/* An error that only this daemon would report, and that a successor takes for a lost write. */
+	_Atomic int32_t owed_error;
+	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	bool had_links; /* share_lock; fixed once it is renewed */
 	atomic_bool dead;
 	atomic_bool has_mtime; /* lock; see mtime.h */
@@ -102,7 +105,7 @@ struct node {
 	bool map_damaged; /* copy_lock */
 	atomic_bool unsaved; /* lock, and copy_lock to change; see unsaved.c */
 	TAILQ_ENTRY(node) unsaved_link; /* lock */
-	int save_error; /* copy_lock; the last that was logged */
+	atomic_int save_error; /* copy_lock; of the last attempt in the background */
 	atomic_bool unsized; /* copy_lock; @borrowed_size overrides the stored one */
 	bool has_origin; /* copy_lock */
 	bool has_redirect; /* copy_lock */

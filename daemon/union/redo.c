@@ -79,7 +79,33 @@ static void save_deleted(struct unionfs *fs)
 	}
 }
 
-/* A map that cannot be saved has its own report, and must not keep the journal full. */
+/* The store does not say whose write it has lost, and tells only once. */
+static void note_loss(struct unionfs *fs, int err)
+{
+	struct node *node;
+
+	fs->lost_write = err;
+	guard(&fs->lock);
+	TAILQ_FOREACH(node, &fs->recorded, recorded_link)
+		node->kept->owed_error = err;
+}
+
+/* A map that cannot be saved keeps its records, but not once the room for them runs short. */
+static bool may_release(struct unionfs *fs)
+{
+	bool is_short = journal_is_crowded(fs->journal);
+	struct node *node;
+
+	guard(&fs->lock);
+	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
+		if (node->save_error && node->partial && !is_short)
+			return false;
+		if (node->save_error && node->partial)
+			node->kept->map_is_behind = true;
+	}
+	return true;
+}
+
 static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 {
 	uint64_t idle = journal_position(fs->journal), sealed = journal_seal(fs->journal);
@@ -88,11 +114,10 @@ static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 	*unsaved = unsaved_flush_all(fs);
 	save_deleted(fs);
 	err = (sealed || even_if_empty) && is_remote(fs) ? store_sync_all(fs->upper.root) : 0;
-	if (err) {
-		/* The store tells of a lost write once, and the next sync has to. */
-		fs->lost_write = err;
+	if (err)
+		note_loss(fs, err);
+	if (err || !may_release(fs))
 		return err;
-	}
 	journal_release(fs->journal, sealed);
 	for (struct node *node; (node = unrecord_next(fs, sealed ?: idle));)
 		node_put(node);
@@ -156,7 +181,9 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 		err = node_reach(node, &obj);
 	}
 	err = err ?: append(node, file, obj, &record, bytes);
-	return err ? checkpoint(fs, true, &unsaved) : 0;
+	if (!err)
+		return 0;
+	return checkpoint(fs, true, &unsaved) ?: node->partial ? node->save_error : 0;
 }
 
 uint64_t redo_position(struct node *node)
@@ -216,11 +243,11 @@ static int apply(struct node *node, const struct record *record, const void *byt
 	}
 }
 
-static void give_up(struct node *node, int err)
+void redo_give_up(struct node *node, int err)
 {
 	node_complain(node, "changes are lost, since they cannot be made again: %s",
 		      strerror(-err));
-	node->kept->lost_write = -EIO;
+	node->kept->lost_write = node->fs->lost_write = -EIO;
 	node->kept->has_lost_data = true;
 }
 
@@ -237,7 +264,7 @@ static int replay_one(void *context, const struct record *record, const void *by
 	node->last_record = record->kind == RECORD_HOLD ? NULL : record;
 	err = node_get(fs, node->id, &awake) ?: apply(node, record, bytes);
 	if (err)
-		give_up(node, err);
+		redo_give_up(node, err);
 	return 0;
 }
 
@@ -257,7 +284,7 @@ int redo_replay(struct unionfs *fs)
 			err = node_reach(node, &obj) ?: record_apply_attr(node->last_record, obj);
 		}
 		if (err)
-			give_up(node, err);
+			redo_give_up(node, err);
 	}
 	fs->is_replaying = false;
 	return result;

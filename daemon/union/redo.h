@@ -17,5 +17,6 @@ void redo_settle(struct node *node, uint64_t position);
 
 /* Make a predecessor's changes again. A file for which that fails gives errors. */
 int redo_replay(struct unionfs *fs);
+void redo_give_up(struct node *node, int err);
 
 #endif

@@ -85,6 +85,17 @@ static void withdraw(const struct node *node)
 		node_withdraw(node, what);
 }
 
+static void inherit_losses(struct node *node)
+{
+	struct node_cell *cell = node->kept;
+
+	if (cell->owed_error)
+		cell->lost_write = node->fs->lost_write = cell->owed_error;
+	if (cell->map_is_behind)
+		redo_give_up(node, -ENOSPC);
+	cell->map_is_behind = false;
+}
+
 int restore_nodes(struct unionfs *fs)
 {
 	cleanup(heritage_free) struct heritage heritage = { 0 };
@@ -98,6 +109,7 @@ int restore_nodes(struct unionfs *fs)
 		withdraw(heritage.nodes[i]);
 		/* Its FORGET may have died with the predecessor. */
 		node_write_off(heritage.nodes[i]);
+		inherit_losses(heritage.nodes[i]);
 		err = mtime_inherit(heritage.nodes[i]);
 	}
 	return err || !fs->journal ? err : redo_replay(fs);

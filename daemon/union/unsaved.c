@@ -100,6 +100,12 @@ static int save(struct node *node)
 	return err ?: store_barrier(obj);
 }
 
+static void note_saved(struct node *node)
+{
+	node->save_error = 0;
+	node->kept->map_is_behind = false;
+}
+
 int unsaved_save(struct node *node)
 {
 	int err = 0;
@@ -108,6 +114,8 @@ int unsaved_save(struct node *node)
 		err = fill_finish(node);
 	else if (is_ahead(node))
 		err = save(node);
+	if (!differs(node))
+		note_saved(node);
 	if (node->unsaved && !is_ahead(node))
 		delist(node);
 	return err;
@@ -132,8 +140,11 @@ int unsaved_flush(struct node *node)
 
 void unsaved_save_deleted(struct node *node)
 {
-	if (node->fs->journal && node->dead && differs(node))
-		save(node);
+	if (!node->fs->journal || !node->dead || !differs(node))
+		return;
+	node->save_error = save(node);
+	if (!node->save_error)
+		note_saved(node);
 }
 
 /* Returns how many there are, each held. */
