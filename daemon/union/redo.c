@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "store/waiver.h"
 #include "union/copy_up.h"
 #include "union/mtime.h"
 #include "union/partial.h"
@@ -271,9 +272,13 @@ static int replay_one(void *context, const struct record *record, const void *by
 int redo_replay(struct unionfs *fs)
 {
 	struct node *node;
+	struct waiver waiver;
 	int result;
 
+	if (!fs->is_resumed)
+		return 0;
 	fs->is_replaying = true;
+	waiver_begin(&waiver, fs->upper.root);
 	result = journal_replay(fs->journal, replay_one, fs);
 	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
 		autoput struct store_obj *obj = NULL;
@@ -286,6 +291,7 @@ int redo_replay(struct unionfs *fs)
 		if (err)
 			redo_give_up(node, err);
 	}
+	waiver_end(&waiver);
 	fs->is_replaying = false;
 	return result;
 }
