@@ -38,6 +38,7 @@ static const char *const without_effect[] = { "defaults", "auto",    "noauto",
 					      NULL };
 static const char *const security_keys[] = { "context", "fscontext", "defcontext", "rootcontext",
 					     NULL };
+static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow", "share", NULL };
 
 static int word_index(const char *const *words, const char *word)
 {
@@ -165,7 +166,10 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 	static const char *const bpf[] = { "auto", "on", "off", NULL };
 	static const char *const cow[] = { "block", "file", NULL };
 	static const char *const share[] = { "mapped", "all", "none", NULL };
+	static const char *const consistency[] = { "strict", "close-to-open", "exclusive", NULL };
 
+	if (word_index(union_keys, key) >= 0)
+		options->union_key = union_keys[word_index(union_keys, key)];
 	if (!strcmp(key, "lowerdir"))
 		return set_lowers(options, value, error);
 	if (!strcmp(key, "upperdir"))
@@ -192,9 +196,12 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 		return set_choice(&options->share, key, value, share, error);
 	if (word_index(security_keys, key) >= 0)
 		return add_security(options, key, value, error);
-	if (!strcmp(key, "volume") || !strcmp(key, "consistency"))
-		return error_set(error, -EOPNOTSUPP,
-				 "option '%s': this version has no volume mounts", key);
+	if (!strcmp(key, "volume"))
+		return set_layer(&options->volume, key, value, error);
+	if (!strcmp(key, "consistency")) {
+		options->has_consistency = true;
+		return set_choice(&options->consistency, key, value, consistency, error);
+	}
 	return error_set(error, -EINVAL, "unknown option '%s'", key);
 }
 
@@ -216,10 +223,21 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 	return 0;
 }
 
-static int check(struct options *options, struct error *error)
+static int check_volume(const struct options *options, struct error *error)
 {
+	if (!options->union_key)
+		return 0;
+	return error_set(error, -EINVAL, "option '%s' is for unions, and cannot go with 'volume'",
+			 options->union_key);
+}
+
+static int check_union(struct options *options, struct error *error)
+{
+	if (options->has_consistency)
+		return error_set(error, -EINVAL, "option 'consistency' needs a 'volume'");
 	if (!options->lower_count)
-		return error_set(error, -EINVAL, "option 'lowerdir' is missing");
+		return error_set(error, -EINVAL,
+				 "option 'lowerdir' is missing, and so is 'volume'");
 	if (options->upper.path && !options->work.path)
 		return error_set(error, -EINVAL, "upperdir needs a workdir");
 	if (options->work.path && !options->upper.path)
@@ -227,11 +245,20 @@ static int check(struct options *options, struct error *error)
 	if (options->upper.ceph != options->work.ceph)
 		return error_set(error, -EINVAL,
 				 "upperdir and workdir must be on the same filesystem");
+	if (!options->upper.path)
+		options->flags |= MS_RDONLY;
+	return 0;
+}
+
+static int check(struct options *options, struct error *error)
+{
+	int err = options->volume.path ? check_volume(options, error) : check_union(options, error);
+
+	if (err)
+		return err;
 	if (options->cgroup && *options->cgroup != '/')
 		return error_set(error, -EINVAL, "cgroup must be an absolute path, not '%s'",
 				 options->cgroup);
-	if (!options->upper.path)
-		options->flags |= MS_RDONLY;
 	if (!options->tenant)
 		return set_string(&options->tenant, "tenant", "default", error);
 	return rundir_check_name(options->tenant, error);
@@ -265,6 +292,7 @@ void options_free(struct options *options)
 	free(options->lowers);
 	free(options->upper.path);
 	free(options->work.path);
+	free(options->volume.path);
 	free(options->tenant);
 	free(options->cgroup);
 	free(options->ceph_conf);
@@ -277,11 +305,15 @@ void options_free(struct options *options)
 
 size_t options_layer_count(const struct options *options)
 {
+	if (options->volume.path)
+		return 1;
 	return options->lower_count + (options->upper.path ? 2 : 0);
 }
 
 const struct layer_spec *options_layer(const struct options *options, size_t index)
 {
+	if (options->volume.path)
+		return &options->volume;
 	if (index < options->lower_count)
 		return &options->lowers[index];
 	return index == options->lower_count ? &options->upper : &options->work;
@@ -289,6 +321,8 @@ const struct layer_spec *options_layer(const struct options *options, size_t ind
 
 const char *options_layer_role(const struct options *options, size_t index)
 {
+	if (options->volume.path)
+		return "volume";
 	if (index < options->lower_count)
 		return "lowerdir";
 	return index == options->lower_count ? "upperdir" : "workdir";

@@ -29,14 +29,22 @@ enum {
 	SHARE_ALL,
 	SHARE_NONE
 };
+enum {
+	CONSISTENCY_STRICT,
+	CONSISTENCY_CLOSE_TO_OPEN,
+	CONSISTENCY_EXCLUSIVE
+};
 
 struct options {
 	struct layer_spec *lowers; /* topmost first */
 	size_t lower_count;
 	struct layer_spec upper, work;
+	struct layer_spec volume; /* in place of all those */
 	char *tenant, *cgroup;
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
-	int bpf, cow, share;
+	int bpf, cow, share, consistency;
+	bool has_consistency;
+	const char *union_key; /* an option that was given, and means nothing to a volume */
 	unsigned long flags; /* MS_* */
 	bool allow_other;
 	char *security; /* SELinux's options, each after a comma, for the kernel */
@@ -46,10 +54,10 @@ struct options {
 int options_parse(const char *text, struct options *options, struct error *error);
 void options_free(struct options *options);
 
-/* The lowers, then the upper and the work directory if there are any. */
+/* The lowers, then the upper and the work directory if there are any. Or else the volume. */
 size_t options_layer_count(const struct options *options);
 const struct layer_spec *options_layer(const struct options *options, size_t index);
-/* "lowerdir", "upperdir" or "workdir". */
+/* "lowerdir", "upperdir", "workdir" or "volume". */
 const char *options_layer_role(const struct options *options, size_t index);
 /* Check that no two layers overlap, other than lowers. @holds says if one is or holds another. */
 int options_check_overlap(const struct options *options,

@@ -133,6 +133,7 @@ static void leave_evicted_client(void)
 	if (check_mounts(evictee, &cause))
 		return;
 	log_warning("Ceph has evicted the client, so a successor connects anew");
+	mount_note_eviction(evictee);
 	custody_hand_over(&evictee->failover.custody, NULL);
 }
 

@@ -80,6 +80,10 @@ int job_run(struct tenant *tenant, const struct message *request, int socket, st
 	while (reporter.mount && reporter.mount->device != device);
 	if (!reporter.mount)
 		return error_set(error, -ENOENT, "it is not mounted");
+	if (!reporter.mount->fs) {
+		mount_put(reporter.mount);
+		return error_set(error, -EINVAL, "it is a volume, which has no image");
+	}
 	err = warms ? warm(reporter.mount, request->fields[1], &reporter.progress, error) :
 		      union_flatten(reporter.mount->fs, &reporter.progress, error);
 	if (err == -ECANCELED && !is_served(reporter.mount))

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "store/local.h"
+#include "volume/volume.h"
 
 struct item_name keep_name(const char *prefix, uint64_t book)
 {
@@ -48,6 +49,8 @@ static int list_fds(struct mount *mount, struct message *item)
 		if (!options_layer(options, i)->ceph)
 			item->fds[item->fd_count++] = local_fd(root);
 	}
+	if (options->volume.path)
+		return 0;
 	if (!mount->memo)
 		mount->memo = cell_new(mount->book, sizeof(*mount->memo) +
 							    lowers * sizeof(*mount->memo->layers));
@@ -65,8 +68,10 @@ static int keep_items(struct mount *mount)
 	struct message item = { .field_count = PREPARE_FIELDS, fds };
 
 	memcpy(item.fields + 1, mount->request.fields, PREPARE_FIELDS * sizeof(*item.fields));
-	if (mount->fs) {
-		mount->kept->tokens = union_tokens(mount->fs);
+	if (mount->tree) {
+		mount->kept->tokens =
+			mount->fs ? union_tokens(mount->fs) :
+				    (struct union_tokens){ .upper = volume_token(mount->tree) };
 		err = list_fds(mount, &item);
 	}
 	mount->kept->device = mount->device;

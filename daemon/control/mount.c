@@ -13,6 +13,7 @@
 #include "base/throttle.h"
 #include "control/keep.h"
 #include "image/backing.h"
+#include "volume/volume.h"
 
 /* With the waits before and after it, a stop takes less than 30 seconds. */
 #define STOP_MS 17000
@@ -59,7 +60,9 @@ static void close_session(struct mount *mount)
 /* The keeper has the layers for as long as the journal may have anything for them. */
 static void close_tree(struct mount *mount, bool stays_kept)
 {
-	int err = union_free(take(&mount->fs));
+	struct unionfs *fs = take(&mount->fs);
+	struct tree *tree = take(&mount->tree);
+	int err = tree ? tree->ops->free(tree) : union_free(fs);
 
 	if (err)
 		note_loss(mount, err);
@@ -117,10 +120,10 @@ static void end_locked(struct mount *mount)
 
 	if (!is_connected(mount))
 		return;
-	if (mount->fs) {
-		union_retire(mount->fs);
+	if (mount->tree)
+		mount->tree->ops->retire(mount->tree);
+	if (mount->loan)
 		shelf_retire(mount->loan);
-	}
 	/* If there is no thread to be had, the next request to the daemon tries again. */
 	if (pthread_create(&thread, NULL, take_down, mount))
 		return;
@@ -148,9 +151,12 @@ static int attach(struct mount *mount, struct error *error)
 	struct fusebpf *fb = mount->tenant->fb;
 	int err = 0;
 
-	if (fb &&
+	/* What another client may change at any moment, BPF cannot know. */
+	if (fb && !mount->tree->is_shared &&
 	    (mount->is_inherited ? mount->kept->has_fast_path : mount->options.bpf != BPF_OFF))
-		err = fusebpf_attach(fb, session_fd(mount->session), image_root(mount->image)->id,
+		err = fusebpf_attach(fb, session_fd(mount->session),
+				     mount->fs ? image_root(mount->image)->id :
+						 volume_root_alias(mount->tree),
 				     &mount->fast_path);
 	if (!err)
 		return 0;
@@ -163,7 +169,7 @@ static uint32_t wanted_sharing(const struct mount *mount)
 {
 	const struct options *options = &mount->options;
 
-	if (options->share == SHARE_NONE || !rundir_is_privileged())
+	if (!mount->fs || options->share == SHARE_NONE || !rundir_is_privileged())
 		return 0;
 	if (options->share == SHARE_ALL)
 		return BACKING_ANY;
@@ -195,7 +201,7 @@ static void open_account(struct mount *mount)
 
 static int open_session(struct mount *mount, int fd)
 {
-	return session_new(fd, &(struct session_setup){ mount->fs, mount->book, end, mount },
+	return session_new(fd, &(struct session_setup){ mount->tree, mount->book, end, mount },
 			   &mount->session);
 }
 
@@ -212,13 +218,17 @@ static int start(struct mount *mount, int fd, struct error *error)
 	if (err)
 		return err;
 	open_account(mount);
+	if (!mount->fs)
+		volume_start(mount->tree,
+			     &(struct volume_kernel){ mount->tenant->fb, mount->fast_path,
+						      session_expire, mount->session });
 	err = session_init(mount->session, &mount->kept->init, &passthrough, error);
 	if (err)
 		return err;
 	kernel = session_kernel(mount->session);
 	kernel.fast_path = mount->fast_path;
 	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
-	err = union_start(mount->fs, &kernel);
+	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");
 	if (mount->fast_path) {
@@ -238,7 +248,7 @@ static int go_live(struct mount *mount, struct error *error)
 static void publish_locked(struct mount *mount)
 {
 	mount_update_account(mount);
-	mount->state = mount->fs ? MOUNT_SERVED : MOUNT_FAILED;
+	mount->state = mount->tree ? MOUNT_SERVED : MOUNT_FAILED;
 	pthread_cond_broadcast(&mount->tenant->changed);
 	/* Until now nobody could end it. */
 	if (mount->tenant->stopping || session_is_unmounted(mount->session))
@@ -284,7 +294,7 @@ int mount_resume(struct mount *mount, int fd, struct error *error)
 
 	if (fd >= 0)
 		return start(mount, fd, error) ?: go_live(mount, error);
-	err = union_start(mount->fs, &gone);
+	err = mount->fs ? union_start(mount->fs, &gone) : 0;
 	return err ? error_errno(error, err, "cannot read the upper layer") : 0;
 }
 
@@ -309,9 +319,19 @@ void mount_publish(struct mount *mount)
 	publish_locked(mount);
 }
 
+void mount_note_eviction(struct tenant *tenant)
+{
+	struct mount *mount;
+
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED)
+			mount->kept->last_alive = VOLUME_LONG_AGO;
+}
+
 int mount_checkpoint(struct mount *mount)
 {
-	return union_checkpoint(mount->fs);
+	return mount->tree->ops->checkpoint(mount->tree);
 }
 
 void mount_relieve_all(struct tenant *tenant)
@@ -391,7 +411,7 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 		int err;
 
 		session_drain(mount->session);
-		err = union_sync(mount->fs);
+		err = mount->tree->ops->sync(mount->tree);
 		if (err)
 			result = error_errno(error, err, "cannot sync %s",
 					     mount->request.fields[PREPARE_MOUNTPOINT]);

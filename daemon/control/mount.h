@@ -15,7 +15,9 @@
 struct mount_cell {
 	uint64_t device;
 	struct session_init init;
-	struct union_tokens tokens;
+	struct union_tokens tokens; /* a volume's is @upper */
+	/* Until a volume has redone its writes: when its last session is known to have lived, or 0. */
+	_Atomic int64_t last_alive;
 	bool has_fast_path;
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
@@ -35,7 +37,8 @@ struct mount {
 	struct options options;
 	struct loan *loan;
 	struct image *image;
-	struct unionfs *fs;
+	struct tree *tree;
+	struct unionfs *fs; /* the tree's, unless that is a volume */
 	struct session *session;
 	struct fusebpf_conn *fast_path;
 	uint32_t sharing; /* as in struct union_kernel */
@@ -45,8 +48,9 @@ struct mount {
 	struct book *book; /* NULL if it will have no successor */
 	struct mount_cell *kept;
 	struct shelf_memo *memo;
-	struct store_obj *upper, *work; /* the keeper has their descriptors */
+	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */
 	bool is_inherited;
+	int64_t inherited_at; /* before the predecessor's Ceph session was ended */
 	bool is_unkept; /* it counts in failover.unkept */
 
 	TAILQ_ENTRY(mount) link; /* tenant.lock */
@@ -72,6 +76,9 @@ int mount_resume(struct mount *mount, int fd, struct error *error);
 int mount_fail(struct mount *mount, int fd, const char *cause);
 /* After either: it is no longer recovering. */
 void mount_publish(struct mount *mount);
+
+/* Leave word for a successor that other clients may have had their way with the files. */
+void mount_note_eviction(struct tenant *tenant);
 
 int mount_checkpoint(struct mount *mount);
 /* Call it every second or so. While Ceph stalls, callers stay killable and other requests go on. */

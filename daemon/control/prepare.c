@@ -10,6 +10,8 @@
 #include "base/throttle.h"
 #include "control/mount.h"
 #include "store/local.h"
+#include "union/tree.h"
+#include "volume/volume.h"
 
 /* A refusal is promised within 30 seconds. */
 #define CLAIM_MS 20000
@@ -19,6 +21,7 @@ struct preparation {
 	struct mount *mount;
 	struct timespec deadline;
 	struct store_obj **roots;
+	const char *below; /* the last remote layer, from the top of its client */
 	struct error error;
 	int err;
 };
@@ -69,12 +72,12 @@ static int open_remote(struct preparation *preparation, size_t layer)
 	struct store_obj **roots = preparation->roots;
 	struct error *error = &preparation->error;
 	struct cephfs *client;
-	const char *below;
-	int err = get_client(mount, layer, preparation->deadline, &client, &below, error);
+	int err = get_client(mount, layer, preparation->deadline, &client, &preparation->below,
+			     error);
 
 	if (err)
 		return err;
-	err = cephfs_open(client, below, &roots[layer]);
+	err = cephfs_open(client, preparation->below, &roots[layer]);
 	if (err == -EMLINK)
 		error_set(error, err,
 			  "with a restricted Ceph key, a path cannot have symbolic links");
@@ -121,6 +124,42 @@ static enum union_purpose purpose_of(const struct mount *mount)
 	return mount->request.kind == MESSAGE_REPAIR ? UNION_REPAIR : UNION_CHECK;
 }
 
+static void describe_holder(const struct mount *mount, char *text, size_t size)
+{
+	if (purpose_of(mount) == UNION_MOUNT)
+		snprintf(text, size, "tenant %s at %s", mount->tenant->name,
+			 mount->request.fields[PREPARE_MOUNTPOINT]);
+	else
+		snprintf(text, size, "a check by tenant %s", mount->tenant->name);
+}
+
+static int open_volume(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	char holder[512];
+	const struct volume_setup setup = {
+		.root = preparation->roots[0],
+		.path = preparation->below,
+		.consistency = mount->options.consistency,
+		.holder = holder,
+		.deadline = preparation->deadline,
+		.book = mount->book,
+		.room = &mount->tenant->failover.room,
+		.token = mount->kept->tokens.upper,
+		.inherited_at = mount->inherited_at,
+		.last_alive = mount->kept->last_alive,
+	};
+	int err;
+
+	describe_holder(mount, holder, sizeof(holder));
+	mount->upper = store_get(setup.root);
+	err = volume_new(&setup, &mount->tree, &preparation->error);
+	if (err)
+		return blame(&mount->options, 0, err, &preparation->error);
+	mount->kept->last_alive = 0;
+	return 0;
+}
+
 static int open_union(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
@@ -143,11 +182,7 @@ static int open_union(struct preparation *preparation)
 	struct error *error = &preparation->error;
 	int err;
 
-	if (setup.purpose == UNION_MOUNT)
-		snprintf(holder, sizeof(holder), "tenant %s at %s", mount->tenant->name,
-			 mount->request.fields[PREPARE_MOUNTPOINT]);
-	else
-		snprintf(holder, sizeof(holder), "a check by tenant %s", mount->tenant->name);
+	describe_holder(mount, holder, sizeof(holder));
 	if (mount->is_inherited)
 		request.catalog_fds = mount->request.fds + mount->request.fd_count - CATALOG_FDS;
 	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
@@ -157,7 +192,10 @@ static int open_union(struct preparation *preparation)
 	mount->upper = setup.upper ? store_get(setup.upper) : NULL;
 	mount->work = setup.work ? store_get(setup.work) : NULL;
 	err = union_new(&setup, &mount->fs, error);
-	return err ? blame(options, lowers + setup.blames_work, err, error) : 0;
+	if (err)
+		return blame(options, lowers + setup.blames_work, err, error);
+	err = union_tree_new(mount->fs, &mount->tree);
+	return err ? error_errno(error, err, "mount") : 0;
 }
 
 static void prepare(void *argument)
@@ -173,7 +211,7 @@ static void prepare(void *argument)
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
-	preparation->err = err ?: open_union(preparation);
+	preparation->err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
 	for (size_t i = 0; roots && i < options_layer_count(options); i++)
 		store_put(roots[i]);
 }

@@ -31,7 +31,8 @@ static void relieve(struct tenant *tenant)
 	malloc_trim(0);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
 		if (!is_relieved(&goal))
-			union_drop_duplicates(mount->fs);
+			if (mount->fs)
+				union_drop_duplicates(mount->fs);
 	if (!is_relieved(&goal))
 		cache_shed(tenant->cache, is_relieved, &goal);
 }

@@ -11,10 +11,13 @@
 #include "base/log.h"
 #include "base/throttle.h"
 #include "control/keep.h"
+#include "volume/volume.h"
 
 #define RETRY_MS 1000
+#define SIBLINGS_MS 10000
 
 struct patient {
+	struct recovery *recovery;
 	struct mount *mount;
 	bool is_connected, has_thread;
 	pthread_t thread;
@@ -24,6 +27,7 @@ struct recovery {
 	struct tenant *tenant;
 	struct patient *patients;
 	size_t count;
+	unsigned int closed_volumes[2]; /* tenant.lock; local and remote ones that are connected */
 };
 
 static const char *mountpoint_of(const struct mount *mount)
@@ -92,6 +96,24 @@ static void note_loss(struct mount *mount, const struct error *cause)
 	log_error("%s", tenant->lost.text);
 }
 
+/* Two mounts may share a directory, and neither may take a lock that the other has yet to retake. */
+static void await_siblings(struct patient *patient)
+{
+	const struct layer_spec *volume = &patient->mount->options.volume;
+	unsigned int *closed = &patient->recovery->closed_volumes[volume->ceph];
+	struct timespec deadline = deadline_after(SIBLINGS_MS);
+	struct tenant *tenant = patient->mount->tenant;
+
+	if (!volume->path || !patient->is_connected)
+		return;
+	guard(&tenant->lock);
+	if (!--*closed)
+		pthread_cond_broadcast(&tenant->changed);
+	while (*closed &&
+	       !pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC, &deadline))
+		;
+}
+
 static void *recover(void *argument)
 {
 	struct patient *patient = argument;
@@ -103,6 +125,7 @@ static void *recover(void *argument)
 
 	throttle_enter(&throttle_exempt);
 	err = reopen(mount, &error);
+	await_siblings(patient);
 	end_link(mount);
 	if (!err && patient->is_connected && (fd = get_fd(mount, ITEM_CONNECTION)) < 0)
 		err = error_errno(&error, fd, "cannot get its connection");
@@ -180,6 +203,9 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 	memmove(request->fields, request->fields + 1,
 		--request->field_count * sizeof(*request->fields));
 	mount->device = mount->kept->device;
+	mount->inherited_at = volume_now();
+	if (!mount->kept->last_alive)
+		mount->kept->last_alive = mount->inherited_at;
 	return options_parse(request->fields[PREPARE_OPTIONS], &mount->options, error);
 }
 
@@ -205,6 +231,9 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 	if (fd < 0 && fd != -ENOENT)
 		return error_errno(error, fd, "cannot take over a mount");
 	patient->is_connected = fd >= 0 && !poll(&ended, 1, 0);
+	patient->recovery = recovery;
+	if (patient->is_connected && mount->options.volume.path)
+		recovery->closed_volumes[mount->options.volume.ceph]++;
 
 	guard(&tenant->lock);
 	mount->state = patient->is_connected ? MOUNT_RECOVERING : MOUNT_ENDED;

@@ -99,7 +99,7 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 		.max_entries = limits_map_entries(&tenant->config, memory),
 		.max_withdrawals = tenant->config.map_withdrawals,
 		.max_inline_bytes = tenant->config.map_inline_size,
-		.timeout = SESSION_TIMEOUT,
+		.timeout = TREE_FOREVER,
 		.flags = FUSEBPF_NO_IOCTL | FUSEBPF_NO_OPENDIR,
 		.meter = tenant->accounts.meter,
 	};

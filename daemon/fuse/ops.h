@@ -14,7 +14,7 @@ struct session {
 	struct pool_member member;
 	struct pool *pool;
 	struct fuse_session *fuse;
-	struct unionfs *fs;
+	struct tree *tree;
 	void (*end)(void *context);
 	void *context;
 	bool initialized;
@@ -25,19 +25,24 @@ struct session {
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_inodes(struct fuse_lowlevel_ops *ops);
+void ops_add_locks(struct fuse_lowlevel_ops *ops);
 /* BPF leaves the FLUSH and RELEASE of a handle to the daemon if it has state there. */
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
-void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file);
-struct caller ops_caller(fuse_req_t req);
+void ops_close(struct tree *tree, fuse_ino_t id, const struct fuse_file_info *file);
+struct tree_caller ops_caller(fuse_req_t req);
 
 static inline struct session *session_of(fuse_req_t req)
 {
 	return fuse_req_userdata(req);
 }
 
-static inline struct unionfs *fs_of(fuse_req_t req)
+static inline struct tree *tree_of(fuse_req_t req)
 {
-	return session_of(req)->fs;
+	return session_of(req)->tree;
 }
+
+/* An operation of the request's tree. */
+#define CALL(req, operation, ...) tree_of(req)->ops->operation(tree_of(req), __VA_ARGS__)
+#define FILE_OF(id, file) ((struct tree_file){ id, (file)->fh })
 
 #endif

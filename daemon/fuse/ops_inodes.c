@@ -10,7 +10,9 @@
 /* The kernel does not know that two of its inodes are one file. */
 static double timeout_of(fuse_req_t req, fuse_ino_t id)
 {
-	return union_is_superseded(fs_of(req), id) ? 0 : SESSION_TIMEOUT;
+	const struct tree *tree = tree_of(req);
+
+	return tree->ops->is_superseded && CALL(req, is_superseded, id) ? 0 : tree->attr_timeout;
 }
 
 static void reply_attr(fuse_req_t req, fuse_ino_t id, int err, const struct attr *attr)
@@ -30,7 +32,7 @@ static void op_getattr(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
 	struct attr attr;
 
 	(void)file;
-	reply_attr(req, id, union_getattr(fs_of(req), id, &attr), &attr);
+	reply_attr(req, id, CALL(req, getattr, id, &attr), &attr);
 }
 
 static struct statx_timestamp timestamp_of(struct timespec time)
@@ -42,7 +44,7 @@ static void op_statx(fuse_req_t req, fuse_ino_t id, int flags, int mask,
 		     struct fuse_file_info *file)
 {
 	struct attr attr;
-	int err = union_getattr(fs_of(req), id, &attr);
+	int err = CALL(req, getattr, id, &attr);
 
 	(void)flags;
 	(void)mask;
@@ -76,7 +78,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 		       struct fuse_file_info *file)
 {
 	const struct timespec now = { .tv_nsec = UTIME_NOW };
-	struct caller caller = ops_caller(req);
+	struct tree_caller caller = ops_caller(req);
 	struct attr attr = {
 		.mode = st->st_mode,
 		.uid = st->st_uid,
@@ -93,13 +95,13 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
 
 	(void)file;
-	reply_attr(req, id, union_setattr(fs_of(req), &caller, id, &attr, what), &attr);
+	reply_attr(req, id, CALL(req, setattr, &caller, id, &attr, what), &attr);
 }
 
 static void op_readlink(fuse_req_t req, fuse_ino_t id)
 {
 	char target[PATH_MAX];
-	int err = union_readlink(fs_of(req), id, target);
+	int err = CALL(req, readlink, id, target);
 
 	if (err)
 		fuse_reply_err(req, -err);
@@ -121,16 +123,16 @@ static void reply_xattr(fuse_req_t req, const char *bytes, ssize_t length, size_
 static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t room)
 {
 	autofree char *value = NULL;
-	ssize_t length = union_getxattr(fs_of(req), id, name, &value);
+	ssize_t length = CALL(req, getxattr, id, name, &value);
 
 	reply_xattr(req, value, length, room);
 }
 
 static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t room)
 {
-	struct caller caller = ops_caller(req);
+	struct tree_caller caller = ops_caller(req);
 	autofree char *names = NULL;
-	ssize_t length = union_listxattr(fs_of(req), &caller, id, &names);
+	ssize_t length = CALL(req, listxattr, &caller, id, &names);
 
 	reply_xattr(req, names, length, room);
 }
@@ -143,7 +145,7 @@ static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int f
 
 	if (flight_witness())
 		return true;
-	size = union_getxattr(fs_of(req), id, name, &value);
+	size = CALL(req, getxattr, id, name, &value);
 	flight_set_witness(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
 	return false;
 }
@@ -151,80 +153,77 @@ static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int f
 static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
 			size_t size, int flags)
 {
-	struct caller caller = ops_caller(req);
+	struct tree_caller caller = ops_caller(req);
 
 	if ((flags & XATTR_CREATE) && passed_before(req, id, name, flags))
 		flags &= ~XATTR_CREATE;
-	fuse_reply_err(req, -union_setxattr(fs_of(req), &caller, id, name, value, size, flags));
+	fuse_reply_err(req, -CALL(req, setxattr, &caller, id, name, value, size, flags));
 }
 
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
 	bool passed = passed_before(req, id, name, XATTR_REPLACE);
-	int err = union_removexattr(fs_of(req), id, name);
+	int err = CALL(req, removexattr, id, name);
 
 	fuse_reply_err(req, passed && err == -ENODATA ? 0 : -err);
 }
 
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	struct union_reader reader;
-	int err;
+	struct tree_opened opened;
+	int err = CALL(req, open, id, file->flags, &opened);
 
-	file->keep_cache = 1;
-	if ((file->flags & O_ACCMODE) != O_RDONLY) {
-		file->fh = UNION_WRITER;
-		return union_open_writer(fs_of(req), id);
-	}
-	err = union_open_reader(fs_of(req), id, &reader);
-	file->fh = reader.handle;
-	file->direct_io = reader.direct;
-	file->backing_id = reader.backing_id;
-	file->keep_cache = !reader.backing_id;
-	file->noflush = 1;
-	return err;
+	if (err)
+		return err;
+	file->fh = opened.handle;
+	file->direct_io = opened.direct;
+	file->backing_id = opened.backing_id;
+	file->keep_cache = opened.keeps_pages;
+	file->noflush = !opened.needs_flush;
+	return 0;
 }
 
-void ops_close(struct unionfs *fs, fuse_ino_t id, const struct fuse_file_info *file)
+void ops_close(struct tree *tree, fuse_ino_t id, const struct fuse_file_info *file)
 {
-	if (file->fh == UNION_WRITER)
-		union_close_writer(fs, id);
-	else
-		union_close_reader(fs, id, file->fh);
+	tree->ops->close(tree, FILE_OF(id, file), file->flock_release ? file->lock_owner : 0);
 }
 
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	struct unionfs *fs = fs_of(req);
+	struct tree *tree = tree_of(req);
 	int err = ops_open(req, id, file);
 
 	if (err)
 		fuse_reply_err(req, -err);
 	else if (fuse_reply_open(req, file))
-		ops_close(fs, id, file);
+		ops_close(tree, id, file);
 }
 
 static void op_flush(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	fuse_reply_err(req, file->fh == UNION_WRITER ? -union_flush(fs_of(req), id) : 0);
+	fuse_reply_err(req, -CALL(req, flush, FILE_OF(id, file), file->lock_owner));
 }
 
 static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
-	struct unionfs *fs = fs_of(req);
+	struct tree *tree = tree_of(req);
 
-	/* The reply comes first: a successor that got the request again would count a second close. */
-	fuse_reply_err(req, 0);
-	ops_close(fs, id, file);
+	/* A successor may get the request again. Where that would count twice, it had better not. */
+	if (tree->knows_handles) {
+		ops_close(tree, id, file);
+		fuse_reply_err(req, 0);
+	} else {
+		fuse_reply_err(req, 0);
+		ops_close(tree, id, file);
+	}
 }
 
 static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 		    struct fuse_file_info *file)
 {
 	autofree char *bytes = malloc(size);
-	ssize_t done = bytes ? union_read(fs_of(req), id, bytes, size, offset) : -ENOMEM;
+	ssize_t done = bytes ? CALL(req, read, FILE_OF(id, file), bytes, size, offset) : -ENOMEM;
 
-	(void)file;
 	if (done < 0)
 		fuse_reply_err(req, (int)-done);
 	else
@@ -232,15 +231,20 @@ static void op_read(fuse_req_t req, fuse_ino_t id, size_t size, off_t offset,
 }
 
 /* The kernel takes a short write of its own dirty pages for a whole one. */
-static ssize_t write_pages(struct unionfs *fs, fuse_ino_t id, const char *bytes, size_t size,
-			   off_t offset)
+static ssize_t write_pages(fuse_req_t req, struct tree_file file, struct tree_write rest)
 {
-	for (size_t total = 0; total < size;) {
-		ssize_t done = union_write(fs, id, bytes + total, size - total, offset + total);
+	struct tree_caller caller = ops_caller(req);
+	size_t size = rest.size;
+
+	rest.flags = 0;
+	while (rest.size) {
+		ssize_t done = CALL(req, write, &caller, file, &rest);
 
 		if (done < 0)
 			return done;
-		total += done;
+		rest.bytes = (const char *)rest.bytes + done;
+		rest.size -= done;
+		rest.offset += done;
 	}
 	return (ssize_t)size;
 }
@@ -248,8 +252,12 @@ static ssize_t write_pages(struct unionfs *fs, fuse_ino_t id, const char *bytes,
 static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t size, off_t offset,
 		     struct fuse_file_info *file)
 {
-	ssize_t done = file->writepage ? write_pages(fs_of(req), id, bytes, size, offset) :
-					 union_write(fs_of(req), id, bytes, size, offset);
+	const struct tree_write write = {
+		bytes, size, offset, file->flags, flight_witness(), flight_set_witness
+	};
+	struct tree_caller caller = ops_caller(req);
+	ssize_t done = file->writepage ? write_pages(req, FILE_OF(id, file), write) :
+					 CALL(req, write, &caller, FILE_OF(id, file), &write);
 
 	if (done < 0)
 		fuse_reply_err(req, (int)-done);
@@ -260,16 +268,14 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 static void op_fallocate(fuse_req_t req, fuse_ino_t id, int mode, off_t offset, off_t length,
 			 struct fuse_file_info *file)
 {
-	(void)file;
-	fuse_reply_err(req, -union_allocate(fs_of(req), id, mode, offset, length));
+	fuse_reply_err(req, -CALL(req, allocate, FILE_OF(id, file), mode, offset, length));
 }
 
 static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
 		     struct fuse_file_info *file)
 {
-	int64_t found = offset < 0 ? -ENXIO : union_seek(fs_of(req), id, offset, whence);
+	int64_t found = offset < 0 ? -ENXIO : CALL(req, seek, FILE_OF(id, file), offset, whence);
 
-	(void)file;
 	if (found < 0)
 		fuse_reply_err(req, (int)-found);
 	else
@@ -278,14 +284,13 @@ static void op_lseek(fuse_req_t req, fuse_ino_t id, off_t offset, int whence,
 
 static void op_fsync(fuse_req_t req, fuse_ino_t id, int data_only, struct fuse_file_info *file)
 {
-	(void)file;
-	fuse_reply_err(req, -union_fsync(fs_of(req), id, data_only));
+	fuse_reply_err(req, -CALL(req, fsync, FILE_OF(id, file), data_only));
 }
 
 static void op_statfs(fuse_req_t req, fuse_ino_t id)
 {
 	struct statvfs st = { 0 };
-	int err = union_statfs(fs_of(req), &st);
+	int err = CALL(req, statfs, &st);
 
 	(void)id;
 	if (err)

@@ -56,6 +56,10 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 	[FUSE_READDIR] = "readdir",
 	[FUSE_READDIRPLUS] = "readdirplus",
 	[FUSE_FSYNCDIR] = "fsyncdir",
+	[FUSE_RELEASEDIR] = "releasedir",
+	[FUSE_GETLK] = "getlk",
+	[FUSE_SETLK] = "setlk",
+	[FUSE_SETLKW] = "setlkw",
 	[FUSE_CREATE] = "create",
 	[FUSE_INTERRUPT] = "interrupt",
 	[FUSE_IOCTL] = "ioctl",
@@ -93,9 +97,18 @@ bool session_is_awaited(unsigned int opcode)
 	return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
 }
 
+static void choose_feature(struct fuse_conn_info *conn, uint64_t feature, bool wanted)
+{
+	if (wanted)
+		fuse_set_feature_flag(conn, feature);
+	else
+		fuse_unset_feature_flag(conn, feature);
+}
+
 static void op_init(void *context, struct fuse_conn_info *conn)
 {
 	struct session *session = context;
+	const struct tree *tree = session->tree;
 
 	/* With these two, permissions and inheritance are as on a local filesystem. */
 	session->initialized = fuse_set_feature_flag(conn, FUSE_CAP_POSIX_ACL) &&
@@ -104,19 +117,22 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	fuse_set_feature_flag(conn, FUSE_CAP_CACHE_SYMLINKS);
 	fuse_set_feature_flag(conn, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
 	/* The kernel asks for attributes with the names where a listing is followed by lookups. */
-	fuse_set_feature_flag(conn, FUSE_CAP_READDIRPLUS);
-	fuse_set_feature_flag(conn, FUSE_CAP_READDIRPLUS_AUTO);
+	choose_feature(conn, FUSE_CAP_READDIRPLUS, tree->lists_entries);
+	choose_feature(conn, FUSE_CAP_READDIRPLUS_AUTO, tree->lists_entries);
 	lacks_passthrough = !(conn->capable_ext & FUSE_CAP_PASSTHROUGH);
 	session->passthrough =
 		session->passthrough && fuse_set_feature_flag(conn, FUSE_CAP_PASSTHROUGH);
 	/* Truncating by SETATTR lets the kernel clear setuid. */
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
-	/* It would cost a GETATTR before each read. */
-	fuse_unset_feature_flag(conn, FUSE_CAP_AUTO_INVAL_DATA);
+	/* It drops the pages of a file whose mtime has moved, and costs a GETATTR before a read. */
+	choose_feature(conn, FUSE_CAP_AUTO_INVAL_DATA, tree->is_shared);
+	choose_feature(conn, FUSE_CAP_FLOCK_LOCKS, tree->keeps_flocks);
+	choose_feature(conn, FUSE_CAP_POSIX_LOCKS, tree->keeps_range_locks);
 	conn->max_write = POOL_MAX_WRITE;
 	/* Written pages then never wait behind the limit, where a sync could not tell of them. */
 	conn->max_background = UINT16_MAX;
-	conn->no_interrupt = 1;
+	/* Only a wait for a lock can be interrupted. */
+	conn->no_interrupt = !tree->keeps_flocks;
 }
 
 static void log_library(enum fuse_log_level level, const char *format, va_list args)
@@ -149,7 +165,7 @@ static void process(struct pool_member *member, void *request, size_t size)
 	struct flight flight;
 
 	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
-	if (!session->fs) {
+	if (!session->tree) {
 		refuse(session, request);
 		return;
 	}
@@ -182,8 +198,9 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 	pthread_once(&once, set_logger);
 	ops_add_names(&ops);
 	ops_add_inodes(&ops);
+	ops_add_locks(&ops);
 	*session = (struct session){
-		{ .fd = fd, process, end }, .fs = setup->fs, setup->end, setup->context
+		{ .fd = fd, process, end }, .tree = setup->tree, setup->end, setup->context
 	};
 	session->fuse = fuse_session_new(&args, &ops, sizeof(ops), session);
 	fuse_opt_free_args(&args);
@@ -251,7 +268,10 @@ int session_start(struct session *session, struct pool *pool, struct error *erro
 
 	session->pool = pool;
 	err = pool_add(pool, &session->member);
-	return err ? error_errno(error, err, "cannot watch the connection") : 0;
+	if (!err)
+		return 0;
+	session->pool = NULL;
+	return error_errno(error, err, "cannot watch the connection");
 }
 
 void session_free(struct session *session)
@@ -260,6 +280,8 @@ void session_free(struct session *session)
 		return;
 	if (session->pool)
 		pool_remove(session->pool, &session->member);
+	if (session->pool && session->tree && session->tree->ops->dismiss)
+		session->tree->ops->dismiss(session->tree);
 	flights_destroy(&session->flights);
 	fuse_session_destroy(session->fuse);
 	free(session);
@@ -297,9 +319,16 @@ void session_relieve(struct session *session)
 {
 	pool_resume(session->pool, &session->member);
 	flights_release_dying(&session->flights);
+	if (session->tree->ops->relieve)
+		session->tree->ops->relieve(session->tree);
 }
 
 /* With a negative offset this touches no page, so it cannot wait for a request. */
+void session_expire(void *session, uint64_t id)
+{
+	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0);
+}
+
 static bool holds(void *session, uint64_t id)
 {
 	return fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0) !=

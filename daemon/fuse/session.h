@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One FUSE connection, served from a union. */
+/* One FUSE connection, served from a union or a volume. */
 #ifndef FUSE_SESSION_H
 #define FUSE_SESSION_H
 
 #include "fuse/pool.h"
+#include "state/ledger.h"
+#include "tree/tree.h"
 #include "union/union.h"
-
-/* Every change comes through the kernel, so what it has cached need never expire. In seconds. */
-#define SESSION_TIMEOUT (365 * 24 * 60 * 60)
 
 struct session;
 
@@ -18,7 +17,7 @@ struct session_init {
 };
 
 struct session_setup {
-	struct unionfs *fs; /* with NULL, every request gets EIO */
+	struct tree *tree; /* with NULL, every request gets EIO */
 	struct book *book;
 	/* It is called, as in pool.h, when the mount has gone. */
 	void (*end)(void *context);
@@ -47,6 +46,8 @@ void session_drain(struct session *session);
 void session_catch_up(struct session *session);
 /* Call it every second or so while a store stalls. */
 void session_relieve(struct session *session);
+/* Have the kernel ask for a node's attributes again. It does not wait. */
+void session_expire(void *session, uint64_t id);
 /* With its calls set. */
 struct union_kernel session_kernel(struct session *session);
 

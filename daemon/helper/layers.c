@@ -46,9 +46,9 @@ static bool reopen_in(int tree, const char *path, int *fd)
 	return copy >= 0 && is_same(copy, *fd) && dup3(copy, *fd, O_CLOEXEC) >= 0;
 }
 
-static void isolate_lower(int *fd)
+static void isolate(int *fd, bool read_only)
 {
-	struct mount_attr attr = { .attr_set = MOUNT_ATTR_RDONLY };
+	struct mount_attr attr = { .attr_set = read_only ? MOUNT_ATTR_RDONLY : 0 };
 	autoclose int tree =
 		open_tree(*fd, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
 
@@ -112,7 +112,9 @@ int layers_open(const struct options *options, struct message *request, struct e
 	err = options_check_overlap(options, holds, fds, error);
 	for (size_t i = 0; !err && i < lowers; i++)
 		if (fds[i])
-			isolate_lower(fds[i]);
+			isolate(fds[i], true);
+	if (!err && options->volume.path && fds[0])
+		isolate(fds[0], false);
 	if (!err && fds[lowers] && fds[lowers + 1])
 		err = isolate_upper(options, fds[lowers], fds[lowers + 1], error);
 	return err;

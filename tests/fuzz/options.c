@@ -29,6 +29,7 @@ static char *spell(const struct options *options)
 	static const char *const bpf[] = { "auto", "on", "off" }, *const cow[] = { "block",
 										   "file" };
 	static const char *const share[] = { "mapped", "all", "none" };
+	static const char *const consistency[] = { "strict", "close-to-open", "exclusive" };
 	size_t length;
 	char *text;
 	FILE *out = open_memstream(&text, &length);
@@ -37,13 +38,17 @@ static char *spell(const struct options *options)
 		put_layer(out, i ? ":" : "lowerdir=", &options->lowers[i]);
 	put_layer(out, ",upperdir=", &options->upper);
 	put_layer(out, ",workdir=", &options->work);
+	put_layer(out, ",volume=", &options->volume);
 	put_escaped(out, ",tenant=", options->tenant);
 	put_escaped(out, ",ceph_conf=", options->ceph_conf);
 	put_escaped(out, ",ceph_id=", options->ceph_id);
 	put_escaped(out, ",ceph_keyring=", options->ceph_keyring);
 	put_escaped(out, ",ceph_fs=", options->ceph_fs);
-	fprintf(out, ",bpf=%s,cow=%s,share=%s%s", bpf[options->bpf], cow[options->cow],
-		share[options->share], options->security ?: "");
+	if (options->volume.path)
+		fprintf(out, ",consistency=%s", consistency[options->consistency]);
+	else
+		fprintf(out, ",cow=%s,share=%s", cow[options->cow], share[options->share]);
+	fprintf(out, ",bpf=%s%s", bpf[options->bpf], options->security ?: "");
 	fclose(out);
 	return text;
 }
@@ -72,9 +77,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 		fuzz_check_refusal(err, &error);
 		return 0;
 	}
-	assert(options.lower_count && options.lower_count <= OPTIONS_MAX_LOWERS);
+	assert(!options.lower_count != !options.volume.path);
+	assert(options.lower_count <= OPTIONS_MAX_LOWERS);
 	assert(!options.upper.path == !options.work.path);
-	assert(options.upper.path || (options.flags & MS_RDONLY));
+	assert(options.upper.path || options.volume.path || (options.flags & MS_RDONLY));
 	assert(*options.tenant && !strpbrk(options.tenant, "/."));
 	check_security(options.security);
 

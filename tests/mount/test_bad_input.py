@@ -94,7 +94,8 @@ def test_no_lower_layer(clone):
         ("bpf=maybe", "maybe"),
         ("cow=page", "page"),
         ("share=some", "some"),
-        ("volume=/absent", "volume"),
+        ("volume=/absent", "cannot go with 'volume'"),
+        ("consistency=strict", "needs a 'volume'"),
     ],
 )
 def test_a_bad_option(clone, option, cause):

@@ -22,6 +22,8 @@ TEST(layers_are_split_and_unescaped)
 	} rows[] = {
 		{ "lowerdir=/a:b", "[lowerdir /a][lowerdir b]" },
 		{ "workdir=w,lowerdir=l,upperdir=u", "[lowerdir l][upperdir u][workdir w]" },
+		{ "volume=a:b\\,c", "[volume a:b,c]" },
+		{ "consistency=exclusive,volume=ceph@/v", "[volume ceph@/v]" },
 		{ ",,lowerdir=a,,", "[lowerdir a]" },
 		{ "lowerdir=a\\:b\\,c:d\\\\:e", "[lowerdir a:b,c][lowerdir d\\][lowerdir e]" },
 		{ "lowerdir=a\\", "[lowerdir a\\]" },
@@ -85,6 +87,8 @@ TEST(the_last_of_two_flags_wins)
 		{ WRITABLE "ro,nosuid", MS_RDONLY | MS_NOSUID },
 		{ WRITABLE "ro,rw,dev,nodev", MS_NODEV },
 		{ "lowerdir=l,rw", MS_RDONLY },
+		{ "volume=v", 0 },
+		{ "volume=v,ro", MS_RDONLY },
 	};
 
 	for (ROWS(rows)) {
@@ -114,6 +118,16 @@ TEST(a_refusal_names_its_cause)
 		{ "lowerdir=l,=x", "unknown option ''" },
 		{ "lowerdir=l,a\n\033b", "unknown option 'a??b'" },
 		{ "lowerdir=l,bpf=yes", "must be auto, on or off, not 'yes'" },
+		{ "volume=", "empty value" },
+		{ "volume=a,volume=b", "given twice" },
+		{ "volume=ceph@v", "must be absolute" },
+		{ "volume=v,lowerdir=l", "'lowerdir' is for unions" },
+		{ "upperdir=u,volume=v", "'upperdir' is for unions" },
+		{ "volume=v,workdir=w", "'workdir' is for unions" },
+		{ "volume=v,cow=block", "'cow' is for unions" },
+		{ "volume=v,share=all", "'share' is for unions" },
+		{ "volume=v,consistency=weak", "must be strict, close-to-open or exclusive" },
+		{ "lowerdir=l,consistency=strict", "'consistency' needs a 'volume'" },
 		{ "lowerdir=l,cow=", "must be block" },
 		{ "lowerdir=l,tenant=../a", "bad tenant name '../a'" },
 		{ "lowerdir=l,tenant=-a", "bad tenant name" },

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Locks in CephFS, and finding what has lost its name. */
+#include "store/ceph/shared.h"
+
+#include "store/ceph/client.h"
+
+#define CLIENT_OF(obj) cephfs_obj(obj)->client
+
+/* The MDS tells owners apart by their client and this number. */
+static uint64_t owner_of(const struct store_locker *locker)
+{
+	return (uintptr_t)locker;
+}
+
+int cephfs_open_flock(struct store_locker *locker, const char *path)
+{
+	struct ceph_mount_info *mount = CLIENT_OF(locker->obj)->mount;
+	struct ceph_statx wanted, found;
+	int err = ceph_ll_getattr(ON(locker->obj), &wanted, 0, AT_STATX_DONT_SYNC,
+				  AS_ROOT(locker->obj));
+
+	cephfs_charge();
+	/* Checked first as well, since opening a directory as a file can hang. */
+	err = err ?: ASK_MDS(locker->obj, ceph_statx(mount, path, &found, CEPH_STATX_INO, 0));
+	if (err || found.stx_ino != wanted.stx_ino)
+		return !err || err == -ENOENT || err == -ENOTDIR ? -ESTALE : err;
+	locker->ceph_fd = ASK_MDS(
+		locker->obj,
+		ceph_open(mount, path, S_ISDIR(wanted.stx_mode) ? O_DIRECTORY : O_RDONLY, 0));
+	if (locker->ceph_fd < 0)
+		return locker->ceph_fd == -ENOENT ? -ESTALE : locker->ceph_fd;
+	err = ceph_fstatx(mount, locker->ceph_fd, &found, CEPH_STATX_INO, AT_STATX_DONT_SYNC);
+	if (!err && found.stx_ino == wanted.stx_ino)
+		return 0;
+	cephfs_close_flock(locker);
+	return err ?: -ESTALE;
+}
+
+void cephfs_close_flock(struct store_locker *locker)
+{
+	ASK_MDS(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->ceph_fd));
+}
+
+int cephfs_flock(struct store_locker *locker, int operation)
+{
+	cephfs_charge();
+	return ASK_MDS(locker->obj, ceph_flock(CLIENT_OF(locker->obj)->mount, locker->ceph_fd,
+					       operation, owner_of(locker)));
+}
+
+int cephfs_set_range(struct store_locker *locker, struct flock lock)
+{
+	cephfs_charge();
+	return ASK_MDS(locker->obj,
+		       ceph_ll_setlk(THROUGH(locker->file), &lock, owner_of(locker), false));
+}
+
+int cephfs_test_range(struct store_locker *locker, struct flock *lock)
+{
+	cephfs_charge();
+	return ASK_MDS(locker->obj, ceph_ll_getlk(THROUGH(locker->file), lock, owner_of(locker)));
+}
+
+int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
+{
+	autofree struct cephfs_obj *obj = malloc(sizeof(*obj));
+	struct Inode *inode;
+	int err;
+
+	if (!obj)
+		return -ENOMEM;
+	cephfs_charge();
+	err = ASK_MDS(near, ceph_ll_lookup_inode(CLIENT_OF(near)->mount, (struct inodeno_t){ ino },
+						 &inode));
+	if (err)
+		return err;
+	*obj = (struct cephfs_obj){ .base = { &cephfs_ops, 1 },
+				    .client = cephfs_get(CLIENT_OF(near)),
+				    .inode = inode };
+	*out = &take(&obj)->base;
+	return 0;
+}
+
+/* The client trusts its note that the name is missing. Only to create it does it ask the MDS. */
+void cephfs_recall_name(struct store_obj *dir, const char *name)
+{
+	struct ceph_statx stx;
+	struct Inode *inode;
+	struct Fh *handle;
+
+	cephfs_charge();
+	if (ASK_MDS(dir, ceph_ll_create(ON(dir), name, S_IFREG, O_RDONLY | O_CREAT, &inode, &handle,
+					&stx, 0, 0, AS_ROOT(dir))))
+		return;
+	ceph_ll_close(CLIENT_OF(dir)->mount, handle);
+	ceph_ll_put(CLIENT_OF(dir)->mount, inode);
+}

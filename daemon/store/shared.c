@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The calls of shared.h on local directories, and the choice between those and CephFS. */
+#include "store/ceph/shared.h"
+
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "store/local.h"
+
+static bool is_remote(const struct store_obj *obj)
+{
+	return store_traits(obj).remote;
+}
+
+static int open_locker(struct store_locker *locker, const char *path)
+{
+	if (is_remote(locker->obj) && locker->is_flock)
+		return cephfs_open_flock(locker, path);
+	/* Linux wants a writable file for a write lock on a range. CephFS does not. */
+	if (!is_remote(locker->obj) && !locker->is_flock &&
+	    !store_open(locker->obj, true, &locker->file))
+		return 0;
+	return store_open(locker->obj, false, &locker->file);
+}
+
+static int locker_new(struct store_obj *obj, bool is_flock, const char *path,
+		      struct store_locker **out)
+{
+	autofree struct store_locker *locker = malloc(sizeof(*locker));
+	int err;
+
+	if (!locker)
+		return -ENOMEM;
+	*locker = (struct store_locker){ .obj = obj, .is_flock = is_flock };
+	err = open_locker(locker, path);
+	if (err)
+		return err;
+	store_get(obj);
+	*out = take(&locker);
+	return 0;
+}
+
+int store_locker_for_ranges(struct store_obj *obj, struct store_locker **out)
+{
+	return locker_new(obj, false, NULL, out);
+}
+
+int store_locker_for_flock(struct store_obj *obj, const char *path, struct store_locker **out)
+{
+	return locker_new(obj, true, path, out);
+}
+
+void store_locker_free(struct store_locker *locker)
+{
+	if (!locker)
+		return;
+	if (locker->file)
+		store_close(locker->file);
+	else
+		cephfs_close_flock(locker);
+	store_put(locker->obj);
+	free(locker);
+}
+
+static int set_flock(struct store_locker *locker, int type)
+{
+	int operation = (type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX) | LOCK_NB;
+
+	if (is_remote(locker->obj))
+		return cephfs_flock(locker, operation);
+	return flock(store_fd(locker->file), operation) ? -errno : 0;
+}
+
+/* Locks of an open file description, since all of a process's own would have one owner. */
+static int control_range(struct store_locker *locker, int command, struct flock *lock)
+{
+	lock->l_pid = 0;
+	return fcntl(store_fd(locker->file), command, lock) ? -errno : 0;
+}
+
+int store_locker_set(struct store_locker *locker, const struct flock *lock)
+{
+	struct flock copy = *lock;
+
+	if (locker->is_flock)
+		return set_flock(locker, lock->l_type);
+	return is_remote(locker->obj) ? cephfs_set_range(locker, copy) :
+					control_range(locker, F_OFD_SETLK, &copy);
+}
+
+int store_locker_test(struct store_locker *locker, struct flock *lock)
+{
+	return is_remote(locker->obj) ? cephfs_test_range(locker, lock) :
+					control_range(locker, F_OFD_GETLK, lock);
+}
+
+int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
+{
+	return is_remote(near) ? cephfs_find(near, ino, out) : -ESTALE;
+}
+
+void store_recall_name(struct store_obj *dir, const char *name)
+{
+	if (is_remote(dir))
+		cephfs_recall_name(dir, name);
+}
+
+int store_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		      const char *to, unsigned int flags)
+{
+	if (!flags)
+		return store_rename(from_dir, from, to_dir, to);
+	if (is_remote(from_dir))
+		return -EINVAL;
+	return renameat2(local_fd(from_dir), from, local_fd(to_dir), to, flags) ? -errno : 0;
+}
+
+/* With O_APPEND, Linux ignores the offset. */
+ssize_t store_append(struct store_file *file, const void *buffer, size_t size)
+{
+	int flags = fcntl(store_fd(file), F_GETFL);
+	ssize_t done;
+
+	if (flags < 0 || fcntl(store_fd(file), F_SETFL, flags | O_APPEND))
+		return -errno;
+	done = store_write(file, buffer, size, 0);
+	fcntl(store_fd(file), F_SETFL, flags);
+	return done;
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What store.h lacks for a directory that other clients use at the same time. */
+#ifndef STORE_SHARED_H
+#define STORE_SHARED_H
+
+#include <fcntl.h>
+
+#include "store/store.h"
+
+/* One owner's locks of one kind on one file. They conflict with those of every other locker. */
+struct store_locker;
+
+/* For the locks of fcntl(). */
+int store_locker_for_ranges(struct store_obj *obj, struct store_locker **out);
+/*
+ * For those of flock(), which libcephfs takes only on what it has opened by name. So a remote store
+ * needs the @path of @obj from its client's top, and gives -ESTALE if that leads elsewhere.
+ */
+int store_locker_for_flock(struct store_obj *obj, const char *path, struct store_locker **out);
+/* It releases the locks, and accepts NULL. */
+void store_locker_free(struct store_locker *locker);
+/* It does not wait, but gives -EAGAIN. A flock has no range. */
+int store_locker_set(struct store_locker *locker, const struct flock *lock);
+/* As F_GETLK. */
+int store_locker_test(struct store_locker *locker, struct flock *lock);
+
+/* An object by its number, in the store of @near. Only a remote store can, and not always. */
+int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out);
+/* Make a file's @name known again, which a rename over another of its names has hidden. */
+void store_recall_name(struct store_obj *dir, const char *name);
+/* With the flags of renameat2(). A remote store gives -EINVAL. */
+int store_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		      const char *to, unsigned int flags);
+/* Write at the end, in one step, while nothing else writes through @file. Not in a remote store. */
+ssize_t store_append(struct store_file *file, const void *buffer, size_t size);
+
+#endif

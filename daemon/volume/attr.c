@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/attr.h"
+
+#include <string.h>
+
+#include "volume/hide.h"
+#include "volume/mend.h"
+#include "volume/offer.h"
+#include "volume/redo.h"
+
+#define TRUSTED "trusted."
+#define XATTR_CAPABILITY "security.capability"
+
+int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
+{
+	autovref struct vref ref = { 0 };
+	int err = vref_get(volume_of(tree), id, &ref) ?: vref_stat(&ref, attr);
+
+	if (!err)
+		offer_node(&ref, false);
+	return err;
+}
+
+static bool may_keep_setgid(const struct tree_caller *caller, gid_t gid)
+{
+	return caller->gid == gid || caller->may_setgid(caller->context, gid);
+}
+
+/* Under vnode.lock. The client would buffer the change, and lose it with the daemon. */
+static int change(const struct vref *ref, const struct attr *attr, unsigned int what)
+{
+	return vredo_make_way(ref) ?: store_change(ref->obj, attr, what) ?: store_barrier(ref->obj);
+}
+
+int attr_drop_privileges(const struct vref *ref, const struct tree_caller *caller)
+{
+	struct vnode *node = ref->node;
+	struct attr attr;
+	int err = 0;
+
+	if (!node->lacks_capability && store_getxattr(ref->obj, XATTR_CAPABILITY, NULL, 0) >= 0)
+		err = store_removexattr(ref->obj, XATTR_CAPABILITY);
+	node->lacks_capability = !err;
+	if (err || !(node->mode & (S_ISUID | S_ISGID)) || caller->has_fsetid(caller->context))
+		return err;
+	err = vref_stat(ref, &attr);
+	if (err)
+		return err;
+	attr.mode &= ~S_ISUID;
+	if ((attr.mode & S_IXGRP) || !may_keep_setgid(caller, attr.gid))
+		attr.mode &= ~S_ISGID;
+	return attr.mode == node->mode ? 0 : change(ref, &attr, CHANGE_MODE);
+}
+
+/* The kernel leaves setgid on a file that its group cannot execute, and may ask for no change. */
+static unsigned int complete_change(const struct tree_caller *caller, const struct attr *old,
+				    struct attr *attr, unsigned int what)
+{
+	if (!(what & CHANGE_MODE))
+		attr->mode = old->mode;
+	if ((!what || (what & ~CHANGE_TIMES)) && !S_ISDIR(old->mode) &&
+	    (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID && !may_keep_setgid(caller, old->gid)) {
+		attr->mode &= ~S_ISGID;
+		what |= CHANGE_MODE;
+	}
+	if ((what & CHANGE_SIZE) && !(what & CHANGE_MTIME)) {
+		attr->mtime.tv_nsec = UTIME_NOW;
+		what |= CHANGE_MTIME;
+	}
+	if (what)
+		return what;
+	/* Even then, the ctime moves. */
+	attr->uid = old->uid;
+	return S_ISLNK(old->mode) ? CHANGE_UID : CHANGE_MODE;
+}
+
+int volume_setattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+		   struct attr *attr, unsigned int what)
+{
+	autovref struct vref ref = { 0 };
+	struct attr old;
+	int err = vref_get(volume_of(tree), id, &ref) ?: vref_stat(&ref, &old);
+
+	if (err)
+		return err;
+	what = complete_change(caller, &old, attr, what);
+	changing(ref.node);
+	/* The mode is part of an ACL, and a new owner or size removes a capability. */
+	if (what & ~CHANGE_TIMES)
+		offer_drop_xattrs(ref.node);
+	guard(&ref.node->lock);
+	err = change(&ref, attr, what) ?: vref_stat(&ref, attr);
+	if (!err && (what & CHANGE_MTIME))
+		mend_note(ref.node, attr);
+	return err;
+}
+
+int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
+{
+	autovref struct vref ref = { 0 };
+	ssize_t length = vref_get(volume_of(tree), id, &ref) ?:
+				 store_readlink(ref.obj, target, PATH_MAX - 1);
+
+	if (length < 0)
+		return (int)length;
+	target[length] = 0;
+	return 0;
+}
+
+ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char **value)
+{
+	autovref struct vref ref = { 0 };
+	ssize_t size;
+
+	*value = NULL;
+	if (hide_is_reserved_xattr(name))
+		return -ENODATA;
+	size = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr(ref.obj, name, value);
+	if (size >= 0)
+		offer_xattr(&ref, name);
+	return size == -EOPNOTSUPP ? -ENODATA : size;
+}
+
+ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+			 char **names)
+{
+	autovref struct vref ref = { 0 };
+	ssize_t length, kept = 0;
+
+	*names = NULL;
+	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
+	for (ssize_t at = 0, size; *names && at < length; at += size) {
+		const char *name = *names + at;
+
+		size = (ssize_t)strlen(name) + 1;
+		if (hide_is_reserved_xattr(name) ||
+		    (caller->uid && !strncmp(name, TRUSTED, strlen(TRUSTED))))
+			continue;
+		memmove(*names + kept, name, size);
+		kept += size;
+	}
+	return length < 0 ? length : kept;
+}
+
+/* The store takes the daemon for the caller, and would leave the bit. */
+static int finish_acl(const struct vref *ref, const struct tree_caller *caller)
+{
+	struct attr attr;
+	int err = vref_stat(ref, &attr);
+
+	if (err || !(attr.mode & S_ISGID) || may_keep_setgid(caller, attr.gid))
+		return err ?: store_barrier(ref->obj);
+	attr.mode &= ~S_ISGID;
+	return change(ref, &attr, CHANGE_MODE);
+}
+
+int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+		    const char *name, const void *value, size_t size, int flags)
+{
+	autovref struct vref ref = { 0 };
+	int err = hide_is_reserved_xattr(name) ? -EOPNOTSUPP : vref_get(volume_of(tree), id, &ref);
+
+	if (err)
+		return err;
+	changing(ref.node);
+	offer_drop_xattrs(ref.node);
+	vredo_before_change(ref.node);
+	guard(&ref.node->lock);
+	ref.node->lacks_capability = false;
+	err = store_setxattr(ref.obj, name, value, size, flags);
+	return err || strcmp(name, XATTR_ACCESS_ACL) != 0 ? err : finish_acl(&ref, caller);
+}
+
+int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
+{
+	bool is_acl = !strcmp(name, XATTR_ACCESS_ACL) || !strcmp(name, XATTR_DEFAULT_ACL);
+	autovref struct vref ref = { 0 };
+	int err = hide_is_reserved_xattr(name) ? -EOPNOTSUPP : vref_get(volume_of(tree), id, &ref);
+
+	if (err)
+		return err;
+	changing(ref.node);
+	offer_drop_xattrs(ref.node);
+	vredo_before_change(ref.node);
+	guard(&ref.node->lock);
+	err = store_removexattr(ref.obj, name);
+	return err == -ENODATA && is_acl ? 0 : err;
+}

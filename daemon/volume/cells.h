@@ -1,0 +1,58 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What a volume keeps in its book for a successor. STATE_VERSION covers these. */
+#ifndef VOLUME_CELLS_H
+#define VOLUME_CELLS_H
+
+#include <stdbool.h>
+#include <time.h>
+
+#include "state/ledger.h"
+
+/* By which a successor tells whether others have changed a file since. In nanoseconds. */
+struct redo_marks {
+	_Atomic int64_t old_mtime; /* before the first recorded write */
+	_Atomic int64_t since; /* when that began */
+	_Atomic int64_t until; /* when the last one ended, or 0 while one is in progress */
+	_Atomic uint64_t version; /* of the file, after that one */
+};
+
+/* CELL_NODE */
+struct node_cell {
+	uint64_t id;
+	uint64_t published_id; /* differs for the root */
+	uint64_t ino;
+	struct timespec btime; /* tells it from a later object with its number */
+	uint32_t type;
+	_Atomic uint32_t epoch; /* journal records of an earlier one are settled */
+	_Atomic uint64_t lookups; /* raised before a reply */
+	struct redo_marks marks;
+	struct timespec set_mtime;
+	atomic_bool has_set_mtime; /* since the last write, and there was one */
+	_Atomic int32_t write_error; /* not reported yet */
+	atomic_bool has_unseen_opens; /* BPF may have answered some */
+};
+
+/* CELL_NAME. Of a node's several, the one with the highest @order counts. */
+struct name_cell {
+	uint64_t node, dir;
+	uint64_t order;
+	bool is_intent; /* it counts only if the store agrees */
+	char name[]; /* empty if none is known */
+};
+
+/* CELL_HANDLE */
+struct handle_cell {
+	uint64_t id, node;
+	bool is_writable, is_direct;
+	atomic_bool is_broken; /* it has lost a lock or a write, and gives EIO */
+};
+
+/* CELL_LOCK. One owner's may overlap only while a request to change them is in flight. */
+struct lock_cell {
+	uint64_t node, owner, handle;
+	_Atomic uint64_t start, end;
+	int32_t type, pid;
+	bool is_flock;
+};
+
+#endif

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Open files. A request whose caller was killed may still use one after the kernel has closed it. */
+#ifndef VOLUME_HANDLE_H
+#define VOLUME_HANDLE_H
+
+#include "volume/node.h"
+
+struct vhandle {
+	struct table_link link; /* volume.lock; the key is its id */
+	atomic_uint refs;
+	struct vnode *node;
+	struct handle_cell *cell;
+	uint64_t stamp; /* of the file, when it was opened */
+	struct store_file
+		*_Atomic file; /* vnode.lock, to set it; NULL until needed, if inherited */
+};
+
+/* An open file, for the length of a call. */
+struct vfile {
+	struct vref ref;
+	struct vhandle *handle; /* NULL for the handle 0 */
+	struct store_file *file;
+};
+
+#define autovhandle cleanup(vhandle_put)
+#define autovfile cleanup(vfile_put)
+
+/* Or NULL, which the second accepts. That may wait for the store, and takes the node's locks. */
+struct vhandle *vhandle_get(struct volume *volume, uint64_t id);
+void vhandle_put(struct vhandle **handle);
+/* It takes a predecessor's @cell. */
+int vhandle_restore(struct volume *volume, struct handle_cell *cell);
+/* Break the writers of the files that have lost writes. No request is in progress. */
+void vhandle_break_losers(struct volume *volume);
+/* Close all of them. Returns the first error. */
+int vhandle_close_all(struct volume *volume);
+int vfile_get(struct volume *volume, struct tree_file file, struct vfile *out);
+void vfile_put(struct vfile *file);
+
+int volume_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened);
+int volume_flush(struct tree *tree, struct tree_file file, uint64_t owner);
+void volume_close(struct tree *tree, struct tree_file file, uint64_t flock_owner);
+
+#endif

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/hide.h"
+
+#include <stdio.h>
+
+#include "base/array.h"
+#include "base/log.h"
+#include "volume/names.h"
+
+#define HIDDEN_PREFIX ".tenantfs-deleted-"
+#define HIDDEN_DIGITS 16
+
+static bool starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+struct hidden_name hide_make_name(void)
+{
+	struct hidden_name name;
+	uint64_t number;
+
+	arc4random_buf(&number, sizeof(number));
+	snprintf(name.text, sizeof(name.text), HIDDEN_PREFIX "%0*jx", HIDDEN_DIGITS,
+		 (uintmax_t)number);
+	return name;
+}
+
+bool hide_is_hidden_name(const char *name)
+{
+	return starts_with(name, HIDDEN_PREFIX) &&
+	       strlen(name) == strlen(HIDDEN_PREFIX) + HIDDEN_DIGITS;
+}
+
+bool hide_is_reserved(const struct volume *volume, const char *name)
+{
+	return hide_is_hidden_name(name) || !strcmp(name, "..") ||
+	       (volume_is_remote(volume) && !strcmp(name, ".snap"));
+}
+
+bool hide_is_reserved_xattr(const char *name)
+{
+	return starts_with(name, "ceph.") || starts_with(name, TRUSTED_PREFIX "tenantfs.") ||
+	       starts_with(name, USER_PREFIX "tenantfs.");
+}
+
+static bool may_be_open(struct vnode *node)
+{
+	guard(&node->volume->lock);
+	return node->opens || (node->cell->has_unseen_opens && node->cell->lookups);
+}
+
+bool hide_is_needed(struct vnode *node, uint32_t nlink)
+{
+	return S_ISREG(node->mode) && nlink == 1 && may_be_open(node);
+}
+
+void hide_reap(struct vnode *node, bool anyway)
+{
+	autovref struct vref dir = { 0 };
+	char name[NAME_MAX + 1];
+	int err;
+
+	if (!node->is_hidden)
+		return;
+	guard(&node->lock);
+	if (!node->is_hidden || (!anyway && may_be_open(node)))
+		return;
+	dir.node = vnode_place(node, name);
+	err = vnode_open(dir.node, &dir.obj) ?: store_remove(dir.obj, name, false);
+	if (err && err != -ENOENT && err != -ESTALE)
+		log_warning("cannot remove %s from a volume: %s", name, strerror(-err));
+	vnode_move(node, dir.node, NULL);
+}
+
+struct leftovers {
+	struct hidden_name *names;
+	size_t count;
+};
+
+static int collect(void *context, const char *name, struct store_obj *obj, const struct attr *attr)
+{
+	struct leftovers *found = context;
+	struct hidden_name *slot;
+
+	(void)obj;
+	if (!hide_is_hidden_name(name) || !S_ISREG(attr->mode))
+		return -ENOTEMPTY;
+	slot = array_push(&found->names, &found->count);
+	if (!slot)
+		return -ENOMEM;
+	stpcpy(slot->text, name);
+	return 0;
+}
+
+/* Another mount's file is just removed. It still works there, for as long as that daemon lives. */
+static int evict(const struct vref *dir, const struct vref *parent, const char *name)
+{
+	autofound struct found file = { 0 };
+	int err = names_find(dir, name, &file);
+	struct vnode *node = file.ref.node;
+
+	if (err || !node || !node->is_hidden)
+		return err ?: store_remove(dir->obj, name, false);
+	guard(&node->lock);
+	intending(node, parent->node, name);
+	if (store_rename(dir->obj, name, parent->obj, name))
+		return store_remove(dir->obj, name, false);
+	vnode_move(node, parent->node, name);
+	return 0;
+}
+
+int hide_vacate(const struct vref *dir, const struct vref *parent)
+{
+	struct leftovers found = { 0 };
+	int err = store_list(dir->obj, collect, &found);
+
+	for (size_t i = 0; !err && i < found.count; i++) {
+		err = evict(dir, parent, found.names[i].text);
+		err = err == -ENOENT ? 0 : err;
+	}
+	free(found.names);
+	return err;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The names that users of a volume cannot see. A file that is deleted while it is open stays under
+ * one until its last close, since the store would drop it along with a daemon that died.
+ */
+#ifndef VOLUME_HIDE_H
+#define VOLUME_HIDE_H
+
+#include "volume/node.h"
+
+struct hidden_name {
+	char text[48];
+};
+
+struct hidden_name hide_make_name(void);
+bool hide_is_hidden_name(const char *name);
+/* That, or one that means something to the store. */
+bool hide_is_reserved(const struct volume *volume, const char *name);
+bool hide_is_reserved_xattr(const char *name);
+
+/* Under vnode.lock. Whether the file must outlast a name, when it has @nlink of them. */
+bool hide_is_needed(struct vnode *node, uint32_t nlink);
+/* Remove the node's hidden name, if it has one. Unless @anyway, only if it cannot be open. */
+void hide_reap(struct vnode *node, bool anyway);
+/* If @dir holds only hidden files, clear them out of it. Those in use go to its @parent. */
+int hide_vacate(const struct vref *dir, const struct vref *parent);
+
+#endif

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/holder.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "store/shared.h"
+#include "volume/hide.h"
+
+struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock)
+{
+	struct holder *holder;
+
+	LIST_FOREACH(holder, &node->holders, link)
+		if (holder->owner == owner && holder->is_flock == is_flock)
+			break;
+	return holder;
+}
+
+/* Another client has renamed or deleted the file, so it gets a name for a moment. */
+static int open_by_new_name(const struct vref *ref, struct store_locker **locker)
+{
+	struct volume *volume = ref->node->volume;
+	struct hidden_name name = hide_make_name();
+	autofree char *path = malloc(strlen(volume->path) + 1 + sizeof(name));
+	struct attr attr;
+	int err = path ? store_stat(ref->obj, &attr) : -ENOMEM;
+
+	if (err || !attr.nlink)
+		return err;
+	stpcpy(stpcpy(stpcpy(path, volume->path), "/"), name.text);
+	err = store_link(ref->obj, volume->layer.root, name.text);
+	if (err)
+		return err == -ENOENT ? 0 : -ENOLCK;
+	err = store_locker_for_flock(ref->obj, path, locker);
+	store_remove(volume->layer.root, name.text, false);
+	return err ? -ENOLCK : 0;
+}
+
+static int open_locker(const struct vref *ref, bool is_flock, struct store_locker **locker)
+{
+	autofree char *path = NULL;
+	int err;
+
+	if (!is_flock)
+		return store_locker_for_ranges(ref->obj, locker);
+	if (!volume_is_remote(ref->node->volume))
+		return store_locker_for_flock(ref->obj, NULL, locker);
+	path = vnode_path(ref->node);
+	err = path ? store_locker_for_flock(ref->obj, path, locker) : -ESTALE;
+	return err == -ESTALE ? open_by_new_name(ref, locker) : err;
+}
+
+int holder_get(const struct vref *ref, const struct tree_lock *lock, struct holder **out)
+{
+	autofree struct holder *holder = NULL;
+	int err;
+
+	*out = holder_find(ref->node, lock->owner, lock->is_flock);
+	if (*out)
+		return 0;
+	holder = malloc(sizeof(*holder));
+	if (!holder)
+		return -ENOLCK;
+	*holder = (struct holder){ .node = ref->node,
+				   .owner = lock->owner,
+				   .is_flock = lock->is_flock };
+	err = open_locker(ref, lock->is_flock, &holder->locker);
+	if (err)
+		return err;
+	LIST_INSERT_HEAD(&ref->node->holders, holder, link);
+	*out = take(&holder);
+	return 0;
+}
+
+static struct held_range *range_new(struct book *book)
+{
+	autofree struct held_range *range = calloc(1, sizeof(*range));
+
+	if (!range)
+		return NULL;
+	range->cell = cell_new(book, sizeof(*range->cell));
+	return range->cell ? take(&range) : NULL;
+}
+
+static void range_free(struct book *book, struct held_range *range)
+{
+	if (range)
+		cell_free(book, range->cell);
+	free(range);
+}
+
+static void range_add(struct holder *holder, struct held_range *range, struct lock_cell cell)
+{
+	*range->cell = cell;
+	cell_show(range->cell, CELL_LOCK);
+	LIST_INSERT_HEAD(&holder->ranges, range, link);
+}
+
+static void range_remove(struct holder *holder, struct held_range *range)
+{
+	LIST_REMOVE(range, link);
+	range_free(holder->node->volume->book, range);
+}
+
+void holder_free(struct holder *holder)
+{
+	for (struct held_range *range = LIST_FIRST(&holder->ranges), *next; range; range = next) {
+		next = LIST_NEXT(range, link);
+		range_remove(holder, range);
+	}
+	store_locker_free(holder->locker);
+	LIST_REMOVE(holder, link);
+	free(holder);
+}
+
+static bool overlaps(const struct lock_cell *held, uint64_t start, uint64_t end)
+{
+	return held->start <= end && start <= held->end;
+}
+
+bool holder_find_conflict(struct vnode *node, struct tree_lock *lock)
+{
+	const struct held_range *range;
+	const struct holder *holder;
+
+	LIST_FOREACH(holder, &node->holders, link) {
+		if (holder->owner == lock->owner || holder->is_flock != lock->is_flock)
+			continue;
+		LIST_FOREACH(range, &holder->ranges, link) {
+			const struct lock_cell *held = range->cell;
+
+			if (overlaps(held, lock->start, lock->end) &&
+			    (held->type == F_WRLCK || lock->type == F_WRLCK)) {
+				*lock = holder_lock_of(held);
+				return true;
+			}
+		}
+	}
+	return false;
+}
+
+struct tree_lock holder_lock_of(const struct lock_cell *cell)
+{
+	return (struct tree_lock){ cell->owner, cell->start, cell->end,
+				   cell->type,	cell->pid,   cell->is_flock };
+}
+
+/* Widen @lock over the holder's ranges of the same type that it touches. */
+static void absorb(const struct holder *holder, struct tree_lock *lock)
+{
+	const struct held_range *range;
+
+	LIST_FOREACH(range, &holder->ranges, link) {
+		const struct lock_cell *held = range->cell;
+
+		if (held->type == lock->type &&
+		    overlaps(held, lock->start - !!lock->start, lock->end + 1)) {
+			lock->start = MIN(lock->start, held->start);
+			lock->end = MAX(lock->end, held->end);
+		}
+	}
+}
+
+/* It takes what it needs of @spares. New ranges come first, so that a successor misses none. */
+static void note(struct holder *holder, struct tree_lock lock, struct held_range *spares[2])
+{
+	struct held_range *range = LIST_FIRST(&holder->ranges);
+
+	absorb(holder, &lock);
+	if (lock.type != F_UNLCK)
+		range_add(holder, take(&spares[0]),
+			  (struct lock_cell){ holder->node->cell->id, lock.owner, holder->handle,
+					      lock.start, lock.end, lock.type, lock.pid,
+					      lock.is_flock });
+	for (struct held_range *next; range; range = next) {
+		struct lock_cell *held = range->cell, rest = *held;
+
+		next = LIST_NEXT(range, link);
+		if (!overlaps(held, lock.start, lock.end))
+			continue;
+		rest.start = lock.end + 1;
+		if (held->start < lock.start && held->end > lock.end && spares[1])
+			range_add(holder, take(&spares[1]), rest);
+		if (held->start < lock.start)
+			held->end = lock.start - 1;
+		else if (held->end > lock.end)
+			held->start = lock.end + 1;
+		else
+			range_remove(holder, range);
+	}
+}
+
+static struct flock flock_of(const struct tree_lock *lock)
+{
+	return (struct flock){ .l_type = (short)lock->type,
+			       .l_whence = SEEK_SET,
+			       .l_start = (off_t)lock->start,
+			       .l_len = lock->end == INT64_MAX ?
+						0 :
+						(off_t)(lock->end - lock->start + 1),
+			       .l_pid = lock->pid };
+}
+
+/* The note never says more than the store, or a successor might retake what was given up. */
+int holder_set(struct holder *holder, const struct tree_lock *lock)
+{
+	struct book *book = holder->node->volume->book;
+	struct held_range *spares[2] = { range_new(book), range_new(book) };
+	struct flock request = flock_of(lock);
+	int err = spares[0] && spares[1] ? 0 : -ENOLCK;
+
+	if (!err && lock->type == F_UNLCK)
+		note(holder, *lock, spares);
+	if (!err && holder->locker)
+		err = store_locker_set(holder->locker, &request);
+	if (!err && lock->type != F_UNLCK)
+		note(holder, *lock, spares);
+	range_free(book, spares[0]);
+	range_free(book, spares[1]);
+	return err;
+}
+
+int holder_test(struct holder *holder, struct tree_lock *lock)
+{
+	struct flock found = flock_of(lock);
+	int err = store_locker_test(holder->locker, &found);
+
+	if (err)
+		return err;
+	/* The pid would be another host's. */
+	*lock = (struct tree_lock){ .start = found.l_start,
+				    .end = found.l_len ? found.l_start + (found.l_len - 1) :
+							 INT64_MAX,
+				    .type = found.l_type };
+	return 0;
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * One owner's locks of one kind on one file: those in the store, and the daemon's note of them.
+ * Every call is made under vnode.holders_lock.
+ */
+#ifndef VOLUME_HOLDER_H
+#define VOLUME_HOLDER_H
+
+#include "volume/node.h"
+
+struct held_range {
+	LIST_ENTRY(held_range) link;
+	struct lock_cell *cell;
+};
+
+struct holder {
+	LIST_ENTRY(holder) link;
+	struct vnode *node;
+	uint64_t owner;
+	uint64_t handle; /* through which it last took a lock */
+	bool is_flock;
+	struct store_locker *locker; /* NULL if no other client can reach the file */
+	LIST_HEAD(, held_range) ranges;
+};
+
+struct tree_lock holder_lock_of(const struct lock_cell *cell);
+struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock);
+/* The holder that @lock is for, which is made if need be. */
+int holder_get(const struct vref *ref, const struct tree_lock *lock, struct holder **out);
+/* It releases the locks. */
+void holder_free(struct holder *holder);
+/* Whether another owner in this mount stands in the way. If so, @lock becomes that one's. */
+bool holder_find_conflict(struct vnode *node, struct tree_lock *lock);
+/* These two ask the store. The first gives -EAGAIN for a conflict. */
+int holder_set(struct holder *holder, const struct tree_lock *lock);
+int holder_test(struct holder *holder, struct tree_lock *lock);
+
+#endif

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Looking names up, and making them. */
+#include "volume/names.h"
+
+#include <string.h>
+
+#include "volume/hide.h"
+#include "volume/lock.h"
+#include "volume/mend.h"
+#include "volume/offer.h"
+#include "volume/redo.h"
+
+int names_find(const struct vref *dir, const char *name, struct found *found)
+{
+	struct volume *volume = dir->node->volume;
+	int err = store_walk(dir->obj, name, &found->ref.obj) ?:
+			  store_stat(found->ref.obj, &found->attr);
+
+	if (err)
+		return err;
+	/* The directory of snapshots, if the cluster's configuration has given it another name. */
+	if (volume_is_remote(volume) && found->attr.dev != volume->layer.dev)
+		return -ENOENT;
+	found->ref.node = vnode_find(volume, &found->attr);
+	if (!found->ref.node)
+		return 0;
+	if (mend_node(found->ref.node, found->ref.obj))
+		err = store_stat(found->ref.obj, &found->attr);
+	guard(&volume->lock);
+	vnode_keep_object(found->ref.node, found->ref.obj);
+	return err;
+}
+
+int names_check_new(const struct volume *volume, const char *name)
+{
+	return strlen(name) > NAME_MAX	      ? -ENAMETOOLONG :
+	       hide_is_reserved(volume, name) ? -EPERM :
+						0;
+}
+
+/* @entry has the stored attributes of @obj. */
+static int hand_out(struct vnode *dir, const char *name, struct store_obj *obj, uint64_t moves,
+		    struct tree_entry *entry)
+{
+	autoput_vnode struct vnode *node = NULL;
+	int err = vnode_enter(dir, name, obj, &entry->attr, moves, &node);
+
+	if (err)
+		return err;
+	entry->id = node->cell->id;
+	vnode_adjust(node, &entry->attr);
+	offer_node(&(struct vref){ node, obj }, false);
+	return 0;
+}
+
+int volume_lookup(struct tree *tree, struct tree_name name, struct tree_entry *entry)
+{
+	struct volume *volume = volume_of(tree);
+	autofound struct found found = { 0 };
+	autovref struct vref dir = { 0 };
+	uint64_t moves = volume->moves;
+	int err = names_check_new(volume, name.name);
+
+	*entry = (struct tree_entry){ 0 };
+	if (err)
+		return err == -EPERM ? 0 : err;
+	err = vref_get(volume, name.dir, &dir) ?: names_find(&dir, name.name, &found);
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	entry->attr = found.attr;
+	return hand_out(dir.node, name.name, found.ref.obj, moves, entry);
+}
+
+void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups)
+{
+	autoput_vnode struct vnode *node = NULL;
+
+	if (vnode_get(volume_of(tree), id, &node) || !vnode_forget(node, lookups))
+		return;
+	lock_drop_all(node, false);
+	hide_reap(node, false);
+	offer_forget(node);
+}
+
+/* The store applies a default ACL by itself, and the umask counts only where there is none. */
+static int inherit(struct store_obj *dir, const struct tree_caller *caller, struct attr *attr)
+{
+	struct attr parent;
+	ssize_t size = store_stat(dir, &parent);
+
+	if (size)
+		return (int)size;
+	attr->uid = caller->uid;
+	attr->gid = parent.mode & S_ISGID ? parent.gid : caller->gid;
+	if (S_ISDIR(attr->mode))
+		attr->mode |= parent.mode & S_ISGID;
+	if (S_ISLNK(attr->mode))
+		return 0;
+	size = store_getxattr(dir, XATTR_DEFAULT_ACL, NULL, 0);
+	if (size <= 0)
+		attr->mode &= ~caller->umask;
+	return size >= 0 || size == -ENODATA || size == -EOPNOTSUPP ? 0 : (int)size;
+}
+
+static int create_in(const struct vref *dir, const char *name, const struct tree_caller *caller,
+		     const struct tree_object *object, struct tree_entry *entry)
+{
+	struct attr attr = { .mode = object->mode, .rdev = object->device };
+	uint64_t moves = dir->node->volume->moves;
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	changing(dir->node);
+	err = inherit(dir->obj, caller, &attr) ?:
+		      store_create(dir->obj, name, &attr, object->target, &obj);
+	err = err ?: store_stat(obj, &entry->attr);
+	return err ?: hand_out(dir->node, name, obj, moves, entry);
+}
+
+int volume_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,
+		  const struct tree_object *object, struct tree_entry *entry)
+{
+	struct volume *volume = volume_of(tree);
+	autovref struct vref dir = { 0 };
+	int err = name.name ? names_check_new(volume, name.name) : 0;
+
+	err = err ?: vref_get(volume, name.dir, &dir);
+	if (err)
+		return err;
+	if (name.name)
+		return create_in(&dir, name.name, caller, object, entry);
+	return create_in(&dir, hide_make_name().text, caller, object, entry);
+}
+
+static int add_link(const struct vref *file, const struct vref *dir, const char *name)
+{
+	int err;
+
+	changing(dir->node);
+	changing(file->node);
+	vredo_before_change(file->node);
+	err = store_link(file->obj, dir->obj, name);
+	if (err)
+		return err;
+	hide_reap(file->node, true);
+	vnode_move(file->node, dir->node, name);
+	return 0;
+}
+
+int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tree_entry *entry)
+{
+	autovref struct vref file = { 0 }, dir = { 0 };
+	struct volume *volume = volume_of(tree);
+	uint64_t moves = volume->moves;
+	int err = names_check_new(volume, name.name);
+
+	err = err ?: vref_get(volume, id, &file) ?: vref_get(volume, name.dir, &dir);
+	err = err ?: add_link(&file, &dir, name.name) ?: store_stat(file.obj, &entry->attr);
+	return err ?: hand_out(dir.node, name.name, file.obj, moves, entry);
+}

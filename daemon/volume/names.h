@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The operations of tree.h on names. */
+#ifndef VOLUME_NAMES_H
+#define VOLUME_NAMES_H
+
+#include "volume/node.h"
+
+/* What a name leads to. */
+struct found {
+	struct vref ref; /* it has no node if the kernel does not know the object */
+	struct attr attr; /* as stored */
+};
+
+#define autofound cleanup(found_put)
+
+/* names.c */
+int names_find(const struct vref *dir, const char *name, struct found *found);
+/* Whether users may make something of that name. */
+int names_check_new(const struct volume *volume, const char *name);
+int volume_lookup(struct tree *tree, struct tree_name name, struct tree_entry *entry);
+void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups);
+int volume_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,
+		  const struct tree_object *object, struct tree_entry *entry);
+int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tree_entry *entry);
+
+/* remove.c */
+int volume_remove(struct tree *tree, struct tree_name name, bool is_dir);
+int volume_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
+		  uint64_t rehomed[2]);
+
+static inline void found_put(struct found *found)
+{
+	vref_put(&found->ref);
+}
+
+#endif

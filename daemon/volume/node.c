@@ -1,0 +1,365 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The table of nodes. One lives while the kernel has it, or while something refers to it. */
+#include "volume/node.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "volume/hide.h"
+#include "volume/redo.h"
+
+#define vnode_by(link, member) container_of(link, struct vnode, member)
+
+/* Under volume.lock. It takes @cell. */
+static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
+{
+	struct vnode *node = malloc(sizeof(*node));
+	struct table_link *rival = table_find(&volume->by_ino, cell->ino);
+
+	if (!node) {
+		cell_free(volume->book, cell);
+		return NULL;
+	}
+	*node = (struct vnode){ .volume = volume,
+				.cell = cell,
+				.mode = cell->type,
+				.lock = PTHREAD_MUTEX_INITIALIZER,
+				.holders_lock = PTHREAD_MUTEX_INITIALIZER };
+	table_add(&volume->by_id, &node->by_id, cell->id);
+	/* Of two objects with one number, the older is gone. */
+	if (rival && vredo_nanoseconds(vnode_by(rival, by_ino)->cell->btime) >
+			     vredo_nanoseconds(cell->btime))
+		return node;
+	if (rival)
+		table_remove(&volume->by_ino, rival);
+	table_add(&volume->by_ino, &node->by_ino, cell->ino);
+	return node;
+}
+
+/* Under volume.lock. */
+static struct vnode *vnode_new(struct volume *volume, const struct attr *attr)
+{
+	struct node_cell *cell = cell_new(volume->book, sizeof(*cell));
+
+	if (!cell)
+		return NULL;
+	cell->published_id = ++volume->last_id;
+	cell->id = volume->root ? cell->published_id : TREE_ROOT_ID;
+	cell->ino = layer_ino(&volume->layer, attr);
+	cell->btime = attr->btime;
+	cell->type = attr->mode & S_IFMT;
+	cell_show(cell, CELL_NODE);
+	return vnode_of(volume, cell);
+}
+
+int vnode_restore(struct volume *volume, struct node_cell *cell)
+{
+	struct vnode *node = vnode_of(volume, cell);
+
+	if (!node)
+		return -ENOMEM;
+	if (cell->id == TREE_ROOT_ID)
+		volume->root = node;
+	return 0;
+}
+
+int vnode_make_root(struct volume *volume)
+{
+	struct attr attr;
+	int err = store_stat(volume->layer.root, &attr);
+
+	if (err)
+		return err;
+	volume->root = volume->root ?: vnode_new(volume, &attr);
+	if (!volume->root)
+		return -ENOMEM;
+	volume->root->refs = 1;
+	volume->root->is_pinned = true;
+	volume->root->obj = store_get(volume->layer.root);
+	return vnode_matches(volume->root, &attr) ? 0 : -ESTALE;
+}
+
+static void vnode_free(struct vnode *node)
+{
+	vnode_drop_object(node);
+	cell_free(node->volume->book, node->cell);
+	cell_free(node->volume->book, node->place);
+	free(node);
+}
+
+/* Under volume.lock. */
+static void put_locked(struct vnode *node)
+{
+	while (node && !--node->refs && !node->cell->lookups) {
+		struct volume *volume = node->volume;
+		struct vnode *parent = node->parent;
+
+		table_remove(&volume->by_id, &node->by_id);
+		if (table_find(&volume->by_ino, node->cell->ino) == &node->by_ino)
+			table_remove(&volume->by_ino, &node->by_ino);
+		vnode_free(node);
+		node = parent;
+	}
+}
+
+void vnode_put(struct vnode *node)
+{
+	if (!node)
+		return;
+	guard(&node->volume->lock);
+	put_locked(node);
+}
+
+int vnode_get(struct volume *volume, uint64_t id, struct vnode **out)
+{
+	struct table_link *link;
+
+	guard(&volume->lock);
+	link = table_find(&volume->by_id, id);
+	if (!link)
+		return -ESTALE;
+	*out = container_of(link, struct vnode, by_id);
+	(*out)->refs++;
+	return 0;
+}
+
+bool vnode_matches(const struct vnode *node, const struct attr *attr)
+{
+	return node->cell->ino == layer_ino(&node->volume->layer, attr) &&
+	       !((node->mode ^ attr->mode) & S_IFMT) &&
+	       node->cell->btime.tv_sec == attr->btime.tv_sec &&
+	       node->cell->btime.tv_nsec == attr->btime.tv_nsec;
+}
+
+/* Under volume.lock. */
+static struct vnode *find_locked(struct volume *volume, const struct attr *attr)
+{
+	struct table_link *link = table_find(&volume->by_ino, layer_ino(&volume->layer, attr));
+	struct vnode *node = link ? vnode_by(link, by_ino) : NULL;
+
+	if (!node || vnode_matches(node, attr))
+		return node;
+	/* Its object is gone, and another has the number. */
+	table_remove(&volume->by_ino, link);
+	return NULL;
+}
+
+struct vnode *vnode_find(struct volume *volume, const struct attr *attr)
+{
+	struct vnode *node;
+
+	guard(&volume->lock);
+	node = find_locked(volume, attr);
+	if (node)
+		node->refs++;
+	return node;
+}
+
+/* Under volume.lock. */
+static const char *name_of(const struct vnode *node)
+{
+	return node->place ? node->place->name : "";
+}
+
+/* Under volume.lock. */
+static bool is_at(const struct vnode *node, const struct vnode *dir, const char *name)
+{
+	return node->parent == dir && !strcmp(name_of(node), name ?: "");
+}
+
+/* Under volume.lock. */
+static struct name_cell *name_cell_new(struct vnode *node, const struct vnode *dir,
+				       const char *name, bool is_intent)
+{
+	struct name_cell *cell = cell_new(node->volume->book, sizeof(*cell) + strlen(name) + 1);
+
+	if (!cell)
+		return NULL;
+	cell->node = node->cell->id;
+	cell->dir = dir->cell->id;
+	cell->order = ++node->volume->last_order;
+	cell->is_intent = is_intent;
+	stpcpy(cell->name, name);
+	cell_show(cell, CELL_NAME);
+	return cell;
+}
+
+/* Under volume.lock. It takes @cell. With none, the node has no known name. */
+static void set_place_to(struct vnode *node, struct vnode *dir, struct name_cell *cell)
+{
+	cell_free(node->volume->book, node->place);
+	node->place = cell;
+	node->is_hidden = hide_is_hidden_name(name_of(node));
+	node->parent = dir;
+	dir->refs++;
+}
+
+/* Under volume.lock. */
+static void set_place(struct vnode *node, struct vnode *dir, const char *name)
+{
+	struct vnode *old = node->parent;
+
+	set_place_to(node, dir, name_cell_new(node, dir, name ?: "", false));
+	put_locked(old);
+}
+
+void vnode_restore_name(struct volume *volume, struct name_cell *cell)
+{
+	struct table_link *own = table_find(&volume->by_id, cell->node);
+	struct table_link *dir = table_find(&volume->by_id, cell->dir);
+	struct vnode *node = own ? vnode_by(own, by_id) : NULL;
+
+	if (!node || !dir || (node->place && node->place->order > cell->order)) {
+		cell_free(volume->book, cell);
+		return;
+	}
+	if (node->parent)
+		node->parent->refs--;
+	set_place_to(node, vnode_by(dir, by_id), cell);
+	volume->last_order = MAX(volume->last_order, cell->order);
+}
+
+void vnode_adopt_orphan(struct vnode *node)
+{
+	if (!node->parent && node != node->volume->root)
+		set_place_to(node, node->volume->root, NULL);
+}
+
+/* Under volume.lock. Another client may have moved a directory to below what was its child. */
+static void place(struct vnode *node, struct vnode *dir, const char *name)
+{
+	if (node == node->volume->root || node == dir || is_at(node, dir, name))
+		return;
+	for (struct vnode *above = dir; S_ISDIR(node->mode) && above->parent; above = above->parent)
+		if (above->parent == node)
+			set_place(above, node->volume->root, NULL);
+	set_place(node, dir, name);
+}
+
+int vnode_enter(struct vnode *dir, const char *name, struct store_obj *obj, const struct attr *attr,
+		uint64_t moves, struct vnode **out)
+{
+	struct volume *volume = dir->volume;
+	struct vnode *node;
+
+	guard(&volume->lock);
+	node = find_locked(volume, attr) ?: vnode_new(volume, attr);
+	if (!node)
+		return -ENOMEM;
+	node->refs++;
+	node->cell->lookups++;
+	/* The kernel revalidates a name without a lock, so this one may be out of date. */
+	if (node->moved_at <= moves && !node->is_hidden)
+		place(node, dir, name);
+	vnode_keep_object(node, obj);
+	*out = node;
+	return 0;
+}
+
+bool vnode_forget(struct vnode *node, uint64_t lookups)
+{
+	guard(&node->volume->lock);
+	node->cell->lookups -= lookups < node->cell->lookups ? lookups : node->cell->lookups;
+	return !node->cell->lookups;
+}
+
+void vnode_move(struct vnode *node, struct vnode *dir, const char *name)
+{
+	guard(&node->volume->lock);
+	node->moved_at = ++node->volume->moves;
+	place(node, dir, name);
+}
+
+struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const char *name)
+{
+	if (!node)
+		return (struct intent){ 0 };
+	guard(&node->volume->lock);
+	return (struct intent){ node->volume->book, name_cell_new(node, dir, name, true) };
+}
+
+void intent_drop(struct intent *intent)
+{
+	cell_free(intent->book, intent->cell);
+}
+
+bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name)
+{
+	guard(&node->volume->lock);
+	return is_at(node, dir, name);
+}
+
+struct vnode *vnode_place(struct vnode *node, char name[NAME_MAX + 1])
+{
+	guard(&node->volume->lock);
+	stpcpy(name, name_of(node));
+	if (node->parent)
+		node->parent->refs++;
+	return node->parent;
+}
+
+char *vnode_path(struct vnode *node)
+{
+	const char *top = node->volume->path;
+	size_t length = strlen(top);
+	char *path;
+
+	guard(&node->volume->lock);
+	for (const struct vnode *at = node; at->parent; at = at->parent) {
+		if (!*name_of(at))
+			return NULL;
+		length += 1 + strlen(name_of(at));
+	}
+	path = calloc(1, length + 1);
+	if (!path)
+		return NULL;
+	stpcpy(path, top);
+	for (const struct vnode *at = node; at->parent; at = at->parent) {
+		length -= 1 + strlen(name_of(at));
+		path[length] = '/';
+		mempcpy(path + length + 1, name_of(at), strlen(name_of(at)));
+	}
+	return path;
+}
+
+struct roll {
+	struct vnode **nodes;
+	size_t count;
+};
+
+static void enrol(struct table_link *link, void *context)
+{
+	struct roll *roll = context;
+
+	roll->nodes[roll->count++] = container_of(link, struct vnode, by_id);
+}
+
+void vnode_visit_all(struct volume *volume, void (*visit)(struct vnode *node))
+{
+	autofree struct vnode **nodes = calloc(volume->by_id.count + 1, sizeof(struct vnode *));
+	struct roll roll = { nodes, 0 };
+
+	if (!nodes)
+		return;
+	table_clear(&volume->by_id, enrol, &roll);
+	for (size_t i = 0; i < roll.count; i++) {
+		table_add(&volume->by_id, &nodes[i]->by_id, nodes[i]->cell->id);
+		nodes[i]->refs++;
+	}
+	for (size_t i = 0; i < roll.count; i++) {
+		visit(nodes[i]);
+		vnode_put(nodes[i]);
+	}
+}
+
+static void release(struct table_link *link, void *context)
+{
+	(void)context;
+	vnode_free(container_of(link, struct vnode, by_id));
+}
+
+void vnode_free_all(struct volume *volume)
+{
+	table_clear(&volume->by_ino, NULL, NULL);
+	table_clear(&volume->by_id, release, NULL);
+}

@@ -1,0 +1,163 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * What the files of volume/ share: the volume, and a node for each object that the kernel knows.
+ *
+ * Order: vnode.holders_lock > vnode.lock > volume.mend_lock > volume.lock.
+ * Only the last is never held across I/O.
+ */
+#ifndef VOLUME_NODE_H
+#define VOLUME_NODE_H
+
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "base/options.h"
+#include "base/table.h"
+#include "layer/layer.h"
+#include "volume/cells.h"
+#include "volume/volume.h"
+
+struct vnode {
+	struct volume *volume;
+	struct node_cell *cell; /* volume.lock, to change its lookups */
+	_Atomic mode_t mode; /* as last seen */
+
+	struct table_link by_id, by_ino; /* volume.lock */
+	unsigned int refs; /* volume.lock; calls in progress, handles and children */
+	/* Where it was last seen. That is a hint, which another client may have made wrong. */
+	struct vnode *parent; /* volume.lock; NULL for the root */
+	struct name_cell *place; /* volume.lock; may be NULL */
+	uint64_t moved_at; /* volume.lock; volume.moves when this mount last changed the name */
+	struct store_obj *obj; /* volume.lock; NULL until it is needed again */
+	TAILQ_ENTRY(vnode) recent; /* volume.lock */
+	bool is_recent; /* volume.lock */
+	bool is_pinned; /* volume.lock; @obj could not be found again */
+	struct vlisting *listing; /* volume.lock */
+	uint64_t cached_stamp; /* volume.lock; of the bytes that the kernel may have */
+	atomic_uint opens;
+	atomic_bool is_hidden; /* its name is a reserved one */
+
+	pthread_mutex_t lock;
+	atomic_uint changers; /* lock, to change it */
+	bool is_published, is_withdrawn, has_published_xattrs; /* lock */
+	bool lacks_capability; /* lock; as far as this mount knows */
+	struct vhandle *writer; /* lock; the latest one, while the store may lack some writes */
+	struct turn *turn; /* lock; meanwhile */
+	TAILQ_ENTRY(vnode) unsettled; /* volume.lock; meanwhile */
+	atomic_bool is_unmended; /* volume.mend_lock, to change it */
+	bool has_lost_lock, has_lost_writes; /* in the last failover */
+
+	pthread_mutex_t holders_lock;
+	LIST_HEAD(, holder) holders; /* holders_lock */
+};
+
+struct vnode_queue {
+	TAILQ_HEAD(, vnode) nodes;
+	size_t count;
+};
+
+struct volume {
+	struct tree tree;
+	struct layer layer;
+	char *path;
+	int consistency;
+	struct claim *claim;
+	struct store_locker *presence;
+	struct volume_kernel kernel;
+	struct vnode *root;
+	uint64_t first_id;
+	struct book *book;
+	struct journal *journal;
+	struct name_cell **intents; /* a predecessor's, until they are checked */
+	size_t intent_count;
+	struct waiters *waiters;
+	pthread_mutex_t mend_lock;
+
+	pthread_mutex_t lock;
+	struct table by_id, by_ino, handles; /* lock */
+	uint64_t last_id, last_order; /* lock */
+	TAILQ_HEAD(, vnode) unsettled; /* lock; oldest first */
+	atomic_size_t unsettled_count; /* lock, to change it */
+	uint64_t *unmended; /* lock; node ids */
+	size_t unmended_count; /* lock */
+	_Atomic uint64_t moves; /* lock, to change it */
+	struct vnode_queue recent[2]; /* lock; files and directories that have their objects */
+};
+
+/* A node and its object, for the length of a call. */
+struct vref {
+	struct vnode *node;
+	struct store_obj *obj;
+};
+
+struct intent {
+	struct book *book;
+	struct name_cell *cell;
+};
+
+/* To the end of the scope. */
+#define intending(node, dir, name)                                                        \
+	cleanup(intent_drop) __attribute__((unused)) struct intent GUARD_NAME(__LINE__) = \
+		vnode_intend(node, dir, name)
+#define autovref cleanup(vref_put)
+#define autoput_vnode cleanup(vnode_put_scoped)
+
+static inline struct volume *volume_of(struct tree *tree)
+{
+	return container_of(tree, struct volume, tree);
+}
+
+static inline bool volume_is_remote(const struct volume *volume)
+{
+	return store_traits(volume->layer.root).remote;
+}
+
+/* node.c */
+/* These two take a predecessor's cell. The root comes between the nodes and their names. */
+int vnode_restore(struct volume *volume, struct node_cell *cell);
+void vnode_restore_name(struct volume *volume, struct name_cell *cell);
+int vnode_make_root(struct volume *volume);
+/* Put a restored node that has no place below the root. */
+void vnode_adopt_orphan(struct vnode *node);
+int vnode_get(struct volume *volume, uint64_t id, struct vnode **out);
+/* The node of the object with the stored @attr, or NULL. */
+struct vnode *vnode_find(struct volume *volume, const struct attr *attr);
+bool vnode_matches(const struct vnode *node, const struct attr *attr);
+void vnode_put(struct vnode *node);
+/* Count a lookup of @obj, found at @name no earlier than volume.moves was @moves. */
+int vnode_enter(struct vnode *dir, const char *name, struct store_obj *obj, const struct attr *attr,
+		uint64_t moves, struct vnode **out);
+/* Returns whether the kernel has now forgotten it. */
+bool vnode_forget(struct vnode *node, uint64_t lookups);
+/* This mount has given it that name, or with NULL taken away the one that it had. */
+void vnode_move(struct vnode *node, struct vnode *dir, const char *name);
+/* Before a rename, so that a successor finds the node on either side of it. @node may be NULL. */
+struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
+void intent_drop(struct intent *intent);
+bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name);
+/* Its directory, with a reference, and its name. NULL for the root. The name may be empty. */
+struct vnode *vnode_place(struct vnode *node, char name[NAME_MAX + 1]);
+/* From the top of the store's client. The caller frees it. */
+char *vnode_path(struct vnode *node);
+/* Call @visit for every node. No request is in progress. */
+void vnode_visit_all(struct volume *volume, void (*visit)(struct vnode *node));
+void vnode_free_all(struct volume *volume);
+
+/* locate.c */
+int vref_get(struct volume *volume, uint64_t id, struct vref *ref);
+/* -ESTALE: the object is gone, or has moved to where it cannot be found. */
+int vnode_open(struct vnode *node, struct store_obj **out);
+void vref_put(struct vref *ref);
+/* As users see it. */
+int vref_stat(const struct vref *ref, struct attr *attr);
+void vnode_adjust(struct vnode *node, struct attr *attr);
+/* These two under volume.lock. @obj is the node's, and has just been used. */
+void vnode_keep_object(struct vnode *node, struct store_obj *obj);
+void vnode_drop_object(struct vnode *node);
+
+static inline void vnode_put_scoped(struct vnode **node)
+{
+	vnode_put(*node);
+}
+
+#endif

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * A node's facts are read and published under its lock, and only while nothing is changing it. So
+ * a withdrawal can be undone as soon as the change is over, and takes no room for long.
+ */
+#include "volume/offer.h"
+
+#include <string.h>
+
+#include "volume/hide.h"
+
+static bool has_fast_path(const struct vnode *node)
+{
+	return node && node->volume->kernel.fast_path;
+}
+
+static uint64_t xattr_filter(struct store_obj *obj)
+{
+	autofree char *names = NULL;
+	ssize_t length = store_load_xattr_names(obj, &names);
+	uint64_t filter = length < 0 ? UINT64_MAX : 0;
+
+	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1)
+		if (!hide_is_reserved_xattr(names + at))
+			filter |= fusebpf_xattr_bit(names + at);
+	return filter;
+}
+
+/* Under vnode.lock. */
+static void publish(const struct vref *ref)
+{
+	struct vnode *node = ref->node;
+	const struct volume_kernel *kernel = &node->volume->kernel;
+	struct fusebpf_node facts = { .size = sizeof(facts) };
+	struct attr attr;
+
+	if (node->changers || vref_stat(ref, &attr) || !attr.nlink)
+		return;
+	facts.attr = attr_to_stat(&attr);
+	facts.btime = attr.btime;
+	facts.xattr_filter = xattr_filter(ref->obj);
+	facts.flags = (attr.btime.tv_sec ? FUSEBPF_BTIME : 0) |
+		      (node->cell->has_unseen_opens ? FUSEBPF_OPEN : 0);
+	node->is_published = true;
+	if (fusebpf_publish_node(kernel->fb, node->cell->published_id, &facts) ||
+	    !node->is_withdrawn)
+		return;
+	fusebpf_restore_node(kernel->fast_path, node->cell->published_id);
+	node->is_withdrawn = false;
+}
+
+void offer_node(const struct vref *ref, bool opens)
+{
+	if (!has_fast_path(ref->node) || (ref->node->changers && !opens))
+		return;
+	guard(&ref->node->lock);
+	if (opens && !ref->node->is_hidden)
+		ref->node->cell->has_unseen_opens = true;
+	publish(ref);
+}
+
+void offer_xattr(const struct vref *ref, const char *name)
+{
+	autofree char *value = NULL;
+	struct vnode *node = ref->node;
+	ssize_t size;
+
+	if (!has_fast_path(node) || node->changers)
+		return;
+	guard(&node->lock);
+	publish(ref);
+	size = node->changers ? -EBUSY : store_load_xattr(ref->obj, name, &value);
+	if (size >= 0 && !fusebpf_publish_xattr(node->volume->kernel.fb, node->cell->published_id,
+						name, value ?: "", size))
+		node->has_published_xattrs = true;
+}
+
+struct vnode *offer_suspend(struct vnode *node)
+{
+	/* A successor counts its writers before it has the fast path. */
+	if (!node || node->volume->tree.is_shared)
+		return NULL;
+	guard(&node->lock);
+	node->changers++;
+	if (has_fast_path(node) && node->is_published && !node->is_withdrawn) {
+		fusebpf_withdraw_node(node->volume->kernel.fast_path, node->cell->published_id,
+				      FUSEBPF_ATTR | FUSEBPF_DATA);
+		node->is_withdrawn = true;
+	}
+	return node;
+}
+
+void offer_resume(struct vnode *node)
+{
+	autoput struct store_obj *obj = NULL;
+
+	if (!node || node->volume->tree.is_shared)
+		return;
+	guard(&node->lock);
+	if (!--node->changers && has_fast_path(node) && !vnode_open(node, &obj))
+		publish(&(struct vref){ node, obj });
+}
+
+/* Publishing a value again would not replace it. Dropping is slow, and seldom needed. */
+void offer_drop_xattrs(struct vnode *node)
+{
+	if (!has_fast_path(node))
+		return;
+	guard(&node->lock);
+	if (node->has_published_xattrs)
+		fusebpf_drop_nodes(node->volume->kernel.fb, node->cell->published_id,
+				   node->cell->published_id);
+	node->has_published_xattrs = false;
+}
+
+/* Only a deleted node can no longer be reached. Any other is restored when it is next published. */
+void offer_forget(struct vnode *node)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+
+	if (!has_fast_path(node))
+		return;
+	guard(&node->lock);
+	if (node->is_withdrawn && (vnode_open(node, &obj) || store_stat(obj, &attr) || !attr.nlink))
+		fusebpf_restore_node(node->volume->kernel.fast_path, node->cell->published_id);
+}

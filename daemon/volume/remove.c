@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Taking a name from an object, by removing it or by a rename. */
+#include <stdio.h>
+
+#include "store/shared.h"
+#include "volume/hide.h"
+#include "volume/names.h"
+#include "volume/offer.h"
+#include "volume/redo.h"
+
+/* A name, and what is there. */
+struct site {
+	struct vref dir;
+	const char *name;
+	struct found found;
+};
+
+#define autosite cleanup(site_put)
+
+static void site_put(struct site *site)
+{
+	found_put(&site->found);
+	vref_put(&site->dir);
+}
+
+static int site_open(struct volume *volume, struct tree_name name, struct site *site)
+{
+	int err = vref_get(volume, name.dir, &site->dir) ?:
+			  names_find(&site->dir, name.name, &site->found);
+
+	site->name = name.name;
+	vredo_before_change(site->found.ref.node);
+	return err;
+}
+
+static void note_removal(const struct site *site)
+{
+	struct vnode *node = site->found.ref.node;
+	bool was_last = S_ISDIR(site->found.attr.mode) || site->found.attr.nlink == 1;
+
+	if (!node)
+		return;
+	if (was_last || vnode_is_at(node, site->dir.node, site->name))
+		vnode_move(node, site->dir.node, NULL);
+	guard(&node->volume->lock);
+	node->is_pinned |= was_last || node->cell->has_unseen_opens;
+}
+
+static int vacate(const struct site *site)
+{
+	/* The kernel has looked it up, unless another client has replaced it since. */
+	return site->found.ref.node ? hide_vacate(&site->found.ref, &site->dir) : -ENOTEMPTY;
+}
+
+static int remove_dir(const struct site *site)
+{
+	int err = store_remove(site->dir.obj, site->name, true);
+
+	if (err == -ENOTEMPTY)
+		err = vacate(site) ?: store_remove(site->dir.obj, site->name, true);
+	if (!err)
+		note_removal(site);
+	return err;
+}
+
+static int unlink_now(const struct site *site)
+{
+	int err = store_remove(site->dir.obj, site->name, false);
+
+	if (!err)
+		note_removal(site);
+	return err;
+}
+
+static int remove_file(const struct site *site)
+{
+	struct vnode *node = site->found.ref.node;
+	struct hidden_name hidden;
+	int err;
+
+	if (!node)
+		return unlink_now(site);
+	guard(&node->lock);
+	if (!hide_is_needed(node, site->found.attr.nlink))
+		return unlink_now(site);
+	hidden = hide_make_name();
+	intending(node, site->dir.node, hidden.text);
+	err = store_rename(site->dir.obj, site->name, site->dir.obj, hidden.text);
+	/* Deleting must work on a full store too. */
+	if (err)
+		return unlink_now(site);
+	vnode_move(node, site->dir.node, hidden.text);
+	return 0;
+}
+
+/* Its last close may have come while it was being hidden, and have found nothing to remove. */
+static void reap(const struct site *site)
+{
+	if (site->found.ref.node)
+		hide_reap(site->found.ref.node, false);
+}
+
+int volume_remove(struct tree *tree, struct tree_name name, bool is_dir)
+{
+	autosite struct site site = { 0 };
+	int err = site_open(volume_of(tree), name, &site);
+
+	if (err)
+		return err;
+	if (is_dir != S_ISDIR(site.found.attr.mode))
+		return is_dir ? -ENOTDIR : -EISDIR;
+	changing(site.dir.node);
+	changing(site.found.ref.node);
+	err = is_dir ? remove_dir(&site) : remove_file(&site);
+	reap(&site);
+	return err;
+}
+
+static int move(const struct site *from, const struct site *to, unsigned int flags)
+{
+	return store_rename_with(from->dir.obj, from->name, to->dir.obj, to->name, flags);
+}
+
+static int replace_now(const struct site *from, const struct site *to)
+{
+	int err = move(from, to, 0);
+
+	if (err == -ENOTEMPTY && S_ISDIR(to->found.attr.mode))
+		err = vacate(to) ?: move(from, to, 0);
+	if (!err)
+		note_removal(to);
+	return err;
+}
+
+/* By a link, so that other clients never find the name missing. Under the old file's vnode.lock. */
+static int replace_open(const struct site *from, const struct site *to)
+{
+	struct hidden_name hidden = hide_make_name();
+	int err;
+
+	intending(to->found.ref.node, to->dir.node, hidden.text);
+	if (store_link(to->found.ref.obj, to->dir.obj, hidden.text))
+		return replace_now(from, to);
+	err = move(from, to, 0);
+	if (err) {
+		store_remove(to->dir.obj, hidden.text, false);
+		return err;
+	}
+	store_recall_name(to->dir.obj, hidden.text);
+	vnode_move(to->found.ref.node, to->dir.node, hidden.text);
+	return 0;
+}
+
+/* In a store that would otherwise lose sight of the old file's other names. */
+static int replace_linked(const struct site *from, const struct site *to)
+{
+	struct hidden_name aside = hide_make_name();
+	struct store_obj *dir = to->dir.obj;
+	int err = store_rename(dir, to->name, dir, aside.text);
+
+	if (err)
+		return err;
+	err = move(from, to, 0);
+	if (err) {
+		store_rename(dir, aside.text, dir, to->name);
+		return err;
+	}
+	store_remove(dir, aside.text, false);
+	note_removal(to);
+	return 0;
+}
+
+static int replace(const struct site *from, const struct site *to)
+{
+	const struct attr *old = &to->found.attr;
+	struct vnode *node = to->found.ref.node;
+
+	if (!S_ISDIR(old->mode) && !S_ISDIR(from->found.attr.mode) && old->nlink > 1 &&
+	    !store_traits(to->dir.obj).replaces_links)
+		return replace_linked(from, to);
+	if (!node || !S_ISREG(old->mode))
+		return replace_now(from, to);
+	guard(&node->lock);
+	return hide_is_needed(node, old->nlink) ? replace_open(from, to) : replace_now(from, to);
+}
+
+static uint64_t note_move(const struct site *from, const struct site *to)
+{
+	struct vnode *node = from->found.ref.node;
+
+	if (!node)
+		return 0;
+	vnode_move(node, to->dir.node, to->name);
+	return S_ISDIR(node->mode) && from->dir.node != to->dir.node ? node->cell->id : 0;
+}
+
+static int rename_sites(const struct site *from, const struct site *to, unsigned int flags,
+			uint64_t rehomed[2])
+{
+	int err;
+
+	changing(from->dir.node);
+	changing(to->dir.node);
+	changing(from->found.ref.node);
+	changing(to->found.ref.node);
+	intending(from->found.ref.node, to->dir.node, to->name);
+	intending(flags & RENAME_EXCHANGE ? to->found.ref.node : NULL, from->dir.node, from->name);
+	err = flags || !to->found.ref.obj ? move(from, to, flags) : replace(from, to);
+	if (err)
+		return err;
+	rehomed[0] = note_move(from, to);
+	if (flags & RENAME_EXCHANGE)
+		rehomed[1] = note_move(to, from);
+	if (from->dir.node != to->dir.node)
+		store_refresh(from->dir.obj);
+	reap(to);
+	return 0;
+}
+
+int volume_rename(struct tree *tree, struct tree_name from_name, struct tree_name to_name,
+		  unsigned int flags, uint64_t rehomed[2])
+{
+	autosite struct site from = { 0 }, to = { 0 };
+	struct volume *volume = volume_of(tree);
+	int err = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ?
+			  -EINVAL :
+			  names_check_new(volume, to_name.name);
+
+	rehomed[0] = rehomed[1] = 0;
+	err = err ?: site_open(volume, from_name, &from);
+	if (err)
+		return err;
+	err = site_open(volume, to_name, &to);
+	if (err && (err != -ENOENT || !to.dir.obj || to.found.ref.obj))
+		return err;
+	if (!err && (flags & RENAME_NOREPLACE))
+		return -EEXIST;
+	if (!err && to.found.attr.ino == from.found.attr.ino &&
+	    to.found.attr.dev == from.found.attr.dev)
+		return 0;
+	/* With no other client, the check above is enough. */
+	if (!tree->is_shared)
+		flags &= ~RENAME_NOREPLACE;
+	return rename_sites(&from, &to, flags, rehomed);
+}

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/replay.h"
+
+#include <string.h>
+
+#include "base/array.h"
+#include "base/log.h"
+#include "volume/redo.h"
+
+/* Half of the time for which the MDS, by default, keeps others waiting for a silent client. */
+#define SESSION_NS (30 * 1000000000LL)
+
+enum verdict {
+	VERDICT_REDO, /* nobody else has written */
+	VERDICT_STORED, /* somebody has, which made the predecessor flush */
+	VERDICT_COMPARE, /* somebody has, or may be about to, since its session ended */
+};
+
+struct extent {
+	uint64_t offset, length;
+};
+
+struct patient {
+	struct table_link link;
+	struct vref ref;
+	struct store_file *file;
+	enum verdict verdict;
+	struct timespec mtime;
+	struct extent *missing;
+	size_t missing_count;
+	int err;
+};
+
+struct replay {
+	struct volume *volume;
+	const struct volume_setup *setup;
+	struct table patients;
+};
+
+/*
+ * The times that a write leaves, in the inode and in its objects, come from the writer's clock. When
+ * a client dies, the MDS moves the mtime up to that of the objects, so an earlier write's may show.
+ */
+static enum verdict judge(const struct replay *replay, const struct vnode *node,
+			  const struct attr *attr)
+{
+	int64_t mtime = vredo_nanoseconds(attr->mtime), ctime = vredo_nanoseconds(attr->ctime);
+	const struct redo_marks *marks = &node->cell->marks;
+	int64_t until = marks->until ?: replay->setup->inherited_at;
+	enum verdict redo = node->has_lost_lock ? VERDICT_COMPARE : VERDICT_REDO;
+	bool is_changed = attr->version > marks->version;
+	bool was_alive = ctime < replay->setup->last_alive && ctime < until + SESSION_NS;
+
+	if (!replay->volume->tree.is_shared)
+		return redo;
+	/* A rename or a chmod moves the ctime on. A writer whose clock is behind moves neither. */
+	if (mtime >= marks->since && mtime <= until)
+		return is_changed && ctime <= until ? VERDICT_COMPARE : redo;
+	/* Nothing was flushed, or else somebody has written and then put the mtime back. */
+	if (mtime == marks->old_mtime || (mtime > marks->old_mtime && mtime < marks->since))
+		return !is_changed && (ctime <= until || was_alive) ? redo : VERDICT_COMPARE;
+	return is_changed && was_alive ? VERDICT_STORED : VERDICT_COMPARE;
+}
+
+static int admit(const struct replay *replay, struct patient *patient)
+{
+	struct vnode *node = patient->ref.node;
+	struct attr attr;
+	int err = vnode_open(node, &patient->ref.obj);
+
+	err = err ?: store_open(patient->ref.obj, true, &patient->file);
+	err = err ?: store_stat(patient->ref.obj, &attr);
+	if (err)
+		return err;
+	patient->verdict = judge(replay, node, &attr);
+	/* Should this daemon die too, the next must not take its writes for somebody else's. */
+	if (patient->verdict == VERDICT_REDO) {
+		node->cell->marks.until = 0;
+		node->cell->marks.version = UINT64_MAX;
+	}
+	return 0;
+}
+
+static bool is_zero(const char *bytes, size_t size)
+{
+	return !size || (!*bytes && !memcmp(bytes, bytes + 1, size - 1));
+}
+
+/* Only a hole is filled: the file's size can reach the MDS without the bytes below it. */
+static int compare(struct patient *patient, const struct record *record, const void *bytes)
+{
+	autofree char *stored = malloc(record->length);
+	ssize_t size = stored ? store_read(patient->file, stored, record->length, record->offset) :
+				-ENOMEM;
+	bool agrees = size >= 0 && !memcmp(stored, bytes, size);
+	struct extent *extent;
+	size_t kept = 0;
+
+	if (size < 0)
+		return (int)size;
+	if (!agrees && is_zero(stored, size))
+		agrees = !store_write_all(patient->file, bytes, size, record->offset);
+	for (size_t i = 0; i < patient->missing_count; i++) {
+		extent = &patient->missing[i];
+		if (extent->offset < record->offset ||
+		    extent->offset + extent->length > record->offset + record->length)
+			patient->missing[kept++] = *extent;
+	}
+	patient->missing_count = kept;
+	if (agrees && (uint64_t)size == record->length)
+		return 0;
+	extent = array_push(&patient->missing, &patient->missing_count);
+	if (extent)
+		*extent = (struct extent){ record->offset, record->length };
+	return extent ? 0 : -ENOMEM;
+}
+
+static int visit(void *context, const struct record *record, const void *bytes)
+{
+	struct replay *replay = context;
+	struct patient *patient = (struct patient *)table_find(&replay->patients, record->node);
+	autoput_vnode struct vnode *node = NULL;
+
+	if (vnode_get(replay->volume, record->node, &node) || record->flags != node->cell->epoch)
+		return 0;
+	if (!patient) {
+		patient = calloc(1, sizeof(*patient));
+		if (!patient)
+			return -ENOMEM;
+		table_add(&replay->patients, &patient->link, record->node);
+		patient->ref.node = take(&node);
+		patient->err = admit(replay, patient);
+	}
+	patient->mtime = record->mtime;
+	if (!patient->err && patient->verdict == VERDICT_REDO)
+		patient->err =
+			store_write_all(patient->file, bytes, record->length, record->offset);
+	if (!patient->err && patient->verdict == VERDICT_COMPARE)
+		patient->err = compare(patient, record, bytes);
+	return 0;
+}
+
+static void discharge(struct table_link *link, void *context)
+{
+	autofree struct patient *patient = container_of(link, struct patient, link);
+	struct vnode *node = patient->ref.node;
+	int err = patient->err;
+
+	(void)context;
+	if (!err && patient->verdict == VERDICT_REDO)
+		err = store_change(patient->ref.obj, &(struct attr){ .mtime = patient->mtime },
+				   CHANGE_MTIME);
+	if (patient->file) {
+		err = store_fsync(patient->file, false) ?: err;
+		store_close(patient->file);
+	}
+	if (err || patient->missing_count) {
+		autofree char *path = vnode_path(node);
+
+		log_error("writes to ceph@%s are lost: %s", path ?: "(a deleted file)",
+			  err ? strerror(-err) : "another client got to it first");
+		node->has_lost_writes = true;
+		node->cell->write_error = -EIO;
+	}
+	node->cell->epoch++;
+	free(patient->missing);
+	vref_put(&patient->ref);
+}
+
+int replay_writes(struct volume *volume, const struct volume_setup *setup)
+{
+	struct replay replay = { volume, setup, { 0 } };
+	int err = journal_replay(volume->journal, visit, &replay);
+
+	table_clear(&replay.patients, discharge, NULL);
+	if (!err)
+		journal_release(volume->journal, journal_seal(volume->journal));
+	return err;
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* One directory of a store, shown as it is. Other clients may use it too, unless it is exclusive. */
+#ifndef VOLUME_VOLUME_H
+#define VOLUME_VOLUME_H
+
+#include "base/error.h"
+#include "fusebpf.h"
+#include "state/journal.h"
+#include "tree/tree.h"
+
+/* A time before any other. */
+#define VOLUME_LONG_AGO 1
+
+struct volume_setup {
+	struct store_obj *root;
+	const char *path; /* of @root from its client's top, in a remote store */
+	int consistency; /* as in base/options.h */
+	const char *holder;
+	struct timespec deadline;
+	struct book *book;
+	struct journal_room *room;
+	/* For a successor */
+	uint64_t token; /* volume_token() */
+	/* The predecessor had died by the first time. Its Ceph session lasted until the second at least. */
+	int64_t inherited_at, last_alive;
+};
+
+struct volume_kernel {
+	struct fusebpf *fb;
+	struct fusebpf_conn *fast_path; /* may be NULL */
+	/* Have it ask for the attributes again. */
+	void (*expire)(void *context, uint64_t id);
+	void *context;
+};
+
+/* In nanoseconds, by the wall clock. */
+int64_t volume_now(void);
+
+int volume_new(const struct volume_setup *setup, struct tree **out, struct error *error);
+uint64_t volume_token(struct tree *tree);
+/* The id under which the root is published. */
+uint64_t volume_root_alias(struct tree *tree);
+/* Before the kernel's INIT is answered, since this decides which locks it keeps. */
+void volume_start(struct tree *tree, const struct volume_kernel *kernel);
+
+#endif

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/wait.h"
+
+#include <sys/param.h>
+
+#include "base/deadline.h"
+#include "volume/lock.h"
+
+#define TURN_MS 10
+#define FIRST_PAUSE_MS 5U
+#define LONGEST_PAUSE_MS 100U
+/* close() does not wait for the daemon, so a flock in the way may have just been closed. */
+#define GRACE_MS 30
+
+struct wait {
+	TAILQ_ENTRY(wait) link; /* waiters.lock; only the thread removes it */
+	bool is_answered; /* waiters.lock */
+	struct tree_file file;
+	struct tree_lock lock;
+	struct tree_waiter waiter;
+	struct timespec next_try, last_try; /* the second, unless it is patient */
+	unsigned int pause_ms;
+};
+
+struct waiters {
+	struct volume *volume;
+	pthread_mutex_t lock;
+	pthread_cond_t changed;
+	TAILQ_HEAD(, wait) queue; /* lock */
+	bool is_woken, is_running, is_dismissed; /* lock */
+	pthread_t thread;
+};
+
+int waiters_new(struct volume *volume, struct waiters **out)
+{
+	*out = malloc(sizeof(**out));
+	if (!*out)
+		return -ENOMEM;
+	**out = (struct waiters){ .volume = volume,
+				  .lock = PTHREAD_MUTEX_INITIALIZER,
+				  .changed = PTHREAD_COND_INITIALIZER };
+	TAILQ_INIT(&(*out)->queue);
+	return 0;
+}
+
+void waiters_free(struct waiters *waiters)
+{
+	free(waiters);
+}
+
+void waiters_wake(struct waiters *waiters)
+{
+	guard(&waiters->lock);
+	waiters->is_woken = true;
+	pthread_cond_signal(&waiters->changed);
+}
+
+static void answer(struct wait *wait, int result)
+{
+	if (!wait->is_answered)
+		wait->waiter.finish(wait->waiter.context, result > 0 ? -EAGAIN : result);
+	wait->is_answered = true;
+}
+
+/* Under waiters.lock. */
+static void answer_leavers(struct waiters *waiters)
+{
+	struct wait *wait;
+
+	TAILQ_FOREACH(wait, &waiters->queue, link) {
+		if (waiters->is_dismissed)
+			answer(wait, -ENOLCK);
+		else if (!wait->is_answered && wait->waiter.is_patient &&
+			 wait->waiter.is_interrupted(wait->waiter.context))
+			answer(wait, -EINTR);
+	}
+}
+
+/* An attempt that is stalling may yet succeed. That lock then lasts until its file is closed. */
+void volume_relieve(struct tree *tree)
+{
+	struct waiters *waiters = volume_of(tree)->waiters;
+
+	guard(&waiters->lock);
+	answer_leavers(waiters);
+}
+
+/* Under waiters.lock, which it lets go of meanwhile. */
+static void try_again(struct waiters *waiters, struct wait *wait, bool is_woken)
+{
+	bool is_last = !wait->waiter.is_patient && deadline_passed(wait->last_try);
+	int result;
+
+	if (wait->is_answered || (!is_woken && !is_last && !deadline_passed(wait->next_try)))
+		return;
+	pthread_mutex_unlock(&waiters->lock);
+	result = lock_try(waiters->volume, wait->file, &wait->lock);
+	pthread_mutex_lock(&waiters->lock);
+	if (result <= 0 || is_last)
+		answer(wait, result);
+	wait->pause_ms = MIN(wait->pause_ms * 2, LONGEST_PAUSE_MS);
+	wait->next_try = deadline_after(wait->pause_ms);
+}
+
+/* Under waiters.lock, likewise. */
+static void take_turn(struct waiters *waiters)
+{
+	bool is_woken = waiters->is_woken;
+
+	waiters->is_woken = false;
+	answer_leavers(waiters);
+	for (struct wait *wait = TAILQ_FIRST(&waiters->queue), *next; wait; wait = next) {
+		try_again(waiters, wait, is_woken);
+		next = TAILQ_NEXT(wait, link);
+		if (!wait->is_answered)
+			continue;
+		TAILQ_REMOVE(&waiters->queue, wait, link);
+		pthread_mutex_unlock(&waiters->lock);
+		lock_tidy(waiters->volume, wait->file, &wait->lock);
+		free(wait);
+		pthread_mutex_lock(&waiters->lock);
+	}
+}
+
+static void *work(void *argument)
+{
+	struct waiters *waiters = argument;
+
+	pthread_setname_np(pthread_self(), "tenantfs-locks");
+	guard(&waiters->lock);
+	while (!waiters->is_dismissed || !TAILQ_EMPTY(&waiters->queue)) {
+		struct timespec turn = deadline_after(TURN_MS);
+
+		if (TAILQ_EMPTY(&waiters->queue))
+			pthread_cond_wait(&waiters->changed, &waiters->lock);
+		else if (!waiters->is_woken)
+			pthread_cond_clockwait(&waiters->changed, &waiters->lock, CLOCK_MONOTONIC,
+					       &turn);
+		take_turn(waiters);
+	}
+	return NULL;
+}
+
+static bool enqueue(struct waiters *waiters, const struct wait *wait)
+{
+	autofree struct wait *copy = malloc(sizeof(*copy));
+
+	guard(&waiters->lock);
+	if (!copy ||
+	    (!waiters->is_running && pthread_create(&waiters->thread, NULL, work, waiters)))
+		return false;
+	waiters->is_running = true;
+	*copy = *wait;
+	TAILQ_INSERT_TAIL(&waiters->queue, copy, link);
+	copy = NULL;
+	pthread_cond_signal(&waiters->changed);
+	return true;
+}
+
+void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree_lock *lock,
+		     const struct tree_waiter *waiter)
+{
+	struct wait wait = { .file = file,
+			     .lock = *lock,
+			     .waiter = *waiter,
+			     .last_try = deadline_after(GRACE_MS),
+			     .pause_ms = FIRST_PAUSE_MS };
+	struct volume *volume = volume_of(tree);
+	int result = lock_try(volume, file, lock);
+	bool waits = waiter->is_patient ? result > 0 : result == LOCK_HELD_HERE && lock->is_flock;
+
+	if (waits && enqueue(volume->waiters, &wait))
+		return;
+	if (result)
+		lock_tidy(volume, file, lock);
+	answer(&wait, waits ? -ENOLCK : result);
+}
+
+void volume_dismiss(struct tree *tree)
+{
+	struct waiters *waiters = volume_of(tree)->waiters;
+
+	pthread_mutex_lock(&waiters->lock);
+	waiters->is_dismissed = true;
+	pthread_cond_signal(&waiters->changed);
+	pthread_mutex_unlock(&waiters->lock);
+	if (waiters->is_running)
+		pthread_join(waiters->thread, NULL);
+}

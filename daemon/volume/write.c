@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "volume/write.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "store/shared.h"
+#include "volume/attr.h"
+#include "volume/redo.h"
+
+/* How much others may have appended between a predecessor's look at the end and its write. */
+#define APPEND_SLACK (1 << 20)
+
+ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,
+		    uint64_t offset)
+{
+	autovfile struct vfile open = { 0 };
+
+	return vfile_get(volume_of(tree), file, &open) ?:
+							 store_read(open.file, buffer, size, offset);
+}
+
+static ssize_t write_once(const struct vfile *open, const struct tree_write *write, bool appends)
+{
+	struct attr attr;
+	int err;
+
+	if (volume_is_remote(open->ref.node->volume))
+		return vredo_write(open, write, appends);
+	if (!appends)
+		return store_write(open->file, write->bytes, write->size, write->offset);
+	err = store_stat(open->ref.obj, &attr);
+	if (err)
+		return err;
+	write->set_witness(attr.size + 1);
+	return store_append(open->file, write->bytes, write->size);
+}
+
+/* Whether @stored is what a write of @bytes may leave when it is cut short. */
+static bool is_torn(const char *stored, const char *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		if (stored[i] && stored[i] != bytes[i])
+			return false;
+	return true;
+}
+
+/* The witness is one more than where the file ended when a predecessor began this append. */
+static ssize_t append_again(const struct vfile *open, struct tree_write write)
+{
+	autofree char *tail = malloc(write.size + APPEND_SLACK);
+	ssize_t size;
+
+	write.offset = write.witness - 1;
+	size = tail ? store_read(open->file, tail, write.size + APPEND_SLACK, write.offset) :
+		      -ENOMEM;
+	if (size < 0)
+		return size;
+	if (memmem(tail, size, write.bytes, write.size))
+		return (ssize_t)write.size;
+	return write_once(open, &write,
+			  !size || !is_torn(tail, write.bytes, MIN((size_t)size, write.size)));
+}
+
+/* Under vnode.lock. */
+static int sync_file(const struct vfile *open, bool data_only)
+{
+	struct vnode *node = open->ref.node;
+	int err = node->writer ? 0 : store_fsync(open->file, data_only);
+
+	vredo_settle_locked(node);
+	return vredo_take_error(node) ?: err;
+}
+
+ssize_t volume_write(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
+		     const struct tree_write *write)
+{
+	/* The kernel's idea of the end may be out of date. */
+	bool appends = tree->is_shared && (write->flags & O_APPEND), is_direct;
+	autovfile struct vfile open = { 0 };
+	ssize_t done = vfile_get(volume_of(tree), file, &open);
+
+	if (done || !open.handle)
+		return done ?: -EBADF;
+	is_direct = open.handle->cell->is_direct && write->flags;
+	guard(&open.ref.node->lock);
+	done = is_direct ? attr_drop_privileges(&open.ref, caller) : 0;
+	if (done)
+		return done;
+	done = appends && write->witness ? append_again(&open, *write) :
+					   write_once(&open, write, appends);
+	/* For a direct write the kernel sends no FSYNC. */
+	if (done > 0 && is_direct && (write->flags & O_DSYNC))
+		return sync_file(&open, false) ?: done;
+	return done;
+}
+
+int volume_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t offset,
+		    uint64_t length)
+{
+	autovfile struct vfile open = { 0 };
+	int err = vfile_get(volume_of(tree), file, &open);
+
+	if (err)
+		return err;
+	guard(&open.ref.node->lock);
+	err = vredo_make_way(&open.ref) ?: store_allocate(open.file, mode, offset, length);
+	return err ?: store_barrier(open.ref.obj);
+}
+
+int64_t volume_seek(struct tree *tree, struct tree_file file, uint64_t offset, int whence)
+{
+	autovfile struct vfile open = { 0 };
+
+	return vfile_get(volume_of(tree), file, &open) ?: store_seek(open.file, offset, whence);
+}
+
+int volume_fsync(struct tree *tree, struct tree_file file, bool data_only)
+{
+	struct volume *volume = volume_of(tree);
+	autovfile struct vfile open = { 0 };
+	autovref struct vref dir = { 0 };
+	int err = vref_get(volume, file.id, &dir);
+
+	if (err || S_ISDIR(dir.node->mode))
+		return err ?: store_sync_dir(dir.obj);
+	err = vfile_get(volume, file, &open);
+	if (err)
+		return err;
+	guard(&open.ref.node->lock);
+	return sync_file(&open, data_only);
+}

@@ -1,0 +1,214 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A volume outlives its daemon, and a successor undoes nothing that a second client has done."""
+
+import mmap
+import os
+
+import pytest
+
+from harness.programs import run, wait_until
+from volumes.rig import both_kinds, every_consistency, opened, usual_modes
+
+pytestmark = usual_modes
+APPENDING = os.O_WRONLY | os.O_APPEND
+on_ceph = pytest.mark.stores("ceph")
+
+
+@pytest.fixture
+def tenant(new_tenant):
+    return new_tenant()
+
+
+@every_consistency
+def test_what_is_open_carries_on(volume, tenant, consistency):
+    files = {"a/b/file": "." * 8192, "deleted": "deleted", "replaced": "replaced", "new": "new"}
+    v = volume(consistency, files)
+    (v / "replaced").read_text()
+    with (
+        opened(v / "a/b", os.O_RDONLY) as directory,
+        opened(v / "a/b/file") as file,
+        opened(v / "deleted") as deleted,
+        opened(v / "replaced", os.O_RDONLY) as replaced,
+        opened(v / "log", APPENDING | os.O_CREAT) as log,
+        mmap.mmap(file, 0) as pages,
+    ):
+        (v / "a").rename(v / "moved")
+        (v / "deleted").unlink()
+        (v / "new").rename(v / "replaced")
+        os.fchmod(file, 0o600)
+        pages[5000:5003] = b"map"
+        for turn in range(2):
+            os.pwrite(file, b"x", turn)
+            os.pwrite(deleted, b"D", turn)
+            os.write(log, b"line\n")
+            tenant.fail_over()
+        pages.flush()
+        os.write(log, b"last\n")
+        os.posix_fadvise(replaced, 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.listdir(directory) == ["file"]
+        assert (os.pread(deleted, 9, 0), os.pread(replaced, 9, 0)) == (b"DDleted", b"replaced")
+        assert sorted(os.listdir(v.path)) == ["log", "moved", "replaced"]
+    v.await_names("log", "moved", "replaced")
+    assert (v.other / "log").read_text() == "line\nline\nlast\n"
+    assert (v.other / "moved/b/file").read_text() == "xx" + "." * 4998 + "map" + "." * 3189
+    assert (v.other / "moved/b/file").stat().st_mode == 0o100600
+
+
+@pytest.mark.hook
+@pytest.mark.once
+def test_the_fast_path_comes_back_and_is_not_stale(volume, tenant):
+    v = volume("exclusive", {"file": "old", "busy": "old"})
+    with opened(v / "busy") as busy:
+        (v / "file").read_text()
+        tenant.fail_over()
+        (v / "busy").read_text()
+        os.write(busy, b"longer")
+        assert (v / "busy").read_text() == "longer"
+    (v / "file").read_text()
+    tenant.sync()
+    with tenant.counting() as counts:
+        assert (v / "file").read_text() == "old"
+    assert not counts.upcalls
+
+
+def test_a_descriptor_finds_a_file_that_a_second_client_has_renamed(volume, tenant):
+    v = volume(files={"log": "old"})
+    with opened(v / "log") as fd:
+        os.pwrite(fd, b"OLD", 0)
+        (v.other / "log").rename(v.other / "log.1")
+        v.other.file("log", "new")
+        tenant.fail_over()
+        assert os.pread(fd, 9, 0) == b"OLD"
+    assert (v / "log").read_text() == "new"
+
+
+@on_ceph
+def test_a_replay_leaves_what_a_second_client_did_before_the_crash(volume, tenant):
+    v = volume(files={"overwritten": "", "truncated": "", "chmodded": "", "both": ""})
+    descriptors = {name: os.open(v / name, os.O_RDWR) for name in os.listdir(v.path)}
+    for fd in descriptors.values():
+        os.write(fd, b"mine")
+    (v.other / "overwritten").write_text("THEIRS")
+    os.truncate(v.other / "truncated", 0)
+    (v.other / "chmodded").chmod(0o600)
+    (v.other / "both").write_text("THEM")
+    os.write(descriptors["both"], b" and me")
+    tenant.fail_over()
+    for fd in descriptors.values():
+        os.fsync(fd)
+        os.close(fd)
+    assert {name: (v.other / name).read_text() for name in descriptors} == {
+        "overwritten": "THEIRS",
+        "truncated": "",
+        "chmodded": "mine",
+        "both": "THEM and me",
+    }
+
+
+@on_ceph
+def test_a_replay_is_not_misled_by_times_that_were_set(volume, tenant):
+    v = volume(files={"mine": "old", "theirs": "old"})
+    with opened(v / "mine") as mine, opened(v / "theirs") as theirs:
+        for fd in mine, theirs:
+            os.pwrite(fd, b"one", 0)
+            os.utime(fd, (1000, 1000))
+            os.pwrite(fd, b"two", 3)
+        (v.other / "theirs").write_text("THEIRS")
+        os.utime(v.other / "theirs", (1000, 1000))
+        tenant.fail_over()
+    assert [(v.other / name).read_text() for name in ("mine", "theirs")] == ["onetwo", "THEIRS"]
+
+
+@on_ceph
+def test_changes_that_follow_a_write_survive_with_it(volume, tenant):
+    v = volume(files={"dated": "", "linked": ""})
+    with opened(v / "dated") as dated, opened(v / "linked") as linked:
+        os.write(dated, b"data")
+        os.utime(dated, (1000, 1000))
+        os.write(linked, b"data")
+        os.link(v / "linked", v / "final")
+        (v / "linked").unlink()
+        tenant.fail_over()
+        assert os.fstat(dated).st_mtime == 1000
+    assert (v.other / "dated").stat().st_mtime == 1000
+    assert (v.other / "final").read_text() == "data"
+
+
+@on_ceph
+def test_a_replay_keeps_the_order_of_two_mounts_of_one_daemon(volume, tenant):
+    first = volume(files={"file": ""})
+    second = volume(of=first)
+    with opened(first / "file") as one, opened(second / "file") as two:
+        for length, fd in (4, one), (3, two), (2, one), (1, two):
+            os.pwrite(fd, str(length).encode() * length, 0)
+        os.pwrite(one, b"5", 4)
+        tenant.fail_over()
+    assert (first.other / "file").read_text() == "12345"
+
+
+@on_ceph
+@pytest.mark.host_only("the ceph command is too slow there")
+def test_a_replay_leaves_what_a_second_client_wrote_during_the_failover(volume, tenant, locker):
+    v = volume(files={"overtaken": "", "holed": "", "untouched": ""})
+    mine = {name: locker(v / name) for name in os.listdir(v.path)}
+    for writer in mine.values():
+        assert writer("[os.write(fd, b'mine') for _ in range(5)][0]") == "4"
+    dead = tenant.pid
+    with tenant.without_daemon():
+        run("ceph", "tell", "mds.a", "client", "evict", f"client_metadata.pid={dead}")
+        (v.other / "overtaken").write_text("theirs")
+        with opened(v.other / "holed") as fd:
+            os.pwrite(fd, b"theirs", 20)
+    assert mine["overtaken"]("os.write(fd, b'x')") == "EIO"
+    assert [writer("os.close(fd)") for _, writer in sorted(mine.items())] == ["None", "EIO", "None"]
+    assert {name: (v.other / name).read_text() for name in mine} == {
+        "overtaken": "theirs",
+        "holed": "mine" * 5 + "theirs",
+        "untouched": "mine" * 5,
+    }
+    assert "overtaken are lost" in tenant.log()
+
+
+@both_kinds
+def test_a_lock_is_retaken_and_a_wait_goes_on(volume, tenant, locker, kind):
+    first = volume(files={"dir/file": ""})
+    second = volume(of=first)
+    holder, waiter = locker(first / "dir/file"), locker(second / "dir/file")
+    theirs = locker(first.other / "dir/file")
+    assert holder.takes(kind)
+    waiter.begin_waiting(kind)
+    tenant.fail_over()
+    assert holder("os.write(fd, b'data')") == "4"
+    assert not theirs.takes(kind)
+    assert not waiter.has_result()
+    assert holder("os.close(fd)") == "None"
+    assert waiter.result() == "None"
+
+
+def test_only_the_ranges_that_were_held_are_retaken(volume, tenant, locker):
+    v = volume(files={"file": ""})
+    mine, theirs = locker(v / "file"), locker(v.other / "file")
+    assert mine.takes("lockf", length=30)
+    assert mine.takes("lockf", "LOCK_SH", length=10, start=20)
+    assert mine("lockf(fd, LOCK_UN, 10, 10)") == "None"
+    tenant.fail_over()
+    mine("os.fstat(fd)")
+    taken = [theirs.takes("lockf", "LOCK_SH", 10, start) for start in (0, 10, 20)]
+    assert taken == [False, True, True]
+    assert not theirs.takes("lockf", length=10, start=20)
+
+
+@both_kinds
+def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, locker, kind):
+    v = volume(files={"file": "data"})
+    mine, bystander, theirs = locker(v / "file"), locker(v / "file"), locker(v.other / "file")
+    assert mine.takes(kind)
+    theirs.begin_waiting(kind)
+    with tenant.without_daemon():
+        if v.other.store.kind == "local":
+            wait_until(theirs.has_result, "the dead daemon's lock to end")
+    assert theirs.result() == "None"
+    for call in "os.write(fd, b'x')", "os.read(fd, 1)", "os.fsync(fd)", f"{kind}(fd, LOCK_EX)":
+        assert mine(call) == "EIO", call
+    assert bystander("os.read(fd, 9)") == "b'data"
+    assert mine("os.close(fd)") == "None"
