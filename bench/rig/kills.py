@@ -17,7 +17,7 @@ from rig.process import RunError
 
 MOST_CALM_SECONDS = 1.0
 PATIENCE_SECONDS = 60
-# Every so many outages, a successor is killed too.
+# Every so many outages, from the second on, a successor is killed too.
 DOUBLE_EVERY = 3
 
 
@@ -67,7 +67,7 @@ def at_random(
     workload.await_progress()
     while kills:
         before, number = now, number + 1
-        count = min(kills, 2 if number % DOUBLE_EVERY == 0 else 1)
+        count = min(kills, 2 if number % DOUBLE_EVERY == 2 else 1)
         time.sleep(rng.uniform(0, MOST_CALM_SECONDS))
         workload.take_longest_step()
         kill(before["pid"])

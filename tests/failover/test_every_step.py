@@ -19,7 +19,7 @@ from model.effort import guest_once, heavy, patient, scaled
 from model.runner import Pair
 from model.syscalls import opened
 
-pytestmark = [patient, guest_once]
+pytestmark = [patient, guest_once, pytest.mark.spares_guest]
 
 TAGGED = (create("new"), ("setxattr", "new", "user.a", "b", 0))
 APPENDING = (("open", "a/file", "WRONLY|APPEND", "0", 0), ("write", 0, "first"))

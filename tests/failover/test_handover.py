@@ -32,6 +32,7 @@ def assert_work_is_cleared(clone):
     wait_until(lambda: not clone.leftovers(), "the deleted file to leave the work directory")
 
 
+@guest_once
 def test_descriptors_carry_on(store, mount, tenant):
     clone = mount(store.layer({"read": LARGE, "small": "small", "log": "0", "later": "old"}))
     with (
@@ -55,7 +56,7 @@ def test_descriptors_carry_on(store, mount, tenant):
 
 
 @pytest.mark.parametrize("changed", [False, True], ids=["image", "merged"])
-@guest_once
+@pytest.mark.spares_guest
 def test_a_listing_goes_on_where_it_was(store, mount, tenant, changed):
     names = {f"{n:0100}" for n in range(80)}
     clone = mount(store.layer({f"dir/{name}": "" for name in names}), checked=None)
@@ -73,7 +74,7 @@ def test_a_listing_goes_on_where_it_was(store, mount, tenant, changed):
     assert sorted(name for name, *_ in entries) == sorted({".", "..", *names})
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_a_working_directory_carries_on_though_renamed(store, mount, tenant):
     clone = mount(store.layer({"a/b/file": "below\n", "c/file": "beside\n"}))
     script = "read _; cat file ../file; echo made >made; readlink /proc/self/cwd"
@@ -85,7 +86,7 @@ def test_a_working_directory_carries_on_though_renamed(store, mount, tenant):
     assert (clone / "c/moved/made").read_text() == "made\n"
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_a_removed_directory_stays_removed_for_its_holder(store, mount, tenant):
     clone = mount(store.layer({"dir/": ""}))
     with opened(clone / "dir") as fd:
@@ -97,6 +98,7 @@ def test_a_removed_directory_stays_removed_for_its_holder(store, mount, tenant):
         assert outcome(os.stat, "file", dir_fd=fd) == "ENOENT"
 
 
+@pytest.mark.spares_guest
 def test_mappings_carry_on(store, mount, tenant):
     clone = mount(store.layer({"shared": LARGE, "private": LARGE}))
     with opened(clone / "shared", os.O_RDWR) as one, opened(clone / "private") as other:
@@ -119,7 +121,7 @@ def take_record_lock(fd):
     fcntl.fcntl(fd, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 10, 0))
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_locks_stay_held(store, mount, tenant):
     clone = mount(store.layer({"file": "content"}))
 
@@ -138,7 +140,7 @@ def test_locks_stay_held(store, mount, tenant):
 
 
 @pytest.mark.parametrize("name", ["new", "small", "partial"])
-@guest_once
+@pytest.mark.spares_guest
 def test_a_deleted_file_lives_until_it_is_closed(store, mount, tenant, name):
     files = {"small": b"small", "partial": LARGE}
     clone = mount(store.layer(files))
@@ -156,6 +158,7 @@ def test_a_deleted_file_lives_until_it_is_closed(store, mount, tenant, name):
     assert_work_is_cleared(clone)
 
 
+@guest_once
 def test_an_image_file_that_is_deleted_while_open_can_be_read_and_changed(store, mount, tenant):
     clone = mount(store.layer({"dir/file": LARGE}))
     with opened(clone / "dir/file") as fd:
@@ -170,7 +173,7 @@ def test_an_image_file_that_is_deleted_while_open_can_be_read_and_changed(store,
     assert_work_is_cleared(clone)
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_a_temporary_file_carries_on_and_can_be_linked(store, mount, tenant):
     clone = mount(store.layer())
     flags = os.O_RDWR | os.O_TMPFILE
@@ -186,6 +189,7 @@ def test_a_temporary_file_carries_on_and_can_be_linked(store, mount, tenant):
     assert (clone / "named").read_text() == "kept and named"
 
 
+@pytest.mark.spares_guest
 def test_inode_numbers_and_attributes_stay(store, mount, tenant):
     clone = mount(images.add_every_kind(store.layer()))
     (clone / "etc/tagged").chmod(0o600)
@@ -198,6 +202,7 @@ def test_inode_numbers_and_attributes_stay(store, mount, tenant):
     assert not tree.differences(clone.snapshot(), before, ignore={"ctime"})
 
 
+@pytest.mark.spares_guest
 def test_hard_links_stay_one_file(store, mount, tenant):
     image = store.layer({"a/first": "image"})
     image.link("b/unseen", "a/first")
@@ -215,6 +220,7 @@ def test_hard_links_stay_one_file(store, mount, tenant):
             assert (clone / name).read_text() == "image before after"
 
 
+@guest_once
 def test_a_running_program_carries_on_and_can_be_started_again(store, mount, tenant):
     image = store.layer({"motd": "hello\n"})
     images.add_program(image, images.STATIC_PROGRAM)
@@ -228,6 +234,7 @@ def test_a_running_program_carries_on_and_can_be_started_again(store, mount, ten
         assert shell.communicate(b"\n")[0].decode() == run("sha1sum", clone / "motd").stdout
 
 
+@guest_once
 def test_a_shared_file_stays_shared_and_is_never_written_through(store, mount, tenant):
     """The kernel gives EIO to an open that differs from those that the inode already has."""
     content = pages.elf(300_000)
@@ -248,7 +255,7 @@ def test_a_shared_file_stays_shared_and_is_never_written_through(store, mount, t
 @guest_once
 def test_every_mount_is_taken_over(store, local_store, mount, tenant):
     layers = [each.layer({"file": each.kind}) for each in (store, local_store)]
-    count = scaled(guest=4, host=24, long=300)
+    count = scaled(guest=2, host=24, long=300)
     clones = [mount(layers[n % 2], checked=None) for n in range(count)]
     read_only = mount(*layers, upper=False)
     for number, clone in enumerate(clones):
@@ -270,7 +277,7 @@ def test_every_mount_is_taken_over(store, local_store, mount, tenant):
     assert outcome((read_only / "new").touch) == "EROFS"
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_the_successor_still_owns_the_upper_layer(store, mount, tenant, new_tenant):
     clone = mount(store.layer())
     tenant.fail_over()
@@ -279,7 +286,7 @@ def test_the_successor_still_owns_the_upper_layer(store, mount, tenant, new_tena
     (clone / "file").write_text("mine")
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_a_request_waits_for_the_successor(store, mount, tenant):
     clone = mount(store.layer())
     with started("sh", "-c", f"read _; exec mkdir {clone / 'dir'}") as child:

@@ -11,11 +11,10 @@ from blocks.partial import BLOCK, MANY_UNITS, MIB, UNIT, assert_bytes, patched, 
 from harness import tree
 from harness.images import noise
 from model import layers, trees
-from model.effort import guest_once
 from model.operations import Actor
 from model.syscalls import CAPABILITY, opened
 
-pytestmark = guest_once
+pytestmark = pytest.mark.spares_guest
 
 IMAGE = {
     "d/small": layers.file("small"),

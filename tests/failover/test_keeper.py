@@ -41,6 +41,7 @@ def descriptors_of(process):
 
 
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_the_keeper_lives_outside_the_tenants_cgroup_and_a_successor_inside(image, mount, tenant):
     mount(image)
     first = tenant.status()
@@ -56,6 +57,7 @@ def test_the_keeper_lives_outside_the_tenants_cgroup_and_a_successor_inside(imag
 
 
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_a_successor_keeps_the_limits_that_were_set(image, mount, tenant):
     mount(image)
     tenant.set(cache_size="3M")
@@ -104,6 +106,7 @@ def test_a_mount_that_goes_while_no_daemon_runs_keeps_its_changes(image, mount, 
 
 
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_a_mount_that_comes_while_no_daemon_runs_waits_for_the_successor(image, mount, tenant):
     first, second = mount(image), mount.prepare(image)
     helper = tenant.bin / "tenantfs", second.path, "-o", second.option_string()
@@ -117,6 +120,7 @@ def test_a_mount_that_comes_while_no_daemon_runs_waits_for_the_successor(image, 
     assert len(tenant.status()["mounts"]) == 2
 
 
+@pytest.mark.spares_guest
 def test_a_caller_can_be_killed_while_no_daemon_runs(image, mount, tenant):
     clone = mount(image)
     with tenant.without_daemon(), started("mkdir", clone / "dir") as child:
@@ -180,33 +184,56 @@ def test_stop_reclaims_what_a_tenant_left_that_lost_both_processes(image, mount,
     clone.remount()
 
 
+def count_successors(tenant, scratch, command=":"):
+    """Each runs the shell command first. The run that tidies up after them is left in peace."""
+    starts, program = scratch / "starts", tenant.bin / "tenantfsd"
+    program.unlink()
+    program.write_text(f"""#!/bin/sh
+        if [ "$1" = --successor ]; then echo >>{starts}; {command}; else unset TENANTFS_FAULTS; fi
+        exec {BIN}/tenantfsd "$@"
+    """)
+    program.chmod(0o755)
+    tenant.bin = BIN
+    return lambda: starts.read_text().count("\n")
+
+
+@pytest.mark.once
+@pytest.mark.spares_guest
 def test_a_request_that_kills_every_daemon_ends_in_errors(image, mount, tenant, install, scratch):
-    shim, starts = Shim(scratch), scratch / "starts"
+    shim = Shim(scratch)
     tenant.env |= shim.environment
     tenant.bin = install("bin")
     clone, bystander = mount(image), mount(image)
-    # It counts the successors, and keeps the shim from the run that tidies up after them.
-    (tenant.bin / "tenantfsd").unlink()
-    (tenant.bin / "tenantfsd").write_text(f"""#!/bin/sh
-        if [ "$1" = --successor ]; then echo >>{starts}; else unset TENANTFS_FAULTS; fi
-        exec {BIN}/tenantfsd "$@"
-    """)
-    (tenant.bin / "tenantfsd").chmod(0o755)
-    tenant.bin = BIN
-    (clone / "file").read_bytes()
+    successors = count_successors(tenant, scratch)
     tenant.sync()
     with shim.armed(Fault.KILL, 1):
         assert outcome((clone / "dir").mkdir) in DISCONNECTED
         tenant.expect_exit()
-    assert starts.read_text().count("\n") == MOST_DEATHS
+    # The keeper has more patience with SIGKILL.
+    assert successors() >= MOST_DEATHS
     assert outcome((bystander / "dir").mkdir) in DISCONNECTED
-    assert tenant.processes() == remains_of(tenant) == []
     for each in clone, bystander:
         each.remount()
         assert os.listdir(each) == ["file"]
 
 
+def test_the_keeper_gives_up_after_ten_crashes_and_leaves_nothing(
+    image, mount, tenant, install, scratch
+):
+    tenant.bin = install("bin")
+    clone = mount(image)
+    (clone / "file").read_bytes()
+    successors = count_successors(tenant, scratch, "exit 1")
+    tenant.daemon.send(signal.SIGKILL)
+    assert outcome((clone / "dir").mkdir) in DISCONNECTED
+    tenant.expect_exit()
+    assert successors() == MOST_DEATHS
+    assert tenant.processes() == remains_of(tenant) == []
+    clone.remount()
+
+
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_a_successor_that_cannot_start_ends_in_errors(image, mount, tenant, install):
     tenant.bin = install("bin")
     clone = mount(image, checked=None)

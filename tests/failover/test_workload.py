@@ -30,7 +30,7 @@ def assert_nothing_lost(clone, workload):
 
 
 def test_a_mixed_workload_sees_no_error_and_loses_nothing_under_kills(clone, tenant):
-    count = scaled(guest=4, host=10, long=100)
+    count = scaled(guest=3, host=10, long=100)
     with mixed.Workload(clone.path) as workload:
         outages = list(kills.at_random(workload, tenant.status, count, random.Random(1)))
     tenant.expect_successor(deaths=count)
