@@ -68,6 +68,28 @@ def test_a_signal_removes_the_cluster_too():
     assert_nothing_is_left(conf, namespace)
 
 
+def test_faults_are_refused_outside_the_clusters_namespace(tmp_path):
+    with subprocess.Popen(["sleep", "600"]) as bystander:
+        (tmp_path / "mds.pid").write_text(str(bystander.pid))
+        (tmp_path / "with-ceph.pid").write_text(str(bystander.pid))
+        environment = os.environ | {"CEPH_CONF": str(tmp_path / "ceph.conf")}
+        command = "unshare", "--net", CHECKOUT / "tools/ceph-fault", "stop", "mds"
+        result = run(*command, env=environment, check=False)
+        survived = bystander.poll() is None
+        bystander.kill()
+    assert survived and "only inside" in result.stderr
+
+
+def test_a_restarted_daemon_goes_with_the_cluster():
+    fault = CHECKOUT / "tools/ceph-fault"
+    script = f"{fault} stop mds && {fault} start mds && "
+    script += 'kill -0 "$(cat "${CEPH_CONF%/*}/mds.pid")" && '
+    script += 'echo "$CEPH_CONF" "$(readlink /proc/self/ns/net)" && exit 7'
+    result = run(WITH_CEPH, "sh", "-c", script, check=False)
+    assert (result.returncode, result.stderr) == (7, "")
+    assert_nothing_is_left(*result.stdout.split())
+
+
 def test_no_command_is_an_error():
     result = run(WITH_CEPH, check=False)
     assert result.returncode > 0

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2034,SC2154
 #
 # One monitor, one memstore OSD and one MDS, for tools/with-ceph. Needs $root, common.sh and a
 # network namespace of its own.
@@ -7,7 +7,7 @@
 # tools/vm-run finds this by its label, and gives guests addresses in the same /16.
 cluster_address=10.213.0.1
 cluster_dir=
-cluster_pids=()
+declare -A cluster_pids=()
 
 cluster_configure() {
 	cat >"$cluster_dir/ceph.conf" <<-EOF
@@ -54,6 +54,8 @@ cluster_configure() {
 		memstore_device_bytes = ${TENANTFS_CEPH_BYTES:-$((8 << 30))}
 		osd_class_update_on_start = false
 		osd_op_num_shards = 2
+		# Only an orderly stop saves a memstore, for ceph-fault to start it again.
+		osd_fast_shutdown = false
 
 		[mds]
 		public_addr = $cluster_address
@@ -80,10 +82,24 @@ cluster_keys() {
 }
 
 # In its own session, out of reach of the terminal's ^C, and dying with this shell.
+# usage: cluster_spawn KIND ID
 cluster_spawn() {
-	setsid setpriv --pdeathsig KILL "$@" --foreground &
-	cluster_pids+=($!)
+	CEPH_CONF=$cluster_dir/ceph.conf CEPH_ARGS='' setsid setpriv --pdeathsig KILL \
+		"ceph-$1" -i "$2" --foreground </dev/null >>"$cluster_dir/start.log" 2>&1 &
+	cluster_pids[$1]=$!
+	echo $! >"$cluster_dir/$1.pid"
 	disown
+}
+
+# Start the daemons that ceph-fault has asked for.
+cluster_respawn() {
+	local daemon
+
+	for daemon in osd.0 mds.a; do
+		[ -e "$cluster_dir/${daemon%.*}.wanted" ] || continue
+		cluster_spawn "${daemon%.*}" "${daemon#*.}"
+		rm "$cluster_dir/${daemon%.*}.wanted"
+	done
 }
 
 # In the background, so that a signal need not wait for the step.
@@ -103,11 +119,11 @@ cluster_boot() {
 		ip address add "$cluster_address/32" dev lo label lo:ceph &&
 		cluster_configure "$fsid" &&
 		cluster_step cluster_keys || return
-	cluster_spawn ceph-mon -i a
+	cluster_spawn mon a
 	cluster_step ceph-osd -i 0 --mkfs --osd-uuid "$osd_uuid" --no-mon-config &&
 		cluster_step timeout 120 "$root/tools/lib/ceph-setup.py" create "$osd_uuid" || return
-	cluster_spawn ceph-osd -i 0
-	cluster_spawn ceph-mds -i a
+	cluster_spawn osd 0
+	cluster_spawn mds a
 	cluster_step timeout 120 "$root/tools/lib/ceph-setup.py" wait
 }
 
@@ -120,7 +136,8 @@ cluster_start() {
 	# Not TMPDIR: the path of a daemon's socket must be short. Anyone may read the configuration.
 	cluster_dir=$(mktemp -d /tmp/with-ceph.XXXXXX)
 	chmod 755 "$cluster_dir"
-	cluster_boot </dev/null >"$cluster_dir/start.log" 2>&1 || {
+	echo $$ >"$cluster_dir/with-ceph.pid"
+	cluster_boot </dev/null >>"$cluster_dir/start.log" 2>&1 || {
 		tail -n 15 "$cluster_dir"/*.log >&2
 		die "the cluster did not start"
 	}
