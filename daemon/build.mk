@@ -23,7 +23,7 @@ $(LIBBASE): $(base_objects)
 
 # Only the daemon links libcephfs, which takes far longer to load than a mount takes to make.
 $(BUILD)/bin/tenantfsd: $(daemon_objects) $(LIBBASE) $(LIBFUSEBPF)
-$(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -ljansson -lxxhash \
+$(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -lrados -ljansson -lxxhash \
 	-luring
 $(BUILD)/bin/tenantfs-keeper: $(keeper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: $(helper_objects) $(LIBBASE)

@@ -37,6 +37,7 @@ enum message_kind {
 	MESSAGE_REPAIR, /* likewise */
 	MESSAGE_LAST_OK, /* the result; the daemon has nothing to serve and is about to exit */
 	MESSAGE_RESTART, /* the program that is to take over */
+	MESSAGE_TAKEOVER, /* as PREPARE, with no mount point */
 };
 
 enum {

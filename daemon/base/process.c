@@ -114,8 +114,12 @@ static bool is_running(int pid, const char *start)
 	return pid && read_start(pid, actual) && !strcmp(actual, start);
 }
 
-static bool is_own(const struct process *process)
+bool process_is_own(const struct process *process)
 {
+	know_self();
+	if (strcmp(process->boot, self.boot) != 0 ||
+	    strcmp(process->pid_namespace, self.pid_namespace) != 0)
+		return false;
 	guard(&keeper_lock);
 	if (process->pid == self.pid && !strcmp(process->start, self.start))
 		return true;
@@ -132,6 +136,6 @@ bool process_is_other(const struct process *process)
 		       strcmp(process->machine, self.machine) != 0 || !strcmp(self.machine, "-");
 	if (strcmp(process->pid_namespace, self.pid_namespace) != 0)
 		return true;
-	return !is_own(process) && (is_running(process->pid, process->start) ||
-				    is_running(process->keeper_pid, process->keeper_start));
+	return !process_is_own(process) && (is_running(process->pid, process->start) ||
+					    is_running(process->keeper_pid, process->keeper_start));
 }

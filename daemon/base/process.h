@@ -25,7 +25,9 @@ void process_set_keeper(pid_t pid);
 /* The text has no white space. */
 void process_format_self(char text[PROCESS_TEXT_SIZE]);
 bool process_parse(const char *text, struct process *process);
-/* False if it is the caller or shares its keeper, or if it and its keeper are known to have ended. */
+/* Whether it is the caller, or shares its keeper. */
+bool process_is_own(const struct process *process);
+/* False if process_is_own(), or if it and its keeper are known to have ended. */
 bool process_is_other(const struct process *process);
 
 #endif

@@ -14,6 +14,7 @@
 #include "control/job.h"
 #include "control/mount.h"
 #include "control/report.h"
+#include "control/takeover.h"
 
 #define CLIENT_SECONDS 60
 #define FIRST_MOUNT_MS 30000
@@ -88,11 +89,14 @@ static void serve_mount(int socket, struct message *request)
 				  settings_check(server.tenant, &error) ? error.text : "");
 }
 
-static void serve_check(int socket, struct message *request)
+/* For a request that opens layers and leaves no mount. */
+static void serve_layers(int socket, struct message *request)
 {
 	autofree char *text = NULL;
 	struct error error;
-	int err = check_run(server.tenant, request, socket, &text, &error);
+	int err = request->kind == MESSAGE_TAKEOVER ?
+			  takeover_run(server.tenant, request, &text, &error) :
+			  check_run(server.tenant, request, socket, &text, &error);
 
 	if (err)
 		refuse(socket, err, &error);
@@ -126,8 +130,9 @@ static void serve_request(int socket)
 		reply(socket, error_errno(&error, err, "malformed request"), &error);
 	} else if (request.kind == MESSAGE_PREPARE) {
 		serve_mount(socket, &request);
-	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR) {
-		serve_check(socket, &request);
+	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR ||
+		   request.kind == MESSAGE_TAKEOVER) {
+		serve_layers(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
 		serve_report(socket, report_status(server.tenant));
 	} else if (request.kind == MESSAGE_STATS) {

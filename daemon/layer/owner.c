@@ -133,22 +133,37 @@ static bool record_is_live(const struct layer *layer, const struct record *recor
 	return record->ino == layer->ino && process_is_other(&record->process);
 }
 
+struct description {
+	char text[OWNER_TEXT_SIZE];
+};
+
+static struct description describe(const struct record *record)
+{
+	struct description description;
+
+	snprintf(description.text, sizeof(description.text), "%s (host %s, pid %d)", record->holder,
+		 record->process.host, record->process.pid);
+	error_sanitize(description.text);
+	return description;
+}
+
 static int blame(const struct layer *layer, const struct record *record, struct error *error)
 {
 	if (!record_is_live(layer, record))
 		return error_set(error, HELD_FOR_NOW,
 				 "it is in use, as a lower layer of another tenant");
 	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
-			 "it is in use by %s (host %s, pid %d)", record->holder,
-			 record->process.host, record->process.pid);
+			 "it is in use by %s%s", describe(record).text,
+			 store_traits(layer->root).remote ?
+				 "; if that owner is dead, 'tenantctl takeover' frees it" :
+				 "");
 }
 
 static int blame_taker(const struct layer *layer, const struct record *record, struct error *error)
 {
 	if (record->ino != layer->ino)
 		return error_set(error, HELD, "it has been taken over, and has no owner now");
-	return error_set(error, HELD, "it has been taken over by %s (host %s, pid %d)",
-			 record->holder, record->process.host, record->process.pid);
+	return error_set(error, HELD, "it has been taken over by %s", describe(record).text);
 }
 
 /* -EAGAIN if someone else has come after @last first. */
@@ -287,6 +302,48 @@ int owner_resume(const struct layer *layer, const char *holder, uint64_t token,
 		return error_set(error, -ESTALE, "it was never claimed");
 	err = claim_new(&wanted, holder, deadline, out, error);
 	return err == -EBUSY ? -ESTALE : err;
+}
+
+/* @fenced is the record of the last attempt that got as far as the fence. */
+static int try_depose(const struct layer *layer, owner_fence_t *fence, struct timespec deadline,
+		      struct record *fenced, struct error *error)
+{
+	struct record record;
+	int err = record_read(layer, 0, &record);
+
+	if (err)
+		return error_errno(error, err, "cannot read its owner");
+	/* The record in a copy of a layer names the owner of the original. */
+	if (record.ino != layer->ino)
+		return 0;
+	if (process_is_own(&record.process))
+		return error_set(error, -EBUSY,
+				 "this very tenant owns it, as %s; unmount that instead",
+				 describe(&record).text);
+	if (fenced->epoch && record.token != fenced->token)
+		return error_set(error, -EBUSY, "it has meanwhile been claimed by %s",
+				 describe(&record).text);
+	err = fence(layer->root, record.address, deadline, error);
+	if (err)
+		return err;
+	*fenced = record;
+	err = record_succeed(&(struct claim){ .layer = layer }, &record, FREE);
+	err = err ?: store_sync_dir(layer->root);
+	return err ? error_errno(error, err, "cannot record that it is free") : 0;
+}
+
+/* An owner that is alive answers a fence with a successor, which may get the next epoch first. */
+int owner_depose(const struct layer *layer, owner_fence_t *fence, struct timespec deadline,
+		 char former[OWNER_TEXT_SIZE], struct error *error)
+{
+	struct record fenced = { 0 };
+	int err;
+
+	do
+		err = try_depose(layer, fence, deadline, &fenced, error);
+	while (err == -EAGAIN && !deadline_passed(deadline));
+	snprintf(former, OWNER_TEXT_SIZE, "%s", fenced.epoch ? describe(&fenced).text : "");
+	return err;
 }
 
 void owner_retire(struct claim *claim)

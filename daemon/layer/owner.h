@@ -10,6 +10,8 @@
 
 #include "layer/layer.h"
 
+#define OWNER_TEXT_SIZE 640
+
 struct claim;
 
 /* @layer must outlive the claim. @holder describes the mount to those who are refused. */
@@ -27,6 +29,13 @@ uint64_t owner_token(const struct claim *claim);
  */
 int owner_resume(const struct layer *layer, const char *holder, uint64_t token,
 		 struct timespec deadline, struct claim **out, struct error *error);
+
+/* Make sure that the client at @address never changes @root's store again. */
+typedef int owner_fence_t(struct store_obj *root, const char *address, struct timespec deadline,
+			  struct error *error);
+/* Fence the owner of a remote layer, and free it. @former describes that owner, or is empty. */
+int owner_depose(const struct layer *layer, owner_fence_t *fence, struct timespec deadline,
+		 char former[OWNER_TEXT_SIZE], struct error *error);
 
 /* These three accept NULL. The mount is gone, so others should wait for its release. No I/O. */
 void owner_retire(struct claim *claim);

@@ -55,5 +55,19 @@ int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out)
 bool cephfs_share_client(struct store_obj *first, struct store_obj *second);
 /* Whether the directory @outer is, or is above, @inner. */
 bool cephfs_holds(struct store_obj *outer, struct store_obj *inner);
+/* Unlike store_stat(), it never waits for another client. -EROFS in a snapshot. */
+int cephfs_writable_ino(struct store_obj *obj, uint64_t *ino);
+
+/*
+ * Blocklist the client whose store_address() is @address and which can reach @dir, and wait until
+ * nothing that it sends has any effect.
+ */
+int cephfs_fence(struct store_obj *dir, const char *address, struct timespec deadline,
+		 struct error *error);
+/*
+ * A client that sees less than the fenced one cannot watch its session end, and gives the MDS a
+ * second instead. That is a call of its own, since the other's successor needs less.
+ */
+void cephfs_await_fences(struct store_obj *dir);
 
 #endif

@@ -26,6 +26,7 @@ enum fault {
 	FAULT_KILL,
 	FAULT_FAIL, /* that one step */
 	FAULT_FILL, /* every step that takes space, from that one on */
+	FAULT_HOLD, /* that one of the steps in CephFS, until the test disarms it */
 };
 
 enum step_kind {
@@ -65,15 +66,20 @@ static bool step_fails(const char *name, enum step_kind kind)
 
 	if (fault == FAULT_NONE || (fault == FAULT_FILL && kind != TAKES_SPACE))
 		return false;
+	if (fault == FAULT_HOLD && strncmp(name, "ceph_", 5) != 0)
+		return false;
 	step = ++control->steps;
 	if (step <= TRACE_LENGTH)
 		snprintf(control->trace[step - 1], sizeof(control->trace[0]), "%s", name);
-	if (step < control->at || (fault == FAULT_FAIL && step > control->at))
+	if (step < control->at ||
+	    ((fault == FAULT_FAIL || fault == FAULT_HOLD) && step > control->at))
 		return false;
 	control->hits++;
 	if (fault == FAULT_KILL)
 		kill(getpid(), SIGKILL);
-	return true;
+	while (control->fault == FAULT_HOLD)
+		usleep(1000);
+	return fault != FAULT_HOLD;
 }
 
 /* The headers' prototypes check each wrapper. */

@@ -16,6 +16,7 @@ class Fault(enum.IntEnum):
     KILL = 1
     FAIL = 2
     FILL = 3
+    HOLD = 4
 
 
 def failover_under(fault):

@@ -14,6 +14,7 @@
 #include "metrics.h"
 #include "print.h"
 #include "restart.h"
+#include "takeover.h"
 #include "tenants.h"
 #include "top.h"
 #include "warm.h"
@@ -36,6 +37,7 @@ static const char usage[] =
 	"       tenantctl warm MOUNTPOINT [PATH...]  load its image, or those paths in it\n"
 	"       tenantctl warm -o OPTIONS [PATH...]  the same for an image that is not mounted\n"
 	"       tenantctl check -o OPTIONS           find damage in an upper layer that is not mounted\n"
+	"       tenantctl takeover -o OPTIONS        fence the owner of a layer in CephFS, and free it\n"
 	"\n"
 	"Without a TENANT, status, stats, top and metrics cover all that are running.\n"
 	"top takes --interval SECONDS and --count TABLES.\n"
@@ -44,7 +46,9 @@ static const char usage[] =
 	"  tenantctl set acme cpus=2-3 memory_limit=2G ceph_bytes_per_second=100M\n"
 	"warm --list FILE takes more paths from a file, one to a line, or with - from the input.\n"
 	"check takes the options of the layer's mount, and --json and --repair.\n"
-	"  tenantctl check --repair -o lowerdir=/image,upperdir=/upper,workdir=/work\n";
+	"  tenantctl check --repair -o lowerdir=/image,upperdir=/upper,workdir=/work\n"
+	"takeover takes the options of the mount too, or one directory. Its key must be able to blocklist.\n"
+	"  tenantctl takeover -o tenant=rescue,ceph_id=admin ceph@/volumes/db\n";
 
 static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
 {
@@ -169,6 +173,8 @@ static int run(int argc, char **argv, struct error *error)
 		return warm_run(argc - 1, argv + 1, error);
 	if (argc > 1 && !strcmp(argv[1], "check"))
 		return check_run(argc - 1, argv + 1, error);
+	if (argc > 1 && !strcmp(argv[1], "takeover"))
+		return takeover_run(argc - 1, argv + 1, error);
 	if (argc > 1 && !strcmp(argv[1], "top"))
 		return top_run(argc - 1, argv + 1, error);
 	if (argc > 1 && !strcmp(argv[1], "set"))

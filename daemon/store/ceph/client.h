@@ -23,6 +23,7 @@ struct cephfs {
 	/* session.c */
 	char *top_path, *fs; /* as given */
 	struct Fh *canary;
+	bool has_canary;
 	int top_fd;
 	atomic_bool is_evicted;
 	atomic_bool is_asking; /* a probe awaits its answer */
@@ -103,6 +104,8 @@ void cephfs_wait_end(unsigned int slot);
 /* session.c */
 int cephfs_session_open(struct cephfs *client);
 void cephfs_session_close(struct cephfs *client);
+/* 1 if the client at @address has @dir as its top, and its session still. */
+int cephfs_has_canary(struct store_obj *dir, const char *address);
 /* The next three call the eviction hook if the session is lost. */
 /* The MDS still has the session, and has got all that was sent before. One round trip. */
 int cephfs_confirm(struct cephfs *client);

@@ -88,12 +88,12 @@ static int lookup(struct store_obj *dir, const char *name, struct store_obj **ou
 
 int cephfs_parent(struct store_obj *dir, struct store_obj **out)
 {
-	struct attr attr;
-	int err = store_stat(dir, &attr);
+	struct ceph_statx stx;
+	int err = ceph_ll_getattr(ON(dir), &stx, CEPH_STATX_INO, AT_STATX_DONT_SYNC, AS_ROOT(dir));
 
 	if (err)
 		return err;
-	if (attr.ino == CEPH_INO_ROOT || cephfs_obj(dir)->inode == cephfs_obj(dir)->client->top)
+	if (stx.stx_ino == CEPH_INO_ROOT || cephfs_obj(dir)->inode == cephfs_obj(dir)->client->top)
 		return -ENOENT;
 	return lookup(dir, "..", out);
 }
@@ -114,6 +114,17 @@ bool cephfs_holds(struct store_obj *outer, struct store_obj *inner)
 	if (store_stat(inner, &attr) || attr.dev != CEPH_NOSNAP)
 		return false;
 	return !cephfs_parent(inner, &parent) && cephfs_holds(outer, parent);
+}
+
+int cephfs_writable_ino(struct store_obj *obj, uint64_t *ino)
+{
+	struct ceph_statx stx;
+	int err = ceph_ll_getattr(ON(obj), &stx, CEPH_STATX_INO, AT_STATX_DONT_SYNC, AS_ROOT(obj));
+
+	if (err)
+		return err;
+	*ino = stx.stx_ino;
+	return stx.stx_dev == CEPH_NOSNAP ? 0 : -EROFS;
 }
 
 static int cephfs_walk(struct store_obj *dir, const char *path, struct store_obj **out)

@@ -4,9 +4,9 @@
  *
  * libcephfs has no call that tells. After an eviction sync_fs() and all but the first fsync()
  * succeed, and a session that the MDS has closed may be replaced in silence. But a lock does not
- * outlive its session, and every later call about it gives EIO. So each client holds a canary: a
- * read lock on one byte of its top directory. Asking about it is a round trip that needs no
- * capability, and so never waits for another client.
+ * outlive its session. So each client holds a canary: a read lock on one byte of its top directory.
+ * Asking about it is a round trip that needs no capability, and so never waits for another client.
+ * The answer is EIO if the client knows that it has lost a lock.
  */
 #include "store/ceph/client.h"
 
@@ -17,7 +17,9 @@
 
 #include "base/deadline.h"
 
+/* Owners of locks. The canary is in the way of any but its own. */
 #define CANARY_OWNER 1
+#define ASKER 2
 #define SUSPECT_MS 5000
 /* Longer than a client waits between two attempts to connect, by default. */
 #define CATCH_UP_MS 16000
@@ -60,6 +62,7 @@ int cephfs_session_open(struct cephfs *client)
 		return client->top_fd;
 	/* Where nothing can be locked nothing can be written, and a blocklisting still shows. */
 	err = ceph_ll_setlk(client->mount, client->canary, &lock, CANARY_OWNER, false);
+	client->has_canary = !err;
 	return err == -EROFS ? 0 : err;
 }
 
@@ -71,15 +74,31 @@ void cephfs_session_close(struct cephfs *client)
 		ceph_ll_close(client->mount, client->canary);
 }
 
+int cephfs_has_canary(struct store_obj *dir, const char *address)
+{
+	struct ceph_mount_info *mount = cephfs_obj(dir)->client->mount;
+	struct flock lock = canary_of(address, F_WRLCK);
+	struct Fh *handle;
+	int err = ASK_MDS(dir, ceph_ll_open(ON(dir), O_DIRECTORY, &handle, AS_ROOT(dir)));
+
+	if (err)
+		return err;
+	err = ASK_MDS(dir, ceph_ll_getlk(mount, handle, &lock, ASKER));
+	ceph_ll_close(mount, handle);
+	return err ?: lock.l_type != F_UNLCK;
+}
+
 int cephfs_confirm(struct cephfs *client)
 {
-	struct flock lock = canary_of(client->address, F_RDLCK);
+	struct flock lock = canary_of(client->address, F_WRLCK);
 	int err;
 
 	if (client->is_evicted)
 		return evicted(client);
-	err = CEPHFS_TIMED(WAIT_PROBE,
-			   ceph_ll_getlk(client->mount, client->canary, &lock, CANARY_OWNER));
+	err = CEPHFS_TIMED(WAIT_PROBE, ceph_ll_getlk(client->mount, client->canary, &lock, ASKER));
+	/* A question that was on its way when the session ended is asked again in the next. */
+	if (!err && client->has_canary && lock.l_type == F_UNLCK)
+		return evicted(client);
 	return err == -EIO || err == -ESHUTDOWN ? evicted(client) : 0;
 }
 
