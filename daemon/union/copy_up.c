@@ -13,6 +13,7 @@
 #include "union/index.h"
 #include "union/mtime.h"
 #include "union/partial.h"
+#include "union/sieve.h"
 
 #define WHOLE UINT64_MAX
 
@@ -138,18 +139,18 @@ static int place_by_name(struct copy *copy, struct node *dir)
 {
 	struct node *node = copy->node;
 	struct image *image = node->fs->image;
+	const char *shown = image_string(image, image_next_name(image, node->lower, NULL)->text);
 	autocommit struct commit commit = { .fs = node->fs, .quiet = true };
 	autoname struct node_name *name = NULL;
 	char stored[NAME_MAX + 1];
-	int err;
+	int err = marker_encode_name(shown, stored);
 
-	err = marker_encode_name(
-		image_string(image, image_next_name(image, node->lower, NULL)->text), stored);
 	if (err)
 		return err;
 	name = node_name_new(node->fs, stored);
 	if (!name)
 		return -ENOMEM;
+	sieve_add(dir, shown);
 	doubt_reset(node->fs);
 	doubt_add(node, dir, stored, copy->stage.ino);
 	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
@@ -181,6 +182,8 @@ static int place(struct copy *copy, struct node *dir)
 		return err;
 
 	stage_take(&copy->stage);
+	if (S_ISDIR(node->type))
+		sieve_start(node, NULL);
 	node->subdirs = node->lower->subdirs;
 	node->has_origin = copy->with_origin;
 	node->unsized = copy->unsized;

@@ -11,6 +11,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/private.h"
+#include "union/sieve.h"
 
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
 #define MAX_LINKED_NAMES 32
@@ -149,6 +150,7 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, &fs->upper, obj);
 	if (err)
 		return err;
+	sieve_add(dir, name);
 	commit_move(&commit, place_in_work(stage.name), place_of(&slot), stage.ino, node->type);
 	commit_drop_lower_link(&commit, node);
 	err = commit_run(&commit);

@@ -57,6 +57,7 @@ void node_free(struct node *node)
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
 	cell_free(node->fs->book, node->kept);
+	free(node->sieve);
 	free(node->indexed);
 	free(node);
 }

@@ -94,6 +94,7 @@ struct node {
 	char *indexed; /* tree; its name in the index */
 	uint32_t lower_links; /* tree */
 	atomic_uint subdirs; /* of a directory that merges */
+	struct sieve *_Atomic sieve; /* likewise; it may be NULL */
 
 	pthread_mutex_t copy_lock;
 	pthread_mutex_t map_lock; /* never held across I/O */

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "image/publish.h"
 #include "union/restore.h"
+#include "union/sieve.h"
 
 static int trace_dir(struct image *image, const struct image_entry *parent,
 		     const struct layer_entry *entry, struct lineage *lineage)
@@ -100,6 +101,7 @@ int slot_survey(struct node *node, struct store_obj *obj)
 		return err;
 	/* Any but the root may have been moved, and then lists another "..". */
 	node_withdraw(node, FUSEBPF_ATTR | (node == fs->root ? 0 : FUSEBPF_DATA));
+	sieve_start(node, &listing);
 	node->subdirs = node->lower ? node->lower->subdirs : 0;
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct image_entry *covered;
@@ -204,7 +206,7 @@ int slot_open(struct slot *slot, struct node *dir, const char *name)
 		return -ENOENT;
 	err = marker_encode_name(name, slot->stored) ?:
 		      image_find(dir->fs->image, dir->lower, name, &slot->lower);
-	if (!err && dir->upper)
+	if (!err && dir->upper && (dir->fs->stuck || sieve_may_have(dir, name)))
 		err = open_upper(slot);
 	return err || slot->occupied || !slot->lower ? err : open_lower(slot);
 }
@@ -216,6 +218,7 @@ void slot_close(struct slot *slot)
 
 void slot_withdraw(const struct slot *slot)
 {
+	sieve_add(slot->dir, slot->name);
 	node_withdraw_name(slot->dir, slot->name);
 }
 
