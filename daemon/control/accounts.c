@@ -86,6 +86,7 @@ void accounts_open(struct tenant *tenant)
 	struct accounts *accounts = &tenant->accounts;
 	int err;
 
+	accounts->is_held_back = tenant->failover.is_successor;
 	accounts->no_meter = tenant->no_pins;
 	if (!*tenant->no_pins.text && (err = fusebpf_meter_new(tenant->pin_path, &accounts->meter)))
 		error_errno(&accounts->no_meter, err, "the kernel refused the BPF maps");
@@ -115,7 +116,7 @@ void accounts_follow_containers(struct tenant *tenant)
 	struct stat st;
 	ino_t id = cgroup_dir(name, dir) || stat(dir, &st) ? 0 : st.st_ino;
 
-	if (id && id == accounts->containers)
+	if (accounts->is_held_back || (id && id == accounts->containers))
 		return;
 	accounts->containers = id;
 	if (accounts->meter)
@@ -128,6 +129,8 @@ void accounts_switch(struct tenant *tenant, bool on)
 	struct accounts *accounts = &tenant->accounts;
 
 	switch_fast_path(tenant, on);
+	if (accounts->is_held_back)
+		return;
 	if (on) {
 		start(accounts, FUSEBPF_PROBE_REQUESTS, NULL, "FUSE tracepoint",
 		      &accounts->no_requests);
@@ -141,6 +144,13 @@ void accounts_switch(struct tenant *tenant, bool on)
 	}
 	error_set(&accounts->no_requests, 0, "accounting is set to off");
 	accounts->no_passthrough = accounts->no_requests;
+}
+
+void accounts_catch_up(struct tenant *tenant)
+{
+	guard(&tenant->settings.lock);
+	tenant->accounts.is_held_back = false;
+	accounts_switch(tenant, tenant->settings.current.accounting);
 }
 
 static bool is_gone(void *context, uint64_t cgroup)

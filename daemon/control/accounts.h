@@ -16,6 +16,7 @@ struct accounts {
 	struct error no_meter, no_traffic;
 	struct error no_requests, no_passthrough; /* settings.lock */
 	ino_t containers; /* settings.lock; the cgroup that was last tried, or 0 */
+	bool is_held_back; /* settings.lock; its probes wait for accounts_catch_up() */
 	bool is_on; /* tenant.lock; whether the fast path counts */
 	struct fusebpf_usage inherited; /* what earlier daemons of the tenant counted */
 };
@@ -26,6 +27,8 @@ void accounts_open(struct tenant *tenant);
 void accounts_close(struct tenant *tenant, bool for_good);
 /* Start or stop all but the counting of traffic. Under settings.lock. */
 void accounts_switch(struct tenant *tenant, bool on);
+/* Loading the probes takes long, so a successor does it while its mounts recover. */
+void accounts_catch_up(struct tenant *tenant);
 /* Attach again if the containers' cgroup has been made, or made anew. Under settings.lock. */
 void accounts_follow_containers(struct tenant *tenant);
 /* The meter misses some of the tenant's totals, and a successor must not report less than this. */

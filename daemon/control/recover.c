@@ -14,6 +14,7 @@
 #include "volume/volume.h"
 
 #define RETRY_MS 1000
+#define USUAL_MS 2000
 #define SIBLINGS_MS 10000
 
 struct patient {
@@ -242,6 +243,17 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 	return 0;
 }
 
+/* Callers wait at the socket meanwhile, and so seldom see a mount that is recovering. */
+static void await_mounts(struct tenant *tenant)
+{
+	struct timespec deadline = deadline_after(USUAL_MS);
+
+	guard(&tenant->lock);
+	while (tenant->failover.is_recovering &&
+	       !pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC, &deadline))
+		;
+}
+
 int recover_start(struct tenant *tenant, struct error *error)
 {
 	autofree struct recovery *recovery = calloc(1, sizeof(*recovery));
@@ -264,5 +276,8 @@ int recover_start(struct tenant *tenant, struct error *error)
 	if (err)
 		return error_errno(error, -err, "cannot take over");
 	recovery = NULL;
-	return -pthread_detach(thread);
+	pthread_detach(thread);
+	accounts_catch_up(tenant);
+	await_mounts(tenant);
+	return 0;
 }

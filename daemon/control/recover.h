@@ -5,7 +5,7 @@
 
 #include "control/tenant.h"
 
-/* It lists the mounts as recovering, and goes on in the background. */
+/* It waits a moment for the mounts. Those that take longer go on in the background. */
 int recover_start(struct tenant *tenant, struct error *error);
 
 #endif
