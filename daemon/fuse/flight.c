@@ -7,14 +7,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/path.h"
+#include "fuse/notify.h"
 
-/* These two are newer than some systems' headers. */
+/* This is newer than some systems' headers. */
 #define UNIQUE_RESENT (1ULL << 63)
-#define EXPIRE_ONLY 1
 
 #define PF_EXITING 4
 
@@ -50,54 +49,10 @@ int flights_init(struct flights *flights, int fd, struct book *book)
 	return 0;
 }
 
-static void notify(int fd, int code, const void *head, size_t head_size, const char *name)
-{
-	size_t name_size = name ? strlen(name) + 1 : 0;
-	struct fuse_out_header header = { sizeof(header) + head_size + name_size, code, 0 };
-	char bytes[sizeof(header) + sizeof(struct fuse_notify_inval_inode_out) + NAME_MAX + 1];
-	char *end = mempcpy(mempcpy(bytes, &header, sizeof(header)), head, head_size);
-
-	memcpy(end, name ?: "", name_size);
-	/* The kernel refuses it if it has nothing to forget. */
-	if (write(fd, bytes, header.len) < 0)
-		return;
-}
-
-static void write_expiry(int fd, const struct change *change)
-{
-	const char *name = change->names;
-
-	for (size_t i = 0; i < ARRAY_SIZE(change->nodes) && change->nodes[i]; i++) {
-		const struct fuse_notify_inval_inode_out inode = { change->nodes[i], 0, 0 };
-		const struct {
-			uint64_t parent;
-			uint32_t length, flags;
-		} entry = { change->nodes[i], strlen(name), EXPIRE_ONLY };
-
-		if (*name)
-			notify(fd, FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
-		notify(fd, FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
-		name += strlen(name) + 1;
-	}
-}
-
-/*
- * The kernel has not learned of this change. Telling it waits for locks that other requests hold,
- * and cannot be interrupted. So another process does it: the daemon must stay able to die.
- */
+/* The kernel has not learned of this change. */
 static void expire(int fd, const struct change *change)
 {
-	pid_t child = _Fork();
-
-	if (!child) {
-		dup2(fd, STDIN_FILENO);
-		closefrom(STDIN_FILENO + 1);
-		if (_Fork() <= 0)
-			write_expiry(STDIN_FILENO, change);
-		_exit(EXIT_SUCCESS);
-	}
-	if (child > 0)
-		waitpid(child, NULL, 0);
+	notify_expire(fd, change->nodes, change->names);
 }
 
 static void drop_inherited(struct table_link *link, void *context)
@@ -114,20 +69,9 @@ void flights_destroy(struct flights *flights)
 	table_clear(&flights->inherited, drop_inherited, flights);
 }
 
-/* The child gets a copy, since the cell is shared with it and is about to be used again. */
-static void expire_copy(int fd, const struct change *change)
-{
-	_Alignas(struct change) char copy[sizeof(*change) + 2UL * (NAME_MAX + 1)];
-	const char *second = change->names + strlen(change->names) + 1;
-
-	memcpy(copy, change, second + strlen(second) + 1 - (const char *)change);
-	expire(fd, (const struct change *)copy);
-}
-
 static void expire_inherited(struct table_link *link, void *context)
 {
-	expire_copy(((struct flights *)context)->fd,
-		    container_of(link, struct inherited, link)->change);
+	expire(((struct flights *)context)->fd, container_of(link, struct inherited, link)->change);
 	drop_inherited(link, context);
 }
 
@@ -260,7 +204,7 @@ void flight_end(struct flights *flights, struct flight *flight)
 		pthread_cond_broadcast(&flights->landed);
 	pthread_mutex_unlock(&flights->lock);
 	if (strayed || (flight->abandoned && flight->is_repeat))
-		expire_copy(flights->fd, flight->change);
+		expire(flights->fd, flight->change);
 	cell_free(flights->book, flight->change);
 }
 

@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "base/log.h"
+#include "fuse/notify.h"
 #include "fuse/ops.h"
 
 #define INIT_WAIT_MS 5000
@@ -335,16 +336,13 @@ static bool holds(void *session, uint64_t id)
 	       -ENOENT;
 }
 
-/*
- * The kernel waits for pages that are being read, and cannot be interrupted. Were the daemon killed
- * then, this thread would keep the connection open and the read unanswered.
- */
-static void drop_pages(void *context, uint64_t id)
+/* A clone that is waiting for the daemon is at work, and needs its pages. */
+static void drop_pages(void *context, const uint64_t *ids, size_t count)
 {
 	struct session *session = context;
 
 	if (pool_is_idle(session->pool, &session->member))
-		fuse_lowlevel_notify_inval_inode(session->fuse, id, 0, 0);
+		notify_drop_pages(session->member.fd, ids, count);
 }
 
 static int open_backing(void *session, int fd)

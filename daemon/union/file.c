@@ -49,13 +49,17 @@ int union_open_writer(struct unionfs *fs, uint64_t id)
 
 void union_drop_duplicates(struct unionfs *fs)
 {
-	for (uint32_t i = 0; i < IMAGE_RECENT; i++) {
+	autofree uint64_t *ids = calloc(IMAGE_RECENT, sizeof(*ids));
+	size_t count = 0;
+
+	for (uint32_t i = 0; ids && i < IMAGE_RECENT; i++) {
 		const struct image_entry *entry = image_recent(fs->image, i);
 		autoput_node struct node *node = entry ? node_find(fs, entry->id) : NULL;
 
 		if (entry && (!node || (!node->upper && !node->kept->writers)))
-			fs->kernel.drop_pages(fs->kernel.context, entry->id);
+			ids[count++] = entry->id;
 	}
+	fs->kernel.drop_pages(fs->kernel.context, ids, count);
 }
 
 int union_flush(struct unionfs *fs, uint64_t id)

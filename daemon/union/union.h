@@ -47,7 +47,7 @@ struct union_kernel {
 	uint32_t sharing; /* the classes of files to open for passthrough, as in fusebpf.h */
 	/* It also makes the kernel ask for the attributes again. */
 	bool (*holds)(void *context, uint64_t id);
-	void (*drop_pages)(void *context, uint64_t id);
+	void (*drop_pages)(void *context, const uint64_t *ids, size_t count);
 	/* Returns a backing id. With the fast path, its shares serve instead. */
 	int (*open_backing)(void *context, int fd);
 	void (*close_backing)(void *context, int backing_id);

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "fuse/notify.h"
+
+#include <linux/fuse.h>
+#include <linux/limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* Newer than some systems' headers. What is mounted on such a name stays. */
+#define EXPIRE_ONLY 1
+
+/* Through the child's only descriptor. The kernel refuses it if it has nothing to forget. */
+static ssize_t send_notice(int code, const void *head, size_t head_size, const char *name)
+{
+	size_t name_size = name ? strlen(name) + 1 : 0;
+	struct fuse_out_header header = { sizeof(header) + head_size + name_size, code, 0 };
+	const struct iovec parts[] = { { &header, sizeof(header) },
+				       { (void *)head, head_size },
+				       { (void *)name, name_size } };
+
+	return writev(STDIN_FILENO, parts, name ? 3 : 2);
+}
+
+static void drop_inode(uint64_t node)
+{
+	const struct fuse_notify_inval_inode_out inode = { node, 0, 0 };
+
+	send_notice(FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
+}
+
+static void expire_name(uint64_t dir, const char *name)
+{
+	const struct {
+		uint64_t parent;
+		uint32_t length, flags;
+	} entry = { dir, strlen(name), EXPIRE_ONLY };
+
+	send_notice(FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
+}
+
+/* As fork(). The child has only the connection, and the parent has waited for it. */
+static pid_t step_aside(int fd)
+{
+	pid_t child = _Fork();
+
+	if (child > 0)
+		waitpid(child, NULL, 0);
+	if (!child) {
+		dup2(fd, STDIN_FILENO);
+		closefrom(STDIN_FILENO + 1);
+	}
+	return child;
+}
+
+void notify_expire(int fd, const uint64_t nodes[2], const char *names)
+{
+	/* The arguments may be in memory that the child shares, and be used again meanwhile. */
+	const uint64_t ids[] = { nodes[0], nodes[1] };
+	const char *second = names + strlen(names) + 1;
+	char copy[2 * (NAME_MAX + 1)], *name = copy;
+
+	memcpy(copy, names, second + strlen(second) + 1 - names);
+	if (step_aside(fd))
+		return;
+	if (_Fork() > 0)
+		_exit(EXIT_SUCCESS);
+	for (size_t i = 0; i < 2 && ids[i]; i++, name += strlen(name) + 1) {
+		if (*name)
+			expire_name(ids[i], name);
+		drop_inode(ids[i]);
+	}
+	_exit(EXIT_SUCCESS);
+}
+
+void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
+{
+	if (!count || step_aside(fd))
+		return;
+	while (count--)
+		drop_inode(*nodes++);
+	_exit(EXIT_SUCCESS);
+}
