@@ -158,7 +158,7 @@ def test_a_deleted_file_lives_until_it_is_closed(store, mount, tenant, name):
     assert_work_is_cleared(clone)
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_an_image_file_that_is_deleted_while_open_can_be_read_and_changed(store, mount, tenant):
     clone = mount(store.layer({"dir/file": LARGE}))
     with opened(clone / "dir/file") as fd:
@@ -220,7 +220,7 @@ def test_hard_links_stay_one_file(store, mount, tenant):
             assert (clone / name).read_text() == "image before after"
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_a_running_program_carries_on_and_can_be_started_again(store, mount, tenant):
     image = store.layer({"motd": "hello\n"})
     images.add_program(image, images.STATIC_PROGRAM)
@@ -252,7 +252,7 @@ def test_a_shared_file_stays_shared_and_is_never_written_through(store, mount, t
         assert_bytes((first / "library").read_bytes(), patched(content, (0, b"changed")))
 
 
-@guest_once
+@pytest.mark.spares_guest
 def test_every_mount_is_taken_over(store, local_store, mount, tenant):
     layers = [each.layer({"file": each.kind}) for each in (store, local_store)]
     count = scaled(guest=2, host=24, long=300)
@@ -326,6 +326,7 @@ def test_bpf_answers_while_no_daemon_runs_and_afterwards(store, mount, tenant):
     assert (changed / "dir/cut").read_text() == ""
 
 
+@guest_once
 def test_a_change_under_the_successor_withdraws_what_its_forerunner_published(store, mount, tenant):
     image = store.layer({"dir/written": "old", "dir/deleted": "old"})
     sibling = mount(image)

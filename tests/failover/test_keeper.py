@@ -66,6 +66,7 @@ def test_a_successor_keeps_the_limits_that_were_set(image, mount, tenant):
 
 
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_stop_leaves_nothing_after_a_failover(image, mount, tenant):
     clone = mount(image)
     (clone / "new").write_bytes((clone / "file").read_bytes())
@@ -94,6 +95,7 @@ def test_the_keeper_lets_go_of_mounts_and_of_dead_daemons(image, mount, tenant):
     wait_until(lambda: descriptors_of(tenant.keeper) <= first, "descriptors to close")
 
 
+@pytest.mark.spares_guest
 def test_a_mount_that_goes_while_no_daemon_runs_keeps_its_changes(image, mount, tenant, new_tenant):
     clone, staying = mount(image), mount(image)
     (clone / "new").write_text("never synced")
@@ -156,6 +158,7 @@ def test_a_caller_that_is_killed_after_its_daemon_leaves_all_or_nothing(
     assert step > 5
 
 
+@pytest.mark.spares_guest
 def test_a_killed_keeper_is_replaced_by_one_that_holds_every_mount(image, mount, tenant):
     before = mount(image)
     with opened(before / "new", os.O_WRONLY | os.O_CREAT) as fd:

@@ -9,7 +9,7 @@ import zlib
 import pytest
 
 from model import generate, runner
-from model.effort import guest_once, patient, scaled
+from model.effort import patient, scaled
 
 SEEDS = scaled(guest=1, host=2, long=50)
 STEPS = scaled(guest=60, host=200, long=300)
@@ -18,7 +18,7 @@ EVENTS = {"drop_caches": 5, "remount": 1, "compare": 1}
 
 
 @patient
-@guest_once
+@pytest.mark.spares_guest
 @pytest.mark.parametrize("number", range(SEEDS))
 def test_random_operations_match_a_plain_directory_across_failovers(
     configuration, store, tenant, crashes, scratch, number
