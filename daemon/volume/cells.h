@@ -34,7 +34,8 @@ struct node_cell {
 
 /* CELL_NAME. Of a node's several, the one with the highest @order counts. */
 struct name_cell {
-	uint64_t node, dir;
+	uint64_t node; /* 0 for a hidden name that may be left over */
+	uint64_t dir;
 	uint64_t order;
 	bool is_intent; /* it counts only if the store agrees */
 	char name[]; /* empty if none is known */

@@ -29,6 +29,7 @@ static int open_by_new_name(const struct vref *ref, struct store_locker **locker
 	if (err || !attr.nlink)
 		return err;
 	stpcpy(stpcpy(stpcpy(path, volume->path), "/"), name.text);
+	littering(volume->root, name.text);
 	err = store_link(ref->obj, volume->layer.root, name.text);
 	if (err)
 		return err == -ENOENT ? 0 : -ENOLCK;

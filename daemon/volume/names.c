@@ -122,6 +122,7 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 {
 	struct volume *volume = volume_of(tree);
 	autovref struct vref dir = { 0 };
+	struct hidden_name hidden;
 	int err = name.name ? names_check_new(volume, name.name) : 0;
 
 	err = err ?: vref_get(volume, name.dir, &dir);
@@ -129,7 +130,9 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 		return err;
 	if (name.name)
 		return create_in(&dir, name.name, caller, object, entry);
-	return create_in(&dir, hide_make_name().text, caller, object, entry);
+	hidden = hide_make_name();
+	littering(dir.node, hidden.text);
+	return create_in(&dir, hidden.text, caller, object, entry);
 }
 
 static int add_link(const struct vref *file, const struct vref *dir, const char *name)

@@ -168,16 +168,16 @@ static bool is_at(const struct vnode *node, const struct vnode *dir, const char 
 }
 
 /* Under volume.lock. */
-static struct name_cell *name_cell_new(struct vnode *node, const struct vnode *dir,
-				       const char *name, bool is_intent)
+static struct name_cell *name_cell_new(uint64_t id, const struct vnode *dir, const char *name,
+				       bool is_intent)
 {
-	struct name_cell *cell = cell_new(node->volume->book, sizeof(*cell) + strlen(name) + 1);
+	struct name_cell *cell = cell_new(dir->volume->book, sizeof(*cell) + strlen(name) + 1);
 
 	if (!cell)
 		return NULL;
-	cell->node = node->cell->id;
+	cell->node = id;
 	cell->dir = dir->cell->id;
-	cell->order = ++node->volume->last_order;
+	cell->order = ++dir->volume->last_order;
 	cell->is_intent = is_intent;
 	stpcpy(cell->name, name);
 	cell_show(cell, CELL_NAME);
@@ -199,7 +199,7 @@ static void set_place(struct vnode *node, struct vnode *dir, const char *name)
 {
 	struct vnode *old = node->parent;
 
-	set_place_to(node, dir, name_cell_new(node, dir, name ?: "", false));
+	set_place_to(node, dir, name_cell_new(node->cell->id, dir, name ?: "", false));
 	put_locked(old);
 }
 
@@ -275,7 +275,14 @@ struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const ch
 	if (!node)
 		return (struct intent){ 0 };
 	guard(&node->volume->lock);
-	return (struct intent){ node->volume->book, name_cell_new(node, dir, name, true) };
+	return (struct intent){ node->volume->book,
+				name_cell_new(node->cell->id, dir, name, true) };
+}
+
+struct intent vnode_intend_litter(const struct vnode *dir, const char *name)
+{
+	guard(&dir->volume->lock);
+	return (struct intent){ dir->volume->book, name_cell_new(0, dir, name, true) };
 }
 
 void intent_drop(struct intent *intent)

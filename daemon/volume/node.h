@@ -99,6 +99,9 @@ struct intent {
 #define intending(node, dir, name)                                                        \
 	cleanup(intent_drop) __attribute__((unused)) struct intent GUARD_NAME(__LINE__) = \
 		vnode_intend(node, dir, name)
+#define littering(dir, name)                                                              \
+	cleanup(intent_drop) __attribute__((unused)) struct intent GUARD_NAME(__LINE__) = \
+		vnode_intend_litter(dir, name)
 #define autovref cleanup(vref_put)
 #define autoput_vnode cleanup(vnode_put_scoped)
 
@@ -133,6 +136,8 @@ bool vnode_forget(struct vnode *node, uint64_t lookups);
 void vnode_move(struct vnode *node, struct vnode *dir, const char *name);
 /* Before a rename, so that a successor finds the node on either side of it. @node may be NULL. */
 struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
+/* Before making a hidden name, so that a successor removes it unless a node has it. */
+struct intent vnode_intend_litter(const struct vnode *dir, const char *name);
 void intent_drop(struct intent *intent);
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name);
 /* Its directory, with a reference, and its name. NULL for the root. The name may be empty. */

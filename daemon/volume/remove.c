@@ -156,8 +156,10 @@ static int replace_linked(const struct site *from, const struct site *to)
 {
 	struct hidden_name aside = hide_make_name();
 	struct store_obj *dir = to->dir.obj;
-	int err = store_rename(dir, to->name, dir, aside.text);
+	int err;
 
+	littering(to->dir.node, aside.text);
+	err = store_rename(dir, to->name, dir, aside.text);
 	if (err)
 		return err;
 	err = move(from, to, 0);

@@ -65,15 +65,18 @@ int restore_tables(struct volume *volume)
 	return err;
 }
 
-/* Finding the object gives it to its node. */
 static void check_intent(struct volume *volume, const struct name_cell *intent)
 {
 	autofound struct found found = { 0 };
 	autovref struct vref dir = { 0 };
 
-	if (!vref_get(volume, intent->dir, &dir) && !names_find(&dir, intent->name, &found) &&
-	    found.ref.node && found.ref.node->cell->id == intent->node)
+	if (vref_get(volume, intent->dir, &dir) || names_find(&dir, intent->name, &found))
+		return;
+	if (found.ref.node && found.ref.node->cell->id == intent->node)
 		vnode_move(found.ref.node, dir.node, intent->name);
+	if (!intent->node &&
+	    !(found.ref.node && vnode_is_at(found.ref.node, dir.node, intent->name)))
+		store_remove(dir.obj, intent->name, false);
 }
 
 static int retake(struct vnode *node, const struct lock_cell *cell)

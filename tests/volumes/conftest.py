@@ -10,13 +10,13 @@ from volumes.rig import Locker, Volume
 
 @pytest.fixture
 def volume(store, tenant, scratch):
-    """Makes volumes.rig.Volume objects, which are mounted unless `mounted` is false."""
+    """Makes volumes.rig.Volume objects, of the layer `of` or of a new one with `files`."""
     made, numbers = [], itertools.count()
 
     def make(consistency=None, files=None, *, of=None, tenant=tenant, options="", mounted=True):
         path = scratch / f"volume{next(numbers)}"
         path.mkdir()
-        layer = of.other if of else store.layer(files, name="volume")
+        layer = of or store.layer(files, name="volume")
         made.append(Volume(path, tenant, layer, consistency, options))
         return made[-1].mount() if mounted else made[-1]
 

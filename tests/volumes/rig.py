@@ -14,11 +14,11 @@ import pytest
 from harness import kernel
 from harness.programs import wait_until
 
-SHARED = ["strict", "close-to-open"]
+# A shared volume does not use the fast path, so the guest leaves most of its tests to the host.
+SHARED = [pytest.param(x, marks=pytest.mark.spares_guest) for x in ("strict", "close-to-open")]
 every_consistency = pytest.mark.parametrize("consistency", [*SHARED, "exclusive"])
 shared_consistency = pytest.mark.parametrize("consistency", SHARED)
 both_kinds = pytest.mark.parametrize("kind", ["flock", "lockf"])
-# A shared volume does not use the fast path, so its tests gain nothing from a mode that overflows.
 usual_modes = pytest.mark.modes("off", "on")
 
 

@@ -120,9 +120,10 @@ def test_an_append_goes_to_the_end_that_a_second_client_has_made(volume, consist
     assert (v / "log").read_text() == (v.other / "log").read_text() == "mine\ntheirs\n" * 3
 
 
+@pytest.mark.spares_guest
 def test_appends_through_two_mounts_never_overlap(volume):
     first = volume(files={"log": ""})
-    second = volume("close-to-open", of=first)
+    second = volume("close-to-open", of=first.other)
 
     def append(v, line):
         with opened(v / "log", os.O_WRONLY | os.O_APPEND) as fd:

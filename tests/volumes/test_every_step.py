@@ -7,10 +7,9 @@ import os
 import pytest
 
 from failover.crashes import Crashes
-from model.effort import guest_once, scaled
 from volumes.rig import opened, usual_modes
 
-pytestmark = usual_modes
+pytestmark = [usual_modes, pytest.mark.spares_guest]
 
 
 @pytest.fixture
@@ -23,7 +22,13 @@ def append(v, held):
     os.fsync(held)
 
 
+def replace_linked(v, _):
+    os.link(v / "held", v / "link")
+    (v / "file").rename(v / "held")
+
+
 OPERATIONS = {
+    "replace-linked": (replace_linked, {"held": "file", "link": "held"}),
     "append": (append, {"held": "held more", "file": "file"}),
     "create": (
         lambda v, _: (v / "new").touch(0o644, False),
@@ -34,8 +39,7 @@ OPERATIONS = {
 }
 
 
-@guest_once
-@pytest.mark.parametrize("name", scaled(guest=["replace"], host=OPERATIONS, long=OPERATIONS))
+@pytest.mark.parametrize("name", OPERATIONS)
 def test_an_operation_happens_once_whichever_step_the_daemon_dies_at(volume, tenant, scratch, name):
     operation, expected = OPERATIONS[name]
     crashes = Crashes(tenant, scratch)

@@ -16,11 +16,12 @@ FILES = {f"dir{n % 3}/file{n}": "x" * 1000 * n for n in range(12)}
     ("first", "second"),
     [("exclusive", "exclusive"), ("exclusive", "strict"), ("strict", "exclusive")],
 )
+@pytest.mark.spares_guest
 def test_the_owner_keeps_other_mounts_out(volume, new_tenant, first, second):
     held = volume(first, {"file": "data"})
     rivals = [
-        volume(second, of=held, mounted=False),
-        volume(second, of=held, mounted=False, tenant=new_tenant()),
+        volume(second, of=held.other, mounted=False),
+        volume(second, of=held.other, mounted=False, tenant=new_tenant()),
     ]
     for rival in rivals:
         result = rival.try_mount()

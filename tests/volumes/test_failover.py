@@ -14,6 +14,10 @@ APPENDING = os.O_WRONLY | os.O_APPEND
 on_ceph = pytest.mark.stores("ceph")
 
 
+def evict(pid):
+    run("ceph", "tell", "mds.a", "client", "evict", f"client_metadata.pid={pid}")
+
+
 @pytest.fixture
 def tenant(new_tenant):
     return new_tenant()
@@ -71,6 +75,7 @@ def test_the_fast_path_comes_back_and_is_not_stale(volume, tenant):
     assert not counts.upcalls
 
 
+@pytest.mark.spares_guest
 def test_a_descriptor_finds_a_file_that_a_second_client_has_renamed(volume, tenant):
     v = volume(files={"log": "old"})
     with opened(v / "log") as fd:
@@ -83,6 +88,7 @@ def test_a_descriptor_finds_a_file_that_a_second_client_has_renamed(volume, tena
 
 
 @on_ceph
+@pytest.mark.spares_guest
 def test_a_replay_leaves_what_a_second_client_did_before_the_crash(volume, tenant):
     v = volume(files={"overwritten": "", "truncated": "", "chmodded": "", "both": ""})
     descriptors = {name: os.open(v / name, os.O_RDWR) for name in os.listdir(v.path)}
@@ -106,6 +112,7 @@ def test_a_replay_leaves_what_a_second_client_did_before_the_crash(volume, tenan
 
 
 @on_ceph
+@pytest.mark.spares_guest
 def test_a_replay_is_not_misled_by_times_that_were_set(volume, tenant):
     v = volume(files={"mine": "old", "theirs": "old"})
     with opened(v / "mine") as mine, opened(v / "theirs") as theirs:
@@ -120,6 +127,7 @@ def test_a_replay_is_not_misled_by_times_that_were_set(volume, tenant):
 
 
 @on_ceph
+@pytest.mark.spares_guest
 def test_changes_that_follow_a_write_survive_with_it(volume, tenant):
     v = volume(files={"dated": "", "linked": ""})
     with opened(v / "dated") as dated, opened(v / "linked") as linked:
@@ -135,9 +143,10 @@ def test_changes_that_follow_a_write_survive_with_it(volume, tenant):
 
 
 @on_ceph
+@pytest.mark.spares_guest
 def test_a_replay_keeps_the_order_of_two_mounts_of_one_daemon(volume, tenant):
     first = volume(files={"file": ""})
-    second = volume(of=first)
+    second = volume(of=first.other)
     with opened(first / "file") as one, opened(second / "file") as two:
         for length, fd in (4, one), (3, two), (2, one), (1, two):
             os.pwrite(fd, str(length).encode() * length, 0)
@@ -155,7 +164,7 @@ def test_a_replay_leaves_what_a_second_client_wrote_during_the_failover(volume, 
         assert writer("[os.write(fd, b'mine') for _ in range(5)][0]") == "4"
     dead = tenant.pid
     with tenant.without_daemon():
-        run("ceph", "tell", "mds.a", "client", "evict", f"client_metadata.pid={dead}")
+        evict(dead)
         (v.other / "overtaken").write_text("theirs")
         with opened(v.other / "holed") as fd:
             os.pwrite(fd, b"theirs", 20)
@@ -169,10 +178,26 @@ def test_a_replay_leaves_what_a_second_client_wrote_during_the_failover(volume, 
     assert "overtaken are lost" in tenant.log()
 
 
+@on_ceph
+@pytest.mark.host_only("the ceph command is too slow there")
+def test_locks_and_writes_outlast_an_eviction(volume, tenant, locker):
+    v = volume(files={"file": ""})
+    mine = locker(v / "file")
+    assert mine.takes("flock")
+    assert mine("os.write(fd, b'data')") == "4"
+    with tenant.daemon.stopped():
+        evict(tenant.pid)
+    assert mine("os.fsync(fd)") == "None"
+    tenant.expect_successor()
+    assert (v.other / "file").read_text() == "data"
+    assert not locker(v.other / "file").takes("flock")
+
+
 @both_kinds
+@pytest.mark.guest_once
 def test_a_lock_is_retaken_and_a_wait_goes_on(volume, tenant, locker, kind):
     first = volume(files={"dir/file": ""})
-    second = volume(of=first)
+    second = volume(of=first.other)
     holder, waiter = locker(first / "dir/file"), locker(second / "dir/file")
     theirs = locker(first.other / "dir/file")
     assert holder.takes(kind)
@@ -185,6 +210,7 @@ def test_a_lock_is_retaken_and_a_wait_goes_on(volume, tenant, locker, kind):
     assert waiter.result() == "None"
 
 
+@pytest.mark.spares_guest
 def test_only_the_ranges_that_were_held_are_retaken(volume, tenant, locker):
     v = volume(files={"file": ""})
     mine, theirs = locker(v / "file"), locker(v.other / "file")
@@ -199,6 +225,7 @@ def test_only_the_ranges_that_were_held_are_retaken(volume, tenant, locker):
 
 
 @both_kinds
+@pytest.mark.spares_guest
 def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, locker, kind):
     v = volume(files={"file": "data"})
     mine, bystander, theirs = locker(v / "file"), locker(v / "file"), locker(v.other / "file")

@@ -34,6 +34,7 @@ def test_a_lock_binds_a_second_client_and_a_neighbour(volume, locker, consistenc
     wait_until(lambda: theirs.takes(kind), "the lock of a dead process to end")
 
 
+@pytest.mark.spares_guest
 def test_ranges_split_and_merge_and_ignore_flocks(volume, locker):
     v = volume(files={"file": ""})
     mine, neighbour, theirs = locker(v / "file"), locker(v / "file"), locker(v.other / "file")
@@ -51,6 +52,7 @@ def test_ranges_split_and_merge_and_ignore_flocks(volume, locker):
     assert theirs.takes("lockf")
 
 
+@pytest.mark.spares_guest
 def test_the_lock_of_an_open_file_description_ends_with_it(volume, locker):
     v = volume(files={"file": ""})
     theirs = locker(v.other / "file")
@@ -61,6 +63,7 @@ def test_the_lock_of_an_open_file_description_ends_with_it(volume, locker):
     wait_until(lambda: theirs.takes("lockf"), "the lock to end")
 
 
+@pytest.mark.spares_guest
 def test_a_flock_is_free_as_soon_as_its_file_is_closed(volume):
     v = volume(files={"file": ""})
     for _ in range(50):
@@ -69,6 +72,7 @@ def test_a_flock_is_free_as_soon_as_its_file_is_closed(volume):
 
 
 @both_kinds
+@pytest.mark.guest_once
 def test_a_wait_ends_with_the_lock_or_with_a_signal(volume, locker, kind):
     v = volume("close-to-open", {"file": "old"})
     theirs = locker(v.other / "file")
@@ -90,6 +94,7 @@ def test_a_wait_ends_with_the_lock_or_with_a_signal(volume, locker, kind):
 
 
 @pytest.mark.once
+@pytest.mark.spares_guest
 def test_waiters_hold_no_thread(volume, locker, new_tenant):
     v = volume(files={"file": "data"}, tenant=new_tenant(threads=4))
     holder, waiters = locker(v / "file"), [locker(v / "file") for _ in range(5)]
@@ -102,6 +107,7 @@ def test_waiters_hold_no_thread(volume, locker, new_tenant):
     assert sum(waiter.has_result() for waiter in waiters) == 1
 
 
+@pytest.mark.spares_guest
 def test_a_file_can_be_flocked_after_a_second_client_has_renamed_or_deleted_it(volume, locker):
     v = volume(files={"moved": "", "deleted": ""})
     moved, deleted, rival = locker(v / "moved"), locker(v / "deleted"), locker(v / "deleted")
@@ -127,7 +133,7 @@ for _ in range(10):
 @pytest.mark.spares_guest
 def test_two_daemons_share_a_database(volume, new_tenant):
     first = volume()
-    second = volume("close-to-open", of=first, tenant=new_tenant())
+    second = volume("close-to-open", of=first.other, tenant=new_tenant())
     run("sqlite3", first / "db", "create table counter(n); insert into counter values (0)")
     script = 'python3 -c "$0" "$1" & python3 -c "$0" "$2" && wait $!'
     run("sh", "-c", script, COUNTER, first / "db", second / "db")

@@ -143,6 +143,7 @@ def test_a_rename_over_one_link_leaves_the_other(volume, consistency):
 
 
 @usual_modes
+@pytest.mark.spares_guest
 def test_a_listing_has_each_name_once_while_others_come_and_go(volume):
     names = {f"{number:0200}" for number in range(200)}
     v = volume()
@@ -159,6 +160,7 @@ def test_a_listing_has_each_name_once_while_others_come_and_go(volume):
 
 @usual_modes
 @pytest.mark.stores("local")
+@pytest.mark.spares_guest
 def test_descriptors_level_off_and_nodes_are_found_again(volume, tenant):
     v = volume("exclusive", {f"dir/{number}": str(number) for number in range(2500)})
     before = len(os.listdir(f"/proc/{tenant.pid}/fd"))
@@ -170,6 +172,7 @@ def test_descriptors_level_off_and_nodes_are_found_again(volume, tenant):
 
 
 @usual_modes
+@pytest.mark.spares_guest
 def test_a_read_only_volume_refuses_changes(volume):
     v = volume(files={"file": "data"}, options="ro")
     assert (v / "file").read_text() == "data"
