@@ -15,7 +15,6 @@
 #include <sys/signalfd.h>
 
 #include "base/log.h"
-#include "control/recover.h"
 #include "control/server.h"
 #include "keeper/protocol.h"
 #include "store/local.h"
@@ -89,7 +88,7 @@ static int serve(const char *name, const char *cgroup, bool is_successor)
 	struct error error;
 	int listener = tenant_open(&tenant, name, cgroup, is_successor, &error);
 
-	if (is_successor && (listener < 0 || recover_start(&tenant, &error))) {
+	if (is_successor && listener < 0) {
 		log_error("%s", error.text);
 		_exit(EXIT_FAILURE);
 	}

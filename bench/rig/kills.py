@@ -78,7 +78,8 @@ def at_random(
         killed = time.monotonic()
         now = status_once_served(status)
         recovery = time.monotonic() - killed
-        if (deaths := now["restarts"] - before["restarts"]) != count:
+        # A successor that is killed before it has the ledger is not counted.
+        if not 0 < (deaths := now["restarts"] - before["restarts"]) <= count:
             raise RunError(f"{deaths} daemons died of {count} kills")
         workload.await_progress()
         kills -= count

@@ -27,7 +27,7 @@ void accounts_open(struct tenant *tenant);
 void accounts_close(struct tenant *tenant, bool for_good);
 /* Start or stop all but the counting of traffic. Under settings.lock. */
 void accounts_switch(struct tenant *tenant, bool on);
-/* Loading the probes takes long, so a successor does it while its mounts recover. */
+/* Loading the probes takes long, so a successor does it once its mounts are served. */
 void accounts_catch_up(struct tenant *tenant);
 /* Attach again if the containers' cgroup has been made, or made anew. Under settings.lock. */
 void accounts_follow_containers(struct tenant *tenant);

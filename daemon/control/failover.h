@@ -15,6 +15,7 @@ struct failover {
 	struct error missing;
 	struct journal_room room;
 	bool is_successor;
+	bool is_opening; /* tenant.lock; so its mounts cannot be opened yet */
 	bool is_recovering; /* tenant.lock; so no new mount is admitted */
 	bool is_settling; /* tenant.lock; the thread that recovers has not ended */
 	unsigned int unkept; /* tenant.lock; mounts that would die with the daemon */

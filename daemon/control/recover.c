@@ -62,15 +62,22 @@ static bool await_retry(struct mount *mount, const struct error *obstacle)
 	return !tenant->stopping;
 }
 
+static void await_tenant(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	while (tenant->failover.is_opening)
+		pthread_cond_wait(&tenant->changed, &tenant->lock);
+}
+
 /* A refused key may yet be mended, like a cluster, and giving up would lose the journal. */
 static int reopen(struct mount *mount, struct error *error)
 {
-	int err;
+	int err = mount->kept->has_failed ? error_set(error, -EIO, "%s", mount->kept->cause) : 0;
 
-	if (mount->kept->has_failed)
-		return error_set(error, -EIO, "%s", mount->kept->cause);
-	while ((err = mount_connect(mount, error)) && await_retry(mount, error))
+	while (!mount->kept->has_failed && (err = mount_connect(mount, error)) &&
+	       await_retry(mount, error))
 		;
+	await_tenant(mount->tenant);
 	return err ?: mount_reopen(mount, error);
 }
 
@@ -174,6 +181,7 @@ static void *recover_all(void *argument)
 	recover_some(recovery, true);
 	recover_some(recovery, false);
 	free(recovery->patients);
+	await_tenant(tenant);
 	admit_new_mounts(tenant);
 	chore_wake(&tenant->saver);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
@@ -249,6 +257,8 @@ static void await_mounts(struct tenant *tenant)
 	struct timespec deadline = deadline_after(USUAL_MS);
 
 	guard(&tenant->lock);
+	tenant->failover.is_opening = false;
+	pthread_cond_broadcast(&tenant->changed);
 	while (tenant->failover.is_recovering &&
 	       !pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC, &deadline))
 		;
@@ -266,6 +276,7 @@ int recover_start(struct tenant *tenant, struct error *error)
 	if (count < 0)
 		return error_errno(error, (int)count, "cannot take over");
 	recovery->tenant = tenant;
+	tenant->failover.is_opening = true;
 	for (ssize_t i = 0; !err && i < count; i++)
 		err = admit(recovery, numbers[i], error);
 	if (err)
@@ -277,7 +288,11 @@ int recover_start(struct tenant *tenant, struct error *error)
 		return error_errno(error, -err, "cannot take over");
 	recovery = NULL;
 	pthread_detach(thread);
-	accounts_catch_up(tenant);
-	await_mounts(tenant);
 	return 0;
+}
+
+void recover_go_on(struct tenant *tenant)
+{
+	await_mounts(tenant);
+	accounts_catch_up(tenant);
 }

@@ -5,7 +5,10 @@
 
 #include "control/tenant.h"
 
-/* It waits a moment for the mounts. Those that take longer go on in the background. */
+/* List the mounts and connect to Ceph, in the background, while the tenant is still opening. */
 int recover_start(struct tenant *tenant, struct error *error);
+
+/* Once it is open. It waits a moment for the mounts, and those that take longer go on alone. */
+void recover_go_on(struct tenant *tenant);
 
 #endif

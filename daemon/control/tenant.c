@@ -15,6 +15,7 @@
 #include "base/path.h"
 #include "base/rundir.h"
 #include "control/mount.h"
+#include "control/recover.h"
 
 #define BPFFS "/sys/fs/bpf"
 /* In the run-time directory, from a tenant's first mount until it is stopped. */
@@ -221,6 +222,10 @@ static int set_up(struct tenant *tenant, const char *cgroup, struct error *error
 	fusebpf_set_logger(log_loader);
 	make_pin_dir(tenant, &tenant->no_pins);
 	accounts_open(tenant);
+	/* Connecting and loading BPF are the two long steps of a failover, so they run side by side. */
+	err = tenant->failover.is_successor ? recover_start(tenant, error) : 0;
+	if (err)
+		return err;
 	load_fast_path(tenant, memory, &tenant->no_fast_path);
 	err = start_services(tenant);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
@@ -246,6 +251,8 @@ int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, boo
 	if (!is_successor && (listener = rundir_listen(tenant->run_fd)) < 0)
 		return error_errno(error, listener, "%s/" RUNDIR_SOCKET, tenant->run_path);
 	failover_start(tenant, listener);
+	if (is_successor)
+		recover_go_on(tenant);
 	return take_fd(&listener);
 }
 
