@@ -26,7 +26,7 @@ def is_full():
     return "full" in run("ceph", "osd", "dump").stdout.split("\nosd.0")[1]
 
 
-def check_two_writers(store, mount, tenant):
+def check_two_writers(store, mount, tenant, fails_over):
     """The first fsync meets the full pool, which makes the client drop the other file's data."""
     old, names = noise(2 * UNIT), ("a", "b")
     clone = mount(store.layer(dict.fromkeys(names, old)), tenant=tenant, checked=None)
@@ -39,14 +39,21 @@ def check_two_writers(store, mount, tenant):
     results[0].append(outcome(os.fsync, fds[0]))
     set_full_ratio(0.95)
     wait_until(lambda: not is_full(), "the pool to have room", timeout=60)
+    if fails_over:
+        # The journal must not be given up for data that the client has dropped.
+        tenant.run("tenantctl", "sync", tenant.name, check=False)
+        tenant.fail_over()
     results[1].append(outcome(os.fsync, fds[1]))
     for fd in fds:
         outcome(os.close, fd)
     clone.remount()
     print(results)
     for name, result in zip(names, results, strict=True):
-        expected = old[UNIT : UNIT + BLOCK] if "ENOSPC" in result else noise(BLOCK, 1)
-        partial.assert_bytes(partial.read(clone / name, UNIT, BLOCK), expected)
+        found = partial.read(clone / name, UNIT, BLOCK)
+        # A successor makes a write again though it has been reported as lost.
+        if not (fails_over and "ENOSPC" in result and found == noise(BLOCK, 1)):
+            expected = old[UNIT : UNIT + BLOCK] if "ENOSPC" in result else noise(BLOCK, 1)
+            partial.assert_bytes(found, expected)
     clone.unmount()
     tenant.run("tenantctl", "sync", tenant.name, check=False)
 
@@ -55,7 +62,8 @@ def check_two_writers(store, mount, tenant):
 @pytest.mark.timeout(300)
 def test_fsync_does_not_succeed_on_data_that_a_full_pool_dropped(request, store, mount, new_tenant):
     if OWN_CLUSTER in os.environ:
-        check_two_writers(store, mount, new_tenant())
+        for fails_over in False, True:
+            check_two_writers(store, mount, new_tenant(), fails_over)
         return
     command = [sys.executable, "-m", "pytest", "--require-ceph", request.node.path]
     environment = os.environ | {OWN_CLUSTER: "1"}

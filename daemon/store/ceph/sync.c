@@ -77,13 +77,13 @@ void cephfs_settle(struct cephfs *client)
 		int err = CEPHFS_CALL(client, WAIT_OSDS,
 				      ceph_ll_fsync(client->mount, watches[i], true));
 
-		if (!err) {
-			ceph_ll_close(client->mount, watches[i]);
-			continue;
-		}
-		/* The client may still hold the data, and try again. */
-		note_loss(client, err);
-		add_watch(client, watches[i], NULL);
+		/* After a failure the client may still hold the data, and try again. */
+		if (err)
+			add_watch(client, watches[i], NULL);
+		/* Only closing tells of data that it dropped when a pool filled. */
+		err = err ?: ceph_ll_close(client->mount, watches[i]);
+		if (err)
+			note_loss(client, err);
 	}
 }
 
