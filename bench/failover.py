@@ -31,20 +31,30 @@ def publish(
         [name, f"{steps:,}", str(errors[name]), *(f"{each[name]:,}" for each in lost.values())]
         for name, steps in workload.steps().items()
     ]
-    groups = {kind: [x.pause for x in outages if x.kills == n] for n, kind in KINDS.items()}
-    groups["all"] = [outage.pause for outage in outages]
-    pauses = {kind: Summary.of(each) for kind, each in groups.items() if each}
-    rows = [[k, str(len(x.samples)), f"{x.median:.2f}", f"{x.most:.2f}"] for k, x in pauses.items()]
+    groups = {kind: [x for x in outages if x.kills == n] for n, kind in KINDS.items()}
+    groups = {kind: each for kind, each in groups.items() if each}
+    pauses = {kind: Summary.of([x.pause for x in each]) for kind, each in groups.items()}
+    steps = {kind: Summary.of([x.step for x in each]) for kind, each in groups.items()}
+    rows = [
+        [kind, str(len(each))]
+        + [f"{x:.2f}" for of in (pauses, steps) for x in (of[kind].median, of[kind].most)]
+        for kind, each in groups.items()
+    ]
+    heads = [f"{which} {what}, s" for what in ("pause", "step") for which in ("median", "longest")]
     count = report.arguments.kills
     report.show(
         f"Failover: {count} kills under a mixed workload on CephFS",
         table(["Program", "steps", "errors", *(f"bytes lost, {when}" for when in lost)], programs),
-        table(["Outage", "count", "median pause, s", "longest pause, s"], rows),
-        figures=f"a pause is the slowest step of any program; seed {report.arguments.seed}",
+        table(["Outage", "count", *heads], rows),
+        figures=f"a step is the slowest of any program in an outage; seed {report.arguments.seed}",
     )
     totals = {when: each.total() for when, each in lost.items()}
     results = {"steps": workload.steps(), "errors": workload.errors, "lost": totals}
-    report.save({**results, "pauses": pauses}, kills=count, seed=report.arguments.seed)
+    report.save(
+        {**results, "pauses": pauses, "slowest_steps": steps},
+        kills=count,
+        seed=report.arguments.seed,
+    )
 
 
 def measure(report: Report, home: str, root: Path) -> int:

@@ -24,7 +24,9 @@ DOUBLE_EVERY = 3
 @dataclass
 class Outage:
     kills: int
-    pause: float  # the longest that any program took over one step, in seconds
+    # In seconds: from the first kill until the mount answers, and any program's longest step.
+    pause: float
+    step: float
 
 
 def kill(pid: int) -> None:
@@ -70,12 +72,16 @@ def at_random(
         count = min(kills, 2 if number % DOUBLE_EVERY == 2 else 1)
         time.sleep(rng.uniform(0, MOST_CALM_SECONDS))
         workload.take_longest_step()
+        began = time.monotonic()
         kill(before["pid"])
         if count == 2:
             successor = successor_of(before["keeper_pid"])
             time.sleep(rng.uniform(0, recovery))
             kill(successor)
         killed = time.monotonic()
+        # Only a daemon answers this, and it asks Ceph.
+        os.statvfs(workload.root)
+        pause = time.monotonic() - began
         now = status_once_served(status)
         recovery = time.monotonic() - killed
         # A successor that is killed before it has the ledger is not counted.
@@ -83,4 +89,4 @@ def at_random(
             raise RunError(f"{deaths} daemons died of {count} kills")
         workload.await_progress()
         kills -= count
-        yield Outage(count, workload.take_longest_step())
+        yield Outage(count, pause, workload.take_longest_step())

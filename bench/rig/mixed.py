@@ -265,6 +265,7 @@ class Workload:
     """All the programs, for the length of a `with` block. Each ends at its first error."""
 
     def __init__(self, root: Path) -> None:
+        self.root = root
         self.workers = [Worker(name, root) for name in PROGRAMS]
         self.errors: list[str] = []
 
