@@ -80,8 +80,6 @@ def test_cached_image_files_work_while_the_cluster_is_unreachable(cluster, store
     busy, untouched = mount(image), mount(image)
     tenant.run("tenantctl", "warm", busy.path, "dir", STATIC_PROGRAM)
     (busy / "dirty").write_text("unsynced")
-    # In a directory that has been written to, only the names that the kernel has need no MDS.
-    read_image(busy)
     (busy / "other/cold").stat()
     with cluster.unreachable(), blocked(["touch", busy / "other/cold"]) as (writer,):
         await_cause(tenant, "metadata server")
