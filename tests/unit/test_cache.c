@@ -74,7 +74,7 @@ static void open_cache(struct store_obj *root, uint64_t limit)
 {
 	assert_ok(mkdir("cache", 0700));
 	dir_fd = open("cache", O_RDONLY);
-	assert_ok(cache_new(&(struct cache_setup){ "cache", dir_fd, limit, NULL }, &cache));
+	assert_ok(cache_new(&(struct cache_setup){ "cache", dir_fd, .limit = limit }, &cache));
 	assert_ok(cache_space_new(cache, root, 0, 0, &space));
 }
 
