@@ -93,9 +93,9 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 			    (set & FUSE_SET_ATTR_SIZE ? CHANGE_SIZE : 0) |
 			    (set & FUSE_SET_ATTR_ATIME ? CHANGE_ATIME : 0) |
 			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
+	const struct tree_file target = { id, file ? file->fh : 0 };
 
-	(void)file;
-	reply_attr(req, id, CALL(req, setattr, &caller, id, &attr, what), &attr);
+	reply_attr(req, id, CALL(req, setattr, &caller, target, &attr, what), &attr);
 }
 
 static void op_readlink(fuse_req_t req, fuse_ino_t id)

@@ -130,8 +130,8 @@ struct tree_ops {
 	int (*getattr)(struct tree *tree, uint64_t id, struct attr *attr);
 	/* Optional. Whether the object has another id by now, through which it may change. */
 	bool (*is_superseded)(struct tree *tree, uint64_t id);
-	/* @what is a set of CHANGE_* flags. @attr becomes the result. */
-	int (*setattr)(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+	/* @what is a set of CHANGE_* flags. @attr becomes the result. Only ftruncate() has a handle. */
+	int (*setattr)(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		       struct attr *attr, unsigned int what);
 	int (*readlink)(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 	/* These two allocate, unless the result is empty. */

@@ -136,10 +136,10 @@ static bool tree_is_superseded(struct tree *tree, uint64_t id)
 	return union_is_superseded(fs_of(tree), id);
 }
 
-static int tree_setattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+static int tree_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 			struct attr *attr, unsigned int what)
 {
-	return union_setattr(fs_of(tree), CALLER(caller), id, attr, what);
+	return union_setattr(fs_of(tree), CALLER(caller), file.id, attr, what);
 }
 
 static int tree_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])

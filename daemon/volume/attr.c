@@ -74,15 +74,16 @@ static unsigned int complete_change(const struct tree_caller *caller, const stru
 	return S_ISLNK(old->mode) ? CHANGE_UID : CHANGE_MODE;
 }
 
-int volume_setattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		   struct attr *attr, unsigned int what)
 {
+	autovhandle struct vhandle *handle = vhandle_get(volume_of(tree), file.handle);
 	autovref struct vref ref = { 0 };
 	struct attr old;
-	int err = vref_get(volume_of(tree), id, &ref) ?: vref_stat(&ref, &old);
+	int err = vref_get(volume_of(tree), file.id, &ref) ?: vref_stat(&ref, &old);
 
-	if (err)
-		return err;
+	if (err || (handle && handle->cell->is_broken))
+		return err ?: -EIO;
 	what = complete_change(caller, &old, attr, what);
 	changing(ref.node);
 	/* The mode is part of an ACL, and a new owner or size removes a capability. */

@@ -6,7 +6,7 @@
 #include "volume/node.h"
 
 int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr);
-int volume_setattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
+int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		   struct attr *attr, unsigned int what);
 int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char **value);

@@ -28,7 +28,9 @@ struct node_cell {
 	struct redo_marks marks;
 	struct timespec set_mtime;
 	atomic_bool has_set_mtime; /* since the last write, and there was one */
-	_Atomic int32_t write_error; /* not reported yet */
+	_Atomic int32_t
+		write_error; /* until an fsync reports it, or a close has and none is left */
+	atomic_bool has_lost_lock, has_lost_writes; /* until the failover is over */
 	atomic_bool has_unseen_opens; /* BPF may have answered some */
 };
 
@@ -44,6 +46,7 @@ struct name_cell {
 /* CELL_HANDLE */
 struct handle_cell {
 	uint64_t id, node;
+	_Atomic uint64_t range_owner; /* who last took a range lock through it */
 	bool is_writable, is_direct;
 	atomic_bool is_broken; /* it has lost a lock or a write, and gives EIO */
 };

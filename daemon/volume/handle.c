@@ -94,21 +94,41 @@ int vhandle_restore(struct volume *volume, struct handle_cell *cell)
 	return 0;
 }
 
-static void break_if_loser(struct table_link *link, void *kept)
+/* Without a node, the writers of every file that has lost writes. */
+struct losers {
+	struct volume *volume;
+	struct vnode *node;
+	uint64_t owner;
+};
+
+static void break_if_loser(struct table_link *link, void *context)
 {
 	struct vhandle *handle = container_of(link, struct vhandle, link);
+	const struct losers *losers = context;
 
-	if (handle->cell->is_writable && handle->node->has_lost_writes)
+	if (losers->node ?
+		    handle->node == losers->node && handle->cell->range_owner == losers->owner :
+		    handle->cell->is_writable && handle->node->cell->has_lost_writes)
 		handle->cell->is_broken = true;
-	table_add(kept, link, handle->cell->id);
+	table_add(&losers->volume->handles, link, handle->cell->id);
+}
+
+static void break_each(struct losers losers)
+{
+	struct table all = losers.volume->handles;
+
+	losers.volume->handles = (struct table){ 0 };
+	table_clear(&all, break_if_loser, &losers);
 }
 
 void vhandle_break_losers(struct volume *volume)
 {
-	struct table all = volume->handles;
+	break_each((struct losers){ .volume = volume });
+}
 
-	volume->handles = (struct table){ 0 };
-	table_clear(&all, break_if_loser, &volume->handles);
+void vhandle_break_owner(struct vnode *node, uint64_t owner)
+{
+	break_each((struct losers){ node->volume, node, owner });
 }
 
 static int open_handle(const struct vref *ref, int flags, struct vhandle *handle,
@@ -210,7 +230,9 @@ int volume_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 	lock_drop_owner(handle->node, owner, false);
 	if (!handle->cell->is_writable)
 		return 0;
-	return vredo_take_error(handle->node);
+	/* It stays for fsync, since this may be the close of a copy that nobody checks. */
+	handle->node->has_told_error = handle->node->cell->write_error;
+	return handle->node->cell->write_error;
 }
 
 /* It is no longer in the table. */
@@ -227,7 +249,8 @@ static int vhandle_free(struct vhandle *handle)
 	if (err)
 		log_error("a file in a volume may have lost writes: %s", strerror(-err));
 	pthread_mutex_lock(&node->volume->lock);
-	node->opens--;
+	if (!--node->opens && atomic_exchange(&node->has_told_error, false))
+		node->cell->write_error = 0;
 	if (node->obj)
 		vnode_keep_object(node, node->obj);
 	pthread_mutex_unlock(&node->volume->lock);

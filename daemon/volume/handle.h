@@ -32,6 +32,8 @@ void vhandle_put(struct vhandle **handle);
 int vhandle_restore(struct volume *volume, struct handle_cell *cell);
 /* Break the writers of the files that have lost writes. No request is in progress. */
 void vhandle_break_losers(struct volume *volume);
+/* Likewise, those through which @owner has taken range locks on the node. */
+void vhandle_break_owner(struct vnode *node, uint64_t owner);
 /* Close all of them. Returns the first error. */
 int vhandle_close_all(struct volume *volume);
 int vfile_get(struct volume *volume, struct tree_file file, struct vfile *out);

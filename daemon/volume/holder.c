@@ -203,19 +203,31 @@ static struct flock flock_of(const struct tree_lock *lock)
 			       .l_pid = lock->pid };
 }
 
+static bool only_gives_up(const struct holder *holder, const struct tree_lock *lock)
+{
+	const struct held_range *range;
+
+	LIST_FOREACH(range, &holder->ranges, link)
+		if (lock->type == F_RDLCK && range->cell->start <= lock->start &&
+		    range->cell->end >= lock->end)
+			return true;
+	return lock->type == F_UNLCK;
+}
+
 /* The note never says more than the store, or a successor might retake what was given up. */
 int holder_set(struct holder *holder, const struct tree_lock *lock)
 {
 	struct book *book = holder->node->volume->book;
 	struct held_range *spares[2] = { range_new(book), range_new(book) };
 	struct flock request = flock_of(lock);
+	bool notes_first = only_gives_up(holder, lock);
 	int err = spares[0] && spares[1] ? 0 : -ENOLCK;
 
-	if (!err && lock->type == F_UNLCK)
+	if (!err && notes_first)
 		note(holder, *lock, spares);
 	if (!err && holder->locker)
 		err = store_locker_set(holder->locker, &request);
-	if (!err && lock->type != F_UNLCK)
+	if (!err && !notes_first)
 		note(holder, *lock, spares);
 	range_free(book, spares[0]);
 	range_free(book, spares[1]);

@@ -91,6 +91,8 @@ int lock_try(struct volume *volume, struct tree_file file, const struct tree_loc
 	guard(&ref.node->holders_lock);
 	if (lock->type == F_UNLCK)
 		return unlock(ref.node, lock);
+	if (handle && !lock->is_flock)
+		handle->cell->range_owner = lock->owner;
 	return is_broken(file, handle) ? -EIO : acquire(&ref, file.handle, lock);
 }
 

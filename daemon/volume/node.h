@@ -45,7 +45,7 @@ struct vnode {
 	struct turn *turn; /* lock; meanwhile */
 	TAILQ_ENTRY(vnode) unsettled; /* volume.lock; meanwhile */
 	atomic_bool is_unmended; /* volume.mend_lock, to change it */
-	bool has_lost_lock, has_lost_writes; /* in the last failover */
+	atomic_bool has_told_error; /* a close has reported node_cell.write_error */
 
 	pthread_mutex_t holders_lock;
 	LIST_HEAD(, holder) holders; /* holders_lock */

@@ -145,7 +145,7 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 	if (done <= 0 || !journal_add(node->volume->journal, &record, write->bytes))
 		return done;
 	vredo_settle_locked(node);
-	return vredo_take_error(node) ?: done;
+	return node->cell->write_error ?: done;
 }
 
 ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bool appends)

@@ -12,7 +12,7 @@
 
 enum verdict {
 	VERDICT_REDO, /* nobody else has written */
-	VERDICT_STORED, /* somebody has, which made the predecessor flush */
+	VERDICT_STORED, /* somebody has changed it before the crash, so other bytes are theirs */
 	VERDICT_COMPARE, /* somebody has, or may be about to, since its session ended */
 };
 
@@ -25,6 +25,7 @@ struct patient {
 	struct vref ref;
 	struct store_file *file;
 	enum verdict verdict;
+	uint64_t version; /* that the file has, unless somebody else has changed it */
 	struct timespec mtime;
 	struct extent *missing;
 	size_t missing_count;
@@ -47,18 +48,18 @@ static enum verdict judge(const struct replay *replay, const struct vnode *node,
 	int64_t mtime = vredo_nanoseconds(attr->mtime), ctime = vredo_nanoseconds(attr->ctime);
 	const struct redo_marks *marks = &node->cell->marks;
 	int64_t until = marks->until ?: replay->setup->inherited_at;
-	enum verdict redo = node->has_lost_lock ? VERDICT_COMPARE : VERDICT_REDO;
+	enum verdict own = node->cell->has_lost_lock ? VERDICT_COMPARE : VERDICT_REDO;
 	bool is_changed = attr->version > marks->version;
 	bool was_alive = ctime < replay->setup->last_alive && ctime < until + SESSION_NS;
 
 	if (!replay->volume->tree.is_shared)
-		return redo;
+		return own;
 	/* A rename or a chmod moves the ctime on. A writer whose clock is behind moves neither. */
 	if (mtime >= marks->since && mtime <= until)
-		return is_changed && ctime <= until ? VERDICT_COMPARE : redo;
+		return is_changed && ctime <= until ? VERDICT_COMPARE : own;
 	/* Nothing was flushed, or else somebody has written and then put the mtime back. */
 	if (mtime == marks->old_mtime || (mtime > marks->old_mtime && mtime < marks->since))
-		return !is_changed && (ctime <= until || was_alive) ? redo : VERDICT_COMPARE;
+		return !is_changed && (ctime <= until || was_alive) ? own : VERDICT_COMPARE;
 	return is_changed && was_alive ? VERDICT_STORED : VERDICT_COMPARE;
 }
 
@@ -73,33 +74,49 @@ static int admit(const struct replay *replay, struct patient *patient)
 	if (err)
 		return err;
 	patient->verdict = judge(replay, node, &attr);
-	/* Should this daemon die too, the next must not take its writes for somebody else's. */
-	if (patient->verdict == VERDICT_REDO) {
-		node->cell->marks.until = 0;
-		node->cell->marks.version = UINT64_MAX;
-	}
+	patient->version = attr.version;
 	return 0;
 }
 
-static bool is_zero(const char *bytes, size_t size)
+/* It keeps the marks as a first write does, since this daemon may die too. */
+static int redo(struct patient *patient, const struct record *record, const void *bytes)
 {
-	return !size || (!*bytes && !memcmp(bytes, bytes + 1, size - 1));
+	struct redo_marks *marks = &patient->ref.node->cell->marks;
+	struct attr attr;
+	int err = store_stat(patient->ref.obj, &attr);
+
+	if (err)
+		return err;
+	if (patient->ref.node->volume->tree.is_shared && attr.version != patient->version) {
+		patient->verdict = VERDICT_COMPARE;
+		return 0;
+	}
+	marks->version = patient->version = attr.version + 1;
+	marks->until = 0;
+	err = store_write_all(patient->file, bytes, record->length, record->offset);
+	marks->until = volume_now();
+	return err;
 }
 
-/* Only a hole is filled: the file's size can reach the MDS without the bytes below it. */
+/* A file's size can reach the MDS without its bytes. Another client's zeros look the same. */
+static bool has_hole(const char *stored, const char *bytes, size_t size)
+{
+	for (size_t i = 0; i < size; i++)
+		if (!stored[i] && bytes[i])
+			return true;
+	return false;
+}
+
 static int compare(struct patient *patient, const struct record *record, const void *bytes)
 {
 	autofree char *stored = malloc(record->length);
 	ssize_t size = stored ? store_read(patient->file, stored, record->length, record->offset) :
 				-ENOMEM;
-	bool agrees = size >= 0 && !memcmp(stored, bytes, size);
 	struct extent *extent;
 	size_t kept = 0;
 
 	if (size < 0)
 		return (int)size;
-	if (!agrees && is_zero(stored, size))
-		agrees = !store_write_all(patient->file, bytes, size, record->offset);
 	for (size_t i = 0; i < patient->missing_count; i++) {
 		extent = &patient->missing[i];
 		if (extent->offset < record->offset ||
@@ -107,7 +124,9 @@ static int compare(struct patient *patient, const struct record *record, const v
 			patient->missing[kept++] = *extent;
 	}
 	patient->missing_count = kept;
-	if (agrees && (uint64_t)size == record->length)
+	if (patient->verdict == VERDICT_STORED ?
+		    !has_hole(stored, bytes, size) :
+		    (uint64_t)size == record->length && !memcmp(stored, bytes, size))
 		return 0;
 	extent = array_push(&patient->missing, &patient->missing_count);
 	if (extent)
@@ -133,9 +152,8 @@ static int visit(void *context, const struct record *record, const void *bytes)
 	}
 	patient->mtime = record->mtime;
 	if (!patient->err && patient->verdict == VERDICT_REDO)
-		patient->err =
-			store_write_all(patient->file, bytes, record->length, record->offset);
-	if (!patient->err && patient->verdict == VERDICT_COMPARE)
+		patient->err = redo(patient, record, bytes);
+	if (!patient->err && patient->verdict != VERDICT_REDO)
 		patient->err = compare(patient, record, bytes);
 	return 0;
 }
@@ -159,7 +177,7 @@ static void discharge(struct table_link *link, void *context)
 
 		log_error("writes to ceph@%s are lost: %s", path ?: "(a deleted file)",
 			  err ? strerror(-err) : "another client got to it first");
-		node->has_lost_writes = true;
+		node->cell->has_lost_writes = true;
 		node->cell->write_error = -EIO;
 	}
 	node->cell->epoch++;

@@ -108,7 +108,9 @@ static void restore_lock(struct volume *volume, const struct lock_cell *cell)
 		return;
 	if (handle)
 		handle->cell->is_broken = true;
-	node->has_lost_lock = true;
+	if (!cell->is_flock)
+		vhandle_break_owner(node, cell->owner);
+	node->cell->has_lost_lock = true;
 	path = vnode_path(node);
 	log_error("a lock on %s is lost: %s", path ?: "a deleted file",
 		  err == -EAGAIN ? "somebody else has taken it" : strerror(-err));
@@ -116,6 +118,7 @@ static void restore_lock(struct volume *volume, const struct lock_cell *cell)
 
 static void tidy(struct vnode *node)
 {
+	node->cell->has_lost_lock = node->cell->has_lost_writes = false;
 	hide_reap(node, false);
 }
 

@@ -144,6 +144,26 @@ def test_changes_that_follow_a_write_survive_with_it(volume, tenant):
 
 @on_ceph
 @pytest.mark.spares_guest
+def test_zeros_in_place_of_a_write_are_never_silent(volume, tenant):
+    v = volume(files={"touched": "", "zeroed": ""})
+    descriptors = {name: os.open(v / name, os.O_RDWR) for name in ("touched", "zeroed")}
+    for fd in descriptors.values():
+        os.write(fd, b"mine")
+    os.utime(v.other / "touched")
+    (v.other / "zeroed").write_bytes(bytes(4))
+    tenant.fail_over()
+    reported = set()
+    for name, fd in descriptors.items():
+        try:
+            os.close(fd)
+        except OSError:
+            reported.add(name)
+    assert (v.other / "zeroed").read_bytes() == bytes(4)
+    assert reported == {name for name in descriptors if (v.other / name).read_text() != "mine"}
+
+
+@on_ceph
+@pytest.mark.spares_guest
 def test_a_replay_keeps_the_order_of_two_mounts_of_one_daemon(volume, tenant):
     first = volume(files={"file": ""})
     second = volume(of=first.other)
@@ -169,10 +189,11 @@ def test_a_replay_leaves_what_a_second_client_wrote_during_the_failover(volume, 
         with opened(v.other / "holed") as fd:
             os.pwrite(fd, b"theirs", 20)
     assert mine["overtaken"]("os.write(fd, b'x')") == "EIO"
-    assert [writer("os.close(fd)") for _, writer in sorted(mine.items())] == ["None", "EIO", "None"]
+    assert mine["overtaken"]("os.close(os.dup(fd))") == "EIO"
+    assert [writer("os.close(fd)") for _, writer in sorted(mine.items())] == ["EIO", "EIO", "None"]
     assert {name: (v.other / name).read_text() for name in mine} == {
         "overtaken": "theirs",
-        "holed": "mine" * 5 + "theirs",
+        "holed": "\0" * 20 + "theirs",
         "untouched": "mine" * 5,
     }
     assert "overtaken are lost" in tenant.log()
@@ -230,6 +251,8 @@ def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, l
     v = volume(files={"file": "data"})
     mine, bystander, theirs = locker(v / "file"), locker(v / "file"), locker(v.other / "file")
     assert mine.takes(kind)
+    if kind == "lockf":
+        assert mine("lockf(os.open(path, os.O_RDWR), LOCK_EX)") == "None"
     theirs.begin_waiting(kind)
     with tenant.without_daemon():
         if v.other.store.kind == "local":
@@ -237,5 +260,6 @@ def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, l
     assert theirs.result() == "None"
     for call in "os.write(fd, b'x')", "os.read(fd, 1)", "os.fsync(fd)", f"{kind}(fd, LOCK_EX)":
         assert mine(call) == "EIO", call
+    assert mine("os.ftruncate(fd, 0)") == "EIO"
     assert bystander("os.read(fd, 9)") == "b'data"
     assert mine("os.close(fd)") == "None"
