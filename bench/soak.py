@@ -33,6 +33,8 @@ IMAGES = 3
 DIRECTORIES = 6
 # The cache holds less than the images, so that it keeps evicting.
 SETTINGS = {"cache_size": "8M"}
+# So does libcephfs's, which remembers every name. Its default would take most of a run to fill.
+CEPH_ARGS = "--client_cache_size=512"
 FILES = {"small": 300, "medium": 20 * KIB, "large": 300 * KIB, "library": 200 * KIB}
 FAILOVERS = 5
 SAMPLES = 60
@@ -240,6 +242,7 @@ def main() -> int:
     parser.add_argument("--minutes", type=positive, default=30)
     arguments = parser.parse_args()
     cluster_require()
+    os.environ["CEPH_ARGS"] = CEPH_ARGS
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
         if not (images := arguments.in_guest):
