@@ -21,6 +21,7 @@ struct session {
 	bool passthrough; /* wanted before INIT, and granted after it */
 	struct throttle_flow flow;
 	struct flights flights;
+	atomic_uint parked; /* at least as many as the interrupts that libfuse is holding */
 };
 
 void ops_add_names(struct fuse_lowlevel_ops *ops);

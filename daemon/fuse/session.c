@@ -159,6 +159,35 @@ static void refuse(struct session *session, const struct fuse_in_header *request
 		log_warning("cannot answer a request: %s", strerror(errno));
 }
 
+/*
+ * libfuse parks an INTERRUPT whose request it does not have, and lets one go with each later
+ * request. Those that are left when the session ends, it never frees.
+ */
+static void dispatch(struct session *session, void *request, size_t size)
+{
+	bool is_interrupt = ((const struct fuse_in_header *)request)->opcode == FUSE_INTERRUPT;
+	unsigned int parked = is_interrupt ? 0 : session->parked;
+
+	if (parked)
+		atomic_compare_exchange_strong(&session->parked, &parked, parked - 1);
+	fuse_session_process_buf(session->fuse, &(struct fuse_buf){ .mem = request, .size = size });
+	if (is_interrupt)
+		session->parked++;
+}
+
+static void release_interrupts(struct session *session)
+{
+	struct {
+		struct fuse_in_header header;
+		struct fuse_batch_forget_in nothing;
+	} request = { .header = { .len = sizeof(request), .opcode = FUSE_BATCH_FORGET } };
+
+	/* Or it would log that their answers have nowhere to go. */
+	fuse_session_exit(session->fuse);
+	while (session->parked)
+		dispatch(session, &request, sizeof(request));
+}
+
 static void process(struct pool_member *member, void *request, size_t size)
 {
 	struct session *session = container_of(member, struct session, member);
@@ -172,8 +201,7 @@ static void process(struct pool_member *member, void *request, size_t size)
 	}
 	throttle_enter(&session->flow);
 	if (flight_begin(&session->flights, &flight, request, size))
-		fuse_session_process_buf(session->fuse,
-					 &(struct fuse_buf){ .mem = request, .size = size });
+		dispatch(session, request, size);
 	flight_end(&session->flights, &flight);
 	throttle_enter(NULL);
 }
@@ -283,6 +311,7 @@ void session_free(struct session *session)
 		pool_remove(session->pool, &session->member);
 	if (session->pool && session->tree && session->tree->ops->dismiss)
 		session->tree->ops->dismiss(session->tree);
+	release_interrupts(session);
 	flights_destroy(&session->flights);
 	fuse_session_destroy(session->fuse);
 	free(session);

@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 import struct
+import sys
 
 import pytest
 
@@ -91,6 +92,28 @@ def test_a_wait_ends_with_the_lock_or_with_a_signal(volume, locker, kind):
     assert patient.result() == "None"
     assert patient("os.pread(fd, 9, 0)") == "b'new"
     assert not theirs.takes(kind)
+
+
+# Its end interrupts the requests of all its threads, and no other request follows.
+CUT_SHORT = """
+import _thread, os, sys, time
+def ask():
+    while True: os.statvfs(sys.argv[1])
+for _ in range(8): _thread.start_new_thread(ask, ())
+time.sleep(0.01)
+os._exit(0)
+"""
+
+
+@pytest.mark.stores("local")
+@pytest.mark.host_only("only a sanitizer sees the leak")
+def test_interrupts_that_come_too_late_leave_nothing_behind(volume, new_tenant):
+    tenant = new_tenant()
+    v = volume(tenant=tenant, mounted=False)
+    for _ in range(100):
+        run(sys.executable, "-ISc", CUT_SHORT, v.mount().path)
+        v.unmount()
+    assert tenant.stats()["ops"]["interrupt"]["upcalls"] > 0
 
 
 @pytest.mark.once
