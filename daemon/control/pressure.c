@@ -9,6 +9,7 @@
 
 #define PERIOD_MS 1000U
 #define BACKOFF_MAX 6
+#define TRIM_TURNS 10
 
 static bool is_above(uint64_t percent)
 {
@@ -45,6 +46,9 @@ unsigned int pressure_watch(struct tenant *tenant)
 	if (is_above(tenant->config.memory_high)) {
 		relieve(tenant);
 		pressure->reliefs++;
+	} else if (!(++pressure->turns % TRIM_TURNS)) {
+		/* Or the heap would stay at the size of its worst moment. */
+		malloc_trim(0);
 	}
 	/* If the memory is not ours to free, dropping pages that are in use only adds reads. */
 	pressure->backoff =

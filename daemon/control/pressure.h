@@ -8,7 +8,7 @@
 struct tenant;
 
 struct pressure {
-	unsigned int backoff; /* its chore's */
+	unsigned int backoff, turns; /* its chore's */
 	_Atomic uint64_t reliefs; /* how often it has found the high watermark passed */
 };
 

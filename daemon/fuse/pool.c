@@ -16,6 +16,7 @@
 
 #define QUIT_KEY 0
 #define EXTRA_THREADS 256
+#define IDLE_MS 10000
 
 struct worker {
 	struct pool *pool;
@@ -113,6 +114,26 @@ static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *
 	return member;
 }
 
+/* Under pool.lock. The thread must end next. */
+static void retire(struct worker *worker)
+{
+	worker->pool->threads--;
+	munmap(take(&worker->buffer), POOL_BUFFER_SIZE);
+}
+
+/* An event goes to the thread that began to wait last, so those that a burst has left stay idle. */
+static bool retire_if_spare(struct worker *worker)
+{
+	struct pool *pool = worker->pool;
+
+	guard(&pool->lock);
+	/* With only one left, each request would start a thread. */
+	if (pool->threads <= pool->busy + 2)
+		return false;
+	retire(worker);
+	return true;
+}
+
 /* False if the thread is one too many, now that a stall is over. */
 static bool leave(struct worker *worker, struct pool_member *member, unsigned int phase)
 {
@@ -127,8 +148,7 @@ static bool leave(struct worker *worker, struct pool_member *member, unsigned in
 		pthread_cond_broadcast(&pool->drained);
 	if (pool->threads <= pool->max_threads)
 		return true;
-	pool->threads--;
-	munmap(take(&worker->buffer), POOL_BUFFER_SIZE);
+	retire(worker);
 	return false;
 }
 
@@ -167,8 +187,11 @@ static void *work(void *argument)
 		struct epoll_event event;
 		unsigned int phase;
 		bool paused;
+		int count = epoll_wait(pool->epoll_fd, &event, 1, IDLE_MS);
 
-		if (epoll_wait(pool->epoll_fd, &event, 1, -1) != 1)
+		if (!count && retire_if_spare(worker))
+			return NULL;
+		if (count != 1)
 			continue;
 		if (event.data.u64 == QUIT_KEY)
 			return NULL;

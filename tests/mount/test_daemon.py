@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: Apache-2.0
 """One daemon for each tenant: how it starts, and how it ends."""
 
+import contextlib
 import errno
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,27 @@ pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 @pytest.fixture
 def image(store):
     return store.layer({"file": "content"})
+
+
+def test_the_threads_of_a_burst_end_after_it(image, mount, new_tenant):
+    tenant = new_tenant()
+    clone, tasks = mount(image, tenant=tenant), Path(f"/proc/{tenant.status()['pid']}/task")
+
+    def threads():
+        count = 0
+        for task in tasks.iterdir():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                count += (task / "comm").read_text() == "tenantfs-fuse\n"
+        return count
+
+    def burst():
+        list(pool.map(lambda n: (clone / str(n)).write_bytes(bytes(1 << 20)), range(16)))
+        return threads() > 2
+
+    with ThreadPoolExecutor(16) as pool:
+        wait_until(burst, "more threads")
+    wait_until(lambda: threads() == 2, "the idle threads to end", timeout=60)
+    assert (clone / "file").read_text() == "content"
 
 
 def test_each_tenant_has_one_daemon_for_all_its_mounts(image, mount, tenant, new_tenant):
