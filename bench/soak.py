@@ -172,6 +172,8 @@ class Soak:
                 user.result()
 
     def sample(self, samples: Samples) -> None:
+        # This folds the accounts of departed mounts, which the daemon does every five seconds.
+        self.tenant.counters()
         status = self.tenant.status()
         daemon, keeper = (Path(f"/proc/{status[key]}") for key in ("pid", "keeper_pid"))
         ours, keepers = (memory.numbers_in(each / "status") for each in (daemon, keeper))
