@@ -278,6 +278,11 @@ static int make(const struct fusebpf_options *options, const int *legacy, struct
 	return 0;
 }
 
+uint32_t fusebpf_version(void)
+{
+	return FUSEBPF_VERSION;
+}
+
 int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out)
 {
 	return make(options, NULL, out);

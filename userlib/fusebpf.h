@@ -21,7 +21,22 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define FUSEBPF_API __attribute__((visibility("default")))
+
+/* The build takes the library's version, and from the first number its soname, from here. */
+#define FUSEBPF_VERSION_MAJOR 1
+#define FUSEBPF_VERSION_MINOR 0
+#define FUSEBPF_VERSION_PATCH 0
+#define FUSEBPF_MAKE_VERSION(major, minor, patch) ((major) * 10000 + (minor) * 100 + (patch))
+#define FUSEBPF_VERSION \
+	FUSEBPF_MAKE_VERSION(FUSEBPF_VERSION_MAJOR, FUSEBPF_VERSION_MINOR, FUSEBPF_VERSION_PATCH)
+
+/* The FUSEBPF_VERSION of the library that is running. */
+FUSEBPF_API uint32_t fusebpf_version(void);
 
 /* The largest file or link target that is held in the maps themselves. */
 #define FUSEBPF_INLINE_MAX 4096
@@ -256,5 +271,9 @@ struct fusebpf_stats {
 };
 
 FUSEBPF_API int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

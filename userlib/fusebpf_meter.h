@@ -9,8 +9,12 @@
 #ifndef FUSEBPF_METER_API_H
 #define FUSEBPF_METER_API_H
 
-#include "../bpf/usage.h"
 #include "fusebpf.h"
+#include "fusebpf_usage.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
 
 /* @pin_dir is an existing directory on bpffs. Pins of another layout are replaced. */
 FUSEBPF_API int fusebpf_meter_new(const char *pin_dir, struct fusebpf_meter **out);
@@ -45,5 +49,9 @@ FUSEBPF_API int fusebpf_meter_read(struct fusebpf_meter *meter, fusebpf_usage_vi
 				   void *context);
 FUSEBPF_API int fusebpf_meter_traffic(struct fusebpf_meter *meter, struct fusebpf_traffic *traffic);
 FUSEBPF_API void fusebpf_usage_add(struct fusebpf_usage *sum, const struct fusebpf_usage *more);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif
