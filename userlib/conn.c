@@ -23,9 +23,12 @@ static void conn_free(struct fusebpf_conn *conn)
 
 int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf_conn **out)
 {
-	struct fusebpf_conn *conn = malloc(sizeof(*conn));
+	struct fusebpf_conn *conn;
 	int slot, link_fd;
 
+	if (!fb)
+		return -EOPNOTSUPP;
+	conn = malloc(sizeof(*conn));
 	if (!conn)
 		return -ENOMEM;
 	slot = take_slot(fb);
@@ -53,16 +56,20 @@ int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf
 
 void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes)
 {
-	conn->record->sharing = classes & NODE_CLASSES;
+	if (conn)
+		conn->record->sharing = classes & NODE_CLASSES;
 }
 
 void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount)
 {
-	__atomic_store_n(&conn->record->account, mount, __ATOMIC_RELAXED);
+	if (conn)
+		__atomic_store_n(&conn->record->account, mount, __ATOMIC_RELAXED);
 }
 
 void fusebpf_enable(struct fusebpf_conn *conn)
 {
+	if (!conn)
+		return;
 	pthread_mutex_lock(&conn->lock);
 	if (conn->record->state == CONNECTION_OFF) {
 		/* Then a program that sees the new state also sees the withdrawals before it. */
@@ -74,12 +81,13 @@ void fusebpf_enable(struct fusebpf_conn *conn)
 
 bool fusebpf_is_answering(struct fusebpf_conn *conn)
 {
-	return __atomic_load_n(&conn->record->state, __ATOMIC_ACQUIRE) != CONNECTION_WITHDRAWN;
+	return conn &&
+	       __atomic_load_n(&conn->record->state, __ATOMIC_ACQUIRE) != CONNECTION_WITHDRAWN;
 }
 
 int fusebpf_get_link(const struct fusebpf_conn *conn)
 {
-	return conn->link_fd;
+	return conn ? conn->link_fd : -EOPNOTSUPP;
 }
 
 void fusebpf_end_link(int link_fd)

@@ -197,6 +197,8 @@ int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id id, const v
 {
 	int err;
 
+	if (!fb)
+		return -EOPNOTSUPP;
 	/* The node's size says all there is to say. */
 	if (!size)
 		return 0;
@@ -312,13 +314,16 @@ static int file_fill(struct fusebpf *fb, struct content *content, uint64_t offse
 int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd, uint64_t offset,
 			 uint64_t length)
 {
-	struct data_table *table = &fb->data;
+	struct data_table *table;
 	bool whole = length == UINT64_MAX;
 	struct content *content;
 	int err = 0;
 
 	if (offset % FUSEBPF_BLOCK_SIZE || offset > UINT64_MAX - length)
 		return -EINVAL;
+	if (!fb)
+		return -EOPNOTSUPP;
+	table = &fb->data;
 	if (!length)
 		return 0;
 	pthread_mutex_lock(&table->lock);
@@ -336,6 +341,8 @@ void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id)
 {
 	struct content *content;
 
+	if (!fb)
+		return;
 	pthread_mutex_lock(&fb->data.lock);
 	content = content_find(&fb->data, id);
 	if (content)
@@ -347,6 +354,8 @@ void fusebpf_drop_space(struct fusebpf *fb, uint64_t space)
 {
 	struct content *content, *next;
 
+	if (!fb)
+		return;
 	pthread_mutex_lock(&fb->data.lock);
 	HASH_ITER(hh, fb->data.contents, content, next)
 		if (content->key.space == space)
@@ -359,6 +368,8 @@ uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id)
 {
 	struct data_key key = { id.space, id.object };
 
+	if (!fb)
+		return 0;
 	return __atomic_load_n(&fb->last_uses[use_index(&key)].jiffies, __ATOMIC_RELAXED);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "hash.h"
+#include "sized.h"
 #include "state.h"
 
 struct known_dirent {
@@ -61,7 +62,7 @@ static int value_of(const struct fusebpf_dirent *dirent, struct dirent_value *va
 {
 	size_t length;
 
-	if (dirent->size != sizeof(*dirent) || !*dirent->name)
+	if (!is_understood(dirent) || !*dirent->name)
 		return -EINVAL;
 	length = strlen(dirent->name);
 	if (length > sizeof(value->name))
@@ -75,7 +76,7 @@ static int value_of(const struct fusebpf_dirent *dirent, struct dirent_value *va
 int fusebpf_publish_dirent(struct fusebpf *fb, uint64_t dir, uint64_t offset,
 			   const struct fusebpf_dirent *dirent)
 {
-	struct dirent_table *table = &fb->dirents;
+	struct dirent_table *table;
 	struct dirent_key key = { dir, offset };
 	struct dirent_value value = {};
 	struct known_dirent *known;
@@ -83,6 +84,9 @@ int fusebpf_publish_dirent(struct fusebpf *fb, uint64_t dir, uint64_t offset,
 
 	if (err)
 		return err;
+	if (!fb)
+		return -EOPNOTSUPP;
+	table = &fb->dirents;
 	pthread_mutex_lock(&table->lock);
 	HASH_FIND(hh, table->dirents, &key, sizeof(key), known);
 	err = known ? 0 : dirent_add(fb, &key, &value);

@@ -13,6 +13,7 @@
 
 #include "loader.h"
 #include "meter.h"
+#include "sized.h"
 #include "state.h"
 
 _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
@@ -248,7 +249,7 @@ static int make(const struct fusebpf_options *options, const int *legacy, struct
 	struct fusebpf *fb;
 	int err;
 
-	if (options->size != sizeof(*options) || !options->max_entries ||
+	if (!is_understood(options) || !options->max_entries ||
 	    (options->flags & ~(FUSEBPF_NO_IOCTL | FUSEBPF_NO_OPENDIR)))
 		return -EINVAL;
 	fb = calloc(1, sizeof(*fb));
@@ -296,6 +297,11 @@ int fusebpf_inherit(const struct fusebpf_options *options, const int fds[FUSEBPF
 
 void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS])
 {
+	if (!fb) {
+		for (int i = 0; i < FUSEBPF_LEGACY_FDS; i++)
+			fds[i] = -1;
+		return;
+	}
 	fds[LEGACY_TABLE] = fb->hook.table_fd;
 	fds[LEGACY_CPUS] = bpf_map__fd(fb->object->maps.cpus);
 	fds[LEGACY_SHARES] = bpf_map__fd(fb->object->maps.shares);
@@ -328,8 +334,11 @@ void fusebpf_free(struct fusebpf *fb)
 
 void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries, uint64_t max_inline_bytes)
 {
-	size_t entries = MAX(MIN(max_entries, fb->max_entries), 1);
+	size_t entries;
 
+	if (!fb)
+		return;
+	entries = MAX(MIN(max_entries, fb->max_entries), 1);
 	names_set_limit(fb, entries);
 	dirents_set_limit(fb, share_of(entries, DIRENT_TABLE_SHARE));
 	nodes_set_limit(fb, entries);
@@ -339,13 +348,16 @@ void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries, uint64_t max_i
 
 int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats)
 {
-	if (stats->size != sizeof(*stats))
+	size_t size = stats->size;
+
+	if (!size_is_valid(size, sizeof(*stats)))
 		return -EINVAL;
-	*stats = (struct fusebpf_stats){
-		.size = sizeof(*stats),
-		.evictions = fb->evictions,
-		.overflows = fb->overflows,
-	};
+	memset(stats, 0, size);
+	stats->size = size;
+	if (!fb)
+		return -EOPNOTSUPP;
+	stats->evictions = fb->evictions;
+	stats->overflows = fb->overflows;
 	for (unsigned int i = 0; i < fb->drain.cpu_count; i++) {
 		const struct cpu *cpu = &fb->drain.cpus[i];
 

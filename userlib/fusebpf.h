@@ -10,7 +10,12 @@
  * The kernel may get a published node id without the daemon seeing the lookup. So the id must
  * stay valid while any connection can reach it, whatever FORGET says, and is never reused.
  *
- * Functions return 0 or a negative errno value, and may be called from any thread.
+ * Functions return 0 or a negative errno value, and may be called from any thread. A filesystem or
+ * connection that is NULL stands for no fast path: publishing gives -EOPNOTSUPP, and withdrawing
+ * does nothing. So the same calls serve on any kernel.
+ *
+ * A structure that starts with @size may grow. Zero it, and set @size to its sizeof.
+ * docs/libfusebpf.md, in tenantfs's source, has the rules of use and the promise of compatibility.
  */
 #ifndef FUSEBPF_H
 #define FUSEBPF_H
@@ -18,7 +23,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 #include <time.h>
 
 #ifdef __cplusplus
@@ -67,7 +74,22 @@ struct fusebpf_options {
 	struct fusebpf_meter *meter; /* or NULL; see fusebpf_set_account() */
 };
 
-/* Load the program and make its maps. -EOPNOTSUPP: this kernel has no hook. */
+/* Budgets for some tens of thousands of files, with no pins and no meter. */
+static inline struct fusebpf_options fusebpf_default_options(uint32_t timeout, uint32_t flags)
+{
+	struct fusebpf_options options;
+
+	memset(&options, 0, sizeof(options));
+	options.size = sizeof(options);
+	options.max_entries = 65536;
+	options.max_withdrawals = 16384;
+	options.max_inline_bytes = 64 << 20;
+	options.timeout = timeout;
+	options.flags = flags;
+	return options;
+}
+
+/* Load the program and make its maps. -EOPNOTSUPP: the kernel has no hook. Errors keep *@out. */
 FUSEBPF_API int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out);
 /* Remove the pins too. Every connection must be detached. */
 FUSEBPF_API void fusebpf_free(struct fusebpf *fb);
@@ -142,8 +164,24 @@ struct fusebpf_dirent {
 	uint64_t node; /* 0 if READDIRPLUS is to give no attributes */
 	uint64_t ino;
 	uint64_t next; /* the offset after this name */
-	mode_t type;
+	mode_t type; /* as in st_mode, whose other bits are ignored */
 };
+
+/* From what libfuse's fuse_add_direntry() takes, and the node's id. */
+static inline struct fusebpf_dirent fusebpf_make_dirent(const char *name, uint64_t node,
+							const struct stat *attr, uint64_t next)
+{
+	struct fusebpf_dirent dirent;
+
+	memset(&dirent, 0, sizeof(dirent));
+	dirent.size = sizeof(dirent);
+	dirent.name = name;
+	dirent.node = node;
+	dirent.ino = attr->st_ino;
+	dirent.next = next;
+	dirent.type = attr->st_mode;
+	return dirent;
+}
 
 FUSEBPF_API uint64_t fusebpf_xattr_bit(const char *name);
 
@@ -164,6 +202,12 @@ FUSEBPF_API int fusebpf_publish_name(struct fusebpf *fb, uint64_t dir,
 /* What a listing has at @offset. With no @dirent it ends there. */
 FUSEBPF_API int fusebpf_publish_dirent(struct fusebpf *fb, uint64_t dir, uint64_t offset,
 				       const struct fusebpf_dirent *dirent);
+/*
+ * A whole directory, in the order of its listing: its names as by fusebpf_publish_dir(), and each
+ * of @dirents at the offset that the one before it gives. All but "." and ".." need a node.
+ */
+FUSEBPF_API int fusebpf_publish_listing(struct fusebpf *fb, uint64_t dir,
+					const struct fusebpf_dirent *dirents, size_t count);
 FUSEBPF_API int fusebpf_publish_xattr(struct fusebpf *fb, uint64_t node, const char *name,
 				      const void *value, size_t size);
 /* The whole content, of at most FUSEBPF_INLINE_MAX bytes. */
@@ -177,6 +221,12 @@ FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id
  */
 FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 				     uint64_t offset, uint64_t length);
+/*
+ * All of a regular file, or the target of a symbolic link, that will never change: in the maps if
+ * it fits, and else as a file. @dir_fd and @path are as for openat(). -EINVAL: it is neither.
+ */
+FUSEBPF_API int fusebpf_publish_path(struct fusebpf *fb, struct fusebpf_data_id id, int dir_fd,
+				     const char *path);
 
 /*
  * When BPF last read or opened the content, in ticks of the kernel's clock, or 0. Contents share a
@@ -259,7 +309,7 @@ FUSEBPF_API void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node)
 /* It lifts FUSEBPF_NAMES alone. */
 FUSEBPF_API void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir);
 FUSEBPF_API void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
-/* False once the whole connection is withdrawn. */
+/* False once the whole connection is withdrawn, and for NULL. */
 FUSEBPF_API bool fusebpf_is_answering(struct fusebpf_conn *conn);
 
 struct fusebpf_stats {

@@ -177,6 +177,8 @@ int fusebpf_publish_dir(struct fusebpf *fb, uint64_t dir, const struct fusebpf_n
 {
 	int err;
 
+	if (!fb)
+		return -EOPNOTSUPP;
 	if (!can_fit(&fb->names, count))
 		return -E2BIG;
 	pthread_mutex_lock(&fb->names.lock);
@@ -190,7 +192,7 @@ bool fusebpf_wants_dir(struct fusebpf *fb, uint64_t dir, size_t count)
 	struct listing *listing;
 	bool wanted;
 
-	if (!can_fit(&fb->names, count))
+	if (!fb || !can_fit(&fb->names, count))
 		return false;
 	pthread_mutex_lock(&fb->names.lock);
 	listing = listing_find(&fb->names, dir);
@@ -226,6 +228,8 @@ int fusebpf_publish_name(struct fusebpf *fb, uint64_t dir, const struct fusebpf_
 
 	if (!name_has_key(name->name))
 		return -EINVAL;
+	if (!fb)
+		return -EOPNOTSUPP;
 	pthread_mutex_lock(&fb->names.lock);
 	err = publish_name(fb, dir, name);
 	pthread_mutex_unlock(&fb->names.lock);

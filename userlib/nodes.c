@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "hash.h"
+#include "sized.h"
 #include "state.h"
 
 struct known_node {
@@ -115,14 +116,17 @@ static int node_add(struct fusebpf *fb, const struct node *value, uint64_t diges
 
 int fusebpf_publish_node(struct fusebpf *fb, uint64_t id, const struct fusebpf_node *node)
 {
-	struct node_table *table = &fb->nodes;
+	struct node_table *table;
 	struct known_node *known;
 	struct node value;
 	uint64_t digest;
 	int err = 0;
 
-	if (!id || node->size != sizeof(*node) || (node->flags & ~NODE_FLAGS))
+	if (!id || !is_understood(node) || (node->flags & ~NODE_FLAGS))
 		return -EINVAL;
+	if (!fb)
+		return -EOPNOTSUPP;
+	table = &fb->nodes;
 	value = value_of(id, node, fb->timeout);
 	digest = XXH64(&value, sizeof(value), 0);
 
@@ -161,7 +165,7 @@ static void nodes_drop(struct node_table *table, uint64_t first, uint64_t last)
 
 void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last)
 {
-	if (first > last)
+	if (!fb || first > last)
 		return;
 	names_drop(fb, first, last);
 	dirents_drop(fb, first, last);

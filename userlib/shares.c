@@ -138,10 +138,13 @@ close_backing:
 int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 		       struct fusebpf_shared_open *open)
 {
-	struct share_table *table = &fb->shares;
+	struct share_table *table;
 	struct known_share *share;
 	int err = 0;
 
+	if (!fb)
+		return -EOPNOTSUPP;
+	table = &fb->shares;
 	pthread_mutex_lock(&table->lock);
 	share = share_find(table, id);
 	if (!share)
@@ -164,7 +167,7 @@ void fusebpf_close_share(struct fusebpf *fb, uint64_t handle)
 {
 	uint64_t slot = handle - SHARE_HANDLE;
 
-	if (slot < fb->shares.limit)
+	if (fb && slot < fb->shares.limit)
 		__atomic_fetch_sub(opens_of(&fb->shares, slot), 1, __ATOMIC_SEQ_CST);
 }
 
@@ -173,6 +176,8 @@ bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id)
 	struct known_share *share;
 	bool open;
 
+	if (!fb)
+		return false;
 	pthread_mutex_lock(&fb->shares.lock);
 	share = share_find(&fb->shares, id);
 	open = share && is_open(&fb->shares, share);
@@ -185,6 +190,8 @@ int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id)
 	struct known_share *share;
 	int err;
 
+	if (!fb)
+		return -EOPNOTSUPP;
 	pthread_mutex_lock(&fb->shares.lock);
 	share = share_find(&fb->shares, id);
 	err = share ? share_remove(fb, share, false) : 0;
@@ -248,7 +255,7 @@ int shares_inherit(struct fusebpf *fb)
 
 void fusebpf_drop_legacy(struct fusebpf *fb)
 {
-	uint8_t *is_share = calloc(fb->first_backing_id / 8 + 1, 1);
+	uint8_t *is_share = fb ? calloc(fb->first_backing_id / 8 + 1, 1) : NULL;
 	struct known_share *share, *next;
 
 	if (!is_share)

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "hash.h"
+#include "sized.h"
 #include "state.h"
 
 #define WINDOW_BLOCKS ((uint64_t)WINDOW_WORDS * GROUP_BLOCKS)
@@ -87,13 +88,15 @@ static int window_set(struct fusebpf *fb, struct known_window *known, const stru
 int fusebpf_publish_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index,
 			   const struct fusebpf_window *window)
 {
-	struct fusebpf *fb = conn->fb;
+	struct fusebpf *fb = conn ? conn->fb : NULL;
 	struct known_window *known;
 	struct window value;
 	int err;
 
-	if (window->size != sizeof(*window) || index > UINT64_MAX / FUSEBPF_WINDOW_SIZE)
+	if (!is_understood(window) || index > UINT64_MAX / FUSEBPF_WINDOW_SIZE)
 		return -EINVAL;
+	if (!fb)
+		return -EOPNOTSUPP;
 	value.data = (struct data_key){ window->data.space, window->data.object };
 	memcpy(value.blocks, window->blocks, sizeof(value.blocks));
 
@@ -109,6 +112,8 @@ bool fusebpf_has_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index
 {
 	bool found;
 
+	if (!conn)
+		return false;
 	pthread_mutex_lock(&conn->fb->windows.lock);
 	found = window_find(conn, node, index);
 	pthread_mutex_unlock(&conn->fb->windows.lock);
@@ -141,11 +146,12 @@ void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t o
 	uint64_t last_byte = length > UINT64_MAX - offset ? UINT64_MAX : offset + length - 1;
 	uint64_t first = offset >> WINDOW_BLOCK_SHIFT, last = last_byte >> WINDOW_BLOCK_SHIFT;
 	uint64_t low = first / WINDOW_BLOCKS, high = last / WINDOW_BLOCKS;
-	struct window_table *table = &conn->fb->windows;
+	struct window_table *table;
 	struct known_window *known, *next;
 
-	if (!length)
+	if (!conn || !length)
 		return;
+	table = &conn->fb->windows;
 	pthread_mutex_lock(&table->lock);
 	if (high - low < HASH_COUNT(table->windows)) {
 		for (uint64_t index = low; index <= high; index++) {

@@ -275,6 +275,8 @@ static int withdraw_name(struct fusebpf_conn *conn, uint64_t dir_id, const char 
 
 void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node, uint32_t what)
 {
+	if (!conn)
+		return;
 	pthread_mutex_lock(&conn->lock);
 	if (fusebpf_is_answering(conn) && withdraw_node(conn, node, what))
 		widen_to_connection(conn);
@@ -286,7 +288,7 @@ void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node, uint32_t wh
 
 void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name)
 {
-	if (!name_has_key(name))
+	if (!conn || !name_has_key(name))
 		return;
 	pthread_mutex_lock(&conn->lock);
 	if (fusebpf_is_answering(conn) && withdraw_name(conn, dir, name))
@@ -298,6 +300,8 @@ static void restore_aspects(struct fusebpf_conn *conn, uint64_t id, uint32_t wha
 {
 	struct withdrawn_node *node;
 
+	if (!conn)
+		return;
 	pthread_mutex_lock(&conn->lock);
 	node = node_find(conn, id);
 	if (node) {
@@ -321,6 +325,8 @@ void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node)
 
 void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir)
 {
+	if (!conn)
+		return;
 	/* Then a program that misses this withdrawal sees the narrow ones before it. */
 	drain_wait(&conn->fb->drain);
 	restore_aspects(conn, dir, FUSEBPF_NAMES);
@@ -331,6 +337,8 @@ void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir_id, const char
 	struct withdrawn_node *dir;
 	struct nameset *member;
 
+	if (!conn)
+		return;
 	pthread_mutex_lock(&conn->lock);
 	dir = node_find(conn, dir_id);
 	member = dir ? nameset_find(dir->names, name) : NULL;

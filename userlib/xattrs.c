@@ -74,11 +74,14 @@ int fusebpf_publish_xattr(struct fusebpf *fb, uint64_t node, const char *name, c
 			  size_t size)
 {
 	struct xattr_key key = key_of(node, name);
-	struct xattr_table *table = &fb->xattrs;
+	struct xattr_table *table;
 	struct xattr xattr = { .size = size };
 	struct known_xattr *known;
 	int err;
 
+	if (!fb)
+		return -EOPNOTSUPP;
+	table = &fb->xattrs;
 	if (key.name[sizeof(key.name) - 1] || size > sizeof(xattr.value))
 		return -E2BIG;
 	if (size)
