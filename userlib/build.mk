@@ -77,3 +77,20 @@ install-libfusebpf: libfusebpf
 		-e 's|@INCLUDEDIR@|$(call pc_path,$(INCLUDEDIR))|' \
 		-e 's|@LIBS@|$(pc_libs)|' userlib/fusebpf.pc.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/fusebpf.pc'
+
+# The example, without the fast path and with it.
+EXAMPLES := $(BUILD)/example/memfs $(BUILD)/example/memfs-fast
+example_object := $(BUILD)/obj/userlib/example/memfs
+
+$(example_object).o: INCLUDES = $(call lib_cflags,fuse3)
+$(example_object)-fast.o: userlib/example/memfs.c | $(READY)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_CFLAGS) -DFAST_PATH -Iuserlib $(call lib_cflags,fuse3) -MMD -MP -c $< -o $@
+
+$(BUILD)/example/memfs-fast: $(LIBFUSEBPF_SHARED)
+$(EXAMPLES): $(BUILD)/example/%: $(BUILD)/obj/userlib/example/%.o
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN/../lib' $(call lib_libs,fuse3) -o $@
+
+.PHONY: example
+example bench-programs: $(EXAMPLES)

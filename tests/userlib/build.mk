@@ -12,4 +12,11 @@ $(BUILD)/tests/mirror-reader: $(call objects_of,tests/userlib/reader.c)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ -o $@
 
-TEST_PROGRAMS += $(BUILD)/tests/mirrorfs $(BUILD)/tests/mirror-reader
+$(call objects_of,tests/userlib/api.c): INCLUDES = -iquote userlib
+$(BUILD)/tests/fusebpf-api: $(call objects_of,tests/userlib/api.c) $(LIBFUSEBPF_SHARED)
+	@mkdir -p $(@D)
+	$(CC) $(ALL_LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN/../lib' -o $@
+
+TEST_PROGRAMS += $(addprefix $(BUILD)/tests/,mirrorfs mirror-reader fusebpf-api)
+# Not among those, or building the library would install what the tests need.
+test-programs: libfusebpf example

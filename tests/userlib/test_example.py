@@ -1,0 +1,182 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The example filesystem gives the same results with the fast path and without."""
+
+import errno
+import os
+import random
+import re
+
+import pytest
+
+from harness import kernel
+from harness.programs import CHECKOUT, run
+from harness.tree import assert_same_tree, snapshot
+from rig.memfs import FAST, PLAIN, Memfs
+
+SIZES = 0, 1, 172, 173, 4096, 4097, 300_000
+LONG_NAME = "n" * 200
+
+both_builds = pytest.mark.parametrize("program", [PLAIN, FAST], ids=lambda program: program.name)
+
+
+@pytest.fixture
+def tree(source):
+    for directory in "dir/empty", "many":
+        (source / directory).mkdir(parents=True)
+    for size in SIZES:
+        (source / f"dir/{size}").write_bytes(random.Random(size).randbytes(size))
+    for name in "top", "dir/doomed", "dir/replaced", "dir/emptied":
+        (source / name).write_text(f"this is {name}")
+    (source / "link").symlink_to("dir/4096")
+    os.mkfifo(source / "fifo")
+    return source
+
+
+def overwrite(path, offset, data):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+def replace(path):
+    path.unlink()
+    path.write_text("another file")
+
+
+CHANGES = [
+    lambda root: (root / "dir/1").chmod(0o600),
+    lambda root: os.chown(root / "dir/172", 12, 34),
+    lambda root: overwrite(root / "dir/4096", 100, b"in the maps"),
+    lambda root: overwrite(root / "dir/300000", 200_000, b"in a file"),
+    lambda root: overwrite(root / "dir/0", 5000, b"after a hole"),
+    lambda root: (os.truncate(root / "dir/4097", 10), os.truncate(root / "dir/4097", 4097)),
+    lambda root: (root / "dir/emptied").write_text(""),
+    lambda root: (root / "dir/doomed").unlink(),
+    lambda root: replace(root / "dir/replaced"),
+    lambda root: (root / "dir/empty/new").write_text("new"),
+    lambda root: (root / "new").write_text("new in the root"),
+    lambda root: (root / "link").unlink(),
+]
+
+
+def test_the_fast_path_takes_about_30_added_lines():
+    source = (CHECKOUT / "userlib/example/memfs.c").read_text()
+    code = re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL)
+    block = re.compile(r"^#ifdef FAST_PATH\n(.*?)^#endif\n", re.DOTALL | re.MULTILINE)
+    added = [line for text in block.findall(code) for line in text.splitlines() if line.strip()]
+    assert 0 < len(added) <= 32
+    assert f"{len(added)} added lines" in (CHECKOUT / "docs/libfusebpf.md").read_text()
+    assert not [line for line in added if line.startswith(("#if", "#el"))]
+    assert not re.search("fusebpf|FAST_PATH", block.sub("", code), re.IGNORECASE)
+
+
+@both_builds
+def test_it_behaves_like_a_copy_of_its_source(program, tree, scratch):
+    # More than one reply to READDIR, with a name in the middle that BPF cannot list.
+    for name in [*(f"{letter * 100}{n}" for letter in "az" for n in range(20)), LONG_NAME]:
+        (tree / "many" / name).touch()
+    before, plain = snapshot(tree), scratch / "plain"
+    run("cp", "-a", tree, plain)
+
+    with Memfs(program, tree, scratch / "root") as memfs:
+        assert_same_tree(memfs.root, before)
+        assert sorted(run("ls", "-a", memfs.root / "dir/empty").stdout.split()) == [".", ".."]
+        for change in CHANGES:
+            change(plain)
+            change(memfs.root)
+            # Otherwise the kernel would not ask again, and nobody could give it a stale answer.
+            kernel.drop_caches(memfs.root)
+            assert_same_tree(memfs.root / "dir", plain / "dir", ignore={"mtime"})
+        assert_same_tree(memfs.root, plain, ignore={"mtime"})
+        assert not any(os.path.lexists(memfs.root / name) for name in ("dir/doomed", "link"))
+
+        os.utime(memfs.root / "top", ns=(1, 2_000_000_003))
+        kernel.drop_caches(memfs.root)
+        assert (memfs.root / "top").stat().st_mtime_ns == 2_000_000_003
+
+    assert snapshot(tree) == before
+    is_off = program == FAST and not kernel.has_hook()
+    assert memfs.messages == ("memfs-fast: no fast path: Operation not supported\n" * is_off)
+
+
+@both_builds
+def test_a_file_that_is_open_sees_later_changes(program, tree, scratch):
+    with Memfs(program, tree, scratch / "root") as memfs:
+        path = memfs.root / "top"
+        with open(path, "rb", buffering=0) as file:
+            assert file.read() == b"this is top"
+            overwrite(path, 0, b"THIS")
+            path.unlink()
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            assert os.pread(file.fileno(), 100, 0) == b"THIS is top"
+            assert os.fstat(file.fileno()).st_nlink == 0
+
+
+def requests_for(memfs, action):
+    """How many requests reach the daemon for an action."""
+    before = memfs.requests()
+    action()
+    return memfs.requests() - before
+
+
+def read_everything(root):
+    snapshot(root)
+    assert not (root / "dir/missing").exists()
+
+
+def test_without_the_fast_path_the_daemon_sees_every_first_touch(tree, scratch):
+    with Memfs(PLAIN, tree, scratch / "root") as memfs:
+        assert requests_for(memfs, lambda: None) == 0
+        assert requests_for(memfs, lambda: read_everything(memfs.root)) > 3 * len(SIZES)
+
+
+@pytest.mark.hook
+def test_the_daemon_sees_only_requests_for_what_has_changed(tree, scratch):
+    with Memfs(FAST, tree, scratch / "root") as memfs:
+        root = memfs.root
+        (root / "dir/1").chmod(0o600)
+        overwrite(root / "dir/173", 0, b"changed")
+        (root / "dir/doomed").unlink()
+        assert not (root / "dir/doomed").exists()
+        # With the directory held, only the withdrawn nodes and names can cause a request.
+        held = os.open(root / "dir", os.O_PATH)
+        try:
+            kernel.drop_caches(root)
+            os.stat(root / "dir")
+
+            def cost(name):
+                return requests_for(memfs, (root / "dir" / name).read_bytes)
+
+            assert cost("4096") == cost("300000") == 0
+            assert requests_for(memfs, (root / "dir/missing").exists) == 0
+            assert requests_for(memfs, (root / "dir/doomed").exists) == 1
+            assert cost("1") == 1, "its lookup, but not its open or its read"
+            assert cost("173") >= 3, "its lookup, its open and its read"
+        finally:
+            os.close(held)
+
+
+@pytest.mark.hook
+def test_the_daemon_sees_no_request_for_what_it_published(tree, scratch):
+    with Memfs(FAST, tree, scratch / "root") as memfs:
+        assert requests_for(memfs, lambda: read_everything(memfs.root)) == 0
+
+
+@pytest.mark.spares_guest
+def test_bad_input_is_refused_with_its_cause(tree, scratch):
+    def refusal(*arguments):
+        result = run(FAST, *arguments, check=False)
+        assert result.returncode == 1
+        return result.stderr
+
+    assert "example:" in run(FAST, "--help").stdout
+    assert "missing: No such file" in refusal(tree / "missing", scratch)
+    assert "top is not a directory" in refusal(tree / "top", scratch)
+    assert "nowhere" in refusal(tree, scratch / "nowhere")
+    assert "nonsense" in refusal(tree, scratch, "-o", "nonsense")
+    with Memfs(FAST, tree, scratch / "root") as memfs:
+        with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
+            os.truncate(memfs.root / "top", 1 << 40)
+        assert (memfs.root / "top").read_text() == "this is top"
+    os.truncate(tree / "top", 1 << 40)
+    assert "top is larger than" in refusal(tree, scratch)
