@@ -145,8 +145,9 @@ static struct entry *entry_find(const struct node *dir, const char *name)
 }
 
 /* Returns 0 or an errno value. */
-static int resize(struct node *file, off_t size)
+static int resize(struct node *file, size_t size)
 {
+	size_t old_size = file->attr.st_size;
 	char *bytes;
 
 	if (size > FILE_SIZE_MAX)
@@ -154,8 +155,8 @@ static int resize(struct node *file, off_t size)
 	bytes = realloc(file->bytes, size + 1);
 	if (!bytes)
 		return ENOSPC;
-	if (size > file->attr.st_size)
-		memset(bytes + file->attr.st_size, 0, size - file->attr.st_size);
+	if (size > old_size)
+		memset(bytes + old_size, 0, size - old_size);
 	file->bytes = bytes;
 	file->attr.st_size = size;
 	file->attr.st_blocks = howmany(size, 512);
