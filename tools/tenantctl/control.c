@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "control.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/cleanup.h"
+#include "base/message.h"
+#include "base/mounts.h"
+#include "base/rundir.h"
+#include "helper/spawn.h"
+#include "metrics.h"
+#include "print.h"
+#include "restart.h"
+#include "tenants.h"
+
+#define EXIT_SECONDS 10
+#define OVERVIEW_MS 5000
+
+struct arguments {
+	const char *target; /* or NULL */
+	bool as_json;
+};
+
+static int parse_arguments(int argc, char **argv, struct arguments *arguments, struct error *error)
+{
+	*arguments = (struct arguments){ 0 };
+	for (int i = 1; i < argc; i++) {
+		if (!strcmp(argv[i], "--json"))
+			arguments->as_json = true;
+		else if (*argv[i] == '-' || arguments->target)
+			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
+					 argv[i]);
+		else
+			arguments->target = argv[i];
+	}
+	return 0;
+}
+
+static int parse_any_tenant(int argc, char **argv, struct arguments *arguments, struct error *error)
+{
+	int err = parse_arguments(argc, argv, arguments, error);
+
+	return err || !arguments->target ? err : rundir_check_name(arguments->target, error);
+}
+
+/* For the verbs that take one tenant and nothing else, which is then argv[1]. */
+static int check_one_tenant(int argc, char **argv, struct error *error)
+{
+	struct arguments arguments;
+	int err = parse_any_tenant(argc, argv, &arguments, error);
+
+	if (!err && (!arguments.target || arguments.as_json))
+		return error_set(error, -EINVAL, "usage: tenantctl %s TENANT", argv[0]);
+	return err;
+}
+
+static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
+{
+	autojson json_t *reports = json_array();
+	json_t *report = NULL;
+	size_t index;
+	int err = tenant ? tenants_fetch(tenant, kind, &report, error) :
+			   tenants_survey(
+				   &(struct survey){ kind, NULL, OVERVIEW_MS, 0, reports, NULL },
+				   error);
+
+	if (report)
+		json_array_append_new(reports, report);
+	if (err && !json_array_size(reports))
+		return err;
+	if (as_json) {
+		print_json(report ?: reports);
+		return err;
+	}
+	if (!json_array_size(reports))
+		puts("no tenant is running");
+	json_array_foreach(reports, index, report) {
+		if (index)
+			putchar('\n');
+		(kind == MESSAGE_STATUS ? print_status : print_stats)(report);
+	}
+	return err;
+}
+
+/* The daemon's mount namespace may not be this one. */
+static int act_on_mounts(const char *tenant,
+			 int (*action)(const dev_t *devices, size_t count, struct error *error),
+			 struct error *error)
+{
+	autojson json_t *report = NULL;
+	autofree dev_t *devices = NULL;
+	int err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
+	size_t index, count = 0;
+	json_t *mount;
+
+	json_array_foreach(json_object_get(report, "mounts"), index, mount) {
+		dev_t *device = array_push(&devices, &count);
+
+		if (!device)
+			return error_errno(error, -ENOMEM, "mounts");
+		*device = tenants_device(mount);
+	}
+	return err ?: action(devices, count, error);
+}
+
+/* @text may be NULL. */
+static int order(const char *tenant, enum message_kind kind, const char *text, struct error *error)
+{
+	const struct message request = { kind, { text }, .field_count = !!text };
+	cleanup(message_free) struct message reply = { 0 };
+	autoclose int socket = rundir_connect(tenant, error);
+	autoclose int daemon = socket < 0 ? socket : rundir_peer_pidfd(socket);
+	int err = socket < 0 ? socket : message_call(socket, &request, &reply, error);
+
+	/* From another pid namespace there is no process to wait for. */
+	if (!err && kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT)
+		return error_set(error, -ETIMEDOUT, "the daemon of tenant '%s' has not exited",
+				 tenant);
+	return err;
+}
+
+/* Whatever happens to the first half, the second is still worth doing. */
+static int command(const char *tenant, enum message_kind kind, struct error *error)
+{
+	int err, last = -ECONNRESET;
+
+	if (kind == MESSAGE_STOP && order(tenant, MESSAGE_LIFT, NULL, error) == -EOWNERDEAD)
+		return spawn_reclaimer(tenant, error);
+	err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
+			    error);
+	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
+		last = order(tenant, kind, NULL, error);
+	return last ?: err;
+}
+
+int control_set(int argc, char **argv, struct error *error)
+{
+	autofree char *changes = NULL;
+	size_t size = 1;
+	char *end;
+
+	if (argc < 3)
+		return error_set(error, -EINVAL, "usage: tenantctl set TENANT KEY=VALUE...");
+	if (rundir_check_name(argv[1], error))
+		return -EINVAL;
+	for (int i = 2; i < argc; i++) {
+		if (!strchr(argv[i], '=') || strchr(argv[i], '\n'))
+			return error_set(error, -EINVAL, "expected KEY=VALUE, not '%s'", argv[i]);
+		size += strlen(argv[i]) + 1;
+	}
+	changes = end = malloc(size);
+	if (!changes)
+		return error_errno(error, -ENOMEM, "settings");
+	for (int i = 2; i < argc; i++)
+		end = stpcpy(stpcpy(end, argv[i]), "\n");
+	return order(argv[1], MESSAGE_SET, changes, error);
+}
+
+int control_status(int argc, char **argv, struct error *error)
+{
+	struct arguments arguments;
+	int err = parse_any_tenant(argc, argv, &arguments, error);
+
+	return err ?: show(MESSAGE_STATUS, arguments.target, arguments.as_json, error);
+}
+
+int control_stats(int argc, char **argv, struct error *error)
+{
+	struct arguments arguments;
+	int err = parse_any_tenant(argc, argv, &arguments, error);
+
+	return err ?: show(MESSAGE_STATS, arguments.target, arguments.as_json, error);
+}
+
+int control_metrics(int argc, char **argv, struct error *error)
+{
+	struct arguments arguments;
+	int err = parse_any_tenant(argc, argv, &arguments, error);
+
+	if (!err && arguments.as_json)
+		return error_set(error, -EINVAL, "usage: tenantctl metrics [TENANT]");
+	return err ?: metrics_run(arguments.target, error);
+}
+
+int control_reload(int argc, char **argv, struct error *error)
+{
+	return check_one_tenant(argc, argv, error) ?: order(argv[1], MESSAGE_RELOAD, NULL, error);
+}
+
+int control_sync(int argc, char **argv, struct error *error)
+{
+	return check_one_tenant(argc, argv, error) ?: command(argv[1], MESSAGE_SYNC, error);
+}
+
+int control_restart(int argc, char **argv, struct error *error)
+{
+	return check_one_tenant(argc, argv, error) ?: restart_run(argv[1], error);
+}
+
+int control_stop(int argc, char **argv, struct error *error)
+{
+	return check_one_tenant(argc, argv, error) ?: command(argv[1], MESSAGE_STOP, error);
+}
+
+int control_flatten(int argc, char **argv, struct error *error)
+{
+	struct arguments arguments;
+	int err = parse_arguments(argc, argv, &arguments, error);
+
+	if (!err && (!arguments.target || arguments.as_json))
+		return error_set(error, -EINVAL, "usage: tenantctl flatten MOUNTPOINT");
+	return err ?: tenants_run_job(argv[1], argv[1], MESSAGE_FLATTEN, NULL, error);
+}
