@@ -109,8 +109,9 @@ uint64_t cache_space_id(const struct cache_space *space)
 	return space->link.key;
 }
 
-void cache_space_probe(struct cache_space *space)
+void cache_space_start(struct cache_space *space, struct store_obj *root)
 {
+	space->root = root;
 	space->backs = store_traits(space->root).remote ? space->cache->backs :
 							  fs_backs(magic_of(local_fd(space->root)));
 }

@@ -56,8 +56,11 @@ void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *con
 int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev, uint64_t id,
 		    struct cache_space **out);
 uint64_t cache_space_id(const struct cache_space *space);
-/* Before its first use. Unlike the call above, this one may wait for the layer's filesystem. */
-void cache_space_probe(struct cache_space *space);
+/*
+ * Before its first use. It borrows @root, through which it reads from then on. Unlike the call above,
+ * this one may wait for the layer's filesystem.
+ */
+void cache_space_start(struct cache_space *space, struct store_obj *root);
 /* Nothing may be reading from it. */
 void cache_space_free(struct cache_space *space);
 

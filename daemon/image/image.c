@@ -244,7 +244,7 @@ bool image_is_settled(const struct image_entry *entry)
 int image_open_source(struct image *image, const struct image_source *source,
 		      struct store_obj **out)
 {
-	return store_walk(image->stack->lowers[source->layer]->layer.root,
+	return store_walk(image->stack->lowers[source->layer]->tree,
 			  image_string(image, source->path), out);
 }
 

@@ -18,6 +18,7 @@ struct lower {
 	unsigned int users; /* shelf.lock; images that have users */
 	unsigned int refs; /* shelf.lock; images */
 	struct layer layer;
+	struct store_obj *tree; /* load_lock; the root to read from, set with @claim */
 	struct cache_space *space;
 	pthread_mutex_t load_lock;
 	struct layer_listing index; /* load_lock; of hard links */

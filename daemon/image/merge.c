@@ -324,7 +324,7 @@ static int read_source(struct merge *merge, const struct image_source *source, b
 
 	if (!listing)
 		return -ENOMEM;
-	err = store_walk(layer->root, path, &obj) ?: layer_list(layer, obj, listing);
+	err = image_open_source(merge->image, source, &obj) ?: layer_list(layer, obj, listing);
 	for (size_t i = 0; !err && i < listing->count; i++) {
 		struct found *found = array_push(&merge->all, &merge->count);
 

@@ -2,8 +2,10 @@
 #include "image/shelf.h"
 
 #include <errno.h>
+#include <stdio.h>
 
 #include "image/internal.h"
+#include "layer/inventory.h"
 #include "layer/owner.h"
 
 struct shelved {
@@ -93,8 +95,22 @@ static void lower_put(struct shelf *shelf, struct lower *lower)
 	owner_release(lower->claim);
 	layer_listing_free(&lower->index);
 	cache_space_free(lower->space);
+	store_put(lower->tree);
 	store_put(lower->layer.root);
 	free(lower);
+}
+
+/* A local layer is as quick to walk, and nothing would tell that it has changed. */
+static void choose_tree(struct lower *lower, const struct shelf_request *request)
+{
+	struct store_obj *root = lower->layer.root;
+	char name[600];
+
+	snprintf(name, sizeof(name), "lower layer %zu of %s", request->culprit + 1,
+		 request->holder);
+	lower->tree =
+		store_traits(root).remote ? inventory_open(NULL, root, name) : store_get(root);
+	cache_space_start(lower->space, lower->tree);
 }
 
 static int lower_load(struct lower *lower, const struct shelf_request *request, struct error *error)
@@ -105,7 +121,6 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 	guard(&lower->load_lock);
 	if (lower->claim)
 		return 0;
-	cache_space_probe(lower->space);
 	/* Twice: the format says where to find the owner, who may yet give it its format. */
 	err = layer_read_format(&lower->layer, error) ?:
 		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim,
@@ -116,11 +131,13 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 		layer_listing_free(&lower->index);
 		error_errno(error, err, "cannot read its index of hard links");
 	}
-	if (err)
+	if (err) {
 		owner_release(claim);
-	else
-		lower->claim = claim;
-	return err;
+		return err;
+	}
+	choose_tree(lower, request);
+	lower->claim = claim;
+	return 0;
 }
 
 static bool stack_matches(const struct stack *stack, const struct layer *layers,

@@ -22,6 +22,8 @@ struct store_ops {
 
 	void (*free)(struct store_obj *obj);
 	int (*walk)(struct store_obj *dir, const char *path, struct store_obj **out);
+	int (*parent)(struct store_obj *dir, struct store_obj **out); /* optional */
+	int (*last_change)(struct store_obj *dir, struct timespec *time); /* optional */
 	int (*stat)(struct store_obj *obj, struct attr *attr);
 	int (*change)(struct store_obj *obj, const struct attr *attr, unsigned int what);
 	ssize_t (*readlink)(struct store_obj *obj, char *target, size_t size);

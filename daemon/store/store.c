@@ -39,6 +39,17 @@ int store_walk(struct store_obj *dir, const char *path, struct store_obj **out)
 	return 0;
 }
 
+int store_parent(struct store_obj *dir, struct store_obj **out)
+{
+	return dir->ops->parent ? dir->ops->parent(dir, out) : -EOPNOTSUPP;
+}
+
+int store_last_change(struct store_obj *dir, struct timespec *time)
+{
+	*time = (struct timespec){ 0 };
+	return dir->ops->last_change ? dir->ops->last_change(dir, time) : 0;
+}
+
 int store_stat(struct store_obj *obj, struct attr *attr)
 {
 	return obj->ops->stat(obj, attr);

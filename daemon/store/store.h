@@ -74,6 +74,10 @@ void store_put(struct store_obj *obj);
 
 /* @path is relative, has no "." or "..", and may be empty or longer than PATH_MAX. */
 int store_walk(struct store_obj *dir, const char *path, struct store_obj **out);
+/* The one call that does leave @dir. -ENOENT at the top, and -EOPNOTSUPP in a local store. */
+int store_parent(struct store_obj *dir, struct store_obj **out);
+/* The latest ctime at or below @dir, which may lag by seconds. Zero if the store does not know. */
+int store_last_change(struct store_obj *dir, struct timespec *time);
 int store_stat(struct store_obj *obj, struct attr *attr);
 int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what);
 /* The target is not terminated. */

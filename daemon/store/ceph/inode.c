@@ -333,6 +333,20 @@ static void cephfs_refresh(struct store_obj *dir)
 	store_getxattr(dir, "ceph.dir.subdirs", text, sizeof(text));
 }
 
+static int cephfs_last_change(struct store_obj *dir, struct timespec *time)
+{
+	char text[48] = "", *rest;
+	ssize_t length;
+
+	cephfs_charge();
+	length = store_getxattr(dir, "ceph.dir.rctime", text, sizeof(text) - 1);
+	if (length < 0)
+		return (int)length;
+	time->tv_sec = strtoll(text, &rest, 10);
+	time->tv_nsec = *rest == '.' ? strtol(rest + 1, NULL, 10) : 0;
+	return 0;
+}
+
 static ssize_t cephfs_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
 {
 	return ASK_MDS(obj, ceph_ll_getxattr(ON(obj), name, value, size, AS_ROOT(obj)));
@@ -389,6 +403,8 @@ const struct store_ops cephfs_ops = {
 	.traits = { .remote = true, .replaces_links = false },
 	.free = cephfs_free,
 	.walk = cephfs_walk,
+	.parent = cephfs_parent,
+	.last_change = cephfs_last_change,
 	.stat = cephfs_stat,
 	.change = cephfs_change,
 	.readlink = cephfs_readlink,
