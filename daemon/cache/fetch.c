@@ -13,6 +13,9 @@
 /* In blocks: one read from the store, and how far ahead of a reader to go. */
 #define RUN_MAX 16
 #define AHEAD_MAX 128
+/* A file of up to so many blocks, as most programs and libraries are, is read in short runs. */
+#define SHORT_FILE 64
+#define SHORT_RUN 4
 
 int fetch_open_source(struct store_obj *root, const char *path, struct store_file **file)
 {
@@ -29,6 +32,12 @@ int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t o
 	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
 }
 
+/* Short runs go side by side, and through buffers that need no fresh pages. */
+static uint64_t run_size(const struct content *content)
+{
+	return content->size <= SHORT_FILE * BLOCK ? SHORT_RUN : RUN_MAX;
+}
+
 /* Under cache.lock. Take the first missing blocks in @span, if any. No run crosses an object. */
 static struct span claim(struct content *content, struct span span)
 {
@@ -36,7 +45,7 @@ static struct span claim(struct content *content, struct span span)
 
 	while (run.first < span.end && content->blocks[run.first] != BLOCK_MISSING)
 		run.first++;
-	span.end = MIN(span.end, roundup(run.first + 1, RUN_MAX));
+	span.end = MIN(span.end, roundup(run.first + 1, run_size(content)));
 	for (run.end = run.first; run.end < span.end && content->blocks[run.end] == BLOCK_MISSING;)
 		content->blocks[run.end++] = BLOCK_COMING;
 	return run;
@@ -194,7 +203,7 @@ static struct span claim_next(struct content *content, const struct cache_source
 		while (span->first < span->end && content->blocks[span->first] == BLOCK_PRESENT)
 			span->first++;
 		run = claim(content, *span);
-		if (run.first < run.end && span->end - run.end >= RUN_MAX &&
+		if (run.first < run.end && span->end - run.end >= run_size(content) &&
 		    !content->ahead_source.path)
 			want(content, source, (struct span){ run.end, span->end });
 		if (run.first < run.end || span->first == span->end)

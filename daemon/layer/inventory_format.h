@@ -15,7 +15,7 @@
 /* On the layer's root: "VERSION ID". Only root may set it. */
 #define INVENTORY_MARKER TRUSTED_PREFIX "tenantfs.inventory"
 /* The largest file whose bytes an inventory holds. */
-#define INVENTORY_SMALL_FILE (64 << 10)
+#define INVENTORY_SMALL_FILE (128 << 10)
 #define INVENTORY_MAX_XATTRS (1 << 20)
 
 struct inventory_time {

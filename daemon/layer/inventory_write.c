@@ -108,7 +108,7 @@ static int add_xattrs(struct item *item, struct store_obj *obj)
 
 static int add_target(struct writer *writer, struct item *item, struct store_obj *obj)
 {
-	ssize_t length = store_readlink(obj, writer->buffer, INVENTORY_SMALL_FILE);
+	ssize_t length = store_readlink(obj, writer->buffer, UINT16_MAX + 1);
 
 	if (length < 0 || length > UINT16_MAX)
 		return length < 0 ? (int)length : -ENAMETOOLONG;

@@ -20,7 +20,7 @@ struct page {
 static struct {
 	pthread_mutex_t lock; /* never held across I/O */
 	pthread_cond_t loaded;
-	TAILQ_HEAD(, page) by_age; /* least recently used first */
+	TAILQ_HEAD(, page) by_age; /* most recently used first */
 	size_t count;
 } cache = { PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER,
 	    TAILQ_HEAD_INITIALIZER(cache.by_age), 0 };
@@ -120,16 +120,20 @@ static void drop(struct page *page)
 	free(page);
 }
 
-static void make_room(void)
+/* An old page's memory is used again, since fresh memory costs more than reading into it does. */
+static struct page *take_room(void)
 {
-	struct page *next;
+	struct page *page, *oldest = NULL;
 
-	for (struct page *page = TAILQ_FIRST(&cache.by_age); page && cache.count >= CACHED_PAGES;
-	     page = next) {
-		next = TAILQ_NEXT(page, age);
-		if (page->is_loaded)
-			drop(page);
+	TAILQ_FOREACH(page, &cache.by_age, age)
+		oldest = page->is_loaded ? page : oldest;
+	if (oldest && cache.count >= CACHED_PAGES) {
+		TAILQ_REMOVE(&cache.by_age, oldest, age);
+		return oldest;
 	}
+	page = malloc(sizeof(*page) + PAGES_SIZE);
+	cache.count += !!page;
+	return page;
 }
 
 static struct page *find(const struct pages *pages, uint64_t number)
@@ -152,17 +156,15 @@ static int get(struct pages *pages, uint64_t number, const struct page **out)
 		pthread_cond_wait(&cache.loaded, &cache.lock);
 	if (page) {
 		TAILQ_REMOVE(&cache.by_age, page, age);
-		TAILQ_INSERT_TAIL(&cache.by_age, page, age);
+		TAILQ_INSERT_HEAD(&cache.by_age, page, age);
 		*out = page;
 		return 0;
 	}
-	make_room();
-	page = malloc(sizeof(*page) + payload_of(pages, number) + sizeof(uint64_t));
+	page = take_room();
 	if (!page)
 		return -ENOMEM;
 	*page = (struct page){ .owner = pages, .number = number };
-	TAILQ_INSERT_TAIL(&cache.by_age, page, age);
-	cache.count++;
+	TAILQ_INSERT_HEAD(&cache.by_age, page, age);
 
 	pthread_mutex_unlock(&cache.lock);
 	err = load(pages, page);

@@ -18,7 +18,7 @@ from harness.store import Layer
 pytestmark = [pytest.mark.stores("ceph"), pytest.mark.once, pytest.mark.spares_guest]
 
 MARKER = "trusted.overlay.tenantfs.inventory"
-SMALL = 64 << 10
+SMALL = 128 << 10
 PAGE = 256 << 10
 REFUSAL = "not using its inventory"
 
