@@ -62,6 +62,17 @@ static int split_arguments(char *text, struct arguments *args)
 	return 0;
 }
 
+/* By default the client formats a line for each call, for a dump that would have nowhere to go. */
+static void drop_unread_log(struct cephfs *client)
+{
+	char level[16] = "", file[2] = "";
+
+	if (!ceph_conf_get(client->mount, "debug_client", level, sizeof(level)) &&
+	    !ceph_conf_get(client->mount, "log_file", file, sizeof(file)) && !*file &&
+	    !strcmp(level, "0/5"))
+		ceph_conf_set(client->mount, "debug_client", "0/0");
+}
+
 static int configure(struct cephfs *client, const struct cephfs_identity *identity,
 		     unsigned int timeout, struct error *error)
 {
@@ -89,6 +100,7 @@ static int configure(struct cephfs *client, const struct cephfs_identity *identi
 	if (err)
 		return error_errno(error, err, "CEPH_ARGS");
 
+	drop_unread_log(client);
 	snprintf(seconds, sizeof(seconds), "%u", timeout);
 	err = ceph_conf_set(client->mount, "client_mount_timeout", seconds);
 	for (size_t i = 0; !err && i < ARRAY_SIZE(settings); i++)

@@ -12,13 +12,18 @@ static uint64_t number_of(struct store_obj *dir, const char *name)
 	return store_getxattr(dir, name, text, sizeof(text) - 1) > 0 ? strtoull(text, NULL, 10) : 0;
 }
 
+/* This xattr exists if either limit is set. */
+static bool has_quota(struct store_obj *dir)
+{
+	return store_getxattr(dir, "ceph.quota", NULL, 0) > 0;
+}
+
 /* The nearest directory, from @dir up, with a limit on bytes, or with any limit. */
 static struct store_obj *find_quota(struct store_obj *dir, bool any)
 {
 	autoput struct store_obj *parent = NULL;
 
-	if (number_of(dir, "ceph.quota.max_bytes") ||
-	    (any && number_of(dir, "ceph.quota.max_files")))
+	if (any ? has_quota(dir) : number_of(dir, "ceph.quota.max_bytes"))
 		return store_get(dir);
 	return cephfs_parent(dir, &parent) ? NULL : find_quota(parent, any);
 }
@@ -44,10 +49,22 @@ int cephfs_statfs(struct store_obj *dir, struct statvfs *st)
 	return 0;
 }
 
+static bool are_siblings(struct store_obj *first, struct store_obj *second)
+{
+	autoput struct store_obj *first_parent = NULL, *second_parent = NULL;
+
+	return !cephfs_parent(first, &first_parent) && !cephfs_parent(second, &second_parent) &&
+	       cephfs_obj(first_parent)->inode == cephfs_obj(second_parent)->inode;
+}
+
 bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir)
 {
-	autoput struct store_obj *from = find_quota(from_dir, true);
-	autoput struct store_obj *to = find_quota(to_dir, true);
+	autoput struct store_obj *from = NULL, *to = NULL;
 
+	/* Each question is a round trip, and what is above both directories makes no difference. */
+	if (are_siblings(from_dir, to_dir) && !has_quota(from_dir) && !has_quota(to_dir))
+		return true;
+	from = find_quota(from_dir, true);
+	to = find_quota(to_dir, true);
 	return from && to ? cephfs_obj(from)->inode == cephfs_obj(to)->inode : from == to;
 }
