@@ -86,7 +86,8 @@ void accounts_open(struct tenant *tenant)
 	struct accounts *accounts = &tenant->accounts;
 	int err;
 
-	accounts->is_held_back = tenant->failover.is_successor;
+	accounts->is_held_back = true;
+	accounts->is_starting = !tenant->failover.is_successor;
 	accounts->no_meter = tenant->no_pins;
 	if (!*tenant->no_pins.text && (err = fusebpf_meter_new(tenant->pin_path, &accounts->meter)))
 		error_errno(&accounts->no_meter, err, "the kernel refused the BPF maps");
@@ -146,11 +147,24 @@ void accounts_switch(struct tenant *tenant, bool on)
 	accounts->no_passthrough = accounts->no_requests;
 }
 
+/* Under settings.lock. */
+static void release(struct tenant *tenant)
+{
+	tenant->accounts.is_held_back = tenant->accounts.is_starting = false;
+	accounts_switch(tenant, tenant->settings.current.accounting);
+}
+
 void accounts_catch_up(struct tenant *tenant)
 {
 	guard(&tenant->settings.lock);
-	tenant->accounts.is_held_back = false;
-	accounts_switch(tenant, tenant->settings.current.accounting);
+	release(tenant);
+}
+
+void accounts_start(struct tenant *tenant)
+{
+	guard(&tenant->settings.lock);
+	if (tenant->accounts.is_starting)
+		release(tenant);
 }
 
 static bool is_gone(void *context, uint64_t cgroup)

@@ -17,6 +17,7 @@ struct accounts {
 	struct error no_requests, no_passthrough; /* settings.lock */
 	ino_t containers; /* settings.lock; the cgroup that was last tried, or 0 */
 	bool is_held_back; /* settings.lock; its probes wait for accounts_catch_up() */
+	bool is_starting; /* settings.lock; ... or, in a first daemon, for accounts_start() */
 	bool is_on; /* tenant.lock; whether the fast path counts */
 	struct fusebpf_usage inherited; /* what earlier daemons of the tenant counted */
 };
@@ -29,6 +30,8 @@ void accounts_close(struct tenant *tenant, bool for_good);
 void accounts_switch(struct tenant *tenant, bool on);
 /* Loading the probes takes long, so a successor does it once its mounts are served. */
 void accounts_catch_up(struct tenant *tenant);
+/* A first daemon does it while its first mount is prepared. Returns once it has been done. */
+void accounts_start(struct tenant *tenant);
 /* Attach again if the containers' cgroup has been made, or made anew. Under settings.lock. */
 void accounts_follow_containers(struct tenant *tenant);
 /* The meter misses some of the tenant's totals, and a successor must not report less than this. */

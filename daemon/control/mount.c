@@ -260,6 +260,7 @@ int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
 	struct tenant *tenant = mount->tenant;
 	int err;
 
+	accounts_start(tenant);
 	mount->device = device;
 	err = start(mount, fd, error) ?: go_live(mount, error);
 	if (err) {

@@ -117,6 +117,7 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 
 static unsigned int keep_house(struct tenant *tenant)
 {
+	accounts_start(tenant);
 	mount_relieve_all(tenant);
 	custody_watch(&tenant->failover.custody);
 	settings_watch(tenant);
