@@ -31,6 +31,8 @@ $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
 $(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)
 $(BUILD)/bin/tenantctl: LIBS = -ljansson
 
+include tools/tenantfs-export/build.mk
+
 $(PROGRAMS):
 	@mkdir -p $(@D)
 	$(CC) $(ALL_LDFLAGS) $^ $(LIBS) -o $@

@@ -38,6 +38,11 @@ enum message_kind {
 	MESSAGE_LAST_OK, /* the result; the daemon has nothing to serve and is about to exit */
 	MESSAGE_RESTART, /* the program that is to take over */
 	MESSAGE_TAKEOVER, /* as PREPARE, with no mount point */
+	MESSAGE_EXPORT, /* as CHECK; the next four come before its second reply. See export.h. */
+	MESSAGE_MEMBER,
+	MESSAGE_XATTR,
+	MESSAGE_BYTES,
+	MESSAGE_NOTICE,
 };
 
 enum {

@@ -11,6 +11,7 @@
 #include "base/rundir.h"
 #include "base/throttle.h"
 #include "control/check.h"
+#include "control/export.h"
 #include "control/job.h"
 #include "control/mount.h"
 #include "control/report.h"
@@ -96,12 +97,14 @@ static void serve_layers(int socket, struct message *request)
 	struct error error;
 	int err = request->kind == MESSAGE_TAKEOVER ?
 			  takeover_run(server.tenant, request, &text, &error) :
+		  request->kind == MESSAGE_EXPORT ?
+			  export_run(server.tenant, request, socket, &error) :
 			  check_run(server.tenant, request, socket, &text, &error);
 
 	if (err)
 		refuse(socket, err, &error);
 	else
-		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text);
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text ?: "");
 }
 
 static void serve_report(int socket, char *text)
@@ -131,7 +134,7 @@ static void serve_request(int socket)
 	} else if (request.kind == MESSAGE_PREPARE) {
 		serve_mount(socket, &request);
 	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR ||
-		   request.kind == MESSAGE_TAKEOVER) {
+		   request.kind == MESSAGE_TAKEOVER || request.kind == MESSAGE_EXPORT) {
 		serve_layers(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
 		serve_report(socket, report_status(server.tenant));
