@@ -159,7 +159,10 @@ def test_podman_loads_random_changes_to_the_same_tree(
         base.unmount()
         model.pairs.clear()
     # podman keeps only some kinds of xattr. A link count may include names that a layer hides.
-    tree.assert_same_tree(below_root(tree.snapshot(loaded)), shown, ignore={"xattrs", "nlink"})
+    found = below_root(tree.snapshot(loaded))
+    for entry in *found.values(), *shown.values():
+        entry.links = entry.links if entry.type == "-" else ()  # vfs copies the others apart.
+    tree.assert_same_tree(found, shown, ignore={"xattrs", "nlink"})
 
 
 @pytest.fixture
