@@ -38,7 +38,8 @@ static const char *const without_effect[] = { "defaults", "auto",    "noauto",
 					      NULL };
 static const char *const security_keys[] = { "context", "fscontext", "defcontext", "rootcontext",
 					     NULL };
-static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow", "share", NULL };
+static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",
+					  "share",    "image",	  "store",   NULL };
 
 static int word_index(const char *const *words, const char *word)
 {
@@ -172,6 +173,10 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 		options->union_key = union_keys[word_index(union_keys, key)];
 	if (!strcmp(key, "lowerdir"))
 		return set_lowers(options, value, error);
+	if (!strcmp(key, "image"))
+		return set_string(&options->image, key, value, error);
+	if (!strcmp(key, "store"))
+		return set_layer(&options->store, key, value, error);
 	if (!strcmp(key, "upperdir"))
 		return set_layer(&options->upper, key, value, error);
 	if (!strcmp(key, "workdir"))
@@ -231,13 +236,46 @@ static int check_volume(const struct options *options, struct error *error)
 			 options->union_key);
 }
 
+static char *default_store(void)
+{
+	const char *data = getenv("XDG_DATA_HOME");
+	bool has_data = data && *data == '/';
+	char *path;
+
+	if (rundir_is_privileged())
+		return strdup("/var/lib/tenantfs/store");
+	return asprintf(&path, "%s%s/tenantfs/store", has_data ? data : getenv("HOME") ?: "",
+			has_data ? "" : "/.local/share") < 0 ?
+		       NULL :
+		       path;
+}
+
+static int check_image(struct options *options, struct error *error)
+{
+	if (!options->image)
+		return error_set(error, -EINVAL, "option 'store' needs an 'image'");
+	if (options->lower_count)
+		return error_set(error, -EINVAL, "option 'image' cannot go with 'lowerdir'");
+	if (!options->store.path)
+		options->store.path = default_store();
+	if (!options->store.path || !array_push(&options->lowers, &options->lower_count))
+		return error_errno(error, -ENOMEM, "option 'store'");
+	*options->lowers = options->store;
+	options->store.path = NULL;
+	return 0;
+}
+
 static int check_union(struct options *options, struct error *error)
 {
+	int err = options->image || options->store.path ? check_image(options, error) : 0;
+
+	if (err)
+		return err;
 	if (options->has_consistency)
 		return error_set(error, -EINVAL, "option 'consistency' needs a 'volume'");
 	if (!options->lower_count)
 		return error_set(error, -EINVAL,
-				 "option 'lowerdir' is missing, and so is 'volume'");
+				 "option 'lowerdir' is missing, and so are 'image' and 'volume'");
 	if (options->upper.path && !options->work.path)
 		return error_set(error, -EINVAL, "upperdir needs a workdir");
 	if (options->work.path && !options->upper.path)
@@ -293,6 +331,8 @@ void options_free(struct options *options)
 	free(options->upper.path);
 	free(options->work.path);
 	free(options->volume.path);
+	free(options->image);
+	free(options->store.path);
 	free(options->tenant);
 	free(options->cgroup);
 	free(options->ceph_conf);
@@ -324,7 +364,7 @@ const char *options_layer_role(const struct options *options, size_t index)
 	if (options->volume.path)
 		return "volume";
 	if (index < options->lower_count)
-		return "lowerdir";
+		return options->image ? "store" : "lowerdir";
 	return index == options->lower_count ? "upperdir" : "workdir";
 }
 

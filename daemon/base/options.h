@@ -40,6 +40,8 @@ struct options {
 	size_t lower_count;
 	struct layer_spec upper, work;
 	struct layer_spec volume; /* in place of all those */
+	char *image; /* with it, the one lower layer is the store that has the real ones */
+	struct layer_spec store; /* only while parsing */
 	char *tenant, *cgroup;
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
 	int bpf, cow, share, consistency;
@@ -57,7 +59,7 @@ void options_free(struct options *options);
 /* The lowers, then the upper and the work directory if there are any. Or else the volume. */
 size_t options_layer_count(const struct options *options);
 const struct layer_spec *options_layer(const struct options *options, size_t index);
-/* "lowerdir", "upperdir", "workdir" or "volume". */
+/* "lowerdir", "store", "upperdir", "workdir" or "volume". */
 const char *options_layer_role(const struct options *options, size_t index);
 /* Check that no two layers overlap, other than lowers. @holds says if one is or holds another. */
 int options_check_overlap(const struct options *options,

@@ -20,6 +20,7 @@ static const char usage[] =
 	"or ceph@/path in CephFS.\n"
 	"\n"
 	"  lowerdir=A:B            read-only layers, topmost first; \\ escapes : , and itself\n"
+	"  image=NAME,store=DIR    in place of lowerdir, an image of tenantctl import, and its store\n"
 	"  upperdir=U,workdir=W    the writable layer and its work directory\n"
 	"  volume=DIR              one directory with no union, in place of the three above\n"
 	"  consistency=strict|close-to-open|exclusive\n"

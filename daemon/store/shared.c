@@ -62,6 +62,11 @@ void store_locker_free(struct store_locker *locker)
 	free(locker);
 }
 
+int store_locker_fd(const struct store_locker *locker)
+{
+	return locker->file ? store_fd(locker->file) : -1;
+}
+
 static int set_flock(struct store_locker *locker, int type)
 {
 	int operation = (type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX) | LOCK_NB;

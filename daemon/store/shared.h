@@ -19,6 +19,8 @@ int store_locker_for_ranges(struct store_obj *obj, struct store_locker **out);
 int store_locker_for_flock(struct store_obj *obj, const char *path, struct store_locker **out);
 /* It releases the locks, and accepts NULL. */
 void store_locker_free(struct store_locker *locker);
+/* The descriptor that has the locks, or -1 on a remote store. It stays the locker's. */
+int store_locker_fd(const struct store_locker *locker);
 /* It does not wait, but gives -EAGAIN. A flock has no range. */
 int store_locker_set(struct store_locker *locker, const struct flock *lock);
 /* As F_GETLK. */
