@@ -41,6 +41,10 @@ static int list_fds(struct mount *mount, struct message *item)
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
 
+	if (options->image && !options->lowers->ceph) {
+		imported_describe(&mount->imported, item->fds);
+		item->fd_count = IMPORTED_FDS;
+	}
 	for (size_t i = 0; i < options_layer_count(options); i++) {
 		struct store_obj *root = i < lowers  ? shelf_root(mount->loan, i) :
 					 i == lowers ? mount->upper :

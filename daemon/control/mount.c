@@ -73,6 +73,7 @@ static void close_tree(struct mount *mount, bool stays_kept)
 	store_put(take(&mount->work));
 	if (mount->loan)
 		shelf_return(take(&mount->loan));
+	imported_close(&mount->imported);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(take(&mount->fast_path));
 }

@@ -5,6 +5,7 @@
 
 #include "base/message.h"
 #include "base/options.h"
+#include "control/imported.h"
 #include "control/tenant.h"
 #include "fuse/session.h"
 
@@ -21,6 +22,7 @@ struct mount_cell {
 	bool has_fast_path;
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
+	struct digest image; /* with image=, and else absent from an older daemon's cell */
 };
 
 enum mount_state {
@@ -35,6 +37,7 @@ struct mount {
 	struct tenant *tenant;
 	struct message request;
 	struct options options;
+	struct imported imported; /* with image= */
 	struct loan *loan;
 	struct image *image;
 	struct tree *tree;

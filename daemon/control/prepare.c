@@ -21,6 +21,7 @@ struct preparation {
 	struct mount *mount;
 	struct timespec deadline;
 	struct store_obj **roots;
+	size_t next_fd; /* of the request's */
 	const char *below; /* the last remote layer, from the top of its client */
 	struct error error;
 	int err;
@@ -66,10 +67,9 @@ static int get_client(struct mount *mount, size_t layer, struct timespec deadlin
 			   error);
 }
 
-static int open_remote(struct preparation *preparation, size_t layer)
+static int open_remote(struct preparation *preparation, struct store_obj **roots, size_t layer)
 {
 	struct mount *mount = preparation->mount;
-	struct store_obj **roots = preparation->roots;
 	struct error *error = &preparation->error;
 	struct cephfs *client;
 	int err = get_client(mount, layer, preparation->deadline, &client, &preparation->below,
@@ -90,20 +90,71 @@ static int open_remote(struct preparation *preparation, size_t layer)
 	return err ? blame(&mount->options, layer, err, error) : 0;
 }
 
+static int open_root(struct preparation *preparation, struct store_obj **roots, size_t layer)
+{
+	struct mount *mount = preparation->mount;
+	struct error *error = &preparation->error;
+	int err;
+
+	if (options_layer(&mount->options, layer)->ceph)
+		return open_remote(preparation, roots, layer);
+	if (preparation->next_fd >= mount->request.fd_count)
+		return error_set(error, -EPROTO, "malformed request");
+	err = open_local(mount->tenant, take_fd(&mount->request.fds[preparation->next_fd++]),
+			 &roots[layer], error);
+	return err ? blame(&mount->options, layer, err, error) : 0;
+}
+
+static int pin_image(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	autoput struct store_obj *store = NULL;
+	int err = mount->imported.depot.root ? 0 : open_root(preparation, &store, 0);
+
+	if (!store)
+		return err;
+	err = imported_pin(&mount->imported, store, mount->options.image,
+			   mount->is_inherited ? &mount->kept->image : NULL, preparation->deadline,
+			   &preparation->error);
+	if (err)
+		return blame(&mount->options, 0, err, &preparation->error);
+	if (!mount->is_inherited)
+		mount->kept->image = mount->imported.id;
+	else if (!store_traits(store).remote)
+		preparation->next_fd = IMPORTED_FDS;
+	return 0;
+}
+
+static int open_image(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	int err = pin_image(preparation);
+
+	if (err)
+		return err;
+	err = imported_open(&mount->imported, &mount->options, &preparation->error);
+	return err ? blame(&mount->options, 0, err, &preparation->error) : 0;
+}
+
+/* A successor is handed the local layers of an image, as it is any others. */
+static bool is_in_store(const struct mount *mount, size_t layer)
+{
+	return mount->options.image && layer < mount->options.lower_count &&
+	       (!mount->is_inherited || mount->options.lowers->ceph);
+}
+
 static int open_roots(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
 	const struct options *options = &mount->options;
-	struct error *error = &preparation->error;
-	size_t next_fd = 0;
 	int err = 0;
 
 	for (size_t i = 0; !err && i < options_layer_count(options); i++) {
-		if (options_layer(options, i)->ceph)
-			err = open_remote(preparation, i);
-		else if ((err = open_local(mount->tenant, take_fd(&mount->request.fds[next_fd++]),
-					   &preparation->roots[i], error)))
-			blame(options, i, err, error);
+		if (!is_in_store(mount, i))
+			err = open_root(preparation, preparation->roots, i);
+		else if ((err = imported_open_layer(&mount->imported, options, i,
+						    &preparation->roots[i])))
+			error_errno(&preparation->error, err, LAYER_FORMAT, LAYER_ARGS(options, i));
 	}
 	return err;
 }
@@ -202,12 +253,14 @@ static void prepare(void *argument)
 {
 	struct preparation *preparation = argument;
 	const struct options *options = &preparation->mount->options;
-	autofree struct store_obj **roots =
-		calloc(options->lower_count + 2, sizeof(struct store_obj *));
+	autofree struct store_obj **roots = NULL;
 	int err;
 
 	throttle_enter(&throttle_exempt);
-	preparation->roots = roots;
+	preparation->err = options->image ? open_image(preparation) : 0;
+	if (preparation->err)
+		return;
+	preparation->roots = roots = calloc(options->lower_count + 2, sizeof(struct store_obj *));
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
@@ -290,6 +343,9 @@ int mount_connect(struct mount *mount, struct error *error)
 		if (options_layer(&mount->options, i)->ceph)
 			err = get_client(mount, i, deadline_after(CLAIM_MS), &client, &below,
 					 error);
+	/* The pin went with the predecessor's session. mount_reopen() reports a failure. */
+	if (!err && mount->options.image && mount->options.lowers->ceph)
+		pin_image(&(struct preparation){ mount, .deadline = deadline_after(0) });
 	return err;
 }
 

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The names of a depot's images. Each is a symbolic link, so that a rename moves it in one step. */
+#ifndef DEPOT_TAG_H
+#define DEPOT_TAG_H
+
+#include "depot/depot.h"
+
+#define TAG_TARGET_PREFIX "../" DEPOT_IMAGES "/"
+
+struct tag {
+	char name[NAME_MAX + 1];
+	struct digest id;
+};
+
+/* Check a name that a user or an archive gives, and add ":latest" if it has no version. */
+int tag_complete(const char *given, char name[NAME_MAX + 1], struct error *error);
+/* What the link of a complete name is called. */
+void tag_encode(const char *name, char stored[NAME_MAX + 1]);
+
+/* In the order of their names. The caller frees @tags, whatever the result. */
+int tag_list(const struct depot *depot, struct tag **tags, size_t *count);
+/*
+ * @wanted is a name, or else what follows a slash in just one name, or else the start of just one
+ * id. In the last case @tag gets an empty name. -ENOENT: there is no such image.
+ */
+int tag_find(const struct depot *depot, const char *wanted, struct tag *tag, struct error *error);
+
+#endif
