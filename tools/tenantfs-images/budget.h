@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* How much one import may unpack. docs/images.md states the limits. */
+#ifndef IMAGES_BUDGET_H
+#define IMAGES_BUDGET_H
+
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define BUDGET_ENTRIES 2000000
+
+struct budget {
+	uint64_t max_size; /* 0: it follows from @input */
+	uint64_t max_entries;
+	uint64_t input; /* the size of what was given, as it was given */
+	uint64_t size, entries, metadata; /* spent */
+};
+
+/* Whether @more bytes would still fit. */
+int budget_check(const struct budget *budget, uint64_t more, struct error *error);
+int budget_spend(struct budget *budget, uint64_t bytes, struct error *error);
+/* For what stays in memory. */
+int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error);
+
+#endif

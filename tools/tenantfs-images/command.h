@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The commands, and what their arguments say. */
+#ifndef IMAGES_COMMAND_H
+#define IMAGES_COMMAND_H
+
+#include "base/options.h"
+#include "budget.h"
+
+struct command {
+	struct options options; /* as for a mount with image= */
+	bool has_store; /* it is not the default one */
+	char **operands;
+	size_t operand_count;
+	const char *name, *platform;
+	struct budget budget;
+	bool is_quiet, as_json, wants_unused;
+};
+
+int import_run(struct command *command, struct error *error);
+int list_run(struct command *command, struct error *error);
+int remove_run(struct command *command, struct error *error);
+
+/* Put the name of the store in front of @error, unless @err is 0. Returns @err. */
+int command_blame_store(const struct command *command, int err, struct error *error);
+
+#endif

@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Layers are published first, then images, then names, so that each finds what it refers to. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/deadline.h"
+#include "command.h"
+#include "layer/inventory.h"
+#include "meter.h"
+#include "site.h"
+#include "staging.h"
+#include "unpack.h"
+
+/* A removal has its locks only for a few renames. */
+#define PIN_MS 60000
+
+struct wanted_layer {
+	const struct manifest_layer *layer;
+	struct plan plan;
+	bool is_stored;
+};
+
+struct import {
+	struct command *command;
+	struct source *source;
+	struct manifests manifests;
+	struct wanted_layer *layers; /* each once */
+	size_t layer_count;
+	struct site *site;
+	struct depot depot;
+	struct staging staging;
+	struct error *error;
+};
+
+static void import_free(struct import *import)
+{
+	if (!site_is_stuck()) {
+		staging_close(&import->staging);
+		depot_close(&import->depot);
+	}
+	site_close_scoped(&import->site);
+	for (size_t i = 0; i < import->layer_count; i++)
+		plan_free(&import->layers[i].plan);
+	free(import->layers);
+	manifests_free(&import->manifests);
+	source_free(import->source);
+}
+
+static int blame_source(struct import *import, const struct wanted_layer *wanted, int err)
+{
+	const char *source = import->command->operands[0];
+	struct error cause = *import->error;
+
+	if (!err || err == -EINTR)
+		return err;
+	if (!wanted)
+		return error_set(import->error, err, "%.200s: %s", source, cause.text);
+	return error_set(import->error, err, "%.200s: layer %.12s: %s", source,
+			 wanted->layer->diff_id.hex, cause.text);
+}
+
+static int blame_store(struct import *import, int err, const char *what)
+{
+	if (err)
+		error_errno(import->error, err, "cannot %s", what);
+	return command_blame_store(import->command, err, import->error);
+}
+
+static int add_layer(struct import *import, const struct manifest_layer *layer, uint64_t *bytes)
+{
+	cleanup(blob_close) struct blob blob = { .fd = -1 };
+	struct wanted_layer *wanted;
+	int err;
+
+	for (size_t i = 0; i < import->layer_count; i++)
+		if (!strcmp(import->layers[i].layer->diff_id.hex, layer->diff_id.hex))
+			return 0;
+	err = source_find(import->source, layer->path, &blob, import->error);
+	if (err)
+		return err;
+	*bytes += blob.size;
+	wanted = array_push(&import->layers, &import->layer_count);
+	if (!wanted)
+		return error_errno(import->error, -ENOMEM, "layers");
+	wanted->layer = layer;
+	return 0;
+}
+
+static int read_source(struct import *import)
+{
+	struct command *command = import->command;
+	struct manifests *manifests = &import->manifests;
+	uint64_t bytes = 0;
+	int err = source_open(command->operands[0], &command->budget, &import->source, import->error);
+
+	err = err ?: manifests_read(import->source, command->name, command->platform, manifests,
+				    import->error);
+	for (size_t i = 0; !err && i < manifests->count; i++)
+		for (size_t j = 0; !err && j < manifests->items[i].layer_count; j++)
+			err = add_layer(import, &manifests->items[i].layers[j], &bytes);
+	/* A directory has no size of its own. */
+	command->budget.input = command->budget.input ?: bytes;
+	return blame_source(import, NULL, err);
+}
+
+/* What is found once it is pinned stays until the names are published. */
+static int pin_all(struct import *import)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < import->manifests.count; i++)
+		err = depot_pin(&import->depot, &import->manifests.items[i].id,
+				deadline_after(PIN_MS));
+	for (size_t i = 0; !err && i < import->layer_count; i++) {
+		const struct digest *id = &import->layers[i].layer->diff_id;
+		autoput struct store_obj *dir = NULL;
+
+		err = depot_pin(&import->depot, id, deadline_after(PIN_MS));
+		if (err)
+			break;
+		err = depot_walk(&import->depot, DEPOT_LAYERS, id->hex, &dir);
+		import->layers[i].is_stored = !err;
+		err = err == -ENOENT ? 0 : err;
+	}
+	return blame_store(import, err, "lock the images and layers");
+}
+
+static int open_store(struct import *import)
+{
+	struct command *command = import->command;
+	int err = site_open(&command->options, true, &import->site, import->error);
+
+	err = err ?: staging_open_depot(&import->depot, site_root(import->site), import->error);
+	if (err)
+		return command_blame_store(command, err, import->error);
+	/* Leftovers that will not go are no reason to fail, and rmi reports them. */
+	staging_sweep(&import->depot);
+	err = staging_open(&import->staging, &import->depot);
+	return err ? blame_store(import, err, "write to it") : pin_all(import);
+}
+
+static void start_step(struct import *import, const struct wanted_layer *wanted, const char *step)
+{
+	meter_start(0, 0, "layer %zu of %zu, %.12s: %s", wanted - import->layers + 1,
+		    import->layer_count, wanted->layer->diff_id.hex, step);
+}
+
+static int verify_layer(struct import *import, struct wanted_layer *wanted)
+{
+	int err = 0;
+
+	start_step(import, wanted, wanted->is_stored ? "already stored" : "verifying");
+	if (!wanted->is_stored)
+		err = plan_make(&wanted->plan, import->source, wanted->layer,
+				&import->command->budget, import->error);
+	meter_end();
+	if (wanted->plan.dropped_xattrs)
+		meter_note("layer %.12s: left out %ju xattrs that a mount could not show",
+			   wanted->layer->diff_id.hex, (uintmax_t)wanted->plan.dropped_xattrs);
+	return blame_source(import, wanted, err);
+}
+
+static int stage_layer(struct import *import, struct site *writer, struct wanted_layer *wanted)
+{
+	autoput struct store_obj *own = NULL, *dir = NULL, *tree = NULL;
+	char size[24];
+	int err = depot_walk(&(struct depot){ .root = site_root(writer) }, DEPOT_STAGING,
+			     import->staging.name.hex, &own);
+
+	err = err ?: site_make_dir(own, wanted->layer->diff_id.hex, &dir);
+	err = err ?: site_make_dir(dir, DEPOT_TREE, &tree);
+	err = err ?: staging_write(dir, DEPOT_SIZE, size,
+				   snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size));
+	if (err)
+		return blame_store(import, err, "write to it");
+	start_step(import, wanted, "unpacking");
+	err = unpack_layer(&wanted->plan, import->source, wanted->layer, tree, import->error);
+	meter_end();
+	plan_free(&wanted->plan);
+	return blame_source(import, wanted, err);
+}
+
+/*
+ * When a client dies, the MDS raises the mtime of the files that it may still write. So these are
+ * written by a second client, which has gone before any of them is published.
+ */
+static int stage_layers(struct import *import)
+{
+	autosite struct site *writer = NULL;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < import->layer_count; i++) {
+		if (import->layers[i].is_stored)
+			continue;
+		if (!writer)
+			err = command_blame_store(
+				import->command,
+				site_open(&import->command->options, false, &writer, import->error),
+				import->error);
+		err = err ?: stage_layer(import, writer, &import->layers[i]);
+	}
+	site_close_scoped(&writer);
+	return err ?: site_is_stuck() ? blame_store(import, -ETIMEDOUT, "close a Ceph session") : 0;
+}
+
+static int publish_layer(struct import *import, const struct wanted_layer *wanted)
+{
+	const char *name = wanted->layer->diff_id.hex;
+	autoput struct store_obj *dir = NULL, *tree = NULL;
+	int err = store_walk(import->staging.dir, name, &dir) ?: store_walk(dir, DEPOT_TREE, &tree);
+
+	start_step(import, wanted, "indexing");
+	err = err ?: inventory_write(dir, tree, &meter);
+	meter_end();
+	if (err == -EINTR)
+		return meter_tick(import->error);
+	if (err)
+		return blame_store(import, err, "index a layer");
+	err = staging_publish(&import->staging, name, DEPOT_LAYERS);
+	/* Another import has been faster, with the same bytes. */
+	return err == -ENOTEMPTY || err == -EEXIST ? 0 : blame_store(import, err, "publish a layer");
+}
+
+static int publish_config(struct import *import, const struct manifest *manifest)
+{
+	cleanup(depot_image_free) struct depot_image known = { 0 };
+
+	if (!depot_read_image(&import->depot, &manifest->id, &known, import->error))
+		return 0;
+	return staging_write(import->staging.dir, manifest->id.hex, manifest->config,
+			     manifest->config_size) ?:
+		       staging_publish(&import->staging, manifest->id.hex, DEPOT_IMAGES);
+}
+
+static int publish_image(struct import *import, const struct manifest *manifest)
+{
+	const struct attr link = { .mode = S_IFLNK | 0777, .uid = geteuid(), .gid = getegid() };
+	char target[sizeof(TAG_TARGET_PREFIX) + DIGEST_LENGTH], stored[NAME_MAX + 1];
+	int err = publish_config(import, manifest);
+
+	snprintf(target, sizeof(target), TAG_TARGET_PREFIX "%s", manifest->id.hex);
+	for (size_t i = 0; !err && i < manifest->tag_count; i++) {
+		tag_encode(manifest->tags[i].name, stored);
+		err = store_create(import->staging.dir, stored, &link, target, NULL) ?:
+			      staging_publish(&import->staging, stored, DEPOT_NAMES);
+		if (!err)
+			printf("%s " DIGEST_PREFIX "%s\n", manifest->tags[i].name, manifest->id.hex);
+	}
+	return blame_store(import, err, "publish an image");
+}
+
+int import_run(struct command *command, struct error *error)
+{
+	cleanup(import_free) struct import import = { command, .error = error };
+	int err = read_source(&import);
+
+	if (err)
+		return err;
+	meter_init(command->is_quiet);
+	err = open_store(&import);
+	for (size_t i = 0; !err && i < import.layer_count; i++)
+		err = verify_layer(&import, &import.layers[i]);
+	err = err ?: stage_layers(&import);
+	for (size_t i = 0; !err && i < import.layer_count; i++)
+		if (!import.layers[i].is_stored)
+			err = publish_layer(&import, &import.layers[i]);
+	for (size_t i = 0; !err && i < import.manifests.count; i++)
+		err = publish_image(&import, &import.manifests.items[i]);
+	return err;
+}

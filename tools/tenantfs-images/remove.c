@@ -1,0 +1,261 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Names go first, then images, then layers. Whoever adds a reference pins its object until the
+ * reference is published, so the references are read again once the object has been seized.
+ */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "base/deadline.h"
+#include "command.h"
+#include "depot/tag.h"
+#include "meter.h"
+#include "site.h"
+#include "staging.h"
+
+/* umount does not wait for the daemon. */
+#define DRAIN_MS 3000
+/* A daemon's locks go with its Ceph session, and its successor needs a moment to take them again. */
+#define FAILOVER_MS 5000
+#define POLL_US 20000
+
+struct digests {
+	struct digest *items;
+	size_t count;
+};
+
+struct removal {
+	struct site *site;
+	struct depot depot;
+	struct tag *wanted;
+	size_t wanted_count;
+	struct digests images; /* those that go if they have no name left */
+	struct error *error;
+};
+
+static void digests_free(struct digests *digests)
+{
+	free(digests->items);
+}
+
+static bool digests_have(const struct digests *digests, const struct digest *digest)
+{
+	for (size_t i = 0; i < digests->count; i++)
+		if (!strcmp(digests->items[i].hex, digest->hex))
+			return true;
+	return false;
+}
+
+static int digests_add(struct digests *digests, const struct digest *digest)
+{
+	struct digest *slot;
+
+	if (digests_have(digests, digest))
+		return 0;
+	slot = array_push(&digests->items, &digests->count);
+	if (slot)
+		*slot = *digest;
+	return slot ? 0 : -ENOMEM;
+}
+
+static void removal_free(struct removal *removal)
+{
+	depot_close(&removal->depot);
+	site_close_scoped(&removal->site);
+	digests_free(&removal->images);
+	free(removal->wanted);
+}
+
+static int fail(struct removal *removal, int err, const char *what)
+{
+	return err ? error_errno(removal->error, err, "cannot %s", what) : 0;
+}
+
+static int refuse(struct removal *removal, const struct tag *tag, int err)
+{
+	if (err != -EAGAIN)
+		return fail(removal, err, "lock an image");
+	return error_set(removal->error, -EBUSY,
+			 "image %s is in use, by a mount or an import on this host or another",
+			 *tag->name ? tag->name : tag->id.hex);
+}
+
+static int find_wanted(struct removal *removal, const char *name, struct timespec deadline)
+{
+	struct tag *tag = array_push(&removal->wanted, &removal->wanted_count);
+	int pinned, err = tag ? tag_find(&removal->depot, name, tag, removal->error) :
+				fail(removal, -ENOMEM, "list the images");
+
+	if (err || !tag)
+		return err;
+	while ((pinned = depot_is_pinned(&removal->depot, &tag->id)) > 0 &&
+	       !deadline_passed(deadline))
+		usleep(POLL_US);
+	if (pinned)
+		return refuse(removal, tag, pinned < 0 ? pinned : -EAGAIN);
+	return fail(removal, digests_add(&removal->images, &tag->id), "list the images");
+}
+
+static int list_named(struct removal *removal, struct digests *named)
+{
+	autofree struct tag *tags = NULL;
+	size_t count;
+	int err = tag_list(&removal->depot, &tags, &count);
+
+	for (size_t i = 0; !err && i < count; i++)
+		err = digests_add(named, &tags[i].id);
+	return fail(removal, err, "list the names");
+}
+
+static int list_needed_layers(struct removal *removal, struct digests *needed)
+{
+	cleanup(digests_free) struct digests ids = { 0 };
+	int err = fail(removal, depot_list(&removal->depot, DEPOT_IMAGES, &ids.items, &ids.count),
+		       "list the images");
+
+	for (size_t i = 0; !err && i < ids.count; i++) {
+		cleanup(depot_image_free) struct depot_image image = { 0 };
+
+		err = depot_read_image(&removal->depot, &ids.items[i], &image, removal->error);
+		for (size_t j = 0; !err && j < image.count; j++)
+			err = fail(removal, digests_add(needed, &image.layers[j]), "list the layers");
+		err = err == -ENOENT ? 0 : err;
+	}
+	return err;
+}
+
+typedef int list_needed_t(struct removal *removal, struct digests *needed);
+
+/* The entries of @dir that nothing refers to and nobody has pinned. */
+static int find_unused(struct removal *removal, const char *dir, list_needed_t *list_needed,
+		       struct digests *unused)
+{
+	cleanup(digests_free) struct digests all = { 0 }, needed = { 0 };
+	int err = fail(removal, depot_list(&removal->depot, dir, &all.items, &all.count), "list it") ?:
+			  list_needed(removal, &needed);
+
+	for (size_t i = 0; !err && i < all.count; i++)
+		if (!digests_have(&needed, &all.items[i]) &&
+		    !depot_is_pinned(&removal->depot, &all.items[i]))
+			err = fail(removal, digests_add(unused, &all.items[i]), "list it");
+	return err;
+}
+
+/* A layer takes many steps to delete, so it first leaves its place in one. */
+static int discard(struct removal *removal, struct store_obj *dir, const char *name)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err = store_walk(dir, name, &obj) ?: store_stat(obj, &attr);
+
+	if (err || !S_ISDIR(attr.mode))
+		return err ?: store_remove(dir, name, false);
+	return staging_abandon(&removal->depot, dir, name);
+}
+
+static int sweep(struct removal *removal, const char *dir_name, const char *noun,
+		 const struct digests *candidates, list_needed_t *list_needed)
+{
+	cleanup(digests_free) struct digests seized = { 0 }, needed = { 0 };
+	autoput struct store_obj *dir = NULL;
+	int err = candidates->count ? store_walk(removal->depot.root, dir_name, &dir) : 0;
+
+	for (size_t i = 0; !err && i < candidates->count; i++) {
+		err = depot_seize(&removal->depot, &candidates->items[i]);
+		err = err == -EAGAIN ? 0 : err ?: digests_add(&seized, &candidates->items[i]);
+	}
+	if (err || !seized.count)
+		return fail(removal, err, "lock what is unused");
+	err = list_needed(removal, &needed);
+	for (size_t i = 0; !err && i < seized.count; i++) {
+		if (digests_have(&needed, &seized.items[i]))
+			continue;
+		err = discard(removal, dir, seized.items[i].hex);
+		if (!err)
+			printf("removed %s " DIGEST_PREFIX "%s\n", noun, seized.items[i].hex);
+		err = err == -ENOENT ? 0 : fail(removal, err, "remove what is unused");
+	}
+	err = err ?: fail(removal, store_sync_dir(dir), "sync it");
+	for (size_t i = 0; i < seized.count; i++)
+		depot_release(&removal->depot, &seized.items[i]);
+	return err;
+}
+
+static bool is_wanted(const struct removal *removal, const struct tag *tag)
+{
+	for (size_t i = 0; i < removal->wanted_count; i++) {
+		const struct tag *wanted = &removal->wanted[i];
+
+		if (!strcmp(wanted->id.hex, tag->id.hex) &&
+		    (!*wanted->name || !strcmp(wanted->name, tag->name)))
+			return true;
+	}
+	return false;
+}
+
+static int remove_names(struct removal *removal)
+{
+	autoput struct store_obj *dir = NULL;
+	autofree struct tag *tags = NULL;
+	char stored[NAME_MAX + 1];
+	size_t count;
+	int err;
+
+	if (!removal->wanted_count)
+		return 0;
+	for (size_t i = 0; i < removal->wanted_count; i++)
+		if ((err = depot_seize(&removal->depot, &removal->wanted[i].id)))
+			return refuse(removal, &removal->wanted[i], err);
+	err = tag_list(&removal->depot, &tags, &count) ?:
+		      store_walk(removal->depot.root, DEPOT_NAMES, &dir);
+	for (size_t i = 0; !err && i < count; i++) {
+		if (!is_wanted(removal, &tags[i]))
+			continue;
+		tag_encode(tags[i].name, stored);
+		err = store_remove(dir, stored, false);
+		error_sanitize(tags[i].name);
+		if (!err)
+			printf("removed name %s\n", tags[i].name);
+	}
+	return fail(removal, err ?: store_sync_dir(dir), "remove a name");
+}
+
+static int outlast_failover(struct removal *removal)
+{
+	struct timespec deadline = deadline_after(FAILOVER_MS);
+	int err = 0;
+
+	if (!removal->images.count || !store_traits(removal->depot.root).remote)
+		return 0;
+	while (!deadline_passed(deadline) && !(err = meter_tick(removal->error)))
+		usleep(POLL_US);
+	return err;
+}
+
+static int remove_all(struct removal *removal, const struct command *command)
+{
+	cleanup(digests_free) struct digests layers = { 0 };
+	struct timespec deadline = deadline_after(DRAIN_MS);
+	int err = 0;
+
+	for (size_t i = 0; !err && i < command->operand_count; i++)
+		err = find_wanted(removal, command->operands[i], deadline);
+	err = err ?: find_unused(removal, DEPOT_IMAGES, list_named, &removal->images);
+	err = err ?: outlast_failover(removal) ?: remove_names(removal);
+	err = err ?: sweep(removal, DEPOT_IMAGES, "image", &removal->images, list_named);
+	err = err ?: find_unused(removal, DEPOT_LAYERS, list_needed_layers, &layers);
+	err = err ?: sweep(removal, DEPOT_LAYERS, "layer", &layers, list_needed_layers);
+	return err ?: fail(removal, staging_sweep(&removal->depot), "delete the unused files");
+}
+
+int remove_run(struct command *command, struct error *error)
+{
+	cleanup(removal_free) struct removal removal = { .error = error };
+	int err;
+
+	meter_init(true);
+	err = site_open(&command->options, false, &removal.site, error);
+	err = err ?: depot_open(&removal.depot, site_root(removal.site), error);
+	return command_blame_store(command, err ?: remove_all(&removal, command), error);
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: Apache-2.0
+/* A diff id is the digest of the bytes between decompressing and parsing, so each has a reader. */
+#include "stream.h"
+
+#include <string.h>
+
+#include "hash.h"
+#include "meter.h"
+
+struct stream {
+	const struct manifest_layer *layer;
+	struct budget *budget;
+	struct blob blob;
+	uint64_t offset;
+	bool hashes_blob;
+	struct hash blob_hash, diff_hash;
+	struct archive *raw, *tar;
+	bool is_drained;
+	char *buffer;
+	/* A callback's failure, which libarchive would report in its own words. */
+	int err;
+	struct error cause;
+	struct error *error;
+};
+
+static void stream_free(struct stream *stream)
+{
+	archive_read_free(stream->tar);
+	archive_read_free(stream->raw);
+	hash_free(&stream->blob_hash);
+	hash_free(&stream->diff_hash);
+	blob_close(&stream->blob);
+	free(stream->buffer);
+}
+
+static la_ssize_t feed_raw(struct archive *raw, void *context, const void **bytes)
+{
+	struct stream *stream = context;
+	ssize_t done = blob_read(&stream->blob, stream->buffer, TAR_BUFFER_SIZE, stream->offset);
+
+	(void)raw;
+	if (done < 0) {
+		stream->err = error_errno(&stream->cause, (int)done, "cannot read it");
+		return ARCHIVE_FATAL;
+	}
+	if (stream->hashes_blob)
+		hash_add(&stream->blob_hash, stream->buffer, done);
+	meter.bytes_done = stream->offset += done;
+	*bytes = stream->buffer;
+	return done;
+}
+
+static la_ssize_t feed_tar(struct archive *tar, void *context, const void **bytes)
+{
+	struct stream *stream = context;
+	la_int64_t offset;
+	size_t size = 0;
+	int status = stream->is_drained ? ARCHIVE_EOF :
+					  archive_read_data_block(stream->raw, bytes, &size, &offset);
+
+	(void)tar;
+	stream->is_drained = status == ARCHIVE_EOF;
+	if (stream->is_drained)
+		return 0;
+	if (status && !stream->err)
+		stream->err = tar_explain(stream->raw, &stream->cause);
+	if (!stream->err)
+		stream->err = budget_spend(stream->budget, size, &stream->cause) ?:
+				      meter_tick(&stream->cause);
+	if (stream->err)
+		return ARCHIVE_FATAL;
+	hash_add(&stream->diff_hash, *bytes, size);
+	return (la_ssize_t)size;
+}
+
+static int open_readers(struct stream *stream)
+{
+	struct archive_entry *entry;
+	int err;
+
+	stream->buffer = malloc(TAR_BUFFER_SIZE);
+	stream->raw = tar_new(archive_read_support_format_raw, true);
+	stream->tar = tar_new(archive_read_support_format_tar, false);
+	if (!stream->buffer || !stream->raw || !stream->tar)
+		return error_errno(stream->error, -ENOMEM, "libarchive");
+	if (archive_read_open(stream->raw, stream, NULL, feed_raw, NULL))
+		return tar_explain(stream->raw, stream->error);
+	err = tar_check_filters(stream->raw, stream->error) ?:
+		      tar_next(stream->raw, &entry, stream->error);
+	if (err)
+		return err;
+	stream->is_drained = !entry;
+	if (archive_read_open(stream->tar, stream, NULL, feed_tar, NULL))
+		return tar_explain(stream->tar, stream->error);
+	return 0;
+}
+
+/* What the archive holds of an entry, which for a sparse file is less than its size. */
+static uint64_t stored_size(struct archive_entry *entry)
+{
+	la_int64_t offset, length;
+	uint64_t size = 0;
+
+	if (!archive_entry_sparse_reset(entry))
+		return archive_entry_size(entry);
+	while (!archive_entry_sparse_next(entry, &offset, &length))
+		size += length;
+	return size;
+}
+
+static int visit_all(struct stream *stream, stream_visit_t *visit, void *context)
+{
+	struct budget before = *stream->budget;
+	struct archive_entry *entry;
+	const void *rest;
+	int err = open_readers(stream);
+
+	while (!err && !(err = tar_next(stream->tar, &entry, stream->error)) && entry) {
+		struct budget spent = before;
+
+		/* Refused by its header, before any of it is decompressed. */
+		spent.size += archive_filter_bytes(stream->tar, 0);
+		err = budget_check(&spent, stored_size(entry), stream->error) ?:
+			      visit(context, stream, entry, stream->error);
+	}
+	/* The digest covers what follows the last entry. */
+	while (!err && feed_tar(NULL, stream, &rest) > 0)
+		;
+	if (stream->err)
+		*stream->error = stream->cause;
+	return stream->err ?: err;
+}
+
+static int verify_blob(struct stream *stream)
+{
+	const void *rest;
+	la_ssize_t done;
+
+	while ((done = feed_raw(NULL, stream, &rest)) > 0)
+		;
+	if (done < 0)
+		return error_set(stream->error, stream->err, "%s", stream->cause.text);
+	return hash_verify(&stream->blob_hash, &stream->layer->digest, "the file", stream->error);
+}
+
+int stream_read(struct source *source, const struct manifest_layer *layer, struct budget *budget,
+		stream_visit_t *visit, void *context, struct error *error)
+{
+	cleanup(stream_free) struct stream stream = {
+		layer,
+		budget,
+		.blob.fd = -1,
+		.hashes_blob = *layer->digest.hex && strcmp(layer->digest.hex, layer->diff_id.hex) != 0,
+		.error = error,
+	};
+	int err = source_find(source, layer->path, &stream.blob, error);
+
+	if (err)
+		return err;
+	meter.bytes = stream.blob.size;
+	err = visit_all(&stream, visit, context);
+	/* A wrong digest says more than whatever the damage has led to. */
+	if (stream.hashes_blob && (!err || err == -EBADMSG))
+		err = verify_blob(&stream) ?: err;
+	return err ?: hash_verify(&stream.diff_hash, &layer->diff_id, "its content", error);
+}
+
+ssize_t stream_data(struct stream *stream, const char **bytes, uint64_t *offset)
+{
+	la_int64_t at = 0;
+	size_t size = 0;
+	int status;
+
+	do
+		status = archive_read_data_block(stream->tar, (const void **)bytes, &size, &at);
+	while (!status && !size);
+	if (status)
+		return status == ARCHIVE_EOF ? 0 : tar_explain(stream->tar, stream->error);
+	*offset = at;
+	return (ssize_t)size;
+}

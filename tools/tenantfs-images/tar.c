@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tar.h"
+
+#include <errno.h>
+#include <string.h>
+
+struct archive *tar_new(int (*format)(struct archive *), bool decompresses)
+{
+	autotar struct archive *tar = archive_read_new();
+
+	if (!tar || format(tar) || archive_read_support_format_empty(tar))
+		return NULL;
+	if (decompresses &&
+	    (archive_read_support_filter_gzip(tar) || archive_read_support_filter_zstd(tar)))
+		return NULL;
+	return take(&tar);
+}
+
+void tar_free_scoped(struct archive **tar)
+{
+	archive_read_free(*tar);
+}
+
+/* What one filter hands to the next is not counted, and so would have no limit. */
+int tar_check_filters(struct archive *tar, struct error *error)
+{
+	return archive_filter_count(tar) > 2 ?
+		       error_set(error, -EINVAL, "it is compressed more than once") :
+		       0;
+}
+
+/*
+ * The program stays in the C locale, since in any other libarchive would normalize names. Here it
+ * warns of one that is not ASCII, and gives its bytes as they are.
+ */
+int tar_next(struct archive *tar, struct archive_entry **entry, struct error *error)
+{
+	int status = archive_read_next_header(tar, entry);
+
+	if (status == ARCHIVE_EOF)
+		*entry = NULL;
+	else if (status && (status != ARCHIVE_WARN ||
+			    !strstr(archive_error_string(tar) ?: "", "can't be converted")))
+		return tar_explain(tar, error);
+	return 0;
+}
+
+int tar_explain(struct archive *tar, struct error *error)
+{
+	return error_set(error, -EBADMSG, "not a sound tar archive, plain or with gzip or zstd: %s",
+			 archive_error_string(tar) ?: "it ends too soon");
+}
+
+bool tar_is_zero(const char *bytes, size_t size)
+{
+	return !size || (!*bytes && !memcmp(bytes, bytes + 1, size - 1));
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What reading any archive with libarchive takes. */
+#ifndef IMAGES_TAR_H
+#define IMAGES_TAR_H
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <stdbool.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+
+#define TAR_BUFFER_SIZE (256 << 10)
+
+#define autotar cleanup(tar_free_scoped)
+
+/* A reader of @format, and of no bytes at all. NULL if there is no memory. */
+struct archive *tar_new(int (*format)(struct archive *), bool decompresses);
+void tar_free_scoped(struct archive **tar);
+/* Once it is open. */
+int tar_check_filters(struct archive *tar, struct error *error);
+/* @entry is NULL at the end. */
+int tar_next(struct archive *tar, struct archive_entry **entry, struct error *error);
+/* Why the last call failed. */
+int tar_explain(struct archive *tar, struct error *error);
+bool tar_is_zero(const char *bytes, size_t size);
+
+#endif
