@@ -32,6 +32,7 @@ $(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)
 $(BUILD)/bin/tenantctl: LIBS = -ljansson
 
 include tools/tenantfs-export/build.mk
+include tools/tenantfs-images/build.mk
 
 $(PROGRAMS):
 	@mkdir -p $(@D)
