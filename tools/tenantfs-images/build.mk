@@ -13,6 +13,7 @@ $(images_archive): $(filter-out %/main.o,$(daemon_objects))
 	$(RM) $@
 	$(AR) rcs $@ $^
 
-$(BUILD)/bin/tenantfs-images: $(images_objects) $(images_archive) $(LIBBASE) $(LIBFUSEBPF)
+$(BUILD)/bin/tenantfs-images: $(images_objects) $(request_objects) $(images_archive) $(LIBBASE) \
+	$(LIBFUSEBPF)
 $(BUILD)/bin/tenantfs-images: LIBS = -Wl,--as-needed $(LIBFUSEBPF_LIBS) -lcephfs -larchive -lcrypto \
 	-ljansson -lxxhash -luring

@@ -215,7 +215,8 @@ static int publish_layer(struct import *import, const struct wanted_layer *wante
 	meter_end();
 	if (err == -EINTR)
 		return meter_tick(import->error);
-	if (err)
+	/* Without root a mode may keep its own owner out, and a local layer can do without. */
+	if (err && (err != -EACCES || store_traits(import->depot.root).remote))
 		return blame_store(import, err, "index a layer");
 	err = staging_publish(&import->staging, name, DEPOT_LAYERS);
 	/* Another import has been faster, with the same bytes. */
