@@ -4,6 +4,7 @@
 import contextlib
 import os
 import stat
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,6 +15,7 @@ import rados
 from rig.process import RunError, run, wait_for_process_with
 
 CHUNK = 4 << 20
+BUSY_SECONDS = 10
 
 
 @contextlib.contextmanager
@@ -100,6 +102,17 @@ def path_below(mountpoint: Path, layer: str) -> str:
     return f"{mountpoint}{layer.removeprefix('ceph@')}" if layer.startswith("ceph@") else layer
 
 
+def unmount_when_free(mountpoint: Path) -> None:
+    """A union's daemon that is exiting loses its arguments before it closes its layers."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(RunError):
+            run("umount", mountpoint)
+            return
+        time.sleep(0.1)
+    run("umount", mountpoint)
+
+
 @contextlib.contextmanager
 def fuse_mount(mountpoint: Path) -> Iterator[Path]:
     """The root of CephFS, through ceph-fuse with its default settings."""
@@ -108,7 +121,7 @@ def fuse_mount(mountpoint: Path) -> Iterator[Path]:
     try:
         yield mountpoint
     finally:
-        run("umount", mountpoint)
+        unmount_when_free(mountpoint)
         wait_for_process_with(mountpoint)
 
 
