@@ -266,6 +266,9 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 	autoclose_file struct store_file *file = NULL;
 	ssize_t done;
 
+	/* A program is then fetched in one go, and not its first block before the others. */
+	if (store_recall(source->space->root, source->path, buffer, size))
+		return 0;
 	memset(buffer, 0, size);
 	if (store_traits(source->space->root).remote) {
 		done = cache_read(source, buffer, size, 0);

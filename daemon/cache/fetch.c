@@ -212,8 +212,19 @@ static struct span claim_next(struct content *content, const struct cache_source
 	}
 }
 
+static bool is_untouched(struct content *content)
+{
+	guard(&content->cache->lock);
+	return content->missing == howmany(content->size, BLOCK);
+}
+
 int fetch_span(struct content *content, const struct cache_source *source, struct span span)
 {
+	autoclose_file struct store_file *file = NULL;
+
+	/* First, or each of the threads that share the work would ask the MDS for the same name. */
+	if (span.end - span.first >= 2 * run_size(content) && is_untouched(content))
+		fetch_open_source(source->space->root, source->path, &file);
 	for (;;) {
 		struct span run = claim_next(content, source, &span);
 		int err = run.first < run.end ? fetch_run(content, source, run) : 0;

@@ -262,9 +262,11 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 	};
 	struct loan *loan = NULL;
 	struct error check_error;
-	int err = buffer ? mount_prepare(tenant, request, &exporter.mount, error) :
-			   error_errno(error, -ENOMEM, "export");
+	int err;
 
+	if (!buffer)
+		return error_errno(error, -ENOMEM, "export");
+	err = mount_prepare(tenant, request, &exporter.mount, error);
 	if (err)
 		return err;
 	message_send_text(socket, MESSAGE_OK, "");

@@ -125,6 +125,11 @@ static int find_path(struct listed_obj *dir, const char *path, struct inventory_
 		err = inventory_find(&dir->inventory->index, at, path, length, &next);
 		if (!next)
 			return err;
+		/* A file's entry gets its directory's range, for reading ahead. */
+		if (!S_ISDIR(next->attr.mode)) {
+			next->data = at->data;
+			next->data_size = at->data_size;
+		}
 		free(found);
 		found = next;
 		path += length + (path[length] == '/');
@@ -237,6 +242,19 @@ static ssize_t listed_listxattr(struct store_obj *obj, char *names, size_t size)
 	return (ssize_t)total;
 }
 
+static bool listed_recall(struct store_obj *dir, const char *path, void *buffer, size_t size)
+{
+	autofree struct inventory_entry *entry = NULL;
+	int result;
+
+	if (listed(dir)->inventory->is_abandoned || find_path(listed(dir), path, &entry, &result) ||
+	    !entry || !S_ISREG(entry->attr.mode) || entry->attr.size <= INVENTORY_SMALL_FILE ||
+	    size > sizeof(entry->start))
+		return false;
+	memcpy(buffer, entry->start, size);
+	return true;
+}
+
 static int open_stored_file(struct store_obj *obj, struct store_file **out)
 {
 	autoput struct store_obj *stored = NULL;
@@ -304,6 +322,8 @@ static ssize_t listed_read(struct store_file *file, void *buffer, size_t size, u
 			       pages_read(&inventory->data, buffer, size, entry->body + offset)))
 		return open_stored_file(obj_of(file), &stored) ?:
 			       store_read(stored, buffer, size, offset);
+	/* A program that reads some of a directory's files, such as its modules, will read more. */
+	pages_expect(&inventory->data, entry->data_size, entry->data);
 	return (ssize_t)size;
 }
 
@@ -328,6 +348,7 @@ static const struct store_ops listed_ops = {
 	.list = listed_list,
 	.getxattr = listed_getxattr,
 	.listxattr = listed_listxattr,
+	.recall = listed_recall,
 	.open = listed_open,
 	.close = listed_close,
 	.file_stat = listed_file_stat,

@@ -30,6 +30,12 @@ struct inventory_record {
 	struct inventory_time atime, mtime, ctime, btime;
 	/* A directory's listing in the index, or a small file's bytes in the data. */
 	uint64_t body, body_size;
+	union {
+		char start[8]; /* of a larger file: its first bytes */
+		struct {
+			uint32_t offset, size;
+		} data; /* of a directory: where the bytes of its small files are */
+	};
 	uint32_t count; /* of a directory's names */
 	uint32_t xattrs_size;
 	uint16_t name_size, target_size;
@@ -49,7 +55,7 @@ struct inventory_trailer {
 	char magic[8];
 } __attribute__((packed));
 
-_Static_assert(sizeof(struct inventory_record) == 132 && sizeof(struct inventory_slot) == 16 &&
+_Static_assert(sizeof(struct inventory_record) == 140 && sizeof(struct inventory_slot) == 16 &&
 		       sizeof(struct inventory_trailer) == 32,
 	       "these are stored");
 

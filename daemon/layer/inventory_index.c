@@ -97,12 +97,15 @@ static int read_entry(struct pages *index, uint64_t offset, uint64_t end,
 	*entry = (struct inventory_entry){
 		.body = le64toh(record.body),
 		.body_size = le64toh(record.body_size),
+		.data = S_ISDIR(le32toh(record.mode)) ? le32toh(record.data.offset) : 0,
+		.data_size = S_ISDIR(le32toh(record.mode)) ? le32toh(record.data.size) : 0,
 		.count = le32toh(record.count),
 		.target_size = target_size,
 		.xattrs_size = xattrs_size,
 		.target = entry->name + name_size + 1,
 		.xattrs = entry->name + name_size + 1 + target_size,
 	};
+	memcpy(entry->start, record.start, sizeof(entry->start));
 	entry->name[name_size] = 0;
 	err = pages_read(index, entry->name, name_size, offset + sizeof(record)) ?:
 		      pages_read(index, entry->name + name_size + 1, target_size + xattrs_size,

@@ -12,6 +12,8 @@
 struct inventory_entry {
 	struct attr attr; /* but for its device */
 	uint64_t body, body_size;
+	char start[8]; /* of a file that is not small */
+	uint32_t data, data_size; /* of a directory; 0 in the others */
 	uint32_t count;
 	size_t target_size, xattrs_size;
 	const char *target, *xattrs;

@@ -124,13 +124,22 @@ static bool is_worth_copying(const struct writer *writer, struct store_obj *obj,
 	       writer->data.length + attr->size <= MAX_DATA && store_traits(obj).remote;
 }
 
-static int add_bytes(struct writer *writer, struct item *item, struct store_obj *obj, size_t size)
+static int read_start(struct store_obj *obj, void *buffer, size_t size, bool is_whole)
 {
 	autoclose_file struct store_file *file = NULL;
-	ssize_t done = store_open(obj, false, &file) ?: store_read(file, writer->buffer, size, 0);
+	/* The client may still have what it wrote, but must not read ahead in a large file. */
+	int err = is_whole ? store_open(obj, false, &file) : store_open_uncached(obj, &file);
+	ssize_t done = err ?: store_read(file, buffer, size, 0);
 
-	if (done != (ssize_t)size)
-		return done < 0 ? (int)done : -EIO;
+	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
+}
+
+static int add_bytes(struct writer *writer, struct item *item, struct store_obj *obj, size_t size)
+{
+	int err = read_start(obj, writer->buffer, size, true);
+
+	if (err)
+		return err;
 	record_of(item)->body = htole64(writer->data.length);
 	record_of(item)->body_size = htole64(size);
 	return pages_append(&writer->data, writer->buffer, size);
@@ -154,6 +163,8 @@ static int describe(struct writer *writer, const char *name, struct store_obj *o
 		err = add_target(writer, item, obj);
 	if (!err && is_worth_copying(writer, obj, attr))
 		err = add_bytes(writer, item, obj, attr->size);
+	if (!err && S_ISREG(attr->mode) && attr->size > INVENTORY_SMALL_FILE)
+		err = read_start(obj, record_of(item)->start, sizeof(record.start), false);
 	return err ?: add_xattrs(item, obj);
 }
 
@@ -212,8 +223,11 @@ static int write_dir(struct writer *writer, struct store_obj *dir, struct item *
 		     unsigned int depth)
 {
 	cleanup(listing_free) struct listing listing = { .writer = writer };
+	uint64_t data = writer->data.length;
 	int err = depth > STORE_MAX_DEPTH ? -ELOOP : store_list(dir, visit, &listing);
 
+	record_of(item)->data.offset = htole32(data);
+	record_of(item)->data.size = htole32(writer->data.length - data);
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct inventory_record *record = record_of(&listing.items[i]);
 		autoput struct store_obj *child = NULL;

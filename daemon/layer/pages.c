@@ -7,7 +7,10 @@
 #include <sys/queue.h>
 #include <xxhash.h>
 
-#define CACHED_PAGES 32
+#define CACHED_PAGES 48
+/* A range of up to so many pages is read ahead, once so many of them are in the cache. */
+#define AHEAD_MAX 32
+#define AHEAD_AFTER 3
 
 struct page {
 	TAILQ_ENTRY(page) age; /* cache.lock */
@@ -198,10 +201,60 @@ int pages_read(struct pages *pages, void *buffer, size_t size, uint64_t offset)
 	return 0;
 }
 
+/* An error is left for whoever needs that page. */
+static void *read_ahead(void *argument)
+{
+	struct pages *pages = argument;
+	const struct page *page;
+
+	pthread_setname_np(pthread_self(), "tenantfs-ahead");
+	guard(&cache.lock);
+	for (int err = 0; !err && pages->ahead < pages->ahead_end;) {
+		uint64_t number = pages->ahead++;
+
+		err = find(pages, number) ? 0 : get(pages, number, &page);
+	}
+	pages->is_reading_ahead = false;
+	return NULL;
+}
+
+void pages_expect(struct pages *pages, uint64_t size, uint64_t offset)
+{
+	uint64_t first = offset / PAGES_PAYLOAD, end = howmany(offset + size, PAGES_PAYLOAD);
+	unsigned int cached = 0;
+	const struct page *page;
+
+	if (offset > pages->length || size > pages->length - offset || end - first > AHEAD_MAX)
+		return;
+	guard(&cache.lock);
+	TAILQ_FOREACH(page, &cache.by_age, age)
+		cached += page->owner == pages && page->number >= first && page->number < end;
+	/* Not the same range twice running, which others' reads could push out again and again. */
+	if (pages->is_reading_ahead || end == pages->ahead_end || cached < AHEAD_AFTER ||
+	    cached == end - first)
+		return;
+	if (pages->has_thread)
+		pthread_join(pages->thread, NULL);
+	pages->ahead = first;
+	pages->ahead_end = end;
+	pages->has_thread = !pthread_create(&pages->thread, NULL, read_ahead, pages);
+	pages->is_reading_ahead = pages->has_thread;
+}
+
+static void stop_reading_ahead(struct pages *pages)
+{
+	pthread_mutex_lock(&cache.lock);
+	pages->ahead_end = 0;
+	pthread_mutex_unlock(&cache.lock);
+	if (pages->has_thread)
+		pthread_join(pages->thread, NULL);
+}
+
 void pages_close(struct pages *pages)
 {
 	struct page *next;
 
+	stop_reading_ahead(pages);
 	store_close_scoped(&pages->file);
 	free(pages->last);
 	*pages = (struct pages){ 0 };

@@ -16,6 +16,11 @@ struct pages {
 	uint64_t seed;
 	uint64_t length; /* of the stream */
 	char *last; /* of a writer: the page that is being filled */
+
+	/* Under the cache's lock. The thread loads the pages from @ahead up to @ahead_end. */
+	pthread_t thread;
+	bool has_thread, is_reading_ahead;
+	uint64_t ahead, ahead_end;
 };
 
 /* Replace the file @name with an empty stream. */
@@ -27,6 +32,8 @@ int pages_finish(struct pages *pages);
 /* In these two -EBADMSG means damage, another seed, or a range that the stream does not have. */
 int pages_open(struct pages *pages, struct store_obj *dir, const char *name, uint64_t seed);
 int pages_read(struct pages *pages, void *buffer, size_t size, uint64_t offset);
+/* Parts of this range are being read. Once several have been, load the rest in the background. */
+void pages_expect(struct pages *pages, uint64_t size, uint64_t offset);
 
 /* Also after a failure, and on zeroed memory. */
 void pages_close(struct pages *pages);

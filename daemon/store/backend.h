@@ -44,6 +44,8 @@ struct store_ops {
 			int flags);
 	int (*removexattr)(struct store_obj *obj, const char *name);
 
+	/* optional */
+	bool (*recall)(struct store_obj *dir, const char *path, void *buffer, size_t size);
 	int (*open)(struct store_obj *obj, bool writable, struct store_file **out);
 	int (*open_uncached)(struct store_obj *obj, struct store_file **out); /* optional */
 	int (*close)(struct store_file *file);

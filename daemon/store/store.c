@@ -207,6 +207,11 @@ ssize_t store_load_xattr_names(struct store_obj *obj, char **names)
 	return size == -EOPNOTSUPP ? 0 : size;
 }
 
+bool store_recall(struct store_obj *dir, const char *path, void *buffer, size_t size)
+{
+	return dir->ops->recall && dir->ops->recall(dir, path, buffer, size);
+}
+
 int store_open(struct store_obj *obj, bool writable, struct store_file **out)
 {
 	return obj->ops->open(obj, writable, out);

@@ -113,6 +113,8 @@ int store_removexattr(struct store_obj *obj, const char *name);
 ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value);
 ssize_t store_load_xattr_names(struct store_obj *obj, char **names);
 
+/* The first @size bytes of the file at @path, if they are known without opening it. */
+bool store_recall(struct store_obj *dir, const char *path, void *buffer, size_t size);
 int store_open(struct store_obj *obj, bool writable, struct store_file **out);
 /* For reading, by a caller that keeps what it reads. A remote store's client then keeps no copy. */
 int store_open_uncached(struct store_obj *obj, struct store_file **out);

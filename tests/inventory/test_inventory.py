@@ -76,7 +76,30 @@ def test_reading_a_whole_tree_takes_a_few_requests(store, mount, new_tenant, scr
     listed = cost("with")
     assert walked[0] >= 100 and walked[1] >= 200
     # Opening the data takes two, and the daemon asks after its session every few seconds.
-    assert listed[0] <= 12 and listed[1] == 1
+    assert listed[0] <= 25 and listed[1] == 1
+
+
+def test_a_directory_that_is_being_read_is_read_ahead(store, mount, new_tenant):
+    files = {f"d/{n}": random.Random(n).randbytes(SMALL) for n in range(24)}
+    layer = take_inventory(new_layer(store, files | {"other/file": bytes(SMALL + 1)}))
+    clone = mount(layer, upper=False, tenant=new_tenant())
+    # In the order in which they are stored, so these fill only the first four pages.
+    for name in [f"d/{each}" for each in os.listdir(layer / "d")][:7]:
+        assert (clone / name).read_bytes() == files[name]
+    # A file's bytes count again as they leave their page.
+    whole = (layer.path.parent / "index.data").stat().st_size + 7 * SMALL
+    wait_until(lambda: clone.tenant.stats()["backend_read_bytes"] >= whole, "the other pages")
+
+
+def test_a_large_file_is_known_for_a_program_without_a_read(store, mount, new_tenant):
+    layer = new_layer(store, {"program": b"\x7fELF" + bytes(SMALL), "data": bytes(2 * SMALL)})
+    clone = mount(take_inventory(layer), tenant=new_tenant())
+    if not clone.tenant.status()["features"]["passthrough"]["enabled"]:
+        pytest.skip("without passthrough no file is told from another")
+    for name, fetched in ("data", 0), ("program", SMALL + 4):
+        with clone.tenant.counting() as counts:
+            os.close(os.open(clone / name, os.O_RDONLY))
+        assert counts["backend_read_bytes"] == fetched
 
 
 def varied_layers(store):

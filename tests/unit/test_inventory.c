@@ -42,7 +42,8 @@ static int explore(void *context, const char *name, struct store_obj *obj, const
 	struct census *census = context;
 	char target[PATH_MAX];
 
-	assert_true(*name && !strchr(name, '/') && strcmp(name, ".") && strcmp(name, ".."));
+	assert_true(*name && !strchr(name, '/') && strcmp(name, ".") != 0 &&
+		    strcmp(name, "..") != 0);
 	assert_in_range(attr->mtime.tv_nsec, 0, 999999999);
 	census->names++;
 	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
