@@ -12,7 +12,8 @@ import tarfile
 
 import pytest
 
-from harness import tree
+from export.archives import write_image
+from harness import kernel, tree
 from harness.programs import run, wait_until
 from model import generate, runner
 
@@ -108,7 +109,9 @@ def test_podman_loads_each_kind_of_change_to_the_same_tree(store, mount, scratch
     stored = clone.upper.snapshot(), clone.work.snapshot()
 
     layer = export(clone, scratch / "layer.tar")
-    tree.assert_same_tree(below_root(tree.snapshot(podman_tree(image.path, layer))), shown)
+    # Through ceph-fuse the size of a directory may change while tar reads it.
+    loaded = podman_tree(mount(image, upper=False, checked=None).path, layer)
+    tree.assert_same_tree(below_root(tree.snapshot(loaded)), shown)
     assert (clone.upper.snapshot(), clone.work.snapshot()) == stored
     assert b"overlay" not in layer.read_bytes() and b"tenantfs" not in layer.read_bytes()
     held = members(layer)
@@ -184,6 +187,30 @@ def test_podman_loads_a_compressed_layer(changed, scratch, podman_tree, suffix, 
     assert export(changed, scratch / "named", flag).read_bytes() == layer.read_bytes()
 
 
+def test_a_layer_goes_onto_the_image_that_was_imported(
+    store, local_store, tenant, scratch, podman_tree
+):
+    base = local_store.layer({"large": LARGE, "dir/small": "s", "dir/gone": "g"})
+    run("tar", "--format=posix", "-C", base.path, "-cf", scratch / "base.tar", ".")
+    write_image(scratch / "image.tar", "localhost/base:1", [scratch / "base.tar"])
+    place = f"store={store.layer().spec}"
+    tenant.run("tenantctl", "import", "--quiet", "-o", place, scratch / "image.tar")
+    options = f"image=localhost/base:1,{place},tenant={tenant.name}"
+    options += f",upperdir={store.layer().spec},workdir={store.layer().spec}"
+    (root := scratch / "root").mkdir()
+    tenant.run("tenantfs", root, "-o", options)
+    tenant.watch()
+    write_at(root / "large", MIB, b"new")
+    (root / "dir/gone").unlink()
+    (root / "dir").rename(root / "moved")
+    shown = below_root(tree.snapshot(root))
+    kernel.umount(root)
+
+    tenant.run("tenantctl", "export", "-o", options, scratch / "layer.tar")
+    loaded = podman_tree(base.path, scratch / "layer.tar")
+    tree.assert_same_tree(below_root(tree.snapshot(loaded)), shown)
+
+
 def start_export(clone, target):
     command = clone.tenant.bin / "tenantctl", "export", "-o", clone.option_string(), target
     return subprocess.Popen(command, env=clone.tenant.env, stdout=subprocess.PIPE)
@@ -201,6 +228,15 @@ def test_it_writes_to_a_pipe_and_frees_the_layer_if_the_reader_goes(changed, scr
         assert "in use" in changed.try_mount().stderr
     assert abandoned.returncode != 0
     wait_until(lambda: changed.try_mount().returncode == 0, "the layer to be free")
+
+
+@pytest.mark.once
+def test_a_failure_leaves_a_stream_without_an_end(changed):
+    (changed / "dir/.wh.x").touch()
+    changed.unmount()
+    with start_export(changed, "-") as failing:
+        written = failing.stdout.read()
+    assert failing.returncode == 1 and not written.endswith(bytes(1024))
 
 
 @pytest.mark.once

@@ -20,6 +20,7 @@ struct packer {
 	struct archive_entry *next; /* the member whose xattrs are arriving */
 	struct error odd_xattr; /* the name of one of those that cannot be written, or empty */
 	int socket;
+	int fd; /* -1 once nothing more may be written */
 	const char *name;
 	char *buffer; /* of EXPORT_MAX_BYTES */
 	struct error *error;
@@ -28,6 +29,12 @@ struct packer {
 static void packer_free(struct packer *packer)
 {
 	archive_entry_free(packer->next);
+	/* Only closing frees its buffers, but an archive that has failed must get no proper end. */
+	packer->fd = -1;
+	if (packer->archive) {
+		archive_write_fail(packer->archive);
+		archive_write_close(packer->archive);
+	}
 	archive_write_free(packer->archive);
 	free(packer->buffer);
 }
@@ -45,7 +52,18 @@ static int malformed(const struct packer *packer)
 	return error_set(packer->error, -EPROTO, "the daemon's answer is malformed");
 }
 
-static int start(struct packer *packer, int fd, enum compression compression)
+static la_ssize_t write_block(struct archive *archive, void *context, const void *bytes,
+			      size_t size)
+{
+	const struct packer *packer = context;
+	ssize_t done = write(packer->fd, bytes, size);
+
+	if (done < 0)
+		archive_set_error(archive, errno, "write");
+	return done;
+}
+
+static int start(struct packer *packer, enum compression compression)
 {
 	/* Names stay bytes, xattrs are as Go reads them, and equal layers give equal archives. */
 	static const char pax_options[] = "pax:hdrcharset=BINARY,pax:xattrheader=SCHILY";
@@ -60,7 +78,8 @@ static int start(struct packer *packer, int fd, enum compression compression)
 	     (archive_write_add_filter_gzip(archive) ||
 	      archive_write_set_options(archive, "gzip:!timestamp"))) ||
 	    archive_write_set_bytes_per_block(archive, BLOCK_SIZE) ||
-	    archive_write_set_bytes_in_last_block(archive, 1) || archive_write_open_fd(archive, fd))
+	    archive_write_set_bytes_in_last_block(archive, 1) ||
+	    archive_write_open(archive, packer, NULL, write_block, NULL))
 		return write_failure(packer);
 	return 0;
 }
@@ -187,11 +206,12 @@ int pack_layer(int socket, int fd, const char *name, enum compression compressio
 		.archive = archive_write_new(),
 		.next = archive_entry_new(),
 		.socket = socket,
+		.fd = fd,
 		.name = name,
 		.buffer = malloc(EXPORT_MAX_BYTES),
 		.error = error,
 	};
-	int result = start(&packer, fd, compression);
+	int result = start(&packer, compression);
 
 	while (!result) {
 		message_free(reply);
@@ -199,7 +219,5 @@ int pack_layer(int socket, int fd, const char *name, enum compression compressio
 	}
 	if (result > 0)
 		return archive_write_close(packer.archive) ? write_failure(&packer) : 0;
-	if (packer.archive)
-		archive_write_fail(packer.archive);
 	return result;
 }
