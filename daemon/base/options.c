@@ -40,6 +40,19 @@ static const char *const security_keys[] = { "context", "fscontext", "defcontext
 					     NULL };
 static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",
 					  "share",    "image",	  "store",   NULL };
+/* The options of fuse-overlayfs that podman passes to any mount program. They are for unions too. */
+enum {
+	KEY_UIDMAPPING,
+	KEY_GIDMAPPING,
+	KEY_SQUASH_TO_UID,
+	KEY_SQUASH_TO_GID,
+	KEY_XATTR_PERMISSIONS,
+	KEY_FSYNC
+};
+static const char *const podman_keys[] = {
+	"uidmapping", "gidmapping", "squash_to_uid", "squash_to_gid", "xattr_permissions",
+	"fsync",      NULL
+};
 
 static int word_index(const char *const *words, const char *word)
 {
@@ -162,6 +175,63 @@ static int add_security(struct options *options, const char *key, const char *va
 	return 0;
 }
 
+static int need_ids(struct options *options, struct error *error)
+{
+	if (!options->ids)
+		options->ids = idmap_new();
+	return options->ids ? 0 : error_errno(error, -ENOMEM, "options");
+}
+
+static int set_ids(struct options *options, int index, const char *value, struct error *error)
+{
+	bool is_user = index == KEY_UIDMAPPING || index == KEY_SQUASH_TO_UID;
+	struct id_rule *rule;
+	int err = need_ids(options, error);
+
+	if (err)
+		return err;
+	rule = &options->ids->rules[is_user ? ID_USER : ID_GROUP];
+	if (index == KEY_UIDMAPPING || index == KEY_GIDMAPPING)
+		return idmap_parse_ranges(rule, podman_keys[index], value, error);
+	return idmap_parse_squash(rule, podman_keys[index], value, error);
+}
+
+/* It gives way to squash_to_uid and squash_to_gid, in any order. */
+static int squash_to_root(struct options *options, struct error *error)
+{
+	int err = need_ids(options, error);
+
+	options->union_key = "squash_to_root";
+	for (int kind = 0; !err && kind < ID_KINDS; kind++)
+		if (options->ids->rules[kind].squash == IDMAP_NONE)
+			options->ids->rules[kind].squash = 0;
+	return err;
+}
+
+static int parse_podman_pair(struct options *options, int index, const char *value,
+			     struct error *error)
+{
+	static const char *const xattrs[] = { NULL, "security.fuseoverlayfs.override_stat",
+					      "user.containers.override_stat" };
+	static const char *const places[] = { "0", "1", "2", NULL };
+	static const char *const fsync[] = { "0", "1", NULL };
+	const char *key = options->union_key = podman_keys[index];
+	int choice, err;
+
+	switch (index) {
+	case KEY_XATTR_PERMISSIONS:
+		err = set_choice(&choice, key, value, places, error);
+		options->override_xattr = err ? NULL : xattrs[choice];
+		return err;
+	case KEY_FSYNC:
+		err = set_choice(&choice, key, value, fsync, error);
+		options->is_volatile = !choice;
+		return err;
+	default:
+		return set_ids(options, index, value, error);
+	}
+}
+
 static int parse_pair(struct options *options, const char *key, char *value, struct error *error)
 {
 	static const char *const bpf[] = { "auto", "on", "off", NULL };
@@ -207,6 +277,8 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 		options->has_consistency = true;
 		return set_choice(&options->consistency, key, value, consistency, error);
 	}
+	if (word_index(podman_keys, key) >= 0)
+		return parse_podman_pair(options, word_index(podman_keys, key), value, error);
 	return error_set(error, -EINVAL, "unknown option '%s'", key);
 }
 
@@ -221,8 +293,17 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 			continue;
 		return 0;
 	}
+	if (!strcmp(word, "squash_to_root"))
+		return squash_to_root(options, error);
+	if (!strcmp(word, "volatile")) {
+		options->union_key = "volatile";
+		options->is_volatile = true;
+		return 0;
+	}
 	if (!strcmp(word, "allow_other"))
 		options->allow_other = true;
+	else if (!strcmp(word, "private"))
+		options->may_nest = true;
 	else if (word_index(without_effect, word) < 0)
 		return error_set(error, -EINVAL, "unknown option '%s', or it needs a value", word);
 	return 0;
@@ -288,10 +369,22 @@ static int check_union(struct options *options, struct error *error)
 	return 0;
 }
 
+static int check_owners(struct options *options, struct error *error)
+{
+	if (idmap_is_identity(options->ids))
+		free(take(&options->ids));
+	if (options->override_xattr && options->bpf == BPF_ON)
+		return error_set(error, -EINVAL, "bpf=on, but " OPTIONS_OVERRIDE_IS_SLOW);
+	if (options->override_xattr)
+		options->bpf = BPF_OFF;
+	return 0;
+}
+
 static int check(struct options *options, struct error *error)
 {
 	int err = options->volume.path ? check_volume(options, error) : check_union(options, error);
 
+	err = err ?: check_owners(options, error);
 	if (err)
 		return err;
 	if (options->cgroup && *options->cgroup != '/')
@@ -340,6 +433,7 @@ void options_free(struct options *options)
 	free(options->ceph_keyring);
 	free(options->ceph_fs);
 	free(options->security);
+	free(options->ids);
 	*options = (struct options){ 0 };
 }
 

@@ -7,8 +7,10 @@
 #include <stddef.h>
 
 #include "base/error.h"
+#include "base/idmap.h"
 
 #define OPTIONS_MAX_LOWERS 500
+#define OPTIONS_OVERRIDE_IS_SLOW "with xattr_permissions only the daemon knows owners and modes"
 
 struct layer_spec {
 	char *path; /* NULL if not given; without the "ceph@" */
@@ -50,6 +52,10 @@ struct options {
 	unsigned long flags; /* MS_* */
 	bool allow_other;
 	char *security; /* SELinux's options, each after a comma, for the kernel */
+	bool is_volatile;
+	bool may_nest; /* "private", which podman passes for an overlay on a volume or an image */
+	struct idmap *ids; /* NULL if ids are shown as they are stored */
+	const char *override_xattr; /* the xattr that holds owners and modes, or NULL */
 };
 
 /* Call options_free() whatever the result. */

@@ -41,40 +41,51 @@ static bool may_keep_setgid(const struct caller *caller, gid_t gid)
 	return caller->gid == gid || caller->may_setgid(caller, gid);
 }
 
+static bool may_strip(const struct attr *attr, unsigned int what)
+{
+	return !what || (what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
+	       ((what & CHANGE_MODE) && (attr->mode & S_ISGID));
+}
+
 /*
  * The kernel clears setuid and setgid itself, except setgid on a file that its group cannot
  * execute. There it asks for the change alone; before a write, that is to clear setuid or nothing.
  */
-static int complete_change(struct node *node, const struct caller *caller, struct attr *attr,
+void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
 			   unsigned int *what)
 {
-	bool strips = !*what || (*what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
-		      ((*what & CHANGE_MODE) && (attr->mode & S_ISGID));
-	struct attr old;
-	int err;
-
-	if (!strips)
-		return 0;
-	err = union_getattr(node->fs, node->id, &old);
-	if (err)
-		return err;
+	if (!may_strip(attr, *what))
+		return;
 	if (!(*what & CHANGE_MODE))
-		attr->mode = old.mode;
-	if (!S_ISDIR(old.mode) && (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
-	    !may_keep_setgid(caller, old.gid)) {
+		attr->mode = old->mode;
+	if (!S_ISDIR(old->mode) && (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
+	    !may_keep_setgid(caller, old->gid)) {
 		attr->mode &= ~S_ISGID;
 		*what |= CHANGE_MODE;
 	}
 	/* Even then, the ctime moves. */
 	if (!*what) {
-		attr->uid = old.uid;
-		*what = S_ISLNK(old.mode) ? CHANGE_UID : CHANGE_MODE;
+		attr->uid = old->uid;
+		*what = S_ISLNK(old->mode) ? CHANGE_UID : CHANGE_MODE;
 	}
 	if ((*what & CHANGE_SIZE) && !(*what & CHANGE_MTIME)) {
 		attr->mtime.tv_nsec = UTIME_NOW;
 		*what |= CHANGE_MTIME;
 	}
-	return 0;
+}
+
+static int complete_change(struct node *node, const struct caller *caller, struct attr *attr,
+			   unsigned int *what)
+{
+	struct attr old;
+	int err;
+
+	if (!may_strip(attr, *what))
+		return 0;
+	err = union_getattr(node->fs, node->id, &old);
+	if (!err)
+		union_complete_change(caller, &old, attr, what);
+	return err;
 }
 
 static int apply_change(struct node *node, struct attr *attr, unsigned int what)

@@ -182,6 +182,8 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 
 	if (err || !node->upper)
 		return err;
+	if (fs->is_volatile)
+		return atomic_exchange(&node->kept->lost_write, 0);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else

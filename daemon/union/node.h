@@ -142,6 +142,7 @@ struct unionfs {
 	struct work work;
 	struct store_obj *index; /* tree; NULL until it exists */
 	bool whole_copies;
+	bool is_volatile;
 	struct union_kernel kernel;
 	struct node *root;
 

@@ -5,24 +5,18 @@
 
 struct union_tree {
 	struct tree tree;
-	struct unionfs *fs;
+	struct owners owners;
 };
+
+static const struct owners *owners_of(struct tree *tree)
+{
+	return &container_of(tree, struct union_tree, tree)->owners;
+}
 
 static struct unionfs *fs_of(struct tree *tree)
 {
-	return container_of(tree, struct union_tree, tree)->fs;
+	return owners_of(tree)->fs;
 }
-
-static bool may_setgid(const struct caller *caller, gid_t gid)
-{
-	const struct tree_caller *outer = caller->context;
-
-	return outer->may_setgid(outer->context, gid);
-}
-
-#define CALLER(outer)                                                              \
-	(&(struct caller){ (outer)->uid, (outer)->gid, (outer)->umask, may_setgid, \
-			   (void *)(outer) })
 
 static int give_entry(int err, const struct union_entry *found, struct tree_entry *entry)
 {
@@ -40,7 +34,7 @@ static int tree_free(struct tree *tree)
 {
 	autofree struct union_tree *whole = container_of(tree, struct union_tree, tree);
 
-	return union_free(whole->fs);
+	return union_free(whole->owners.fs);
 }
 
 static int tree_sync(struct tree *tree)
@@ -61,8 +55,9 @@ static int tree_statfs(struct tree *tree, struct statvfs *st)
 static int tree_lookup(struct tree *tree, struct tree_name name, struct tree_entry *entry)
 {
 	struct union_entry found;
+	int err = union_lookup(fs_of(tree), name.dir, name.name, &found);
 
-	return give_entry(union_lookup(fs_of(tree), name.dir, name.name, &found), &found, entry);
+	return give_entry(err ?: owners_show_entry(owners_of(tree), &found), &found, entry);
 }
 
 static void tree_forget(struct tree *tree, uint64_t id, uint64_t lookups)
@@ -71,6 +66,7 @@ static void tree_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 }
 
 struct visitor {
+	const struct owners *owners;
 	tree_visit_t *visit;
 	void *context;
 };
@@ -81,8 +77,12 @@ static bool pass_on(void *context, const struct union_dirent *dirent)
 	const struct visitor *visitor = context;
 	struct tree_entry entry;
 
-	if (dirent->untouched) {
+	if (visitor->owners->override_xattr) {
+		/* Only its xattr tells whether a file stands for something else. */
+		outer.type = S_ISREG(outer.type) ? 0 : outer.type;
+	} else if (dirent->untouched) {
 		entry = (struct tree_entry){ dirent->untouched->id, dirent->untouched->attr };
+		owners_show(visitor->owners, entry.id, &entry.attr);
 		outer.entry = &entry;
 	}
 	return visitor->visit(visitor->context, &outer);
@@ -91,7 +91,9 @@ static bool pass_on(void *context, const struct union_dirent *dirent)
 static int tree_list(struct tree *tree, uint64_t dir, uint64_t offset, tree_visit_t *visit,
 		     void *context)
 {
-	return union_list(fs_of(tree), dir, offset, pass_on, &(struct visitor){ visit, context });
+	struct visitor visitor = { owners_of(tree), visit, context };
+
+	return union_list(fs_of(tree), dir, offset, pass_on, &visitor);
 }
 
 static int tree_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,
@@ -100,17 +102,17 @@ static int tree_create(struct tree *tree, const struct tree_caller *caller, stru
 	const struct union_object inner = { object->mode, object->device, object->target };
 	struct union_entry made;
 
-	return give_entry(
-		union_create(fs_of(tree), CALLER(caller), name.dir, name.name, &inner, &made),
-		&made, entry);
+	return give_entry(owners_create(owners_of(tree), caller, name, &inner, &made), &made,
+			  entry);
 }
 
 static int tree_link(struct tree *tree, uint64_t id, struct tree_name name,
 		     struct tree_entry *entry)
 {
 	struct union_entry made;
+	int err = union_link(fs_of(tree), id, name.dir, name.name, &made);
 
-	return give_entry(union_link(fs_of(tree), id, name.dir, name.name, &made), &made, entry);
+	return give_entry(err ?: owners_show_entry(owners_of(tree), &made), &made, entry);
 }
 
 static int tree_remove(struct tree *tree, struct tree_name name, bool is_dir)
@@ -128,7 +130,7 @@ static int tree_rename(struct tree *tree, struct tree_name from, struct tree_nam
 
 static int tree_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 {
-	return union_getattr(fs_of(tree), id, attr);
+	return union_getattr(fs_of(tree), id, attr) ?: owners_show(owners_of(tree), id, attr);
 }
 
 static bool tree_is_superseded(struct tree *tree, uint64_t id)
@@ -139,7 +141,7 @@ static bool tree_is_superseded(struct tree *tree, uint64_t id)
 static int tree_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 			struct attr *attr, unsigned int what)
 {
-	return union_setattr(fs_of(tree), CALLER(caller), file.id, attr, what);
+	return owners_setattr(owners_of(tree), caller, file.id, attr, what);
 }
 
 static int tree_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
@@ -149,24 +151,24 @@ static int tree_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
 
 static ssize_t tree_getxattr(struct tree *tree, uint64_t id, const char *name, char **value)
 {
-	return union_getxattr(fs_of(tree), id, name, value);
+	return owners_getxattr(owners_of(tree), id, name, value);
 }
 
 static ssize_t tree_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 			      char **names)
 {
-	return union_listxattr(fs_of(tree), CALLER(caller), id, names);
+	return owners_listxattr(owners_of(tree), caller, id, names);
 }
 
 static int tree_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 			 const char *name, const void *value, size_t size, int flags)
 {
-	return union_setxattr(fs_of(tree), CALLER(caller), id, name, value, size, flags);
+	return owners_setxattr(owners_of(tree), caller, id, name, value, size, flags);
 }
 
 static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
-	return union_removexattr(fs_of(tree), id, name);
+	return owners_removexattr(owners_of(tree), id, name);
 }
 
 static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
@@ -264,7 +266,7 @@ static const struct tree_ops union_ops = {
 	.fsync = tree_fsync,
 };
 
-int union_tree_new(struct unionfs *fs, struct tree **out)
+int union_tree_new(const struct owners *owners, struct tree **out)
 {
 	struct union_tree *whole = malloc(sizeof(*whole));
 
@@ -273,8 +275,8 @@ int union_tree_new(struct unionfs *fs, struct tree **out)
 	*whole = (struct union_tree){ { .ops = &union_ops,
 					.name_timeout = TREE_FOREVER,
 					.attr_timeout = TREE_FOREVER,
-					.lists_entries = true },
-				      fs };
+					.lists_entries = !owners->override_xattr },
+				      *owners };
 	*out = &whole->tree;
 	return 0;
 }

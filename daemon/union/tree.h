@@ -4,9 +4,9 @@
 #define UNION_TREE_H
 
 #include "tree/tree.h"
-#include "union/union.h"
+#include "union/owners.h"
 
-/* The tree takes @fs, unless this fails. */
-int union_tree_new(struct unionfs *fs, struct tree **out);
+/* The tree takes the union of @owners, unless this fails. The id map must outlive it. */
+int union_tree_new(const struct owners *owners, struct tree **out);
 
 #endif

@@ -94,6 +94,7 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.purpose = setup->purpose,
 		.image = setup->image,
 		.whole_copies = setup->whole_copies,
+		.is_volatile = setup->is_volatile,
 		.book = setup->book,
 		.is_resumed = setup->resumes,
 		.changed = setup->resumes && setup->upper,
@@ -195,7 +196,7 @@ int union_free(struct unionfs *fs)
 	owner_release(fs->work_claim);
 	owner_release(fs->upper_claim);
 	/* On this host the next owner need not wait for the disk. */
-	if (fs->changed && !store_traits(fs->upper.root).remote)
+	if (fs->changed && !fs->is_volatile && !store_traits(fs->upper.root).remote)
 		err = store_sync_all(fs->upper.root);
 	store_put(fs->index);
 	store_put(fs->workdir.root);

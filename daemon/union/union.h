@@ -34,6 +34,7 @@ struct union_setup {
 	struct image *image;
 	struct store_obj *upper, *work; /* both NULL for a read-only tree */
 	bool whole_copies;
+	bool is_volatile; /* only union_sync() need wait for the store */
 	const char *holder;
 	struct timespec deadline;
 	struct book *book; /* NULL if there will be no successor */
@@ -165,6 +166,9 @@ bool union_is_superseded(struct unionfs *fs, uint64_t id);
 /* @what is a set of CHANGE_* flags. @attr becomes the result. */
 int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
 		  unsigned int what);
+/* Its first step: add what follows from that change of an object whose attributes are @old. */
+void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
+			   unsigned int *what);
 int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX]);
 
 /* These two allocate, unless the result is empty. */
