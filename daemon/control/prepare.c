@@ -217,13 +217,16 @@ static int open_union(struct preparation *preparation)
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
 	char holder[512];
-	struct shelf_request request = { preparation->roots, lowers, holder, preparation->deadline,
-					 .memo = mount->memo };
+	struct shelf_request request = {
+		preparation->roots, lowers, holder, preparation->deadline, .memo = mount->memo,
+		.ids = options->ids
+	};
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
 		.purpose = purpose_of(mount),
 		.whole_copies = options->cow == COW_FILE,
+		.is_volatile = options->is_volatile,
 		.holder = holder,
 		.deadline = preparation->deadline,
 		.book = mount->book,
@@ -245,7 +248,8 @@ static int open_union(struct preparation *preparation)
 	err = union_new(&setup, &mount->fs, error);
 	if (err)
 		return blame(options, lowers + setup.blames_work, err, error);
-	err = union_tree_new(mount->fs, &mount->tree);
+	err = union_tree_new(&(struct owners){ mount->fs, options->ids, options->override_xattr },
+			     &mount->tree);
 	return err ? error_errno(error, err, "mount") : 0;
 }
 

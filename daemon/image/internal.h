@@ -5,6 +5,7 @@
 
 #include <sys/queue.h>
 
+#include "base/idmap.h"
 #include "base/table.h"
 #include "cache/cache.h"
 #include "image/image.h"
@@ -28,6 +29,7 @@ struct lower {
 /* The layers of an image, topmost first. */
 struct stack {
 	struct fusebpf *fb; /* may be NULL */
+	struct idmap *ids; /* of all of its mounts, for what is published; may be NULL */
 	int catalog_dir;
 	uint64_t catalog_memory;
 	_Atomic uint64_t *serials;

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/idxattr.h"
 #include "image/backing.h"
 #include "image/internal.h"
 
@@ -40,6 +41,8 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 	if (!image_is_settled(entry) || entry->data_lost)
 		return;
 	node.attr = attr_to_stat(&entry->attr);
+	node.attr.st_uid = idmap_show(image->stack->ids, ID_USER, entry->attr.uid);
+	node.attr.st_gid = idmap_show(image->stack->ids, ID_GROUP, entry->attr.gid);
 	node.btime = entry->attr.btime;
 	node.xattr_filter = entry->xattr_filter;
 	if (node.btime.tv_sec)
@@ -133,7 +136,8 @@ void publish_target(struct image *image, const struct image_entry *entry, const 
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,
 		   const void *value, size_t size)
 {
-	fusebpf_publish_xattr(image->stack->fb, entry->id, name, value, size);
+	if (!image->stack->ids || !idxattr_has_ids(name))
+		fusebpf_publish_xattr(image->stack->fb, entry->id, name, value, size);
 }
 
 void publish_exclude(struct fusebpf_window *window, uint64_t index, uint64_t offset, uint64_t end)

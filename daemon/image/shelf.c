@@ -143,7 +143,7 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 static bool stack_matches(const struct stack *stack, const struct layer *layers,
 			  const struct shelf_request *request)
 {
-	if (stack->count != request->count ||
+	if (stack->count != request->count || !idmap_equal(stack->ids, request->ids) ||
 	    (request->memo &&
 	     (!stack->views[0] || stack->views[0]->serial != request->memo->serial)))
 		return false;
@@ -188,11 +188,14 @@ static int lend(struct loan *loan, const struct layer *layers, const struct shel
 		if (stack_matches(&shelved->stack, layers, request))
 			break;
 	if (!shelved) {
-		shelved = calloc(1, sizeof(*shelved));
+		autofree struct idmap *ids = request->ids ? idmap_copy(request->ids) : NULL;
+
+		shelved = ids || !request->ids ? calloc(1, sizeof(*shelved)) : NULL;
 		if (!shelved)
 			return -ENOMEM;
 		shelved->stack = (struct stack){
 			.fb = shelf->fb,
+			.ids = take(&ids),
 			.catalog_dir = shelf->catalog_dir,
 			.catalog_memory = shelf->catalog_memory,
 			.serials = shelf->serials,
@@ -310,6 +313,7 @@ void shelf_return(struct loan *loan)
 			image_free(shelved->stack.views[i]);
 	for (size_t i = 0; i < shelved->stack.count; i++)
 		lower_put(shelf, shelved->stack.lowers[i]);
+	free(shelved->stack.ids);
 	free(shelved->stack.lowers);
 	free(shelved->stack.views);
 	free(shelved);

@@ -6,6 +6,7 @@
 #ifndef IMAGE_SHELF_H
 #define IMAGE_SHELF_H
 
+#include "base/idmap.h"
 #include "cache/cache.h"
 #include "image/image.h"
 
@@ -31,6 +32,8 @@ struct shelf_request {
 	/* These are NULL, except to resume a predecessor's image. */
 	const struct shelf_memo *memo;
 	const int *catalog_fds;
+	/* Mounts that show other ids get another image, since the fast path has ids as shown. */
+	const struct idmap *ids;
 };
 
 /* @catalog_dir may be -1 and @fb NULL. They and @cache must outlive the shelf. */
