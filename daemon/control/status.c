@@ -22,19 +22,37 @@ static const char *share_name(uint32_t sharing)
 	return !sharing ? "none" : sharing == BACKING_ELF ? "mapped" : "all";
 }
 
+/* Why BPF does not answer for a mount that is served, or NULL. */
+static const char *why_slow(const struct mount *mount)
+{
+	if (mount->fast_path)
+		return fusebpf_is_answering(mount->fast_path) ?
+			       NULL :
+			       "its changes have outgrown map_withdrawals";
+	if (mount->options.override_xattr)
+		return OPTIONS_OVERRIDE_IS_SLOW;
+	if (mount->options.bpf == BPF_OFF)
+		return "it was mounted with bpf=off";
+	if (mount->tree->is_shared)
+		return "other clients may change the volume";
+	return mount->tenant->fb ? "the BPF program is not attached; see the log" :
+				   mount->tenant->no_fast_path.text;
+}
+
 /* Under tenant.lock. A mount that is recovering may be changing all but its request. */
 static json_t *describe(const struct mount *mount)
 {
 	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
 	const char *cause = served ? "" : failed ? mount->kept->cause : mount->obstacle.text;
+	const char *slow = served ? why_slow(mount) : "it is not served";
 
-	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:s, s:i, s:s, s:o}", "mountpoint",
+	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o}", "mountpoint",
 			 report_text(mount->request.fields[PREPARE_MOUNTPOINT]), "device",
 			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
 			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
-			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path",
-			 served && mount->fast_path && fusebpf_is_answering(mount->fast_path),
-			 "share", share_name(served ? mount->sharing : 0), "id",
+			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path", !slow,
+			 "no_fast_path", slow ? report_text(slow) : json_null(), "share",
+			 share_name(served ? mount->sharing : 0), "id",
 			 served ? (int)mount->account : 0, "state",
 			 served ? "served" :
 			 failed ? "failed" :

@@ -119,6 +119,12 @@ void print_status(json_t *report)
 		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
 		       flag_of(item, "fast_path") ? ", fast path" : "");
 		print_field(item, "share");
+		if (flag_of(json_object_get(json_object_get(report, "features"), "bpf"),
+			    "enabled") &&
+		    *text_of(item, "no_fast_path")) {
+			fputs(", no fast path: ", stdout);
+			print_field(item, "no_fast_path");
+		}
 		fputs(")", stdout);
 		if (strcmp(text_of(item, "state"), "served") != 0)
 			printf(" %s%s", text_of(item, "state"),
