@@ -12,6 +12,19 @@
 
 #include "base/cleanup.h"
 #include "base/mounts.h"
+#include "base/path.h"
+
+/* As in mount(8), contexts mean nothing to a kernel without SELinux, which would refuse them. */
+static const char *contexts_of(const struct options *options)
+{
+	char filesystems[8192];
+
+	if (!options->security ||
+	    (path_read("/proc/filesystems", filesystems, sizeof(filesystems)) > 0 &&
+	     !strstr(filesystems, "\tselinuxfs\n")))
+		return "";
+	return options->security;
+}
 
 static int mount_directly(const char *source, const char *mountpoint, const struct options *options,
 			  struct error *error)
@@ -24,7 +37,7 @@ static int mount_directly(const char *source, const char *mountpoint, const stru
 	if (asprintf(&data, "fd=%d,rootmode=%o,user_id=%u,group_id=%u,default_permissions%s%s", fd,
 		     S_IFDIR, geteuid(), getegid(),
 		     options->allow_other || !geteuid() ? ",allow_other" : "",
-		     options->security ?: "") < 0) {
+		     contexts_of(options)) < 0) {
 		data = NULL;
 		return error_errno(error, -ENOMEM, "cannot mount on %s", mountpoint);
 	}
@@ -53,7 +66,7 @@ static char *fusermount_options(const char *source, const struct options *option
 			err = fuse_opt_add_opt(&text, flags[i].word);
 	if (!err && options->allow_other)
 		err = fuse_opt_add_opt(&text, "allow_other");
-	if (!err && options->security)
+	if (!err && *contexts_of(options))
 		err = fuse_opt_add_opt(&text, options->security + 1);
 	return err ? NULL : take(&text);
 }
