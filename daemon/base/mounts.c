@@ -91,6 +91,74 @@ static int visit_mount(dev_t device, int (*visit)(const char *path))
 	return err;
 }
 
+/* The first fields of a line of mountinfo, into which it points. */
+struct row {
+	uint64_t id;
+	const char *device, *path;
+	bool is_mapped;
+};
+
+static bool read_row(FILE *table, char **line, size_t *size, struct row *row)
+{
+	char *rest = getline(line, size, table) > 0 ? *line : NULL, *fields[6];
+
+	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
+		fields[i] = strsep(&rest, " ");
+	if (!rest)
+		return false;
+	unescape(fields[4]);
+	*row = (struct row){ strtoull(fields[0], NULL, 10), fields[2], fields[4],
+			     strstr(fields[5], ",idmapped") };
+	return true;
+}
+
+/* Unless something else is mounted over it. */
+static int open_row(const struct row *row)
+{
+	struct statx stx;
+
+	if (statx(AT_FDCWD, row->path, AT_STATX_DONT_SYNC, STATX_MNT_ID, &stx) ||
+	    stx.stx_mnt_id != row->id)
+		return -1;
+	return open(row->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
+int mounts_open_unmapped(uint64_t mount_id)
+{
+	FILE *table = fopen("/proc/self/mountinfo", "re");
+	autofree char *line = NULL;
+	char device[32] = "";
+	struct row row;
+	size_t size = 0;
+	int fd = -1;
+
+	if (!table)
+		return -1;
+	while (!*device && read_row(table, &line, &size, &row))
+		if (row.id == mount_id && row.is_mapped)
+			snprintf(device, sizeof(device), "%s", row.device);
+	if (*device && !fseek(table, 0, SEEK_SET))
+		while (fd < 0 && read_row(table, &line, &size, &row))
+			if (!row.is_mapped && !strcmp(row.device, device))
+				fd = open_row(&row);
+	fclose(table);
+	return fd;
+}
+
+static int report_found(const char *path)
+{
+	(void)path;
+	return 1;
+}
+
+bool mounts_hold(const char *path)
+{
+	struct statx stx;
+
+	return !statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &stx) &&
+	       visit_mount(makedev(stx.stx_dev_major, stx.stx_dev_minor), report_found) > 0;
+}
+
 int mounts_detach(const char *path)
 {
 	char *argv[] = { "fusermount3", "-u", "-q", "-z", "--", (char *)path, NULL };

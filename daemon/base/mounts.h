@@ -4,6 +4,7 @@
 #define BASE_MOUNTS_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/error.h"
@@ -12,6 +13,10 @@
 
 /* The device number of what is mounted at @path. Sends no request to its daemon. */
 int mounts_device_at(const char *path, dev_t *device);
+/* Whether @path is inside a mount of any tenant. */
+bool mounts_hold(const char *path);
+/* If that mount has an id map, open one of the same filesystem that has none. Otherwise -1. */
+int mounts_open_unmapped(uint64_t mount_id);
 /* Hand the daemon the pages that were changed through mappings of these mounts. */
 int mounts_push_pages(const dev_t *devices, size_t count, struct error *error);
 /* The same, and detach them, all within a few seconds. */

@@ -33,6 +33,12 @@ static const char usage[] =
 	"  bpf=auto|on|off         the fast path; on refuses to mount without it\n"
 	"  cow=block|file          file copies a whole file at any change to it\n"
 	"  share=mapped|all|none   which image files all clones map as one (default: ELF files)\n"
+	"  uidmapping=S:M:N..., gidmapping=\n"
+	"                          show the N ids that are stored from S on as those from M on\n"
+	"  squash_to_uid=, squash_to_gid=, squash_to_root\n"
+	"                          show one owner for everything\n"
+	"  xattr_permissions=1|2   keep owners and modes in an xattr, as podman's force_mask does\n"
+	"  volatile                fsync does not wait for the store\n"
 	"  ro, nosuid, nodev, ...  as in mount(8)\n";
 
 struct job {
@@ -44,6 +50,25 @@ struct job {
 static void job_free(struct job *job)
 {
 	request_free(&job->request);
+}
+
+/*
+ * podman lays an overlay over the mount of an image. A daemon takes no layer that it serves itself,
+ * so another tenant gets that overlay.
+ */
+static int choose_tenant(struct request *request, struct error *error)
+{
+	cleanup(options_free) struct options options = { 0 };
+	int err = options_parse(request->text ?: "", &options, error);
+	char option[128];
+
+	for (size_t i = 0; !err && options.may_nest && i < options.lower_count; i++) {
+		if (options.lowers[i].ceph || !mounts_hold(options.lowers[i].path))
+			continue;
+		snprintf(option, sizeof(option), "tenant=%s-nested", options.tenant);
+		return request_add_options(request, option, error);
+	}
+	return err;
 }
 
 /* Returns 1 if it has done all that was asked. */
@@ -71,6 +96,8 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		return error_errno(error, -errno, "mount point %s", argv[argc - 1]);
 	if (!S_ISDIR(st.st_mode))
 		return error_errno(error, -ENOTDIR, "mount point %s", argv[argc - 1]);
+	if (choose_tenant(&job->request, error))
+		return -EINVAL;
 	return request_make(&job->request, MESSAGE_PREPARE, job->mountpoint, error);
 }
 
