@@ -12,6 +12,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "helper/unmap.h"
 
 #define DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
@@ -96,6 +97,7 @@ int layers_open(const struct options *options, struct message *request, struct e
 {
 	size_t count = options_layer_count(options), lowers = options->lower_count;
 	autofree int **fds = calloc(lowers + 2, sizeof(*fds));
+	cleanup(unmap_free) struct unmap unmap = UNMAP_INIT;
 	int err;
 
 	request->fds = calloc(count, sizeof(*request->fds));
@@ -108,6 +110,11 @@ int layers_open(const struct options *options, struct message *request, struct e
 		*fds[i] = open(options_layer(options, i)->path, DIRECTORY);
 		if (*fds[i] < 0)
 			return error_errno(error, -errno, LAYER_FORMAT, LAYER_ARGS(options, i));
+		if (options->ids && i < lowers && (err = unmap_dir(&unmap, *fds[i])))
+			return error_errno(error, err,
+					   LAYER_FORMAT
+					   ": cannot reach it past its id-mapped mount",
+					   LAYER_ARGS(options, i));
 	}
 	err = options_check_overlap(options, holds, fds, error);
 	for (size_t i = 0; !err && i < lowers; i++)

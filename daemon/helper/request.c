@@ -11,6 +11,7 @@
 #include "base/rundir.h"
 #include "helper/layers.h"
 #include "helper/spawn.h"
+#include "helper/userns.h"
 
 #define CONNECT_MS 25000
 #define RETRY_US 20000
@@ -94,9 +95,9 @@ int request_send(const struct request *request, struct message *reply, struct er
 	/* A daemon may be starting or stopping at the same moment. */
 	for (int tries = 0;; tries++) {
 		autoclose int socket = rundir_connect(tenant, error);
-		int err =
-			socket < 0 ? socket : request_call(socket, &request->message, reply, error);
+		int err = socket < 0 ? socket : userns_check(socket, tenant, error);
 
+		err = err ?: request_call(socket, &request->message, reply, error);
 		if (!err)
 			return take_fd(&socket);
 		/* With a keeper, a request that kills each daemon always finds another. */
