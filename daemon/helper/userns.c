@@ -6,52 +6,33 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/cleanup.h"
+#include "base/path.h"
 #include "base/rundir.h"
 
-/* Three numbers of ten columns each. */
-#define LINE_SIZE 40
-#define COLUMN 11
+/* A line of a map has three numbers, each of ten columns and a separator. */
 #define WIDTH 10
-
-static void close_stream(FILE **stream)
-{
-	if (*stream)
-		fclose(*stream);
-}
+#define COLUMN (WIDTH + 1)
+#define LINE (COLUMN + COLUMN + COLUMN)
+#define MAP_SIZE 4096
 
 /*
  * The second column is in the reader's ids, except for its own namespace, where it is in the
  * parent's. So a namespace like ours either reads as ours does, or maps each range onto itself.
  */
-static bool is_alike(const char *ours, const char *theirs)
-{
-	return !strcmp(ours, theirs) ||
-	       (strlen(ours) == strlen(theirs) && strlen(ours) > COLUMN + COLUMN &&
-		!memcmp(theirs, ours, WIDTH) && !memcmp(theirs + COLUMN, ours, WIDTH) &&
-		!strcmp(theirs + COLUMN + COLUMN, ours + COLUMN + COLUMN));
-}
-
-/* A map that cannot be read is no evidence: the daemon may have just died. */
 static bool differs(pid_t daemon, const char *map)
 {
-	cleanup(close_stream) FILE *ours = NULL, *theirs = NULL;
-	char path[64], our_line[LINE_SIZE], their_line[LINE_SIZE];
+	char path[64], ours[MAP_SIZE], theirs[MAP_SIZE];
+	ssize_t length;
 
 	snprintf(path, sizeof(path), "/proc/self/%s", map);
-	ours = fopen(path, "re");
+	length = path_read(path, ours, sizeof(ours));
 	snprintf(path, sizeof(path), "/proc/%d/%s", daemon, map);
-	theirs = fopen(path, "re");
-	while (ours && theirs) {
-		bool we_have = fgets(our_line, sizeof(our_line), ours);
-		bool they_have = fgets(their_line, sizeof(their_line), theirs);
-
-		if (!we_have || !they_have)
-			return we_have != they_have;
-		if (!is_alike(our_line, their_line))
-			return true;
-	}
-	return false;
+	/* That is no evidence: the daemon may have just died. */
+	if (length < 0 || path_read(path, theirs, sizeof(theirs)) < 0 || !strcmp(ours, theirs))
+		return false;
+	for (ssize_t at = 0; at + LINE <= length; at += LINE)
+		memcpy(ours + at + COLUMN, ours + at, WIDTH);
+	return strcmp(ours, theirs) != 0;
 }
 
 int userns_check(int socket, const char *tenant, struct error *error)
