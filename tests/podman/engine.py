@@ -81,6 +81,11 @@ def make_base_tree(root: Path) -> None:
     os.chown(root / "home/user", 1000, 1000)
 
 
+def user_env(tenant: Tenant) -> dict[str, str]:
+    """Without the sanitizers' suppressions, which another user may be unable to reach."""
+    return {key: value for key, value in tenant.env.items() if "suppressions=" not in value}
+
+
 class Podman:
     """All of its state is in `home` and `run_dir`. With `user` it is rootless."""
 
@@ -95,7 +100,7 @@ class Podman:
         (home / "mount-program").chmod(0o755)
         (home / "empty").mkdir()
         shutil.copy(tenant.config_file, tenant.home / f"{tenant.name}-nested.conf")
-        self.env = tenant.env | {
+        self.env = (user_env(tenant) if user else tenant.env) | {
             "CONTAINERS_CONF": f"{home}/containers.conf",
             "CONTAINERS_STORAGE_CONF": f"{home}/storage.conf",
             "HOME": str(home),
@@ -105,9 +110,6 @@ class Podman:
         for name in "CACHE", "CONFIG", "DATA":
             self.env.pop(f"XDG_{name}_HOME", None)
         if user:
-            # The file of suppressions is in the checkout, which another user may not reach.
-            self.env.pop("LSAN_OPTIONS")
-            self.env.pop("TSAN_OPTIONS")
             run("chown", "-R", f"{user}:{user}", home, run_dir, tenant.home)
 
     def as_user(self, *command: object, **options: Any) -> Result:

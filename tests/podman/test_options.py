@@ -2,6 +2,7 @@
 """The other options that podman passes, in mounts that are made without it."""
 
 import errno
+import itertools
 import os
 import shutil
 import stat
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from failover.crashes import Crashes
 from harness import kernel
 from podman.ids import ACL, acl, owner_of, shell_as
 
@@ -24,7 +26,7 @@ def mode_of(path):
 
 
 def masked(store, values):
-    """A layer as podman unpacks it under a force_mask. A name that ends in a slash is a directory."""
+    """A layer as podman unpacks it under a force_mask. A directory's name ends in a slash."""
     layer = store.layer(dict.fromkeys(values, ""))
     for name, value in values.items():
         layer.set(name, mode=0o700, xattrs={OVERRIDE: value.encode()})
@@ -119,6 +121,25 @@ def test_an_id_map_applies_to_the_xattr_and_both_outlive_the_daemon(store, mount
     assert owner_of(clone / "file") == (1007, 8)
     os.chown(clone / "file", 1009, -1)
     assert os.getxattr(clone.upper / "file", name) == b"9:8:0644"
+
+
+@pytest.mark.once
+def test_a_new_object_gets_its_xattr_whichever_step_the_daemon_dies_at(
+    store, mount, new_tenant, scratch
+):
+    crashes = Crashes(new_tenant(), scratch)
+    clone = mount(masked(store, {"top/": "0:9:2777"}), tenant=crashes.tenant, options=MASKED)
+    (clone / "top/first").touch()
+    steps = []
+    for step in itertools.count(1):
+        with crashes.at(step):
+            os.mkfifo(clone / f"top/{step}", 0o604)
+        made = clone / f"top/{step}"
+        assert (mode_of(made), owner_of(made)) == (stat.S_IFIFO | 0o604, (0, 9)), crashes.where
+        if not crashes.hit:
+            break
+        steps.append(crashes.where)
+    assert "setxattr" in steps[-1]
 
 
 @pytest.mark.stores("ceph")
