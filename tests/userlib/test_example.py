@@ -5,6 +5,8 @@ import errno
 import os
 import random
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -64,8 +66,11 @@ def test_the_fast_path_takes_about_30_added_lines():
     code = re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL)
     block = re.compile(r"^#ifdef FAST_PATH\n(.*?)^#endif\n", re.DOTALL | re.MULTILINE)
     added = [line for text in block.findall(code) for line in text.splitlines() if line.strip()]
-    assert 0 < len(added) <= 32
-    assert f"{len(added)} added lines" in (CHECKOUT / "docs/libfusebpf.md").read_text()
+    assert 0 < len(added) <= 35
+    in_all = len(source.splitlines()) - len(block.sub("", source).splitlines())
+    manual = " ".join((CHECKOUT / "docs/libfusebpf.md").read_text().split())
+    assert f"{len(added)} added lines of code" in manual
+    assert f"{in_all} with comments" in manual
     assert not [line for line in added if line.startswith(("#if", "#el"))]
     assert not re.search("fusebpf|FAST_PATH", block.sub("", code), re.IGNORECASE)
 
@@ -110,6 +115,52 @@ def test_a_file_that_is_open_sees_later_changes(program, tree, scratch):
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             assert os.pread(file.fileno(), 100, 0) == b"THIS is top"
             assert os.fstat(file.fileno()).st_nlink == 0
+
+
+def read_with(flags, path):
+    """It drops the pages that it can, so that most reads become requests."""
+    fd = os.open(path, flags)
+    try:
+        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+        return os.read(fd, 1 << 16)
+    finally:
+        os.close(fd)
+
+
+@pytest.mark.hook
+def test_readers_that_race_with_a_first_write_leave_no_old_bytes(source, scratch):
+    sizes = [100, 4096, 20_000] * 20
+    for number, size in enumerate(sizes):
+        (source / str(number)).write_bytes(b"o" * size)
+    root, start = scratch / "root", threading.Barrier(3, timeout=100)
+    written = [threading.Event() for _ in sizes]
+
+    def read(flags):
+        results = []
+        for number, event in enumerate(written):
+            start.wait()
+            while not event.is_set():
+                read_with(flags, root / str(number))
+            results.append(read_with(flags, root / str(number)))
+        return results
+
+    expected = [b"o" * (size - 10) + b"n" * 20 for size in sizes]
+    with Memfs(FAST, source, root), ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read, flags) for flags in (os.O_RDONLY, os.O_DIRECT)]
+        cached = []
+        try:
+            for number, size in enumerate(sizes):
+                start.wait()
+                overwrite(root / str(number), size - 10, b"n" * 20)
+                cached.append((root / str(number)).read_bytes())
+                written[number].set()
+        except BaseException:
+            start.abort()
+            raise
+        finally:
+            for event in written:
+                event.set()
+        assert [cached, *(reader.result() for reader in readers)] == [expected] * 3
 
 
 def requests_for(memfs, action):
@@ -160,6 +211,17 @@ def test_the_daemon_sees_only_requests_for_what_has_changed(tree, scratch):
 def test_the_daemon_sees_no_request_for_what_it_published(tree, scratch):
     with Memfs(FAST, tree, scratch / "root") as memfs:
         assert requests_for(memfs, lambda: read_everything(memfs.root)) == 0
+
+
+@pytest.mark.hook
+def test_many_new_files_leave_the_rest_on_the_fast_path(tree, scratch):
+    with Memfs(FAST, tree, scratch / "root") as memfs:
+        # Two withdrawals for each would be more than a connection may hold.
+        for number in range(4200):
+            fd = os.open(f"{memfs.root}/many/{number}", os.O_WRONLY | os.O_CREAT)
+            os.ftruncate(fd, 1)
+            os.close(fd)
+        assert requests_for(memfs, lambda: snapshot(memfs.root / "dir")) == 0
 
 
 @pytest.mark.spares_guest

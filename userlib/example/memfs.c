@@ -91,7 +91,9 @@ static void publish(fuse_ino_t ino, const struct node *node)
 static struct node *change_attr(fuse_ino_t ino)
 {
 #ifdef FAST_PATH
-	fusebpf_withdraw_node(conn, ino, FUSEBPF_ATTR);
+	/* Withdrawals have limited room, and a file that was created here is not published. */
+	if (nodes[ino]->source)
+		fusebpf_withdraw_node(conn, ino, FUSEBPF_ATTR);
 #endif
 	clock_gettime(CLOCK_REALTIME, &nodes[ino]->attr.st_ctim);
 	return nodes[ino];
@@ -103,7 +105,8 @@ static struct node *change_data(fuse_ino_t ino)
 	struct node *node = change_attr(ino);
 
 #ifdef FAST_PATH
-	fusebpf_withdraw_node(conn, ino, FUSEBPF_DATA);
+	if (node->source)
+		fusebpf_withdraw_node(conn, ino, FUSEBPF_DATA);
 #endif
 	node->attr.st_mtim = node->attr.st_ctim;
 	return node;
