@@ -10,6 +10,7 @@
 #include <xxhash.h>
 
 #include "base/batch.h"
+#include "base/log.h"
 #include "store/local.h"
 
 static uint32_t magic_of(int fd)
@@ -109,9 +110,10 @@ uint64_t cache_space_id(const struct cache_space *space)
 	return space->link.key;
 }
 
-void cache_space_start(struct cache_space *space, struct store_obj *root)
+void cache_space_start(struct cache_space *space, struct store_obj *root, uint64_t realm)
 {
 	space->root = root;
+	space->realm = realm;
 	space->backs = store_traits(space->root).remote ? space->cache->backs :
 							  fs_backs(magic_of(local_fd(space->root)));
 }
@@ -140,6 +142,32 @@ uint64_t cache_stamp(const struct attr *attr)
 	};
 
 	return XXH3_64bits(fields, sizeof(fields));
+}
+
+static int open_path(struct store_obj *root, const char *path, struct store_file **file)
+{
+	autoput struct store_obj *obj = NULL;
+
+	return store_walk(root, path, &obj) ?: store_open_uncached(obj, file);
+}
+
+int cache_open_source(const struct cache_source *source, struct store_file **out)
+{
+	autoclose_file struct store_file *file = NULL;
+	int err = open_path(source->space->root, source->path, &file);
+	struct attr attr;
+
+	/* New bytes under the old size, or beside old ones in the cache, would be those of no file. */
+	if (!err && source->may_be_stale && !(err = store_file_stat(file, &attr)) &&
+	    (attr.size != source->size || cache_stamp(&attr) != source->stamp))
+		err = -ENOENT;
+	if (source->may_be_stale && (err == -ENOENT || err == -ENOTDIR)) {
+		log_error("/%s of an imported layer has changed or gone", source->path);
+		return -EIO;
+	}
+	if (!err)
+		*out = take(&file);
+	return err;
 }
 
 struct fusebpf_data_id cache_data_id(const struct cache_source *source)
@@ -235,7 +263,7 @@ static int read_direct(const struct cache_source *source, void *buffer, size_t s
 		       uint64_t offset)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = fetch_open_source(source->space->root, source->path, &file) ?:
+	int err = cache_open_source(source, &file) ?:
 			  fetch_exactly(file, buffer, size, offset);
 
 	if (!err && store_fd(file) >= 0)
@@ -274,7 +302,7 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 		done = cache_read(source, buffer, size, 0);
 		return (int)MIN(done, 0);
 	}
-	done = fetch_open_source(source->space->root, source->path, &file);
+	done = cache_open_source(source, &file);
 	if (done || pread(store_fd(file), buffer, size, 0) < 0)
 		return (int)done ?: -errno;
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
@@ -285,7 +313,7 @@ static int load_local(const struct cache_source *source, uint64_t offset, uint64
 {
 	autoclose_file struct store_file *file = NULL;
 	autobatch struct batch batch = { 0 };
-	int err = fetch_open_source(source->space->root, source->path, &file);
+	int err = cache_open_source(source, &file);
 
 	if (err)
 		return err;
@@ -358,7 +386,7 @@ static bool has_size(int fd, uint64_t size)
 static int pin_local(const struct cache_source *source)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = fetch_open_source(get_view(source->space), source->path, &file), fd;
+	int err = open_path(get_view(source->space), source->path, &file), fd;
 
 	if (err || !has_size(store_fd(file), source->size))
 		return err ?: -EIO;

@@ -155,7 +155,7 @@ static void evict_down_to(struct cache *cache, uint64_t bytes)
 
 static uint64_t key_of(const struct cache_source *source)
 {
-	return source->object ^ source->space->dev * 0x9e3779b97f4a7c15ULL;
+	return source->object ^ (source->space->dev + source->space->realm) * 0x9e3779b97f4a7c15ULL;
 }
 
 /* For a file that two mounted layers have, and have listed with different stamps. */
@@ -182,6 +182,7 @@ static struct content *content_new(const struct cache_source *source, uint64_t k
 	*content = (struct content){
 		.cache = cache,
 		.dev = source->space->dev,
+		.realm = source->space->realm,
 		.object = source->object,
 		.size = source->size,
 		.stamp = source->stamp,
@@ -234,8 +235,8 @@ static bool add_visitor(struct content *content, const struct cache_space *space
 /* A layer may have changed before a space began, but not since. */
 static bool is_source(const struct content *content, const struct cache_source *source)
 {
-	if (content->dev != source->space->dev || content->object != source->object ||
-	    content->size != source->size)
+	if (content->dev != source->space->dev || content->realm != source->space->realm ||
+	    content->object != source->object || content->size != source->size)
 		return false;
 	if (has_visitor(content, source->space))
 		return true;

@@ -17,13 +17,6 @@
 #define SHORT_FILE 64
 #define SHORT_RUN 4
 
-int fetch_open_source(struct store_obj *root, const char *path, struct store_file **file)
-{
-	autoput struct store_obj *obj = NULL;
-
-	return store_walk(root, path, &obj) ?: store_open_uncached(obj, file);
-}
-
 /* A file that is shorter than it was listed has changed under its mount. */
 int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
@@ -77,7 +70,7 @@ static int copy(struct content *content, const struct cache_source *source, uint
 	autoclose int fd = buffer ? reserve(content, offset, size) : -ENOBUFS;
 	int err = MIN(fd, 0);
 
-	err = err ?: fetch_open_source(source->space->root, source->path, &file);
+	err = err ?: cache_open_source(source, &file);
 	err = err ?: fetch_exactly(file, buffer, size, offset);
 	if (!err &&
 	    (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size || fstat(fd, written)))
@@ -224,7 +217,7 @@ int fetch_span(struct content *content, const struct cache_source *source, struc
 
 	/* First, or each of the threads that share the work would ask the MDS for the same name. */
 	if (span.end - span.first >= 2 * run_size(content) && is_untouched(content))
-		fetch_open_source(source->space->root, source->path, &file);
+		cache_open_source(source, &file);
 	for (;;) {
 		struct span run = claim_next(content, source, &span);
 		int err = run.first < run.end ? fetch_run(content, source, run) : 0;

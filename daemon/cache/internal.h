@@ -46,7 +46,7 @@ struct content {
 	struct table_link link; /* cache.lock */
 	TAILQ_ENTRY(content) age; /* cache.lock */
 	struct cache *cache;
-	uint64_t dev, object, size, stamp;
+	uint64_t dev, realm, object, size, stamp;
 	struct file_name name;
 
 	pthread_mutex_t create_lock;
@@ -77,7 +77,7 @@ struct cache_space {
 	struct table_link link; /* cache.lock; the key is its id */
 	struct cache *cache;
 	struct store_obj *root;
-	uint64_t dev;
+	uint64_t dev, realm;
 	bool backs;
 	unsigned int fetchers; /* cache.lock; those that are reading from it */
 	pthread_mutex_t view_lock;
@@ -142,7 +142,6 @@ void fetch_ahead(struct content *content, const struct cache_source *source, str
 /* End all fetching from the space. */
 void fetch_cancel(struct cache_space *space);
 void fetch_stop(struct cache *cache);
-int fetch_open_source(struct store_obj *root, const char *path, struct store_file **file);
 int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 
 /* cache.c. Offer blocks that are present to the fast path. */

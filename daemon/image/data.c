@@ -66,8 +66,8 @@ static int for_readers(int result)
 static int locate_open(struct view view, uint64_t offset, uint64_t *end)
 {
 	struct image_file *file = view.file;
-	autoput struct store_obj *obj = NULL;
 	int index = locate(view, offset, end);
+	struct cache_source source;
 
 	if (!file->sources)
 		file->sources = calloc(file->entry->source_count, sizeof(struct store_file *));
@@ -75,9 +75,8 @@ static int locate_open(struct view view, uint64_t offset, uint64_t *end)
 		return -ENOMEM;
 	if (index < 0 || file->sources[index])
 		return index;
-	return image_open_source(file->image, source_at(file, index), &obj) ?:
-		       store_open_uncached(obj, &file->sources[index])	    ?:
-									      index;
+	source = data_source(file->image, file->entry, index);
+	return cache_open_source(&source, &file->sources[index]) ?: index;
 }
 
 void image_file_close(struct image_file *file)
@@ -244,13 +243,16 @@ struct cache_source data_source(const struct image *image, const struct image_en
 				uint32_t index)
 {
 	const struct image_source *source = &image_sources(image, entry)[index];
+	const struct lower *lower = image->stack->lowers[source->layer];
 
 	return (struct cache_source){
-		.space = image->stack->lowers[source->layer]->space,
+		.space = lower->space,
 		.path = image_string(image, source->path),
 		.object = source->ino,
 		.size = source->size,
 		.stamp = source->stamp,
+		/* A file that borrows was listed with its markers' size and time. No import makes one. */
+		.may_be_stale = lower->names_inventory && !source->borrows,
 	};
 }
 

@@ -20,6 +20,7 @@ struct lower {
 	unsigned int refs; /* shelf.lock; images */
 	struct layer layer;
 	struct store_obj *tree; /* load_lock; the root to read from, set with @claim */
+	bool names_inventory; /* likewise; even if it is refused now, a predecessor may have used it */
 	struct cache_space *space;
 	pthread_mutex_t load_lock;
 	struct layer_listing index; /* load_lock; of hard links */

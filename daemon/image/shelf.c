@@ -108,9 +108,10 @@ static void choose_tree(struct lower *lower, const struct shelf_request *request
 
 	snprintf(name, sizeof(name), "lower layer %zu of %s", request->culprit + 1,
 		 request->holder);
-	lower->tree =
-		store_traits(root).remote ? inventory_open(NULL, root, name) : store_get(root);
-	cache_space_start(lower->space, lower->tree);
+	lower->names_inventory = store_traits(root).remote && inventory_is_named(root);
+	lower->tree = lower->names_inventory ? inventory_open(NULL, root, name) : store_get(root);
+	/* A forged inventory could claim another layer's file, to read it or to replace its bytes. */
+	cache_space_start(lower->space, lower->tree, lower->tree == root ? 0 : lower->layer.ino);
 }
 
 static int lower_load(struct lower *lower, const struct shelf_request *request, struct error *error)

@@ -38,6 +38,7 @@ struct listed_obj {
 struct listed_file {
 	struct store_file base;
 	struct store_obj *obj;
+	char bytes[];
 };
 
 static struct listed_obj *listed(struct store_obj *obj)
@@ -255,6 +256,27 @@ static bool listed_recall(struct store_obj *dir, const char *path, void *buffer,
 	return true;
 }
 
+/* Many layers are mounted and never have a file read. */
+static int open_data(struct inventory *inventory)
+{
+	guard(&inventory->data_lock);
+	if (inventory->data.file)
+		return 0;
+	return pages_open(&inventory->data, inventory->dir, INVENTORY_DATA,
+			  inventory_data_seed(inventory->id));
+}
+
+static int load_bytes(struct inventory *inventory, const struct inventory_entry *entry, char *bytes)
+{
+	int err = open_data(inventory) ?:
+			  pages_read(&inventory->data, bytes, entry->body_size, entry->body);
+
+	/* A program that reads some of a directory's files, such as its modules, will read more. */
+	if (!err)
+		pages_expect(&inventory->data, entry->data_size, entry->data);
+	return err;
+}
+
 static int open_stored_file(struct store_obj *obj, struct store_file **out)
 {
 	autoput struct store_obj *stored = NULL;
@@ -262,21 +284,26 @@ static int open_stored_file(struct store_obj *obj, struct store_file **out)
 	return open_stored(obj, &stored) ?: store_open_uncached(stored, out);
 }
 
+/* The bytes are loaded here, so that a file's attributes and its bytes come from the same place. */
 static int listed_open(struct store_obj *obj, bool writable, struct store_file **out)
 {
+	struct inventory *inventory = listed(obj)->inventory;
 	const struct inventory_entry *entry = listed(obj)->entry;
-	struct listed_file *file;
+	autofree struct listed_file *file = NULL;
 
 	if (writable)
 		return -EROFS;
 	if (!S_ISREG(entry->attr.mode) || entry->body_size != entry->attr.size ||
-	    listed(obj)->inventory->is_abandoned)
+	    inventory->is_abandoned)
 		return open_stored_file(obj, out);
-	file = malloc(sizeof(*file));
+	file = malloc(sizeof(*file) + entry->body_size);
 	if (!file)
 		return -ENOMEM;
-	*file = (struct listed_file){ { obj->ops, -1 }, store_get(obj) };
-	*out = &file->base;
+	if (entry->body_size && has_failed(inventory, load_bytes(inventory, entry, file->bytes)))
+		return open_stored_file(obj, out);
+	file->base = (struct store_file){ obj->ops, -1 };
+	file->obj = store_get(obj);
+	*out = &take(&file)->base;
 	return 0;
 }
 
@@ -297,33 +324,14 @@ static int listed_file_stat(struct store_file *file, struct attr *attr)
 	return listed_stat(obj_of(file), attr);
 }
 
-/* Many layers are mounted and never have a file read. */
-static int open_data(struct inventory *inventory)
-{
-	guard(&inventory->data_lock);
-	if (inventory->data.file)
-		return 0;
-	return pages_open(&inventory->data, inventory->dir, INVENTORY_DATA,
-			  inventory_data_seed(inventory->id));
-}
-
 static ssize_t listed_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
-	struct inventory *inventory = listed(obj_of(file))->inventory;
-	const struct inventory_entry *entry = listed(obj_of(file))->entry;
-	autoclose_file struct store_file *stored = NULL;
+	uint64_t length = listed(obj_of(file))->entry->body_size;
 
-	if (offset >= entry->attr.size)
+	if (offset >= length)
 		return 0;
-	size = MIN(size, entry->attr.size - offset);
-	if (inventory->is_abandoned ||
-	    has_failed(inventory,
-		       open_data(inventory) ?:
-			       pages_read(&inventory->data, buffer, size, entry->body + offset)))
-		return open_stored_file(obj_of(file), &stored) ?:
-			       store_read(stored, buffer, size, offset);
-	/* A program that reads some of a directory's files, such as its modules, will read more. */
-	pages_expect(&inventory->data, entry->data_size, entry->data);
+	size = MIN(size, length - offset);
+	memcpy(buffer, container_of(file, struct listed_file, base)->bytes + offset, size);
 	return (ssize_t)size;
 }
 
@@ -341,6 +349,7 @@ static int listed_statfs(struct store_obj *dir, struct statvfs *st)
 }
 
 static const struct store_ops listed_ops = {
+	.reads_memory = true,
 	.free = listed_free,
 	.walk = listed_walk,
 	.stat = listed_stat,
@@ -357,7 +366,11 @@ static const struct store_ops listed_ops = {
 	.statfs = listed_statfs,
 };
 
-/* -ENODATA: the layer has no inventory. */
+bool inventory_is_named(struct store_obj *tree)
+{
+	return store_getxattr(tree, INVENTORY_MARKER, NULL, 0) != -ENODATA;
+}
+
 static int read_marker(struct store_obj *tree, uint64_t *id, struct error *error)
 {
 	autofree char *text = NULL;
@@ -366,8 +379,7 @@ static int read_marker(struct store_obj *tree, uint64_t *id, struct error *error
 	uint32_t version;
 
 	if (length < 0)
-		return error_errno(error, length == -EOPNOTSUPP ? -ENODATA : (int)length,
-				   "cannot read its marker");
+		return error_errno(error, (int)length, "cannot read its marker");
 	if (space)
 		*space = 0;
 	if (!space || !marker_parse_number(text, space - text, &version))
@@ -429,7 +441,6 @@ struct store_obj *inventory_open(struct store_obj *dir, struct store_obj *tree, 
 	struct inventory *inventory = malloc(sizeof(*inventory));
 	struct store_obj *root = NULL;
 	struct error error;
-	int err;
 
 	if (!inventory)
 		return store_get(tree);
@@ -442,8 +453,7 @@ struct store_obj *inventory_open(struct store_obj *dir, struct store_obj *tree, 
 		.data_lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	inventory->ops.traits = store_traits(tree);
-	err = inventory->name ? load(inventory, &root, &error) : -ENODATA;
-	if (err && err != -ENODATA)
+	if (inventory->name && load(inventory, &root, &error))
 		complain(name, error.text);
 	inventory_put(inventory);
 	return root ?: store_get(tree);

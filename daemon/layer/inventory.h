@@ -26,10 +26,12 @@
  */
 int inventory_write(struct store_obj *dir, struct store_obj *tree, struct progress *progress);
 
+/* Whether @tree has a marker, sound or not. It is also true if that cannot be found out. */
+bool inventory_is_named(struct store_obj *tree);
 /*
  * Returns @tree as its inventory in @dir describes it: an object that, with those below it, is for
  * reading only and gives the results that @tree would. It goes back to @tree if it meets damage.
- * With no inventory, or one that does not fit, it returns another reference to @tree itself.
+ * If the inventory does not fit, it logs why and returns another reference to @tree itself.
  *
  * @dir is NULL for the parent of @tree. @name is for the log.
  */

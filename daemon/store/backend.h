@@ -19,6 +19,7 @@ struct store_file {
 
 struct store_ops {
 	struct store_traits traits;
+	bool reads_memory; /* its files' bytes were counted as they came from another store */
 
 	void (*free)(struct store_obj *obj);
 	int (*walk)(struct store_obj *dir, const char *path, struct store_obj **out);

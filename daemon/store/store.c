@@ -245,7 +245,7 @@ ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t 
 			return done;
 		if (!done)
 			break;
-		read_bytes += done;
+		read_bytes += file->ops->reads_memory ? 0 : done;
 		total += done;
 	}
 	return (ssize_t)total;

@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
 """A layer with an inventory needs no walk of the MDS, and shows what it would show without one."""
 
+import ctypes
+import errno
 import json
 import os
 import random
@@ -86,9 +88,8 @@ def test_a_directory_that_is_being_read_is_read_ahead(store, mount, new_tenant):
     # In the order in which they are stored, so these fill only the first four pages.
     for name in [f"d/{each}" for each in os.listdir(layer / "d")][:7]:
         assert (clone / name).read_bytes() == files[name]
-    # A file's bytes count again as they leave their page.
-    whole = (layer.path.parent / "index.data").stat().st_size + 7 * SMALL
-    wait_until(lambda: clone.tenant.stats()["backend_read_bytes"] >= whole, "the other pages")
+    whole = sum((layer.path.parent / name).stat().st_size for name in ("index", "index.data"))
+    wait_until(lambda: clone.tenant.stats()["backend_read_bytes"] == whole, "the other pages")
 
 
 def test_a_large_file_is_known_for_a_program_without_a_read(store, mount, new_tenant):
@@ -228,3 +229,62 @@ def test_an_inventory_that_does_not_fit_gives_way_to_a_walk(store, mount, spoil)
     tree.assert_same_tree(clone.path, expected)
     (line,) = [line for line in clone.tenant.log().splitlines() if REFUSAL in line]
     assert cause in line
+
+
+@pytest.mark.parametrize("witness", ["first daemon", "successor"])
+def test_a_change_that_the_mount_has_missed_gives_an_error_and_no_mixture(
+    store, mount, new_tenant, witness
+):
+    old = random.Random(3).randbytes(8 * SMALL)
+    names = "rewritten", "longer", "gone"
+    layer = new_layer(store, {f"d/{name}": old for name in (*names, "same")} | {"d/small": "old"})
+    clone = mount(take_inventory(layer), tenant=new_tenant(), checked=None)
+    with (clone / "d/rewritten").open("rb", buffering=0) as file:
+        assert file.read(1) == old[:1]
+
+    # To the mount, this is as if the MDS had been slow to tell of an earlier change.
+    before = os.stat(layer / "d/rewritten")
+    with (layer / "d/rewritten").open("r+b") as file:
+        file.write(bytes(len(old)))
+    os.utime(layer / "d/rewritten", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (layer / "d/longer").write_bytes(bytes(len(old) + 1))
+    (layer / "d/gone").unlink()
+    (layer / "d/small").write_text("newer")
+    if witness == "successor":
+        layer.path.chmod(0o750)
+        clone.tenant.fail_over()
+        names += ("small",)
+    else:
+        assert (clone / "d/small").read_text() == "old"
+
+    assert (clone / "d/same").read_bytes() == old
+    for name in names:
+        with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+            (clone / "d" / name).read_bytes()
+        assert f"/d/{name} of an imported layer has changed or gone" in clone.tenant.log()
+
+
+def forge_data(layer, payload):
+    """Other bytes in the data's only page, under a good checksum."""
+    checksum = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    checksum.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    checksum.restype = ctypes.c_uint64
+    seed = ~int(os.getxattr(layer.path, MARKER).split()[1], 16)
+    page = payload + struct.pack("<Q", checksum(payload, len(payload), seed))
+    (layer.path.parent / "index.data").write_bytes(page)
+
+
+@pytest.mark.parametrize("first", ["forged", "other"])
+def test_a_forged_inventory_neither_reads_nor_spoils_the_cache_of_another_layer(
+    store, mount, new_tenant, first
+):
+    layers = {"other": new_layer(store, {"file": "secret"}), "forged": new_layer(store)}
+    # The link only serves to get that file's identity into the inventory.
+    os.link(layers["other"] / "file", layers["forged"] / "file")
+    forge_data(take_inventory(layers["forged"]), b"forged")
+    tenant = new_tenant()
+    seen = {}
+    for name in sorted(layers, key=lambda name: name != first):
+        clone = mount(layers[name], upper=False, tenant=tenant, checked=None)
+        seen[name] = (clone / "file").read_text()
+    assert seen == {"other": "secret", "forged": "forged"}
