@@ -31,7 +31,6 @@ $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
 $(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)
 $(BUILD)/bin/tenantctl: LIBS = -ljansson
 
-include tools/tenantfs-export/build.mk
 include tools/tenantfs-images/build.mk
 
 $(PROGRAMS):

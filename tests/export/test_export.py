@@ -293,7 +293,7 @@ def test_bad_requests_are_refused(changed, scratch):
     assert "No space left" in try_export(changed, "/dev/full").stderr
     assert "No such file" in try_export(changed, scratch / "missing/layer.tar").stderr
     assert "not 'xz'" in try_export(changed, "--compress=xz", scratch / "layer.tar").stderr
-    assert "usage:" in try_export(changed).stderr
+    assert "expected one file" in try_export(changed).stderr
     changed.upper = changed.work = None
     assert "need upperdir" in try_export(changed, scratch / "layer.tar").stderr
     assert not list(scratch.glob("layer.tar*"))

@@ -5,22 +5,21 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/cleanup.h"
 #include "base/path.h"
 
 #define PROGRAM "tenantfs-images"
 
-bool images_has_command(const char *verb)
+int images_run(int argc, char **argv, struct error *error)
 {
-	return !strcmp(verb, "import") || !strcmp(verb, "images") || !strcmp(verb, "rmi");
-}
-
-int images_run(char **argv, struct error *error)
-{
+	autofree char **arguments = calloc(argc + 2, sizeof(*arguments));
 	char path[PATH_MAX];
-	int err = path_of_sibling(PROGRAM, path);
+	int err = arguments ? path_of_sibling(PROGRAM, path) : -ENOMEM;
 
 	if (err)
 		return error_errno(error, err, "cannot run " PROGRAM);
-	execv(path, argv);
+	arguments[0] = path;
+	memcpy(arguments + 1, argv, argc * sizeof(*argv));
+	execv(path, arguments);
 	return error_errno(error, -errno, "cannot run %s", path);
 }

@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* import, images and rmi, which another program runs so that this one need not load libcephfs. */
+/* The verbs that tenantfs-images runs, so that no other has to load libcephfs or libarchive. */
 #ifndef TENANTCTL_IMAGES_H
 #define TENANTCTL_IMAGES_H
 
-#include <stdbool.h>
-
 #include "base/error.h"
 
-bool images_has_command(const char *verb);
-/* @argv is that of main(). It returns only on failure. */
-int images_run(char **argv, struct error *error);
+/* @argv starts with the verb. It returns only on failure. */
+int images_run(int argc, char **argv, struct error *error);
 
 #endif

@@ -9,11 +9,15 @@
 #include "base/cleanup.h"
 #include "check.h"
 #include "control.h"
+#include "images.h"
 #include "takeover.h"
 #include "top.h"
 #include "warm.h"
 
 #define EXIT_DAMAGED 2
+#define STORE_HELP                                                                           \
+	"  -o OPTIONS           store=DIR or store=ceph@/PATH, and a mount's ceph_ options.\n" \
+	"                       The default store is /var/lib/tenantfs/store.\n"
 
 struct verb {
 	const char *name;
@@ -77,6 +81,32 @@ static const struct verb verbs[] = {
 	  "Its Ceph key must be able to blocklist.\n"
 	  "  -o OPTIONS  the options of the layer's mount, or with a LAYER the tenant and key\n",
 	  "-o tenant=rescue,ceph_id=admin ceph@/volumes/db" },
+	{ "import", images_run,
+	  "[-o OPTIONS] [--name NAME] [--platform OS/ARCH] [--max-size SIZE] [--max-entries COUNT] "
+	  "[--quiet] ARCHIVE",
+	  "Store the images of docker save or of an OCI layout",
+	  "ARCHIVE is a directory, a tar archive that may have gzip or zstd, or - for the input.\n"
+	  "A mount then takes -o image=NAME.\n" STORE_HELP
+	  "  --name NAME          in place of the names in the archive\n"
+	  "  --platform OS/ARCH   which variant to take: this host's by default\n"
+	  "  --max-size SIZE      the most to unpack: 1G plus 100 times the archive by default\n"
+	  "  --max-entries COUNT  the most files to unpack: 2000000 by default\n"
+	  "  -q, --quiet          show no progress\n",
+	  "-o store=ceph@/store app.tar" },
+	{ "images", images_run, "[-o OPTIONS] [--json]",
+	  "List a store's images, and whether any host uses them",
+	  STORE_HELP "  --json               print an array of objects\n", "-o store=ceph@/store" },
+	{ "rmi", images_run, "[-o OPTIONS] IMAGE...|--unused", "Remove images that no host uses",
+	  "An IMAGE is a name or an id. All that is then unused goes too: images without a name,\n"
+	  "layers, and what interrupted imports have left.\n" STORE_HELP
+	  "  --unused             name no image, and remove only what is unused\n",
+	  "-o store=ceph@/store localhost/app:1.0" },
+	{ "export", images_run, "[--compress none|gzip|zstd] -o OPTIONS FILE",
+	  "Write an upper layer that is not mounted as an OCI layer",
+	  "FILE may be - for the output.\n"
+	  "  -o OPTIONS       the options of the layer's mount\n"
+	  "  --compress KIND  by default to match a FILE that ends in .gz, .tgz or .zst\n",
+	  "-o lowerdir=/image,upperdir=/upper,workdir=/work layer.tar.gz" },
 };
 
 static void print_overview(void)

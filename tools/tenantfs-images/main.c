@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* tenantfs-images: the commands of tenantctl that work on a store of images, and need no daemon. */
+/* tenantfs-images: the commands of tenantctl that work on images. Their help is in tenantctl. */
 #include <errno.h>
 #include <fcntl.h>
 #include <getopt.h>
@@ -9,53 +9,23 @@
 
 #include "base/config.h"
 #include "command.h"
-#include "helper/request.h"
 #include "site.h"
-#include "store/local.h"
-
-#define STORE_HELP                                                                                  \
-	"  -o OPTIONS            store=DIR or store=ceph@/path, and the ceph_ options of a mount\n" \
-	"                        (default store: /var/lib/tenantfs/store)\n"
-
-static const char import_help[] =
-	"Store the images of an OCI layout or of docker save, for mounts with -o image=NAME.\n"
-	"ARCHIVE is a directory, a tar archive that may have gzip or zstd, or - for the input.\n"
-	"\n" STORE_HELP "  --name NAME           in place of the names in the archive\n"
-	"  --platform OS/ARCH    which variant to take (default: this host's)\n"
-	"  --max-size SIZE       the most to unpack (default: 1G plus 100 times the archive)\n"
-	"  --max-entries COUNT   the most files to unpack (default: 2000000)\n"
-	"  -q, --quiet           show no progress\n"
-	"\n"
-	"Example:\n"
-	"  tenantctl import -o store=ceph@/store app.tar\n";
-
-static const char list_help[] = "List the images of a store, and whether any host has them in use.\n"
-				"\n" STORE_HELP "  --json                print an array of objects\n"
-				"\n"
-				"Example:\n"
-				"  tenantctl images -o store=ceph@/store\n";
-
-static const char remove_help[] =
-	"Remove images, by name or id, unless one is in use on any host. Also remove all that is\n"
-	"left unused: images without a name, layers, and what interrupted imports have left.\n"
-	"\n" STORE_HELP "  --unused              name no image, and remove only what is unused\n"
-	"\n"
-	"Example:\n"
-	"  tenantctl rmi -o store=ceph@/store localhost/app:1.0\n";
 
 static const struct verb {
-	const char *name, *arguments, *help;
-	const char *letters; /* of its options */
-	size_t least, most; /* operands */
+	const char *name;
 	int (*run)(struct command *command, struct error *error);
+	const char *letters; /* of its options */
+	const char *operands; /* what it expects, in words */
+	size_t least, most;
+	bool uses_store;
 } verbs[] = {
-	{ "import", "[OPTIONS] ARCHIVE", import_help, "onpseq", 1, 1, import_run },
-	{ "images", "[OPTIONS]", list_help, "oj", 0, 0, list_run },
-	{ "rmi", "[OPTIONS] IMAGE...|--unused", remove_help, "ou", 1, SIZE_MAX, remove_run },
+	{ "import", import_run, "onpseq", "one archive", 1, 1, true },
+	{ "images", list_run, "oj", "only options", 0, 0, true },
+	{ "rmi", remove_run, "ou", "an image or --unused", 1, SIZE_MAX, true },
+	{ "export", export_layer, "oc", "one file", 1, 1, false },
 };
 
 static const struct option long_options[] = {
-	{ "help", no_argument, NULL, 'h' },
 	{ "name", required_argument, NULL, 'n' },
 	{ "platform", required_argument, NULL, 'p' },
 	{ "max-size", required_argument, NULL, 's' },
@@ -63,6 +33,7 @@ static const struct option long_options[] = {
 	{ "quiet", no_argument, NULL, 'q' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "unused", no_argument, NULL, 'u' },
+	{ "compress", required_argument, NULL, 'c' },
 	{ 0 },
 };
 
@@ -96,17 +67,20 @@ static int parse_count(const char *text, uint64_t *count, struct error *error)
 	return 0;
 }
 
-static int parse_option(int letter, struct command *command, struct request *request,
-			struct error *error)
+static int parse_option(int letter, struct command *command, struct error *error)
 {
 	if (letter == 'o')
-		return request_add_options(request, optarg, error);
+		return request_add_options(&command->request, optarg, error);
 	if (letter == 's')
 		return parse_size(optarg, &command->budget.max_size, error);
 	if (letter == 'e')
 		return parse_count(optarg, &command->budget.max_entries, error);
-	if (letter == 'n' || letter == 'p')
-		*(letter == 'n' ? &command->name : &command->platform) = optarg;
+	if (letter == 'n')
+		command->name = optarg;
+	if (letter == 'p')
+		command->platform = optarg;
+	if (letter == 'c')
+		command->compression = optarg;
 	command->is_quiet |= letter == 'q';
 	command->as_json |= letter == 'j';
 	command->wants_unused |= letter == 'u';
@@ -114,8 +88,9 @@ static int parse_option(int letter, struct command *command, struct request *req
 }
 
 /* The options are those of a mount, so that one string can serve for both. */
-static int parse_store(struct command *command, struct request *request, struct error *error)
+static int parse_store(struct command *command, struct error *error)
 {
+	struct request *request = &command->request;
 	int err;
 
 	command->has_store = request->text && strstr(request->text, "store=");
@@ -123,31 +98,27 @@ static int parse_store(struct command *command, struct request *request, struct 
 	return err ?: options_parse(request->text, &command->options, error);
 }
 
-/* Returns 1 if it has done all that was asked. */
 static int parse_arguments(const struct verb *verb, int argc, char **argv, struct command *command,
 			   struct error *error)
 {
-	cleanup(request_free) struct request request = { 0 };
 	int letter, err = 0;
 
 	opterr = 0;
-	while (!err && (letter = getopt_long(argc, argv, "ho:q", long_options, NULL)) != -1) {
-		if (letter == 'h') {
-			printf("usage: tenantctl %s %s\n\n%s", verb->name, verb->arguments, verb->help);
-			return 1;
-		}
+	while (!err && (letter = getopt_long(argc, argv, "o:q", long_options, NULL)) != -1) {
 		if (!strchr(verb->letters, letter))
 			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl %s --help",
 					 argv[optind - 1], verb->name);
-		err = parse_option(letter, command, &request, error);
+		err = parse_option(letter, command, error);
 	}
+	if (err)
+		return err;
 	command->operands = argv + optind;
 	command->operand_count = argc - optind;
-	if (!err && (command->operand_count + command->wants_unused < verb->least ||
-		     command->operand_count > verb->most))
-		return error_set(error, -EINVAL, "usage: tenantctl %s %s", verb->name,
-				 verb->arguments);
-	return err ?: parse_store(command, &request, error);
+	if (command->operand_count + command->wants_unused < verb->least ||
+	    command->operand_count > verb->most)
+		return error_set(error, -EINVAL, "expected %s; see tenantctl %s --help",
+				 verb->operands, verb->name);
+	return verb->uses_store ? parse_store(command, error) : 0;
 }
 
 static int run(int argc, char **argv, struct command *command, struct error *error)
@@ -156,7 +127,7 @@ static int run(int argc, char **argv, struct command *command, struct error *err
 		if (!strcmp(argv[1], verbs[i].name))
 			return parse_arguments(&verbs[i], argc - 1, argv + 1, command, error) ?:
 				       verbs[i].run(command, error);
-	return error_set(error, -EINVAL, "this program is run by tenantctl import, images and rmi");
+	return error_set(error, -EINVAL, "this is a part of tenantctl; see tenantctl --help");
 }
 
 int main(int argc, char **argv)
@@ -166,19 +137,19 @@ int main(int argc, char **argv)
 	int fd, err;
 
 	/* No file of a store may take the place of a standard stream that the caller has closed. */
-	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
+	while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
 		;
 	close(fd);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
-	local_init();
 	err = run(argc, argv, &command, &error);
-	if (fflush(stdout) && err >= 0)
+	if (fflush(stdout) && !err)
 		err = error_errno(&error, -errno, "output");
-	if (err < 0)
+	if (err)
 		fprintf(stderr, "tenantctl: %s\n", error.text);
 	if (site_is_stuck())
-		_exit(err < 0 ? EXIT_FAILURE : EXIT_SUCCESS);
+		_exit(err ? EXIT_FAILURE : EXIT_SUCCESS);
 	options_free(&command.options);
-	return err < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	request_free(&command.request);
+	return err ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -151,7 +151,7 @@ static int refer_by_path(struct reader *reader, json_t *path, bool is_config,
 	if (!name || strlen(name) >= PATH_MAX)
 		return error_set(reader->error, -EINVAL, DOCKER_MANIFEST " lacks the path of a %s",
 				 is_config ? "configuration" : "layer");
-	snprintf(hex, sizeof(hex), "%s", name);
+	snprintf(hex, sizeof(hex), "%.*s", DIGEST_LENGTH, name);
 	if (!strncmp(name, BLOBS, strlen(BLOBS)))
 		digest_from_hex(name + strlen(BLOBS), &file->digest);
 	else if (is_config && !digest_parse(name, &file->digest))

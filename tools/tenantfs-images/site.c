@@ -192,6 +192,7 @@ int site_open(const struct options *options, bool creates, struct site **out, st
 						   options->ceph_fs ?: "",
 						   getenv("CEPH_ARGS") ?: "" };
 	if (!options->lowers->ceph) {
+		local_init();
 		site->err = open_local(site);
 	} else if (deadline_run(deadline_after(OPEN_MS), open_remote, forget, site)) {
 		is_stuck = true;

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
-/* tenantfs-export: the program behind tenantctl export. */
+/* tenantctl export: the tenant's daemon reads the layer, and this writes the archive. */
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -11,19 +10,10 @@
 
 #include "base/cleanup.h"
 #include "base/rundir.h"
-#include "helper/request.h"
+#include "command.h"
 #include "pack.h"
 
 #define EXIT_SECONDS 6
-
-static const char usage[] =
-	"usage: tenantctl export [--compress none|gzip|zstd] -o OPTIONS FILE\n"
-	"\n"
-	"Write an upper layer that is not mounted as an OCI layer. OPTIONS are those of its\n"
-	"mount. FILE may be - for the output. Without --compress, a FILE that ends in .gz, .tgz\n"
-	"or .zst is compressed to match.\n"
-	"\n"
-	"  tenantctl export -o lowerdir=/image,upperdir=/upper,workdir=/work layer.tar.gz\n";
 
 struct word {
 	const char *text;
@@ -31,18 +21,13 @@ struct word {
 };
 
 struct plan {
-	struct request request;
+	const struct request *request;
 	const char *path;
 	enum compression compression;
 };
 
 /* The archive's name until it is whole, or empty. A signal's handler reads it. */
 static char draft[PATH_MAX];
-
-static void plan_free(struct plan *plan)
-{
-	request_free(&plan->request);
-}
 
 static int choose_compression(struct plan *plan, const char *choice, struct error *error)
 {
@@ -61,36 +46,6 @@ static int choose_compression(struct plan *plan, const char *choice, struct erro
 	if (!choice)
 		return 0;
 	return error_set(error, -EINVAL, "--compress takes none, gzip or zstd, not '%s'", choice);
-}
-
-/* Returns 1 if it has done all that was asked. */
-static int parse_arguments(int argc, char **argv, struct plan *plan, struct error *error)
-{
-	static const struct option long_options[] = { { "compress", required_argument, NULL, 'c' },
-						      { "help", no_argument, NULL, 'h' },
-						      { 0 } };
-	const char *choice = NULL;
-	int letter, err = 0;
-
-	opterr = 0;
-	while (!err && (letter = getopt_long(argc, argv, "ho:", long_options, NULL)) != -1) {
-		if (letter == 'h')
-			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 1;
-		if (letter == 'o')
-			err = request_add_options(&plan->request, optarg, error);
-		else if (letter == 'c')
-			choice = optarg;
-		else
-			err = error_set(error, -EINVAL,
-					"bad argument '%s'; see tenantctl export --help",
-					argv[optind - 1]);
-	}
-	if (err)
-		return err;
-	if (optind != argc - 1 || !plan->request.text)
-		return error_set(error, -EINVAL, "%.*s", (int)strcspn(usage, "\n"), usage);
-	plan->path = argv[optind];
-	return choose_compression(plan, choice, error);
 }
 
 static void end_by_signal(int number)
@@ -152,7 +107,7 @@ static void await_daemon(int socket, int daemon, const struct message *reply)
 static int export_to(const struct plan *plan, int fd, struct error *error)
 {
 	cleanup(message_free) struct message reply = { 0 };
-	autoclose int socket = request_send(&plan->request, &reply, error);
+	autoclose int socket = request_send(plan->request, &reply, error);
 	autoclose int daemon = socket < 0 ? socket : rundir_peer_pidfd(socket);
 	int err;
 
@@ -163,16 +118,16 @@ static int export_to(const struct plan *plan, int fd, struct error *error)
 	return err;
 }
 
-static int run(int argc, char **argv, struct error *error)
+int export_layer(struct command *command, struct error *error)
 {
-	cleanup(plan_free) struct plan plan = { 0 };
+	struct plan plan = { &command->request, .path = command->operands[0] };
 	autoclose int fd = -1;
-	int err = parse_arguments(argc, argv, &plan, error);
+	int err = choose_compression(&plan, command->compression, error);
 
-	err = err ?: request_make(&plan.request, MESSAGE_EXPORT, "", error);
+	err = err ?: request_make(&command->request, MESSAGE_EXPORT, "", error);
 	if (err)
-		return err < 0 ? err : 0;
-	if (!plan.request.options.upper.path)
+		return err;
+	if (!command->request.options.upper.path)
 		return error_set(error, -EINVAL,
 				 "nothing to export: the options need upperdir and workdir");
 	fd = open_output(plan.path, error);
@@ -182,14 +137,4 @@ static int run(int argc, char **argv, struct error *error)
 	if (err && *draft)
 		unlink(draft);
 	return err;
-}
-
-int main(int argc, char **argv)
-{
-	struct error error;
-
-	if (!run(argc, argv, &error))
-		return EXIT_SUCCESS;
-	fprintf(stderr, "tenantctl: %s\n", error.text);
-	return EXIT_FAILURE;
 }

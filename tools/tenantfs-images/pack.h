@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Making an archive of the members that a daemon sends, as base/export.h describes them. */
-#ifndef EXPORT_PACK_H
-#define EXPORT_PACK_H
+#ifndef IMAGES_PACK_H
+#define IMAGES_PACK_H
 
 #include "base/message.h"
 
