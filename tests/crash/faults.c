@@ -50,7 +50,8 @@ __attribute__((constructor)) static void control_map(void)
 	const char *path = getenv("TENANTFS_FAULTS");
 	int fd;
 
-	if (!path || strcmp(program_invocation_short_name, "tenantfsd") != 0)
+	if (!path || (strcmp(program_invocation_short_name, "tenantfsd") != 0 &&
+		      strcmp(program_invocation_short_name, "tenantfs-images") != 0))
 		return;
 	fd = open(path, O_RDWR | O_CLOEXEC);
 	control = mmap(NULL, sizeof(*control), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

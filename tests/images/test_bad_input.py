@@ -1,0 +1,185 @@
+# SPDX-License-Identifier: Apache-2.0
+"""A bad archive is refused with its cause, and leaves nothing in the store or outside it."""
+
+import gzip
+import json
+import os
+import tarfile
+
+import pytest
+
+from harness import images, tree
+from images import archives
+from images.archives import Files, Image, compress, entry, hard_link, layer, symlink, tar
+
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
+
+GOOD = layer(good="good")
+LAYER = tar(entry("file", images.noise(50_000)))
+IMAGE = Image(GOOD, LAYER)
+
+
+def refusal(depot, what, *arguments):
+    line = depot.refusal("import", depot.save(what), *arguments)
+    assert depot.is_empty()
+    return line
+
+
+def flip(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+@pytest.mark.parametrize("shape", [archives.oci, archives.docker, archives.old_docker])
+def test_a_flipped_bit_in_any_blob_shows(depot, shape):
+    files = shape(IMAGE)
+    unread = {"oci-layout", "index.json", "manifest.json", "repositories"}
+    for name in files.keys() - unread:
+        if shape is not archives.docker or b"schemaVersion" not in files[name]:
+            damaged = Files(files, **{name: flip(files[name], len(files[name]) // 2)})
+            assert "wrong digest" in refusal(depot, damaged), name
+
+
+def test_a_sound_blob_must_be_the_layer_that_the_configuration_names(depot):
+    line = refusal(depot, archives.oci(IMAGE, blobs=[gzip.compress(GOOD)] * 2))
+    assert f"its content has sha256:{IMAGE.diff_ids[0]}, not sha256:{IMAGE.diff_ids[1]}" in line
+    assert "wrong digest" in refusal(depot, archives.oci(IMAGE, blobs=[GOOD, LAYER + b"more"]))
+
+
+def test_no_entry_leaves_its_layer(depot, local_store):
+    outside = local_store.layer({"secret": "secret"})
+    before, up = outside.snapshot(), "../" * 20 + str(outside.path)
+    cases = [
+        ("'..'", entry(f"{up}/new")),
+        ("'..'", entry("dir/../../sibling")),
+        ("'..'", hard_link("link", f"{up}/secret")),
+        ("no earlier file", hard_link("link", f"{outside.path}/secret")),
+        ("no earlier file", symlink("out", up), hard_link("link", "out/secret")),
+        ("a symbolic link", symlink("out", str(outside.path)), entry("out/secret", b"changed")),
+        ("a symbolic link", symlink("out", up), hard_link("also", "out"), entry("also/new")),
+        ("names nothing", entry("dir/.wh...")),
+        ("the root is no directory", symlink(".", str(outside.path)), entry("new")),
+    ]
+    for cause, *entries in cases:
+        assert cause in refusal(depot, Image(GOOD, tar(*entries)))
+
+    # These are sound, and none of them is followed.
+    over = symlink("secret", f"{outside.path}/secret", uid=7), entry("secret", b"new", mode=0o4777)
+    away = symlink("out", str(outside.path), uid=7), entry("out/.wh.secret")
+    depot.add(Image(tar(*over, *away, entry(f"{outside.path}/secret", b"absolute"))))
+    clone = depot.mount()
+    assert (clone / "secret").read_text() == "new"
+    assert (clone / f".{outside.path}/secret").read_text() == "absolute"
+    assert not tree.differences(outside.snapshot(), before)
+
+
+@pytest.mark.parametrize(
+    ("cause", "entries"),
+    [
+        ("limit for a name", [entry("n" * 256)]),
+        ("limit for a path", [entry("long/" * 820)]),
+        ("deeper than the limit", [entry("d/" * 1024 + "f")]),
+        ("no directory", [entry("file"), entry("file/inner")]),
+        ("inside a whiteout", [entry(".wh.dir/inner")]),
+        ("no earlier file", [entry("dir/file"), hard_link("link", "dir")]),
+        ("no earlier file", [hard_link("link", "good")]),
+        ("target", [symlink("link", "")]),
+        ("owner", [entry("file", uid=2**32)]),
+        ("device", [entry("dev", kind=tarfile.BLKTYPE, devmajor=5000)]),
+        ("xattr", [entry("file", xattrs={"user.large": b"x" * 70_000})]),
+        ("16 TiB", [archives.sparse("file", 1 << 50, {0: b"x"})]),
+        ("'a?[2Jb/..'", [entry("a\x1b[2Jb/..")]),
+    ],
+)
+def test_an_entry_that_cannot_be_stored(depot, cause, entries):
+    assert cause in refusal(depot, Image(GOOD, tar(*entries)))
+
+
+def test_the_deepest_layer_can_be_mounted_and_removed(depot):
+    path = "d/" * 1023 + "f"
+    depot.add(Image(tar(entry(path, b"deep"))))
+    clone = depot.mount(checked=None)
+    assert (clone / path).read_text() == "deep"
+    clone.unmount()
+    depot.tenant.sync()
+    depot.run("rmi", "app")
+    assert depot.is_empty()
+
+
+def test_an_archive_that_is_not_whole(depot):
+    files = archives.docker(IMAGE)
+    blob = f"blobs/sha256/{IMAGE.diff_ids[1]}"
+    item = json.loads(files["manifest.json"])[0]
+
+    def with_manifest(**changes):
+        return Files(files, **{"manifest.json": json.dumps([item | changes]).encode()})
+
+    cases = [
+        ("neither index.json nor manifest.json", b""),
+        ("neither index.json nor manifest.json", GOOD),
+        ("not a sound tar", images.noise(5000)),
+        ("not a sound tar", files.tar()[:30_000]),
+        ("not a sound tar", compress(files.tar(), "gzip")[:30_000]),
+        ("not a sound tar", Image(LAYER[:30_000])),
+        ("not a sound tar", Image(images.noise(5000))),
+        ("more than once", compress(compress(files.tar(), "gzip"), "zstd")),
+        ("before Docker 1.10", Files(repositories=b"{}")),
+        (f"{blob} is missing", Files({k: v for k, v in files.items() if k != blob})),
+        ("symbolic links", Files(files, **{blob: f"/{blob}"})),
+        ("is not JSON", Files(files, **{"manifest.json": b"[{"})),
+        ("lists no image", Files(files, **{"manifest.json": b"{}"})),
+        ("limit of 4 MiB", Files(files, **{"manifest.json": b" " * (5 << 20)})),
+        ("lacks the path", with_manifest(Layers=[1, 2])),
+        ("lists 1 layers", with_manifest(Layers=[blob])),
+        ("bad image name", with_manifest(RepoTags=["a b"])),
+        ("not a sha256 digest", Files().set_index([{"digest": "sha256:../../x"}])),
+        ("lists no layers", Image()),
+        ("the limit is 500", Image(*[GOOD] * 501)),
+    ]
+    for cause, what in cases:
+        assert cause in refusal(depot, what)
+    assert "No such file" in depot.refusal("import", "/no/such/archive")
+
+
+def test_a_layout_cannot_name_a_file_outside_it(depot, scratch):
+    layout = archives.docker(IMAGE).write(scratch / "layout")
+    blob = layout / "blobs/sha256" / IMAGE.diff_ids[1]
+    blob.rename(scratch / "moved")
+    blob.symlink_to(scratch / "moved")
+    assert "leads out of the directory" in depot.refusal("import", layout)
+    blob.unlink()
+    os.mkfifo(blob)
+    assert "not a regular file" in depot.refusal("import", layout)
+
+
+def zeros_after(head, mebibytes):
+    """A zstd stream of a few bytes for each MiB."""
+    return compress(head, "zstd") + compress(bytes(1 << 20), "zstd") * mebibytes
+
+
+def test_a_bomb_is_refused_by_its_header(depot):
+    """The data stops short, so any refusal that came from reading it would have another cause."""
+    info, _ = entry("bomb", size=4 << 30)
+    bomb = zeros_after(info.tobuf(tarfile.PAX_FORMAT), 64)
+    assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
+    assert "--max-size" in refusal(depot, bomb)
+
+
+def test_the_limits_cover_the_whole_import_and_can_be_raised(depot):
+    trailing = archives.oci(Image(GOOD), blobs=[zeros_after(GOOD, 100_000)])
+    assert "limit of 16777216 bytes" in refusal(depot, trailing, "--max-size", "16M")
+    both = Image(*(tar(entry(name, bytes(600_000))) for name in "ab"))
+    assert "--max-size" in refusal(depot, archives.oci(both), "--max-size=1 MiB")
+    assert "must be a size" in refusal(depot, both, "--max-size=lots")
+
+    implied = Image(*(tar(entry(f"{name}/" * 6)) for name in "ab"))
+    assert "limit of 11 entries" in refusal(depot, implied, "--max-entries=11")
+    depot.add(implied, "--max-entries=12")
+    depot.add(archives.oci(both), "--max-size=2M")
+
+
+def test_a_directory_with_other_contents_is_not_made_a_store(depot):
+    (depot.path / "layers" / IMAGE.id).mkdir(parents=True)
+    assert "no image store" in depot.refusal("import", depot.save(IMAGE))
+    assert "nothing has been imported" in depot.refusal("rmi", "--unused")
+    assert os.listdir(depot.path) == ["layers"]
+    assert depot.stored("layers") == {IMAGE.id}
