@@ -2,6 +2,7 @@
 /* Giving a name to a new object, or another one to a file. */
 #include <errno.h>
 
+#include "tree/inherit.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/doubt.h"
@@ -28,23 +29,12 @@ static void birth_free(struct birth *birth)
 /* Under tree_lock. */
 static int inherit(struct birth *birth, const struct caller *caller)
 {
-	struct attr *attr = &birth->attr, parent;
-	int err = node_open(birth->dir, &birth->dir_obj) ?: store_stat(birth->dir_obj, &parent);
+	int err = node_open(birth->dir, &birth->dir_obj);
 
 	if (err)
 		return err;
-	attr->uid = caller->uid;
-	attr->gid = parent.mode & S_ISGID ? parent.gid : caller->gid;
-	if (S_ISDIR(attr->mode))
-		attr->mode |= parent.mode & S_ISGID;
-	if (S_ISLNK(attr->mode))
-		return 0;
-	birth->acl_size = store_load_xattr(birth->dir_obj, XATTR_DEFAULT_ACL, &birth->acl);
-	if (birth->acl_size < 0 && birth->acl_size != -ENODATA && birth->acl_size != -EOPNOTSUPP)
-		return (int)birth->acl_size;
-	if (!birth->acl)
-		attr->mode &= ~caller->umask;
-	return 0;
+	birth->acl_size = inherit_from(birth->dir_obj, caller->umask, &birth->attr, &birth->acl);
+	return birth->acl_size < 0 ? (int)birth->acl_size : 0;
 }
 
 /* The store sets the mode from the ACL. Narrowing that mode then narrows the ACL as POSIX asks. */
@@ -181,7 +171,10 @@ int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_i
 {
 	autoput_node struct node *dir = NULL;
 	cleanup(birth_free) struct birth birth = {
-		.attr = { .mode = object->mode, .rdev = object->device },
+		.attr = { .mode = object->mode,
+			  .rdev = object->device,
+			  .uid = caller->uid,
+			  .gid = caller->gid },
 		.target = object->target,
 	};
 	int err = node_get_writable(fs, dir_id, &dir);

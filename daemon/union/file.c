@@ -148,6 +148,13 @@ int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);
 }
 
+/* The daemon may die before its reply, and then the request comes again. */
+static int report_loss(struct node *node, int err)
+{
+	node->kept->owed_error = node->kept->lost_write ?: err;
+	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
+}
+
 static int sync_file(struct node *node, bool data_only)
 {
 	autohandle struct handle handle = { 0 };
@@ -169,9 +176,7 @@ static int sync_file(struct node *node, bool data_only)
 	}
 	if (!err)
 		redo_settle(node, position);
-	/* The daemon may die before its reply, and then the request comes again. */
-	node->kept->owed_error = node->kept->lost_write ?: err;
-	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
+	return report_loss(node, err);
 }
 
 int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
@@ -183,7 +188,7 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 	if (err || !node->upper)
 		return err;
 	if (fs->is_volatile)
-		return atomic_exchange(&node->kept->lost_write, 0);
+		return report_loss(node, 0);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else

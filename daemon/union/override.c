@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "tree/inherit.h"
 #include "union/node.h"
 
 #define CHANGE_OVERRIDDEN (CHANGE_MODE | CHANGE_UID | CHANGE_GID)
@@ -168,16 +169,22 @@ static int create_plain(struct unionfs *fs, uint64_t dir, const char *name,
 	return union_create(fs, &self, dir, name, S_ISLNK(object->mode) ? object : &plain, entry);
 }
 
-/* The kernel has found the name free. So a predecessor made it, and may have died before the xattr. */
+/*
+ * The kernel has found the name free. So a predecessor made it, and may have died before the xattr.
+ * Or a caller that was killed did, and then the object has its owner, and keeps it.
+ */
 static int finish_repeat(const struct override *override, const struct caller *caller, uint64_t dir,
 			 const char *name, const struct attr *wanted)
 {
+	autofree char *text = NULL;
 	struct union_entry entry;
 	int err = union_lookup(override->fs, dir, name, &entry);
 
 	if (err || !entry.id)
 		return err ?: -EEXIST;
-	err = write_attr(override, caller, entry.id, wanted);
+	if (S_ISLNK(entry.attr.mode) == S_ISLNK(wanted->mode) &&
+	    union_getxattr(override->fs, entry.id, override->xattr, &text) == -ENODATA)
+		err = write_attr(override, caller, entry.id, wanted);
 	union_forget(override->fs, entry.id, 1);
 	return err ?: -EEXIST;
 }
@@ -187,14 +194,13 @@ int override_create(const struct override *override, const struct caller *caller
 {
 	struct attr parent, wanted = { .mode = object->mode & ~caller->umask,
 				       .rdev = object->device,
-				       .uid = caller->uid };
+				       .uid = caller->uid,
+				       .gid = caller->gid };
 	int err = read_attr(override, dir, &parent);
 
 	if (err)
 		return err;
-	wanted.gid = parent.mode & S_ISGID ? parent.gid : caller->gid;
-	if (S_ISDIR(wanted.mode))
-		wanted.mode |= parent.mode & S_ISGID;
+	inherit_group(&wanted, &parent);
 	err = create_plain(override->fs, dir, name, object, entry);
 	if (err == -EEXIST && name)
 		return finish_repeat(override, caller, dir, name, &wanted);

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "tree/inherit.h"
 #include "volume/hide.h"
 #include "volume/lock.h"
 #include "volume/mend.h"
@@ -82,37 +83,23 @@ void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 	offer_forget(node);
 }
 
-/* The store applies a default ACL by itself, and the umask counts only where there is none. */
-static int inherit(struct store_obj *dir, const struct tree_caller *caller, struct attr *attr)
-{
-	struct attr parent;
-	ssize_t size = store_stat(dir, &parent);
-
-	if (size)
-		return (int)size;
-	attr->uid = caller->uid;
-	attr->gid = parent.mode & S_ISGID ? parent.gid : caller->gid;
-	if (S_ISDIR(attr->mode))
-		attr->mode |= parent.mode & S_ISGID;
-	if (S_ISLNK(attr->mode))
-		return 0;
-	size = store_getxattr(dir, XATTR_DEFAULT_ACL, NULL, 0);
-	if (size <= 0)
-		attr->mode &= ~caller->umask;
-	return size >= 0 || size == -ENODATA || size == -EOPNOTSUPP ? 0 : (int)size;
-}
-
 static int create_in(const struct vref *dir, const char *name, const struct tree_caller *caller,
 		     const struct tree_object *object, struct tree_entry *entry)
 {
-	struct attr attr = { .mode = object->mode, .rdev = object->device };
+	struct attr attr = {
+		.mode = object->mode, .rdev = object->device, .uid = caller->uid, .gid = caller->gid
+	};
 	uint64_t moves = dir->node->volume->moves;
 	autoput struct store_obj *obj = NULL;
+	autofree char *acl = NULL;
 	int err;
 
 	changing(dir->node);
-	err = inherit(dir->obj, caller, &attr) ?:
-		      store_create(dir->obj, name, &attr, object->target, &obj);
+	/* The store applies the ACL by itself. */
+	err = (int)inherit_from(dir->obj, caller->umask, &attr, &acl);
+	if (err < 0)
+		return err;
+	err = store_create(dir->obj, name, &attr, object->target, &obj);
 	err = err ?: store_stat(obj, &entry->attr);
 	return err ?: hand_out(dir->node, name, obj, moves, entry);
 }

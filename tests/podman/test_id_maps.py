@@ -187,16 +187,42 @@ def test_a_squashed_mount_shows_one_owner_and_keeps_the_stored_ones(mount, image
     assert stored == [(0, 0), (7, 8), (5009, 999)]
 
 
-def test_each_mount_keeps_its_map_across_a_failover(mount, new_tenant, image):
+def test_a_change_or_an_unmount_leaves_the_ids_of_other_mounts(mount, image):
+    changed, twin = mount(image, options=MAPS), mount(image, options=MAPS)
+    other = mount(image, options=OTHER_MAPS)
+    assert [facts(changed), facts(other)] == [AS_MAPPED, AS_OTHER]
+    os.chown(changed / "dir/capable", 100009, -1)
+    os.setxattr(changed / "dir/granted", ACL, acl([100009], []))
+    for clone in changed, twin, other:
+        clone.drop_caches()
+    assert owner_of(changed / "dir/capable") == (100009, 200000)
+    assert CAPABILITY not in os.listxattr(changed / "dir/capable")
+    assert os.getxattr(changed / "dir/granted", ACL) == acl([100009], [])
+    assert [facts(twin), facts(other)] == [AS_MAPPED, AS_OTHER]
+    assert shell_as(USER, twin / "dir", "cat granted").stdout == "granted"
+    for clone in changed, other:
+        assert "denied" in shell_as(USER, clone / "dir", "cat granted", check=False).stderr
+
+    for clone in changed, twin:
+        clone.unmount()
+    other.tenant.sync()
+    other.drop_caches()
+    assert facts(other) == AS_OTHER
+    assert [(other / "dir" / name).read_text() for name in ("root", "link")] == ["root", "user"]
+
+
+def test_each_mount_keeps_its_map_across_a_failover_and_a_restart(mount, new_tenant, image):
     tenant = new_tenant()
     views = {MAPS: AS_MAPPED, "": AS_STORED, OTHER_MAPS: AS_OTHER}
-    clones = [mount(image, tenant=tenant, options=options) for options in views]
+    clones = [mount(image, tenant=tenant, options=options, checked=None) for options in views]
     facts(clones[0])
-    tenant.fail_over()
-    clones.append(mount(image, tenant=tenant, options=MAPS))
-    for clone in clones:
-        clone.drop_caches()
-        assert facts(clone) == views[clone.options]
+    for replace, options in (tenant.fail_over, MAPS), (tenant.restart, OTHER_MAPS):
+        replace()
+        clones.append(mount(image, tenant=tenant, options=options, checked=None))
+        for clone in clones:
+            clone.drop_caches()
+            assert facts(clone) == views[clone.options]
+    assert {each["fast_path"] for each in tenant.status()["mounts"]} == {tenant.bpf == "on"}
     shell_as(USER, clones[0] / "tmp", "echo >made")
     tenant.sync()
     assert owner_of(clones[0].upper / "tmp/made") == (7, 8)

@@ -33,7 +33,6 @@ def masked(store, values):
     return layer
 
 
-@pytest.mark.guest_once
 def test_owners_modes_and_types_are_read_from_the_xattr(store, mount, tenant):
     values = {"old": "7:8:0640", "new": "7:8:4755:file", "dir/": "9:10:1777:dir"}
     image = masked(store, values | {"null": "0:0:0666:char-1-3", "fifo": "7:8:0600:pipe"})
@@ -118,6 +117,7 @@ def test_an_id_map_applies_to_the_xattr_and_both_outlive_the_daemon(store, mount
     options = "xattr_permissions=1,bpf=auto,uidmapping=0:1000:100"
     clone = mount(image, tenant=tenant, options=options)
     tenant.fail_over()
+    tenant.restart()
     assert owner_of(clone / "file") == (1007, 8)
     os.chown(clone / "file", 1009, -1)
     assert os.getxattr(clone.upper / "file", name) == b"9:8:0644"
@@ -148,20 +148,22 @@ def test_a_new_object_gets_its_xattr_whichever_step_the_daemon_dies_at(
 def test_a_volatile_mount_does_not_sync_and_still_outlives_its_daemon(
     store, mount, new_tenant, option
 ):
-    tenant, operations = new_tenant(ceph_ops_per_second=1000000), []
-    image = store.layer()
-    for options in "", option:
-        clone = mount(image, tenant=tenant, options=options)
-        with open(clone / "file", "wb", buffering=0) as file:
+    def cost_of_syncs(clone):
+        with open(clone / "file", "ab", buffering=0) as file:
             file.write(b"written")
             with tenant.counting() as counts:
                 for _ in range(200):
                     os.fsync(file.fileno())
-        operations.append(counts["ceph_ops"])
-    assert operations[0] >= 200 > operations[1]
+        return counts["ceph_ops"]
+
+    tenant, image = new_tenant(ceph_ops_per_second=1000000), store.layer()
+    plain, clone = (mount(image, tenant=tenant, options=options) for options in ("", option))
+    assert cost_of_syncs(plain) >= 200 > cost_of_syncs(clone)
     tenant.fail_over()
     clone.drop_caches()
     assert (clone / "file").read_bytes() == b"written"
+    tenant.restart()
+    assert cost_of_syncs(clone) < 200
 
 
 @pytest.mark.once
