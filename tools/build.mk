@@ -1,5 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
+include tools/snapshotter/build.mk
+
 .PHONY: demo lint format
 
 # The script builds for itself, once it has installed what the build needs.

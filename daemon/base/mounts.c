@@ -181,6 +181,9 @@ static int push_pages(const char *path)
 	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct statvfs st;
 
+	/* A runtime may have unmounted it just now, and removed the mount point. */
+	if (fd < 0 && errno == ENOENT)
+		return 0;
 	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
 }
 

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: Apache-2.0
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"path"
+	"time"
+
+	"github.com/containerd/containerd/v2/core/snapshots"
+	"github.com/containerd/containerd/v2/core/snapshots/storage"
+	"github.com/containerd/errdefs"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// A container that is starting has a copy of every mount for a moment, even of one that
+	// containerd has unmounted.
+	lingerTime = 5 * time.Second
+	lingerPoll = 50 * time.Millisecond
+	// Each try but the last has met a layer that was being deleted.
+	publishTries = 8
+)
+
+func (s *snapshotter) Commit(ctx context.Context, name, key string, opts ...snapshots.Opt) error {
+	active, parents, err := s.records.load(ctx, key)
+	if err != nil {
+		return err
+	}
+	if active.info.Kind != snapshots.KindActive {
+		return fmt.Errorf("snapshot %s is not active: %w", key, errdefs.ErrFailedPrecondition)
+	}
+	if _, err := s.Stat(ctx, name); err == nil {
+		return fmt.Errorf("snapshot %s: %w", name, errdefs.ErrAlreadyExists)
+	}
+	h := active.hold
+	mounted, err := s.settle(ctx, h, parents)
+	if err != nil {
+		return fmt.Errorf("cannot commit %s: %w", key, err)
+	}
+	commit := func(final hold) error {
+		return s.records.write(ctx, func(t transaction) error {
+			return t.commit(active, name, final, opts)
+		})
+	}
+	// containerd commits under the chain ID only once it has checked the digest of what it
+	// unpacked. The label, which came before that, proves nothing.
+	shared := sharedName(path.Base(name), parents)
+	if !h.Unpacks || shared == "" {
+		return commit(h)
+	}
+	if mounted {
+		log.Printf("other hosts do not get %s, since it is still mounted", name)
+		return commit(h)
+	}
+	if err := s.records.write(ctx, func(t transaction) error { return t.seal(active) }); err != nil {
+		return err
+	}
+	defer s.collector.wake(h.Tenant)
+	return s.store.with(h.Tenant, func(home *home) error {
+		return s.share(ctx, home, shared, h, commit)
+	})
+}
+
+// seal comes before publishing. A commit that fails after that leaves the snapshot active, and a
+// write to it would change a layer that other hosts trust.
+func (t transaction) seal(active snapshot) error {
+	now, err := t.lookUpAgain(active)
+	if err != nil {
+		return err
+	}
+	now.hold.Sealed = true
+	return t.attach(now.id, now.hold)
+}
+
+// commit gives up the snapshot's own layer if final holds another.
+func (t transaction) commit(active snapshot, name string, final hold, opts []snapshots.Opt) error {
+	if _, err := t.lookUpAgain(active); err != nil {
+		return err
+	}
+	id, err := storage.CommitActive(t, active.info.Name, name, snapshots.Usage{}, opts...)
+	if err != nil {
+		return err
+	}
+	if final.ID != active.hold.ID {
+		if err := t.loosen(active.hold); err != nil {
+			return err
+		}
+	}
+	return t.attach(id, final)
+}
+
+// share publishes the layer. If another host was faster it takes that one's instead, so that what
+// is unpacked next has the same layers below it everywhere.
+func (s *snapshotter) share(ctx context.Context, home *home, name string, h hold, commit func(hold) error) error {
+	for range publishTries {
+		published, err := home.publish(h.Layer, name)
+		if err != nil {
+			return err
+		}
+		if published {
+			h.Shared = true
+			return commit(h)
+		}
+		if held, err := s.holdNamed(ctx, home, name, h, commit); held || err != nil {
+			return err
+		}
+	}
+	return commit(h)
+}
+
+func isMounted(ctx context.Context, h hold, patience time.Duration) (bool, error) {
+	for deadline := time.Now().Add(patience); ; time.Sleep(lingerPoll) {
+		mounted, err := mountedHolds(ctx, h.Tenant)
+		if err != nil || !mounted[h.ID] || !time.Now().Before(deadline) {
+			return mounted[h.ID], err
+		}
+	}
+}
+
+func (s *snapshotter) era(tenant string) (era string, err error) {
+	err = s.store.with(tenant, func(home *home) error {
+		era = home.era
+		return nil
+	})
+	return era, err
+}
+
+// settle makes a layer fit to be a lower one, and says whether it is still mounted.
+func (s *snapshotter) settle(ctx context.Context, h hold, parents []hold) (mounted bool, err error) {
+	era, err := s.era(h.Tenant)
+	if err != nil {
+		return false, err
+	}
+	var patience time.Duration
+	if h.Unpacks {
+		patience = lingerTime
+	}
+	// Before the sync, or a mount that ended between the two would pass for written back.
+	if mounted, err = isMounted(ctx, h, patience); err != nil {
+		return false, err
+	}
+	if era != h.Era && !mounted && !h.Unpacks {
+		// Only a mount with the work directory undoes a change that a crash left half made.
+		fd, err := mountDetached(s.mountOptions(h, parents))
+		if err != nil {
+			return false, err
+		}
+		unix.Close(fd)
+	}
+	if err := s.store.sync(h.Tenant); err != nil || !h.Unpacks {
+		return mounted, err
+	}
+	// Files that a crash has cut short would otherwise reach every host under the image's name.
+	if era, err = s.era(h.Tenant); err == nil && era != h.Era {
+		err = fmt.Errorf("tenant %s may have lost a part of it, so it must be unpacked again: %w",
+			h.Tenant, errdefs.ErrFailedPrecondition)
+	}
+	return mounted, err
+}
