@@ -26,7 +26,7 @@ objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$1)
 
 MAKEFLAGS += $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc)) --no-print-directory
 .DELETE_ON_ERROR:
-.PHONY: all setup install clean
+.PHONY: all setup clean
 all:
 
 # Everything that is compiled waits for this, which installs what the build lacks.
@@ -45,15 +45,13 @@ $(BUILD)/obj/%.o: %.c | $(READY)
 
 -include userlib/build.mk
 -include daemon/build.mk
+-include tools/packaging/build.mk
 -include tests/build.mk
 -include bench/build.mk
 -include tools/build.mk
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
 
 all: $(PROGRAMS)
-
-install: all
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(PROGRAMS)
 
 clean:
 	rm -rf $(BUILD)

@@ -31,6 +31,10 @@ $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
 $(BUILD)/bin/tenantctl: $(tenantctl_objects) $(request_objects) $(LIBBASE)
 $(BUILD)/bin/tenantctl: LIBS = -ljansson
 
+# `tenantctl doctor` loads the BPF programs to see whether the kernel takes them.
+$(BUILD)/bin/tenantctl: $(LIBFUSEBPF)
+$(BUILD)/bin/tenantctl: LIBS += $(LIBFUSEBPF_LIBS)
+
 include tools/tenantfs-images/build.mk
 
 $(PROGRAMS):

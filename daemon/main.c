@@ -3,6 +3,7 @@
  * tenantfsd TENANT [CGROUP]: a tenant's daemon, which the mount helper starts. It closes its
  * standard output once it is listening, or writes there why it cannot start.
  *
+ * With --stay it waits for its first mount without a time limit.
  * A keeper starts it with --successor. With --reclaim it only removes what a dead tenant has left,
  * and --state-version tells a running daemon whether this program could follow it.
  */
@@ -20,6 +21,14 @@
 #include "store/local.h"
 
 #define STACK_SIZE (8 << 20)
+
+static const char usage[] =
+	"usage: tenantfsd TENANT [CGROUP]\n"
+	"\n"
+	"A tenant's daemon. Its first mount starts it, and so does 'tenantctl run'.\n"
+	"\n"
+	"Example:\n"
+	"  tenantctl run acme\n";
 
 static struct tenant tenant;
 
@@ -82,8 +91,9 @@ static int reclaim(const char *name)
 	return *error.text ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int serve(const char *name, const char *cgroup, bool is_successor)
+static int serve(const char *name, const char *cgroup, const char *mode)
 {
+	bool is_successor = !strcmp(mode, "--successor");
 	int signal_fd = set_up_process();
 	struct error error;
 	int listener = tenant_open(&tenant, name, cgroup, is_successor, &error);
@@ -98,6 +108,10 @@ static int serve(const char *name, const char *cgroup, bool is_successor)
 		if (listener != -EBUSY)
 			fputs(error.text, stdout);
 		return EXIT_FAILURE;
+	}
+	if (!strcmp(mode, "--stay")) {
+		tenant_note_served(&tenant);
+		custody_steady(&tenant.failover.custody);
 	}
 	announce_ready();
 	if (!server_run(&tenant, listener, signal_fd)) {
@@ -121,9 +135,11 @@ int main(int argc, char **argv)
 		return tell_state_version();
 	if (!strcmp(mode, "--reclaim") && count == 1)
 		return reclaim(names[0]);
-	if ((!*mode || !strcmp(mode, "--successor")) && (count == 1 || count == 2))
-		return serve(names[0], names[1], *mode);
-	fputs("usage: tenantfsd TENANT [CGROUP]\nThe tenantfs mount helper starts this program.\n",
-	      stderr);
+	if ((!*mode || !strcmp(mode, "--successor") || !strcmp(mode, "--stay")) &&
+	    (count == 1 || count == 2))
+		return serve(names[0], names[1], mode);
+	if (!strcmp(mode, "--help") || !strcmp(mode, "-h"))
+		return fputs(usage, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
+	fputs(usage, stderr);
 	return EXIT_FAILURE;
 }

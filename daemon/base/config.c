@@ -3,10 +3,12 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <iconv.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/cpus.h"
@@ -16,7 +18,7 @@
 #define UNSET UINT64_MAX
 #define MEMORY_LOW 80
 #define MEMORY_HIGH 90
-#define NO_BREAK_SPACE "\xc2\xa0"
+#define NO_BREAK_SPACE 0xa0
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum kind {
@@ -221,14 +223,69 @@ void config_copy(struct config *to, const struct config *from, enum config_key k
 	memcpy((char *)to + offset, (const char *)from + offset, settings[key].size);
 }
 
+/* Controls, odd spaces and marks of no width, which come with text that was pasted. */
+static bool is_invisible(wchar_t character)
+{
+	static const wchar_t ranges[][2] = {
+		{ 0x01, 0x08 },	    { 0x0e, 0x1f },	{ 0x7f, 0xa0 },
+		{ 0xad, 0xad },	    { 0x2000, 0x200f }, { 0x2028, 0x202f },
+		{ 0x205f, 0x206f }, { 0x3000, 0x3000 }, { 0xfeff, 0xfeff },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
+		if (character >= ranges[i][0] && character <= ranges[i][1])
+			return true;
+	return false;
+}
+
+/* In a path, either fault would silently name another file than the one that the user sees. */
+static int check_characters(char *line, struct error *error)
+{
+	size_t left = strlen(line), room = left * sizeof(wchar_t);
+	autofree wchar_t *wide = calloc(left + 1, sizeof(*wide));
+	char *out = (char *)wide;
+	iconv_t decoder;
+
+	if (!wide || (intptr_t)(decoder = iconv_open("WCHAR_T", "UTF-8")) == -1)
+		return error_errno(error, -errno, "cannot decode UTF-8");
+	iconv(decoder, &line, &left, &out, &room);
+	iconv_close(decoder);
+	if (left)
+		return error_set(error, -EINVAL, "not UTF-8 text; save the file as UTF-8");
+	for (const wchar_t *at = wide; *at; at++) {
+		if (*at == NO_BREAK_SPACE)
+			return error_set(error, -EINVAL,
+					 "a no-break space where a plain one belongs");
+		if (is_invisible(*at))
+			return error_set(error, -EINVAL,
+					 "an invisible character, U+%04X, in column %td",
+					 (unsigned int)*at, at - wide + 1);
+	}
+	return 0;
+}
+
+/* Whether a path that has no quotes may end in a comment, or in another format's punctuation. */
+static bool is_ambiguous(const char *path)
+{
+	static const char *const comments[] = { "# ", "; ", " //", "\t//", " /*" };
+
+	if (*path != '/')
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(comments); i++)
+		if (strstr(path, comments[i]))
+			return true;
+	return strchr(";,\"'\\", path[strlen(path) - 1]);
+}
+
 static int parse_line(char *line, struct config *config, unsigned int *seen, struct error *error)
 {
 	char *name;
-	int key;
+	int key, err;
 
 	cut_comment(line);
-	if (strstr(line, NO_BREAK_SPACE))
-		return error_set(error, -EINVAL, "a no-break space where a plain one belongs");
+	err = check_characters(line, error);
+	if (err)
+		return err;
 	name = trim(strsep(&line, "="));
 	if (!line)
 		return *name ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", name) :
@@ -239,7 +296,13 @@ static int parse_line(char *line, struct config *config, unsigned int *seen, str
 	if (*seen & 1U << key)
 		return error_set(error, -EINVAL, "%s is set twice", name);
 	*seen |= 1U << key;
-	line = unquote(trim(line));
+	line = trim(line);
+	if (settings[key].kind == PATH && is_ambiguous(line))
+		return error_set(
+			error, -EINVAL,
+			"if all of '%s' is the path, put it in quotes; ' #' starts a comment",
+			line);
+	line = unquote(line);
 	return config_set(config, key, is_text(&settings[key]) ? line : trim(line), error);
 }
 
@@ -281,8 +344,9 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 
 		for (; rest; number++)
 			next_line(&rest);
-		return error_set(error, -EINVAL, "%s:%d: not UTF-8 text (UTF-16, perhaps)", file,
-				 number);
+		return error_set(error, -EINVAL,
+				 "%s:%d: not UTF-8 text (UTF-16, perhaps); save the file as UTF-8",
+				 file, number);
 	}
 	if (!strncmp(rest, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
 		rest += strlen(BYTE_ORDER_MARK);
@@ -312,6 +376,7 @@ int config_load(const char *tenant, struct config *config, struct error *error)
 {
 	autofree char *text = malloc(MAX_FILE_SIZE + 1);
 	char path[PATH_MAX];
+	struct stat st;
 	size_t length;
 	FILE *file;
 	int err;
@@ -320,9 +385,12 @@ int config_load(const char *tenant, struct config *config, struct error *error)
 	if (!text)
 		return error_errno(error, -ENOMEM, "%s", path);
 	file = fopen(path, "re");
+	if (!file && errno != ENOENT)
+		return error_errno(error, -errno, "%s", path);
+	if (!file && !lstat(path, &st) && S_ISLNK(st.st_mode))
+		return error_set(error, -ENOENT, "%s: a symbolic link to nothing", path);
 	if (!file)
-		return errno == ENOENT ? config_parse(path, "", 0, config, error) :
-					 error_errno(error, -errno, "%s", path);
+		return config_parse(path, "", 0, config, error);
 	length = fread(text, 1, MAX_FILE_SIZE + 1, file);
 	err = ferror(file) ? -errno : 0;
 	fclose(file);

@@ -279,7 +279,7 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 	}
 	if (word_index(podman_keys, key) >= 0)
 		return parse_podman_pair(options, word_index(podman_keys, key), value, error);
-	return error_set(error, -EINVAL, "unknown option '%s'", key);
+	return error_set(error, -ENOPROTOOPT, "unknown option '%s'", key);
 }
 
 static int parse_flag(struct options *options, const char *word, struct error *error)
@@ -305,7 +305,8 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 	else if (!strcmp(word, "private"))
 		options->may_nest = true;
 	else if (word_index(without_effect, word) < 0)
-		return error_set(error, -EINVAL, "unknown option '%s', or it needs a value", word);
+		return error_set(error, -ENOPROTOOPT, "unknown option '%s', or it needs a value",
+				 word);
 	return 0;
 }
 
@@ -398,6 +399,8 @@ static int check(struct options *options, struct error *error)
 int options_parse(const char *text, struct options *options, struct error *error)
 {
 	autofree char *copy = strdup(text);
+	struct error unknown = { "" };
+	bool is_sloppy = false;
 
 	*options = (struct options){ 0 };
 	if (!copy)
@@ -408,11 +411,19 @@ int options_parse(const char *text, struct options *options, struct error *error
 
 		if ((!*key && !value) || !strncmp(key, "x-", 2))
 			continue;
+		if (!value && !strcmp(key, "sloppy")) {
+			is_sloppy = true;
+			continue;
+		}
 		err = value ? parse_pair(options, key, value, error) :
 			      parse_flag(options, key, error);
-		if (err)
+		if (err && err != -ENOPROTOOPT)
 			return err;
+		if (err && !*unknown.text)
+			unknown = *error;
 	}
+	if (*unknown.text && !is_sloppy)
+		return error_set(error, -EINVAL, "%s", unknown.text);
 	return check(options, error);
 }
 

@@ -14,7 +14,7 @@
 #include "helper/request.h"
 
 static const char usage[] =
-	"usage: tenantfs [SOURCE] MOUNTPOINT -o OPTIONS\n"
+	"usage: tenantfs [-fnsv] [SOURCE] MOUNTPOINT -o OPTIONS\n"
 	"\n"
 	"Mount a union of layers, or one volume. A layer or a volume is a local directory,\n"
 	"or ceph@/path in CephFS.\n"
@@ -39,12 +39,19 @@ static const char usage[] =
 	"                          show one owner for everything\n"
 	"  xattr_permissions=1|2   keep owners and modes in an xattr, as podman's force_mask does\n"
 	"  volatile                fsync does not wait for the store\n"
-	"  ro, nosuid, nodev, ...  as in mount(8)\n";
+	"  ro, nosuid, nodev, ...  as in mount(8)\n"
+	"\n"
+	"As mount(8)'s helper it takes -f (check, and mount nothing), -n (no effect),\n"
+	"-s (ignore unknown options) and -v (say what was mounted). tenantfs(8) has the rest.\n"
+	"\n"
+	"Example:\n"
+	"  tenantfs /run/web1 -o tenant=acme,lowerdir=/image,upperdir=/web1/upper,workdir=/web1/work\n";
 
 struct job {
 	const char *source;
 	char mountpoint[PATH_MAX];
 	struct request request;
+	bool is_fake, is_verbose;
 };
 
 static void job_free(struct job *job)
@@ -71,6 +78,14 @@ static int choose_tenant(struct request *request, struct error *error)
 	return err;
 }
 
+/* Returns whether @letter is one that mount(8) passes to its helpers. */
+static bool take_mount_flag(struct job *job, int letter)
+{
+	job->is_fake |= letter == 'f';
+	job->is_verbose |= letter == 'v';
+	return strchr("fnv", letter);
+}
+
 /* Returns 1 if it has done all that was asked. */
 static int parse_arguments(int argc, char **argv, struct job *job, struct error *error)
 {
@@ -79,13 +94,15 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 	int letter;
 
 	opterr = 0;
-	while ((letter = getopt_long(argc, argv, "ho:", long_options, NULL)) != -1) {
+	while ((letter = getopt_long(argc, argv, "fhno:sv", long_options, NULL)) != -1) {
 		if (letter == 'h')
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 1;
-		if (letter != 'o')
+		if (take_mount_flag(job, letter))
+			continue;
+		if (letter != 'o' && letter != 's')
 			return error_set(error, -EINVAL, "bad argument '%s'; see tenantfs --help",
 					 argv[optind - 1]);
-		if (request_add_options(&job->request, optarg, error))
+		if (request_add_options(&job->request, letter == 's' ? "sloppy" : optarg, error))
 			return -ENOMEM;
 	}
 	if (optind != argc - 1 && optind != argc - 2)
@@ -142,8 +159,14 @@ static int run(int argc, char **argv, struct error *error)
 
 	if (err)
 		return err;
-	socket = request_send(&job.request, &reply, error);
-	return socket < 0 ? socket : hand_over(socket, &job, error);
+	if (!job.is_fake) {
+		socket = request_send(&job.request, &reply, error);
+		err = socket < 0 ? socket : hand_over(socket, &job, error);
+	}
+	if (!err && job.is_verbose)
+		printf("tenantfs: %s %s on %s\n", job.source,
+		       job.is_fake ? "would be mounted" : "mounted", job.mountpoint);
+	return err;
 }
 
 int main(int argc, char **argv)

@@ -14,8 +14,7 @@
 #define DAEMON "tenantfsd"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
-static _Noreturn void become_daemon(const char *path, const char *first, const char *second,
-				    int report)
+static _Noreturn void become_daemon(const char *path, const char *const *argv, int report)
 {
 	int null = open("/dev/null", O_RDWR);
 	pid_t child = setsid() < 0 ? -1 : fork();
@@ -26,13 +25,13 @@ static _Noreturn void become_daemon(const char *path, const char *first, const c
 	if (!child && null >= 0 && dup2(null, STDIN_FILENO) >= 0 &&
 	    dup2(null, STDERR_FILENO) >= 0 && !chdir("/")) {
 		closefrom(STDERR_FILENO + 1);
-		execl(path, DAEMON, first, second, NULL);
+		execv(path, (char *const *)argv);
 	}
 	dprintf(STDOUT_FILENO, "cannot start %s: %s", path, strerror(errno));
 	_exit(EXIT_FAILURE);
 }
 
-static int spawn(const char *first, const char *second, struct error *error)
+static int spawn(const char *const *argv, struct error *error)
 {
 	char path[PATH_MAX], cause[sizeof(error->text)];
 	autoclose int reader = -1;
@@ -46,7 +45,7 @@ static int spawn(const char *first, const char *second, struct error *error)
 	reader = ends[0];
 	child = fork();
 	if (!child)
-		become_daemon(path, first, second, ends[1]);
+		become_daemon(path, argv, ends[1]);
 	err = child < 0 ? -errno : 0;
 	close(ends[1]);
 	if (err)
@@ -60,10 +59,15 @@ static int spawn(const char *first, const char *second, struct error *error)
 
 int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
 {
-	return spawn(tenant, cgroup, error);
+	return spawn((const char *[]){ DAEMON, tenant, cgroup, NULL }, error);
+}
+
+int spawn_lasting_daemon(const char *tenant, const char *cgroup, struct error *error)
+{
+	return spawn((const char *[]){ DAEMON, "--stay", tenant, cgroup, NULL }, error);
 }
 
 int spawn_reclaimer(const char *tenant, struct error *error)
 {
-	return spawn("--reclaim", tenant, error);
+	return spawn((const char *[]){ DAEMON, "--reclaim", tenant, NULL }, error);
 }

@@ -7,6 +7,8 @@
 
 /* Returns 0 once it is listening, or has left the tenant to another daemon. @cgroup may be NULL. */
 int spawn_daemon(const char *tenant, const char *cgroup, struct error *error);
+/* The same, for one that stays and is kept even if nothing is ever mounted. */
+int spawn_lasting_daemon(const char *tenant, const char *cgroup, struct error *error);
 
 /* Have a daemon remove what a dead tenant has left. */
 int spawn_reclaimer(const char *tenant, struct error *error);

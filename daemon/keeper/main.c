@@ -27,6 +27,15 @@
 /* Newer than some systems' headers. */
 #define NOTIFY_RESEND 7
 
+static const char usage[] =
+	"usage: " KEEPER_PROGRAM " DAEMON TENANT [CGROUP]\n"
+	"\n"
+	"Holds a tenant's mounts while its daemon is replaced. Only that daemon starts it,\n"
+	"and 'tenantctl status' shows its process.\n"
+	"\n"
+	"Example:\n"
+	"  tenantctl restart acme\n";
+
 static struct {
 	char program[PATH_MAX];
 	const char *tenant, *cgroup;
@@ -132,10 +141,10 @@ static void open_log(void)
 
 int main(int argc, char **argv)
 {
+	if (argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")))
+		return fputs(usage, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (argc < 3 || argc > 4 || *argv[1] != '/') {
-		fputs("usage: " KEEPER_PROGRAM
-		      " DAEMON TENANT [CGROUP]\nA tenant's daemon starts this program.\n",
-		      stderr);
+		fputs(usage, stderr);
 		return EXIT_FAILURE;
 	}
 	snprintf(keeper.program, PATH_MAX, "%s", argv[1]);

@@ -107,6 +107,7 @@ TEST(a_file_reads_the_same_however_it_was_saved)
 		"\357\273\277cache_dir = /a b\nthreads = 8\n",
 		"\n# it's \"one\" = 1\n\tcache_dir\t=\t/a b  # why\n \n  threads = 8 # why\n\n",
 		"Cache_Dir = \"/a b\" # why\nTHREADS = '8'\n",
+		"# caf\351 in Latin-1\r\ncache_dir = /a b ; \342\200\213\n\f\nthreads = 8",
 	};
 
 	for (ROWS(rows)) {
@@ -127,6 +128,8 @@ TEST(a_path_keeps_its_punctuation)
 		{ "log_file = /it's # why", "/it's" },
 		{ "log_file = /a\"b # why", "/a\"b" },
 		{ "log_file = '/a #b' ; why", "/a #b" },
+		{ "log_file = '/a# b // c;'", "/a# b // c;" },
+		{ "log_file = /a//b;c,d", "/a//b;c,d" },
 		{ "log_file = /caf\xc3\xa9", "/caf\xc3\xa9" },
 	};
 
@@ -183,6 +186,18 @@ TEST(a_refusal_names_the_line_and_the_cause)
 		{ BYTES("cache_dir = ~/cache"), "an absolute path, not '~/cache'" },
 		{ BYTES("cache_dir = \"/a"), "an absolute path" },
 		{ BYTES("\xff\xfet\0h\0"), "UTF-16" },
+		{ BYTES("\xfe\xff\0t\0h"), "t.conf:1: not UTF-8 text (UTF-16" },
+		{ BYTES("t\0h\0"), "t.conf:1: not UTF-8 text (UTF-16" },
+		{ BYTES("\ncache_dir = /caf\351"), "t.conf:2: not UTF-8 text" },
+		{ BYTES("cache_size = 1\302\240GiB"), "t.conf:1: a no-break space" },
+		{ BYTES("cache_dir = /\303\251\342\200\213"), "U+200B, in column 15" },
+		{ BYTES("threads = 2\n\357\273\277cpus = 1"), "t.conf:2: an invisible character" },
+		{ BYTES("cache_dir = /a\032"), "U+001A" },
+		{ BYTES("cache_dir = /a# why"), "t.conf:1: if all of '/a# why' is the path" },
+		{ BYTES("cache_dir = /a // why"), "put it in quotes" },
+		{ BYTES("cache_dir = /a;"), "put it in quotes" },
+		{ BYTES("cache_dir = /a\""), "put it in quotes" },
+		{ BYTES("[acme]\nthreads = 2"), "t.conf:1: expected 'key = value', not '[acme]'" },
 	};
 
 	for (ROWS(rows)) {
@@ -225,6 +240,9 @@ TEST(only_a_missing_file_gives_the_defaults)
 	assert_int_equal(config_load("large", &config, &error), -EFBIG);
 	assert_int_equal(config_load("dir", &config, &error), -EISDIR);
 	check_mentions("dir", error.text, "dir.conf");
+	assert_ok(symlink("moved", "link.conf"));
+	assert_int_equal(config_load("link", &config, &error), -ENOENT);
+	check_mentions("link", error.text, "link.conf: a symbolic link to nothing");
 }
 
 int main(void)

@@ -28,11 +28,15 @@ tree_lock() {
 	}
 }
 
+# usage: tree_unpack [PATTERN...]
+#
+# With patterns, which start at the top of the tree, it has only the files that match.
+# shellcheck disable=SC2120
 tree_unpack() {
 	[ ! -d "$tree" ] || return 0
 	rm -rf "$tree.new"
 	mkdir -p "$tree.new/.applied"
-	tar -xf "$tarball" -C "$tree.new" --strip-components=1
+	tar -xf "$tarball" -C "$tree.new" --strip-components=1 --wildcards "${@/#/$package/}"
 	mv "$tree.new" "$tree"
 }
 

@@ -9,7 +9,9 @@
 #include "base/cleanup.h"
 #include "check.h"
 #include "control.h"
+#include "doctor.h"
 #include "images.h"
+#include "supervise.h"
 #include "takeover.h"
 #include "top.h"
 #include "warm.h"
@@ -29,6 +31,11 @@ struct verb {
 };
 
 static const struct verb verbs[] = {
+	{ "doctor", doctor_run, "[--json]",
+	  "Show which features this host has, and how to get the rest",
+	  "It tries each one as the calling user, and fails only if nothing could be mounted.\n"
+	  "  --json  print an object\n",
+	  "--json" },
 	{ "status", control_status, "[--json] [TENANT]",
 	  "Show a tenant's process, mounts and features",
 	  "Without a TENANT it covers all that are running.\n"
@@ -54,6 +61,11 @@ static const struct verb verbs[] = {
 	  "The file is /etc/tenantfs/TENANT.conf. If it has an error, nothing changes.\n", "acme" },
 	{ "sync", control_sync, "TENANT", "Wait until the stores hold every change",
 	  "Layers that were unmounted are then free for other tenants and hosts.\n", "acme" },
+	{ "run", supervise_run, "[--delegated] TENANT",
+	  "Start a tenant's daemon, and wait until the tenant ends",
+	  "This is for service managers: it outlasts failovers and restarts, and SIGTERM stops the tenant.\n"
+	  "  --delegated  put the daemon below this process's cgroup, unless its file names one\n",
+	  "acme" },
 	{ "restart", control_restart, "TENANT",
 	  "Move a tenant's mounts to a new daemon, as installed now",
 	  "Programs that use the mounts see only a pause.\n", "acme" },

@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: Apache-2.0
+#
+# docs/install.md describes these targets and variables.
+
+BINDIR ?= $(PREFIX)/bin
+DATADIR ?= $(PREFIX)/share
+MANDIR ?= $(DATADIR)/man
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+BASHDIR ?= $(DATADIR)/bash-completion/completions
+ZSHDIR ?= $(DATADIR)/zsh/site-functions
+# mount(8) looks only in /sbin, which is /usr/sbin. A private prefix leaves the system alone.
+HELPERDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/usr,$(PREFIX))/sbin
+
+MAN_PAGES := $(patsubst tools/packaging/man/%.scd,$(BUILD)/man/%,$(wildcard tools/packaging/man/*.scd))
+
+.PHONY: install deb kernel-deb
+all: $(MAN_PAGES)
+
+$(MAN_PAGES): $(BUILD)/man/%: tools/packaging/man/%.scd | $(READY)
+	@mkdir -p $(@D)
+	scdoc <$< >$@
+
+# The programs find each other in one directory. install(1) replaces a file and never writes into
+# it, so running daemons are not disturbed.
+install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
+	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
+	umask 022 && mkdir -p '$(DESTDIR)$(HELPERDIR)'
+	ln -sfr '$(DESTDIR)$(BINDIR)/tenantfs' '$(DESTDIR)$(HELPERDIR)/mount.fuse.tenantfs'
+	sed 's|@BINDIR@|$(BINDIR)|' tools/packaging/tenantfs@.service.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tenantfs@.service'
+	for page in $(MAN_PAGES); do \
+		install -D -m 644 -t '$(DESTDIR)$(MANDIR)'/man$${page##*.} $$page || exit; \
+	done
+	for name in tenantfsd tenantfs-keeper mount.fuse.tenantfs; do \
+		ln -sf tenantfs.8 '$(DESTDIR)$(MANDIR)'/man8/$$name.8 || exit; \
+	done
+	install -D -m 644 tools/packaging/completion/bash.sh '$(DESTDIR)$(BASHDIR)/tenantctl'
+	ln -sf tenantctl '$(DESTDIR)$(BASHDIR)/tenantfs'
+	sed 's|@BASH_COMPLETION@|$(BASHDIR)/tenantctl|' tools/packaging/completion/zsh.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(ZSHDIR)/_tenantfs'
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs' README.md
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs/docs' docs/*.md
+	$(if $(DESTDIR),,$(if $(filter /usr/%,$(LIBDIR)),-ldconfig))
+
+deb: all
+	+tools/packaging/deb $(BUILD)
+
+kernel-deb:
+	tools/setup kernel
+	tools/packaging/kernel-deb $(if $(KERNEL_CONFIG),--config '$(KERNEL_CONFIG)') $(BUILD)

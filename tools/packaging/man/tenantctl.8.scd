@@ -1,0 +1,106 @@
+tenantctl(8)
+
+; SPDX-License-Identifier: Apache-2.0
+
+# NAME
+
+tenantctl - inspect and control the tenants of tenantfs
+
+# SYNOPSIS
+
+*tenantctl* _COMMAND_ [_ARGUMENT_...]
+
+*tenantctl* [_COMMAND_] *--help*
+
+# DESCRIPTION
+
+Each tenant has one daemon, which serves all of its mounts. Only root and the
+daemon's own user can reach it. _OPTIONS_ are those of a mount: see *tenantfs*(8).
+
+# REPORTS
+
+Without a _TENANT_ these cover all that are running.
+
+*doctor* [*--json*]
+	Try each feature as the calling user, and show whether this host has it, and if
+	not, why and how to get it. It fails only if nothing could be mounted.
+
+*status* [*--json*] [_TENANT_]
+	Show the daemon, its mounts, and which features are off and why. *--json* prints
+	an object, or without a _TENANT_ an array of them.
+
+*stats* [*--json*] [_TENANT_]
+	Show the requests and bytes so far.
+
+*top* [*-d*|*--interval* _SECONDS_] [*-n*|*--count* _TABLES_] [_TENANT_]
+	Show each container's rates, every second by default. Unless the output is a
+	terminal, it prints one table.
+
+*metrics* [_TENANT_]
+	Print the counts in Prometheus's text format.
+
+# TENANTS
+
+*set* _TENANT_ _KEY_=_VALUE_...
+	Change the limits of *tenantfs.conf*(5) until the tenant stops: all of them, or
+	none. The value *none* lifts a limit, and *default* is the file's value.
+
+*reload* _TENANT_
+	Apply the configuration file now.
+
+*sync* _TENANT_
+	Return once the stores hold every change, and unmounted layers are free.
+	*syncfs*(2) does not reach a FUSE daemon.
+
+*run* [*--delegated*] _TENANT_
+	Start the daemon unless it is running, and wait until the tenant ends, through
+	failovers and restarts. SIGTERM and SIGINT stop the tenant. It tells
+	*NOTIFY_SOCKET* when the daemon is ready, and fails if the tenant dies.
+
+	With *--delegated* the daemon lives in a child of the caller's cgroup, unless the
+	configuration file names another. The unit tenantfs@_TENANT_.service runs this.
+
+*restart* _TENANT_
+	Move the mounts to a new daemon, from the program that is installed now. It reads
+	the configuration and the keyring afresh. Programs see only a pause.
+
+*stop* _TENANT_
+	Unmount everything, in use or not, write back, and end the daemon. Of a dead
+	tenant it removes what is left.
+
+# LAYERS
+
+*warm* _MOUNTPOINT_|*-o* _OPTIONS_ [*--list* _FILE_] [_PATH_...]
+	Load an image into the cache, or those paths in it. *-o* names an image that is not
+	mounted. *--list* takes more paths from a file, or with - from the input.
+
+*flatten* _MOUNTPOINT_
+	Give each file in the upper layer the bytes that it still takes from the image. Do
+	this before replacing the image. The mount may be in use.
+
+*check* [*--repair*] [*--json*] *-o* _OPTIONS_
+	Find damage in an upper layer that is not mounted, and with *--repair* mend it or
+	set it aside in lost+found.
+
+*takeover* [*-o* _OPTIONS_] [_LAYER_]
+	Fence the owner of an upper layer or an exclusive volume in CephFS, and free it.
+	What that owner had not synced is lost. The key must be able to blocklist.
+
+# EXIT STATUS
+
+0 on success. 2 if *check* leaves damage. Otherwise 1, with one line that names the
+cause.
+
+# EXAMPLES
+
+```
+tenantctl doctor
+tenantctl set acme cpus=2-3 memory_limit=2G
+tenantctl top --count 1
+tenantctl restart acme
+```
+
+# SEE ALSO
+
+*tenantfs*(8), *tenantfs.conf*(5), and the manual in share/doc/tenantfs under the
+prefix
