@@ -4,7 +4,7 @@ tenantctl(8)
 
 # NAME
 
-tenantctl - inspect and control the tenants of tenantfs
+tenantctl, tenantfs-images - inspect and control the tenants and images of tenantfs
 
 # SYNOPSIS
 
@@ -86,6 +86,31 @@ Without a _TENANT_ these cover all that are running.
 	Fence the owner of an upper layer or an exclusive volume in CephFS, and free it.
 	What that owner had not synced is lost. The key must be able to blocklist.
 
+*export* [*--compress* *none*|*gzip*|*zstd*] *-o* _OPTIONS_ _FILE_
+	Write an upper layer that is not mounted as an OCI layer, or with - to the output.
+	By default the compression follows the file's name.
+
+# IMAGES
+
+Here _OPTIONS_ are *store*= and the *ceph\_* options. These commands and *export* are
+carried out by *tenantfs-images*, which is not run by hand.
+
+*import* [*-o* _OPTIONS_] [*--name* _NAME_] [*--platform* _OS_/_ARCH_] [*--max-size* _SIZE_] [*--max-entries* _COUNT_] [*-q*|*--quiet*] _ARCHIVE_
+	Verify and store the images of *docker save* or of an OCI layout, for mounts with
+	*image*=. _ARCHIVE_ is a directory, a tar archive that may have gzip or zstd, or -
+	for the input.
+
+	*--name* takes the place of the archive's names, and *--platform* of this host's
+	platform. By default it refuses to unpack more than 1 GiB plus 100 times the
+	archive's size, or more than 2,000,000 entries.
+
+*images* [*-o* _OPTIONS_] [*--json*]
+	List the store's images, and whether any host uses them.
+
+*rmi* [*-o* _OPTIONS_] _IMAGE_...|*--unused*
+	Remove images, by name or id, unless one is in use. Then remove all that is unused:
+	images without a name, layers, and what interrupted imports have left.
+
 # EXIT STATUS
 
 0 on success. 2 if *check* leaves damage. Otherwise 1, with one line that names the
@@ -95,6 +120,7 @@ cause.
 
 ```
 tenantctl doctor
+tenantctl import -o store=ceph@/store app.tar
 tenantctl set acme cpus=2-3 memory_limit=2G
 tenantctl top --count 1
 tenantctl restart acme

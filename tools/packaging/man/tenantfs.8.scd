@@ -53,6 +53,10 @@ generic flags.
 *lowerdir*=_A_:_B_...
 	Up to 500 read-only layers, topmost first. None may change while it is mounted.
 
+*image*=_NAME_, *store*=_DIR_
+	In place of *lowerdir*, an image of *tenantctl import*, by name or id. The default
+	store is /var/lib/tenantfs/store.
+
 *upperdir*=_DIR_, *workdir*=_DIR_
 	The writable layer, and a directory on the same mount or in the same CephFS.
 	Without them the mount is read-only. One mount at a time has them, across hosts.
@@ -64,6 +68,24 @@ generic flags.
 *share*=*mapped*|*all*|*none*
 	Which files of the image all clones map as one. *mapped*, the default, is ELF
 	files. *all* is unsafe for databases.
+
+## As podman's mount program
+
+*uidmapping*=_S_:_M_:_N_..., *gidmapping*=_S_:_M_:_N_...
+	Show the _N_ ids that are stored from _S_ on as those from _M_ on.
+
+*squash_to_uid*=_ID_, *squash_to_gid*=_ID_, *squash_to_root*
+	Show one owner for everything.
+
+*xattr_permissions*=*0*|*1*|*2*
+	Keep owners and modes in an xattr: with *2*, user.containers.override_stat. Such a
+	mount has no fast path.
+
+*volatile*, *fsync*=*0*
+	*fsync*(2) does not wait for the store.
+
+*private*
+	If a lower layer is inside a tenantfs mount, use the tenant _NAME_-nested.
 
 ## Volumes
 
