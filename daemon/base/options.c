@@ -326,7 +326,10 @@ static char *default_store(void)
 
 	if (rundir_is_privileged())
 		return strdup("/var/lib/tenantfs/store");
-	return asprintf(&path, "%s%s/tenantfs/store", has_data ? data : getenv("HOME") ?: "",
+	return asprintf(&path, "%s%s/tenantfs/store",
+			has_data       ? data :
+			getenv("HOME") ?:
+					 "",
 			has_data ? "" : "/.local/share") < 0 ?
 		       NULL :
 		       path;

@@ -263,8 +263,7 @@ static int read_direct(const struct cache_source *source, void *buffer, size_t s
 		       uint64_t offset)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = cache_open_source(source, &file) ?:
-			  fetch_exactly(file, buffer, size, offset);
+	int err = cache_open_source(source, &file) ?: fetch_exactly(file, buffer, size, offset);
 
 	if (!err && store_fd(file) >= 0)
 		publish_range(source, store_fd(file), 0, UINT64_MAX);

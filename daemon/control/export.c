@@ -16,6 +16,8 @@
 #include "control/mount.h"
 #include "image/data.h"
 #include "image/diff.h"
+#include "store/local.h"
+#include "union/override.h"
 
 #define CLAIM_MS 20000
 #define WAIT_MS 500
@@ -26,6 +28,7 @@ struct exporter {
 	struct union_check check;
 	struct mount *mount;
 	struct image *image;
+	struct override override; /* its xattr may be NULL */
 	int socket;
 	char *buffer; /* of EXPORT_MAX_BYTES */
 	struct error *error; /* empty until the cause is known */
@@ -145,6 +148,8 @@ static int send_xattrs(struct exporter *exporter, const char *path, struct store
 
 		if (!marker_decode_xattr(names + at, shown) || !strcmp(shown, SELINUX_LABEL))
 			continue;
+		if (exporter->override.xattr && override_hides(&exporter->override, shown))
+			continue;
 		/* It is stored escaped because it would be a marker, as it would be once unpacked. */
 		if (strcmp(shown, names + at) != 0)
 			return refuse(exporter, path, "overlayfs's own xattr ", shown);
@@ -169,14 +174,12 @@ static int send_contents(struct exporter *exporter, const struct image_entry *en
 }
 
 /* A hard link has its xattrs too, since unpacking it sets the owner, which clears capabilities. */
-static int send_object(struct exporter *exporter, const struct change *change)
+static int send_object(struct exporter *exporter, const struct change *change,
+		       struct store_obj *obj, const struct attr *attr)
 {
-	const struct attr *attr = &change->entry->attr;
-	autoput struct store_obj *obj = NULL;
 	char target[PATH_MAX] = "";
-	int err = change->entry->damaged ? -EIO : image_open(exporter->image, change->entry, &obj);
+	int err = send_xattrs(exporter, change->path, obj);
 
-	err = err ?: send_xattrs(exporter, change->path, obj);
 	if (!err && S_ISLNK(attr->mode) && !change->twin) {
 		ssize_t length = store_readlink(obj, target, sizeof(target) - 1);
 
@@ -202,10 +205,25 @@ static int leave_out_socket(struct exporter *exporter, const struct change *chan
 					  0;
 }
 
+static int send_entry(struct exporter *exporter, const struct change *change)
+{
+	struct attr attr = change->entry->attr;
+	autoput struct store_obj *obj = NULL;
+	int err = change->entry->damaged ? -EIO : image_open(exporter->image, change->entry, &obj);
+
+	if (!err && exporter->override.xattr)
+		err = override_apply_stored(&exporter->override, obj, &attr);
+	if (err)
+		return err;
+	if (S_ISCHR(attr.mode) && !attr.rdev)
+		return refuse(exporter, change->path, "the device 0:0, which means a whiteout", "");
+	return S_ISSOCK(attr.mode) ? leave_out_socket(exporter, change) :
+				     send_object(exporter, change, obj, &attr);
+}
+
 static int send_change(void *context, const struct change *change)
 {
 	struct exporter *exporter = context;
-	const struct attr *attr;
 	int err;
 
 	if (!change)
@@ -215,10 +233,7 @@ static int send_change(void *context, const struct change *change)
 			      NAME_WHITEOUT_PREFIX);
 	if (!change->entry)
 		return send_whiteout(exporter, change);
-	attr = &change->entry->attr;
-	if (S_ISCHR(attr->mode) && !attr->rdev)
-		return refuse(exporter, change->path, "the device 0:0, which means a whiteout", "");
-	err = (S_ISSOCK(attr->mode) ? leave_out_socket : send_object)(exporter, change);
+	err = send_entry(exporter, change);
 	if (err && !*exporter->error->text)
 		error_errno(exporter->error, err, "cannot export /%.600s", change->path);
 	return err;
@@ -242,11 +257,18 @@ static int stack_upper(struct exporter *exporter, struct loan **loan)
 	autofree struct store_obj **roots = calloc(count, sizeof(struct store_obj *));
 	struct shelf_request request = { roots, count, "an export",
 					 .deadline = deadline_after(CLAIM_MS) };
+	autoput struct store_obj *top = NULL;
+	int err = 0;
 
-	if (!roots)
-		return -ENOMEM;
+	/* A mount may come to share this lower layer, so its lock must outlast the check's. */
+	if (store_traits(mount->upper).remote)
+		top = store_get(mount->upper);
+	else
+		err = local_reopen(mount->upper, &top);
+	if (err || !roots)
+		return err ?: -ENOMEM;
 	for (size_t i = 0; i < count; i++)
-		roots[i] = i ? shelf_root(mount->loan, i - 1) : mount->upper;
+		roots[i] = i ? shelf_root(mount->loan, i - 1) : top;
 	return shelf_borrow(mount->tenant->shelf, &request, loan, &exporter->image,
 			    exporter->error);
 }
@@ -269,6 +291,7 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 	err = mount_prepare(tenant, request, &exporter.mount, error);
 	if (err)
 		return err;
+	exporter.override.xattr = exporter.mount->options.override_xattr;
 	message_send_text(socket, MESSAGE_OK, "");
 	*error->text = 0;
 	err = union_check(exporter.mount->fs, &exporter.check, &check_error);
@@ -276,6 +299,8 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 		*error = check_error;
 	err = err ?: stack_upper(&exporter, &loan);
 	err = err ?: diff_top_layer(exporter.image, send_change, &exporter);
+	if (err != -ECANCELED && union_upper_was_taken(exporter.mount->fs))
+		err = error_set(error, -EBUSY, "the upper layer was mounted during the export");
 	if (err && !*error->text)
 		error_errno(error, err, "the export stopped");
 	if (loan)

@@ -59,15 +59,14 @@ int imported_open_layer(struct imported *imported, const struct options *options
 {
 	const char *path = strchr(options->lowers[index].path, 0) - LAYER_PATH_LENGTH;
 	autoput struct store_obj *tree = NULL;
-	int fd, err = store_walk(imported->depot.root, path, &tree);
+	int err = store_walk(imported->depot.root, path, &tree);
 
 	if (err || store_traits(tree).remote) {
 		*out = take(&tree);
 		return err;
 	}
 	/* A layer's root is locked, which takes more than a path's descriptor. */
-	fd = openat(local_fd(tree), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	return fd < 0 ? -errno : local_open(fd, out);
+	return local_reopen(tree, out);
 }
 
 void imported_close(struct imported *imported)

@@ -163,5 +163,6 @@ int tag_find(const struct depot *depot, const char *wanted, struct tag *tag, str
 		err = find_by_ending(depot, tag, error);
 	if (err == -ENOENT)
 		return error_set(error, err, "it has no image '%s'; see tenantctl images", wanted);
-	return err && err != -ENOTUNIQ ? error_errno(error, err, "cannot look up '%s'", wanted) : err;
+	return err && err != -ENOTUNIQ ? error_errno(error, err, "cannot look up '%s'", wanted) :
+					 err;
 }

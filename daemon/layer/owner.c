@@ -36,6 +36,8 @@ struct claim {
 	uint64_t token;
 	bool retired; /* lock */
 	uint32_t epoch; /* of its record, or 0 */
+	bool is_unlocked; /* it is shared, and keeps no other daemon out */
+	uint32_t seen_epoch; /* then, the newest when it was made */
 	char holder[512];
 };
 
@@ -202,8 +204,11 @@ static int try_store(struct claim *claim, struct error *error)
 		return blame_taker(layer, &record, error);
 	if (!claim->resumes && (remote ? record_is_live(layer, &record) : locked))
 		return blame(layer, &record, error);
-	if (claim->shared)
+	if (claim->shared) {
+		claim->is_unlocked = true;
+		claim->seen_epoch = record.epoch;
 		return 0;
+	}
 
 	err = record_succeed(claim, &record, SERVING);
 	/* A full local store must still mount, or nothing could be deleted from it. */
@@ -284,6 +289,14 @@ int owner_claim_shared(const struct layer *layer, const char *holder, struct tim
 	const struct claim wanted = { .layer = layer, .shared = true };
 
 	return claim_new(&wanted, holder, deadline, out, error);
+}
+
+bool owner_was_passed(const struct claim *claim)
+{
+	struct record record;
+
+	return claim->is_unlocked &&
+	       (record_read(claim->layer, 0, &record) || record.epoch != claim->seen_epoch);
 }
 
 uint64_t owner_token(const struct claim *claim)

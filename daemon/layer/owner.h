@@ -21,6 +21,9 @@ int owner_claim(const struct layer *layer, const char *holder, struct timespec d
 int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
 		       struct claim **out, struct error *error);
 
+/* Whether a layer that cannot be locked may have had an owner since this shared claim. */
+bool owner_was_passed(const struct claim *claim);
+
 /* What proves a successor's right to an exclusive claim. 0 for a shared one, and for NULL. */
 uint64_t owner_token(const struct claim *claim);
 /*

@@ -79,6 +79,13 @@ int local_open(int fd, struct store_obj **out)
 	return 0;
 }
 
+int local_reopen(struct store_obj *dir, struct store_obj **out)
+{
+	int fd = openat(fd_of(dir), ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	return fd < 0 ? -errno : local_open(fd, out);
+}
+
 int local_fd(struct store_obj *obj)
 {
 	return fd_of(obj);

@@ -9,6 +9,8 @@
 void local_init(void);
 /* Takes @fd, a directory open for reading, also on failure. */
 int local_open(int fd, struct store_obj **out);
+/* The same directory through a new descriptor, which can hold a lock of its own. */
+int local_reopen(struct store_obj *dir, struct store_obj **out);
 /* It stays the object's. */
 int local_fd(struct store_obj *obj);
 /*

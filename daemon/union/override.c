@@ -97,6 +97,19 @@ int override_apply(const struct override *override, uint64_t id, struct attr *at
 	return -EIO;
 }
 
+int override_apply_stored(const struct override *override, struct store_obj *obj, struct attr *attr)
+{
+	autofree char *text = NULL;
+	ssize_t length;
+
+	if (!S_ISREG(attr->mode) && !S_ISDIR(attr->mode))
+		return 0;
+	length = store_load_xattr(obj, override->xattr, &text);
+	if (length < 0)
+		return length == -ENODATA ? 0 : (int)length;
+	return length && parse(text, attr) ? 0 : -EIO;
+}
+
 static int read_attr(const struct override *override, uint64_t id, struct attr *attr)
 {
 	return union_getattr(override->fs, id, attr) ?: override_apply(override, id, attr);

@@ -15,6 +15,9 @@ struct override {
 
 /* Correct the attributes that the union has given for @id. -EIO: its xattr is damaged. */
 int override_apply(const struct override *override, uint64_t id, struct attr *attr);
+/* The same for an object of a layer, with no union. */
+int override_apply_stored(const struct override *override, struct store_obj *obj,
+			  struct attr *attr);
 int override_setattr(const struct override *override, const struct caller *caller, uint64_t id,
 		     struct attr *attr, unsigned int what);
 int override_create(const struct override *override, const struct caller *caller, uint64_t dir,

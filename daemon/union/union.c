@@ -120,6 +120,11 @@ struct union_tokens union_tokens(const struct unionfs *fs)
 	return (struct union_tokens){ owner_token(fs->upper_claim), owner_token(fs->work_claim) };
 }
 
+bool union_upper_was_taken(struct unionfs *fs)
+{
+	return owner_was_passed(fs->upper_claim);
+}
+
 static int start_upper(struct unionfs *fs)
 {
 	automarks struct marks marks = { 0 };

@@ -119,6 +119,8 @@ struct union_check {
 
 /* Damage is no error. */
 int union_check(struct unionfs *fs, struct union_check *check, struct error *error);
+/* After UNION_CHECK: whether it may have been mounted meanwhile, which CephFS does not prevent. */
+bool union_upper_was_taken(struct unionfs *fs);
 
 /* A missing name is no error: it has the id 0. */
 int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);

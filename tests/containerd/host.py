@@ -38,6 +38,7 @@ disabled_plugins = [{no_cri} "io.containerd.internal.v1.opt",
 [plugins."io.containerd.grpc.v1.cri"]
   containerd.snapshotter = "tenantfs"
   cni.conf_dir = "/run/cni"
+  registry.config_path = "{dir}/hosts"  # without it, the CRI speaks no TLS on loopback
 """
 
 _numbers = itertools.count()

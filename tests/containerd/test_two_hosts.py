@@ -138,7 +138,7 @@ def test_a_label_names_the_tenant_where_that_is_allowed(fleet, registry, session
     host.pull("k8s.io", image)
 
     # Neither its name nor its labels make a container pass for a layer that is being unpacked.
-    labels = f"{LABEL}=acme", f"containerd.io/snapshot.ref={digests(SHELL)[0]}"
+    labels = f"{LABEL}=acme", f"containerd.io/snapshot.ref={digests(BASE)[0]}"
     flags = (f"--snapshotter-label={label}" for label in labels)
     host.container("k8s.io", image, "echo hi >/note", *flags, name="extract-a")
     host.run("tenantctl", "sync", "acme")

@@ -230,6 +230,42 @@ def test_it_writes_to_a_pipe_and_frees_the_layer_if_the_reader_goes(changed, scr
     wait_until(lambda: changed.try_mount().returncode == 0, "the layer to be free")
 
 
+@pytest.mark.stores("ceph")
+def test_it_fails_if_another_tenant_mounts_the_layer_meanwhile(changed, new_tenant):
+    changed.unmount()
+    with start_export(changed, "-") as stalled:
+        stalled.stdout.read(1)
+        changed.tenant = new_tenant()
+        changed.mount()
+        written = stalled.stdout.read()
+    assert stalled.returncode == 1 and not written.endswith(bytes(1024))
+
+
+@pytest.mark.once
+def test_a_mount_over_the_layer_keeps_its_lock_after_the_export(changed, mount, new_tenant):
+    changed.unmount()
+    with start_export(changed, "-") as stalled:
+        stalled.stdout.read(1)
+        mount(changed.upper, *changed.lowers, checked=None)
+        stalled.stdout.read()
+    assert stalled.returncode == 0
+    changed.tenant = new_tenant()
+    assert "in use" in changed.try_mount().stderr
+
+
+def test_owners_modes_and_types_come_from_podmans_xattr(store, mount, scratch):
+    image = store.layer({"old": "text"})
+    clone = mount(image, options="xattr_permissions=2,bpf=auto", checked=None)
+    os.mkfifo(clone / "fifo", 0o640)
+    os.chown(clone / "fifo", 7, 8)
+    (clone / "old").chmod(0o4711)
+    found = members(export(clone, scratch / "layer.tar"))
+    fifo, old = found["fifo"], found["old"]
+    assert fifo.isfifo() and (fifo.mode, fifo.uid, fifo.gid) == (0o640, 7, 8)
+    assert (old.mode, old.size) == (0o4711, 4)
+    assert not [key for each in found.values() for key in each.pax_headers if "xattr" in key]
+
+
 @pytest.mark.once
 def test_a_failure_leaves_a_stream_without_an_end(changed):
     (changed / "dir/.wh.x").touch()

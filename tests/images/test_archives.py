@@ -98,4 +98,4 @@ def test_progress_names_each_step_of_each_layer(depot):
 def test_help_has_an_example_and_bad_arguments_point_to_it(depot, verb):
     assert f"Example:\n  tenantctl {verb} " in depot.run(verb, "--help").stdout
     assert f"tenantctl {verb} --help" in depot.refusal(verb, "--frobnicate")
-    assert "usage" in depot.refusal(verb, *["extra"] * (verb == "images"))
+    assert "tenantctl: expected " in depot.refusal(verb, *["extra"] * (verb == "images"))

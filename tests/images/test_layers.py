@@ -29,7 +29,9 @@ def test_every_kind_of_object_keeps_its_attributes(depot, local_store):
     plain.file("bin/su", "su", mode=0o6755, owner=(70000, 3_000_000_000))
     plain.file("bin/old", "old", mode=0, mtime_ns=-86400 * 10**9)
     plain.file("bin/late", "late", mtime_ns=(2**32 + 5) * 10**9 + 7)
-    plain.file("big", images.noise(2_500_000) + bytes(1_200_000) + b"end" + bytes(9000), mode=0o4711)
+    plain.file(
+        "big", images.noise(2_500_000) + bytes(1_200_000) + b"end" + bytes(9000), mode=0o4711
+    )
     plain.file("shared/before", "no ACL")
     acls = {"system.posix_acl_access": ACL, "system.posix_acl_default": ACL}
     plain.dir("shared", mode=0o2750, owner=(8, 9), xattrs=acls)

@@ -3,6 +3,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness import images, kernel
 from harness.programs import BIN, CHECKOUT, run
 from images import archives
 
+SRV = Path("/srv")
 RELEASE = 'PRETTY_NAME="An image of the tests"\n'
 
 
@@ -46,14 +48,14 @@ def test_the_readme_leads_from_an_archive_to_a_container(store, local_store, new
     env = tenant.env | {"PATH": f"{scratch}:{BIN}:{os.environ['PATH']}:/bin"}
     srv = local_store.layer(name="srv").path
 
-    kernel.mount(srv, "/srv", flags=kernel.MS_BIND)
+    kernel.mount(srv, SRV, flags=kernel.MS_BIND)
     try:
         output = run("sh", "-ec", script, env=env, cwd=scratch, timeout=280).stdout
         assert not [row for row in kernel.mounts() if str(row[0]).startswith("/srv/")]
         assert not tenant.processes()
     finally:
         tenant.run("tenantctl", "stop", name, check=False)
-        kernel.umount("/srv", kernel.MNT_DETACH)
+        kernel.umount(SRV, kernel.MNT_DETACH)
 
     assert re.search(r"^localhost/app:latest +\w{12} ", output, re.MULTILINE)
     assert f"{RELEASE}hello from process 1\n" in output

@@ -11,6 +11,7 @@ from harness import images
 from harness.programs import BIN, run, wait_until
 from images import archives
 from images.archives import Image, entry, layer, tar
+from model.effort import LONG
 
 BASE = layer(base="base")
 APP = Image(BASE, layer(app="app"))
@@ -20,7 +21,7 @@ NOBODY = 65534
 
 @pytest.mark.guest_once
 @pytest.mark.timeout(300)
-def test_a_mount_keeps_its_image_through_failovers_though_the_name_moves(depot, new_tenant):
+def test_a_mount_keeps_its_image_through_failovers_though_the_name_moves(depot, store, new_tenant):
     large = images.noise(300_000)
     old = Image(BASE, tar(*(entry(f"dir{n}/file", large) for n in range(3))))
     depot.add(old)
@@ -35,9 +36,11 @@ def test_a_mount_keeps_its_image_through_failovers_though_the_name_moves(depot, 
         assert {each["id"][7:] for each in depot.images() if each["in_use"]} == {old.id}
     assert (clone / "base").read_text() == "changed"
     assert not (clone / "app").exists()
-    with tenant.without_daemon():
-        assert "in use" in depot.refusal("rmi", old.id)
-        assert not depot.run("rmi", "--unused").stdout
+    # The MDS waits a minute for a dead client, and so would the tests beside this one.
+    if store.kind == "local" or LONG:
+        with tenant.without_daemon():
+            assert "in use" in depot.refusal("rmi", old.id)
+            assert not depot.run("rmi", "--unused").stdout
 
     clone.remount()
     assert sorted(os.listdir(clone)) == ["app", "base"]
@@ -76,7 +79,9 @@ def test_a_layer_is_stored_once_and_goes_with_its_last_image(depot):
 def test_a_key_that_may_only_read_the_store_keeps_an_image_in_use(depot, new_tenant, scratch):
     depot.add(APP)
     tenant, path = new_tenant(), depot.options.removeprefix("store=ceph@").split("/a\\,b")[0]
-    run("ceph", "fs", "authorize", "cephfs", f"client.{tenant.name}", path, "r", "-o", scratch / "k")
+    run(
+        "ceph", "fs", "authorize", "cephfs", f"client.{tenant.name}", path, "r", "-o", scratch / "k"
+    )
     key = f"ceph_id={tenant.name},ceph_keyring={scratch / 'k'}"
     clone = depot.mount(tenant=tenant, upper=False, options=key)
     assert (clone / "app").read_text() == "app"

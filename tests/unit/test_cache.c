@@ -91,7 +91,7 @@ static int close_cache(void **state)
 
 static bool reads_right(size_t file, size_t offset, size_t size)
 {
-	const struct cache_source source = { space, names[file], file, SIZE, stamp };
+	const struct cache_source source = { space, names[file], file, SIZE, .stamp = stamp };
 	size_t expected = MIN(size, SIZE - offset);
 	autofree char *buffer = malloc(size);
 
@@ -156,7 +156,7 @@ TEST(a_pinned_file_is_whole_and_stays)
 	struct cache_pin *pin;
 
 	open_cache(layer, 2 * CHARGE);
-	source = &(struct cache_source){ space, names[0], 0, SIZE, stamp };
+	source = &(struct cache_source){ space, names[0], 0, SIZE, .stamp = stamp };
 	cost(0, 0, 1);
 	assert_int_equal(cache_pin(source, &pin), -ENODATA);
 	assert_ok(cache_load(source, 0, SIZE));
@@ -263,11 +263,11 @@ TEST(a_file_that_has_shrunk_or_gone_is_an_error_and_takes_no_room)
 	char byte;
 
 	open_cache(layer, CHARGE);
-	assert_int_equal(
-		cache_read(&(struct cache_source){ space, "a", 8, SIZE + 1, 0 }, &byte, 1, SIZE),
-		-EIO);
-	assert_true(cache_read(&(struct cache_source){ space, "gone", 9, SIZE, 0 }, &byte, 1, 0) <
-		    0);
+	assert_int_equal(cache_read(&(struct cache_source){ space, "a", 8, SIZE + 1, .stamp = 0 },
+				    &byte, 1, SIZE),
+			 -EIO);
+	assert_true(cache_read(&(struct cache_source){ space, "gone", 9, SIZE, .stamp = 0 }, &byte,
+			       1, 0) < 0);
 	assert_int_equal(scratch_usage("cache").names, 0);
 	assert_int_equal(cost(0, 0, SIZE) + cost(0, 0, SIZE), SIZE);
 }

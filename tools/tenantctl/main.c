@@ -17,7 +17,7 @@
 #include "warm.h"
 
 #define EXIT_DAMAGED 2
-#define STORE_HELP                                                                           \
+#define STORE_HELP                                                                             \
 	"  -o OPTIONS           store=DIR or store=ceph@/PATH, and a mount's ceph_ options.\n" \
 	"                       The default store is /var/lib/tenantfs/store.\n"
 

@@ -92,10 +92,12 @@ static int read_source(struct import *import)
 	struct command *command = import->command;
 	struct manifests *manifests = &import->manifests;
 	uint64_t bytes = 0;
-	int err = source_open(command->operands[0], &command->budget, &import->source, import->error);
+	int err =
+		source_open(command->operands[0], &command->budget, &import->source, import->error);
 
-	err = err ?: manifests_read(import->source, command->name, command->platform, manifests,
-				    import->error);
+	err = err   ?:
+		      manifests_read(import->source, command->name, command->platform, manifests,
+				     import->error);
 	for (size_t i = 0; !err && i < manifests->count; i++)
 		for (size_t j = 0; !err && j < manifests->items[i].layer_count; j++)
 			err = add_layer(import, &manifests->items[i].layers[j], &bytes);
@@ -170,8 +172,10 @@ static int stage_layer(struct import *import, struct site *writer, struct wanted
 
 	err = err ?: site_make_dir(own, wanted->layer->diff_id.hex, &dir);
 	err = err ?: site_make_dir(dir, DEPOT_TREE, &tree);
-	err = err ?: staging_write(dir, DEPOT_SIZE, size,
-				   snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size));
+	err = err   ?:
+		      staging_write(
+			      dir, DEPOT_SIZE, size,
+			      snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size));
 	if (err)
 		return blame_store(import, err, "write to it");
 	start_step(import, wanted, "unpacking");
@@ -220,7 +224,8 @@ static int publish_layer(struct import *import, const struct wanted_layer *wante
 		return blame_store(import, err, "index a layer");
 	err = staging_publish(&import->staging, name, DEPOT_LAYERS);
 	/* Another import has been faster, with the same bytes. */
-	return err == -ENOTEMPTY || err == -EEXIST ? 0 : blame_store(import, err, "publish a layer");
+	return err == -ENOTEMPTY || err == -EEXIST ? 0 :
+						     blame_store(import, err, "publish a layer");
 }
 
 static int publish_config(struct import *import, const struct manifest *manifest)
@@ -229,8 +234,7 @@ static int publish_config(struct import *import, const struct manifest *manifest
 
 	if (!depot_read_image(&import->depot, &manifest->id, &known, import->error))
 		return 0;
-	return staging_write(import->staging.dir, manifest->id.hex, manifest->config,
-			     manifest->config_size) ?:
+	return staging_write(import->staging.dir, manifest->id.hex, manifest->config, manifest->config_size) ?:
 		       staging_publish(&import->staging, manifest->id.hex, DEPOT_IMAGES);
 }
 
@@ -246,7 +250,8 @@ static int publish_image(struct import *import, const struct manifest *manifest)
 		err = store_create(import->staging.dir, stored, &link, target, NULL) ?:
 			      staging_publish(&import->staging, stored, DEPOT_NAMES);
 		if (!err)
-			printf("%s " DIGEST_PREFIX "%s\n", manifest->tags[i].name, manifest->id.hex);
+			printf("%s " DIGEST_PREFIX "%s\n", manifest->tags[i].name,
+			       manifest->id.hex);
 	}
 	return blame_store(import, err, "publish an image");
 }

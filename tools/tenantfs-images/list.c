@@ -38,13 +38,15 @@ static int add_image(struct depot *depot, const struct digest *id, const struct 
 		if (!strcmp(tags[i].id.hex, id->hex))
 			json_array_append_new(names, json_string(tags[i].name));
 	for (size_t i = 0; i < image.count; i++) {
-		json_array_append_new(layers, json_sprintf(DIGEST_PREFIX "%s", image.layers[i].hex));
+		json_array_append_new(layers,
+				      json_sprintf(DIGEST_PREFIX "%s", image.layers[i].hex));
 		size += layer_size(depot, &image.layers[i]);
 	}
-	if (json_array_append_new(images, json_pack("{s:s+, s:O, s:s?, s:I, s:O, s:b}", "id",
-						    DIGEST_PREFIX, id->hex, "names", names, "created",
-						    *image.created ? image.created : NULL, "size",
-						    size, "layers", layers, "in_use", pinned)))
+	if (json_array_append_new(images,
+				  json_pack("{s:s+, s:O, s:s?, s:I, s:O, s:b}", "id", DIGEST_PREFIX,
+					    id->hex, "names", names, "created",
+					    *image.created ? image.created : NULL, "size", size,
+					    "layers", layers, "in_use", pinned)))
 		return error_errno(error, -ENOMEM, "images");
 	return 0;
 }
@@ -60,7 +62,8 @@ static int gather(struct depot *depot, json_t *images, struct error *error)
 	autofree struct digest *ids = NULL;
 	autofree struct tag *tags = NULL;
 	size_t count = 0, tag_count;
-	int err = tag_list(depot, &tags, &tag_count) ?: depot_list(depot, DEPOT_IMAGES, &ids, &count);
+	int err =
+		tag_list(depot, &tags, &tag_count) ?: depot_list(depot, DEPOT_IMAGES, &ids, &count);
 
 	if (err)
 		return error_errno(error, err, "cannot list its images");

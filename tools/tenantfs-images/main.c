@@ -11,6 +11,13 @@
 #include "command.h"
 #include "site.h"
 
+static const char usage[] = "usage: tenantfs-images import|images|rmi|export [ARGUMENT...]\n"
+			    "\n"
+			    "A part of tenantctl, which runs it for those commands.\n"
+			    "\n"
+			    "Example:\n"
+			    "  tenantctl import --help\n";
+
 static const struct verb {
 	const char *name;
 	int (*run)(struct command *command, struct error *error);
@@ -43,7 +50,8 @@ int command_blame_store(const struct command *command, int err, struct error *er
 
 	if (!err || err == -EINTR)
 		return err;
-	return error_set(error, err, "%s %s%.200s: %s", LAYER_ARGS(&command->options, 0), cause.text);
+	return error_set(error, err, "%s %s%.200s: %s", LAYER_ARGS(&command->options, 0),
+			 cause.text);
 }
 
 /* A size is spelt as in a configuration file. */
@@ -106,7 +114,8 @@ static int parse_arguments(const struct verb *verb, int argc, char **argv, struc
 	opterr = 0;
 	while (!err && (letter = getopt_long(argc, argv, "o:q", long_options, NULL)) != -1) {
 		if (!strchr(verb->letters, letter))
-			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl %s --help",
+			return error_set(error, -EINVAL,
+					 "bad argument '%s'; see tenantctl %s --help",
 					 argv[optind - 1], verb->name);
 		err = parse_option(letter, command, error);
 	}
@@ -127,6 +136,8 @@ static int run(int argc, char **argv, struct command *command, struct error *err
 		if (!strcmp(argv[1], verbs[i].name))
 			return parse_arguments(&verbs[i], argc - 1, argv + 1, command, error) ?:
 				       verbs[i].run(command, error);
+	if (argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")))
+		return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
 	return error_set(error, -EINVAL, "this is a part of tenantctl; see tenantctl --help");
 }
 

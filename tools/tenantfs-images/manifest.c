@@ -114,7 +114,8 @@ static int add_image(struct reader *reader, const struct reference *config, size
 	if (!manifest->layers || !*manifest->id.hex)
 		return error_errno(reader->error, -ENOMEM, "layers");
 	for (; manifest->layer_count < image.count; manifest->layer_count++)
-		manifest->layers[manifest->layer_count].diff_id = image.layers[manifest->layer_count];
+		manifest->layers[manifest->layer_count].diff_id =
+			image.layers[manifest->layer_count];
 	return 0;
 }
 
@@ -299,7 +300,8 @@ static int settle_names(struct reader *reader)
 	if (!manifests->count)
 		return error_set(reader->error, -EINVAL, "its manifest lists no image");
 	for (size_t i = 0; i < manifests->count; i++) {
-		if (reader->name && strcmp(manifests->items[i].id.hex, manifests->items->id.hex) != 0)
+		if (reader->name &&
+		    strcmp(manifests->items[i].id.hex, manifests->items->id.hex) != 0)
 			return error_set(reader->error, -EINVAL,
 					 "it has several images, so --name cannot be used");
 		if (!reader->name && !manifests->items[i].tag_count)
@@ -318,8 +320,8 @@ int manifests_read(struct source *source, const char *name, const char *platform
 	struct utsname host = { 0 };
 	int err;
 
-	snprintf(reader.platform, sizeof(reader.platform), "%s%s",
-		 platform ?: "linux/", platform ? "" : own_architecture(&host));
+	snprintf(reader.platform, sizeof(reader.platform), "%s%s", platform ?: "linux/",
+		 platform ? "" : own_architecture(&host));
 	/* Docker 25 writes both. Its own has all the names, and only images that are complete. */
 	if (has_file(&reader, DOCKER_MANIFEST) && !(has_index && platform))
 		err = read_docker(&reader);

@@ -64,7 +64,8 @@ static struct plan_node *find_child(const struct plan_node *dir, const char *nam
 {
 	char stored[NAME_MAX + 1], **slot;
 
-	slot = marker_encode_name(name, stored) ? NULL : tfind(stored, &dir->children, compare_names);
+	slot = marker_encode_name(name, stored) ? NULL :
+						  tfind(stored, &dir->children, compare_names);
 	return slot ? container_of(*slot, struct plan_node, name) : NULL;
 }
 
@@ -170,9 +171,10 @@ static int add_hard_link(struct planner *planner, struct plan_node *dir, const c
 	for (size_t i = 0; other && i < path.count; i++)
 		other = find_child(other, path.names[i]);
 	if (!other || other->is_whiteout || is_dir(other))
-		return error_set(planner->error, -ENOENT,
-				 "it is a hard link to '%.300s', which is no earlier file of the layer",
-				 target);
+		return error_set(
+			planner->error, -ENOENT,
+			"it is a hard link to '%.300s', which is no earlier file of the layer",
+			target);
 	err = add_node(planner, dir, name, &node);
 	if (node) {
 		node->inode = other->inode;
@@ -222,7 +224,8 @@ static int check_numbers(struct archive_entry *entry, struct error *error)
 	if ((uint64_t)archive_entry_uid(entry) >= UINT32_MAX ||
 	    (uint64_t)archive_entry_gid(entry) >= UINT32_MAX)
 		return error_set(error, -ERANGE, "its owner is out of range");
-	if (archive_entry_rdevmajor(entry) > MAX_MAJOR || archive_entry_rdevminor(entry) > MAX_MINOR)
+	if (archive_entry_rdevmajor(entry) > MAX_MAJOR ||
+	    archive_entry_rdevminor(entry) > MAX_MINOR)
 		return error_set(error, -ERANGE, "its device number is out of range");
 	if ((uint64_t)archive_entry_size(entry) > MAX_SIZE)
 		return error_set(error, -EFBIG, "it is larger than the limit of 16 TiB");

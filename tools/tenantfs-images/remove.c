@@ -119,7 +119,8 @@ static int list_needed_layers(struct removal *removal, struct digests *needed)
 
 		err = depot_read_image(&removal->depot, &ids.items[i], &image, removal->error);
 		for (size_t j = 0; !err && j < image.count; j++)
-			err = fail(removal, digests_add(needed, &image.layers[j]), "list the layers");
+			err = fail(removal, digests_add(needed, &image.layers[j]),
+				   "list the layers");
 		err = err == -ENOENT ? 0 : err;
 	}
 	return err;
@@ -132,8 +133,9 @@ static int find_unused(struct removal *removal, const char *dir, list_needed_t *
 		       struct digests *unused)
 {
 	cleanup(digests_free) struct digests all = { 0 }, needed = { 0 };
-	int err = fail(removal, depot_list(&removal->depot, dir, &all.items, &all.count), "list it") ?:
-			  list_needed(removal, &needed);
+	int err =
+		fail(removal, depot_list(&removal->depot, dir, &all.items, &all.count), "list it") ?:
+			list_needed(removal, &needed);
 
 	for (size_t i = 0; !err && i < all.count; i++)
 		if (!digests_have(&needed, &all.items[i]) &&

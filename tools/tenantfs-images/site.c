@@ -110,7 +110,8 @@ static int reclaim_sessions(struct site *site, const char *stem)
 		cluster_init(&site->cluster, fd);
 		cluster_reclaim(&site->cluster);
 		if (!end_session(&site->cluster, found.gl_pathv[i]))
-			return error_set(&site->error, -ETIMEDOUT, "the Ceph cluster does not answer");
+			return error_set(&site->error, -ETIMEDOUT,
+					 "the Ceph cluster does not answer");
 	}
 	return 0;
 }
@@ -155,8 +156,9 @@ static void open_remote(void *argument)
 	const char *below = NULL;
 	int err = start_record(site);
 
-	site->err = err ?: cluster_get(&site->cluster, &site->identity, site->path,
-				       deadline_after(OPEN_MS), &client, &below, &site->error);
+	site->err = err	  ?:
+			    cluster_get(&site->cluster, &site->identity, site->path,
+					deadline_after(OPEN_MS), &client, &below, &site->error);
 	if (site->err)
 		return;
 	site->err = open_remote_dir(client, below, site->creates, S_IRWXU, &site->root);
@@ -176,6 +178,16 @@ static void forget(void *site)
 	(void)site;
 }
 
+static bool open_remote_in_time(struct site *site)
+{
+	int flags = fcntl(STDERR_FILENO, F_GETFL);
+
+	is_stuck = deadline_run(deadline_after(OPEN_MS), open_remote, forget, site) || is_stuck;
+	/* libcephfs makes a pipe there non-blocking, so a slow reader would lose output. */
+	fcntl(STDERR_FILENO, F_SETFL, flags);
+	return !is_stuck;
+}
+
 int site_open(const struct options *options, bool creates, struct site **out, struct error *error)
 {
 	autosite struct site *site = calloc(1, sizeof(*site));
@@ -188,14 +200,13 @@ int site_open(const struct options *options, bool creates, struct site **out, st
 	site->keyring = resolve_setting(options->ceph_keyring, "CEPH_KEYRING");
 	if (!site->conf || !site->keyring)
 		return error_errno(error, -errno, "cannot resolve the paths of Ceph's files");
-	site->identity = (struct cephfs_identity){ site->conf, options->ceph_id ?: "", site->keyring,
-						   options->ceph_fs ?: "",
-						   getenv("CEPH_ARGS") ?: "" };
+	site->identity =
+		(struct cephfs_identity){ site->conf, options->ceph_id ?: "", site->keyring,
+					  options->ceph_fs ?: "", getenv("CEPH_ARGS") ?: "" };
 	if (!options->lowers->ceph) {
 		local_init();
 		site->err = open_local(site);
-	} else if (deadline_run(deadline_after(OPEN_MS), open_remote, forget, site)) {
-		is_stuck = true;
+	} else if (!open_remote_in_time(site)) {
 		return error_set(error, -ETIMEDOUT, "the Ceph cluster does not answer");
 	}
 	if (site->err)

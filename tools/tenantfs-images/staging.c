@@ -49,8 +49,10 @@ static int found_depot(struct store_obj *root, struct error *error)
 	err = staging_write(root, DEPOT_LOCK, "", 0);
 	if (!err || err == -EEXIST)
 		err = site_make_dir(root, DEPOT_STAGING, &area) ?: make_up_name(&draft);
-	err = err ?: staging_write(area, draft.hex, text,
-				   snprintf(text, sizeof(text), DEPOT_MAGIC "%d\n", DEPOT_VERSION));
+	err = err   ?:
+		      staging_write(
+			      area, draft.hex, text,
+			      snprintf(text, sizeof(text), DEPOT_MAGIC "%d\n", DEPOT_VERSION));
 	err = err ?: store_rename(area, draft.hex, root, DEPOT_FORMAT) ?: store_sync_dir(root);
 	return err ? error_errno(error, err, "cannot make it an image store") : 0;
 }
@@ -90,7 +92,8 @@ int staging_open(struct staging *staging, struct depot *depot)
 static int discard(struct depot *depot, const struct digest *name)
 {
 	autoput struct store_obj *area = NULL;
-	int err = store_walk(depot->root, DEPOT_STAGING, &area) ?: store_remove_tree(area, name->hex);
+	int err =
+		store_walk(depot->root, DEPOT_STAGING, &area) ?: store_remove_tree(area, name->hex);
 
 	depot_release(depot, name);
 	return err;

@@ -55,8 +55,9 @@ static la_ssize_t feed_tar(struct archive *tar, void *context, const void **byte
 	struct stream *stream = context;
 	la_int64_t offset;
 	size_t size = 0;
-	int status = stream->is_drained ? ARCHIVE_EOF :
-					  archive_read_data_block(stream->raw, bytes, &size, &offset);
+	int status = stream->is_drained ?
+			     ARCHIVE_EOF :
+			     archive_read_data_block(stream->raw, bytes, &size, &offset);
 
 	(void)tar;
 	stream->is_drained = status == ARCHIVE_EOF;
@@ -150,7 +151,8 @@ int stream_read(struct source *source, const struct manifest_layer *layer, struc
 		layer,
 		budget,
 		.blob.fd = -1,
-		.hashes_blob = *layer->digest.hex && strcmp(layer->digest.hex, layer->diff_id.hex) != 0,
+		.hashes_blob =
+			*layer->digest.hex && strcmp(layer->digest.hex, layer->diff_id.hex) != 0,
 		.error = error,
 	};
 	int err = source_find(source, layer->path, &stream.blob, error);

@@ -134,7 +134,9 @@ static int draft_write(const struct unpacker *unpacker, struct draft *draft, con
 		if (end == start)
 			continue;
 		err = draft->file ? 0 : store_open(draft->obj, true, &draft->file);
-		err = err ?: store_write_all(draft->file, bytes + start, end - start, offset + start);
+		err = err   ?:
+			      store_write_all(draft->file, bytes + start, end - start,
+					      offset + start);
 		draft->end = offset + end;
 	}
 	return err;
@@ -255,9 +257,10 @@ static int unpack_entry(void *context, struct stream *stream, struct archive_ent
 		if (!is_file(node))
 			continue;
 		meter.files_done++;
-		err = node->is_whiteout ? crew_add(unpacker->crew,
-						   (struct crew_job){ make_name, node, NULL }, error) :
-					  copy_file(unpacker, node, stream, error);
+		err = node->is_whiteout ?
+			      crew_add(unpacker->crew, (struct crew_job){ make_name, node, NULL },
+				       error) :
+			      copy_file(unpacker, node, stream, error);
 	}
 	return err;
 }
@@ -301,7 +304,9 @@ static int start_layer(struct unpacker *unpacker, struct store_obj *root, struct
 	store_removexattr(root, XATTR_ACCESS_ACL);
 	err = store_change(root, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = err ?: layer_init(&unpacker->layer, root);
-	err = err ?: crew_new(is_remote ? REMOTE_THREADS : LOCAL_THREADS, unpacker, &unpacker->crew);
+	err = err   ?:
+		      crew_new(is_remote ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
+			       &unpacker->crew);
 	if (err)
 		return error_errno(error, err, "cannot store it");
 	return layer_read_format(&unpacker->layer, error) ?: adopt_layer(&unpacker->layer, error);
@@ -332,7 +337,8 @@ int unpack_layer(const struct plan *plan, struct source *source, const struct ma
 	}
 	qsort(dirs, count, sizeof(struct plan_node *), compare_depths);
 
-	err = start_layer(&unpacker, root, error) ?: for_each_dir(&unpacker, dirs, count, false, error);
+	err = start_layer(&unpacker, root, error) ?:
+		      for_each_dir(&unpacker, dirs, count, false, error);
 	err = err ?: stream_read(source, layer, &budget, unpack_entry, &unpacker, error);
 	if (err == -EFBIG && budget.size > budget.max_size)
 		return refuse_change(error);
