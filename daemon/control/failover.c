@@ -252,3 +252,8 @@ int failover_restart(struct tenant *tenant, const char *program, int socket, str
 	return error_errno(error, custody_hand_over(&tenant->failover.custody, program),
 			   "there is no keeper");
 }
+
+_Atomic uint64_t *failover_losses(struct failover *failover)
+{
+	return failover->ledger ? ledger_losses(failover->ledger) : &failover->losses;
+}

@@ -14,6 +14,7 @@ struct failover {
 	struct ledger *ledger; /* NULL for @missing */
 	struct error missing;
 	struct journal_room room;
+	_Atomic uint64_t losses; /* stands in for the ledger's */
 	bool is_successor;
 	bool is_opening; /* tenant.lock; so its mounts cannot be opened yet */
 	bool is_recovering; /* tenant.lock; so no new mount is admitted */
@@ -32,6 +33,9 @@ void failover_open(struct tenant *tenant);
 int failover_load_fast_path(struct tenant *tenant, const struct fusebpf_options *options);
 /* Once the tenant is open. */
 void failover_start(struct tenant *tenant, int listener);
+
+/* How many mounts may have lost changes since the tenant started. */
+_Atomic uint64_t *failover_losses(struct failover *failover);
 
 /* Make way for @program, after saying so on @socket. It returns only if it refuses. */
 int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error);

@@ -40,6 +40,7 @@ static void note_loss(const struct mount *mount, int err)
 	error_errno(&tenant->lost, err, "changes to %s may be lost",
 		    mount->request.fields[PREPARE_MOUNTPOINT]);
 	log_error("%s", tenant->lost.text);
+	++*failover_losses(&tenant->failover);
 }
 
 /* Under tenant.lock. */

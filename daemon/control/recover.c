@@ -102,6 +102,7 @@ static void note_loss(struct mount *mount, const struct error *cause)
 		  "cannot recover %.300s, so changes that were not synced may be lost: %.500s",
 		  mountpoint_of(mount), cause->text);
 	log_error("%s", tenant->lost.text);
+	++*failover_losses(&tenant->failover);
 }
 
 /* Two mounts may share a directory, and neither may take a lock that the other has yet to retake. */

@@ -155,10 +155,11 @@ char *report_status(struct tenant *tenant)
 	pid_t keeper = failover->custody.keeper_pid;
 
 	return report_dump(json_pack(
-		"{s:s, s:i, s:o, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
+		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
 		tenant->name, "pid", getpid(), "keeper_pid",
 		keeper ? json_integer(keeper) : json_null(), "restarts",
-		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "ceph",
+		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "losses",
+		(json_int_t)atomic_load(failover_losses(&tenant->failover)), "ceph",
 		describe_ceph(tenant), "mounts", list_mounts(tenant), "features",
 		list_features(tenant), "cache", report_cache(tenant), "memory", report_memory(),
 		"cgroup", describe_group(&tenant->group), "settings", report_settings(tenant),

@@ -94,7 +94,7 @@ int tag_list(const struct depot *depot, struct tag **tags, size_t *count)
 	return err;
 }
 
-static int find_exactly(const struct depot *depot, struct tag *tag)
+int tag_read(const struct depot *depot, struct tag *tag)
 {
 	autoput struct store_obj *link = NULL;
 	char stored[NAME_MAX + 1];
@@ -110,7 +110,7 @@ static int find_by_ending(const struct depot *depot, struct tag *tag, struct err
 	const struct tag *found = NULL;
 	int err = tag_list(depot, &tags, &count);
 
-	for (size_t i = 0; !err && i < count; i++) {
+	for (size_t i = 0; !err && tags && i < count; i++) {
 		const char *end = strchr(tags[i].name, 0);
 
 		if (strlen(tags[i].name) <= length || *(end - length - 1) != '/' ||
@@ -155,7 +155,7 @@ int tag_find(const struct depot *depot, const char *wanted, struct tag *tag, str
 
 	if (err)
 		return err;
-	err = find_exactly(depot, tag);
+	err = tag_read(depot, tag);
 	/* No name may pass itself off as an id. */
 	if (err == -ENOENT || !strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX)))
 		err = find_by_id(depot, wanted, tag, error);

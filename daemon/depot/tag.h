@@ -17,6 +17,8 @@ int tag_complete(const char *given, char name[NAME_MAX + 1], struct error *error
 /* What the link of a complete name is called. */
 void tag_encode(const char *name, char stored[NAME_MAX + 1]);
 
+/* Fill in the id of the complete name that @tag has. */
+int tag_read(const struct depot *depot, struct tag *tag);
 /* In the order of their names. The caller frees @tags, whatever the result. */
 int tag_list(const struct depot *depot, struct tag **tags, size_t *count);
 /*

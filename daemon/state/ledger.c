@@ -27,8 +27,8 @@ struct head {
 	uint64_t version;
 	uint64_t generation;
 	_Atomic uint64_t end;
-	_Atomic uint64_t books, serials;
-	uint64_t spare[3];
+	_Atomic uint64_t books, serials, losses;
+	uint64_t spare[2];
 };
 
 struct cell {
@@ -222,6 +222,11 @@ uint64_t ledger_generation(const struct ledger *ledger)
 uint64_t ledger_first_id(const struct ledger *ledger)
 {
 	return ledger->head->generation % (1ULL << (62 - ID_BITS)) << ID_BITS;
+}
+
+_Atomic uint64_t *ledger_losses(struct ledger *ledger)
+{
+	return &ledger->head->losses;
 }
 
 _Atomic uint64_t *ledger_serials(struct ledger *ledger)

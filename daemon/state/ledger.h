@@ -50,6 +50,8 @@ uint64_t ledger_generation(const struct ledger *ledger);
 uint64_t ledger_first_id(const struct ledger *ledger);
 /* The counter from which images get their serial numbers. */
 _Atomic uint64_t *ledger_serials(struct ledger *ledger);
+/* The tenant's count of mounts that may have lost changes. */
+_Atomic uint64_t *ledger_losses(struct ledger *ledger);
 /* Remove the inherited books that have not been opened. */
 void ledger_drop_unopened(struct ledger *ledger);
 /* Give back the memory of large cells that are free. */

@@ -124,6 +124,7 @@ def test_a_takeover_leaves_the_owners_other_mounts_working(far, store, mount):
     write_synced(there / "later", b"works")
     assert (there / "file").read_text() == "unsynced"
     assert sorted(each["state"] for each in far.status()["mounts"]) == ["failed", "served"]
+    assert far.status()["losses"] == 1
 
 
 def test_a_takeover_fences_a_successor_that_got_in_between(far, store, mount, new_tenant, scratch):

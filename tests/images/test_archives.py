@@ -83,6 +83,12 @@ def test_an_index_gives_the_image_for_this_platform(depot):
     assert "no image for linux/mips" in depot.refusal("import", archive, "--platform=linux/mips")
 
 
+def test_a_platform_that_is_asked_for_is_checked(depot):
+    archive = depot.save(archives.old_docker(Image(BASE, architecture="arm64")))
+    assert "no image for linux/s390x" in depot.refusal("import", archive, "--platform=linux/s390x")
+    depot.run("import", archive, "--platform=linux/arm64/v8")
+
+
 def test_progress_names_each_step_of_each_layer(depot):
     assert not depot.add(Image(BASE), "--quiet").stderr
     top = layer(a="a", b="b")

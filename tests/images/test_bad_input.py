@@ -126,7 +126,8 @@ def test_an_archive_that_is_not_whole(depot):
         (f"{blob} is missing", Files({k: v for k, v in files.items() if k != blob})),
         ("symbolic links", Files(files, **{blob: f"/{blob}"})),
         ("is not JSON", Files(files, **{"manifest.json": b"[{"})),
-        ("lists no image", Files(files, **{"manifest.json": b"{}"})),
+        ("lists no image", Files(files, **{"manifest.json": b"[]"})),
+        ("not that of docker save", Files(files, **{"manifest.json": b"{}"})),
         ("limit of 4 MiB", Files(files, **{"manifest.json": b" " * (5 << 20)})),
         ("lacks the path", with_manifest(Layers=[1, 2])),
         ("lists 1 layers", with_manifest(Layers=[blob])),
@@ -162,6 +163,25 @@ def test_a_bomb_is_refused_by_its_header(depot):
     bomb = zeros_after(info.tobuf(tarfile.PAX_FORMAT), 64)
     assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
     assert "--max-size" in refusal(depot, bomb)
+
+
+def test_a_sparse_file_costs_what_it_would_store(depot):
+    scattered = archives.sparse("file", 1 << 40, {n << 16: b"x" for n in range(50_000)})
+    assert "--max-size" in refusal(depot, archives.oci(Image(tar(scattered))))
+
+
+def test_a_map_of_holes_cannot_fill_the_memory(depot):
+    info, _ = archives.sparse("file", 1, {})
+    info.size = 1 << 29
+    bomb = compress(info.tobuf(tarfile.PAX_FORMAT) + b"999999999\n", "zstd")
+    bomb += compress(b"0\n" * (1 << 19), "zstd") * 512
+    assert "header exceeds" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
+    assert "header exceeds" in refusal(depot, bomb)
+
+
+def test_entries_that_add_no_name_count_too(depot):
+    repeated = Image(tar(*[archives.directory("same")] * 12))
+    assert "limit of 11 entries" in refusal(depot, repeated, "--max-entries=11")
 
 
 def test_the_limits_cover_the_whole_import_and_can_be_raised(depot):

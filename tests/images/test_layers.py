@@ -107,8 +107,13 @@ def test_a_later_entry_replaces_an_earlier_one_as_in_tar(depot):
     depot.add(Image(layer))
     assert depot.texts() == {
         **dict.fromkeys(["sub", "was-file", "same"]),
-        **{"first": "new", "second": "old", "sub/third": "old", "rescued": "lost"},
-        **{"was-dir": "new", "same/inner": "kept", "absolute": "inside"},
+        "first": "new",
+        "second": "old",
+        "sub/third": "old",
+        "rescued": "lost",
+        "was-dir": "new",
+        "same/inner": "kept",
+        "absolute": "inside",
     }
     shown = depot.mount().snapshot()
     assert (shown["second"].links, shown["second"].nlink) == (("second", "sub/third"), 2)

@@ -165,7 +165,8 @@ def test_zsh_completes_too(scratch, typed, completed):
     (scratch / ".zshrc").write_text(
         f"fpath=({scratch} ${{(M)fpath:#*/Completion(|/Base|/Unix|/Zsh)}})\n"
         "autoload compinit; compinit -u -D; PS1=ready:\n"
-        "finish() { print -rn -- $BUFFER >$ZDOTDIR/line; exit }; zle -N finish; bindkey '^T' finish\n"
+        "finish() { print -rn -- $BUFFER >$ZDOTDIR/line; exit }\n"
+        "zle -N finish; bindkey '^T' finish\n"
     )
     env = os.environ | {"PATH": f"{BIN}:/usr/bin:/bin", "ZDOTDIR": str(scratch), "TERM": "vt100"}
     ours, theirs = pty.openpty()

@@ -3,9 +3,11 @@
 
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
+from harness import kernel, tree
 from podman import changes
 from podman.engine import BASE
 from podman.ids import owner_of
@@ -33,6 +35,24 @@ def test_a_commit_has_the_tree_of_the_container_and_none_of_its_markers(podman):
     assert not [name for name in layer if "tenantfs" in name or name.startswith("bin")]
     assert not [key for entry in layer.values() for key in entry.pax_headers if "xattr" in key]
     assert not podman.status()["mounts"]
+
+
+def test_what_podman_saves_is_imported_as_the_same_tree(podman, scratch):
+    container = podman.create(BASE)
+    podman.chroot(container, changes.SCRIPT)
+    podman("commit", "--quiet", container, "localhost/next")
+    expected = tree.snapshot(Path(podman("image", "mount", "localhost/next").strip()))
+    podman("image", "unmount", "localhost/next")
+    tenant = podman.tenant
+    (root := scratch / "root").mkdir()
+    for kind in "docker-archive", "oci-archive", "oci-dir":
+        saved, place = scratch / kind, f"store={scratch}/{kind}.store"
+        podman("save", "--quiet", f"--format={kind}", f"--output={saved}", "localhost/next")
+        tenant.run("tenantctl", "import", "-o", place, saved)
+        tenant.run("tenantfs", root, "-o", f"tenant={tenant.name},{place},image=next")
+        # No layer of podman's has an entry for the root.
+        tree.assert_same_tree(tree.snapshot(root) | {".": expected["."]}, expected)
+        kernel.umount(root)
 
 
 def test_an_image_is_the_same_after_podman_has_mounted_its_layer_as_an_upper(podman):

@@ -14,6 +14,6 @@ $(SNAPSHOTTER): $(filter-out %_test.go,$(wildcard tools/snapshotter/*.go tools/s
 	@touch $@
 
 install-snapshotter: $(SNAPSHOTTER)
-	install -D -t $(DESTDIR)$(PREFIX)/bin $<
-	sed 's|@BINDIR@|$(PREFIX)/bin|' tools/snapshotter/tenantfs-snapshotter.service.in | \
-		install -D -m 644 /dev/stdin $(DESTDIR)$(PREFIX)/lib/systemd/system/tenantfs-snapshotter.service
+	install -D -t '$(DESTDIR)$(BINDIR)' $<
+	sed 's|@BINDIR@|$(BINDIR)|' tools/snapshotter/tenantfs-snapshotter.service.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tenantfs-snapshotter.service'

@@ -154,7 +154,11 @@ func (s *snapshotter) settle(ctx context.Context, h hold, parents []hold) (mount
 		return mounted, err
 	}
 	// Files that a crash has cut short would otherwise reach every host under the image's name.
-	if era, err = s.era(h.Tenant); err == nil && era != h.Era {
+	status, err := statusOf(ctx, h.Tenant)
+	if err != nil {
+		return mounted, err
+	}
+	if era, err = s.era(h.Tenant); err == nil && (era != h.Era || status.Losses != h.Losses) {
 		err = fmt.Errorf("tenant %s may have lost a part of it, so it must be unpacked again: %w",
 			h.Tenant, errdefs.ErrFailedPrecondition)
 	}

@@ -94,7 +94,7 @@ func (s *snapshotter) create(ctx context.Context, r request, opts []snapshots.Op
 		return nil, err
 	}
 	defer done()
-	if err := s.makeLayer(&h, parents); err != nil {
+	if err := s.makeLayer(ctx, &h, parents); err != nil {
 		return nil, err
 	}
 	err = s.records.write(ctx, func(t transaction) error {
@@ -135,7 +135,7 @@ func (t transaction) createCommitted(r request, h hold) error {
 	return t.attach(made.ID, h)
 }
 
-func (s *snapshotter) makeLayer(h *hold, parents []hold) error {
+func (s *snapshotter) makeLayer(ctx context.Context, h *hold, parents []hold) error {
 	// A mount's root is its upper layer's, so that takes after the parent's.
 	root := plainRoot
 	if len(parents) > 0 && h.Layer != "" {
@@ -149,6 +149,13 @@ func (s *snapshotter) makeLayer(h *hold, parents []hold) error {
 	}
 	return s.store.with(h.Tenant, func(home *home) error {
 		h.Era = home.era
+		if h.Unpacks {
+			status, err := statusOf(ctx, h.Tenant)
+			if err != nil {
+				return err
+			}
+			h.Losses = status.Losses
+		}
 		if len(parents) == 0 {
 			if err := home.makeEmpty(); err != nil {
 				return err

@@ -59,15 +59,27 @@ func mountDetached(options []string) (int, error) {
 	return fd, nil
 }
 
-// mountedHolds returns the IDs of the tenant's holds that are mounted, in any namespace.
-func mountedHolds(ctx context.Context, tenant string) (map[string]bool, error) {
+type tenantStatus struct {
+	Losses uint64
+	Mounts []struct{ Options string }
+}
+
+func statusOf(ctx context.Context, tenant string) (status tenantStatus, err error) {
 	output, err := runProgram(ctx, "tenantctl", "status", "--json", tenant)
 	if err != nil {
-		return nil, err
+		return status, err
 	}
-	var status struct{ Mounts []struct{ Options string } }
 	if err := json.Unmarshal(output, &status); err != nil {
-		return nil, fmt.Errorf("status of tenant %s: %w", tenant, err)
+		return status, fmt.Errorf("status of tenant %s: %w", tenant, err)
+	}
+	return status, nil
+}
+
+// mountedHolds returns the IDs of the tenant's holds that are mounted, in any namespace.
+func mountedHolds(ctx context.Context, tenant string) (map[string]bool, error) {
+	status, err := statusOf(ctx, tenant)
+	if err != nil {
+		return nil, err
 	}
 	mounted := map[string]bool{}
 	for _, mount := range status.Mounts {

@@ -47,6 +47,8 @@ type hold struct {
 	Sealed bool `json:"sealed,omitempty"`
 	// The tenant's era when the layer was made.
 	Era string `json:"era,omitempty"`
+	// Of an unpack, the tenant's count of losses then. Anyone's sync may take the report of one.
+	Losses uint64 `json:"losses,omitempty"`
 	// Of a committed snapshot, once somebody has asked.
 	Usage *snapshots.Usage `json:"usage,omitempty"`
 }

@@ -13,7 +13,7 @@ int budget_check(const struct budget *budget, uint64_t more, struct error *error
 {
 	uint64_t limit = budget->max_size ?: ALLOWANCE + RATIO * budget->input;
 
-	if (more <= limit && budget->size <= limit - more)
+	if (more <= limit && budget->size + budget->padding <= limit - more)
 		return 0;
 	return error_set(error, -EFBIG,
 			 "the archive unpacks to more than the limit of %ju bytes; see --max-size",
@@ -26,6 +26,12 @@ int budget_spend(struct budget *budget, uint64_t bytes, struct error *error)
 
 	budget->size += bytes;
 	return err;
+}
+
+int budget_pad(struct budget *budget, uint64_t bytes, struct error *error)
+{
+	budget->padding += bytes;
+	return budget_check(budget, 0, error);
 }
 
 int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error)

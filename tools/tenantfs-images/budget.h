@@ -14,11 +14,13 @@ struct budget {
 	uint64_t max_entries;
 	uint64_t input; /* the size of what was given, as it was given */
 	uint64_t size, entries, metadata; /* spent */
+	uint64_t padding; /* zeros that would be stored around the data of sparse files */
 };
 
 /* Whether @more bytes would still fit. */
 int budget_check(const struct budget *budget, uint64_t more, struct error *error);
 int budget_spend(struct budget *budget, uint64_t bytes, struct error *error);
+int budget_pad(struct budget *budget, uint64_t bytes, struct error *error);
 /* For what stays in memory. */
 int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error);
 

@@ -8,6 +8,7 @@
 #include "command.h"
 #include "layer/inventory.h"
 #include "meter.h"
+#include "names.h"
 #include "site.h"
 #include "staging.h"
 #include "unpack.h"
@@ -18,6 +19,7 @@
 struct wanted_layer {
 	const struct manifest_layer *layer;
 	struct plan plan;
+	uint64_t ino, offset; /* of its file in the source */
 	bool is_stored;
 };
 
@@ -71,6 +73,7 @@ static int add_layer(struct import *import, const struct manifest_layer *layer, 
 {
 	cleanup(blob_close) struct blob blob = { .fd = -1 };
 	struct wanted_layer *wanted;
+	struct stat st;
 	int err;
 
 	for (size_t i = 0; i < import->layer_count; i++)
@@ -79,11 +82,17 @@ static int add_layer(struct import *import, const struct manifest_layer *layer, 
 	err = source_find(import->source, layer->path, &blob, import->error);
 	if (err)
 		return err;
+	if (fstat(blob.fd, &st))
+		return error_errno(import->error, -errno, "%.300s", layer->path);
+	/* The limit grows with the source, so one file must not count as many. */
+	for (size_t i = 0; i < import->layer_count; i++)
+		if (import->layers[i].ino == st.st_ino && import->layers[i].offset == blob.offset)
+			blob.size = 0;
 	*bytes += blob.size;
 	wanted = array_push(&import->layers, &import->layer_count);
 	if (!wanted)
 		return error_errno(import->error, -ENOMEM, "layers");
-	wanted->layer = layer;
+	*wanted = (struct wanted_layer){ layer, .ino = st.st_ino, .offset = blob.offset };
 	return 0;
 }
 
@@ -240,15 +249,10 @@ static int publish_config(struct import *import, const struct manifest *manifest
 
 static int publish_image(struct import *import, const struct manifest *manifest)
 {
-	const struct attr link = { .mode = S_IFLNK | 0777, .uid = geteuid(), .gid = getegid() };
-	char target[sizeof(TAG_TARGET_PREFIX) + DIGEST_LENGTH], stored[NAME_MAX + 1];
 	int err = publish_config(import, manifest);
 
-	snprintf(target, sizeof(target), TAG_TARGET_PREFIX "%s", manifest->id.hex);
 	for (size_t i = 0; !err && i < manifest->tag_count; i++) {
-		tag_encode(manifest->tags[i].name, stored);
-		err = store_create(import->staging.dir, stored, &link, target, NULL) ?:
-			      staging_publish(&import->staging, stored, DEPOT_NAMES);
+		err = names_set(&import->staging, &manifest->tags[i]);
 		if (!err)
 			printf("%s " DIGEST_PREFIX "%s\n", manifest->tags[i].name,
 			       manifest->id.hex);

@@ -69,7 +69,7 @@ static int gather(struct depot *depot, json_t *images, struct error *error)
 		return error_errno(error, err, "cannot list its images");
 	if (ids)
 		qsort(ids, count, sizeof(*ids), compare_ids);
-	for (size_t i = 0; i < count; i++) {
+	for (size_t i = 0; ids && i < count; i++) {
 		struct error cause;
 		int result = add_image(depot, &ids[i], tags, tag_count, images, &cause);
 

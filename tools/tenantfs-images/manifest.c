@@ -181,6 +181,11 @@ static int read_docker(struct reader *reader)
 	autojson json_t *items = NULL;
 	int err = load_json(reader, &(struct reference){ .path = DOCKER_MANIFEST }, &items);
 
+	if (!err && !json_is_array(items))
+		return error_set(
+			reader->error, -EINVAL,
+			DOCKER_MANIFEST
+			" is not that of docker save; save it as docker-archive, oci-archive or oci-dir");
 	for (size_t i = 0; !err && i < json_array_size(items); i++)
 		err = read_docker_image(reader, json_array_get(items, i));
 	return err;
@@ -198,21 +203,30 @@ static int refer_by_digest(struct reader *reader, json_t *descriptor, struct ref
 	return 0;
 }
 
+/* Of a descriptor's platform, or of a configuration. */
+static bool is_for_platform(const struct reader *reader, json_t *fields)
+{
+	const char *architecture = text_of(fields, "architecture") ?: "";
+	const char *variant = text_of(fields, "variant")	    ?:
+				      strcmp(architecture, "arm64") ? "" :
+								      "v8";
+	size_t length = strlen(reader->platform);
+	char text[sizeof(reader->platform)];
+
+	snprintf(text, sizeof(text), "%s/%s/%s", text_of(fields, "os") ?: "", architecture,
+		 variant);
+	return !strncmp(text, reader->platform, length) && (!text[length] || text[length] == '/');
+}
+
 /* Signatures and attestations are listed beside images, as artifacts or for an unknown platform. */
 static bool is_wanted(const struct reader *reader, json_t *descriptor)
 {
 	json_t *platform = json_object_get(descriptor, "platform");
 	const char *artifact = text_of(descriptor, "artifactType");
-	size_t length = strlen(reader->platform);
-	char text[sizeof(reader->platform)];
 
 	if (artifact && !strstr(artifact, ".image."))
 		return false;
-	if (!json_is_object(platform))
-		return true;
-	snprintf(text, sizeof(text), "%s/%s/%s", text_of(platform, "os") ?: "",
-		 text_of(platform, "architecture") ?: "", text_of(platform, "variant") ?: "");
-	return !strncmp(text, reader->platform, length) && (!text[length] || text[length] == '/');
+	return !json_is_object(platform) || is_for_platform(reader, platform);
 }
 
 static int refuse_platform(struct reader *reader)
@@ -293,6 +307,24 @@ static const char *own_architecture(struct utsname *host)
 	return host->machine;
 }
 
+/* Only an index has said what an image is for. Few configurations give a variant. */
+static int check_platforms(struct reader *reader)
+{
+	char *variant = strrchr(reader->platform, '/');
+
+	if (variant != strchr(reader->platform, '/'))
+		*variant = 0;
+	for (size_t i = 0; i < reader->manifests->count; i++) {
+		const struct manifest *image = &reader->manifests->items[i];
+		autojson json_t *config =
+			json_loadb(image->config, image->config_size, JSON_ALLOW_NUL, NULL);
+
+		if (!is_for_platform(reader, config))
+			return refuse_platform(reader);
+	}
+	return 0;
+}
+
 static int settle_names(struct reader *reader)
 {
 	struct manifests *manifests = reader->manifests;
@@ -334,6 +366,8 @@ int manifests_read(struct source *source, const char *name, const char *platform
 		err = error_set(error, -EINVAL,
 				"it has neither " OCI_INDEX " nor " DOCKER_MANIFEST
 				", so it is no OCI layout and not from docker save");
+	if (!err && platform)
+		err = check_platforms(&reader);
 	return err ?: settle_names(&reader);
 }
 

@@ -3,6 +3,7 @@
 
 #include <search.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/sysmacros.h>
 
 #include "base/array.h"
@@ -300,7 +301,9 @@ static int add_entry(void *context, struct stream *stream, struct archive_entry 
 		     struct error *error)
 {
 	const char *text = archive_entry_pathname(entry) ?: "";
+	uint64_t extents = archive_entry_sparse_count(entry), size = archive_entry_size(entry);
 	struct planner *planner = context;
+	uint64_t before = planner->budget->entries;
 	struct error cause;
 	int err;
 
@@ -308,6 +311,9 @@ static int add_entry(void *context, struct stream *stream, struct archive_entry 
 	planner->entry++;
 	planner->error = &cause;
 	err = place_entry(planner, entry, text);
+	/* One that adds no name has still taken time. */
+	err = err ?: budget_keep(planner->budget, planner->budget->entries == before, 0, &cause);
+	err = err ?: budget_pad(planner->budget, MIN(size, extents * PLAN_GRAIN), &cause);
 	planner->error = error;
 	return err ? error_set(error, err, "entry '%.300s': %s", text, cause.text) : 0;
 }

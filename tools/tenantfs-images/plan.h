@@ -10,6 +10,8 @@
 #include "manifest.h"
 
 #define PLAN_MAX_DEPTH 1024
+/* The most that one byte between holes may take in a store. */
+#define PLAN_GRAIN (64 << 10)
 
 struct plan_xattr {
 	char *name; /* as stored */

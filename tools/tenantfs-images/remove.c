@@ -11,6 +11,7 @@
 #include "command.h"
 #include "depot/tag.h"
 #include "meter.h"
+#include "names.h"
 #include "site.h"
 #include "staging.h"
 
@@ -200,7 +201,6 @@ static int remove_names(struct removal *removal)
 {
 	autoput struct store_obj *dir = NULL;
 	autofree struct tag *tags = NULL;
-	char stored[NAME_MAX + 1];
 	size_t count;
 	int err;
 
@@ -214,11 +214,11 @@ static int remove_names(struct removal *removal)
 	for (size_t i = 0; !err && i < count; i++) {
 		if (!is_wanted(removal, &tags[i]))
 			continue;
-		tag_encode(tags[i].name, stored);
-		err = store_remove(dir, stored, false);
+		err = names_remove(&removal->depot, dir, &tags[i]);
 		error_sanitize(tags[i].name);
 		if (!err)
 			printf("removed name %s\n", tags[i].name);
+		err = err == -ENOENT ? 0 : err;
 	}
 	return fail(removal, err ?: store_sync_dir(dir), "remove a name");
 }

@@ -38,6 +38,17 @@ struct source {
 	size_t count;
 };
 
+/* Reads the outer archive. One that is compressed or piped passes through @raw. */
+struct scanner {
+	struct archive *raw, *tar;
+	struct budget *budget;
+	bool is_direct, is_drained;
+	bool has_size; /* so the budget is final */
+	size_t header_room;
+	int err; /* of feed() */
+	struct error cause;
+};
+
 /* @path as seen from the directory of the member @from, without "." and "..". */
 static char *resolve(const char *from, const char *path)
 {
@@ -95,16 +106,18 @@ static int write_spool(struct source *source, const char *bytes, size_t size, ui
 }
 
 /* Of a pipe, only what has come so far is known. */
-static int check_growth(struct archive *tar, struct budget *budget, uint64_t total,
-			struct error *error)
+static int check_growth(struct scanner *scanner, uint64_t total, struct error *error)
 {
-	budget->input = MAX(budget->input, (uint64_t)archive_filter_bytes(tar, -1));
+	struct budget *budget = scanner->budget;
+
+	budget->input = MAX(budget->input, (uint64_t)archive_filter_bytes(scanner->raw, -1));
 	return budget_check(budget, total, error);
 }
 
-static int spool(struct source *source, struct archive *tar, struct budget *budget,
-		 struct blob *blob, struct error *error)
+static int spool(struct source *source, struct scanner *scanner, struct blob *blob,
+		 struct error *error)
 {
+	struct archive *tar = scanner->tar;
 	int status = ARCHIVE_EOF, err = source->spool < 0 ? open_spool(source) : 0;
 	const void *bytes;
 	la_int64_t offset;
@@ -113,13 +126,13 @@ static int spool(struct source *source, struct archive *tar, struct budget *budg
 	blob->fd = source->spool;
 	blob->offset = source->spooled;
 	while (!err && !(status = archive_read_data_block(tar, &bytes, &size, &offset))) {
-		if (check_growth(tar, budget, blob->offset + offset + size, error))
+		if (check_growth(scanner, blob->offset + offset + size, error))
 			return -EFBIG;
 		err = write_spool(source, bytes, size, blob->offset + offset);
 	}
 	if (!err && status != ARCHIVE_EOF)
 		return tar_explain(tar, error);
-	if (!err && check_growth(tar, budget, blob->offset + blob->size, error))
+	if (!err && check_growth(scanner, blob->offset + blob->size, error))
 		return -EFBIG;
 	source->spooled += blob->size;
 	if (!err && ftruncate(source->spool, (off_t)source->spooled))
@@ -127,9 +140,8 @@ static int spool(struct source *source, struct archive *tar, struct budget *budg
 	return err ? error_errno(error, err, "cannot keep a copy in %s (TMPDIR)", spool_dir()) : 0;
 }
 
-/* @size is that of the archive, or -1 if it cannot be read twice. */
-static int add_member(struct source *source, struct archive *tar, struct archive_entry *entry,
-		      off_t size, struct budget *budget, struct error *error)
+static int add_member(struct source *source, struct scanner *scanner, struct archive_entry *entry,
+		      struct error *error)
 {
 	const char *name = archive_entry_pathname(entry) ?: "";
 	const char *hard = archive_entry_hardlink(entry), *soft = archive_entry_symlink(entry);
@@ -147,32 +159,79 @@ static int add_member(struct source *source, struct archive *tar, struct archive
 		member->link = hard ? resolve("", hard) : resolve(member->name, soft);
 		return member->link ? 0 : error_errno(error, -ENOMEM, "its files");
 	}
-	member->blob = (struct blob){ source->fd, archive_filter_bytes(tar, 0),
+	member->blob = (struct blob){ source->fd, archive_filter_bytes(scanner->tar, 0),
 				      archive_entry_size(entry) };
-	if (size >= 0 && archive_filter_count(tar) == 1 && !archive_entry_sparse_count(entry))
+	if (scanner->is_direct && !archive_entry_sparse_count(entry))
 		return 0;
-	if (size >= 0 && check_growth(tar, budget, source->spooled + member->blob.size, error))
+	if (scanner->has_size && check_growth(scanner, source->spooled + member->blob.size, error))
 		return -EFBIG;
-	return spool(source, tar, budget, &member->blob, error);
+	return spool(source, scanner, &member->blob, error);
 }
 
-static int read_members(struct source *source, off_t size, struct budget *budget,
-			struct error *error)
+static void scanner_free(struct scanner *scanner)
 {
-	autotar struct archive *tar = tar_new(archive_read_support_format_tar, true);
+	archive_read_free(scanner->tar);
+	archive_read_free(scanner->raw);
+}
+
+static la_ssize_t feed(struct archive *tar, void *context, const void **bytes)
+{
+	struct scanner *scanner = context;
+	la_int64_t offset;
+	size_t size = 0;
+	int status = scanner->is_drained ?
+			     ARCHIVE_EOF :
+			     archive_read_data_block(scanner->raw, bytes, &size, &offset);
+
+	(void)tar;
+	scanner->is_drained = status == ARCHIVE_EOF;
+	if (scanner->is_drained)
+		return 0;
+	if (!scanner->err)
+		scanner->err = status ? tar_explain(scanner->raw, &scanner->cause) :
+					tar_take_room(&scanner->header_room, size, &scanner->cause);
+	return scanner->err ? ARCHIVE_FATAL : (la_ssize_t)size;
+}
+
+static int scanner_open(struct scanner *scanner, int fd, struct error *error)
+{
 	struct archive_entry *entry;
 	int err;
 
-	if (!tar)
+	scanner->raw = tar_new(archive_read_support_format_raw, true);
+	scanner->tar = tar_new(archive_read_support_format_tar, false);
+	if (!scanner->raw || !scanner->tar)
 		return error_errno(error, -ENOMEM, "libarchive");
+	if (archive_read_open_fd(scanner->raw, fd, TAR_BUFFER_SIZE))
+		return tar_explain(scanner->raw, error);
+	err = tar_check_filters(scanner->raw, error) ?: tar_next(scanner->raw, &entry, error);
+	if (err)
+		return err;
+	scanner->is_drained = !entry;
+	scanner->is_direct = scanner->has_size && archive_filter_count(scanner->raw) == 1 &&
+			     !lseek(fd, 0, SEEK_SET);
+	if (scanner->is_direct ? archive_read_open_fd(scanner->tar, fd, TAR_BUFFER_SIZE) :
+				 archive_read_open(scanner->tar, scanner, NULL, feed, NULL))
+		return tar_explain(scanner->tar, error);
+	return 0;
+}
+
+/* @size is that of the archive, or -1 if it cannot be read twice. */
+static int read_members(struct source *source, off_t size, struct budget *budget,
+			struct error *error)
+{
+	cleanup(scanner_free) struct scanner scanner = { .budget = budget, .has_size = size >= 0 };
+	struct archive_entry *entry;
+	int err = scanner_open(&scanner, source->fd, error);
+
 	budget->input = MAX(size, 0);
-	if (archive_read_open_fd(tar, source->fd, TAR_BUFFER_SIZE))
-		return tar_explain(tar, error);
-	err = tar_check_filters(tar, error);
-	while (!err && !(err = tar_next(tar, &entry, error)) && entry)
-		err = check_growth(tar, budget, archive_filter_bytes(tar, 0), error) ?:
-			      add_member(source, tar, entry, size, budget, error);
-	return err;
+	while (!err && !(err = tar_next_within(scanner.tar, &scanner.header_room, &entry, error)) &&
+	       entry)
+		err = check_growth(&scanner, archive_filter_bytes(scanner.tar, 0), error) ?:
+			      add_member(source, &scanner, entry, error);
+	if (scanner.err)
+		*error = scanner.cause;
+	return scanner.err ?: err;
 }
 
 int source_open(const char *path, struct budget *budget, struct source **out, struct error *error)

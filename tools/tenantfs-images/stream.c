@@ -16,6 +16,7 @@ struct stream {
 	struct hash blob_hash, diff_hash;
 	struct archive *raw, *tar;
 	bool is_drained;
+	size_t header_room;
 	char *buffer;
 	/* A callback's failure, which libarchive would report in its own words. */
 	int err;
@@ -66,7 +67,8 @@ static la_ssize_t feed_tar(struct archive *tar, void *context, const void **byte
 	if (status && !stream->err)
 		stream->err = tar_explain(stream->raw, &stream->cause);
 	if (!stream->err)
-		stream->err = budget_spend(stream->budget, size, &stream->cause) ?:
+		stream->err = tar_take_room(&stream->header_room, size, &stream->cause)	 ?:
+				      budget_spend(stream->budget, size, &stream->cause) ?:
 				      meter_tick(&stream->cause);
 	if (stream->err)
 		return ARCHIVE_FATAL;
@@ -116,7 +118,9 @@ static int visit_all(struct stream *stream, stream_visit_t *visit, void *context
 	const void *rest;
 	int err = open_readers(stream);
 
-	while (!err && !(err = tar_next(stream->tar, &entry, stream->error)) && entry) {
+	while (!err &&
+	       !(err = tar_next_within(stream->tar, &stream->header_room, &entry, stream->error)) &&
+	       entry) {
 		struct budget spent = before;
 
 		/* Refused by its header, before any of it is decompressed. */

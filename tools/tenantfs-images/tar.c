@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
+#define MAX_HEADER (8 << 20)
+
 struct archive *tar_new(int (*format)(struct archive *), bool decompresses)
 {
 	autotar struct archive *tar = archive_read_new();
@@ -42,6 +44,28 @@ int tar_next(struct archive *tar, struct archive_entry **entry, struct error *er
 	else if (status && (status != ARCHIVE_WARN ||
 			    !strstr(archive_error_string(tar) ?: "", "can't be converted")))
 		return tar_explain(tar, error);
+	return 0;
+}
+
+int tar_next_within(struct archive *tar, size_t *room, struct archive_entry **entry,
+		    struct error *error)
+{
+	int err;
+
+	if (archive_file_count(tar) && archive_read_data_skip(tar))
+		return tar_explain(tar, error);
+	*room = MAX_HEADER;
+	err = tar_next(tar, entry, error);
+	*room = 0;
+	return err;
+}
+
+int tar_take_room(size_t *room, size_t size, struct error *error)
+{
+	if (*room && size >= *room)
+		return error_set(error, -EFBIG, "an entry's header exceeds the limit of %d MiB",
+				 MAX_HEADER >> 20);
+	*room -= *room ? size : 0;
 	return 0;
 }
 

@@ -21,6 +21,13 @@ void tar_free_scoped(struct archive **tar);
 int tar_check_filters(struct archive *tar, struct error *error);
 /* @entry is NULL at the end. */
 int tar_next(struct archive *tar, struct archive_entry **entry, struct error *error);
+/*
+ * libarchive keeps a sparse file's whole map in memory. So this sets @room for as long as it reads
+ * a header, and whatever feeds @tar calls tar_take_room(). At other times @room is 0.
+ */
+int tar_next_within(struct archive *tar, size_t *room, struct archive_entry **entry,
+		    struct error *error);
+int tar_take_room(size_t *room, size_t size, struct error *error);
 /* Why the last call failed. */
 int tar_explain(struct archive *tar, struct error *error);
 bool tar_is_zero(const char *bytes, size_t size);

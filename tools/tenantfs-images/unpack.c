@@ -20,7 +20,7 @@
 #define WINDOW (1 << 20)
 /* Aligned zeros of this length become a hole. On CephFS each hole costs one more write. */
 #define LOCAL_GRAIN (4 << 10)
-#define REMOTE_GRAIN (64 << 10)
+#define REMOTE_GRAIN PLAN_GRAIN
 
 struct unpacker {
 	const struct plan *plan;

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "names.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/deadline.h"
+#include "hash.h"
+
+#define LOCK_MS 60000
+#define POLL_US 20000
+
+static int lock_name(struct depot *depot, const char *name, struct digest *lock)
+{
+	struct timespec deadline = deadline_after(LOCK_MS);
+	struct hash hash = { 0 };
+	int err;
+
+	hash_add(&hash, name, strlen(name));
+	*lock = hash_finish(&hash);
+	if (!*lock->hex)
+		return -ENOMEM;
+	while ((err = depot_seize(depot, lock)) == -EAGAIN && !deadline_passed(deadline))
+		usleep(POLL_US);
+	return err;
+}
+
+int names_set(struct staging *staging, const struct tag *tag)
+{
+	const struct attr link = { .mode = S_IFLNK | 0777, .uid = geteuid(), .gid = getegid() };
+	char target[sizeof(TAG_TARGET_PREFIX) + DIGEST_LENGTH], stored[NAME_MAX + 1];
+	struct digest lock;
+	int err;
+
+	snprintf(target, sizeof(target), TAG_TARGET_PREFIX "%s", tag->id.hex);
+	tag_encode(tag->name, stored);
+	err = store_create(staging->dir, stored, &link, target, NULL) ?:
+		      lock_name(staging->depot, tag->name, &lock);
+	if (err)
+		return err;
+	err = staging_publish(staging, stored, DEPOT_NAMES);
+	depot_release(staging->depot, &lock);
+	return err;
+}
+
+int names_remove(struct depot *depot, struct store_obj *dir, const struct tag *tag)
+{
+	char stored[NAME_MAX + 1];
+	struct tag now = *tag;
+	struct digest lock;
+	int err = lock_name(depot, tag->name, &lock);
+
+	if (err)
+		return err;
+	tag_encode(tag->name, stored);
+	err = tag_read(depot, &now);
+	if (!err)
+		err = strcmp(now.id.hex, tag->id.hex) ? -ENOENT : store_remove(dir, stored, false);
+	depot_release(depot, &lock);
+	return err;
+}
