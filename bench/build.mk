@@ -4,7 +4,7 @@
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 BENCHMARKS ?= first_touch copy_on_write clones cold_start web_servers sequential \
-	large_image contention accounting limits
+	large_image contention accounting limits example
 run_benchmarks = set -e; for name in $(BENCHMARKS); do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $1 $(BENCH_ARGS); done
 
