@@ -18,7 +18,7 @@ pytestmark = [
     pytest.mark.xdist_group("kernel-deb"),
 ]
 
-BASE = (CHECKOUT / "kernel-patches/base").read_text().strip()
+BASE = (CHECKOUT / "kernel-patches/6.12/base").read_text().strip()
 DEBIANS = Path("/usr/src", BASE.replace("source", "config"), "config.amd64_none_amd64.xz")
 
 

@@ -3,15 +3,18 @@
 #
 # The cached kernel source tree and the patch series on top of it. Needs $root and common.sh.
 
-patch_dir=$root/kernel-patches
-kernel_cache=$cache_dir/kernel
-package=$(cat "$patch_dir/base")
-tarball=/usr/src/$package.tar.xz
-[ -e "$tarball" ] || die "$tarball is missing; 'make setup' installs $package"
+# shellcheck source=tools/lib/kernel-series.sh
+. "$root/tools/lib/kernel-series.sh"
 
-source_id=$(stat -L -c '%n %s %Y' "$tarball" | digest)
 # shellcheck disable=SC2034
-mapfile -t patches < <(sed "s|^|$patch_dir/|" "$patch_dir/series")
+guest_configs=("$root/kernel-patches/guest.config" "$series_dir/guest.config")
+kernel_cache=$cache_dir/kernel
+[ -e "$linux_tarball" ] || [ ! -e "$series_dir/suite" ] || "$root/tools/deps-build" linux
+[ -e "$linux_tarball" ] || die "$linux_tarball is missing; 'make setup' installs $linux_package"
+
+source_id=$(stat -L -c '%n %s %Y' "$linux_tarball" | digest)
+# shellcheck disable=SC2034
+mapfile -t patches < <(sed "s|^|$series_dir/|" "$series_dir/series")
 
 # usage: tree_lock NAME
 #
@@ -21,7 +24,7 @@ tree_lock() {
 	tree=$kernel_cache/src-$source_id-$1
 	obj=$kernel_cache/obj-$source_id-$1
 	mkdir -p "$kernel_cache"
-	exec {tree_lock_fd}>"$kernel_cache/lock-$1"
+	exec {tree_lock_fd}>"$kernel_cache/lock-$linux-$1"
 	flock -n "$tree_lock_fd" || {
 		say "waiting for another kernel build"
 		flock "$tree_lock_fd"
@@ -36,7 +39,8 @@ tree_unpack() {
 	[ ! -d "$tree" ] || return 0
 	rm -rf "$tree.new"
 	mkdir -p "$tree.new/.applied"
-	tar -xf "$tarball" -C "$tree.new" --strip-components=1 --wildcards "${@/#/$package/}"
+	tar -xf "$linux_tarball" -C "$tree.new" --strip-components=1 --wildcards \
+		"${@/#/$linux_package/}"
 	mv "$tree.new" "$tree"
 }
 
