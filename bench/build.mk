@@ -3,28 +3,33 @@
 # docs/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
-BENCHMARKS ?= first_touch copy_on_write clones cold_start web_servers sequential \
-	large_image contention accounting limits example
-run_benchmarks = set -e; for name in $(BENCHMARKS); do \
-	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $1 $(BENCH_ARGS); done
+BENCHMARKS ?= $(if $(QUICK),papers,papers first_touch copy_on_write clones cold_start web_servers sequential \
+	large_image contention accounting limits example)
+run_benchmarks = set -e; for name in $1; do \
+	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $2 $(BENCH_ARGS); done
 
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
 	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ -o $@
+	$(CC) $(ALL_LDFLAGS) $^ $(LIBS) -o $@
 
 $(BUILD)/bench/fileserver $(BUILD)/bench/neighbour: $(BUILD)/obj/bench/rig/timed.o
+$(BUILD)/bench/files: $(BUILD)/obj/bench/rig/io.o
+$(BUILD)/bench/files: private LIBS = -lcephfs
 
 .PHONY: bench bench-host bench-programs bench-setup
 bench-programs: all $(BENCH_PROGRAMS)
 
 # After $(READY), since only one apt can run at a time. The drivers have no network to build the root.
 bench-setup: $(READY)
-	@tools/setup run
-	$(if $(filter clones cold_start web_servers,$(BENCHMARKS)),@tools/debian-root >/dev/null)
+	@tools/setup run $(if $(filter papers,$(BENCHMARKS)),bench)
+	$(if $(filter clones cold_start papers web_servers,$(BENCHMARKS)),@tools/debian-root >/dev/null)
 
 bench: bench-programs bench-setup
+	$(call run_benchmarks,$(filter papers,$(BENCHMARKS)),$(if $(QUICK),--quick))
+ifndef QUICK
 	@tools/kernel-build >/dev/null
-	$(call run_benchmarks,--guest)
+	$(call run_benchmarks,$(BENCHMARKS),--guest)
+endif
 
 bench-host: bench-programs bench-setup
-	$(call run_benchmarks)
+	$(call run_benchmarks,$(BENCHMARKS),$(if $(QUICK),--quick))

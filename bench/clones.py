@@ -20,7 +20,6 @@ from rig.process import RunError, positive, run, run_main, say, scratch_director
 from rig.report import Samples, table
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union, UnionfsFuse, home_new
 
-WORKLOAD = "lighttpd -v; python3 -c 'import json, sqlite3, http.server'"
 TIMES = "first ms", "further ms"
 # Nobody waits for a RELEASE, so the last ones reach the daemon after the workload has ended.
 RELEASE_SECONDS = 0.2
@@ -60,14 +59,8 @@ class Host:
 
     def start_ms(self) -> float:
         start = time.perf_counter()
-        workload_run(self.mount())
+        debian.start_programs(self.mount())
         return (time.perf_counter() - start) * 1000
-
-
-def workload_run(root: Path) -> None:
-    output = run(*debian.command_in(root, "sh", "-ec", WORKLOAD))
-    if not output.startswith(b"lighttpd/"):
-        raise RunError(f"the workload printed {output!r}")
 
 
 @contextlib.contextmanager
@@ -86,7 +79,7 @@ def check(contender: Contender, report: Report, scratch: Path) -> None:
     """Also loads the contender's own programs, which no first clone should pay for."""
     with cold_host(contender, 2, scratch) as host:
         host.start_ms()
-        workload_run(root := host.mount())
+        debian.start_programs(root := host.mount())
         debian.verify(root)
         report.note(host.union)
     if compiled := next(scratch.glob("*/clone-*/upper/**/*.pyc"), None):
@@ -97,7 +90,7 @@ def upcalls_count(host: Host) -> Counter[str]:
     """On a clone that is not timed, since asking between mount and workload would be a rest."""
     root = host.mount()
     before = host.union.counters()
-    workload_run(root)
+    debian.start_programs(root)
     time.sleep(RELEASE_SECONDS)
     after = host.union.counters()
     return Counter({key: after[key] - before[key] for key in after if key.startswith("upcalls")})

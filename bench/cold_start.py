@@ -8,17 +8,15 @@ docs/benchmarks.md has the method.
 import contextlib
 import hashlib
 import json
-import os
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clones import workload_run
 from rig import ceph, debian
 from rig.driver import Report, cluster_require, in_turns, parser_new
-from rig.process import BUILD, CHECKOUT, RunError, run, run_main, say, scratch_directory
+from rig.process import BUILD, RunError, run, run_main, say, scratch_directory
 from rig.report import Samples, table
 from rig.unions import Tenantfs, Union, UnionfsFuse, escape, home_new
 
@@ -50,7 +48,7 @@ class ImageTenantfs(Tenantfs):
 
 def archive_new(scratch: Path) -> tuple[Path, str]:
     """The Debian root as `docker save` would give it, and the digest of its layer."""
-    layer = Path(os.fsdecode(run(CHECKOUT / "tools/debian-root").rstrip(b"\n")))
+    layer = debian.archive()
     with layer.open("rb") as stream:
         digest = hashlib.file_digest(stream, "sha256").hexdigest()
     config = {"os": "linux", "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]}}
@@ -103,7 +101,7 @@ def started(contender: Contender, image: Image, scratch: Path) -> Iterator[tuple
             lower, home = (ceph.path_below(cephfs, each) for each in (f"{image.layer}/tree", home))
         root = stack.enter_context(union.mounted(lower, home, local / "root"))
         mounted = time.perf_counter()
-        workload_run(root)
+        debian.start_programs(root)
         end = time.perf_counter()
 
         contender.samples["mount ms"].append((mounted - start) * 1000)

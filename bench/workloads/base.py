@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What a workload is, and the two ways to time one."""
+
+import resource
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig.process import BUILD, run
+from rig.stacks import Host
+
+# Values by row and unit. Less is better in all of them.
+Figures = dict[tuple[str, str], float]
+TIME, WAITS = "ms", "waits"
+
+
+@dataclass
+class Workload:
+    paper: str
+    name: str
+    measure: Callable[[Host], Figures]
+    # Fills its image. Workloads with the same function share that image.
+    build: Callable[[Path], None] | None = None
+    clones: int = 1
+    changes_image: bool = True
+    # Whether it can call libcephfs in place of a mount.
+    has_direct_form: bool = False
+
+
+def scaled(count: int, scale: float) -> int:
+    return max(1, round(count * scale))
+
+
+def timed_command(row: str, *command: str | Path) -> tuple[Figures, str]:
+    """Also returns its output."""
+    waits = resource.getrusage(resource.RUSAGE_CHILDREN).ru_nvcsw
+    start = time.perf_counter()
+    output = run(*command)
+    milliseconds = (time.perf_counter() - start) * 1000
+    waits = resource.getrusage(resource.RUSAGE_CHILDREN).ru_nvcsw - waits
+    return {(row, TIME): milliseconds, (row, WAITS): waits}, output.decode()
+
+
+@dataclass
+class FileSet:
+    """The arguments of bench/files.c."""
+
+    count: int
+    least: int
+    most: int
+    steps: int = 0
+
+    def run(self, root: str | Path, rows: dict[str, str]) -> Figures:
+        """`rows` names each phase."""
+        numbers = map(str, (self.count, self.least, self.most, self.steps))
+        lines = run(BUILD / "bench/files", root, *numbers, *rows).splitlines()
+        figures: Figures = {}
+        for row, line in zip(rows.values(), lines, strict=True):
+            nanoseconds, waits = map(int, line.split())
+            figures |= {(row, TIME): nanoseconds / 1e6, (row, WAITS): waits}
+        return figures
+
+    def build(self, image: Path) -> None:
+        self.run(image, {"write": ""})
+
+    def workload(self, paper: str, rows: dict[str, str]) -> Workload:
+        """Unless the first phase writes them, the image has the files."""
+
+        def measure(host: Host) -> Figures:
+            if not host.clones:
+                return self.run(host.layer, rows)
+            with host.clones[0] as root:
+                return self.run(root, rows)
+
+        first = next(iter(rows))
+        return Workload(
+            paper,
+            rows[first],
+            measure,
+            build=None if first.startswith("write") else self.build,
+            changes_image=not first.endswith("read"),
+            has_direct_form=not first.startswith("map"),
+        )
