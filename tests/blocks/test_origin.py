@@ -144,7 +144,7 @@ def test_a_partial_program_runs(store, mount):
 @pytest.mark.stores("local")
 @pytest.mark.host_only("overlayfs logs its refusal, and in the guest any warning is a failure")
 def test_overlayfs_does_not_show_the_origin_in_its_place(clone, scratch):
-    if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 6):
+    if kernel.VERSION < (6, 6):
         pytest.skip("overlayfs ignores the value of a metacopy marker before Linux 6.6")
     (scratch / "overlay").mkdir()
     options = f"metacopy=on,lowerdir={clone.upper.spec}:{clone.lowers[0].spec}"

@@ -22,6 +22,8 @@ MS_PRIVATE = 0x40000
 SYS_FSCONFIG = 431
 SYS_FSPICK = 433
 
+VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+
 libc = ctypes.CDLL(None, use_errno=True)
 
 

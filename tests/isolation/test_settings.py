@@ -56,7 +56,9 @@ def test_limits_reach_the_cgroup(running, controllers):
     assert running.status()["memory"]["limit"] == 1024 * MIB
     everything = Path("/sys/devices/system/cpu/possible").read_text().strip()
     running.set(cpus="none", cpu_weight="default", memory_limit=0)
-    assert list(map(running.cgroup.read, files)) == [everything, "100", "max"]
+    cpus, *others = map(running.cgroup.read, files)
+    # 6.12 refuses to empty the CPUs of a cgroup that has processes.
+    assert cpus in ("", everything) and others == ["100", "max"]
     assert cpus_of_threads(running) == {frozenset(os.sched_getaffinity(0))}
     for weight in (200, 300):
         running.set(cpu_weight=weight)

@@ -4,6 +4,7 @@
 import contextlib
 import ctypes
 import enum
+import errno
 import fcntl
 import mmap
 import os
@@ -52,6 +53,11 @@ class Control(ctypes.Structure):
         ("direct_io", ctypes.c_uint32),
         ("backing_id", ctypes.c_int32),
     )
+
+
+def page_read_errno(error):
+    """What a failed READ into the page cache gives. 7.3 reads through iomap, which has only EIO."""
+    return errno.EIO if kernel.VERSION > (6, 12) else error
 
 
 def errno_of(call: Callable[..., object], *arguments: object) -> int | None:

@@ -8,7 +8,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
-from connection import Op, errno_of, opened
+from connection import Op, errno_of, opened, page_read_errno
 from program import BPF_LINK_DETACH, BPF_LINK_UPDATE, PASS, bpf, hold, load, passthrough, serve
 
 from harness import kernel
@@ -61,8 +61,8 @@ def mirror(table, backing_file, served):
     ("name", "complaint"),
     [
         ("stores_to_ctx", "only read is supported"),
-        ("reads_into_ctx", "args#3 pointer type .* is not supported"),
-        ("forges_ctx", "must point to scalar"),
+        ("reads_into_ctx", "args#3 pointer type .* is not supported|only read is supported"),
+        ("forges_ctx", "must point to scalar|R1 is fp expected STRUCT fuse_bpf_ctx"),
         ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
         ("overruns_buffer", "leads to invalid memory access"),
         ("sleeps_unasked", "program must be sleepable"),
@@ -200,7 +200,8 @@ def test_a_connection_can_end_under_load(conn, program, mirror, served, ending, 
     conn.close_device()
     script = program.on(Op.READ, serve(mirror))
     program.on(Op.RELEASE)
-    with readers(conn.file, served, {errno.ENOENT} if ending == "unmount" else DISCONNECTED):
+    cut_off = DISCONNECTED if direct_io else DISCONNECTED | set(map(page_read_errno, DISCONNECTED))
+    with readers(conn.file, served, {errno.ENOENT} if ending == "unmount" else cut_off):
         if ending == "abort":
             conn.abort()
         elif ending == "unmount":

@@ -10,7 +10,7 @@ import stat
 import struct
 
 import pytest
-from connection import FILE_NODE, Op, errno_of, opened
+from connection import FILE_NODE, Op, errno_of, opened, page_read_errno
 from program import PASS, REPLY, arg_read, backing, serve, split, user_read
 
 from harness import kernel
@@ -258,7 +258,7 @@ def test_a_program_does_not_fault_on_the_page_that_it_is_filling(conn, program, 
 
 def test_a_failed_readahead_fails_the_read(conn, program):
     script = program.on(Op.READ, verdict=-errno.EXDEV)
-    assert errno_of(conn.file.read_bytes) == errno.EXDEV
+    assert errno_of(conn.file.read_bytes) == page_read_errno(errno.EXDEV)
     assert script.runs > 1
     assert conn.upcalls(Op.READ) == 0
 

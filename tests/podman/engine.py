@@ -185,6 +185,11 @@ class Podman:
         """Remove the containers, and end what keeps a rootless podman's namespaces."""
         try:
             if any((self.home / "root/overlay-containers").glob("*/userdata")):
+                # podman's own unmount of a container's /dev/shm fails now and then with EBUSY.
+                for point in kernel.mounts_below(self.home):
+                    if point.match("userdata/shm"):
+                        with contextlib.suppress(OSError):
+                            kernel.umount(point, kernel.MNT_DETACH)
                 self("rm", "--all", "--force", "--time=0")
             states = Path(self.run_dir if self.user else "/run", "tenantfs")
             # The harness knows of root's tenant, but not of the one for nested overlays.
