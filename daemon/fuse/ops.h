@@ -24,6 +24,7 @@ struct session {
 	atomic_uint parked; /* at least as many as the interrupts that libfuse is holding */
 };
 
+void ops_add_init(struct fuse_lowlevel_ops *ops);
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_inodes(struct fuse_lowlevel_ops *ops);
 void ops_add_locks(struct fuse_lowlevel_ops *ops);

@@ -76,12 +76,6 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 };
 
 static _Atomic uint64_t upcalls[FUSEBPF_MAX_OPCODE];
-static atomic_bool lacks_passthrough;
-
-bool session_lacks_passthrough(void)
-{
-	return lacks_passthrough;
-}
 
 const char *session_opcode_name(unsigned int opcode)
 {
@@ -96,44 +90,6 @@ uint64_t session_upcalls(unsigned int opcode)
 bool session_is_awaited(unsigned int opcode)
 {
 	return opcode != FUSE_FORGET && opcode != FUSE_BATCH_FORGET && opcode != FUSE_INTERRUPT;
-}
-
-static void choose_feature(struct fuse_conn_info *conn, uint64_t feature, bool wanted)
-{
-	if (wanted)
-		fuse_set_feature_flag(conn, feature);
-	else
-		fuse_unset_feature_flag(conn, feature);
-}
-
-static void op_init(void *context, struct fuse_conn_info *conn)
-{
-	struct session *session = context;
-	const struct tree *tree = session->tree;
-
-	/* With these two, permissions and inheritance are as on a local filesystem. */
-	session->initialized = fuse_set_feature_flag(conn, FUSE_CAP_POSIX_ACL) &&
-			       fuse_set_feature_flag(conn, FUSE_CAP_DONT_MASK);
-	fuse_set_feature_flag(conn, FUSE_CAP_PARALLEL_DIROPS);
-	fuse_set_feature_flag(conn, FUSE_CAP_CACHE_SYMLINKS);
-	fuse_set_feature_flag(conn, FUSE_CAP_DIRECT_IO_ALLOW_MMAP);
-	/* The kernel asks for attributes with the names where a listing is followed by lookups. */
-	choose_feature(conn, FUSE_CAP_READDIRPLUS, tree->lists_entries);
-	choose_feature(conn, FUSE_CAP_READDIRPLUS_AUTO, tree->lists_entries);
-	lacks_passthrough = !(conn->capable_ext & FUSE_CAP_PASSTHROUGH);
-	session->passthrough =
-		session->passthrough && fuse_set_feature_flag(conn, FUSE_CAP_PASSTHROUGH);
-	/* Truncating by SETATTR lets the kernel clear setuid. */
-	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
-	/* It drops the pages of a file whose mtime has moved, and costs a GETATTR before a read. */
-	choose_feature(conn, FUSE_CAP_AUTO_INVAL_DATA, tree->is_shared);
-	choose_feature(conn, FUSE_CAP_FLOCK_LOCKS, tree->keeps_flocks);
-	choose_feature(conn, FUSE_CAP_POSIX_LOCKS, tree->keeps_range_locks);
-	conn->max_write = POOL_MAX_WRITE;
-	/* Written pages then never wait behind the limit, where a sync could not tell of them. */
-	conn->max_background = UINT16_MAX;
-	/* Only a wait for a lock can be interrupted. */
-	conn->no_interrupt = !tree->keeps_flocks;
 }
 
 static void log_library(enum fuse_log_level level, const char *format, va_list args)
@@ -218,13 +174,14 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){ "tenantfs" });
 	autofree struct session *session = malloc(sizeof(*session));
-	struct fuse_lowlevel_ops ops = { .init = op_init };
+	struct fuse_lowlevel_ops ops = { 0 };
 	autoclose int owned = fd;
 	char path[32];
 
 	if (!session || fcntl(fd, F_SETFL, O_NONBLOCK))
 		return -errno;
 	pthread_once(&once, set_logger);
+	ops_add_init(&ops);
 	ops_add_names(&ops);
 	ops_add_inodes(&ops);
 	ops_add_locks(&ops);
