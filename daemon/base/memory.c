@@ -1,12 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "base/memory.h"
 
+#include <malloc.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/cgroup.h"
 #include "base/path.h"
+
+#define TIGHT_LIMIT (512 << 20)
+#define TIGHT_THRESHOLD (128 << 10)
+/* About where glibc moves it by itself, once whole objects have been read from Ceph. */
+#define ROOMY_THRESHOLD (8 << 20)
 
 /* A cgroup's use includes its page cache, which counts against its limit. */
 static struct memory sample_cgroup(void)
@@ -54,4 +61,19 @@ struct memory memory_sample(void)
 	struct memory cgroup = sample_cgroup(), host = sample_host();
 
 	return cgroup.limit < host.limit ? cgroup : host;
+}
+
+/*
+ * Each thread's arena keeps some of the largest buffers that it has freed. That saves page faults,
+ * but adds up to tens of MiB which the kernel cannot reclaim.
+ */
+void memory_fit_heap(uint64_t limit)
+{
+	static atomic_bool was_tight;
+	bool is_tight = limit < TIGHT_LIMIT;
+
+	if (atomic_exchange(&was_tight, is_tight) == is_tight)
+		return;
+	mallopt(M_MMAP_THRESHOLD, is_tight ? TIGHT_THRESHOLD : ROOMY_THRESHOLD);
+	mallopt(M_TRIM_THRESHOLD, is_tight ? TIGHT_THRESHOLD : ROOMY_THRESHOLD);
 }

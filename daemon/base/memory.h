@@ -15,6 +15,9 @@ struct memory {
 /* Of its cgroup or the ancestor with the lowest limit, and if none has one, of the host. */
 struct memory memory_sample(void);
 
+/* Suit malloc() to a limit, which may be UINT64_MAX. */
+void memory_fit_heap(uint64_t limit);
+
 /* The bytes that are used beyond @percent of the limit. */
 static inline uint64_t memory_excess(struct memory memory, uint64_t percent)
 {

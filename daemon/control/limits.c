@@ -120,6 +120,7 @@ static void fit(struct tenant *tenant, const struct config *config, uint64_t mem
 {
 	cache_set_limit(tenant->cache, config->cache_size, memory / TMPFS_SHARE);
 	cluster_fit(&tenant->cluster, memory);
+	memory_fit_heap(memory);
 	tenant->failover.room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
 	if (tenant->fb && memory != tenant->limits.memory)
 		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
