@@ -20,7 +20,7 @@ from rig.process import RunError, run, run_main, say, scratch_directory
 from rig.report import Summary
 from rig.stacks import Image, Stack
 from workloads import danaus, defuse, hp_mapper
-from workloads.base import Workload
+from workloads.base import Workload, on_warm_image
 from workloads.results import Result, tables
 
 QUICK_SCALE, GUEST_SCALE = 0.01, 0.05
@@ -52,6 +52,8 @@ class Images:
 def measure(workload: Workload, image: Image, report: Report, scratch: Path) -> list[Result]:
     contenders = stacks.IN_GUEST if report.arguments.guest else stacks.ON_HOST
     contenders = [each for each in contenders if workload.has_direct_form or not each.is_direct]
+    named = re.compile(report.arguments.among, re.IGNORECASE).search
+    contenders = [each for each in contenders if named(f"{each.place} {each.name}")]
     samples: dict[tuple[Stack, str, str], list[float]] = defaultdict(list)
     for number in range(report.arguments.rounds):
         for stack in rotated(contenders, number):
@@ -75,6 +77,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=fraction, help="of every count and size (default: 1)")
     parser.add_argument("--quick", action="store_true", help=f"--scale {QUICK_SCALE} --rounds 2")
     parser.add_argument("--only", default="", metavar="REGEX", help="workloads whose name has it")
+    parser.add_argument(
+        "--among", default="", metavar="REGEX", help="filesystems whose 'PLACE NAME' has it"
+    )
     if parser.parse_args().quick:
         parser.set_defaults(rounds=2, scale=QUICK_SCALE)
     arguments = parser.parse_args()
@@ -93,6 +98,8 @@ def main() -> int:
         images = Images(exits, scratch)
         every = danaus.workloads(scale) + defuse.workloads(scale, scratch)
         every += hp_mapper.workloads(scale)
+        if arguments.guest:
+            every += [on_warm_image(each) for each in every if each.only_reads]
         chosen = [each for each in every if re.search(arguments.only, each.name, re.IGNORECASE)]
         if not chosen:
             raise RunError(f"no workload's name has '{arguments.only}'")

@@ -1,10 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
 """What a workload is, and the two ways to time one."""
 
+import contextlib
 import resource
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rig.process import BUILD, run
@@ -26,6 +27,20 @@ class Workload:
     changes_image: bool = True
     # Whether it can call libcephfs in place of a mount.
     has_direct_form: bool = False
+    only_reads: bool = False
+
+
+def on_warm_image(cold: Workload) -> Workload:
+    """The same in new clones, once another has run it. That one stays mounted."""
+
+    def measure(host: Host) -> Figures:
+        first, *others = host.clones
+        with first as root:
+            cold.measure(replace(host, clones=[contextlib.nullcontext(root)]))
+            figures = cold.measure(replace(host, clones=others))
+        return {(f"{row}, warm", unit): value for (row, unit), value in figures.items()}
+
+    return replace(cold, name=f"{cold.name}, warm", measure=measure, clones=cold.clones + 1)
 
 
 def scaled(count: int, scale: float) -> int:
@@ -81,4 +96,5 @@ class FileSet:
             build=None if first.startswith("write") else self.build,
             changes_image=not first.endswith("read"),
             has_direct_form=not first.startswith("map"),
+            only_reads=first.endswith("read"),
         )

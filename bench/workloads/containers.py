@@ -39,7 +39,7 @@ def web_servers(paper: str, count: int) -> Workload:
                 exits.enter_context(server.stack)
             return {(row, TIME): web.start_all(servers, page) * 1000}
 
-    return Workload(paper, row, measure, build, clones=count, changes_image=False)
+    return Workload(paper, row, measure, build, clones=count, changes_image=False, only_reads=True)
 
 
 def network_bytes() -> int:

@@ -52,7 +52,7 @@ def rocksdb(scale: float) -> list[Workload]:
             raise RunError(f"db_bench missed keys: {output.splitlines()[-2:]}")
         return figures
 
-    return [Workload(PAPER, put_row, put), Workload(PAPER, get_row, get, build)]
+    return [Workload(PAPER, put_row, put), Workload(PAPER, get_row, get, build, only_reads=True)]
 
 
 def workloads(scale: float) -> list[Workload]:
