@@ -176,6 +176,23 @@ HOOK(sleeps_unasked, "struct_ops/request")
 	return bpf_fuse_reply_backing(ctx, 1, 0, 1);
 }
 
+/* These two would wait for the lock of a mapping, which the request's caller may hold. */
+HOOK(reads_a_task, "struct_ops.s/request")
+{
+	__u64 word;
+
+	return (int)bpf_copy_from_user_task(&word, sizeof(word), (void *)ctx->nodeid,
+					    bpf_get_current_task_btf(), 0);
+}
+
+HOOK(walks_a_stack, "struct_ops.s/request")
+{
+	__u64 frame;
+
+	(void)ctx;
+	return (int)bpf_get_task_stack(bpf_get_current_task_btf(), &frame, sizeof(frame), 0);
+}
+
 SEC(".struct_ops.link") struct fuse_bpf_ops has_no_program;
 
 /* Another subsystem's struct_ops, which may not call our kfuncs. */

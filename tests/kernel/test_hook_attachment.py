@@ -66,6 +66,8 @@ def mirror(table, backing_file, served):
         ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
         ("overruns_buffer", "leads to invalid memory access"),
         ("sleeps_unasked", "program must be sleepable"),
+        ("reads_a_task", "cannot use helper bpf_copy_from_user_task"),
+        ("walks_a_stack", "cannot use helper bpf_get_task_stack"),
         ("other_ops", "arg#?0"),
         ("has_no_program", "attach: Invalid argument"),
     ],
