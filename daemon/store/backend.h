@@ -26,6 +26,7 @@ struct store_ops {
 	int (*parent)(struct store_obj *dir, struct store_obj **out); /* optional */
 	int (*last_change)(struct store_obj *dir, struct timespec *time); /* optional */
 	int (*stat)(struct store_obj *obj, struct attr *attr);
+	int (*stat_rights)(struct store_obj *obj, struct attr *attr); /* optional */
 	int (*change)(struct store_obj *obj, const struct attr *attr, unsigned int what);
 	ssize_t (*readlink)(struct store_obj *obj, char *target, size_t size);
 	int (*list)(struct store_obj *dir, store_visit_t *visit, void *context);

@@ -26,6 +26,7 @@
 struct local_obj {
 	struct store_obj base;
 	int fd;
+	atomic_bool is_regular; /* as far as is known */
 };
 
 struct proc_path {
@@ -34,6 +35,8 @@ struct proc_path {
 
 static const struct store_ops local_ops;
 static bool can_act_as_others;
+static uid_t own_uid;
+static gid_t own_gid;
 
 static int fd_of(struct store_obj *obj)
 {
@@ -61,6 +64,8 @@ static ssize_t size_result(ssize_t size)
 void local_init(void)
 {
 	umask(0);
+	own_uid = geteuid();
+	own_gid = getegid();
 	/* Keep the capabilities while a thread creates files under another uid. */
 	can_act_as_others =
 		!prctl(PR_SET_SECUREBITS, prctl(PR_GET_SECUREBITS) | SECBIT_NO_SETUID_FIXUP);
@@ -74,7 +79,7 @@ int local_open(int fd, struct store_obj **out)
 		close(fd);
 		return -ENOMEM;
 	}
-	*obj = (struct local_obj){ { &local_ops, 1 }, fd };
+	*obj = (struct local_obj){ { &local_ops, 1 }, .fd = fd };
 	*out = &obj->base;
 	return 0;
 }
@@ -175,7 +180,11 @@ static int stat_fd(int fd, struct attr *attr)
 
 static int local_stat(struct store_obj *obj, struct attr *attr)
 {
-	return stat_fd(fd_of(obj), attr);
+	int err = stat_fd(fd_of(obj), attr);
+
+	if (!err && S_ISREG(attr->mode))
+		container_of(obj, struct local_obj, base)->is_regular = true;
+	return err;
 }
 
 /*
@@ -242,7 +251,7 @@ static int visit_entry(struct store_obj *dir, const char *name, int fd, store_vi
 		       void *context)
 {
 	autoclose int own = fd < 0 ? open_beneath(fd_of(dir), name) : -1;
-	struct local_obj obj = { { &local_ops, 1 }, fd < 0 ? own : fd };
+	struct local_obj obj = { { &local_ops, 1 }, .fd = fd < 0 ? own : fd };
 	struct attr attr;
 	int err = obj.fd < 0 ? obj.fd : local_stat(&obj.base, &attr);
 
@@ -327,7 +336,7 @@ static int local_list(struct store_obj *dir, store_visit_t *visit, void *context
 static int local_create(struct store_obj *dir, const char *name, const struct attr *attr,
 			const char *target, struct store_obj **out)
 {
-	bool as_other = can_act_as_others && (attr->uid != geteuid() || attr->gid != getegid());
+	bool as_other = can_act_as_others && (attr->uid != own_uid || attr->gid != own_gid);
 	int err;
 
 	/* These two change the calling thread alone. */
@@ -342,8 +351,8 @@ static int local_create(struct store_obj *dir, const char *name, const struct at
 	else
 		err = result(mknodat(fd_of(dir), name, attr->mode, attr->rdev));
 	if (as_other) {
-		setfsuid(geteuid());
-		setfsgid(getegid());
+		setfsuid(own_uid);
+		setfsgid(own_gid);
 	}
 	if (err)
 		return err;
@@ -409,14 +418,14 @@ static int local_removexattr(struct store_obj *obj, const char *name)
 
 static int local_open_file(struct store_obj *obj, bool writable, struct store_file **out)
 {
+	const atomic_bool *is_regular = &container_of(obj, struct local_obj, base)->is_regular;
 	autoclose int fd = -1;
-	struct stat st;
+	struct attr attr;
+	int err = *is_regular ? 0 : local_stat(obj, &attr);
 
 	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
-	if (fstat(fd_of(obj), &st))
-		return -errno;
-	if (!S_ISREG(st.st_mode))
-		return -EIO;
+	if (err || !*is_regular)
+		return err ?: -EIO;
 	fd = reopen(obj, writable ? O_RDWR : O_RDONLY);
 	if (fd < 0)
 		return fd;

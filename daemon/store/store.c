@@ -55,6 +55,11 @@ int store_stat(struct store_obj *obj, struct attr *attr)
 	return obj->ops->stat(obj, attr);
 }
 
+int store_stat_rights(struct store_obj *obj, struct attr *attr)
+{
+	return (obj->ops->stat_rights ?: obj->ops->stat)(obj, attr);
+}
+
 int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
 {
 	return obj->ops->change(obj, attr, what);

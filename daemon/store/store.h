@@ -52,6 +52,7 @@ enum {
 	CHANGE_ATIME = 1 << 4, /* either time may be UTIME_NOW */
 	CHANGE_MTIME = 1 << 5,
 	CHANGE_TIMES = CHANGE_ATIME | CHANGE_MTIME,
+	CHANGE_STRIP = 1 << 6, /* not for a store: the set-id bits go, as at a write */
 };
 
 /* What a store can do. */
@@ -79,6 +80,8 @@ int store_parent(struct store_obj *dir, struct store_obj **out);
 /* The latest ctime at or below @dir, which may lag by seconds. Zero if the store does not know. */
 int store_last_change(struct store_obj *dir, struct timespec *time);
 int store_stat(struct store_obj *obj, struct attr *attr);
+/* The same, but only the mode and the owners need be up to date. */
+int store_stat_rights(struct store_obj *obj, struct attr *attr);
 int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what);
 /* The target is not terminated. */
 ssize_t store_readlink(struct store_obj *obj, char *target, size_t size);

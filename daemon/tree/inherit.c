@@ -15,7 +15,7 @@ void inherit_group(struct attr *attr, const struct attr *parent)
 ssize_t inherit_from(struct store_obj *dir, mode_t umask, struct attr *attr, char **acl)
 {
 	struct attr parent;
-	ssize_t size = store_stat(dir, &parent);
+	ssize_t size = store_stat_rights(dir, &parent);
 
 	*acl = NULL;
 	if (size)

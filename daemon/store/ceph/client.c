@@ -210,6 +210,7 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		.top_fd = -1,
 		.settle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.watch_lock = PTHREAD_MUTEX_INITIALIZER,
+		.stale_lock = PTHREAD_MUTEX_INITIALIZER,
 		.round = 1,
 	};
 	err = client->root && client->top_path && client->fs ?
@@ -237,6 +238,7 @@ void cephfs_put(struct cephfs *client)
 	if (!client || --client->refs)
 		return;
 	cephfs_drop_watches(client);
+	cephfs_drop_stale(client);
 	cephfs_session_close(client);
 	if (client->mount)
 		ceph_shutdown(client->mount);

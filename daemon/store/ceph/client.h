@@ -35,6 +35,10 @@ struct cephfs {
 	_Atomic uint64_t round; /* of settling, from 1; changes under watch_lock */
 	_Atomic uint64_t losses;
 	atomic_int last_loss;
+
+	/* stale.c */
+	pthread_mutex_t stale_lock;
+	struct Inode *_Atomic stale_dir; /* stale_lock to change; it is held */
 };
 
 struct cephfs_obj {
@@ -120,6 +124,12 @@ void cephfs_watch(struct store_file *file);
 void cephfs_settle(struct cephfs *client);
 void cephfs_drop_watches(struct cephfs *client);
 int cephfs_sync_all(struct store_obj *dir);
+
+/* stale.c */
+void cephfs_mark_stale(struct store_obj *dir);
+/* Before reading its times or its link count. */
+void cephfs_freshen(struct store_obj *obj);
+void cephfs_drop_stale(struct cephfs *client);
 
 /* inode.c. -ENOENT at the client's top. */
 int cephfs_parent(struct store_obj *dir, struct store_obj **out);

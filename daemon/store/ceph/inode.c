@@ -173,7 +173,7 @@ static struct attr attr_of(const struct ceph_statx *stx)
 	};
 }
 
-static int cephfs_stat(struct store_obj *obj, struct attr *attr)
+static int cephfs_stat_rights(struct store_obj *obj, struct attr *attr)
 {
 	struct ceph_statx stx;
 	int err = ASK_MDS(obj, ceph_ll_getattr(ON(obj), &stx, WANT_ALL, 0, AS_ROOT(obj)));
@@ -183,6 +183,12 @@ static int cephfs_stat(struct store_obj *obj, struct attr *attr)
 	*attr = attr_of(&stx);
 	return cephfs_widen_time(obj, WIDE_ATIME, &attr->atime) ?:
 		       cephfs_widen_time(obj, WIDE_MTIME, &attr->mtime);
+}
+
+static int cephfs_stat(struct store_obj *obj, struct attr *attr)
+{
+	cephfs_freshen(obj);
+	return cephfs_stat_rights(obj, attr);
 }
 
 static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
@@ -203,6 +209,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0);
 	int err = what & CHANGE_ATIME ? cephfs_narrow_time(obj, WIDE_ATIME, &stx.stx_atime) : 0;
 
+	cephfs_freshen(obj);
 	if (!err && (what & CHANGE_MTIME))
 		err = cephfs_narrow_time(obj, WIDE_MTIME, &stx.stx_mtime);
 	if (err)
@@ -324,15 +331,6 @@ static int cephfs_rename(struct store_obj *from_dir, const char *from, struct st
 						AS_ROOT(to_dir)));
 }
 
-/* Only reading such a statistic makes the client ask the MDS while it holds capabilities. */
-static void cephfs_refresh(struct store_obj *dir)
-{
-	char text[32];
-
-	cephfs_charge();
-	store_getxattr(dir, "ceph.dir.subdirs", text, sizeof(text));
-}
-
 static int cephfs_last_change(struct store_obj *dir, struct timespec *time)
 {
 	char text[48] = "", *rest;
@@ -406,6 +404,7 @@ const struct store_ops cephfs_ops = {
 	.parent = cephfs_parent,
 	.last_change = cephfs_last_change,
 	.stat = cephfs_stat,
+	.stat_rights = cephfs_stat_rights,
 	.change = cephfs_change,
 	.readlink = cephfs_readlink,
 	.list = cephfs_list,
@@ -413,7 +412,7 @@ const struct store_ops cephfs_ops = {
 	.link = cephfs_link,
 	.remove = cephfs_remove,
 	.rename = cephfs_rename,
-	.refresh = cephfs_refresh,
+	.refresh = cephfs_mark_stale,
 	.can_rename = cephfs_can_rename,
 	.getxattr = cephfs_getxattr,
 	.listxattr = cephfs_listxattr,
