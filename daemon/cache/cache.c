@@ -123,6 +123,7 @@ void cache_space_free(struct cache_space *space)
 	struct cache *cache = space->cache;
 
 	fetch_cancel(space);
+	spares_close(space);
 	if (cache->setup.fb)
 		fusebpf_drop_space(cache->setup.fb, space->link.key);
 	pthread_mutex_lock(&cache->lock);
@@ -263,11 +264,13 @@ static int read_direct(const struct cache_source *source, void *buffer, size_t s
 		       uint64_t offset)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = cache_open_source(source, &file) ?: fetch_exactly(file, buffer, size, offset);
+	int err = spares_open(source, &file) ?: fetch_exactly(file, buffer, size, offset);
 
-	if (!err && store_fd(file) >= 0)
-		publish_range(source, store_fd(file), 0, UINT64_MAX);
-	return err;
+	if (err || store_fd(file) < 0)
+		return err;
+	publish_range(source, store_fd(file), 0, UINT64_MAX);
+	spares_keep(source, &file);
+	return 0;
 }
 
 ssize_t cache_read(const struct cache_source *source, void *buffer, size_t size, uint64_t offset)
@@ -305,6 +308,7 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 	if (done || pread(store_fd(file), buffer, size, 0) < 0)
 		return (int)done ?: -errno;
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
+	spares_keep(source, &file);
 	return 0;
 }
 

@@ -19,6 +19,7 @@
 #define BLOCK ((uint64_t)FUSEBPF_BLOCK_SIZE)
 #define PAGE 4096
 #define FETCHERS 4
+#define SPARES 7
 
 /* Blocks, from @first up to but not including @end. */
 struct span {
@@ -84,6 +85,12 @@ struct cache_space {
 	struct store_obj *view; /* view_lock; of a local layer, once a file has been pinned */
 };
 
+struct spare {
+	const struct cache_space *space;
+	uint64_t object;
+	struct store_file *file; /* NULL if there is none */
+};
+
 TAILQ_HEAD(content_list, content);
 
 struct cache {
@@ -99,6 +106,7 @@ struct cache {
 	uint64_t next_survey; /* lock; in evictions */
 	struct file_name *doomed; /* lock; files that are still to be unlinked */
 	size_t doomed_count; /* lock */
+	struct spare spares[SPARES]; /* lock */
 
 	struct content_list wanted; /* lock; for the fetchers */
 	pthread_cond_t work, fetcher_left;
@@ -143,6 +151,11 @@ void fetch_ahead(struct content *content, const struct cache_source *source, str
 void fetch_cancel(struct cache_space *space);
 void fetch_stop(struct cache *cache);
 int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+
+/* spares.c. As cache_open_source(), but the file may have been kept. The second may take @file. */
+int spares_open(const struct cache_source *source, struct store_file **out);
+void spares_keep(const struct cache_source *source, struct store_file **file);
+void spares_close(struct cache_space *space);
 
 /* cache.c. Offer blocks that are present to the fast path. */
 int cache_publish(struct content *content, const struct cache_source *source, struct span span);
