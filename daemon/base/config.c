@@ -63,6 +63,7 @@ static const struct setting {
 	[CONFIG_MAP_WITHDRAWALS] = { FIELD(map_withdrawals), COUNT, false, 1, 1 << 24 },
 	[CONFIG_MAP_INLINE_SIZE] = { FIELD(map_inline_size), SIZE, false, 0, 16ULL << 30 },
 	[CONFIG_THREADS] = { FIELD(threads), COUNT, false, 2, 1024 },
+	[CONFIG_POLL] = { FIELD(poll_microseconds), COUNT, false, 0, 1000 },
 	[CONFIG_FAILOVER] = { FIELD(failover), SWITCH, false, 0, 1 },
 	[CONFIG_JOURNAL_SIZE] = { FIELD(journal_size), SIZE, false, 0, 4ULL << 30 },
 };
@@ -333,6 +334,7 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 		.map_withdrawals = 1 << 16,
 		.map_inline_size = 64 << 20,
 		.threads = 32,
+		.poll_microseconds = 100,
 		.failover = true,
 		.journal_size = 32 << 20,
 		.accounting = true,

@@ -24,6 +24,7 @@ struct config {
 	uint64_t map_withdrawals;
 	uint64_t map_inline_size;
 	uint64_t threads;
+	uint64_t poll_microseconds;
 	uint64_t failover, journal_size;
 
 	uint64_t cache_size;
@@ -57,6 +58,7 @@ enum config_key {
 	CONFIG_MAP_WITHDRAWALS,
 	CONFIG_MAP_INLINE_SIZE,
 	CONFIG_THREADS,
+	CONFIG_POLL,
 	CONFIG_FAILOVER,
 	CONFIG_JOURNAL_SIZE,
 	CONFIG_KEYS

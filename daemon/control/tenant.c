@@ -159,7 +159,7 @@ static int start_services(struct tenant *tenant)
 	err = err   ?:
 		      shelf_new(tenant->cache, tenant->cache_fd, config->catalog_memory, tenant->fb,
 				&tenant->shelf);
-	err = err ?: pool_new(config->threads, &tenant->pool);
+	err = err ?: pool_new(config->threads, config->poll_microseconds, &tenant->pool);
 	if (err)
 		return err;
 	if (ledger)

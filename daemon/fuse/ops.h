@@ -31,6 +31,7 @@ void ops_add_locks(struct fuse_lowlevel_ops *ops);
 /* BPF leaves the FLUSH and RELEASE of a handle to the daemon if it has state there. */
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file);
 void ops_close(struct tree *tree, fuse_ino_t id, const struct fuse_file_info *file);
+double ops_attr_timeout(fuse_req_t req, fuse_ino_t id);
 struct tree_caller ops_caller(fuse_req_t req);
 
 static inline struct session *session_of(fuse_req_t req)

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The features that a connection asks of the kernel. */
+#include <linux/fuse.h>
+
 #include "fuse/ops.h"
 
 static atomic_bool lacks_passthrough;
@@ -15,6 +17,15 @@ static void choose_feature(struct fuse_conn_info *conn, uint64_t feature, bool w
 		fuse_set_feature_flag(conn, feature);
 	else
 		fuse_unset_feature_flag(conn, feature);
+}
+
+static bool is_brief(struct pool_member *member, const void *request)
+{
+	const struct tree *tree = container_of(member, struct session, member)->tree;
+	const struct fuse_in_header *header = request;
+
+	return header->opcode == FUSE_RELEASE && tree->ops->closes_at_once &&
+	       tree->ops->closes_at_once(((const struct fuse_release_in *)(header + 1))->fh);
 }
 
 static void op_init(void *context, struct fuse_conn_info *conn)
@@ -36,10 +47,13 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 		session->passthrough && fuse_set_feature_flag(conn, FUSE_CAP_PASSTHROUGH);
 	/* Truncating by SETATTR lets the kernel clear setuid. */
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
+	/* Only then does it remember that a file has no capabilities, and not ask at each write. */
+	choose_feature(conn, FUSE_CAP_HANDLE_KILLPRIV_V2, tree->strips_setid);
 	/* It drops the pages of a file whose mtime has moved, and costs a GETATTR before a read. */
 	choose_feature(conn, FUSE_CAP_AUTO_INVAL_DATA, tree->is_shared);
 	choose_feature(conn, FUSE_CAP_FLOCK_LOCKS, tree->keeps_flocks);
 	choose_feature(conn, FUSE_CAP_POSIX_LOCKS, tree->keeps_range_locks);
+	session->member.is_brief = is_brief;
 	conn->max_write = POOL_MAX_WRITE;
 	/* Written pages then never wait behind the limit, where a sync could not tell of them. */
 	conn->max_background = UINT16_MAX;

@@ -65,8 +65,9 @@ static void reply_entry(fuse_req_t req, int err, const struct tree_entry *entry,
 		fuse_reply_err(req, -err);
 		return;
 	}
-	param = param_of(tree, entry);
 	err = file ? ops_open(req, entry->id, file) : 0;
+	param = param_of(tree, entry);
+	param.attr_timeout = entry->id ? ops_attr_timeout(req, entry->id) : 0;
 	if (err)
 		fuse_reply_err(req, -err);
 	else if (!file)

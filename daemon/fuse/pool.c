@@ -2,6 +2,9 @@
 /*
  * A descriptor's event goes to one thread, which reads one request and arms the event again. So
  * mounts take turns, and the threads grow with the requests in progress and not with the mounts.
+ *
+ * Waking a thread can take longer than serving the request. So one that has served the pool's only
+ * request polls that descriptor for a moment, with its event disarmed so that no other is woken.
  */
 #include "fuse/pool.h"
 
@@ -11,12 +14,17 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/param.h>
+#include <time.h>
 
 #include "base/cleanup.h"
 
 #define QUIT_KEY 0
 #define EXTRA_THREADS 256
 #define IDLE_MS 10000
+/* After each poll in vain, twice as many requests go without one. */
+#define MAX_BACKOFF 6U
+#define MAX_BRIEFS 4
 
 struct worker {
 	struct pool *pool;
@@ -28,6 +36,7 @@ struct worker {
 struct pool {
 	int epoll_fd, quit_fd;
 	unsigned int usual_threads;
+	uint64_t poll_ns;
 	pthread_mutex_t lock;
 	pthread_cond_t drained;
 	struct table members; /* lock; events carry keys, since one may outlive its member */
@@ -72,11 +81,16 @@ static int add_worker(struct pool *pool)
 	return -err;
 }
 
-static int arm(struct pool *pool, struct pool_member *member, int operation)
+static int watch(struct pool *pool, struct pool_member *member, int operation, uint32_t events)
 {
-	struct epoll_event event = { EPOLLIN | EPOLLONESHOT, { .u64 = member->link.key } };
+	struct epoll_event event = { events | EPOLLONESHOT, { .u64 = member->link.key } };
 
 	return epoll_ctl(pool->epoll_fd, operation, member->fd, &event) ? -errno : 0;
+}
+
+static int arm(struct pool *pool, struct pool_member *member, int operation)
+{
+	return watch(pool, member, operation, EPOLLIN);
 }
 
 /* These two under pool.lock. A mount takes no more threads than it leaves, so it stalls no other. */
@@ -159,21 +173,92 @@ static void pause_member(struct pool *pool, struct pool_member *member)
 	member->paused = true;
 }
 
-static void serve(struct worker *worker, struct pool_member *member, bool paused)
+static uint64_t now_ns(void)
 {
-	ssize_t size = read(member->fd, worker->buffer, POOL_BUFFER_SIZE);
+	struct timespec now;
 
-	/* ENOENT: the request was interrupted before it could be read. */
-	if (size < 0 && errno != EAGAIN && errno != EINTR && errno != ENOENT) {
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * 1000000000ULL + now.tv_nsec;
+}
+
+/*
+ * The size of a request, 0 if there is none yet, or -1 if the connection has ended. It must not
+ * yield: on a busy host the request would then wait for a whole time slice.
+ */
+static ssize_t receive(struct worker *worker, struct pool_member *member, uint64_t patience_ns)
+{
+	uint64_t deadline = patience_ns ? now_ns() + patience_ns : 0;
+
+	for (;;) {
+		ssize_t size = read(member->fd, worker->buffer, POOL_BUFFER_SIZE);
+
+		/* ENOENT: the request was interrupted before it could be read. */
+		if (size >= 0 || (errno != EAGAIN && errno != EINTR && errno != ENOENT))
+			return size;
+		if (!deadline || now_ns() > deadline)
+			return 0;
+	}
+}
+
+/* False if there was no request. */
+static bool serve(struct worker *worker, struct pool_member *member, bool paused,
+		  uint64_t patience_ns)
+{
+	ssize_t size = receive(worker, member, patience_ns);
+	unsigned int briefs = 0;
+
+	/* Nobody waits for such a request, so the next is close behind and would wake a thread. */
+	while (size > 0 && patience_ns && member->is_brief &&
+	       member->is_brief(member, worker->buffer) && briefs++ < MAX_BRIEFS) {
+		member->process(member, worker->buffer, size);
+		size = receive(worker, member, patience_ns);
+	}
+	if (size < 0) {
 		member->end(member);
-		return;
+		return false;
 	}
 	if (paused)
 		pause_member(worker->pool, member);
 	else
 		arm(worker->pool, member, EPOLL_CTL_MOD);
-	if (size > 0)
+	if (size)
 		member->process(member, worker->buffer, size);
+	return size;
+}
+
+/* Whether to poll for its next request. Not while anyone waits for the thread to leave. */
+static bool lingers(struct pool *pool, struct pool_member *member, unsigned int phase, bool caught)
+{
+	guard(&pool->lock);
+	member->backoff -= caught && member->backoff;
+	if (!pool->poll_ns || pool->busy > 1 || member->paused || !member->joined ||
+	    phase != member->phase)
+		return false;
+	if (!member->unpolled)
+		return true;
+	member->unpolled--;
+	return false;
+}
+
+static void back_off(struct pool *pool, struct pool_member *member)
+{
+	guard(&pool->lock);
+	member->unpolled = (1U << member->backoff) - 1;
+	member->backoff = MIN(member->backoff + 1, MAX_BACKOFF);
+}
+
+/* Each disarming is followed by this thread's own arming, so no event is lost. */
+static void serve_more(struct worker *worker, struct pool_member *member, unsigned int phase)
+{
+	struct pool *pool = worker->pool;
+
+	for (bool caught = false; lingers(pool, member, phase, caught); caught = true) {
+		watch(pool, member, EPOLL_CTL_MOD, 0);
+		if (!serve(worker, member, false, pool->poll_ns)) {
+			back_off(pool, member);
+			return;
+		}
+	}
 }
 
 static void *work(void *argument)
@@ -197,7 +282,8 @@ static void *work(void *argument)
 			return NULL;
 		member = enter(pool, event.data.u64, &phase, &paused);
 		if (member) {
-			serve(worker, member, paused);
+			if (serve(worker, member, paused, 0))
+				serve_more(worker, member, phase);
 			if (!leave(worker, member, phase))
 				return NULL;
 		}
@@ -217,7 +303,7 @@ static int start(struct pool *pool)
 	return add_worker(pool);
 }
 
-int pool_new(unsigned int max_threads, struct pool **out)
+int pool_new(unsigned int max_threads, unsigned int poll_us, struct pool **out)
 {
 	struct pool *pool =
 		calloc(1, sizeof(*pool) + (max_threads + EXTRA_THREADS) * sizeof(*pool->workers));
@@ -226,6 +312,7 @@ int pool_new(unsigned int max_threads, struct pool **out)
 	if (!pool)
 		return -ENOMEM;
 	pool->max_threads = pool->usual_threads = max_threads;
+	pool->poll_ns = poll_us * 1000ULL;
 	pthread_mutex_init(&pool->lock, NULL);
 	pthread_cond_init(&pool->drained, NULL);
 	err = start(pool);

@@ -17,13 +17,17 @@ struct pool_member {
 	void (*process)(struct pool_member *member, void *request, size_t size);
 	/* The connection has ended. It must not wait for pool_remove(). */
 	void (*end)(struct pool_member *member);
+	/* Optional. Whether the request is served without waiting for anything. */
+	bool (*is_brief)(struct pool_member *member, const void *request);
 
 	struct table_link link; /* pool.lock */
 	bool joined, paused; /* pool.lock */
 	unsigned int phase, users[2]; /* pool.lock */
+	unsigned int backoff, unpolled; /* pool.lock */
 };
 
-int pool_new(unsigned int max_threads, struct pool **out);
+/* A thread looks for a mount's next request for @poll_us before it sleeps. */
+int pool_new(unsigned int max_threads, unsigned int poll_us, struct pool **out);
 /* It has no members. */
 void pool_free(struct pool *pool);
 

@@ -21,6 +21,7 @@ struct tree {
 	unsigned int name_timeout, attr_timeout;
 	bool is_shared; /* it changes behind the kernel's back */
 	bool lists_entries; /* tree_dirent.entry may be set */
+	bool strips_setid; /* setattr() takes CHANGE_STRIP, and the kernel leaves that to it */
 	bool knows_handles; /* closing one a second time does nothing */
 	bool keeps_flocks, keeps_range_locks; /* those that it does not keep are the kernel's */
 };
@@ -128,8 +129,8 @@ struct tree_ops {
 		      unsigned int flags, uint64_t rehomed[2]);
 
 	int (*getattr)(struct tree *tree, uint64_t id, struct attr *attr);
-	/* Optional. Whether the object has another id by now, through which it may change. */
-	bool (*is_superseded)(struct tree *tree, uint64_t id);
+	/* Optional. Whether its attributes may change without the kernel's knowledge. */
+	bool (*changes_unseen)(struct tree *tree, uint64_t id);
 	/* @what is a set of CHANGE_* flags. @attr becomes the result. Only ftruncate() has a handle. */
 	int (*setattr)(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		       struct attr *attr, unsigned int what);
@@ -147,6 +148,8 @@ struct tree_ops {
 	int (*flush)(struct tree *tree, struct tree_file file, uint64_t owner);
 	/* @flock_owner is 0 unless the file has had a flock. */
 	void (*close)(struct tree *tree, struct tree_file file, uint64_t flock_owner);
+	/* Optional. Whether closing that handle never waits for a cluster. */
+	bool (*closes_at_once)(uint64_t handle);
 	ssize_t (*read)(struct tree *tree, struct tree_file file, void *buffer, size_t size,
 			uint64_t offset);
 	ssize_t (*write)(struct tree *tree, const struct tree_caller *caller, struct tree_file file,

@@ -43,14 +43,17 @@ static bool may_keep_setgid(const struct caller *caller, gid_t gid)
 
 static bool may_strip(const struct attr *attr, unsigned int what)
 {
-	return !what || (what & (CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
+	return !what || (what & (CHANGE_STRIP | CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
 	       ((what & CHANGE_MODE) && (attr->mode & S_ISGID));
 }
 
-/*
- * The kernel clears setuid and setgid itself, except setgid on a file that its group cannot
- * execute. There it asks for the change alone; before a write, that is to clear setuid or nothing.
- */
+/* The bits that a write takes from whoever lacks CAP_FSETID. */
+static mode_t privileges_of(mode_t mode)
+{
+	return S_ISDIR(mode) ? 0 : mode & (S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
+}
+
+/* On a file that its group cannot execute, setgid depends on the caller's groups. */
 void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
 			   unsigned int *what)
 {
@@ -58,6 +61,11 @@ void union_complete_change(const struct caller *caller, const struct attr *old, 
 		return;
 	if (!(*what & CHANGE_MODE))
 		attr->mode = old->mode;
+	if ((*what & CHANGE_STRIP) && privileges_of(attr->mode)) {
+		attr->mode &= ~privileges_of(attr->mode);
+		*what |= CHANGE_MODE;
+	}
+	*what &= ~CHANGE_STRIP;
 	if (!S_ISDIR(old->mode) && (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
 	    !may_keep_setgid(caller, old->gid)) {
 		attr->mode &= ~S_ISGID;

@@ -6,6 +6,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/doubt.h"
+#include "union/sieve.h"
 
 struct birth {
 	struct node *dir;
@@ -100,10 +101,13 @@ static int enter(struct birth *birth, struct node *node, struct node_name **name
 	node->ino = layer_ino(&node->fs->upper, &entry->attr);
 	node->parked = *name ? 0 : stage_take(&birth->stage);
 	node->dead = !*name;
+	if (S_ISDIR(node->type))
+		sieve_start(node, NULL);
 	/* A lookup that revalidates an old name takes no lock, and may have been here first. */
 	entered = node_enter(node, node->ino);
 	if (*name)
 		node_add_name(entered, birth->dir, take(name));
+	recent_add(entered, birth->obj);
 	entry->attr.rdev = birth->attr.rdev;
 	node_adjust(entered, &entry->attr);
 	node_hand_out(entered, entry);

@@ -32,16 +32,12 @@ char *node_path(const struct node *dir, const char *stored)
 	return path;
 }
 
-int node_open(const struct node *node, struct store_obj **out)
+static int walk_to_copy(const struct node *node, struct store_obj **out)
 {
 	struct unionfs *fs = node->fs;
 	autofree char *path = NULL;
 	int err;
 
-	if (!node->upper)
-		return image_open(fs->image, node->lower, out);
-	if (node->damaged)
-		return -EIO;
 	if (node->indexed)
 		return store_walk(fs->index, node->indexed, out);
 	if (node->parked)
@@ -52,6 +48,22 @@ int node_open(const struct node *node, struct store_obj **out)
 	err = path ? store_walk(fs->upper.root, path, out) : -ENOMEM;
 	/* The upper layer has changed under its mount. That must not pass for a miss. */
 	return err == -ENOENT ? -EIO : err;
+}
+
+int node_open(const struct node *node, struct store_obj **out)
+{
+	int err;
+
+	if (!node->upper)
+		return image_open(node->fs->image, node->lower, out);
+	if (node->damaged)
+		return -EIO;
+	if (!node->fs->stuck && (*out = recent_get(node)))
+		return 0;
+	err = walk_to_copy(node, out);
+	if (!err && node != node->fs->root)
+		recent_add(node, *out);
+	return err;
 }
 
 int node_reach(const struct node *node, struct store_obj **out)

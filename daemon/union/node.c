@@ -264,7 +264,9 @@ static int remove_parked(const struct node *node)
 
 	if (node->partial || node->dormant)
 		return blocks_remove_file(&fs->upper, fs->work.dir, work_text(node->parked).text);
-	return work_remove(&fs->work, node->parked);
+	if (S_ISDIR(node->type))
+		return work_remove(&fs->work, node->parked);
+	return store_remove(fs->work.dir, work_text(node->parked).text, false);
 }
 
 static void node_release(struct node *node)
@@ -272,6 +274,8 @@ static void node_release(struct node *node)
 	struct unionfs *fs = node->fs;
 	int err = node->file ? store_close(node->file) : 0;
 
+	if (node->upper)
+		recent_drop(node);
 	if ((err || node->kept->lost_write) && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
 			  strerror(-(err ?: node->kept->lost_write)));
@@ -392,6 +396,7 @@ static void free_at_unmount(struct table_link *link, void *context)
 	int err = node->file ? store_close(node->file) : 0;
 
 	(void)context;
+	recent_drop(node);
 	if (err && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
 	if (node->indexed && node->dead)

@@ -16,6 +16,7 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
+#include "union/recent.h"
 #include "union/union.h"
 #include "union/work.h"
 
@@ -27,6 +28,7 @@ enum sharing {
 	SHARING_ENDING, /* a writer was refused, and the next lookup renews the id */
 	SHARING_ENDED,
 	SHARING_RENEWED, /* ... and only old readers have the first id */
+	SHARING_THROUGH, /* of a private id: its own copy backs every open. See through.c. */
 };
 
 /* A name in the upper layer. It holds a reference to its directory, and is a cell of the ledger. */
@@ -65,6 +67,7 @@ struct node_cell {
 	atomic_bool has_mtime; /* lock; see mtime.h */
 	struct timespec mtime;
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
+	atomic_bool may_be_mapped; /* for writing, by passthrough */
 };
 
 /*
@@ -165,6 +168,7 @@ struct unionfs {
 	uint64_t private_ids; /* lock */
 	TAILQ_HEAD(, node) files; /* lock; least recently used first */
 	unsigned int file_count; /* lock */
+	struct recent recent[RECENT_COUNT]; /* lock; the latest first */
 	TAILQ_HEAD(, node) unsaved; /* lock; it holds them */
 	unsigned int unsaved_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */

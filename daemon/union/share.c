@@ -12,7 +12,7 @@
 #include "image/backing.h"
 
 enum {
-	HANDLE_PLAIN = UNION_WRITER + 1,
+	HANDLE_PLAIN = UNION_THROUGH + 1,
 	HANDLE_SHARED,
 };
 
@@ -146,6 +146,11 @@ unsigned int share_write_off(struct node *node)
 	return shared + atomic_exchange(&node->kept->plain_opens, 0);
 }
 
+void union_close_through(struct unionfs *fs, uint64_t id)
+{
+	union_close_reader(fs, id, HANDLE_SHARED);
+}
+
 void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
 {
 	autoput_node struct node *node = NULL;
@@ -221,9 +226,9 @@ void share_adjust(struct node *node, uint64_t id, struct attr *attr)
 	attr->mtime = node->lower->attr.mtime;
 }
 
-bool union_is_superseded(struct unionfs *fs, uint64_t id)
+bool union_changes_unseen(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	return node && node_is_superseded(node, id);
+	return node && (node_is_superseded(node, id) || node->kept->may_be_mapped);
 }

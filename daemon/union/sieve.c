@@ -28,7 +28,7 @@ void sieve_start(struct node *dir, const struct layer_listing *listing)
 {
 	struct sieve *sieve;
 
-	if (!dir->lower || dir->sieve || !store_traits(dir->fs->upper.root).remote)
+	if (dir->sieve)
 		return;
 	sieve = calloc(1, sizeof(*sieve));
 	for (size_t i = 0; sieve && listing && i < listing->count; i++)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A Bloom filter of the names that the copy of a merged directory has in CephFS. Most names are the
- * image's alone, and are then found without the cluster, even while it is down.
+ * A Bloom filter of the names that a merged or a new directory has in the upper layer. Most others
+ * are then looked up without the store, even while a cluster is down.
  */
 #ifndef UNION_SIEVE_H
 #define UNION_SIEVE_H

@@ -162,16 +162,15 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 
 static int open_upper(struct slot *slot)
 {
-	autofree char *path = node_path(slot->dir, slot->stored);
 	struct unionfs *fs = slot->dir->fs;
-	autoput struct store_obj *obj = NULL;
+	autoput struct store_obj *dir = NULL, *obj = NULL;
 	autoname struct node_name *name = node_name_new(slot->dir->fs, slot->stored);
 	struct attr attr;
 	int err;
 
-	if (!path || !name || fs->stuck)
+	if (!name || fs->stuck)
 		return fs->stuck ? -EIO : -ENOMEM;
-	err = store_walk(fs->upper.root, path, &obj);
+	err = node_open(slot->dir, &dir) ?: store_walk(dir, slot->stored, &obj);
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	err = store_stat(obj, &attr);
@@ -182,8 +181,10 @@ static int open_upper(struct slot *slot)
 	slot->upper_ino = layer_ino(&fs->upper, &attr);
 	slot->node = node_find_copy(fs, slot->upper_ino);
 	err = slot->node ? restore_wake(slot->node, obj) : instantiate(slot, obj, &attr);
-	if (slot->node)
-		node_add_name(slot->node, slot->dir, take(&name));
+	if (!slot->node)
+		return err;
+	node_add_name(slot->node, slot->dir, take(&name));
+	recent_add(slot->node, obj);
 	return err;
 }
 

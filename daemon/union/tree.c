@@ -2,6 +2,7 @@
 #include "union/tree.h"
 
 #include <fcntl.h>
+#include <sys/param.h>
 
 struct union_tree {
 	struct tree tree;
@@ -133,9 +134,9 @@ static int tree_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 	return union_getattr(fs_of(tree), id, attr) ?: owners_show(owners_of(tree), id, attr);
 }
 
-static bool tree_is_superseded(struct tree *tree, uint64_t id)
+static bool tree_changes_unseen(struct tree *tree, uint64_t id)
 {
-	return union_is_superseded(fs_of(tree), id);
+	return union_changes_unseen(fs_of(tree), id);
 }
 
 static int tree_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
@@ -174,8 +175,12 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
 {
 	struct union_reader reader;
-	int err;
+	int err = union_open_through(fs_of(tree), id, flags & O_ACCMODE);
 
+	if (err) {
+		*opened = (struct tree_opened){ .handle = UNION_THROUGH, .backing_id = err };
+		return MIN(err, 0);
+	}
 	if ((flags & O_ACCMODE) != O_RDONLY) {
 		*opened = (struct tree_opened){ .handle = UNION_WRITER,
 						.keeps_pages = true,
@@ -202,8 +207,15 @@ static void tree_close(struct tree *tree, struct tree_file file, uint64_t flock_
 	(void)flock_owner;
 	if (file.handle == UNION_WRITER)
 		union_close_writer(fs_of(tree), file.id);
+	else if (file.handle == UNION_THROUGH)
+		union_close_through(fs_of(tree), file.id);
 	else
 		union_close_reader(fs_of(tree), file.id, file.handle);
+}
+
+static bool tree_closes_at_once(uint64_t handle)
+{
+	return !handle || handle == UNION_THROUGH;
 }
 
 static ssize_t tree_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,
@@ -249,7 +261,7 @@ static const struct tree_ops union_ops = {
 	.remove = tree_remove,
 	.rename = tree_rename,
 	.getattr = tree_getattr,
-	.is_superseded = tree_is_superseded,
+	.changes_unseen = tree_changes_unseen,
 	.setattr = tree_setattr,
 	.readlink = tree_readlink,
 	.getxattr = tree_getxattr,
@@ -259,6 +271,7 @@ static const struct tree_ops union_ops = {
 	.open = tree_open,
 	.flush = tree_flush,
 	.close = tree_close,
+	.closes_at_once = tree_closes_at_once,
 	.read = tree_read,
 	.write = tree_write,
 	.allocate = tree_allocate,
@@ -275,6 +288,7 @@ int union_tree_new(const struct owners *owners, struct tree **out)
 	*whole = (struct union_tree){ { .ops = &union_ops,
 					.name_timeout = TREE_FOREVER,
 					.attr_timeout = TREE_FOREVER,
+					.strips_setid = true,
 					.lists_entries = !owners->override_xattr },
 				      *owners };
 	*out = &whole->tree;

@@ -163,8 +163,8 @@ int union_rename(struct unionfs *fs, struct union_name from, struct union_name t
 		 unsigned int flags, uint64_t rehomed[2]);
 
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
-/* Whether the object has another id by now, through which its attributes may change. */
-bool union_is_superseded(struct unionfs *fs, uint64_t id);
+/* Whether its attributes may change through another id, or through a mapping of its backing file. */
+bool union_changes_unseen(struct unionfs *fs, uint64_t id);
 /* @what is a set of CHANGE_* flags. @attr becomes the result. */
 int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
 		  unsigned int what);
@@ -180,8 +180,16 @@ int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id,
 		   const void *value, size_t size, int flags);
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
 
-/* The handle of every open for writing. */
+/* The handles of opens for writing, and of those of union_open_through(). */
 #define UNION_WRITER 1
+#define UNION_THROUGH 2
+
+/*
+ * Open a file of a local upper layer for passthrough, and return the backing id. With 0 it must be
+ * opened by the calls below. @access is O_RDONLY, O_WRONLY or O_RDWR.
+ */
+int union_open_through(struct unionfs *fs, uint64_t id, int access);
+void union_close_through(struct unionfs *fs, uint64_t id);
 
 struct union_reader {
 	uint64_t handle; /* 0 if it has no state */

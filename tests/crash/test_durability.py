@@ -69,7 +69,7 @@ def test_what_fsync_acknowledged_outlives_the_daemon(store, mount, new_tenant, s
 
 def test_a_write_that_the_store_loses_is_reported(store, mount, new_tenant, scratch):
     shim = Shim(scratch)
-    clone = mount(store.layer(), tenant=new_tenant(env=shim.environment))
+    clone = mount(store.layer(), tenant=new_tenant(env=shim.environment), options="share=none")
     for step in itertools.count(1):
         with opened(clone / str(step), os.O_WRONLY | os.O_CREAT) as fd:
             with shim.armed(Fault.FAIL, step):

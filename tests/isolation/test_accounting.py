@@ -77,7 +77,7 @@ def test_the_rows_add_up_to_what_the_daemon_and_the_fast_path_counted(store, mou
 def test_bytes_and_latencies_are_those_of_the_requests(store, mount, new_tenant, new_cgroup):
     tenant, container, data = new_tenant(), new_cgroup(), images.noise(3 * MIB + 5)
     image = store.layer({"file": data} | {f"small{n}": "x" for n in range(200)})
-    clone = mount(image, tenant=tenant)
+    clone = mount(image, tenant=tenant, options="share=none")
     with container.entered():
         assert (clone / "file").read_bytes() == data
         (clone / "new").write_bytes(data[:70_000])

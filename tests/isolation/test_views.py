@@ -34,7 +34,8 @@ def hostile(store, mount, new_tenant, new_cgroup, scratch):
     """A tenant, a clone and a container, the last two with names that need escaping."""
     tenant, at = new_tenant(ceph_ops_per_second=5000), scratch / f"new\nline{HOSTILE}"
     at.mkdir()
-    clone = mount(store.layer({"file": images.noise(1 << 20)}), tenant=tenant, at=at)
+    image = store.layer({"file": images.noise(1 << 20)})
+    clone = mount(image, tenant=tenant, at=at, options="share=none")
     return tenant, clone, new_cgroup(HOSTILE)
 
 

@@ -94,7 +94,7 @@ def test_each_request_counts_once(store, mount, tenant):
 
 @pytest.mark.modes("off", "on")
 def test_byte_counters_follow_the_traffic(store, mount, tenant):
-    clone = mount(store.layer({"file": images.noise(SIZE)}))
+    clone = mount(store.layer({"file": images.noise(SIZE)}), options="share=none")
     with tenant.counting() as reading:
         (clone / "file").read_bytes()
     with tenant.counting() as writing:

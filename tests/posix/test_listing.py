@@ -116,4 +116,5 @@ def test_filling_a_directory_takes_linear_work(store, mount, new_tenant, shim):
             (os.mkdir if n % 2 else os.mknod)(clone / f"d/{n}")
             assert (clone / "d").stat().st_nlink == 2 + (n + 1) // 2
         costs.append(shim.reads - before)
-    assert 0 < costs[-1] <= 1.5 * costs[0]
+    # Most lookups of a missing name take no read at all, but fewer as the directory fills.
+    assert costs[0] and costs[-1] <= 1.5 * costs[0] + batch

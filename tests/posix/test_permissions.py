@@ -155,6 +155,28 @@ def test_changing_a_file_clears_setuid_setgid_and_capabilities(twin, user):
         assert ("s" in both("stat", "write-4777")["mode"]) == (user == "root")
 
 
+def test_privileges_that_come_after_a_write_go_with_the_next(twin):
+    with twin({}) as both:
+        both("chmod", ".", "777")
+        both("open", "file", "WRONLY|CREAT", "777", 0, user="bob")
+        both("pwrite", 0, 0, "first", user="bob")
+        both("chmod", "file", "6777", user="bob")
+        both("pwrite", 0, 0, "second", user="bob")
+        assert "s" not in both("stat", "file")["mode"]
+        both("setxattr", "file", CAPABILITY, "", 0)
+        both("pwrite", 0, 0, "third", user="bob")
+        assert both("listxattr", "file") == []
+
+
+@pytest.mark.parametrize("user", ["root", "bob"])
+def test_a_write_takes_capabilities_from_all_and_setuid_from_some(twin, user):
+    both_kinds = file("data", owner=(1002, 2000), mode=0o4777, xattrs={CAPABILITY: ""})
+    with twin({"file": both_kinds}) as both:
+        both("put", "file", "WRONLY", "0", 0, "x", user=user)
+        assert both("listxattr", "file") == []
+        assert ("s" in both("stat", "file")["mode"]) == (user == "root")
+
+
 def test_a_descriptor_keeps_its_rights_after_chmod(twin):
     with twin({"d": directory(mode=0o777), "d/old": file("old", owner=(1002, 1002))}) as both:
         both("open", "d/old", "RDWR", "0", 0, user="bob")

@@ -97,6 +97,10 @@ absolute.
 *threads*
 	The most requests that are served at once, from 2 to 1024. The default is 32.
 
+*poll_microseconds*
+	How long a thread looks for a mount's next request before it sleeps, from 0 to
+	1000. That shortens round trips and takes processor time. The default is 100.
+
 *failover*
 	*on* by default. With *off* there is no keeper and no journal, and the mounts die
 	with the daemon.

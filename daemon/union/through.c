@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Passthrough to the files of a local upper layer, for readers and writers alike.
+ *
+ * It is for files with a private id that have all their bytes, and so will never need the daemon to
+ * read or write them. The first open decides for as long as the kernel has the inode: a mapping of
+ * the backing file outlives its open, and would not agree with pages that FUSE caches.
+ */
+#include <fcntl.h>
+
+#include "union/handle.h"
+
+static bool is_candidate(const struct unionfs *fs, uint64_t id)
+{
+	return fs->kernel.sharing && !image_is_id(id) && fs->upper.root &&
+	       !store_traits(fs->upper.root).remote;
+}
+
+static bool is_self_contained(struct node *node)
+{
+	guard(&node->fs->lock);
+	return S_ISREG(node->type) && !node->borrows && !node->holds_mtime && !node->unsized &&
+	       !node->kept->has_lost_data && !node->kept->lost_write;
+}
+
+/* As union_open_through(). @file is NULL if the node cannot be a backing file. */
+static int join(struct node *node, struct store_file *file)
+{
+	const struct union_kernel *kernel = &node->fs->kernel;
+	struct node_cell *cell = node->kept;
+
+	guard(&node->share_lock);
+	if (cell->sharing == SHARING_ENDED)
+		return 0;
+	if (!cell->shared_opens) {
+		int id = file ? kernel->open_backing(kernel->context, store_fd(file)) : -EIO;
+
+		if (id <= 0 && cell->sharing == SHARING_THROUGH)
+			return id ?: -EIO;
+		cell->sharing = id > 0 ? SHARING_THROUGH : SHARING_ENDED;
+		if (id <= 0)
+			return 0;
+		cell->backing_id = id;
+	}
+	node_hold(node)->kept->shared_opens++;
+	return cell->backing_id;
+}
+
+int union_open_through(struct unionfs *fs, uint64_t id, int access)
+{
+	autoput_node struct node *node = NULL;
+	autohandle struct handle handle = { 0 };
+	int result;
+
+	if (!is_candidate(fs, id))
+		return 0;
+	result = (access == O_RDONLY ? node_get : node_get_writable)(fs, id, &node);
+	if (result || node->kept->sharing == SHARING_ENDED)
+		return result;
+	if (node->kept->sharing == SHARING_THROUGH)
+		result = handle_get(node, &handle);
+	else if (is_self_contained(node))
+		handle_get(node, &handle);
+	result = result ?: join(node, handle.file);
+	if (result <= 0)
+		return result;
+	/* A write through a mapping moves the mtime, and FUSE is not told. */
+	if (access == O_RDWR && !atomic_exchange(&node->kept->may_be_mapped, true))
+		fs->kernel.holds(fs->kernel.context, id);
+	return result;
+}

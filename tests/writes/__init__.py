@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What writing costs, and passthrough to the upper layer."""

@@ -1,0 +1,93 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The kernel reads and writes the files of a local upper layer by itself."""
+
+import ctypes
+import mmap
+import os
+
+import pytest
+
+from clones.pages import are_shared, mapped
+from harness import images
+from harness.programs import wait_until
+from model.syscalls import opened
+
+pytestmark = [pytest.mark.stores("local"), pytest.mark.modes("off", "on")]
+
+DATA = images.noise(300_000)
+LONG_AGO = 10**18
+
+
+@pytest.mark.parametrize("options", ["", "share=none"])
+def test_a_new_file_takes_no_request_for_its_bytes(store, mount, tenant, options):
+    clone = mount(store.layer(), options=options)
+    with tenant.counting() as counts:
+        (clone / "new").write_bytes(DATA)
+        clone.drop_caches()
+        assert (clone / "new").read_bytes() == DATA
+    passes = not options
+    assert passes == (not {"read", "write"} & set(counts.upcalls)), counts
+    assert are_shared(clone / "new", clone.upper / "new") == passes
+    assert not passes or "flush" not in counts.upcalls
+
+
+def test_what_an_earlier_mount_stored_passes_once_it_is_whole(store, mount):
+    clone = mount(store.layer({"small": "old", "large": DATA}))
+    for name in "small", "large":
+        with opened(clone / name, os.O_WRONLY) as fd:
+            os.write(fd, b"new")
+    clone.remount()
+    assert (clone / "large").read_bytes() == b"new" + DATA[3:]
+    assert are_shared(clone / "small", clone.upper / "small")
+    assert not are_shared(clone / "large", clone.upper / "large")
+
+
+def test_a_mapping_that_outlives_its_open_agrees_with_later_ones(store, mount):
+    clone = mount(store.layer())
+    (clone / "file").write_bytes(DATA)
+    with mapped(clone / "file") as (address, _), opened(clone / "file", os.O_RDWR) as fd:
+        with mmap.mmap(fd, 0) as pages:
+            pages[:3] = b"one"
+            os.pwrite(fd, b"two", 3)
+            assert ctypes.string_at(address, 6) == pages[:6] == b"onetwo"
+        assert os.pread(fd, 6, 0) == b"onetwo"
+
+
+@pytest.mark.parametrize("created_by", [os.O_WRONLY, os.O_RDWR])
+def test_a_write_through_a_mapping_moves_the_mtime(store, mount, created_by):
+    clone = mount(store.layer())
+    with opened(clone / "file", created_by | os.O_CREAT) as fd:
+        os.write(fd, DATA)
+    os.utime(clone / "file", ns=(LONG_AGO, LONG_AGO))
+    with opened(clone / "file", os.O_RDWR) as fd, mmap.mmap(fd, 0) as pages:
+        assert os.fstat(fd).st_mtime_ns == LONG_AGO
+        pages[0] = 1
+        pages.flush()
+        assert os.fstat(fd).st_mtime_ns > LONG_AGO
+
+
+def test_opens_from_before_and_after_a_failover_go_together(store, mount, new_tenant):
+    tenant = new_tenant()
+    clone = mount(store.layer(), tenant=tenant)
+    with opened(clone / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        os.write(fd, b"one ")
+        with tenant.without_daemon():
+            os.write(fd, b"two")
+        assert (clone / "file").read_bytes() == b"one two"
+    tenant.fail_over()
+    assert are_shared(clone / "file", clone.upper / "file")
+
+
+def test_a_deleted_file_gives_its_room_back_at_its_last_close(store, mount):
+    clone = mount(store.layer())
+    with opened(clone / "file", os.O_RDWR | os.O_CREAT) as fd:
+        (clone / "file").unlink()
+        os.write(fd, DATA)
+        assert os.pread(fd, len(DATA), 0) == DATA
+        assert clone.leftovers()
+    wait_until(lambda: not clone.leftovers(), "the deleted file to leave the work directory")
+    links = [entry.path for entry in os.scandir(f"/proc/{clone.tenant.pid}/fd")]
+    held = [os.path.realpath(link) for link in links]
+    assert not [
+        path for path in held if path.startswith(str(clone.work.path)) and "deleted" in path
+    ]
