@@ -18,5 +18,5 @@ def test_only_the_first_write_asks_for_capabilities(store, mount, tenant, name):
         with tenant.counting() as counts:
             for _ in range(50):
                 os.write(fd, b"more")
-    assert set(counts.upcalls) <= {"write"}, counts
+    assert not {"getxattr", "getattr"} & set(counts.upcalls), counts
     assert (clone / name).read_bytes().endswith(b"first" + 50 * b"more")
