@@ -4,11 +4,15 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 /* A thread that was missed may have started another with its old CPUs. */
 #define PASSES 8
+
+static atomic_uint confinements = 1;
 
 static bool parse_cpu(const char **text, unsigned long *cpu)
 {
@@ -74,6 +78,37 @@ int cpus_confine(const cpu_set_t *cpus)
 
 	for (int pass = 0; moved > 0 && pass < PASSES; pass++)
 		moved = confine_threads(cpus);
+	confinements++;
 	/* The kernel leaves out those that are offline or beyond the cpuset, and says nothing. */
 	return moved < 0 ? moved : is_confined(0, cpus) ? 0 : -EINVAL;
+}
+
+/* cpus_confine() moves the main thread first, so a second look at that one catches a race with it. */
+static void follow_process(unsigned int preferred)
+{
+	pid_t process = getpid();
+	cpu_set_t allowed, one;
+
+	CPU_ZERO(&one);
+	CPU_SET(preferred, &one);
+	do {
+		if (sched_getaffinity(process, sizeof(allowed), &allowed))
+			return;
+		sched_setaffinity(0, sizeof(one), CPU_ISSET(preferred, &allowed) ? &one : &allowed);
+	} while (!is_confined(process, &allowed));
+}
+
+void cpus_pin(unsigned int cpu)
+{
+	static __thread unsigned int seen;
+
+	if (seen == confinements)
+		return;
+	seen = confinements;
+	follow_process(cpu);
+}
+
+void cpus_unpin(void)
+{
+	follow_process(CPU_SETSIZE);
 }

@@ -300,6 +300,12 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 		options->is_volatile = true;
 		return 0;
 	}
+	/* A volume answers a wait for a lock from another thread, which a ring does not allow. */
+	if (!strcmp(word, "io_uring")) {
+		options->union_key = "io_uring";
+		options->io_uring = true;
+		return 0;
+	}
 	if (!strcmp(word, "allow_other"))
 		options->allow_other = true;
 	else if (!strcmp(word, "private"))

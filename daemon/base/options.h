@@ -53,6 +53,7 @@ struct options {
 	bool allow_other;
 	char *security; /* SELinux's options, each after a comma, for the kernel */
 	bool is_volatile;
+	bool io_uring;
 	bool may_nest; /* "private", which podman passes for an overlay on a volume or an image */
 	struct idmap *ids; /* NULL if ids are shown as they are stored */
 	const char *override_xattr; /* the xattr that holds owners and modes, or NULL */

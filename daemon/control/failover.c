@@ -8,6 +8,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
+#include "base/array.h"
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/rundir.h"
@@ -122,6 +123,22 @@ static int check_mounts(struct tenant *tenant, struct error *error)
 		return error_set(error, -EOPNOTSUPP,
 				 "%u of its mounts would not survive; see its log",
 				 tenant->failover.unkept);
+	return 0;
+}
+
+/* An eviction does not ask this, since it has cost such a mount its store already. */
+static int check_rings(struct tenant *tenant, struct error *error)
+{
+	struct mount *mount;
+
+	mount_notice_unmounts(tenant);
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_SERVED && session_has_ring(mount->session))
+			return error_set(
+				error, -EOPNOTSUPP,
+				"%.500s uses io_uring and would not survive; unmount it first",
+				mount->request.fields[PREPARE_MOUNTPOINT]);
 	return 0;
 }
 
@@ -241,10 +258,11 @@ static int save_for_a_while(struct tenant *tenant, struct error *error)
 
 int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error)
 {
-	int err = check_mounts(tenant, error) ?: check_program(program, error);
+	int err = check_mounts(tenant, error) ?: check_rings(tenant, error);
 
-	err = err ?: cluster_try_key(&tenant->cluster, error);
-	err = err ?: save_for_a_while(tenant, error) ?: check_mounts(tenant, error);
+	err = err ?: check_program(program, error) ?: cluster_try_key(&tenant->cluster, error);
+	err = err ?: save_for_a_while(tenant, error);
+	err = err ?: check_mounts(tenant, error) ?: check_rings(tenant, error);
 	if (err)
 		return err;
 	log_info("making way for %s", program);
@@ -256,4 +274,26 @@ int failover_restart(struct tenant *tenant, const char *program, int socket, str
 _Atomic uint64_t *failover_losses(struct failover *failover)
 {
 	return failover->ledger ? ledger_losses(failover->ledger) : &failover->losses;
+}
+
+void failover_note_disconnected(struct failover *failover, const char *mountpoint)
+{
+	autofree char *copy = strdup(mountpoint);
+	char **slot =
+		copy ? array_push(&failover->disconnected, &failover->disconnected_count) : NULL;
+
+	if (slot)
+		*slot = take(&copy);
+}
+
+void failover_forget_disconnected(struct failover *failover, const char *mountpoint)
+{
+	for (size_t i = failover->disconnected_count; i--;) {
+		if (mountpoint && strcmp(failover->disconnected[i], mountpoint) != 0)
+			continue;
+		free(failover->disconnected[i]);
+		failover->disconnected[i] = failover->disconnected[--failover->disconnected_count];
+	}
+	if (!failover->disconnected_count)
+		free(take(&failover->disconnected));
 }

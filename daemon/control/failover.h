@@ -20,6 +20,8 @@ struct failover {
 	bool is_recovering; /* tenant.lock; so no new mount is admitted */
 	bool is_settling; /* tenant.lock; the thread that recovers has not ended */
 	unsigned int unkept; /* tenant.lock; mounts that would die with the daemon */
+	char **disconnected; /* tenant.lock; mount points whose rings ended with the predecessor */
+	size_t disconnected_count; /* tenant.lock */
 };
 
 /*
@@ -36,6 +38,10 @@ void failover_start(struct tenant *tenant, int listener);
 
 /* How many mounts may have lost changes since the tenant started. */
 _Atomic uint64_t *failover_losses(struct failover *failover);
+
+/* These two under tenant.lock. The second takes NULL for all. */
+void failover_note_disconnected(struct failover *failover, const char *mountpoint);
+void failover_forget_disconnected(struct failover *failover, const char *mountpoint);
 
 /* Make way for @program, after saying so on @socket. It returns only if it refuses. */
 int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error);

@@ -84,7 +84,10 @@ static int keep_items(struct mount *mount)
 	err = err ?: keep_item(mount, ITEM_MOUNT, item);
 	if (!err && mount->fast_path)
 		err = keep_fd(mount, ITEM_LINK, fusebpf_get_link(mount->fast_path));
-	return err ?: keep_fd(mount, ITEM_CONNECTION, session_fd(mount->session));
+	return err   ?:
+		       keep_fd(mount,
+			       session_has_ring(mount->session) ? ITEM_RING : ITEM_CONNECTION,
+			       session_fd(mount->session));
 }
 
 void keep_mount(struct mount *mount)
@@ -101,6 +104,7 @@ void keep_mount(struct mount *mount)
 		return;
 	}
 	keep_drop(mount, ITEM_CONNECTION);
+	keep_drop(mount, ITEM_RING);
 	keep_drop(mount, ITEM_LINK);
 	keep_drop(mount, ITEM_MOUNT);
 	if (mount->book && can_resend)

@@ -12,6 +12,8 @@
 /* The fields and the local layers of its request, and then its catalog. */
 #define ITEM_MOUNT "mount/"
 #define ITEM_LINK "link/"
+/* In place of the connection, for one over io_uring. A successor only aborts it. */
+#define ITEM_RING ITEM_CONNECTION "ring/"
 
 struct item_name {
 	char text[40];

@@ -82,6 +82,7 @@ static void close_tree(struct mount *mount, bool stays_kept)
 void mount_discard(struct mount *mount)
 {
 	keep_drop(mount, ITEM_CONNECTION);
+	keep_drop(mount, ITEM_RING);
 	close_session(mount);
 	close_tree(mount, false);
 	if (mount->account)
@@ -224,7 +225,8 @@ static int start(struct mount *mount, int fd, struct error *error)
 		volume_start(mount->tree,
 			     &(struct volume_kernel){ mount->tenant->fb, mount->fast_path,
 						      session_expire, mount->session });
-	err = session_init(mount->session, &mount->kept->init, &passthrough, error);
+	err = session_init(mount->session, &mount->kept->init, &passthrough,
+			   mount->options.io_uring ? &mount->no_ring : NULL, error);
 	if (err)
 		return err;
 	kernel = session_kernel(mount->session);
@@ -272,6 +274,7 @@ int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
 	guard(&tenant->lock);
 	TAILQ_INSERT_TAIL(&tenant->mounts, mount, link);
 	tenant_note_served(tenant);
+	failover_forget_disconnected(&tenant->failover, mount->request.fields[PREPARE_MOUNTPOINT]);
 	publish_locked(mount);
 	return tenant->stopping ? error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping") :
 				  0;

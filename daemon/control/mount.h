@@ -45,6 +45,7 @@ struct mount {
 	struct session *session;
 	struct fusebpf_conn *fast_path;
 	uint32_t sharing; /* as in struct union_kernel */
+	struct error no_ring; /* why the option io_uring is not in effect */
 	dev_t device;
 	uint32_t account; /* its id in the meter, or 0 */
 

@@ -11,6 +11,7 @@
 #include "base/log.h"
 #include "base/throttle.h"
 #include "control/keep.h"
+#include "keeper/items.h"
 #include "volume/volume.h"
 
 #define RETRY_MS 1000
@@ -219,6 +220,29 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 	return options_parse(request->fields[PREPARE_OPTIONS], &mount->options, error);
 }
 
+/*
+ * The kernel sends no request of a ring again, so its callers get errors, and before anything can wait
+ * for Ceph. The mount is then as one that was being taken down, and its journal is replayed.
+ */
+static void disconnect_ring(struct mount *mount)
+{
+	cleanup(message_free) struct message item = { 0 };
+	struct tenant *tenant = mount->tenant;
+	bool is_mounted =
+		!custody_get(&tenant->failover.custody,
+			     keep_name(ITEM_RING, book_number(mount->book)).text, &item) &&
+		item.fd_count && !poll(&(struct pollfd){ .fd = item.fds[0] }, 1, 0);
+
+	item_abort_connection(&item);
+	keep_drop(mount, ITEM_RING);
+	if (!is_mounted)
+		return;
+	log_error("%s is disconnected, since a mount with io_uring does not outlive its daemon",
+		  mountpoint_of(mount));
+	guard(&tenant->lock);
+	failover_note_disconnected(&tenant->failover, mountpoint_of(mount));
+}
+
 /* A failure ends this daemon, and leaves everything to the next. */
 static int admit(struct recovery *recovery, uint64_t number, struct error *error)
 {
@@ -237,6 +261,7 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 	err = read_mount(mount, number, error);
 	if (err)
 		return err;
+	disconnect_ring(mount);
 	ended.fd = fd = get_fd(mount, ITEM_CONNECTION);
 	if (fd < 0 && fd != -ENOENT)
 		return error_errno(error, fd, "cannot take over a mount");

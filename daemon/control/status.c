@@ -45,9 +45,12 @@ static json_t *describe(const struct mount *mount)
 	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
 	const char *cause = served ? "" : failed ? mount->kept->cause : mount->obstacle.text;
 	const char *slow = served ? why_slow(mount) : "it is not served";
+	bool has_ring = served && session_has_ring(mount->session);
+	const char *no_ring = served ? mount->no_ring.text : "";
 
-	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o}", "mountpoint",
-			 report_text(mount->request.fields[PREPARE_MOUNTPOINT]), "device",
+	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o, s:b, s:o}",
+			 "mountpoint", report_text(mount->request.fields[PREPARE_MOUNTPOINT]),
+			 "device",
 			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
 			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
 			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path", !slow,
@@ -57,7 +60,20 @@ static json_t *describe(const struct mount *mount)
 			 served ? "served" :
 			 failed ? "failed" :
 				  "recovering",
-			 "cause", *cause ? report_text(cause) : json_null());
+			 "cause", *cause ? report_text(cause) : json_null(), "io_uring", has_ring,
+			 "no_io_uring", *no_ring ? report_text(no_ring) : json_null());
+}
+
+static json_t *list_disconnected(struct tenant *tenant)
+{
+	json_t *mounts = json_array();
+
+	guard(&tenant->lock);
+	for (size_t i = 0; i < tenant->failover.disconnected_count; i++)
+		json_array_append_new(mounts,
+				      json_pack("{s:o}", "mountpoint",
+						report_text(tenant->failover.disconnected[i])));
+	return mounts;
 }
 
 static json_t *list_mounts(struct tenant *tenant)
@@ -155,13 +171,14 @@ char *report_status(struct tenant *tenant)
 	pid_t keeper = failover->custody.keeper_pid;
 
 	return report_dump(json_pack(
-		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
+		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
 		tenant->name, "pid", getpid(), "keeper_pid",
 		keeper ? json_integer(keeper) : json_null(), "restarts",
 		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "losses",
 		(json_int_t)atomic_load(failover_losses(&tenant->failover)), "ceph",
-		describe_ceph(tenant), "mounts", list_mounts(tenant), "features",
-		list_features(tenant), "cache", report_cache(tenant), "memory", report_memory(),
-		"cgroup", describe_group(&tenant->group), "settings", report_settings(tenant),
+		describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
+		list_disconnected(tenant), "features", list_features(tenant), "cache",
+		report_cache(tenant), "memory", report_memory(), "cgroup",
+		describe_group(&tenant->group), "settings", report_settings(tenant),
 		"not_in_effect", list_problems(&tenant->settings)));
 }

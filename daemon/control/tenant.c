@@ -323,6 +323,7 @@ bool tenant_close(struct tenant *tenant)
 		fusebpf_free(tenant->fb);
 		fusebpf_meter_free(tenant->accounts.meter);
 		ledger_free(tenant->failover.ledger);
+		failover_forget_disconnected(&tenant->failover, NULL);
 		clean = cluster_close(&tenant->cluster);
 	}
 	for_good = ends_for_good(tenant);

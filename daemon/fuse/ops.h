@@ -13,6 +13,7 @@
 struct session {
 	struct pool_member member;
 	struct pool *pool;
+	struct ring *ring; /* NULL if all requests come through the pool */
 	struct fuse_session *fuse;
 	struct tree *tree;
 	void (*end)(void *context);

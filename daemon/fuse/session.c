@@ -10,11 +10,14 @@
 #include "base/log.h"
 #include "fuse/notify.h"
 #include "fuse/ops.h"
+#include "fuse/reply.h"
+#include "fuse/ring.h"
 
 #define INIT_WAIT_MS 5000
 #define CATCH_UP_US 2000
 /* These are newer than some systems' headers. */
 #define INIT_HAS_RESEND (1U << (39 - 32))
+#define INIT_OVER_IO_URING (1U << (41 - 32))
 #define OPCODE_TMPFILE 51
 #define OPCODE_STATX 52
 
@@ -224,28 +227,60 @@ static int read_init(struct session *session, struct session_init *init, struct 
 	return 0;
 }
 
+static bool offers(const struct session_init *init, uint32_t flag2)
+{
+	struct fuse_init_in in;
+
+	memcpy(&in, (const char *)init->bytes + sizeof(struct fuse_in_header), sizeof(in));
+	return (in.flags & FUSE_INIT_EXT) && (in.flags2 & flag2);
+}
+
+static void open_ring(struct session *session, const struct session_init *init, bool is_answered,
+		      struct error *no_ring)
+{
+	if (!offers(init, INIT_OVER_IO_URING))
+		error_set(
+			no_ring, 0, "%s",
+			access("/sys/module/fuse/parameters/enable_uring", F_OK) ?
+				"this kernel's FUSE has no io_uring (Linux 6.14, CONFIG_FUSE_IO_URING)" :
+				"the module parameter fuse.enable_uring was off at the mount");
+	else if (is_answered)
+		error_set(no_ring, 0, "the daemon that mounted it could not use io_uring");
+	else if (!ring_new(&session->member, &session->ring, no_ring))
+		reply_amend_init(session->member.fd, INIT_OVER_IO_URING);
+}
+
 /* libfuse learns what the kernel can do only from this. The kernel ignores a second reply. */
 int session_init(struct session *session, struct session_init *init, bool *passthrough,
-		 struct error *error)
+		 struct error *no_ring, struct error *error)
 {
-	int err = init->size ? 0 : read_init(session, init, error);
+	bool is_answered = init->size;
+	int err = is_answered ? 0 : read_init(session, init, error);
 
 	if (err)
 		return err;
+	if (no_ring)
+		open_ring(session, init, is_answered, no_ring);
 	session->passthrough = *passthrough;
 	process(&session->member, init->bytes, init->size);
 	*passthrough = session->passthrough;
+	if (session->ring && !reply_was_amended()) {
+		ring_free(take(&session->ring));
+		error_set(no_ring, 0, "this libfuse does not reply with writev()");
+	}
 	if (!session->initialized)
 		return error_set(error, -EOPNOTSUPP, "this kernel's FUSE has no POSIX ACLs");
 	return 0;
 }
 
+bool session_has_ring(const struct session *session)
+{
+	return session->ring;
+}
+
 bool session_can_resend(const struct session_init *init)
 {
-	struct fuse_init_in in;
-
-	memcpy(&in, (const char *)init->bytes + sizeof(struct fuse_in_header), sizeof(in));
-	return (in.flags & FUSE_INIT_EXT) && (in.flags2 & INIT_HAS_RESEND);
+	return offers(init, INIT_HAS_RESEND);
 }
 
 int session_start(struct session *session, struct pool *pool, struct error *error)
@@ -255,7 +290,7 @@ int session_start(struct session *session, struct pool *pool, struct error *erro
 	session->pool = pool;
 	err = pool_add(pool, &session->member);
 	if (!err)
-		return 0;
+		return session->ring ? ring_start(session->ring, error) : 0;
 	session->pool = NULL;
 	return error_errno(error, err, "cannot watch the connection");
 }
@@ -264,6 +299,7 @@ void session_free(struct session *session)
 {
 	if (!session)
 		return;
+	ring_free(session->ring);
 	if (session->pool)
 		pool_remove(session->pool, &session->member);
 	if (session->pool && session->tree && session->tree->ops->dismiss)
@@ -283,12 +319,14 @@ bool session_is_unmounted(const struct session *session)
 {
 	struct pollfd ended = { .fd = session->member.fd };
 
-	return poll(&ended, 1, 0) == 1;
+	return poll(&ended, 1, 0) == 1 || (session->ring && ring_has_failed(session->ring));
 }
 
 void session_drain(struct session *session)
 {
 	pool_drain(session->pool, &session->member);
+	if (session->ring)
+		ring_drain(session->ring);
 }
 
 void session_catch_up(struct session *session)
@@ -327,7 +365,8 @@ static void drop_pages(void *context, const uint64_t *ids, size_t count)
 {
 	struct session *session = context;
 
-	if (pool_is_idle(session->pool, &session->member))
+	if (pool_is_idle(session->pool, &session->member) &&
+	    (!session->ring || ring_is_idle(session->ring)))
 		notify_drop_pages(session->member.fd, ids, count);
 }
 

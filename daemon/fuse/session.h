@@ -28,18 +28,22 @@ struct session_setup {
 int session_new(int fd, const struct session_setup *setup, struct session **out);
 /*
  * Read the kernel's INIT, unless @init has it, and answer it. @passthrough says whether that is
- * wanted, and then whether it is on.
+ * wanted, and then whether it is on. @no_ring is NULL unless io_uring is wanted, and gets the reason
+ * if that stays off.
  */
 int session_init(struct session *session, struct session_init *init, bool *passthrough,
-		 struct error *error);
+		 struct error *no_ring, struct error *error);
+/* Whether its requests come over io_uring. No successor can serve those. */
+bool session_has_ring(const struct session *session);
 /* Whether that kernel can send the requests of a dead daemon again. */
 bool session_can_resend(const struct session_init *init);
-/* Leave the other requests to @pool. */
+/* Leave the other requests to @pool, and to its ring. */
 int session_start(struct session *session, struct pool *pool, struct error *error);
 /* Wait for the requests in progress. Closing the descriptor then fails all others. */
 void session_free(struct session *session);
 
 int session_fd(const struct session *session);
+/* Or else its ring has failed, and it is of no more use. */
 bool session_is_unmounted(const struct session *session);
 void session_drain(struct session *session);
 /* Wait for the requests that a predecessor left. */

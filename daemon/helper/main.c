@@ -39,6 +39,8 @@ static const char usage[] =
 	"                          show one owner for everything\n"
 	"  xattr_permissions=1|2   keep owners and modes in an xattr, as podman's force_mask does\n"
 	"  volatile                fsync does not wait for the store\n"
+	"  io_uring                requests over io_uring, where the kernel has it; such a mount\n"
+	"                          does not outlive the daemon\n"
 	"  ro, nosuid, nodev, ...  as in mount(8)\n"
 	"\n"
 	"As mount(8)'s helper it takes -f (check, and mount nothing), -n (no effect),\n"

@@ -65,7 +65,7 @@ void items_drop(struct items *items, const char *name)
 }
 
 /* Closing may not be enough: a process that tells the kernel of a change has the descriptor too. */
-static void abort_connection(const struct message *item)
+void item_abort_connection(const struct message *item)
 {
 	autoclose int fd = -1;
 	char path[64];
@@ -85,7 +85,7 @@ void items_clear(struct items *items)
 	for (struct item *item = TAILQ_FIRST(items), *next; item; item = next) {
 		next = TAILQ_NEXT(item, link);
 		if (item_has_prefix(item, ITEM_CONNECTION))
-			abort_connection(&item->message);
+			item_abort_connection(&item->message);
 		item_free(item);
 	}
 	TAILQ_INIT(items);

@@ -18,6 +18,7 @@ TAILQ_HEAD(items, item);
 
 struct item *items_find(struct items *items, const char *name);
 bool item_has_prefix(const struct item *item, const char *prefix);
+void item_abort_connection(const struct message *item);
 /* It takes @message, which is as one that was received, whatever the result. */
 int items_put(struct items *items, struct message *message, bool borrows_fds);
 void items_drop(struct items *items, const char *name);

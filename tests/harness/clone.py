@@ -74,7 +74,8 @@ class Clone:
         parts = ["lowerdir=" + ":".join(layer.spec for layer in self.lowers)]
         parts += [f"upperdir={self.upper.spec}"] if self.upper else []
         parts += [f"workdir={self.work.spec}"] if self.work else []
-        parts += [f"tenant={self.tenant.name}", f"bpf={self.tenant.bpf}", self.options]
+        parts += [f"tenant={self.tenant.name}", f"bpf={self.tenant.bpf}"]
+        parts += [self.tenant.mount_options, self.options]
         return ",".join(filter(None, parts))
 
     def is_mounted(self) -> bool:

@@ -54,7 +54,7 @@ class Tenant:
 
     `mode` is "off", "on" or "tiny". `settings` go into its configuration file. `env` is the
     environment of its programs, and may be changed until the daemon starts. `bin` is where
-    they are.
+    they are. Each of its clones gets `mount_options`.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Tenant:
         self.name = f"test-{os.getpid()}-{next(_numbers)}"
         self.mode = mode
         self.bpf = "off" if mode == "off" else "on"
+        self.mount_options = ""
         self.home = parent / self.name
         self.config_file = self.home / f"{self.name}.conf"
         self.cache_dir = self.home / "cache"

@@ -123,6 +123,7 @@ TEST(a_refusal_names_its_cause)
 		{ "volume=ceph@v", "must be absolute" },
 		{ "volume=v,lowerdir=l", "'lowerdir' is for unions" },
 		{ "upperdir=u,volume=v", "'upperdir' is for unions" },
+		{ "volume=v,io_uring", "'io_uring' is for unions" },
 		{ "volume=v,workdir=w", "'workdir' is for unions" },
 		{ "volume=v,cow=block", "'cow' is for unions" },
 		{ "volume=v,share=all", "'share' is for unions" },

@@ -74,11 +74,46 @@ static void print_settings(json_t *report)
 	}
 }
 
+static void print_mounts(json_t *report)
+{
+	json_t *item;
+	size_t index;
+
+	json_array_foreach(json_object_get(report, "mounts"), index, item) {
+		printf("  %-22s ", "mount");
+		print_field(item, "mountpoint");
+		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
+		       flag_of(item, "fast_path") ? ", fast path" : "");
+		print_field(item, "share");
+		if (flag_of(json_object_get(json_object_get(report, "features"), "bpf"),
+			    "enabled") &&
+		    *text_of(item, "no_fast_path")) {
+			fputs(", no fast path: ", stdout);
+			print_field(item, "no_fast_path");
+		}
+		if (flag_of(item, "io_uring"))
+			fputs(", io_uring", stdout);
+		if (*text_of(item, "no_io_uring"))
+			fputs(", no io_uring: ", stdout);
+		print_field(item, "no_io_uring");
+		fputs(")", stdout);
+		if (strcmp(text_of(item, "state"), "served") != 0)
+			printf(" %s%s", text_of(item, "state"),
+			       *text_of(item, "cause") ? ": " : "");
+		print_field(item, "cause");
+		putchar('\n');
+	}
+	json_array_foreach(json_object_get(report, "disconnected"), index, item) {
+		printf("  %-22s ", "disconnected");
+		print_field(item, "mountpoint");
+		puts(" (it used io_uring, and its daemon ended)");
+	}
+}
+
 void print_status(json_t *report)
 {
 	const char *name;
 	json_t *item;
-	size_t index;
 
 	fputs("tenant ", stdout);
 	print_field(report, "tenant");
@@ -113,25 +148,7 @@ void print_status(json_t *report)
 	       mebibytes_of(item, "limit"));
 	print_field(item, "of");
 	putchar('\n');
-	json_array_foreach(json_object_get(report, "mounts"), index, item) {
-		printf("  %-22s ", "mount");
-		print_field(item, "mountpoint");
-		printf(" (%s%s, share=", flag_of(item, "read_only") ? "ro" : "rw",
-		       flag_of(item, "fast_path") ? ", fast path" : "");
-		print_field(item, "share");
-		if (flag_of(json_object_get(json_object_get(report, "features"), "bpf"),
-			    "enabled") &&
-		    *text_of(item, "no_fast_path")) {
-			fputs(", no fast path: ", stdout);
-			print_field(item, "no_fast_path");
-		}
-		fputs(")", stdout);
-		if (strcmp(text_of(item, "state"), "served") != 0)
-			printf(" %s%s", text_of(item, "state"),
-			       *text_of(item, "cause") ? ": " : "");
-		print_field(item, "cause");
-		putchar('\n');
-	}
+	print_mounts(report);
 }
 
 void print_stats(json_t *report)

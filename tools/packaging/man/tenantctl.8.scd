@@ -62,7 +62,8 @@ Without a _TENANT_ these cover all that are running.
 
 *restart* _TENANT_
 	Move the mounts to a new daemon, from the program that is installed now. It reads
-	the configuration and the keyring afresh. Programs see only a pause.
+	the configuration and the keyring afresh. Programs see only a pause. It refuses
+	while a mount uses io_uring.
 
 *stop* _TENANT_
 	Unmount everything, in use or not, write back, and end the daemon. Of a dead

@@ -69,6 +69,12 @@ generic flags.
 	Which files of the image all clones map as one. *mapped*, the default, is ELF
 	files. *all* is unsafe for databases.
 
+*io_uring*
+	Take requests over io_uring, with threads for each CPU. It needs Linux 6.14 and
+	the module parameter fuse.enable_uring, or else the mount uses /dev/fuse. Such a
+	mount has no failover: when the daemon dies, it gives errors until it is mounted
+	again. It is not for volumes.
+
 ## As podman's mount program
 
 *uidmapping*=_S_:_M_:_N_..., *gidmapping*=_S_:_M_:_N_...

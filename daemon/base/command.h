@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Commands to a device through io_uring, one at a time. Only the thread that made a port uses it. */
+#ifndef BASE_COMMAND_H
+#define BASE_COMMAND_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+struct command_port;
+
+struct command {
+	int fd;
+	uint32_t operation;
+	const struct iovec *buffers;
+	unsigned int buffer_count;
+	const void *argument;
+	size_t argument_size; /* at most 80 */
+};
+
+/* Waits end once @quit_fd is readable. */
+int command_port_new(int quit_fd, struct command_port **out);
+/* The kernel cancels a command that has not ended, a little later, and leaves its buffers alone. */
+void command_port_free(struct command_port *port);
+
+/* It is sent by the next of the two calls below. */
+void command_prepare(struct command_port *port, const struct command *command);
+/* Fails if the device refuses the command at once. */
+int command_send(struct command_port *port);
+/* Returns the command's result, or -ESHUTDOWN for @quit_fd. */
+int command_await(struct command_port *port);
+
+#endif

@@ -1,0 +1,2 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Mounts with the option io_uring."""
