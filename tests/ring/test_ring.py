@@ -26,6 +26,8 @@ MIB = 1 << 20
 # More than the threads that a CPU starts with.
 READERS = 8
 MNT_FORCE = 1
+OPENS_READ_NOTHING = "share=none,bpf=off"
+THROTTLED = pytest.mark.host_only("it mounts without the fast path")
 
 
 @pytest.fixture
@@ -101,7 +103,7 @@ def refuse_ring(tenant, number):
 def throttled_readers(clone, count):
     """Programs on one CPU whose reads of CephFS the daemon holds, for minutes if need be.
 
-    The clone needs share=none, or the daemon would read each file when it is opened.
+    The clone needs OPENS_READ_NOTHING, or the daemon would wait to see whether a file is ELF.
     """
 
     def reads():
@@ -168,9 +170,10 @@ def test_large_reads_and_writes_from_several_cpus_keep_their_bytes(store, ring_m
 
 
 @pytest.mark.stores("ceph")
+@THROTTLED
 def test_blocked_requests_do_not_stall_others_of_their_cpu(store, ring_mount, tenant):
     files = {str(number): noise(MIB, number) for number in range(READERS)}
-    clone = ring_mount(store.layer(files), options="share=none")
+    clone = ring_mount(store.layer(files), options=OPENS_READ_NOTHING)
     with throttled_readers(clone, READERS) as readers:
         on_cpu(CPUS[0], (clone / "directory").mkdir)
         assert all(reader.poll() is None for reader in readers)
@@ -249,11 +252,12 @@ def test_it_ends_with_its_daemon_and_loses_nothing_while_others_go_on(
 
 
 @pytest.mark.stores("ceph")
+@THROTTLED
 @pytest.mark.parametrize("failover", ["on", "off"])
 def test_a_request_in_progress_fails_when_the_daemon_dies(store, ring_mount, new_tenant, failover):
     tenant = new_tenant(failover=failover)
     image = store.layer({"0": noise(MIB)})
-    clone = ring_mount(image, upper=False, tenant=tenant, options="share=none")
+    clone = ring_mount(image, upper=False, tenant=tenant, options=OPENS_READ_NOTHING)
     with throttled_readers(clone, 1) as [reader]:
         (tenant.fail_over if failover == "on" else tenant.kill)()
         assert reader.wait(30) == 1
@@ -261,8 +265,9 @@ def test_a_request_in_progress_fails_when_the_daemon_dies(store, ring_mount, new
 
 
 @pytest.mark.stores("ceph")
+@THROTTLED
 def test_a_forced_unmount_frees_a_waiting_program(store, ring_mount, tenant):
-    clone = ring_mount(store.layer({"0": noise(MIB)}), upper=False, options="share=none")
+    clone = ring_mount(store.layer({"0": noise(MIB)}), upper=False, options=OPENS_READ_NOTHING)
     with throttled_readers(clone, 1) as [reader]:
         kernel.umount(clone.path, MNT_FORCE | kernel.MNT_DETACH)
         assert reader.wait(30) == 1
