@@ -10,6 +10,8 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/cpus.h"
+
 /* In blocks: one read from the store, and how far ahead of a reader to go. */
 #define RUN_MAX 16
 #define AHEAD_MAX 128
@@ -154,6 +156,7 @@ static void *run_fetcher(void *argument)
 	struct cache *cache = argument;
 
 	pthread_setname_np(pthread_self(), "tenantfs-fetch");
+	cpus_unpin();
 	guard(&cache->lock);
 	while (!cache->closing) {
 		if (TAILQ_EMPTY(&cache->wanted))
