@@ -239,6 +239,9 @@ static int take_up_legacy(struct fusebpf *fb)
 		return id;
 	hook_close_backing(&fb->hook, id);
 	fb->first_backing_id = id;
+	fb->spared = calloc(id / 8 + 1, 1);
+	if (!fb->spared)
+		return -ENOMEM;
 	fusebpf_get_stats(fb, &counted);
 	fb->inherited = counted;
 	return shares_inherit(fb);
@@ -328,6 +331,7 @@ void fusebpf_free(struct fusebpf *fb)
 	data_free(&fb->data);
 	fastpath__destroy(fb->object);
 	hook_close(&fb->hook);
+	free(fb->spared);
 	free(fb->pin_dir);
 	free(fb);
 }

@@ -130,6 +130,12 @@ FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
 FUSEBPF_API void fusebpf_end_link(int link_fd);
 /* Once every old link has ended: close the predecessor's backing files, but for open shares. */
 FUSEBPF_API void fusebpf_drop_legacy(struct fusebpf *fb);
+/*
+ * A backing file that the filesystem itself registers on an attached connection is in the library's
+ * table too. So a successor must spare it before the call above, and it outlasts the connection.
+ */
+FUSEBPF_API void fusebpf_spare_backing(struct fusebpf *fb, int32_t backing_id);
+FUSEBPF_API void fusebpf_close_backing(struct fusebpf *fb, int32_t backing_id);
 
 /* Names a file's bytes or a link's target. Nodes with equal ids share one copy. */
 struct fusebpf_data_id {

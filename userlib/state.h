@@ -121,6 +121,7 @@ struct fusebpf {
 
 	bool has_legacy; /* shares.lock; a connection that is still to be attached may have opens */
 	uint32_t first_backing_id; /* those below are a predecessor's */
+	uint8_t *spared; /* shares.lock; a bit for each of those, until the legacy is dropped */
 	struct fusebpf_stats inherited; /* what the predecessor's programs had counted */
 };
 

@@ -59,17 +59,24 @@ void table_remove(struct table *table, struct table_link *link)
 	table->count--;
 }
 
-void table_clear(struct table *table, void (*release)(struct table_link *link, void *context),
+void table_visit(struct table *table, void (*visit)(struct table_link *link, void *context),
 		 void *context)
 {
 	struct table_link **buckets = table->buckets ?: &table->first;
 
-	for (size_t i = 0; release && i < (size_t)1 << table->bits; i++) {
+	for (size_t i = 0; i < (size_t)1 << table->bits; i++) {
 		for (struct table_link *link = buckets[i], *next; link; link = next) {
 			next = link->next;
-			release(link, context);
+			visit(link, context);
 		}
 	}
+}
+
+void table_clear(struct table *table, void (*release)(struct table_link *link, void *context),
+		 void *context)
+{
+	if (release)
+		table_visit(table, release, context);
 	free(table->buckets);
 	*table = (struct table){ 0 };
 }

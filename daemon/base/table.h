@@ -24,6 +24,9 @@ struct table {
 struct table_link *table_find(struct table *table, uint64_t key);
 void table_add(struct table *table, struct table_link *link, uint64_t key);
 void table_remove(struct table *table, struct table_link *link);
+/* @visit must not change the table, though it may free its link if the table is dropped next. */
+void table_visit(struct table *table, void (*visit)(struct table_link *link, void *context),
+		 void *context);
 /* Empty the table. @release, which may be NULL, gets each link and must not use the table. */
 void table_clear(struct table *table, void (*release)(struct table_link *link, void *context),
 		 void *context);

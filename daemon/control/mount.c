@@ -58,13 +58,22 @@ static void close_session(struct mount *mount)
 	session_free(take(&mount->session));
 }
 
+/* With the fast path, they are in a table of the whole tenant's. */
+static void visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb, int32_t id))
+{
+	if (mount->fs && (mount->fast_path || (mount->kept && mount->kept->has_fast_path)))
+		union_visit_backings(mount->fs, visit, mount->tenant->fb);
+}
+
 /* The keeper has the layers for as long as the journal may have anything for them. */
 static void close_tree(struct mount *mount, bool stays_kept)
 {
-	struct unionfs *fs = take(&mount->fs);
 	struct tree *tree = take(&mount->tree);
-	int err = tree ? tree->ops->free(tree) : union_free(fs);
+	int err;
 
+	visit_backings(mount, fusebpf_close_backing);
+	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
+	mount->fs = NULL;
 	if (err)
 		note_loss(mount, err);
 	if (!stays_kept)
@@ -235,6 +244,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");
+	visit_backings(mount, fusebpf_spare_backing);
 	if (mount->fast_path) {
 		fusebpf_set_sharing(mount->fast_path, mount->sharing);
 		fusebpf_enable(mount->fast_path);

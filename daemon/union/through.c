@@ -69,3 +69,24 @@ int union_open_through(struct unionfs *fs, uint64_t id, int access)
 		fs->kernel.holds(fs->kernel.context, id);
 	return result;
 }
+
+struct backing_visitor {
+	void (*visit)(struct fusebpf *fb, int32_t id);
+	struct fusebpf *fb;
+};
+
+static void visit_backing(struct table_link *link, void *context)
+{
+	const struct node_cell *cell = container_of(link, struct node, by_id)->kept;
+	const struct backing_visitor *visitor = context;
+
+	if (cell->shared_opens)
+		visitor->visit(visitor->fb, cell->backing_id);
+}
+
+void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
+			  struct fusebpf *fb)
+{
+	guard(&fs->lock);
+	table_visit(&fs->by_id, visit_backing, &(struct backing_visitor){ visit, fb });
+}

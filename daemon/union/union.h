@@ -190,6 +190,9 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
  */
 int union_open_through(struct unionfs *fs, uint64_t id, int access);
 void union_close_through(struct unionfs *fs, uint64_t id);
+/* Pass @fb each id from union_kernel.open_backing() that is in use. No request is in progress. */
+void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
+			  struct fusebpf *fb);
 
 struct union_reader {
 	uint64_t handle; /* 0 if it has no state */

@@ -101,6 +101,8 @@ static void check_publishing_to_null(void)
 	fusebpf_drop_data(NULL, id);
 	fusebpf_drop_space(NULL, 1);
 	fusebpf_drop_nodes(NULL, 1, 2);
+	fusebpf_spare_backing(NULL, 1);
+	fusebpf_close_backing(NULL, 1);
 	fusebpf_drop_legacy(NULL);
 	fusebpf_free(NULL);
 }

@@ -8,8 +8,9 @@ import os
 import pytest
 
 from clones.pages import are_shared, mapped
-from harness import images
-from harness.programs import wait_until
+from harness import images, kernel
+from harness.programs import run, wait_until
+from harness.store import Store
 from model.syscalls import opened
 
 pytestmark = [pytest.mark.stores("local"), pytest.mark.modes("off", "on")]
@@ -91,3 +92,17 @@ def test_a_deleted_file_gives_its_room_back_at_its_last_close(store, mount):
     assert not [
         path for path in held if path.startswith(str(clone.work.path)) and "deleted" in path
     ]
+
+
+def test_a_mount_that_is_aborted_lets_go_of_its_open_files(store, mount, scratch):
+    disk = scratch / "disk"
+    disk.mkdir()
+    kernel.mount("tmpfs", disk, "tmpfs")
+    clone = mount(store.layer(), upper=Store(disk).layer(), checked=None)
+    with opened(clone / "file", os.O_WRONLY | os.O_CREAT) as fd:
+        os.write(fd, DATA)
+        assert are_shared(clone / "file", clone.upper / "file")
+        run("umount", "--force", clone.path, check=False)
+    clone.unmount()
+    clone.tenant.sync()
+    wait_until(lambda: not run("umount", disk, check=False).returncode, "the layer to be free")

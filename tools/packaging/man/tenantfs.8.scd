@@ -67,7 +67,8 @@ generic flags.
 
 *share*=*mapped*|*all*|*none*
 	Which files of the image all clones map as one. *mapped*, the default, is ELF
-	files. *all* is unsafe for databases.
+	files. *all* is unsafe for databases. *none* also turns off passthrough to the
+	files of a local upper layer, so that their bytes are counted.
 
 *io_uring*
 	Take requests over io_uring, with threads for each CPU. It needs Linux 6.14 and
