@@ -22,6 +22,7 @@ IOC_BACKING_OPEN = 0x4010E501
 IOC_BACKING_CLOSE = 0x4004E502
 IOC_BACKING_TABLE_NEW = 0xE540
 IOC_BACKING_TABLE_JOIN = 0x4004E541
+IOC_BACKING_TABLE_NEXT = 0x4004E542
 MNT_FORCE = 1
 FILE_NODE = 2
 
@@ -95,6 +96,9 @@ class Table:
 
     def add(self, path: Path, flags: int = os.O_RDONLY) -> int:
         return backing_open(self.fd, path, flags)
+
+    def next(self, entry: int) -> int:
+        return fcntl.ioctl(self.fd, IOC_BACKING_TABLE_NEXT, bytearray(struct.pack("I", entry)))
 
     def remove(self, entry: int) -> None:
         backing_close(self.fd, entry)

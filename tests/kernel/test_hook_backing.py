@@ -52,6 +52,14 @@ def test_ids_are_positive_and_not_reused_at_once(table, entry, backing_file):
     assert errno_of(table.remove, 0) == errno_of(table.remove, -1) == errno.EINVAL
 
 
+def test_ids_are_listed_in_order(table, entry, backing_file):
+    gone, last = table.add(backing_file), table.add(backing_file)
+    table.remove(gone)
+    assert (table.next(0), table.next(entry), table.next(gone)) == (entry, last, last)
+    for beyond in last, 2**31 - 1, 2**32 - 1:
+        assert errno_of(table.next, beyond) == errno.ENOENT
+
+
 def test_only_regular_files_of_plain_filesystems_are_accepted(connect, table, scratch):
     assert errno_of(table.add, scratch) == errno.EISDIR
     assert errno_of(table.add, os.devnull) == errno.EINVAL
