@@ -225,26 +225,13 @@ static int pin_maps(struct fusebpf *fb, const char *dir)
 	return fb->pin_dir ? for_each_pin(fb, pin_add) : -errno;
 }
 
-/* The kernel gives ids in order, so the next one is above all of the predecessor's. */
 static int take_up_legacy(struct fusebpf *fb)
 {
 	struct fusebpf_stats counted = { .size = sizeof(counted) };
-	int fd = memfd_create("fusebpf", MFD_CLOEXEC), id;
 
-	if (fd < 0)
-		return -errno;
-	id = hook_open_backing(&fb->hook, fd);
-	close(fd);
-	if (id < 0)
-		return id;
-	hook_close_backing(&fb->hook, id);
-	fb->first_backing_id = id;
-	fb->spared = calloc(id / 8 + 1, 1);
-	if (!fb->spared)
-		return -ENOMEM;
 	fusebpf_get_stats(fb, &counted);
 	fb->inherited = counted;
-	return shares_inherit(fb);
+	return legacy_list(fb) ?: shares_inherit(fb);
 }
 
 static int make(const struct fusebpf_options *options, const int *legacy, struct fusebpf **out)
@@ -331,7 +318,7 @@ void fusebpf_free(struct fusebpf *fb)
 	data_free(&fb->data);
 	fastpath__destroy(fb->object);
 	hook_close(&fb->hook);
-	free(fb->spared);
+	free(fb->legacy);
 	free(fb->pin_dir);
 	free(fb);
 }

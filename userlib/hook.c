@@ -22,6 +22,7 @@ struct backing_map {
 #define IOC_BACKING_CLOSE _IOW(FUSE_DEV_IOC_MAGIC, 2, uint32_t)
 #define IOC_BACKING_TABLE_NEW _IO(FUSE_DEV_IOC_MAGIC, 64)
 #define IOC_BACKING_TABLE_JOIN _IOW(FUSE_DEV_IOC_MAGIC, 65, uint32_t)
+#define IOC_BACKING_TABLE_NEXT _IOW(FUSE_DEV_IOC_MAGIC, 66, uint32_t)
 
 int hook_open(struct hook *hook)
 {
@@ -125,21 +126,31 @@ static int fill_ops_map(const struct hook *hook, int map_fd, int dev_fd, uint64_
 }
 
 /* libbpf would load the program anew for each map, and run the verifier at every mount. */
-int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
+static int link_program(const struct hook *hook, int dev_fd, uint64_t cookie)
 {
-	uint32_t table_fd = hook->table_fd;
-	int map_fd, ret;
+	int map_fd = create_ops_map(hook), ret;
 
-	if (ioctl(dev_fd, IOC_BACKING_TABLE_JOIN, &table_fd) &&
-	    !(errno == EBUSY && hook->is_inherited))
-		return -errno;
-	map_fd = create_ops_map(hook);
 	if (map_fd < 0)
 		return map_fd;
 	ret = fill_ops_map(hook, map_fd, dev_fd, cookie) ?:
 		      bpf_link_create(map_fd, 0, BPF_STRUCT_OPS, NULL);
 	close(map_fd);
 	return ret;
+}
+
+/* Joining comes last, since it cannot be undone. */
+int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
+{
+	uint32_t table_fd = hook->table_fd;
+	int link_fd = link_program(hook, dev_fd, cookie), err;
+
+	if (link_fd < 0 || !ioctl(dev_fd, IOC_BACKING_TABLE_JOIN, &table_fd))
+		return link_fd;
+	err = -errno;
+	if (err == -EBUSY && hook->is_inherited)
+		return link_fd;
+	hook_detach(link_fd);
+	return err;
 }
 
 void hook_detach(int link_fd)
@@ -172,4 +183,11 @@ int hook_open_backing(const struct hook *hook, int fd)
 void hook_close_backing(const struct hook *hook, uint32_t id)
 {
 	ioctl(hook->table_fd, IOC_BACKING_CLOSE, &id);
+}
+
+int hook_next_backing(const struct hook *hook, uint32_t id)
+{
+	int next = ioctl(hook->table_fd, IOC_BACKING_TABLE_NEXT, &id);
+
+	return next < 0 ? 0 : next;
 }

@@ -253,51 +253,16 @@ int shares_inherit(struct fusebpf *fb)
 	return err;
 }
 
-/* Under shares.lock. */
-static void spare_backing(struct fusebpf *fb, uint32_t id)
-{
-	if (fb->spared && id < fb->first_backing_id)
-		fb->spared[id / 8] |= 1U << id % 8;
-}
-
-void fusebpf_spare_backing(struct fusebpf *fb, int32_t backing_id)
-{
-	if (!fb)
-		return;
-	pthread_mutex_lock(&fb->shares.lock);
-	spare_backing(fb, backing_id);
-	pthread_mutex_unlock(&fb->shares.lock);
-}
-
-void fusebpf_close_backing(struct fusebpf *fb, int32_t backing_id)
-{
-	if (fb)
-		hook_close_backing(&fb->hook, backing_id);
-}
-
-void fusebpf_drop_legacy(struct fusebpf *fb)
+void shares_drop_legacy(struct fusebpf *fb)
 {
 	struct known_share *share, *next;
-	uint8_t *spared;
 
-	if (!fb)
-		return;
-	pthread_mutex_lock(&fb->shares.lock);
-	fb->has_legacy = false;
 	HASH_ITER(hh, fb->shares.shares, share, next) {
-		uint32_t id = share->value.backing_id;
+		struct legacy_backing *backing = legacy_find(fb, share->value.backing_id);
 
-		if (fb->spared && id < fb->first_backing_id && share_remove(fb, share, false))
-			spare_backing(fb, id);
+		if (backing && share_remove(fb, share, false))
+			backing->is_spared = true;
 	}
-	spared = fb->spared;
-	fb->spared = NULL;
-	pthread_mutex_unlock(&fb->shares.lock);
-	/* The table cannot be listed, and closing an id that it lacks does no harm. */
-	for (uint32_t id = 1; spared && id < fb->first_backing_id; id++)
-		if (!(spared[id / 8] & 1U << id % 8))
-			hook_close_backing(&fb->hook, id);
-	free(spared);
 }
 
 void shares_drop(struct fusebpf *fb, uint64_t space)

@@ -94,6 +94,11 @@ enum {
 	LEGACY_SHARE_OPENS
 };
 
+struct legacy_backing {
+	uint32_t id;
+	bool is_spared;
+};
+
 struct fusebpf {
 	struct fastpath *object;
 	struct hook hook;
@@ -120,8 +125,8 @@ struct fusebpf {
 	_Atomic uint64_t evictions, overflows;
 
 	bool has_legacy; /* shares.lock; a connection that is still to be attached may have opens */
-	uint32_t first_backing_id; /* those below are a predecessor's */
-	uint8_t *spared; /* shares.lock; a bit for each of those, until the legacy is dropped */
+	struct legacy_backing *legacy; /* shares.lock; by id, until it is dropped */
+	size_t legacy_count; /* shares.lock */
 	struct fusebpf_stats inherited; /* what the predecessor's programs had counted */
 };
 
@@ -140,6 +145,8 @@ void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 /* Take up those that the map already has. */
 int shares_inherit(struct fusebpf *fb);
+/* Under shares.lock. It spares the backing files of those that are open. */
+void shares_drop_legacy(struct fusebpf *fb);
 void shares_drop(struct fusebpf *fb, uint64_t space);
 void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
 
@@ -161,5 +168,9 @@ void data_free(struct data_table *table);
 /* The program must have stopped answering for @conn. */
 void withdrawals_drop(struct fusebpf_conn *conn);
 void windows_drop(struct fusebpf_conn *conn);
+
+int legacy_list(struct fusebpf *fb);
+/* Under shares.lock. NULL if @id is not a predecessor's. */
+struct legacy_backing *legacy_find(struct fusebpf *fb, uint32_t id);
 
 #endif
