@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
+#include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/cleanup.h"
 
@@ -14,29 +16,36 @@
 
 enum {
 	TAG_COMMAND,
-	TAG_QUIT,
+	TAG_WAKE,
 	TAGS
 };
 
 struct command_port {
 	struct io_uring ring;
+	int wake_fd;
 };
 
-int command_port_new(int quit_fd, struct command_port **out)
+static void watch(struct command_port *port)
+{
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&port->ring);
+
+	io_uring_prep_poll_multishot(sqe, port->wake_fd, POLLIN);
+	io_uring_sqe_set_data64(sqe, TAG_WAKE);
+}
+
+int command_port_new(int wake_fd, struct command_port **out)
 {
 	/* The kernel then finishes commands only while the thread waits, and interrupts no other call. */
 	const unsigned int deferred = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN;
 	autofree struct command_port *port = malloc(sizeof(*port));
 	int err = port ? io_uring_queue_init(TAGS, &port->ring, IORING_SETUP_SQE128 | deferred) :
 			 -ENOMEM;
-	struct io_uring_sqe *sqe;
 
 	if (err)
 		return err;
 	io_uring_ring_dontfork(&port->ring);
-	sqe = io_uring_get_sqe(&port->ring);
-	io_uring_prep_poll_add(sqe, quit_fd, POLLIN);
-	io_uring_sqe_set_data64(sqe, TAG_QUIT);
+	port->wake_fd = wake_fd;
+	watch(port);
 	*out = take(&port);
 	return 0;
 }
@@ -73,35 +82,39 @@ static int enter(struct io_uring *ring, unsigned int awaited)
 	return result < 0 && result != -EINTR && result != -EAGAIN ? result : 0;
 }
 
-static int result_of(const struct io_uring_cqe *cqe)
-{
-	return cqe->user_data == TAG_QUIT && cqe->res >= 0 ? -ESHUTDOWN : cqe->res;
-}
-
 int command_send(struct command_port *port)
 {
 	struct io_uring_cqe *cqe;
+	unsigned int head;
 	int err = 0;
 
 	while (!err && io_uring_sq_ready(&port->ring))
 		err = enter(&port->ring, 0);
-	if (err || io_uring_peek_cqe(&port->ring, &cqe))
-		return err;
-	return result_of(cqe) < 0 ? result_of(cqe) : 0;
+	io_uring_for_each_cqe(&port->ring, head, cqe) err = err ?: MIN(cqe->res, 0);
+	return err;
 }
 
 int command_await(struct command_port *port)
 {
 	struct io_uring *ring = &port->ring;
-	struct io_uring_cqe *cqe;
-	int result = 0;
 
-	while (!result && (io_uring_sq_ready(ring) || !io_uring_cq_ready(ring)))
-		result = enter(ring, 1);
-	result = result ?: io_uring_peek_cqe(ring, &cqe);
-	if (result)
-		return result;
-	result = result_of(cqe);
-	io_uring_cqe_seen(ring, cqe);
-	return result;
+	/* After a wake it looks once more, since the kernel may have posted that one first. */
+	for (bool is_woken = false;; is_woken = true) {
+		struct io_uring_cqe *cqe, seen;
+		int err = is_woken ? enter(ring, 0) : 0;
+
+		while (!err && (io_uring_sq_ready(ring) || (!is_woken && !io_uring_cq_ready(ring))))
+			err = enter(ring, !is_woken);
+		if (err)
+			return err;
+		if (io_uring_peek_cqe(ring, &cqe))
+			return -EINTR;
+		seen = *cqe;
+		io_uring_cqe_seen(ring, cqe);
+		if (seen.user_data == TAG_COMMAND || seen.res < 0)
+			return seen.res;
+		/* The kernel ends the watch when there is no room for another completion. */
+		if (!(seen.flags & IORING_CQE_F_MORE))
+			watch(port);
+	}
 }

@@ -18,8 +18,8 @@ struct command {
 	size_t argument_size; /* at most 80 */
 };
 
-/* Waits end once @quit_fd is readable. */
-int command_port_new(int quit_fd, struct command_port **out);
+/* Each write to the eventfd @wake_fd, which nobody reads, ends a wait. */
+int command_port_new(int wake_fd, struct command_port **out);
 /* The kernel cancels a command that has not ended, a little later, and leaves its buffers alone. */
 void command_port_free(struct command_port *port);
 
@@ -27,7 +27,7 @@ void command_port_free(struct command_port *port);
 void command_prepare(struct command_port *port, const struct command *command);
 /* Fails if the device refuses the command at once. */
 int command_send(struct command_port *port);
-/* Returns the command's result, or -ESHUTDOWN for @quit_fd. */
+/* Returns the command's result, or -EINTR if it was woken and the command has not ended. */
 int command_await(struct command_port *port);
 
 #endif

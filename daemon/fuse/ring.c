@@ -63,7 +63,8 @@ struct entry {
 	struct buffer *buffer;
 	pthread_t thread;
 	bool is_awaited; /* by ring_start() */
-	_Atomic uint64_t turn; /* odd while it has a request */
+	atomic_bool is_busy, has_ended;
+	_Atomic uint64_t rested; /* ring.epoch before the last wait that brought no request */
 };
 
 struct queue {
@@ -75,12 +76,13 @@ struct queue {
 
 struct ring {
 	struct pool_member *member;
-	int quit_fd;
+	int wake_fd;
+	_Atomic uint64_t epoch;
 	sem_t registered;
 	int refusal; /* of the entry that has posted @registered */
 	atomic_bool has_failed;
 	pthread_mutex_t lock;
-	bool is_ending; /* lock */
+	atomic_bool is_ending; /* changes under lock */
 	unsigned int queue_count;
 	struct queue queues[];
 };
@@ -190,19 +192,26 @@ static int serve_all(struct entry *entry, struct command_port *port, const struc
 	struct queue *queue = entry->queue;
 
 	for (;;) {
+		uint64_t epoch = queue->ring->epoch;
 		int err;
 
 		/* A caller then sleeps where the thread wakes, and no other CPU is roused. */
 		cpus_pin(cpu_of(queue));
 		err = command_await(port);
+		if (queue->ring->is_ending && (!err || err == -EINTR))
+			return -ESHUTDOWN;
+		if (err == -EINTR) {
+			entry->rested = epoch;
+			continue;
+		}
 		if (err)
 			return err;
-		entry->turn++;
+		entry->is_busy = true;
 		if (--queue->idle < SPARE_ENTRIES && queue->count < MAX_ENTRIES)
 			add_entry(queue, false);
 		serve(entry);
 		queue->idle++;
-		entry->turn++;
+		entry->is_busy = false;
 		prepare(entry, port, COMMAND_COMMIT_AND_FETCH, buffers);
 	}
 }
@@ -225,7 +234,7 @@ static void *work(void *argument)
 	const struct iovec buffers[2] = { { &entry->buffer->header, sizeof(struct ring_header) },
 					  { entry->buffer->payload, POOL_MAX_WRITE } };
 	struct command_port *port = NULL;
-	int err = command_port_new(ring->quit_fd, &port);
+	int err = command_port_new(ring->wake_fd, &port);
 
 	pthread_setname_np(pthread_self(), "tenantfs-ring");
 	if (!err) {
@@ -245,6 +254,7 @@ static void *work(void *argument)
 	if (!err)
 		fail(ring, serve_all(entry, port, buffers));
 	command_port_free(port);
+	entry->has_ended = true;
 	return NULL;
 }
 
@@ -259,9 +269,9 @@ static bool read_cpus(const char *path, cpu_set_t *cpus)
 
 int ring_new(struct pool_member *member, struct ring **out, struct error *error)
 {
-	autoclose int quit_fd = eventfd(0, EFD_CLOEXEC);
+	autoclose int wake_fd = eventfd(0, EFD_CLOEXEC);
 	struct command_port *trial = NULL;
-	int err = quit_fd < 0 ? -errno : command_port_new(quit_fd, &trial);
+	int err = wake_fd < 0 ? -errno : command_port_new(wake_fd, &trial);
 	struct ring *ring;
 	cpu_set_t cpus;
 
@@ -275,7 +285,7 @@ int ring_new(struct pool_member *member, struct ring **out, struct error *error)
 	if (!ring)
 		return error_errno(error, -ENOMEM, "the daemon cannot use io_uring");
 	ring->member = member;
-	ring->quit_fd = take_fd(&quit_fd);
+	ring->wake_fd = take_fd(&wake_fd);
 	ring->queue_count = CPU_COUNT(&cpus);
 	sem_init(&ring->registered, 0, 0);
 	pthread_mutex_init(&ring->lock, NULL);
@@ -316,15 +326,16 @@ void ring_free(struct ring *ring)
 
 	if (!ring)
 		return;
+	ring_drain(ring);
 	pthread_mutex_lock(&ring->lock);
 	ring->is_ending = true;
 	pthread_mutex_unlock(&ring->lock);
-	eventfd_write(ring->quit_fd, 1);
+	eventfd_write(ring->wake_fd, 1);
 	for_each_entry(entry, ring) {
 		pthread_join(entry->thread, NULL);
 		munmap(entry->buffer, sizeof(*entry->buffer));
 	}
-	close(ring->quit_fd);
+	close(ring->wake_fd);
 	sem_destroy(&ring->registered);
 	free(ring);
 }
@@ -339,21 +350,33 @@ bool ring_is_idle(struct ring *ring)
 	struct entry *entry;
 
 	for_each_entry(entry, ring) {
-		if (entry->turn & 1)
+		if (entry->is_busy)
 			return false;
 	}
 	return true;
 }
 
 /* It polls, so that a request takes no lock that other CPUs want. */
-void ring_drain(struct ring *ring)
+static void await_rest(struct ring *ring)
 {
+	uint64_t epoch = ++ring->epoch;
 	struct entry *entry;
 
 	for_each_entry(entry, ring) {
-		uint64_t turn = entry->turn;
-
-		while ((turn & 1) && entry->turn == turn)
+		while (entry->rested < epoch && !entry->has_ended) {
+			if (!entry->is_busy)
+				eventfd_write(ring->wake_fd, 1);
 			usleep(DRAIN_US);
+		}
 	}
+}
+
+/*
+ * Written pages may be queued for a CPU's busy entries while later requests pass them by. Once all
+ * have rested, each such request has an entry. Once they have again, it is answered.
+ */
+void ring_drain(struct ring *ring)
+{
+	await_rest(ring);
+	await_rest(ring);
 }

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
@@ -64,17 +65,29 @@ void items_drop(struct items *items, const char *name)
 	item_free(item);
 }
 
+/* Where fusectl is not mounted, root can still reach it. */
+static int open_connections(void)
+{
+	autoclose int context = fsopen("fusectl", FSOPEN_CLOEXEC);
+	int fd = -1;
+
+	if (context >= 0 && !fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
+		fd = fsmount(context, FSMOUNT_CLOEXEC, 0);
+	return fd >= 0 ? fd : open("/sys/fs/fuse/connections", O_PATH | O_CLOEXEC);
+}
+
 /* Closing may not be enough: a process that tells the kernel of a change has the descriptor too. */
 void item_abort_connection(const struct message *item)
 {
+	autoclose int connections = -1;
 	autoclose int fd = -1;
-	char path[64];
+	char path[32];
 
 	if (item->field_count != 2 || !item->fd_count)
 		return;
-	snprintf(path, sizeof(path), "/sys/fs/fuse/connections/%u/abort",
-		 minor(strtoull(item->fields[1], NULL, 10)));
-	fd = open(path, O_WRONLY | O_CLOEXEC);
+	snprintf(path, sizeof(path), "%u/abort", minor(strtoull(item->fields[1], NULL, 10)));
+	connections = open_connections();
+	fd = openat(connections, path, O_WRONLY | O_CLOEXEC);
 	/* In this order, since the number of a mount that has gone may be another's by now. */
 	if (fd >= 0 && !poll(&(struct pollfd){ .fd = item->fds[0] }, 1, 0))
 		dprintf(fd, "1");

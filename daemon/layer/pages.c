@@ -7,6 +7,8 @@
 #include <sys/queue.h>
 #include <xxhash.h>
 
+#include "base/cpus.h"
+
 #define CACHED_PAGES 48
 /* A range of up to so many pages is read ahead, once so many of them are in the cache. */
 #define AHEAD_MAX 32
@@ -208,6 +210,7 @@ static void *read_ahead(void *argument)
 	const struct page *page;
 
 	pthread_setname_np(pthread_self(), "tenantfs-ahead");
+	cpus_unpin();
 	guard(&cache.lock);
 	for (int err = 0; !err && pages->ahead < pages->ahead_end;) {
 		uint64_t number = pages->ahead++;

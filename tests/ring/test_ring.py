@@ -3,9 +3,11 @@
 
 import contextlib
 import errno
+import mmap
 import os
 import re
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,6 +30,16 @@ READERS = 8
 MNT_FORCE = 1
 OPENS_READ_NOTHING = "share=none,bpf=off"
 THROTTLED = pytest.mark.host_only("it mounts without the fast path")
+# Every other page, so that each is a request of its own.
+DIRTIER = """
+import mmap, sys
+file, count = open(sys.argv[1], "w+b"), int(sys.argv[2])
+file.truncate(2 * count * mmap.PAGESIZE)
+pages = mmap.mmap(file.fileno(), 0)
+pages[:: 2 * mmap.PAGESIZE] = count * b"x"
+print(flush=True)
+sys.stdin.read()
+"""
 
 
 @pytest.fixture
@@ -92,6 +104,15 @@ def on_cpu(cpu, function):
 
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(pinned).result()
+
+
+@contextlib.contextmanager
+def dirty_pages(path, count):
+    """Another process holds them: a child of this one would flush them as it starts."""
+    command = [sys.executable, "-Sc", DIRTIER, path, str(count)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        assert holder.stdout.readline()
+        yield
 
 
 def refuse_ring(tenant, number):
@@ -201,6 +222,34 @@ def test_a_stop_ends_a_mount_that_is_in_use(store, ring_mount, tenant):
         user.communicate(b"\n")
         assert user.returncode == 0
     assert (clone.mount() / "file").read_text() == "new\n"
+
+
+@pytest.mark.stores("ceph")
+@pytest.mark.parametrize("cpu", CPUS[:2])
+@pytest.mark.parametrize("command", ["sync", "stop"])
+def test_mapped_pages_are_written_before_a_command_returns(store, ring_mount, tenant, command, cpu):
+    """The limit makes them queue up, and from another CPU the command's own requests pass them."""
+    clone, count = ring_mount(store.layer()), 512
+    tenant.set(ceph_bytes_per_second="1M")
+    with dirty_pages(clone / "file", count):
+        assert tenant.stats()["backend_write_bytes"] < mmap.PAGESIZE
+        on_cpu(cpu, getattr(tenant, command))
+        if command == "sync":
+            assert tenant.stats()["backend_write_bytes"] >= count * mmap.PAGESIZE
+        assert (clone.upper / "file").read_bytes().count(b"x") == count
+
+
+@pytest.mark.stores("local")
+def test_no_descriptor_writes_to_its_layer_once_it_has_ended(store, ring_mount, tenant):
+    clone = ring_mount(store.layer())
+    fd = os.open(clone / "file", os.O_WRONLY | os.O_CREAT)
+    tenant.fail_over()
+    with pytest.raises(OSError):
+        os.write(fd, b"late")
+    with contextlib.suppress(OSError):
+        os.close(fd)
+    clone.remount()
+    assert (clone / "file").read_bytes() == b""
 
 
 @pytest.mark.stores("local")
