@@ -241,6 +241,9 @@ static int start(struct mount *mount, int fd, struct error *error)
 	kernel = session_kernel(mount->session);
 	kernel.fast_path = mount->fast_path;
 	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
+	/* Such writes would not be synced, and would go on when a ring has ended with its daemon. */
+	kernel.passes_upper = kernel.sharing && !(mount->options.flags & MS_SYNCHRONOUS) &&
+			      !session_has_ring(mount->session);
 	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");

@@ -57,6 +57,7 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	conn->max_write = POOL_MAX_WRITE;
 	/* Written pages then never wait behind the limit, where a sync could not tell of them. */
 	conn->max_background = UINT16_MAX;
+	conn->congestion_threshold = UINT16_MAX;
 	/* Only a wait for a lock can be interrupted. */
 	conn->no_interrupt = !tree->keeps_flocks;
 }

@@ -2,13 +2,10 @@
 /* Requests about one object: its attributes and its contents. */
 #include <errno.h>
 #include <fcntl.h>
-#include <string.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
 #include "fuse/ops.h"
-
-#define XATTR_CAPABILITIES "security.capability"
 
 double ops_attr_timeout(fuse_req_t req, fuse_ino_t id)
 {
@@ -76,22 +73,6 @@ static void op_statx(fuse_req_t req, fuse_ino_t id, int flags, int mask,
 	fuse_reply_statx(req, 0, &stx, ops_attr_timeout(req, id));
 }
 
-/* By the id of the file whose capabilities this process has removed last, or 0. */
-static _Atomic uint64_t last_disarmed;
-
-/*
- * An empty request precedes a write that takes away privileges, and is also a chown() to -1 and -1.
- * A writer with CAP_FSETID keeps the bits, and sends one only after it has removed capabilities.
- */
-static bool asks_to_strip(const struct tree_caller *caller, fuse_ino_t id, int set)
-{
-	bool was_disarmed = atomic_exchange(&last_disarmed, 0) == id;
-
-	if (set)
-		return set & FUSE_SET_ATTR_KILL_SUID;
-	return !was_disarmed || caller->uid || !caller->has_fsetid(caller->context);
-}
-
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 		       struct fuse_file_info *file)
 {
@@ -113,7 +94,7 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
 	const struct tree_file target = { id, file ? file->fh : 0 };
 
-	if (tree_of(req)->strips_setid && asks_to_strip(&caller, id, set))
+	if (tree_of(req)->strips_setid && (!set || (set & FUSE_SET_ATTR_KILL_SUID)))
 		what |= CHANGE_STRIP;
 	reply_attr(req, id, CALL(req, setattr, &caller, target, &attr, what), &attr);
 }
@@ -185,8 +166,6 @@ static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 	bool passed = passed_before(req, id, name, XATTR_REPLACE);
 	int err = CALL(req, removexattr, id, name);
 
-	if (!strcmp(name, XATTR_CAPABILITIES))
-		last_disarmed = id;
 	fuse_reply_err(req, passed && err == -ENODATA ? 0 : -err);
 }
 

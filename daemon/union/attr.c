@@ -11,6 +11,7 @@
 #include "union/share.h"
 
 #define TRUSTED "trusted."
+#define XATTR_CAPABILITIES "security.capability"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)
@@ -120,6 +121,8 @@ int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, 
 	int err;
 
 	err = node_get_writable(fs, id, &node) ?: complete_change(node, caller, attr, &what);
+	if (!err)
+		node->kept->was_disarmed = false;
 	if (!err && (what & CHANGE_SIZE))
 		err = share_end(node, id);
 	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
@@ -277,7 +280,16 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
 	int err;
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
+	if (!err && !strcmp(name, XATTR_CAPABILITIES))
+		node->kept->was_disarmed = true;
 	err = err ?: check_xattr(node, name, XATTR_REPLACE);
 	err = err ?: copy_up(node) ?: remove_xattr(node, stored);
 	return err == -ENODATA && is_acl ? 0 : err;
+}
+
+bool union_was_disarmed(struct unionfs *fs, uint64_t id)
+{
+	autoput_node struct node *node = node_find(fs, id);
+
+	return node && atomic_exchange(&node->kept->was_disarmed, false);
 }

@@ -62,6 +62,13 @@ void union_drop_duplicates(struct unionfs *fs)
 	fs->kernel.drop_pages(fs->kernel.context, ids, count);
 }
 
+bool union_has_writer(struct unionfs *fs, uint64_t id)
+{
+	autoput_node struct node *node = node_find(fs, id);
+
+	return node && node->kept->writers;
+}
+
 int union_flush(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);

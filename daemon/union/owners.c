@@ -84,11 +84,38 @@ static int store_id(const struct owners *owners, enum id_kind kind, uint32_t *id
 	return *id == IDMAP_NONE ? -EOVERFLOW : 0;
 }
 
+/*
+ * An empty request precedes a write that takes away privileges, and is also a chown() to -1 and -1.
+ * A writer with CAP_FSETID keeps the bits, and sends one only after it has removed capabilities.
+ * The kernel has not checked that the caller of chown() may change the mode.
+ */
+static int check_strip(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
+		       unsigned int *what)
+{
+	bool is_root = !caller->uid && caller->has_fsetid(caller->context);
+	unsigned int change = *what;
+	struct attr old, stripped = { 0 };
+	int err;
+
+	if (union_was_disarmed(owners->fs, id) && is_root)
+		*what = 0;
+	if (is_root || union_has_writer(owners->fs, id))
+		return 0;
+	err = union_getattr(owners->fs, id, &old);
+	if (!err && owners->override_xattr)
+		err = override_apply(OVERRIDE(owners), id, &old);
+	if (err || caller->uid == idmap_show(owners->ids, ID_USER, old.uid))
+		return err;
+	union_complete_change(CALLER(owners, caller), &old, &stripped, &change);
+	return stripped.mode == old.mode ? 0 : -EPERM;
+}
+
 int owners_setattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
 		   struct attr *attr, unsigned int what)
 {
-	int err = store_id(owners, ID_USER, &attr->uid, &what);
+	int err = what == CHANGE_STRIP ? check_strip(owners, caller, id, &what) : 0;
 
+	err = err ?: store_id(owners, ID_USER, &attr->uid, &what);
 	err = err ?: store_id(owners, ID_GROUP, &attr->gid, &what);
 	if (err)
 		return err;

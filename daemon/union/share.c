@@ -12,7 +12,7 @@
 #include "image/backing.h"
 
 enum {
-	HANDLE_PLAIN = UNION_THROUGH + 1,
+	HANDLE_PLAIN = UNION_THROUGH_WRITER + 1,
 	HANDLE_SHARED,
 };
 
@@ -146,8 +146,10 @@ unsigned int share_write_off(struct node *node)
 	return shared + atomic_exchange(&node->kept->plain_opens, 0);
 }
 
-void union_close_through(struct unionfs *fs, uint64_t id)
+void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle)
 {
+	if (handle == UNION_THROUGH_WRITER)
+		union_close_writer(fs, id);
 	union_close_reader(fs, id, HANDLE_SHARED);
 }
 

@@ -8,11 +8,15 @@
  */
 #include <fcntl.h>
 
+#include "union/commit.h"
 #include "union/handle.h"
+
+/* fcntl() could not take these from the backing file again, as dd does before a short block. */
+#define STICKY_FLAGS (O_APPEND | O_DIRECT)
 
 static bool is_candidate(const struct unionfs *fs, uint64_t id)
 {
-	return fs->kernel.sharing && !image_is_id(id) && fs->upper.root &&
+	return fs->kernel.passes_upper && !image_is_id(id) && fs->upper.root &&
 	       !store_traits(fs->upper.root).remote;
 }
 
@@ -46,11 +50,11 @@ static int join(struct node *node, struct store_file *file)
 	return cell->backing_id;
 }
 
-int union_open_through(struct unionfs *fs, uint64_t id, int access)
+int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
-	int result;
+	int access = flags & O_ACCMODE, result;
 
 	if (!is_candidate(fs, id))
 		return 0;
@@ -59,11 +63,16 @@ int union_open_through(struct unionfs *fs, uint64_t id, int access)
 		return result;
 	if (node->kept->sharing == SHARING_THROUGH)
 		result = handle_get(node, &handle);
-	else if (is_self_contained(node))
+	else if (!(flags & STICKY_FLAGS) && is_self_contained(node))
 		handle_get(node, &handle);
+	/* Its writes will sync the backing file alone, whose name must not be undone by a crash. */
+	if (!result && handle.file && (flags & O_DSYNC))
+		result = commit_sync(fs);
 	result = result ?: join(node, handle.file);
 	if (result <= 0)
 		return result;
+	if (access != O_RDONLY)
+		node_hold(node)->kept->writers++;
 	/* A write through a mapping moves the mtime, and FUSE is not told. */
 	if (access == O_RDWR && !atomic_exchange(&node->kept->may_be_mapped, true))
 		fs->kernel.holds(fs->kernel.context, id);

@@ -175,13 +175,15 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
 {
 	struct union_reader reader;
-	int err = union_open_through(fs_of(tree), id, flags & O_ACCMODE);
+	bool writes = (flags & O_ACCMODE) != O_RDONLY;
+	int err = union_open_through(fs_of(tree), id, flags);
 
 	if (err) {
-		*opened = (struct tree_opened){ .handle = UNION_THROUGH, .backing_id = err };
+		*opened = (struct tree_opened){ .backing_id = err };
+		opened->handle = writes ? UNION_THROUGH_WRITER : UNION_THROUGH;
 		return MIN(err, 0);
 	}
-	if ((flags & O_ACCMODE) != O_RDONLY) {
+	if (writes) {
 		*opened = (struct tree_opened){ .handle = UNION_WRITER,
 						.keeps_pages = true,
 						.needs_flush = true };
@@ -202,20 +204,25 @@ static int tree_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 	return file.handle == UNION_WRITER ? union_flush(fs_of(tree), file.id) : 0;
 }
 
+static bool is_through(uint64_t handle)
+{
+	return handle == UNION_THROUGH || handle == UNION_THROUGH_WRITER;
+}
+
 static void tree_close(struct tree *tree, struct tree_file file, uint64_t flock_owner)
 {
 	(void)flock_owner;
 	if (file.handle == UNION_WRITER)
 		union_close_writer(fs_of(tree), file.id);
-	else if (file.handle == UNION_THROUGH)
-		union_close_through(fs_of(tree), file.id);
+	else if (is_through(file.handle))
+		union_close_through(fs_of(tree), file.id, file.handle);
 	else
 		union_close_reader(fs_of(tree), file.id, file.handle);
 }
 
 static bool tree_closes_at_once(uint64_t handle)
 {
-	return !handle || handle == UNION_THROUGH;
+	return !handle || is_through(handle);
 }
 
 static ssize_t tree_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,

@@ -46,6 +46,7 @@ struct union_setup {
 struct union_kernel {
 	struct fusebpf_conn *fast_path; /* may be NULL */
 	uint32_t sharing; /* the classes of files to open for passthrough, as in fusebpf.h */
+	bool passes_upper; /* the files of a local upper layer may use passthrough too */
 	/* It also makes the kernel ask for the attributes again. */
 	bool (*holds)(void *context, uint64_t id);
 	void (*drop_pages)(void *context, const uint64_t *ids, size_t count);
@@ -179,17 +180,21 @@ ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_
 int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
 		   const void *value, size_t size, int flags);
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
+/* Whether the file's capabilities were removed since the last such call or change of attributes. */
+bool union_was_disarmed(struct unionfs *fs, uint64_t id);
+bool union_has_writer(struct unionfs *fs, uint64_t id);
 
 /* The handles of opens for writing, and of those of union_open_through(). */
 #define UNION_WRITER 1
 #define UNION_THROUGH 2
+#define UNION_THROUGH_WRITER 3
 
 /*
  * Open a file of a local upper layer for passthrough, and return the backing id. With 0 it must be
- * opened by the calls below. @access is O_RDONLY, O_WRONLY or O_RDWR.
+ * opened by the calls below. @flags are those of open().
  */
-int union_open_through(struct unionfs *fs, uint64_t id, int access);
-void union_close_through(struct unionfs *fs, uint64_t id);
+int union_open_through(struct unionfs *fs, uint64_t id, int flags);
+void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle);
 /* Pass @fb each id from union_kernel.open_backing() that is in use. No request is in progress. */
 void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
 			  struct fusebpf *fb);

@@ -155,6 +155,20 @@ def test_changing_a_file_clears_setuid_setgid_and_capabilities(twin, user):
         assert ("s" in both("stat", "write-4777")["mode"]) == (user == "root")
 
 
+def test_only_its_owner_strips_a_file_by_a_chown_that_changes_no_owner(twin):
+    modes = 0o4755, 0o2755, 0o2744, 0o755
+    with twin({f"{mode:o}": file("data", owner=(1001, 2000), mode=mode) for mode in modes}) as both:
+        both("put", "new", "WRONLY|CREAT", "4755", 0, "")
+        both("open", "new", "RDONLY", "0", 0, user="bob")
+        # The writer's RELEASE may still be on its way.
+        both.clone.tenant.sync()
+        for path in "4755", "2755", "2744", "new":
+            assert both.attempt("chown", path, -1, -1, user="bob") == "EPERM"
+        both("chown", "755", -1, -1, user="bob")
+        both("chown", "4755", -1, -1, user="ann")
+        assert "s" not in both("stat", "4755")["mode"]
+
+
 def test_privileges_that_come_after_a_write_go_with_the_next(twin):
     with twin({}) as both:
         both("chmod", ".", "777")

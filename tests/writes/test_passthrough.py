@@ -2,6 +2,7 @@
 """The kernel reads and writes the files of a local upper layer by itself."""
 
 import ctypes
+import fcntl
 import mmap
 import os
 
@@ -41,6 +42,23 @@ def test_what_an_earlier_mount_stored_passes_once_it_is_whole(store, mount):
     assert (clone / "large").read_bytes() == b"new" + DATA[3:]
     assert are_shared(clone / "small", clone.upper / "small")
     assert not are_shared(clone / "large", clone.upper / "large")
+
+
+def test_a_mount_with_sync_syncs_each_write(store, mount, tenant):
+    clone = mount(store.layer(), options="sync")
+    with opened(clone / "new", os.O_WRONLY | os.O_CREAT) as fd, tenant.counting() as counts:
+        os.write(fd, b"one")
+    assert "fsync" in counts.upcalls, counts
+
+
+@pytest.mark.parametrize("flag", [os.O_APPEND, os.O_DIRECT])
+def test_a_flag_can_be_taken_from_the_open_that_made_a_file(store, mount, flag):
+    clone = mount(store.layer())
+    with opened(clone / "new", os.O_WRONLY | os.O_CREAT | flag) as fd:
+        fcntl.fcntl(fd, fcntl.F_SETFL, 0)
+        os.write(fd, b"old bytes")
+        os.pwrite(fd, b"new", 0)
+    assert (clone / "new").read_bytes() == b"new bytes"
 
 
 def test_a_mapping_that_outlives_its_open_agrees_with_later_ones(store, mount):
