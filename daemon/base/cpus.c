@@ -4,10 +4,13 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/cleanup.h"
 
 /* A thread that was missed may have started another with its old CPUs. */
 #define PASSES 8
@@ -111,4 +114,19 @@ void cpus_pin(unsigned int cpu)
 void cpus_unpin(void)
 {
 	follow_process(CPU_SETSIZE);
+}
+
+bool cpus_suffice(void)
+{
+	static atomic_long online;
+	autoclose int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+	char text[128] = "", *slash;
+
+	if (!online)
+		online = sysconf(_SC_NPROCESSORS_ONLN);
+	/* Three averages, then RUNNABLE/ALL. */
+	slash = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0 ? strchr(text, '/') : NULL;
+	while (slash && slash > text && isdigit((unsigned char)slash[-1]))
+		slash--;
+	return slash && strtol(slash, NULL, 10) <= online;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Sets of CPUs. */
+/* Sets of CPUs, and their load. */
 #ifndef BASE_CPUS_H
 #define BASE_CPUS_H
 
@@ -17,5 +17,7 @@ int cpus_confine(const cpu_set_t *cpus);
 void cpus_pin(unsigned int cpu);
 /* Give it the process's CPUs. A thread that a pinned one has started is pinned too. */
 void cpus_unpin(void);
+/* Whether the host has no more runnable threads than CPUs, at this instant. False if unknown. */
+bool cpus_suffice(void);
 
 #endif

@@ -5,6 +5,7 @@
  *
  * Waking a thread can take longer than serving the request. So one that has served the pool's only
  * request polls that descriptor for a moment, with its event disarmed so that no other is woken.
+ * On a busy host it does not: the caller would wait for the CPU that the polling takes.
  */
 #include "fuse/pool.h"
 
@@ -18,6 +19,7 @@
 #include <time.h>
 
 #include "base/cleanup.h"
+#include "base/cpus.h"
 
 #define QUIT_KEY 0
 #define EXTRA_THREADS 256
@@ -25,6 +27,9 @@
 /* After each poll in vain, twice as many requests go without one. */
 #define MAX_BACKOFF 6U
 #define MAX_BRIEFS 4
+#define LOAD_SAMPLE_NS 1000000
+/* The host counts as busy while this many of the last 8 samples say so. */
+#define BUSY_SAMPLES 6
 
 struct worker {
 	struct pool *pool;
@@ -37,6 +42,8 @@ struct pool {
 	int epoll_fd, quit_fd;
 	unsigned int usual_threads;
 	uint64_t poll_ns;
+	_Atomic uint64_t sampled_ns;
+	_Atomic uint8_t load_samples;
 	pthread_mutex_t lock;
 	pthread_cond_t drained;
 	struct table members; /* lock; events carry keys, since one may outlive its member */
@@ -226,13 +233,26 @@ static bool serve(struct worker *worker, struct pool_member *member, bool paused
 	return size;
 }
 
+static bool host_is_busy(struct pool *pool)
+{
+	uint64_t now = now_ns();
+
+	/* Threads that race here take one sample more, or lose one. */
+	if (now - pool->sampled_ns > LOAD_SAMPLE_NS) {
+		pool->sampled_ns = now;
+		pool->load_samples = pool->load_samples << 1 | !cpus_suffice();
+	}
+	return __builtin_popcount(pool->load_samples) >= BUSY_SAMPLES;
+}
+
 /* Whether to poll for its next request. Not while anyone waits for the thread to leave. */
 static bool lingers(struct pool *pool, struct pool_member *member, unsigned int phase, bool caught)
 {
+	if (!pool->poll_ns || host_is_busy(pool))
+		return false;
 	guard(&pool->lock);
 	member->backoff -= caught && member->backoff;
-	if (!pool->poll_ns || pool->busy > 1 || member->paused || !member->joined ||
-	    phase != member->phase)
+	if (pool->busy > 1 || member->paused || !member->joined || phase != member->phase)
 		return false;
 	if (!member->unpolled)
 		return true;

@@ -99,7 +99,8 @@ absolute.
 
 *poll_microseconds*
 	How long a thread looks for a mount's next request before it sleeps, from 0 to
-	1000. That shortens round trips and takes processor time. The default is 100.
+	1000. That shortens round trips and takes processor time, so it stops while all
+	CPUs are busy. The default is 100.
 
 *failover*
 	*on* by default. With *off* there is no keeper and no journal, and the mounts die
