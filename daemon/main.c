@@ -12,6 +12,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
@@ -21,6 +22,7 @@
 #include "store/local.h"
 
 #define STACK_SIZE (8 << 20)
+#define DESCRIPTOR_TABLE 4096
 
 static const char usage[] =
 	"usage: tenantfsd TENANT [CGROUP]\n"
@@ -32,21 +34,35 @@ static const char usage[] =
 
 static struct tenant tenant;
 
+/*
+ * Once a process has threads, each doubling of its table of descriptors waits for an RCU grace
+ * period, and so does the request that needed one more.
+ */
+static void make_room_for_descriptors(void)
+{
+	struct rlimit files;
+	int highest;
+
+	if (getrlimit(RLIMIT_NOFILE, &files))
+		return;
+	files.rlim_cur = files.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &files);
+	highest = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC,
+			(int)MIN(files.rlim_max, DESCRIPTOR_TABLE) - 1);
+	cleanup_close(&highest);
+}
+
 /* Before any thread starts, so that all of them inherit it. Returns the signals' descriptor. */
 static int set_up_process(void)
 {
 	static const char *const ceph_variables[] = { "CEPH_CONF", "CEPH_ARGS", "CEPH_KEYRING" };
 	pthread_attr_t threads;
-	struct rlimit files;
 	sigset_t signals;
 
 	/* Each mount brings its own caller's. */
 	for (size_t i = 0; i < ARRAY_SIZE(ceph_variables); i++)
 		unsetenv(ceph_variables[i]);
-	if (!getrlimit(RLIMIT_NOFILE, &files)) {
-		files.rlim_cur = files.rlim_max;
-		setrlimit(RLIMIT_NOFILE, &files);
-	}
+	make_room_for_descriptors();
 	/* Enough for STORE_MAX_DEPTH, whatever the caller's limit was. */
 	pthread_attr_init(&threads);
 	pthread_attr_setstacksize(&threads, STACK_SIZE);

@@ -111,6 +111,14 @@ def test_walking_a_large_tree_levels_off(store, mount, measured):
     assert memory(measured) - before < 32 * MIB
 
 
+@pytest.mark.stores("local")
+def test_the_table_of_descriptors_is_grown_before_any_request(store, mount, new_tenant):
+    clone = mount(store.layer(), tenant=new_tenant())
+    status = Path(f"/proc/{clone.tenant.pid}/status").read_text()
+    _, allowed = resource.getrlimit(resource.RLIMIT_NOFILE)
+    assert int(re.search(r"FDSize:\s*(\d+)", status)[1]) >= min(allowed, 4096)
+
+
 @contextlib.contextmanager
 def many_descriptors():
     limits, held = resource.getrlimit(resource.RLIMIT_NOFILE), []
