@@ -252,7 +252,7 @@ static int visit_entry(struct store_obj *dir, const char *name, int fd, store_vi
 {
 	autoclose int own = fd < 0 ? open_beneath(fd_of(dir), name) : -1;
 	struct local_obj obj = { { &local_ops, 1 }, .fd = fd < 0 ? own : fd };
-	struct attr attr;
+	struct attr attr = { 0 };
 	int err = obj.fd < 0 ? obj.fd : local_stat(&obj.base, &attr);
 
 	/* Removed meanwhile, or a mount point, which is no part of the layer. */
@@ -420,7 +420,7 @@ static int local_open_file(struct store_obj *obj, bool writable, struct store_fi
 {
 	const atomic_bool *is_regular = &container_of(obj, struct local_obj, base)->is_regular;
 	autoclose int fd = -1;
-	struct attr attr;
+	struct attr attr = { 0 };
 	int err = *is_regular ? 0 : local_stat(obj, &attr);
 
 	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
