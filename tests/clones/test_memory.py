@@ -22,6 +22,10 @@ def resident_pages(path):
         return count_resident(*mapping)
 
 
+def page_cache_of(cgroup):
+    return int(re.search(r"^file (\d+)", (cgroup / "memory.stat").read_text(), re.M)[1])
+
+
 @pytest.mark.stores("ceph")
 def test_under_pressure_duplicates_go_and_then_cold_pages(store, mount, new_tenant):
     tenant, data = new_tenant(memory_high="0%"), images.noise(MIB, 0)
@@ -43,23 +47,25 @@ def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(
     store, mount, new_tenant, controllers
 ):
     """Dropping the clone's duplicates is enough here, so the tenant's copy must stay."""
-    tenant, size = new_tenant(memory_low="50%", memory_high="50%"), 16 * MIB
+    # Only a daemon that starts with a tight limit holds no freed heap, which may go at any moment.
+    tenant = new_tenant(memory_limit="256M", memory_low="50%", memory_high="50%")
+    size = 16 * MIB
     image = store.layer({"data": images.noise(size, 0)})
     clone = mount(image, tenant=tenant, checked=None)
     cgroup = tenant.cgroup.path
-    (cgroup / "memory.max").write_text("256M")
     assert tenant.status()["memory"]["of"] == "cgroup"
 
     # A file that is open for writing is read through the clone's page cache on either kernel.
     run("sh", "-c", f"echo $$ >{cgroup}/cgroup.procs; cat <>{clone / 'data'} >/dev/null")
     (cached,) = [path for path in tenant.cache_dir.glob("*/*") if "catalog" not in path.name]
     run("sync", cached)
-    used = int((cgroup / "memory.current").read_text())
+    used, pages = int((cgroup / "memory.current").read_text()), page_cache_of(cgroup)
     assert tenant.stats()["memory_reliefs"] == 0
 
     (cgroup / "memory.max").write_text(str(2 * (used - size // 2)))
     wait_until(lambda: tenant.stats()["memory_reliefs"], "the daemon to notice")
     assert int((cgroup / "memory.current").read_text()) < used - size // 2
+    assert page_cache_of(cgroup) < pages - size // 2
     assert resident_pages(cached) == size // 4096
 
 
