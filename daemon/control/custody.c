@@ -37,7 +37,6 @@ static void note_keeper(struct custody *custody)
 
 	setsockopt(custody->keeper.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	setsockopt(custody->keeper.socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	custody->keeper_pid = custody->keeper.pid;
 	process_set_keeper(custody->keeper.pid);
 }
 
@@ -92,7 +91,11 @@ static int launch_keeper(struct custody *custody)
 	note_keeper(custody);
 	TAILQ_FOREACH(item, &custody->items, link)
 		err = err ?: call(custody, &item->message);
-	return err || !custody->is_steady ? err : tell(custody, KEEPER_STEADY, "");
+	if (!err && custody->is_steady)
+		err = tell(custody, KEEPER_STEADY, "");
+	if (!err)
+		custody->keeper_pid = custody->keeper.pid;
+	return err;
 }
 
 int custody_start(struct custody *custody)
@@ -123,6 +126,7 @@ int custody_inherit(struct custody *custody)
 	}
 	/* The keeper has spoken since, so that pidfd is not of some other parent. */
 	note_keeper(custody);
+	custody->keeper_pid = custody->keeper.pid;
 	custody->is_open = custody->is_steady = true;
 	return 0;
 }

@@ -14,7 +14,7 @@ struct custody {
 	const char *tenant, *cgroup;
 	const char *home; /* a cgroup for the keeper, should it not get into the root */
 	cpu_set_t cpus; /* for the keeper, whatever the daemon is confined to */
-	_Atomic pid_t keeper_pid; /* 0 while there is none */
+	_Atomic pid_t keeper_pid; /* 0 while there is none that has every item */
 
 	pthread_mutex_t lock; /* held while the keeper answers */
 	char program[PATH_MAX]; /* lock; the daemon's */
