@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The watermarks, and the memory that a large image takes."""
 
+import ctypes
 import os
 import re
 from pathlib import Path
@@ -10,11 +11,13 @@ import pytest
 from harness import images, kernel
 from harness.programs import run, wait_until
 
-from .pages import count_resident, frames, mapped
+from .pages import count_resident, mapped
 
 pytestmark = pytest.mark.once
 
 MIB = 1 << 20
+# Under pressure that it cannot relieve, the daemon backs off to one turn in 64 seconds.
+TURN = 70
 
 
 def resident_pages(path):
@@ -27,17 +30,18 @@ def page_cache_of(cgroup):
 
 
 @pytest.mark.stores("ceph")
+@pytest.mark.timeout(300)
 def test_under_pressure_duplicates_go_and_then_cold_pages(store, mount, new_tenant):
     tenant, data = new_tenant(memory_high="0%"), images.noise(MIB, 0)
     clone = mount(store.layer({"data": data}), tenant=tenant)
     with open(clone / "new", "w+b") as new, mapped(clone / "data") as mapping:
         new.write(data)
         new.flush()
-        frames(*mapping)
+        assert ctypes.string_at(*mapping) == data
         (cached,) = [path for path in tenant.cache_dir.glob("*/*") if "catalog" not in path.name]
         run("sync", cached)
-        wait_until(lambda: not count_resident(*mapping), "the clone's pages to go", 60)
-        wait_until(lambda: not resident_pages(cached), "the cache's pages to go", 60)
+        wait_until(lambda: not count_resident(*mapping), "the clone's pages to go", TURN)
+        wait_until(lambda: not resident_pages(cached), "the cache's pages to go", 2 * TURN)
     assert (clone / "data").read_bytes() == data
     assert tenant.stats()["backend_read_bytes"] < 2.1 * MIB
 
@@ -47,7 +51,7 @@ def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(
     store, mount, new_tenant, controllers
 ):
     """Dropping the clone's duplicates is enough here, so the tenant's copy must stay."""
-    # Only a daemon that starts with a tight limit holds no freed heap, which may go at any moment.
+    # A daemon that starts with a tight limit holds little freed heap, which may go any time.
     tenant = new_tenant(memory_limit="256M", memory_low="50%", memory_high="50%")
     size = 16 * MIB
     image = store.layer({"data": images.noise(size, 0)})

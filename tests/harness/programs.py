@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: Apache-2.0
 """Where the programs under test are, and how to run and wait for things."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = (CHECKOUT / os.environ.get("TENANTFS_BUILD", "build")).resolve()
@@ -15,6 +16,7 @@ BIN = BUILD / "bin"
 IN_GUEST = os.environ.get("TENANTFS_GUEST") == "1"
 
 Result = subprocess.CompletedProcess[str]
+T = TypeVar("T")
 
 
 def run(*command: object, check: bool = True, timeout: float = 100, **options: Any) -> Result:
@@ -41,6 +43,15 @@ def cached_tool(name: str, directory: str) -> str:
 
 def bpftool() -> str:
     return cached_tool("bpftool", "deps/bin")
+
+
+def ask_threads(pid: int, question: Callable[[int], T]) -> list[T]:
+    """The answer for each thread's id, but for those that end before they are asked."""
+    answers = []
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            answers.append(question(int(thread)))
+    return answers
 
 
 def wait_until(condition: Callable[[], object], what: str, timeout: float = 30) -> None:

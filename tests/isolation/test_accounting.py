@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What BPF counts, against workloads whose requests are known."""
 
+import errno
 import json
 import mmap
 import os
@@ -29,7 +30,8 @@ def dump(tenant, name):
     entries = json.loads(
         run(bpftool(), "-j", "map", "dump", "pinned", tenant.pin_dir / name).stdout
     )
-    return [entry["formatted"] for entry in entries]
+    gone = {"error": os.strerror(errno.ENOENT)}  # deleted between bpftool's two calls
+    return [entry["formatted"] for entry in entries if entry["value"] != gone]
 
 
 def test_each_container_is_charged_its_own_operations_on_each_mount(

@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
 """Where the daemon lives."""
 
-import os
-
 import pytest
 
 from harness import cgroups, images
+from harness.programs import ask_threads
 
 pytestmark = pytest.mark.once
 
@@ -13,8 +12,7 @@ MIB = 1 << 20
 
 
 def cgroups_of_threads(tenant):
-    threads = os.listdir(f"/proc/{tenant.pid}/task")
-    return {cgroups.name_of(f"{tenant.pid}/task/{thread}") for thread in threads}
+    return set(ask_threads(tenant.pid, cgroups.name_of))
 
 
 @pytest.mark.stores("ceph")

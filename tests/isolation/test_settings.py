@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import cgroups, images
-from harness.programs import wait_until
+from harness.programs import ask_threads, wait_until
 
 pytestmark = pytest.mark.once
 
@@ -26,8 +26,7 @@ def settings_of(tenant):
 
 
 def cpus_of_threads(tenant):
-    threads = os.listdir(f"/proc/{tenant.pid}/task")
-    return {frozenset(os.sched_getaffinity(int(thread))) for thread in threads}
+    return set(map(frozenset, ask_threads(tenant.pid, os.sched_getaffinity)))
 
 
 def edit(tenant, old, new):

@@ -1,7 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 """One daemon for each tenant: how it starts, and how it ends."""
 
-import contextlib
 import errno
 import os
 import signal
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.programs import wait_until
+from harness.programs import ask_threads, wait_until
 
 pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 
@@ -22,14 +21,11 @@ def image(store):
 
 def test_the_threads_of_a_burst_end_after_it(image, mount, new_tenant):
     tenant = new_tenant()
-    clone, tasks = mount(image, tenant=tenant), Path(f"/proc/{tenant.status()['pid']}/task")
+    clone = mount(image, tenant=tenant)
 
     def threads():
-        count = 0
-        for task in tasks.iterdir():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                count += (task / "comm").read_text() == "tenantfs-fuse\n"
-        return count
+        names = ask_threads(tenant.pid, lambda thread: Path(f"/proc/{thread}/comm").read_text())
+        return names.count("tenantfs-fuse\n")
 
     def burst():
         list(pool.map(lambda n: (clone / str(n)).write_bytes(bytes(1 << 20)), range(16)))
