@@ -31,7 +31,7 @@ def dump(tenant, name):
         run(bpftool(), "-j", "map", "dump", "pinned", tenant.pin_dir / name).stdout
     )
     gone = {"error": os.strerror(errno.ENOENT)}  # deleted between bpftool's two calls
-    return [entry["formatted"] for entry in entries if entry["value"] != gone]
+    return [entry["formatted"] for entry in entries if entry.get("value") != gone]
 
 
 def test_each_container_is_charged_its_own_operations_on_each_mount(
