@@ -315,6 +315,29 @@ def test_a_request_in_progress_fails_when_the_daemon_dies(store, ring_mount, new
 
 @pytest.mark.stores("ceph")
 @THROTTLED
+def test_a_sync_fails_if_it_ends_with_its_daemon_meanwhile(store, ring_mount, tenant):
+    """The reader stands for pages on their way: the daemon holds a sync until either is done."""
+
+    def statfs_calls():
+        return tenant.stats()["ops"].get("statfs", {}).get("upcalls", 0)
+
+    clone = ring_mount(store.layer({"0": noise(MIB)}), options=OPENS_READ_NOTHING)
+    command, before = (tenant.bin / "tenantctl", "sync", tenant.name), statfs_calls()
+    with (
+        throttled_readers(clone, 1),
+        started(*command, env=tenant.env, stderr=subprocess.PIPE) as sync,
+    ):
+        wait_until(lambda: statfs_calls() > before, "it to push the pages")
+        place = Path(f"/proc/{sync.pid}/wchan")
+        wait_until(lambda: "unix_stream" in place.read_text(), "it to wait for the daemon")
+        tenant.fail_over()
+        assert sync.wait(30) == 1
+        assert f"{clone.path} uses io_uring and its daemon died" in sync.stderr.read().decode()
+    clone.unmount()
+
+
+@pytest.mark.stores("ceph")
+@THROTTLED
 def test_a_forced_unmount_frees_a_waiting_program(store, ring_mount, tenant):
     clone = ring_mount(store.layer({"0": noise(MIB)}), upper=False, options=OPENS_READ_NOTHING)
     with throttled_readers(clone, 1) as [reader]:

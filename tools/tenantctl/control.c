@@ -10,6 +10,7 @@
 #include "base/message.h"
 #include "base/mounts.h"
 #include "base/rundir.h"
+#include "fields.h"
 #include "helper/spawn.h"
 #include "metrics.h"
 #include "print.h"
@@ -86,13 +87,11 @@ static int show(enum message_kind kind, const char *tenant, bool as_json, struct
 }
 
 /* The daemon's mount namespace may not be this one. */
-static int act_on_mounts(const char *tenant,
+static int act_on_mounts(const json_t *report,
 			 int (*action)(const dev_t *devices, size_t count, struct error *error),
 			 struct error *error)
 {
-	autojson json_t *report = NULL;
 	autofree dev_t *devices = NULL;
-	int err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
 	size_t index, count = 0;
 	json_t *mount;
 
@@ -103,7 +102,7 @@ static int act_on_mounts(const char *tenant,
 			return error_errno(error, -ENOMEM, "mounts");
 		*device = tenants_device(mount);
 	}
-	return err ?: action(devices, count, error);
+	return action(devices, count, error);
 }
 
 /* @text may be NULL. */
@@ -122,18 +121,45 @@ static int order(const char *tenant, enum message_kind kind, const char *text, s
 	return err;
 }
 
+/* A successor finishes the sync of a daemon that died, but the pages queued on a ring are gone. */
+static int check_rings(const char *tenant, json_t *before, struct error *error)
+{
+	autojson json_t *after = NULL;
+	json_t *mount;
+	size_t index;
+
+	json_array_foreach(json_object_get(before, "mounts"), index, mount) {
+		int err;
+
+		if (!flag_of(mount, "io_uring") || flag_of(mount, "read_only"))
+			continue;
+		err = tenants_fetch(tenant, MESSAGE_STATUS, &after, error);
+		if (err || number_of(before, "restarts") == number_of(after, "restarts"))
+			return err;
+		return error_set(
+			error, -EIO,
+			"%.500s uses io_uring and its daemon died, so pages changed through a mapping may be lost",
+			text_of(mount, "mountpoint"));
+	}
+	return 0;
+}
+
 /* Whatever happens to the first half, the second is still worth doing. */
 static int command(const char *tenant, enum message_kind kind, struct error *error)
 {
+	autojson json_t *report = NULL;
 	int err, last = -ECONNRESET;
 
 	if (kind == MESSAGE_STOP && order(tenant, MESSAGE_LIFT, NULL, error) == -EOWNERDEAD)
 		return spawn_reclaimer(tenant, error);
-	err = act_on_mounts(tenant, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire,
-			    error);
+	err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
+	if (!err)
+		err = act_on_mounts(
+			report, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire, error);
 	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
 		last = order(tenant, kind, NULL, error);
-	return last ?: err;
+	err = last ?: err;
+	return err || kind != MESSAGE_SYNC ? err : check_rings(tenant, report, error);
 }
 
 int control_set(int argc, char **argv, struct error *error)
