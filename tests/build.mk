@@ -30,6 +30,7 @@ test-unit: test-setup
 test-host: test-setup
 	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined --keep-going run-unit run-host
 
+test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/harness/tsan.supp
 test-tsan: test-setup
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
 

@@ -66,8 +66,10 @@ def clone(store, mount, new_tenant):
 
 @pytest.fixture
 def host(clone, scratch):
-    suppressions = shutil.copy(CHECKOUT / "tests/harness/lsan.supp", scratch)
-    env = clone.tenant.env | {"PATH": SYSTEM_PATH, "LSAN_OPTIONS": f"suppressions={suppressions}"}
+    env = clone.tenant.env | {"PATH": SYSTEM_PATH}
+    for sanitizer in "lsan", "tsan":
+        suppressions = shutil.copy(CHECKOUT / f"tests/harness/{sanitizer}.supp", scratch)
+        env[f"{sanitizer.upper()}_OPTIONS"] = f"suppressions={suppressions}"
     with scratch_host(scratch / "host", env) as made:
         yield made
 
