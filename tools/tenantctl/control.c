@@ -131,7 +131,7 @@ static int check_rings(const char *tenant, json_t *before, struct error *error)
 	json_array_foreach(json_object_get(before, "mounts"), index, mount) {
 		int err;
 
-		if (!flag_of(mount, "io_uring") || flag_of(mount, "read_only"))
+		if (!flag_of(mount, "io_uring"))
 			continue;
 		err = tenants_fetch(tenant, MESSAGE_STATUS, &after, error);
 		if (err || number_of(before, "restarts") == number_of(after, "restarts"))
