@@ -69,7 +69,7 @@ def host(clone, scratch):
     env = clone.tenant.env | {"PATH": SYSTEM_PATH}
     for sanitizer in "lsan", "tsan":
         suppressions = shutil.copy(CHECKOUT / f"tests/harness/{sanitizer}.supp", scratch)
-        env[f"{sanitizer.upper()}_OPTIONS"] = f"suppressions={suppressions}"
+        env[f"{sanitizer.upper()}_OPTIONS"] += f":suppressions={suppressions}"
     with scratch_host(scratch / "host", env) as made:
         yield made
 
