@@ -32,6 +32,7 @@ test-host: test-setup
 
 test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/harness/tsan.supp
 test-tsan: test-setup
+	tools/setup tsan
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
 
 test-guest: test-programs guest-kernel
