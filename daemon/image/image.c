@@ -250,5 +250,5 @@ int image_open_source(struct image *image, const struct image_source *source,
 
 int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out)
 {
-	return image_open_source(image, image_sources(image, entry), out);
+	return image_open_source(image, catalog_at(&image->catalog, entry->attr_source), out);
 }

@@ -20,6 +20,7 @@ struct image_entry {
 	uint64_t xattr_filter;
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
 	catalog_ref sources; /* where it is stored, topmost first */
+	catalog_ref attr_source; /* the one with its attributes; for an implied directory, a lower one */
 	uint32_t source_count;
 	uint16_t depth; /* of a directory */
 	bool linked; /* it may have other names */

@@ -35,6 +35,7 @@ struct draft {
 	struct image_entry entry;
 	struct draft_source *sources;
 	size_t count;
+	struct draft_source donor; /* gives an implied directory its attributes, if it has a path */
 };
 
 /* A hard-linked file that a layer has copied up. Its names below mean the copy. */
@@ -65,6 +66,7 @@ static void draft_free(struct draft *draft)
 	for (size_t i = 0; i < draft->count; i++)
 		free(draft->sources[i].path);
 	free(draft->sources);
+	free(draft->donor.path);
 }
 
 /* Takes @path, which may be NULL for want of memory. */
@@ -82,15 +84,38 @@ static int draft_add(struct draft *draft, char *path, struct image_source source
 	return 0;
 }
 
-static int draft_add_found(struct image *image, struct draft *draft, const struct found *found)
+/* As stored in its layer. The caller frees it. */
+static char *found_path(const struct image *image, const struct found *found)
 {
-	const struct layer_entry *entry = found->entry;
+	const char *name = found->entry->name;
 	char stored[NAME_MAX + 1];
-	const char *name = entry->name;
 
 	if (layer_at(image, found->layer)->native && !marker_encode_name(name, stored))
 		name = stored;
-	return draft_add(draft, path_join(found->dir, name),
+	return path_join(found->dir, name);
+}
+
+/* Give an implied directory the attributes of @donor. Takes @path, as draft_add() does. */
+static int draft_inherit(struct draft *draft, char *path, uint32_t layer,
+			 const struct layer_entry *donor)
+{
+	struct attr *attr = &draft->entry.attr;
+
+	attr->mode = donor->attr.mode;
+	attr->uid = donor->attr.uid;
+	attr->gid = donor->attr.gid;
+	attr->atime = donor->attr.atime;
+	attr->mtime = donor->attr.mtime;
+	draft->entry.xattr_filter = donor->marks.xattr_filter;
+	draft->donor = (struct draft_source){ path, { .layer = layer } };
+	return path ? 0 : -ENOMEM;
+}
+
+static int draft_add_found(struct image *image, struct draft *draft, const struct found *found)
+{
+	const struct layer_entry *entry = found->entry;
+
+	return draft_add(draft, found_path(image, found),
 			 (struct image_source){ .ino = entry->attr.ino,
 						.size = entry->attr.size,
 						.stamp = cache_stamp(&entry->attr),
@@ -187,28 +212,57 @@ static int trace(const struct merge *merge, const struct found *found, struct dr
 	return 0;
 }
 
+/* As in containerd, an opaque marker does not keep a directory from taking its attributes. */
+static int inherit_if_implied(const struct merge *merge, const struct found *top,
+			      struct draft *draft)
+{
+	const struct found *donor = top;
+
+	while (donor->entry->marks.implied) {
+		const struct found *below = find_below(merge, donor->entry->name, donor->layer);
+
+		if (!below || below->entry->marks.whiteout || !S_ISDIR(below->entry->attr.mode))
+			break;
+		donor = below;
+	}
+	if (donor == top)
+		return 0;
+	return draft_inherit(draft, found_path(merge->image, donor), donor->layer, donor->entry);
+}
+
+/* Under image.lock. Returns the first of them, or 0 for want of memory. */
+static catalog_ref record_sources(struct image *image, const struct draft_source *drafts,
+				  size_t count)
+{
+	catalog_ref ref = catalog_add(&image->catalog, count * sizeof(struct image_source));
+
+	for (size_t i = 0; ref && i < count; i++) {
+		struct image_source *source =
+			(struct image_source *)catalog_at(&image->catalog, ref) + i;
+
+		*source = drafts[i].source;
+		source->path = catalog_add_string(&image->catalog, drafts[i].path);
+		if (!source->path)
+			return 0;
+	}
+	return ref;
+}
+
 /* Under image.lock. */
 static struct image_entry *record_entry(struct image *image, const struct draft *draft)
 {
 	catalog_ref ref = catalog_add(&image->catalog, sizeof(struct image_entry));
-	catalog_ref sources =
-		catalog_add(&image->catalog, draft->count * sizeof(struct image_source));
+	catalog_ref sources = record_sources(image, draft->sources, draft->count);
+	catalog_ref attr_source =
+		draft->donor.path ? record_sources(image, &draft->donor, 1) : sources;
 	struct image_entry *entry;
 
-	if (!ref || !sources)
+	if (!ref || !sources || !attr_source)
 		return NULL;
-	for (size_t i = 0; i < draft->count; i++) {
-		struct image_source *source =
-			(struct image_source *)catalog_at(&image->catalog, sources) + i;
-
-		*source = draft->sources[i].source;
-		source->path = catalog_add_string(&image->catalog, draft->sources[i].path);
-		if (!source->path)
-			return NULL;
-	}
 	entry = memcpy(catalog_at(&image->catalog, ref), &draft->entry, sizeof(*entry));
 	entry->id = image->serial << IMAGE_ID_SHIFT | ref / CATALOG_ALIGN;
 	entry->sources = sources;
+	entry->attr_source = attr_source;
 	entry->source_count = draft->count;
 	return entry;
 }
@@ -289,7 +343,7 @@ static int add_child(const struct merge *merge, const struct image_entry *dir,
 	cleanup(draft_free) struct draft draft = {
 		.entry = { .attr = *attr, .xattr_filter = found->entry->marks.xattr_filter },
 	};
-	int err = trace(merge, found, &draft);
+	int err = trace(merge, found, &draft) ?: inherit_if_implied(merge, found, &draft);
 
 	if (err)
 		return err;
@@ -427,24 +481,43 @@ static int load_aliases(struct image *image, uint32_t layer)
 	return err;
 }
 
+/* The caller frees the marks, whatever the result. */
+static int inspect_root(const struct image *image, uint32_t index, struct layer_entry *root)
+{
+	const struct layer *layer = layer_at(image, index);
+
+	return store_stat(layer->root, &root->attr) ?:
+		       layer_inspect(layer, layer->root, &root->attr, &root->marks);
+}
+
+static void root_free(struct layer_entry *root)
+{
+	marks_free(&root->marks);
+}
+
 static int trace_root(struct image *image, struct draft *draft)
 {
-	for (uint32_t i = image->top; i < image->stack->count; i++) {
-		const struct layer *layer = layer_at(image, i);
-		automarks struct marks marks = { 0 };
-		struct attr attr;
-		int err;
+	bool merges = true, has_attr = false;
 
-		err = store_stat(layer->root, &attr) ?:
-			      layer_inspect(layer, layer->root, &attr, &marks);
-		err = err ?: draft_add(draft, strdup(""), (struct image_source){ .layer = i });
-		if (!err && i == image->top) {
-			draft->entry.attr = attr;
-			draft->entry.attr.ino = shown_ino(image, i, attr.ino);
-			draft->entry.xattr_filter = marks.xattr_filter;
-		}
-		if (err || marks.opaque)
+	for (uint32_t i = image->top; i < image->stack->count && (merges || !has_attr); i++) {
+		cleanup(root_free) struct layer_entry root = { 0 };
+		int err = inspect_root(image, i, &root);
+
+		if (!err && merges)
+			err = draft_add(draft, strdup(""), (struct image_source){ .layer = i });
+		if (err)
 			return err;
+		if (i == image->top) {
+			draft->entry.attr = root.attr;
+			draft->entry.attr.ino = shown_ino(image, i, root.attr.ino);
+			draft->entry.xattr_filter = root.marks.xattr_filter;
+		} else if (!has_attr && !root.marks.implied) {
+			err = draft_inherit(draft, strdup(""), i, &root);
+			if (err)
+				return err;
+		}
+		has_attr |= !root.marks.implied;
+		merges &= !root.marks.opaque;
 	}
 	return 0;
 }

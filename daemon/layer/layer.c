@@ -147,6 +147,8 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 		marks->opaque |= length == 1 && *value == 'y';
 	} else if (!strcmp(key, MARK_WHITEOUT)) {
 		marks->whiteout |= S_ISREG(attr->mode) && !attr->size;
+	} else if (!strcmp(key, MARK_IMPLIED)) {
+		marks->implied = S_ISDIR(attr->mode);
 	} else if (!strcmp(key, MARK_METACOPY)) {
 		marks->metacopy = S_ISREG(attr->mode);
 	} else if (!strcmp(key, MARK_ZERO_DEVICE)) {

@@ -22,6 +22,7 @@ struct layer {
 struct marks {
 	bool whiteout;
 	bool opaque;
+	bool implied; /* a directory whose attributes are those of the one below, if there is one */
 	bool metacopy;
 	bool partial; /* a metacopy that has some bytes of its own */
 	bool zero_device;

@@ -25,6 +25,8 @@
 #define MARK_UNSIZED "tenantfs.unsized"
 #define MARK_MTIME "tenantfs.mtime"
 #define MARK_ZERO_DEVICE "tenantfs.zerodev"
+#define MARK_IMPLIED "tenantfs.implied"
+#define MARK_IMAGE "tenantfs.image"
 #define MARK_OWNER "tenantfs.owner."
 #define MARK_INTENT "tenantfs.intent"
 
