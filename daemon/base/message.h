@@ -43,6 +43,7 @@ enum message_kind {
 	MESSAGE_XATTR,
 	MESSAGE_BYTES,
 	MESSAGE_NOTICE,
+	MESSAGE_TRUST, /* as REPAIR */
 };
 
 enum {
