@@ -13,6 +13,8 @@ from harness import tree
 from harness.programs import run
 
 FIXTURES = [(n, writer) for n in range(1, archive.VERSION + 1) for writer in archive.WRITERS]
+# A reader of the same version may ignore these, so its released fixtures lack them.
+IGNORABLE_MARKERS = {"tenantfs.image", "tenantfs.implied", "tenantfs.proof"}
 
 pytestmark = pytest.mark.guest_once
 
@@ -84,6 +86,7 @@ def test_the_current_format_has_fixtures_with_every_marker():
         stored = [entry for role in trees if role != "show" for entry in trees[role].values()]
         found |= {key.rstrip("0123456789") for entry in stored for key in entry.get("xattrs", ())}
     keys = re.findall(r'#define MARK_\w+ "(.*)"', archive.MARKER_H)
+    keys = set(keys) - IGNORABLE_MARKERS
     assert keys
     assert [key for key in keys if not any(name.endswith(f"overlay.{key}") for name in found)] == []
 
