@@ -13,6 +13,7 @@ with a tenant also if its daemon or keeper died unasked, or a sanitizer reported
 test that mounted, a fresh mount must show the same tree, and the lower layers must be unchanged.
 """
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -23,6 +24,7 @@ import pytest
 
 from harness import cephfs, cgroups, kernel, matrix
 from harness.clone import Mounter
+from harness.cluster import Cluster
 from harness.programs import IN_GUEST
 from harness.store import Store
 from harness.tenant import Tenant
@@ -53,6 +55,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if item.get_closest_marker("own_cluster"):
+            item.add_marker(pytest.mark.host_only("it starts a cluster of its own"))
         spared = item.get_closest_marker("spares_guest") and not item.get_closest_marker("hook")
         if IN_GUEST and spared and not config.option.full_matrix:
             item.add_marker(pytest.mark.skip(reason="the host runs it; --full-matrix does here"))
@@ -149,9 +153,29 @@ def ceph_store(request, session_dir, shared_tenants):
     fail_on(problems)
 
 
+@pytest.fixture(autouse=True)
+def own_cluster(request):
+    """The harness.cluster.Cluster of a test with this marker. All its fixtures then use that."""
+    marker = request.node.get_closest_marker("own_cluster")
+    if not marker:
+        yield None
+        return
+    with contextlib.closing(Cluster(**marker.kwargs)) as cluster, cluster.entered():
+        yield cluster
+
+
 @pytest.fixture
-def store(request, configuration):
+def own_ceph_store(own_cluster, scratch):
+    mountpoint = scratch / "cephfs"
+    with cephfs.mounted(mountpoint):
+        yield Store(new_directory(mountpoint, "tenantfs-test-"), mountpoint)
+
+
+@pytest.fixture
+def store(request, configuration, own_cluster):
     """The harness.store.Store of this configuration. `store.kind` is "local" or "ceph"."""
+    if own_cluster:
+        return request.getfixturevalue("own_ceph_store")
     return request.getfixturevalue(f"{configuration.store}_store")
 
 
@@ -217,8 +241,10 @@ def private_tenants(request, shared_tenants, new_cgroup):
 
 
 @pytest.fixture
-def tenant(session_dir, shared_tenants, private_tenants, mode):
+def tenant(request, session_dir, shared_tenants, private_tenants, mode, own_cluster):
     """The harness.tenant.Tenant that all tests of this mode share. Do not stop or change it."""
+    if own_cluster:
+        return request.getfixturevalue("new_tenant")()
     if mode not in shared_tenants:
         shared_tenants[mode] = Tenant(session_dir, mode)
     return shared_tenants[mode]

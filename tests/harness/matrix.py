@@ -28,6 +28,8 @@ def configurations(test: pytest.Item, full: bool) -> list[Configuration]:
     chosen = ALL
     if marker := test.get_closest_marker("stores"):
         chosen = [each for each in chosen if each.store in marker.args]
+    if test.get_closest_marker("own_cluster"):
+        chosen = [each for each in chosen if each.store == "ceph"]
     if marker := test.get_closest_marker("modes"):
         chosen = [each for each in chosen if each.mode in marker.args]
     if test.get_closest_marker("hook"):
