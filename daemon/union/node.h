@@ -140,6 +140,7 @@ struct node {
 struct unionfs {
 	enum union_purpose purpose;
 	struct image *image;
+	uint64_t image_proof; /* see struct proof */
 	struct layer upper; /* its root is NULL if there is none */
 	struct layer workdir;
 	struct claim *upper_claim, *work_claim;
@@ -176,6 +177,7 @@ struct unionfs {
 	unsigned int recorded_count; /* lock */
 	struct node **unmended; /* lock; it holds them. See mtime.h. */
 	size_t unmended_count; /* lock */
+	struct listings *listings; /* see listing.h */
 	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
 	unsigned int next_snapshot; /* lock */
 };

@@ -22,6 +22,7 @@ enum union_purpose {
 	UNION_MOUNT,
 	UNION_CHECK, /* for union_check() alone, which then changes nothing */
 	UNION_REPAIR,
+	UNION_TRUST, /* a repair that also takes each matching origin for the right one */
 };
 
 /* By which a successor proves that the layers are still the mount's. */
@@ -32,6 +33,7 @@ struct union_tokens {
 struct union_setup {
 	enum union_purpose purpose;
 	struct image *image;
+	const char *image_id; /* the digest of an imported image, or NULL */
 	struct store_obj *upper, *work; /* both NULL for a read-only tree */
 	bool whole_copies;
 	bool is_volatile; /* only union_sync() need wait for the store */
@@ -102,6 +104,7 @@ enum damage_kind {
 	DAMAGE_SHOWN_TWICE,
 	DAMAGE_STRAY_MAP,
 	DAMAGE_UNREADABLE,
+	DAMAGE_UNPROVEN,
 };
 
 struct union_damage {
