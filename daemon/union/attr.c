@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Attributes, extended attributes and link targets. */
+#include "union/attr.h"
+
 #include <errno.h>
 #include <string.h>
 #include <sys/xattr.h>

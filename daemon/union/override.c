@@ -11,6 +11,7 @@
 #include <sys/sysmacros.h>
 
 #include "tree/inherit.h"
+#include "union/attr.h"
 #include "union/node.h"
 
 #define CHANGE_OVERRIDDEN (CHANGE_MODE | CHANGE_UID | CHANGE_GID)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/idxattr.h"
+#include "union/attr.h"
 #include "union/override.h"
 
 #define OVERRIDE(owners) (&(struct override){ (owners)->fs, (owners)->override_xattr })
