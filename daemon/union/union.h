@@ -21,6 +21,7 @@ struct unionfs;
 enum union_purpose {
 	UNION_MOUNT,
 	UNION_CHECK, /* for union_check() alone, which then changes nothing */
+	UNION_CHECK_ALONE, /* the same, but it owns the upper layer as a mount would */
 	UNION_REPAIR,
 	UNION_TRUST, /* a repair that also takes each matching origin for the right one */
 };
