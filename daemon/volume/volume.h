@@ -11,6 +11,16 @@
 /* A time before any other. */
 #define VOLUME_LONG_AGO 1
 
+/* It holds descriptors for a successor, each under a number of the volume's choice. */
+struct volume_keeper {
+	/* @fd must stay open until it is dropped. A second call for @id replaces the first. */
+	int (*keep)(void *context, uint64_t id, int fd);
+	/* A copy of a predecessor's, or -ENOENT. */
+	int (*fetch)(void *context, uint64_t id);
+	void (*drop)(void *context, uint64_t id);
+	void *context;
+};
+
 struct volume_setup {
 	struct store_obj *root;
 	const char *path; /* of @root from its client's top, in a remote store */
@@ -19,6 +29,7 @@ struct volume_setup {
 	struct timespec deadline;
 	struct book *book;
 	struct journal_room *room;
+	struct volume_keeper keeper; /* used only with a book */
 	/* For a successor */
 	uint64_t token; /* volume_token() */
 	/* The predecessor had died by the first time. Its Ceph session lasted until the second at least. */
@@ -31,6 +42,8 @@ struct volume_kernel {
 	/* Have it ask for the attributes again. */
 	void (*expire)(void *context, uint64_t id);
 	void *context;
+	/* Have it drop the pages too. With @waits, other requests may have to be served meanwhile. */
+	void (*drop_pages)(void *context, uint64_t id, bool waits);
 };
 
 /* In nanoseconds, by the wall clock. */
