@@ -176,7 +176,9 @@ bool flight_begin(struct flights *flights, struct flight *flight, const void *re
 	const struct fuse_in_header *header = request;
 	bool is_resent = header->unique & UNIQUE_RESENT;
 
-	*flight = (struct flight){ .unique = header->unique, .caller = (pid_t)header->pid };
+	*flight = (struct flight){ .request = request,
+				   .unique = header->unique,
+				   .caller = (pid_t)header->pid };
 	flight->change = is_resent ? take_inherited(flights, header->unique) : NULL;
 	flight->is_repeat = flight->change;
 	flight->change = flight->change ?: describe(flights->book, header, size);
@@ -259,4 +261,9 @@ void flight_set_witness(uint64_t witness)
 {
 	if (current->change)
 		current->change->witness = witness;
+}
+
+const void *flight_arguments(void)
+{
+	return (const struct fuse_in_header *)current->request + 1;
 }

@@ -19,6 +19,7 @@
 
 struct flight {
 	LIST_ENTRY(flight) link; /* flights.lock */
+	const void *request;
 	uint64_t unique;
 	pid_t caller;
 	struct change *change; /* NULL if it changes nothing */
@@ -55,5 +56,7 @@ bool flight_is_repeat(void);
 /* What the first attempt saw before its change, or 0 if it did not get so far. */
 uint64_t flight_witness(void);
 void flight_set_witness(uint64_t witness);
+/* Its arguments as the kernel sent them, for the flags that libfuse does not pass on. */
+const void *flight_arguments(void);
 
 #endif
