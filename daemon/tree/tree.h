@@ -47,10 +47,18 @@ struct tree_name {
 	const char *name;
 };
 
+/* A note that outlives the daemon, by which a repeated request tells what its first attempt did. */
+struct tree_witness {
+	uint64_t value; /* 0 if no predecessor has set it */
+	void (*set)(uint64_t value);
+};
+
 struct tree_object {
 	mode_t mode; /* before the umask */
 	dev_t device;
 	const char *target;
+	/* For a shared tree, if the caller must not take another client's object for its own. */
+	const struct tree_witness *witness;
 };
 
 struct tree_dirent {
@@ -127,6 +135,9 @@ struct tree_ops {
 	/* @flags are renameat2()'s. @rehomed gets the directories whose ".." changed, or zeros. */
 	int (*rename)(struct tree *tree, struct tree_name from, struct tree_name to,
 		      unsigned int flags, uint64_t rehomed[2]);
+	/* For a shared tree, in which RENAME_NOREPLACE may take several steps. */
+	int (*rename_noreplace)(struct tree *tree, struct tree_name from, struct tree_name to,
+				struct tree_witness witness);
 
 	int (*getattr)(struct tree *tree, uint64_t id, struct attr *attr);
 	/* Optional. Whether its attributes may change without the kernel's knowledge. */

@@ -174,6 +174,7 @@ READ(struct dirent64 *, readdir64, (DIR *d), (d))
 READ(int, statx, (int d, const char *n, int f, unsigned int m, struct statx *s), (d, n, f, m, s))
 READ(int, ceph_ll_lookup, (CLIENT, Inode *d, const char *n, Inode **out, STATUS, PERMS),
      (c, d, n, out, stx, want, flags, p))
+READ(int, ceph_getdents, (CLIENT, struct ceph_dir_result *d, char *b, int s), (c, d, b, s))
 READ(int, ceph_readdirplus_r,
      (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
      (c, d, e, stx, want, flags, out))
