@@ -20,7 +20,11 @@ enum message_kind {
 	MESSAGE_OK, /* the result, if there is one, or else perhaps a warning */
 	MESSAGE_ERROR, /* the cause */
 	MESSAGE_LAST_ERROR, /* the cause; the daemon has nothing to serve and is about to exit */
-	MESSAGE_PREPARE, /* the fields below; a descriptor for each local layer */
+	/*
+	 * The fields below, and a descriptor for each local layer. With image= and upperdir=, the store
+	 * and the upper layer then come again, if they are local, as the caller's own mounts show them.
+	 */
+	MESSAGE_PREPARE,
 	MESSAGE_SERVE, /* after PREPARE: the mount's device number; the FUSE descriptor */
 	MESSAGE_CANCEL, /* after PREPARE: the cause, which comes back in an error */
 	MESSAGE_STATUS,
@@ -44,6 +48,8 @@ enum message_kind {
 	MESSAGE_BYTES,
 	MESSAGE_NOTICE,
 	MESSAGE_TRUST, /* as REPAIR */
+	MESSAGE_REBASE, /* as CHECK, with the descriptors of PREPARE */
+	MESSAGE_FORCED_REBASE, /* likewise */
 };
 
 enum {
