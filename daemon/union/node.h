@@ -61,6 +61,7 @@ struct node_cell {
 	_Atomic int32_t lost_write;
 	/* An error that only this daemon would report, and that a successor takes for a lost write. */
 	_Atomic int32_t owed_error;
+	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	bool had_links; /* share_lock; fixed once it is renewed */
 	atomic_bool dead;

@@ -219,6 +219,9 @@ void union_close_writer(struct unionfs *fs, uint64_t id);
 ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, uint64_t offset);
 ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
 		    uint64_t offset);
+/* Of pages that were changed through a mapping. The file keeps its set-id bits and capabilities. */
+int union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
+		     uint64_t offset);
 int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length);
 /* SEEK_DATA or SEEK_HOLE. */
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence);
