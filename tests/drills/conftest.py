@@ -11,7 +11,7 @@ from harness.store import Store
 
 @pytest.fixture(scope="session")
 def private_cluster():
-    made = Cluster()
+    made = Cluster(paxos_propose_interval=0.01, paxos_min_wait=0.005, mds_tick_interval=0.1)
     yield made
     made.close()
 

@@ -6,8 +6,9 @@ import subprocess
 
 import pytest
 
-from drills.cluster import DRILL, FAULT
+from drills.cluster import DRILL
 from drills.writer import Writer
+from harness.cluster import FAULT
 from harness.images import noise
 from harness.programs import wait_until
 
