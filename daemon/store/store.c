@@ -121,7 +121,8 @@ static int remove_tree(struct store_obj *dir, const char *name, unsigned int dep
 	if (!S_ISDIR(attr.mode))
 		return store_remove(dir, name, false);
 
-	if (depth == STORE_MAX_DEPTH)
+	/* A tree of the greatest depth may lie a few directories below the one that is removed. */
+	if (depth == STORE_MAX_DEPTH + 8)
 		return -ELOOP;
 
 	/* A daemon without root is bound by the mode. */
