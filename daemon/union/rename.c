@@ -65,7 +65,7 @@ static int make_movable(const struct slot *slot, const struct slot *destination)
 	/* It will list another "..". */
 	if (!err && S_ISDIR(node->type))
 		node_withdraw(node, FUSEBPF_DATA);
-	if (!err && !slot->occupied && node->lower->linked)
+	if (!err && !slot->occupied && node->indexed)
 		err = index_link_name(node, slot->dir, slot->name);
 	return err ?: copy_up_anchor(node, destination->lower);
 }
