@@ -231,9 +231,10 @@ static int start(struct mount *mount, int fd, struct error *error)
 		return err;
 	open_account(mount);
 	if (!mount->fs)
-		volume_start(mount->tree,
-			     &(struct volume_kernel){ mount->tenant->fb, mount->fast_path,
-						      session_expire, mount->session });
+		volume_start(mount->tree, &(struct volume_kernel){ .fb = mount->tenant->fb,
+								   .fast_path = mount->fast_path,
+								   .expire = session_expire,
+								   .context = mount->session });
 	err = session_init(mount->session, &mount->kept->init, &passthrough,
 			   mount->options.io_uring ? &mount->no_ring : NULL, error);
 	if (err)
