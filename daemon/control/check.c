@@ -24,6 +24,8 @@ static const struct {
 	[DAMAGE_ORIGIN] = { "lost_origin", "its origin in the image has changed or gone" },
 	[DAMAGE_SHOWN_TWICE] = { "shown_twice", "its origin is also shown elsewhere" },
 	[DAMAGE_STRAY_MAP] = { "stray_map", "no file has this block map" },
+	[DAMAGE_UNPROVEN] = { "unproven_origin",
+			      "its origin may have changed; if it was only copied, see --trust-origins" },
 	[DAMAGE_UNREADABLE] = { "unreadable", NULL },
 };
 

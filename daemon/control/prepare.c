@@ -172,6 +172,8 @@ static enum union_purpose purpose_of(const struct mount *mount)
 {
 	if (mount->request.kind == MESSAGE_PREPARE)
 		return UNION_MOUNT;
+	if (mount->request.kind == MESSAGE_TRUST)
+		return UNION_TRUST;
 	return mount->request.kind == MESSAGE_REPAIR ? UNION_REPAIR : UNION_CHECK;
 }
 
