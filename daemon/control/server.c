@@ -134,7 +134,8 @@ static void serve_request(int socket)
 	} else if (request.kind == MESSAGE_PREPARE) {
 		serve_mount(socket, &request);
 	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR ||
-		   request.kind == MESSAGE_TAKEOVER || request.kind == MESSAGE_EXPORT) {
+		   request.kind == MESSAGE_TRUST || request.kind == MESSAGE_TAKEOVER ||
+		   request.kind == MESSAGE_EXPORT) {
 		serve_layers(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
 		serve_report(socket, report_status(server.tenant));
