@@ -14,14 +14,14 @@ cluster_settings=()
 declare -A cluster_pids=()
 
 cluster_read_variables() {
-	local setting quick="mds_tick_interval=0.1 paxos_propose_interval=0.01 paxos_min_wait=0.005"
+	local setting
 
 	cluster_ranks=${TENANTFS_CEPH_MDS:-1}
 	[[ $cluster_ranks == [12] ]] || die "TENANTFS_CEPH_MDS is '$cluster_ranks', not 1 or 2"
 	cluster_rtt=${TENANTFS_CEPH_RTT:-0}
 	[[ $cluster_rtt =~ ^(0|[1-9][0-9]{0,5})$ ]] ||
 		die "TENANTFS_CEPH_RTT is '$cluster_rtt', not a number of microseconds below a million"
-	read -rd '' -a cluster_settings <<<"${TENANTFS_CEPH_CONFIG-$quick}" || true
+	read -rd '' -a cluster_settings <<<"${TENANTFS_CEPH_CONFIG:-}" || true
 	for setting in "${cluster_settings[@]}"; do
 		[[ $setting =~ ^[a-z0-9_]+=. ]] || die "TENANTFS_CEPH_CONFIG has '$setting', not NAME=VALUE"
 	done
