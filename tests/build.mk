@@ -9,12 +9,13 @@ TESTS ?= tests
 # The host's tests mostly wait for Ceph, and the guest's for their processors.
 HOST_WORKERS ?= 4
 GUEST_WORKERS ?= 2
+CEPH_VERSIONS ?= 18 20
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
 PYTEST := /usr/bin/python3 -m pytest
 # With no groups, loadgroup hands out tests one by one, so no worker is left with all the slow ones.
 SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph --dist=loadgroup $(PYTEST_ARGS) $(TESTS)
 
-.PHONY: test test-unit test-host test-guest test-tsan test-debug-kernel
+.PHONY: test test-unit test-host test-guest test-tsan test-debug-kernel test-ceph-versions
 .PHONY: test-setup test-programs guest-kernel run-unit run-host
 
 # The kernel builds while the host's tests run. The guest's run even if those fail.
@@ -40,6 +41,14 @@ test-guest: test-programs guest-kernel
 
 test-debug-kernel:
 	TENANTFS_KERNEL=debug $(MAKE) test-guest PYTEST_ARGS='--timeout=900 $(subst ','\'',$(PYTEST_ARGS))'
+
+# Each version runs even if an earlier one fails.
+test-ceph-versions: test-programs
+	@failed=; for version in $(CEPH_VERSIONS); do \
+		TENANTFS_CEPH_VERSION=$$version tools/with-ceph $(SUITE) -m ceph -n $(HOST_WORKERS) || \
+			failed="$$failed $$version"; \
+	done; \
+	[ -z "$$failed" ] || { echo "the tests failed on Ceph$$failed" >&2; exit 1; }
 
 test-setup: $(READY)
 	tools/setup build test

@@ -53,8 +53,23 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("configuration", chosen, ids=str)
 
 
+def configuration_of(item):
+    return item.callspec.params.get("configuration") if hasattr(item, "callspec") else None
+
+
+def uses_ceph(item):
+    if "ceph_store" in item.fixturenames or item.get_closest_marker("own_cluster"):
+        return True
+    configuration = configuration_of(item)
+    return configuration is not None and configuration.store == "ceph"
+
+
+# First, so that -m sees these markers.
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     for item in items:
+        if uses_ceph(item):
+            item.add_marker(pytest.mark.ceph)
         if item.get_closest_marker("own_cluster"):
             item.add_marker(pytest.mark.host_only("it starts a cluster of its own"))
         spared = item.get_closest_marker("spares_guest") and not item.get_closest_marker("hook")
@@ -66,7 +81,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    configuration = item.callspec.params.get("configuration") if hasattr(item, "callspec") else None
+    configuration = configuration_of(item)
     needs_hook = item.get_closest_marker("hook") or (configuration and configuration.mode != "off")
     if needs_hook and not kernel.has_hook():
         if IN_GUEST:

@@ -103,9 +103,11 @@ def timers_among(settings):
 
 
 @pytest.mark.own_cluster(mds_cache_trim_interval=2)
-def test_no_timer_is_changed_but_those_asked_for(own_cluster):
+def test_the_cluster_has_only_the_timers_and_the_version_asked_for(own_cluster):
     for daemon in "mon.a", "osd.0", "mds.a":
         assert timers_among(changed_settings(own_cluster, daemon)) == {"mds_cache_trim_interval"}
+    wrong = run(CHECKOUT / "tools/lib/ceph-setup.py", "check", 1, check=False)
+    assert wrong.returncode == 1 and "wanted Ceph 1, but this is libcephfs" in wrong.stderr
 
 
 def active_ranks(cluster):
@@ -146,7 +148,13 @@ def test_a_delay_holds_every_round_trip_and_outlasts_a_cut(own_cluster, store, m
 
 @pytest.mark.parametrize(
     "name, value",
-    [("MDS", "3"), ("RTT", "1ms"), ("RTT", "-1"), ("CONFIG", "mds_tick_interval")],
+    [
+        ("MDS", "3"),
+        ("RTT", "1ms"),
+        ("RTT", "-1"),
+        ("VERSION", "19"),
+        ("CONFIG", "mds_tick_interval"),
+    ],
 )
 def test_a_bad_variable_is_named(name, value):
     result = run(WITH_CEPH, "true", env=os.environ | {f"TENANTFS_CEPH_{name}": value}, check=False)

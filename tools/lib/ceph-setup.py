@@ -5,10 +5,12 @@
 usage: ceph-setup.py create OSD_UUID RANKS [NAME=VALUE...]
        ceph-setup.py wait RANKS
        ceph-setup.py finish RANKS [NAME=VALUE...]
+       ceph-setup.py check MAJOR_VERSION
 
 One connection serves them all: the ceph command takes half a second to start.
 """
 
+import ctypes
 import json
 import sys
 import time
@@ -60,6 +62,21 @@ def finish(cluster: rados.Rados, ranks: int, settings: dict[str, str]) -> None:
             command(cluster, "config rm", who="global", name=name)
 
 
+def check(cluster: rados.Rados, major: str) -> None:
+    """Print the versions of the library that programs load here, and of the running daemons."""
+    library = ctypes.CDLL("libcephfs.so.2")
+    library.ceph_version.restype = ctypes.c_char_p
+    found = [("libcephfs", library.ceph_version(None, None, None).decode())]
+    running = json.loads(command(cluster, "versions"))
+    for kind in "mon", "osd", "mds":
+        # Each is like "ceph version 18.2.7 (COMMIT) reef (stable)".
+        found += [(kind, text.split()[2]) for text in running[kind]]
+    summary = ", ".join(f"{name} {version}" for name, version in found)
+    if any(version.split(".")[0] != major for _, version in found):
+        sys.exit(f"with-ceph: wanted Ceph {major}, but this is {summary}")
+    print(f"with-ceph: {summary}")
+
+
 def main() -> None:
     with rados.Rados(conffile="", conf=EAGER) as cluster:
         match sys.argv[1:]:
@@ -69,6 +86,8 @@ def main() -> None:
                 wait(cluster, int(ranks))
             case ["finish", ranks, *settings]:
                 finish(cluster, int(ranks), parse_settings(settings))
+            case ["check", major]:
+                check(cluster, major)
             case _:
                 sys.exit(__doc__)
 

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 # shellcheck shell=bash
 #
-# Messages and the cache location, for the scripts in tools/.
+# Messages, the cache location and the mirror, for the scripts in tools/.
 
 # Downloads and builds that outlive a checkout.
 # shellcheck disable=SC2034
@@ -26,4 +26,13 @@ as_root() {
 	else
 		sudo "$@"
 	fi
+}
+
+debian_mirror() {
+	local mirror
+
+	# shellcheck disable=SC2016
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+	[ -n "$mirror" ] || die "apt knows no Debian mirror; run 'apt-get update'"
+	echo "$mirror"
 }
