@@ -2,8 +2,10 @@
 /* Finding and opening what an image holds. */
 #include "image/internal.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "image/data.h"
 
@@ -168,31 +170,35 @@ int image_fill(struct image *image, const struct image_entry *dir)
 	return err;
 }
 
-int image_find(struct image *image, const struct image_entry *dir, const char *name,
-	       const struct image_entry **out)
+const struct image_child *image_child(const struct image *image, const struct image_entry *dir,
+				      const char *name)
 {
-	int err = dir ? image_fill(image, dir) : 0;
 	uint64_t hash = layer_hash(name);
 
-	*out = NULL;
-	if (err || !dir)
-		return err;
 	for (size_t low = 0, high = dir->child_count; low < high;) {
 		size_t middle = (low + high) / 2;
 		const struct image_child *child = &image_children(image, dir)[middle];
 		int order =
 			layer_compare(hash, name, child->hash, image_string(image, child->name));
 
-		if (!order) {
-			*out = image_entry(image, child->id);
-			break;
-		}
+		if (!order)
+			return child;
 		if (order < 0)
 			high = middle;
 		else
 			low = middle + 1;
 	}
-	return 0;
+	return NULL;
+}
+
+int image_find(struct image *image, const struct image_entry *dir, const char *name,
+	       const struct image_entry **out)
+{
+	int err = dir ? image_fill(image, dir) : 0;
+	const struct image_child *child = dir && !err ? image_child(image, dir, name) : NULL;
+
+	*out = child ? image_entry(image, child->id) : NULL;
+	return err;
 }
 
 int image_resolve(struct image *image, const struct image_entry *dir, const char *path,
@@ -225,6 +231,25 @@ int image_find_origin(struct image *image, const struct origin *origin, mode_t m
 		     attr->mtime.tv_nsec != origin->mtime.tv_nsec))
 		*out = NULL;
 	return err;
+}
+
+uint64_t image_identity(const struct image *image, const struct image_entry *entry)
+{
+	uint64_t hash = 0;
+
+	for (uint32_t i = 0; i < entry->source_count; i++) {
+		uint64_t identity = htole64(image_sources(image, entry)[i].identity);
+
+		if (!identity)
+			return 0;
+		hash = XXH3_64bits_withSeed(&identity, sizeof(identity), hash);
+	}
+	return hash;
+}
+
+size_t image_layer_count(const struct image *image)
+{
+	return image->stack->count;
 }
 
 int image_settle(struct image *image, const struct image_entry *entry)

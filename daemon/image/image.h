@@ -20,7 +20,8 @@ struct image_entry {
 	uint64_t xattr_filter;
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
 	catalog_ref sources; /* where it is stored, topmost first */
-	catalog_ref attr_source; /* the one with its attributes; for an implied directory, a lower one */
+	catalog_ref
+		attr_source; /* the one with its attributes; for an implied directory, a lower one */
 	uint32_t source_count;
 	uint16_t depth; /* of a directory */
 	bool linked; /* it may have other names */
@@ -77,6 +78,10 @@ char *image_path(const struct image *image, const struct image_entry *entry);
 int image_fill(struct image *image, const struct image_entry *dir);
 const struct image_child *image_children(const struct image *image, const struct image_entry *dir);
 
+/* In a directory that has been read. NULL if it lacks @name. */
+const struct image_child *image_child(const struct image *image, const struct image_entry *dir,
+				      const char *name);
+
 /* In these three a missing entry is no error: @out becomes NULL. @dir may be NULL too. */
 int image_find(struct image *image, const struct image_entry *dir, const char *name,
 	       const struct image_entry **out);
@@ -86,6 +91,9 @@ int image_resolve(struct image *image, const struct image_entry *dir, const char
 /* Only if the entry still is as @origin describes it, and of the type in @mode. */
 int image_find_origin(struct image *image, const struct origin *origin, mode_t mode,
 		      const struct image_entry **out);
+/* A hash of the inodes that make up a file, as in struct proof. */
+uint64_t image_identity(const struct image *image, const struct image_entry *entry);
+size_t image_layer_count(const struct image *image);
 /* Complete the entry's attributes. -EIO: its markers are damaged. */
 int image_settle(struct image *image, const struct image_entry *entry);
 bool image_is_settled(const struct image_entry *entry);

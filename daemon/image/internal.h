@@ -34,6 +34,7 @@ struct stack {
 	int catalog_dir;
 	uint64_t catalog_memory;
 	_Atomic uint64_t *serials;
+	uint64_t base_proof; /* struct proof's hash of the image below the top layer, or 0 */
 	size_t count;
 	struct lower **lowers;
 	pthread_mutex_t lock;
@@ -46,6 +47,7 @@ struct image_source {
 	uint64_t ino;
 	uint64_t size;
 	uint64_t stamp; /* for the cache */
+	uint64_t identity; /* as in struct marks */
 	uint32_t layer; /* in the stack */
 	bool borrows; /* from the next source */
 	bool partial; /* ... but not all of its bytes */
@@ -57,12 +59,12 @@ struct image {
 	uint64_t serial;
 	pthread_mutex_t load_lock; /* taken from higher views to lower ones */
 	const struct image_entry *root; /* load_lock; set once it is loaded */
-	struct table aliases; /* by inode number; fixed once it is loaded */
+	struct table aliases; /* by inode_key(); fixed once it is loaded */
 	pthread_mutex_t lock; /* never held across I/O on a layer */
 	pthread_cond_t filled;
 	LIST_HEAD(, reading) readings; /* lock */
 	struct catalog catalog; /* lock, for adding */
-	struct table links; /* lock; by inode number */
+	struct table links; /* lock; by inode_key() */
 	struct table chains; /* lock; by id */
 	_Atomic uint64_t *recent; /* a ring of IMAGE_RECENT ids, in the top view alone */
 	_Atomic uint32_t notes; /* how many have gone into it */

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/rundir.h"
+#include "layer/number.h"
 
 /* One layer's entry for a name. */
 struct found {
@@ -55,10 +56,22 @@ static const struct layer *layer_at(const struct image *image, uint32_t layer)
 	return &image->stack->lowers[layer]->layer;
 }
 
-/* Layers count from the bottom, so that all views of a stack agree. The upper has 0. */
+/* Layers count from the bottom, so that all views of a stack agree. */
 static uint64_t shown_ino(const struct image *image, uint32_t layer, uint64_t ino)
 {
-	return (uint64_t)(image->stack->count - layer) << LAYER_INO_BITS | ino;
+	size_t count = image->stack->count;
+
+	return number_in_lower(layer_at(image, layer), ino, count - layer, count);
+}
+
+static uint64_t inode_key(uint32_t layer, uint64_t ino)
+{
+	return (uint64_t)layer << LAYER_INO_BITS | ino;
+}
+
+static uint64_t source_key(const struct image_source *source)
+{
+	return inode_key(source->layer, source->ino);
 }
 
 static void draft_free(struct draft *draft)
@@ -119,9 +132,20 @@ static int draft_add_found(struct image *image, struct draft *draft, const struc
 			 (struct image_source){ .ino = entry->attr.ino,
 						.size = entry->attr.size,
 						.stamp = cache_stamp(&entry->attr),
+						.identity = entry->marks.identity,
 						.layer = found->layer,
 						.borrows = entry->marks.metacopy,
 						.partial = entry->marks.partial });
+}
+
+static bool fails_proof(const struct image *below, const struct found *copy,
+			const struct image_entry *origin)
+{
+	const struct marks *marks = &copy->entry->marks;
+	struct proof proof = { image_identity(below, origin),
+			       copy->layer ? 0 : below->stack->base_proof };
+
+	return marks->has_proof && !marker_proofs_agree(marks->proof, proof);
 }
 
 /* Go on in the layers below @from, at the absolute @path. */
@@ -142,7 +166,8 @@ static int follow_redirect(struct image *image, struct draft *draft, const struc
 		err = image_find_origin(below, &marks->origin, mode, &origin);
 	if (err || !target || origin != target || ((target->attr.mode ^ mode) & S_IFMT))
 		return err;
-	if (S_ISREG(mode) && target->attr.size < marks->borrowed)
+	if (S_ISREG(mode) &&
+	    (target->attr.size < marks->borrowed || fails_proof(below, from, target)))
 		return 0;
 
 	draft->entry.damaged = target->damaged;
@@ -280,7 +305,7 @@ static struct image_entry *record_once(struct image *image, const struct draft *
 
 	if (!draft->entry.linked)
 		return record_entry(image, draft);
-	known = table_find(&image->links, draft->entry.attr.ino);
+	known = table_find(&image->links, source_key(&draft->sources->source));
 	if (known)
 		return container_of(known, struct hard_link, link)->entry;
 	link = malloc(sizeof(*link));
@@ -288,7 +313,7 @@ static struct image_entry *record_once(struct image *image, const struct draft *
 		return NULL;
 	link->entry->previous_linked = image->catalog.head->last_linked;
 	image->catalog.head->last_linked = ref_of(link->entry);
-	table_add(&image->links, &link->link, draft->entry.attr.ino);
+	table_add(&image->links, &link->link, source_key(&draft->sources->source));
 	return take(&link)->entry;
 }
 
@@ -325,7 +350,7 @@ static const struct found *follow_aliases(struct image *image, const struct foun
 {
 	for (;;) {
 		struct table_link *link = table_find(
-			&image->aliases, shown_ino(image, found->layer, found->entry->attr.ino));
+			&image->aliases, inode_key(found->layer, found->entry->attr.ino));
 		const struct found *copy =
 			link ? &container_of(link, struct alias, link)->found : found;
 
@@ -436,10 +461,10 @@ int merge_dir(struct image *image, struct image_entry *dir)
 }
 
 static int add_alias(struct image *image, uint32_t layer, const struct layer_entry *copy,
-		     uint64_t ino)
+		     uint64_t key)
 {
 	const struct marks *marks = &copy->marks;
-	struct table_link *known = table_find(&image->aliases, ino);
+	struct table_link *known = table_find(&image->aliases, key);
 	struct alias *alias = known ? container_of(known, struct alias, link) : NULL;
 
 	/* A higher layer may have copied a lower one's copy. */
@@ -454,7 +479,7 @@ static int add_alias(struct image *image, uint32_t layer, const struct layer_ent
 	*alias = (struct alias){ .entry = *copy, .found = { &alias->entry, PATH_INDEX, layer } };
 	/* Its name in the index is none that users see. */
 	alias->entry.attr.nlink += marks->lower_links - 1;
-	table_add(&image->aliases, &alias->link, ino);
+	table_add(&image->aliases, &alias->link, key);
 	return 0;
 }
 
@@ -471,12 +496,13 @@ static int load_aliases(struct image *image, uint32_t layer)
 
 		if (S_ISDIR(copy->attr.mode) || copy->marks.whiteout)
 			continue;
-		err = add_alias(image, layer, copy, shown_ino(image, layer, copy->attr.ino));
+		err = add_alias(image, layer, copy, inode_key(layer, copy->attr.ino));
 		if (!err && below && copy->marks.origin_text)
 			err = image_find_origin(below, &copy->marks.origin, copy->attr.mode,
 						&origin);
 		if (!err && origin)
-			err = add_alias(image, layer, copy, origin->attr.ino);
+			err = add_alias(image, layer, copy,
+					source_key(image_sources(below, origin)));
 	}
 	return err;
 }
@@ -536,7 +562,7 @@ static int resume(struct image *image)
 		if (!link)
 			return -ENOMEM;
 		link->entry = entry = catalog_at(&image->catalog, ref);
-		table_add(&image->links, &link->link, entry->attr.ino);
+		table_add(&image->links, &link->link, source_key(image_sources(image, entry)));
 	}
 	image->root = catalog_at(&image->catalog, image->catalog.head->root);
 	return 0;

@@ -145,6 +145,7 @@ static bool stack_matches(const struct stack *stack, const struct layer *layers,
 			  const struct shelf_request *request)
 {
 	if (stack->count != request->count || !idmap_equal(stack->ids, request->ids) ||
+	    stack->base_proof != marker_hash_image(request->base_id) ||
 	    (request->memo &&
 	     (!stack->views[0] || stack->views[0]->serial != request->memo->serial)))
 		return false;
@@ -200,6 +201,7 @@ static int lend(struct loan *loan, const struct layer *layers, const struct shel
 			.catalog_dir = shelf->catalog_dir,
 			.catalog_memory = shelf->catalog_memory,
 			.serials = shelf->serials,
+			.base_proof = marker_hash_image(request->base_id),
 			.lowers = calloc(count, sizeof(struct lower *)),
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 			.views = calloc(count, sizeof(struct image *)),

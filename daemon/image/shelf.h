@@ -28,6 +28,7 @@ struct shelf_request {
 	size_t count;
 	const char *holder;
 	struct timespec deadline;
+	const char *base_id; /* of the imported image that is all but the top layer, or NULL */
 	size_t culprit; /* out: the layer that an error is about, or @count */
 	/* These are NULL, except to resume a predecessor's image. */
 	const struct shelf_memo *memo;

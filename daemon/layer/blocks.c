@@ -164,6 +164,10 @@ int blocks_load(const struct layer *layer, struct store_obj *obj, uint64_t size,
 		err = read_map_file(blocks, layer);
 	if (err)
 		return err;
+	length = store_getxattr(obj, layer_mark_name(layer, MARK_PROOF).text, NULL, 0);
+	if (length < 0 && length != -ENODATA)
+		return (int)length;
+	blocks->needs_stamp = length < 0;
 	blocks->stored = true;
 	*out = take(&blocks);
 	return 0;

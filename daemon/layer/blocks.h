@@ -15,6 +15,7 @@ struct blocks {
 	struct blockmap recent; /* those of @held that the map file lacks */
 	bool grown; /* @held has blocks that are not stored */
 	bool stored; /* the file has the marker */
+	bool needs_stamp; /* it has no proof, so the stamp must vouch for its origin */
 	struct blocks_head head; /* as stored */
 };
 

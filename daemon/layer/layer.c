@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "layer/layer.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -164,6 +165,9 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 	} else if (!strcmp(key, MARK_MTIME)) {
 		marks->holds_mtime = marker_parse_time(value, length, &marks->mtime);
 		marks->damaged |= !marks->holds_mtime;
+	} else if (!strcmp(key, MARK_PROOF)) {
+		marks->has_proof = true;
+		marks->proof = marker_parse_proof(value, length);
 	} else if (!strcmp(key, MARK_LINKS)) {
 		marks->damaged |= !marker_parse_number(value, length, &marks->lower_links);
 	} else if (!strcmp(key, MARK_REDIRECT) && !marks->redirect) {
@@ -197,6 +201,21 @@ static void apply_metacopy(struct marks *marks, struct attr *attr)
 		marks->partial && (marks->unsized || (marks->redirect && *marks->redirect != '/'));
 }
 
+/*
+ * No program can set a ctime, so it tells of every write. But squashfs and EROFS only repeat the
+ * mtime there, and give the next version of an image the same inode numbers.
+ */
+static uint64_t identity_of(const struct attr *attr)
+{
+	const uint64_t fields[] = { htole64(attr->ino), htole64(attr->btime.tv_sec),
+				    htole64(attr->btime.tv_nsec), htole64(attr->ctime.tv_sec),
+				    htole64(attr->ctime.tv_nsec) };
+	bool has_ctime = attr->btime.tv_sec || attr->ctime.tv_sec != attr->mtime.tv_sec ||
+			 attr->ctime.tv_nsec != attr->mtime.tv_nsec;
+
+	return has_ctime ? XXH3_64bits(fields, sizeof(fields)) : 0;
+}
+
 int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr *attr,
 		  struct marks *marks)
 {
@@ -204,7 +223,8 @@ int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr 
 	ssize_t length;
 	int err = 0;
 
-	*marks = (struct marks){ .whiteout = S_ISCHR(attr->mode) && !attr->rdev };
+	*marks = (struct marks){ .whiteout = S_ISCHR(attr->mode) && !attr->rdev,
+				 .identity = identity_of(attr) };
 	attr->ino = layer_ino(layer, attr);
 	length = marks->whiteout ? 0 : store_load_xattr_names(obj, &names);
 
@@ -345,6 +365,14 @@ int layer_list_index(const struct layer *layer, struct layer_listing *listing)
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	return layer_list(layer, dir, listing);
+}
+
+bool layer_listing_has(const struct layer_listing *listing, const char *name)
+{
+	const struct layer_entry key = { (char *)name, .hash = layer_hash(name) };
+
+	return listing->count &&
+	       bsearch(&key, listing->entries, listing->count, sizeof(key), compare_entries);
 }
 
 void layer_listing_free(struct layer_listing *listing)

@@ -34,8 +34,12 @@ struct marks {
 	char *redirect;
 	char *origin_text; /* if not NULL, @origin is set */
 	struct origin origin;
+	bool has_proof;
+	struct proof proof; /* of that origin */
 	uint32_t lower_links; /* of an indexed file: its names that only lower layers have */
 	uint64_t xattr_filter; /* of the xattrs that users see */
+	uint64_t
+		identity; /* of this object itself, for the proofs of its copies; 0 if it has none */
 };
 
 #define automarks cleanup(marks_free)
@@ -62,6 +66,7 @@ int layer_init(struct layer *layer, struct store_obj *root);
 int layer_read_format(struct layer *layer, struct error *error);
 bool layer_equal(const struct layer *a, const struct layer *b);
 
+/* Unique within the layer. Users see the numbers of number.h. */
 uint64_t layer_ino(const struct layer *layer, const struct attr *attr);
 /* Read the markers of @obj, and turn its stored @attr into what the layer means by it. */
 int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr *attr,
@@ -73,6 +78,7 @@ uint64_t layer_shown_blocks(const struct attr *attr, bool partial, uint64_t belo
 int layer_list(const struct layer *layer, struct store_obj *dir, struct layer_listing *listing);
 /* Empty if the layer has no index of hard links. */
 int layer_list_index(const struct layer *layer, struct layer_listing *listing);
+bool layer_listing_has(const struct layer_listing *listing, const char *name);
 void layer_listing_free(struct layer_listing *listing);
 
 /* A name's place in a listing, which is also its offset for readdir: above 2, below 2^62. */

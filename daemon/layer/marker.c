@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
 #include "base/cleanup.h"
 
@@ -217,4 +218,34 @@ void marker_format_blocks(const struct blocks_head *head, char text[MARKER_BLOCK
 		 (uintmax_t)head->limit, (uintmax_t)head->stamp.identity,
 		 (uintmax_t)head->stamp.change, (uintmax_t)head->stamp.sample,
 		 (uintmax_t)head->file, (uintmax_t)head->length, (uintmax_t)head->sum);
+}
+
+struct proof marker_parse_proof(const char *text, size_t length)
+{
+	struct proof proof;
+
+	if (length != sizeof(struct proof_text) - 1 || text[MARKER_HEX_SIZE] != ' ' ||
+	    !marker_parse_hex(text, &proof.identity) ||
+	    !marker_parse_hex(text + MARKER_HEX_SIZE + 1, &proof.image))
+		return (struct proof){ 0 };
+	return proof;
+}
+
+struct proof_text marker_format_proof(struct proof proof)
+{
+	struct proof_text text;
+
+	snprintf(text.text, sizeof(text.text), "%016jx %016jx", (uintmax_t)proof.identity,
+		 (uintmax_t)proof.image);
+	return text;
+}
+
+bool marker_proofs_agree(struct proof a, struct proof b)
+{
+	return (a.identity && a.identity == b.identity) || (a.image && a.image == b.image);
+}
+
+uint64_t marker_hash_image(const char *image_id)
+{
+	return image_id ? XXH3_64bits(image_id, strlen(image_id)) : 0;
 }

@@ -20,6 +20,7 @@
 #define MARK_FORMAT "tenantfs.format"
 #define MARK_NEEDS_ROOT "tenantfs.needsroot"
 #define MARK_ORIGIN "tenantfs.origin"
+#define MARK_PROOF "tenantfs.proof"
 #define MARK_LINKS "tenantfs.links"
 #define MARK_BLOCKS "tenantfs.blocks"
 #define MARK_UNSIZED "tenantfs.unsized"
@@ -55,7 +56,13 @@ struct origin {
 	const char *path;
 };
 
-/* Hashes that tell whether the origin of a partial file still has the same bytes. */
+/* Two hashes, either of which proves that an origin is still the same file. 0 proves nothing. */
+struct proof {
+	uint64_t identity; /* of the origin's inodes, which any change to them alters */
+	uint64_t image; /* of the id of the imported image that has it */
+};
+
+/* Hashes of a partial file's origin. They decide only for a file that has no proof. */
 struct stamp {
 	uint64_t identity, change, sample;
 };
@@ -96,5 +103,16 @@ struct time_text {
 };
 
 struct time_text marker_format_time(struct timespec time);
+
+struct proof_text {
+	char text[2 * (MARKER_HEX_SIZE + 1)];
+};
+
+/* A damaged one proves nothing. */
+struct proof marker_parse_proof(const char *text, size_t length);
+struct proof_text marker_format_proof(struct proof proof);
+bool marker_proofs_agree(struct proof a, struct proof b);
+/* For struct proof. @image_id may be NULL. */
+uint64_t marker_hash_image(const char *image_id);
 
 #endif

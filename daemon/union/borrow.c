@@ -49,7 +49,8 @@ static int load(struct node *node, struct blocks **blocks)
 	int err = node_reach(node, &obj) ?:
 			  blocks_load(&node->fs->upper, obj, node->borrowed_size, blocks);
 
-	if (err || borrow_check_origin(node) || blocks_is_complete(*blocks))
+	if (err || borrow_check_origin(node) || !(*blocks)->needs_stamp ||
+	    blocks_is_complete(*blocks))
 		return err;
 	err = image_check_stamp(node->fs->image, node->lower, &(*blocks)->head.stamp);
 	if (err != -ESTALE)

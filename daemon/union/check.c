@@ -8,6 +8,7 @@
 
 #include "union/commit.h"
 #include "union/damage.h"
+#include "union/recount.h"
 
 #define MAX_ROUNDS 64
 
@@ -76,11 +77,19 @@ static int repair_all(struct repair *repair, struct union_check *check, struct d
 	return err;
 }
 
+/* A new proof also vouches for a copy's count of links, so that must be right first. */
+static int recount_before_trust(struct unionfs *fs)
+{
+	autolisting struct layer_listing index = { 0 };
+
+	return layer_list_index(&fs->upper, &index) ?: recount_links(fs, &index);
+}
+
 int union_check(struct unionfs *fs, struct union_check *check, struct error *error)
 {
 	cleanup(repair_free) struct repair repair = { .fs = fs };
 	cleanup(damages_free) struct damages found = { 0 };
-	bool repairs = fs->purpose == UNION_REPAIR, changed = true;
+	bool repairs = fs->purpose != UNION_CHECK, changed = true;
 	int err = check_record(&repair, check, repairs);
 
 	if (err == -EEXIST)
@@ -90,6 +99,8 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 		fs->stuck = false;
 		check->repair_err = work_clear(&fs->work, &fs->upper);
 	}
+	if (!err && fs->purpose == UNION_TRUST && !check->repair_err)
+		check->repair_err = recount_before_trust(fs);
 	for (int round = 0; !err && changed; round++) {
 		damages_free(&found);
 		err = scan_upper(fs, check, &found);

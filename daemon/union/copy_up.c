@@ -13,6 +13,7 @@
 #include "union/index.h"
 #include "union/mtime.h"
 #include "union/partial.h"
+#include "union/proof.h"
 #include "union/sieve.h"
 
 #define WHOLE UINT64_MAX
@@ -84,6 +85,8 @@ static int set_marks(struct copy *copy)
 	/* Without root only files and directories take xattrs. The origin only gives them a number. */
 	if (err == -EPERM && !S_ISREG(lower->attr.mode) && !lower->linked)
 		return 0;
+	if (!err && (!copy->with_data || lower->linked))
+		err = proof_store(fs, obj, lower);
 	if (!err && !copy->with_data)
 		err = layer_set_mark(&fs->upper, obj, MARK_METACOPY, "");
 	if (!err && copy->unsized)
@@ -150,7 +153,7 @@ static int place_by_name(struct copy *copy, struct node *dir)
 	name = node_name_new(node->fs, stored);
 	if (!name)
 		return -ENOMEM;
-	sieve_add(dir, shown);
+	slot_note_change(dir, shown);
 	doubt_reset(node->fs);
 	doubt_add(node, dir, stored, copy->stage.ino);
 	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
@@ -199,7 +202,8 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 	uint64_t size = S_ISREG(node->type) ? node->lower->attr.size : 0;
 	cleanup(copy_drop) struct copy copy = {
 		.node = node,
-		.with_data = with_data || !size || node->fs->whole_copies,
+		.with_data = with_data || !size || node->fs->whole_copies ||
+			     !proof_is_possible(node->fs, node->lower),
 		.size = size < limit ? size : limit,
 		.with_origin = !S_ISDIR(node->type),
 	};

@@ -6,6 +6,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/doubt.h"
+#include "union/listing.h"
 #include "union/sieve.h"
 
 struct birth {
@@ -92,19 +93,21 @@ static int enter(struct birth *birth, struct node *node, struct node_name **name
 		 struct union_entry *entry)
 {
 	autoput_node struct node *entered = NULL;
+	uint64_t upper_ino;
 	int err = store_stat(birth->obj, &entry->attr);
 
 	if (err) {
 		node_free(node);
 		return err;
 	}
-	node->ino = layer_ino(&node->fs->upper, &entry->attr);
+	upper_ino = layer_ino(&node->fs->upper, &entry->attr);
+	node->ino = slot_own_number(node->fs, upper_ino);
 	node->parked = *name ? 0 : stage_take(&birth->stage);
 	node->dead = !*name;
 	if (S_ISDIR(node->type))
 		sieve_start(node, NULL);
 	/* A lookup that revalidates an old name takes no lock, and may have been here first. */
-	entered = node_enter(node, node->ino);
+	entered = node_enter(node, upper_ino);
 	if (*name)
 		node_add_name(entered, birth->dir, take(name));
 	recent_add(entered, birth->obj);
@@ -131,6 +134,8 @@ static int bear(struct birth *birth, const struct slot *slot, struct union_entry
 		err = birth->stage.name ? place(slot, &birth->stage, birth->attr.mode) :
 					  store_create(birth->dir_obj, slot->stored, &birth->attr,
 						       birth->target, &birth->obj);
+		/* Again, since the shared lock lets in a listing once the caller has been killed. */
+		listing_note_change(slot->dir, slot->name);
 	}
 	if (err) {
 		node_free(node);

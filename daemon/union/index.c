@@ -11,7 +11,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/private.h"
-#include "union/sieve.h"
+#include "union/recount.h"
 
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
 #define MAX_LINKED_NAMES 32
@@ -63,8 +63,10 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		return -ENOMEM;
 	}
 	node->kept->sharing = SHARING_ENDED;
+	if (node->origin_changed)
+		log_error("upper layer, /" PATH_INDEX "/%s: " SLOT_UNPROVEN, entry->name);
 	node->damaged = entry->marks.damaged;
-	node->ino = origin ? origin->attr.ino : entry->attr.ino;
+	node->ino = origin ? origin->attr.ino : slot_own_number(fs, entry->attr.ino);
 	node->lower_links = origin ? entry->marks.lower_links : 0;
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
 	node_put(node_enter(node, entry->attr.ino));
@@ -84,6 +86,8 @@ int index_load(struct unionfs *fs)
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	err = layer_list(&fs->upper, fs->index, &listing);
+	if (!err && !fs->is_resumed)
+		err = recount_links(fs, &listing);
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct layer_entry *entry = &listing.entries[i];
 		autoput_node struct node *known = node_find_copy(fs, entry->attr.ino);
@@ -150,7 +154,7 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, &fs->upper, obj);
 	if (err)
 		return err;
-	sieve_add(dir, name);
+	slot_note_change(dir, name);
 	commit_move(&commit, place_in_work(stage.name), place_of(&slot), stage.ino, node->type);
 	commit_drop_lower_link(&commit, node);
 	err = commit_run(&commit);

@@ -7,6 +7,5 @@
 
 /* Under tree_lock. -ENOTEMPTY if the directory shows a name. */
 int list_check_empty(struct node *dir);
-void list_free_snapshots(struct unionfs *fs);
 
 #endif

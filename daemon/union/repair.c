@@ -13,6 +13,7 @@
 #include "base/path.h"
 #include "union/commit.h"
 #include "union/damage.h"
+#include "union/proof.h"
 
 #define LOST "lost+found"
 #define KEPT_NAME_BYTES 200
@@ -252,6 +253,13 @@ static int remove_map(struct unionfs *fs, const char *path, char **remedy)
 	return err ?: format(remedy, "removed");
 }
 
+static int trust_origin(struct unionfs *fs, const struct object *object, char **remedy)
+{
+	if (!object->origin || !proof_is_possible(fs, object->origin))
+		return 0;
+	return proof_store(fs, object->obj, object->origin) ?: format(remedy, "trusted its origin");
+}
+
 int repair_damage(struct repair *repair, const struct damage *damage, char **remedy)
 {
 	cleanup(object_free) struct object object = { 0 };
@@ -259,6 +267,8 @@ int repair_damage(struct repair *repair, const struct damage *damage, char **rem
 
 	/* The image may only be the wrong one, and the store may only be failing for now. */
 	if (damage->kind == DAMAGE_ORIGIN || damage->kind == DAMAGE_UNREADABLE)
+		return 0;
+	if (damage->kind == DAMAGE_UNPROVEN && repair->fs->purpose != UNION_TRUST)
 		return 0;
 	if (damage->kind == DAMAGE_STRAY_MAP)
 		return remove_map(repair->fs, damage->path, remedy);
@@ -268,6 +278,8 @@ int repair_damage(struct repair *repair, const struct damage *damage, char **rem
 	err = object_read(repair->fs, damage->path, &object);
 	if (err)
 		return err;
+	if (damage->kind == DAMAGE_UNPROVEN)
+		return trust_origin(repair->fs, &object, remedy);
 	return damage->kind == DAMAGE_MARKER ?
 		       repair_marker(repair, damage->path, &object, remedy) :
 		       set_aside(repair, damage->path, &object, remedy);

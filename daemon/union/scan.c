@@ -9,6 +9,7 @@
 #include "layer/blocks.h"
 #include "union/damage.h"
 #include "union/index.h"
+#include "union/proof.h"
 
 struct dir {
 	struct table_link link;
@@ -138,10 +139,16 @@ static int check_partial(struct scan *scan, const char *path, const struct marks
 	err = err ?: blocks_load(&fs->upper, obj, marks->borrowed, &blocks);
 	if (err)
 		return err == -EBADMSG ? note(scan, DAMAGE_MAP, path) : err;
-	if (!blocks_is_complete(blocks))
-		err = origin ? image_check_stamp(fs->image, origin, &blocks->head.stamp) : -ESTALE;
+	if (blocks_is_complete(blocks))
+		err = 0;
+	else if (!origin)
+		err = note(scan, DAMAGE_ORIGIN, path);
+	else if (proof_fails(fs, marks, origin))
+		err = -ESTALE;
+	else if (blocks->needs_stamp)
+		err = image_check_stamp(fs->image, origin, &blocks->head.stamp);
 	blocks_free(blocks);
-	return err == -ESTALE ? note(scan, DAMAGE_ORIGIN, path) : err;
+	return err == -ESTALE ? note(scan, DAMAGE_UNPROVEN, path) : err;
 }
 
 static int check_entry(struct scan *scan, const struct image_entry *parent, const char *path,
@@ -167,6 +174,8 @@ static int check_entry(struct scan *scan, const struct image_entry *parent, cons
 	if (!lineage.lower && ((marks->metacopy && marks->borrowed) ||
 			       (marks->lower_links && entry->attr.nlink == 1)))
 		return note(scan, DAMAGE_ORIGIN, path);
+	if (marks->metacopy && marks->borrowed && proof_fails(scan->fs, marks, lineage.lower))
+		return note(scan, DAMAGE_UNPROVEN, path);
 	return 0;
 }
 

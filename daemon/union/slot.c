@@ -7,6 +7,9 @@
 
 #include "base/log.h"
 #include "image/publish.h"
+#include "layer/number.h"
+#include "union/listing.h"
+#include "union/proof.h"
 #include "union/restore.h"
 #include "union/sieve.h"
 
@@ -51,10 +54,15 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	return err;
 }
 
+uint64_t slot_own_number(const struct unionfs *fs, uint64_t upper_ino)
+{
+	return number_in_upper(&fs->upper, upper_ino, image_layer_count(fs->image));
+}
+
 int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	       const struct layer_entry *entry, struct lineage *lineage)
 {
-	*lineage = (struct lineage){ entry->attr.ino, NULL };
+	*lineage = (struct lineage){ slot_own_number(fs, entry->attr.ino), NULL };
 	if (entry->marks.damaged)
 		return -EIO;
 	if (S_ISDIR(entry->attr.mode))
@@ -67,6 +75,8 @@ void slot_take_marks(struct node *node, const struct layer_entry *entry)
 	const struct marks *marks = &entry->marks;
 
 	node->borrows = marks->metacopy;
+	node->origin_changed =
+		marks->metacopy && node->lower && proof_fails(node->fs, marks, node->lower);
 	node->borrowed_size = marks->borrowed;
 	node->partial = marks->partial;
 	node->unsized = marks->unsized;
@@ -148,6 +158,8 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 	node = slot_new_node(fs, merges ? lineage.lower->id : 0, &entry, &lineage);
 	if (!node)
 		return -ENOMEM;
+	if (node->origin_changed)
+		complain(slot, SLOT_UNPROVEN);
 	/* Before the kernel has the id, by which BPF would show what the copy hides. */
 	err = merges ? slot_survey(node, obj) : 0;
 	if (err) {
@@ -217,9 +229,15 @@ void slot_close(struct slot *slot)
 	node_put(take(&slot->node));
 }
 
+void slot_note_change(struct node *dir, const char *name)
+{
+	sieve_add(dir, name);
+	listing_note_change(dir, name);
+}
+
 void slot_withdraw(const struct slot *slot)
 {
-	sieve_add(slot->dir, slot->name);
+	slot_note_change(slot->dir, slot->name);
 	node_withdraw_name(slot->dir, slot->name);
 }
 

@@ -17,6 +17,8 @@ struct slot {
 
 #define autoslot cleanup(slot_close)
 
+#define SLOT_UNPROVEN "its origin has changed or gone, or was copied; see tenantctl check"
+
 /* How an object of the upper layer relates to the image. */
 struct lineage {
 	uint64_t ino; /* as users see it */
@@ -26,10 +28,14 @@ struct lineage {
 /* Under tree_lock. Call slot_close() whatever the result. */
 int slot_open(struct slot *slot, struct node *dir, const char *name);
 void slot_close(struct slot *slot);
-/* Before a change to the name, and after one that leaves nothing of it in either layer. */
+/* Under tree_lock, before the upper layer gets or loses @name. */
+void slot_note_change(struct node *dir, const char *name);
+/* Before a change that users see to the name, and after one that leaves nothing of it in either layer. */
 void slot_withdraw(const struct slot *slot);
 void slot_restore(const struct slot *slot);
 
+/* What users see of an object of the upper layer that stands for nothing in the image. */
+uint64_t slot_own_number(const struct unionfs *fs, uint64_t upper_ino);
 /* @parent is what the directory of @entry merges with, or NULL. */
 int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	       const struct layer_entry *entry, struct lineage *lineage);

@@ -8,7 +8,7 @@
 #include "layer/owner.h"
 #include "union/commit.h"
 #include "union/doubt.h"
-#include "union/list.h"
+#include "union/listing.h"
 #include "union/mtime.h"
 #include "union/restore.h"
 
@@ -56,7 +56,7 @@ static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct 
 				 "it has never been an upper layer, or has lost its xattrs");
 	/* The work area is left as it is, unless a repair has dealt with its record. */
 	fs->stuck = true;
-	fs->changed = fs->purpose == UNION_REPAIR;
+	fs->changed = fs->purpose != UNION_CHECK;
 	err = (fs->changed ? work_open : work_find)(&fs->work, &fs->upper, fs->workdir.root);
 	setup->blames_work = true;
 	return err ? error_errno(error, err, "cannot open its directory 'tenantfs'") : 0;
@@ -93,6 +93,7 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 	*fs = (struct unionfs){
 		.purpose = setup->purpose,
 		.image = setup->image,
+		.image_proof = marker_hash_image(setup->image_id),
 		.whole_copies = setup->whole_copies,
 		.is_volatile = setup->is_volatile,
 		.book = setup->book,
@@ -146,6 +147,9 @@ static int start_upper(struct unionfs *fs)
 int union_start(struct unionfs *fs, const struct union_kernel *kernel)
 {
 	fs->kernel = *kernel;
+	fs->listings = listings_new();
+	if (!fs->listings)
+		return -ENOMEM;
 	fs->root = node_new(fs, UNION_ROOT_ID, S_IFDIR);
 	if (!fs->root)
 		return -ENOMEM;
@@ -192,7 +196,7 @@ int union_free(struct unionfs *fs)
 	unsaved = save_maps(fs);
 	journal_free(fs->journal);
 	doubt_close(fs);
-	list_free_snapshots(fs);
+	listings_free(fs->listings);
 	node_free_all(fs);
 	if (fs->work.dir)
 		err = close_upper(fs);

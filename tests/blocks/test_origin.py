@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: Apache-2.0
-"""A partial file and its origin: when it is the same one, and what happens when it is not."""
+"""A file that borrows, and its origin: when that is the same one, and what happens if not."""
 
+import ctypes
 import os
 import shutil
+import struct
 
 import pytest
 
@@ -11,6 +13,7 @@ from blocks.partial import BLOCK, UNIT, assert_bytes, patched, read, write
 from harness import images, kernel
 from harness.images import noise
 from harness.programs import run
+from harness.store import Layer
 from model.effort import guest_once
 from model.syscalls import outcome
 
@@ -20,6 +23,7 @@ OLD = noise(3 * UNIT)
 PIECE = UNIT, noise(BLOCK, 1)
 TAIL = b"appended"
 MTIME = 1_000_000_000_123_456_789
+PROOF = partial.PREFIX + "tenantfs.proof"
 
 
 @pytest.fixture
@@ -46,6 +50,13 @@ def replace_with_a_twin(path):
     twin.rename(path)
 
 
+def replace_with_a_near_twin(path):
+    twin = path.with_name("twin")
+    twin.write_bytes(patched(OLD, (UNIT // 3, b"changed")))
+    os.utime(twin, ns=(MTIME, MTIME))
+    twin.rename(path)
+
+
 def replace_with_a_link(path):
     path.rename(path.with_name("moved"))
     path.symlink_to("moved")
@@ -57,6 +68,7 @@ CHANGES = {
     "shortened": lambda path: os.truncate(path, UNIT),
     "written, with its mtime put back": write_and_hide_it,
     "replaced, with the same size and mtime": replace_with_a_twin,
+    "replaced, with a few bytes different": replace_with_a_near_twin,
     "a symbolic link": replace_with_a_link,
 }
 
@@ -93,15 +105,81 @@ def test_an_origin_that_comes_back_is_used_again(clone, store):
 
 
 @pytest.mark.spares_guest
+@pytest.mark.parametrize("change", [write_and_hide_it, replace_with_a_near_twin])
+@pytest.mark.parametrize("role", ["upper", "lower"])
+def test_a_file_with_no_bytes_of_its_own_never_shows_those_of_another(store, mount, change, role):
+    image = store.layer()
+    for name in "renamed", "chmodded", "linked":
+        image.file(name, OLD, mtime_ns=MTIME)
+    image.link("unseen/name", "linked")
+    clone = mount(image, checked=None)
+    (clone / "renamed").rename(clone / "backup")
+    (clone / "chmodded").chmod(0o600)
+    (clone / "linked").chmod(0o600)
+    clone.unmount()
+    clone.tenant.sync()
+    for name in "renamed", "chmodded", "linked":
+        change(image / name)
+    clone = clone.mount() if role == "upper" else mount.above(clone, checked=None)
+    for name in "backup", "chmodded", "linked":
+        assert outcome(read, clone / name, 0, 1) == "EIO", name
+
+
+@pytest.mark.spares_guest
 @pytest.mark.parametrize("change", ["copied", "chmodded"])
-def test_an_origin_with_the_same_bytes_still_serves(clone, local_store, change):
+def test_an_origin_that_is_not_proved_serves_once_it_is_trusted(clone, mount, local_store, change):
     if change == "copied":
         copy = local_store.layer()
         run("cp", "-a", clone.lowers[0] / "dir", copy.path)
         clone.lowers = [copy]
     else:
         (clone.lowers[0] / "dir/file").chmod(0o600)
-    assert_bytes((clone.mount() / "dir/file").read_bytes(), patched(OLD, PIECE) + TAIL)
+    assert outcome(read, clone.mount() / "dir/file", 0, 1) == "EIO"
+    clone.unmount()
+    for flags in [], ["--repair"]:
+        problems = clone.check(*flags)["problems"]
+        assert [(each["kind"], each["repair"]) for each in problems] == [("unproven_origin", None)]
+
+    report = clone.check("--repair", "--trust-origins")
+    assert (report["repaired"], report["remaining"]) == (1, 0)
+    expected = patched(OLD, PIECE) + TAIL
+    assert_bytes((clone.mount() / "dir/file").read_bytes(), expected)
+    assert_bytes((mount.above(clone) / "dir/file").read_bytes(), expected)
+
+
+@pytest.mark.spares_guest
+def test_a_damaged_proof_proves_nothing(clone):
+    os.setxattr(clone.upper / "dir/file", PROOF, b"nonsense")
+    assert outcome(read, clone.mount() / "dir/file", 0, 1) == "EIO"
+
+
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_a_proof_is_spelt_as_the_format_says(clone):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    xxh3.restype = ctypes.c_uint64
+    fields = run("stat", "-c", "%i.%.9W.%.9Z", clone.lowers[0] / "dir/file").stdout
+    inode = xxh3(struct.pack("<5Q", *map(int, fields.split("."))), 40, 0)
+    identity = xxh3(struct.pack("<Q", inode), 8, 0)
+    assert os.getxattr(clone.upper / "dir/file", PROOF) == b"%016x %016x" % (identity, 0)
+
+
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_an_origin_whose_ctime_tells_nothing_is_copied_whole(store, mount, scratch):
+    """Like squashfs, ext4 with small inodes has no birth time, and a ctime that can be anything."""
+    disk, point = scratch / "disk", scratch / "point"
+    point.mkdir()
+    source = store.layer()
+    source.file("file", OLD, mtime_ns=MTIME)
+    run("mkfs.ext4", "-q", "-I", "128", "-O", "^has_journal", "-d", source.path, disk, "8M")
+    run("debugfs", "-w", "-R", f"set_inode_field file ctime @{MTIME // 10**9}", disk)
+    run("mount", "-o", "loop,ro", disk, point)
+    clone = mount(Layer(store, point))
+    (clone / "file").chmod(0o600)
+    clone.tenant.sync()
+    assert_bytes((clone.upper / "file").read_bytes(), OLD)
 
 
 @pytest.mark.spares_guest

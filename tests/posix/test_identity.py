@@ -22,6 +22,7 @@ LINKED = {"a/one": file("shared"), "b/two": link("a/one"), "c/deep/three": link(
 def assert_unique_numbers(clone, count):
     inodes = trees.survey(clone.path)[1]
     assert len(inodes) == len(set(inodes.values())) == count
+    assert 0 < min(inodes.values()) <= max(inodes.values()) < 2**53
 
 
 def test_numbers_hold_across_copy_up_rename_eviction_and_remount(twin):
@@ -56,6 +57,38 @@ def test_numbers_are_unique_across_filesystems_that_use_the_same(scratch, mount)
         made.append(Store(scratch / f"fs{n}").layer({f"dir{n}/file": "x"}))
     assert len({(each / f"dir{n}/file").stat().st_ino for n, each in enumerate(made)}) == 1
     assert_unique_numbers(mount(*made[1:], upper=made[0]), 7)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_numbers_fit_32_bits_where_the_layers_own_allow(store, mount, count):
+    lowers = [store.layer({f"dir/{n}": ""}) for n in range(count)]
+    clone = mount(*lowers)
+    (clone / "dir/new").touch()
+    assert_unique_numbers(clone, count + 3)
+
+    def own(path):
+        return path.stat().st_ino ^ (2**40 if store.kind == "ceph" else 0)
+
+    # These are the numbers of docs/format.md, which later releases must keep.
+    for n, lower in enumerate(lowers):
+        expected = own(lower / f"dir/{n}") * (count + 1) + count - n + 1
+        assert (clone / f"dir/{n}").stat().st_ino == expected
+    index = own(clone.upper / "dir/new") * (2 if store.kind == "ceph" else 1)
+    assert (clone / "dir/new").stat().st_ino == index * (count + 1) + 1
+
+
+@pytest.mark.stores("local")
+def test_numbers_fit_a_double_where_the_layers_own_do_not(scratch, store, mount):
+    """With xino, overlayfs puts the number of a layer in the top bits of st_ino."""
+    for name in "one", "two", "overlay":
+        (scratch / name).mkdir()
+    for name in "one", "two":
+        kernel.mount("tmpfs", scratch / name, "tmpfs")
+        Layer(store, scratch / name).add({f"{name}{n}": "" for n in range(50)})
+    options = f"xino=on,lowerdir={scratch}/one:{scratch}/two"
+    kernel.mount("overlay", scratch / "overlay", "overlay", 0, options)
+    assert (scratch / "overlay/two0").stat().st_ino > 2**53
+    assert_unique_numbers(mount(Layer(store, scratch / "overlay")), 101)
 
 
 @pytest.mark.stores("ceph")
@@ -124,6 +157,60 @@ def test_the_link_count_is_the_layers_own(twin):
         assert both("stat", "a/one")["nlink"] == 3
         both("link", "a/one", "four")
         assert both("stat", "a/one")["nlink"] == 4
+
+
+def gain_a_link(image):
+    image.link("new/name", "a/one")
+    return ["b/two", "c/deep/three", "new/name"]
+
+
+def lose_a_link(image):
+    (image / "c/deep/three").unlink()
+    return ["b/two"]
+
+
+def trade_a_link(image):
+    (image / "b/two").rename(image / "b/other")
+    return ["b/other", "c/deep/three"]
+
+
+def lose_all_links(image):
+    for name in "b/two", "c/deep/three":
+        (image / name).unlink()
+    return []
+
+
+@pytest.mark.spares_guest
+@pytest.mark.parametrize("change", [gain_a_link, lose_a_link, trade_a_link, lose_all_links])
+def test_a_copy_stays_while_it_has_a_name_though_the_image_changes(layer, mount, change):
+    image = layer(LINKED)
+    clone = mount(image)
+    (clone / "a/one").write_text("changed")
+    clone.unmount()
+    names = ["a/one", *change(image)]
+    while names:
+        clone.remount()
+        assert (clone / names[-1]).read_text() == "changed"
+        assert (clone / names[-1]).stat().st_nlink == len(names)
+        (clone / names.pop()).rename(clone / "moved")
+        (clone / "moved").unlink()
+    clone.unmount()
+    clone.tenant.sync()
+    assert os.listdir(clone.upper / ".wh..wh.tenantfs/index") == []
+
+
+@pytest.mark.spares_guest
+def test_a_name_whose_other_links_have_left_the_image_can_be_renamed(layer, mount):
+    image = layer(LINKED)
+    clone = mount(image)
+    (clone / "a/one").write_text("changed")
+    clone.unmount()
+    clone.tenant.sync()
+    # As after a crash between making the copy and linking its names.
+    (clone.upper / "a/one").unlink()
+    lose_all_links(image)
+    (clone.mount() / "a/one").rename(clone / "moved")
+    assert (clone / "moved").read_text() == "changed"
 
 
 def test_a_directory_counts_the_subdirectories_that_it_shows(twin):

@@ -7,7 +7,9 @@ from collections import Counter
 import pytest
 
 from crash.shim import Shim
+from harness.store import Layer
 from model.effort import guest_once, heavy, scaled
+from model.layers import directory, file, link
 from model.syscalls import getdents, opened, read_directory
 
 pytestmark = guest_once
@@ -118,3 +120,60 @@ def test_filling_a_directory_takes_linear_work(store, mount, new_tenant, shim):
         costs.append(shim.reads - before)
     # Most lookups of a missing name take no read at all, but fewer as the directory fills.
     assert costs[0] and costs[-1] <= 1.5 * costs[0] + batch
+
+
+@heavy
+@pytest.mark.parametrize("where", ["upper", "lower"])
+def test_taking_the_first_name_again_and_again_takes_linear_work(
+    store, local_store, mount, new_tenant, shim, where
+):
+    """While a producer adds names, as in a queue."""
+    small, costs = scaled(guest=20, host=20, long=1000), []
+    sizes = small, 8 * small
+    files = {f"{size}/{long_name('a', n)}": "" for size in sizes for n in range(size)}
+    image = store.layer(files if where == "lower" else None)
+    clone = mount(image, tenant=new_tenant(env=shim.environment))
+    if where == "upper":
+        Layer(local_store, clone.path).add(files)
+
+    def take(queue):
+        with opened(queue) as fd:
+            name = names(getdents(fd, 700))[0]
+            os.unlink(name, dir_fd=fd)
+        return name
+
+    for size in sizes:
+        queue = clone / str(size)
+        expected = {long_name("a", n) for n in range(size)}
+        for _ in range(size // 2):
+            expected.remove(take(queue))
+        before = shim.reads
+        for n in range(10):
+            (queue / long_name("b", n)).touch()
+            expected.add(long_name("b", n))
+            expected.remove(take(queue))
+        costs.append(shim.reads - before)
+        assert sorted(os.listdir(queue)) == sorted(expected)
+    assert 0 < costs[1] <= 2 * costs[0]
+
+
+def test_a_listing_that_was_left_follows_every_kind_of_change(twin):
+    image = {f"d/{n}": file() for n in range(100)} | {"d/link": link("d/0"), "d/sub": directory()}
+    with twin(image, upper={f"d/new{n}": file() for n in range(20)}) as both:
+        for operation in [
+            ("unlink", "d/1"),
+            ("mkdir", "d/1", "755"),
+            ("chmod", "d/2", "600"),
+            ("rename", "d/3", "d/new3", ""),
+            ("rename", "d/new4", "d/4", ""),
+            ("rename", "d/link", "d/sub/link", ""),
+            ("rename", "d/sub", "d/5", "exchange"),
+            ("link", "d/6", "d/3"),
+            ("rmdir", "d/1"),
+            ("unlink", "d/new5"),
+        ]:
+            both.clone.drop_caches()
+            with opened(both.clone / "d") as fd:
+                getdents(fd, 100)
+            both(*operation)
+            both("listdir", "d")

@@ -12,7 +12,7 @@
 
 struct plan {
 	struct request request;
-	bool repairs, as_json;
+	bool repairs, trusts, as_json;
 };
 
 static void plan_free(struct plan *plan)
@@ -23,6 +23,7 @@ static void plan_free(struct plan *plan)
 static int parse_arguments(int argc, char **argv, struct plan *plan, struct error *error)
 {
 	static const struct option long_options[] = { { "repair", no_argument, NULL, 'r' },
+						      { "trust-origins", no_argument, NULL, 't' },
 						      { "json", no_argument, NULL, 'j' },
 						      { 0 } };
 	int letter, err = 0;
@@ -31,16 +32,31 @@ static int parse_arguments(int argc, char **argv, struct plan *plan, struct erro
 	while (!err && (letter = getopt_long(argc, argv, "o:", long_options, NULL)) != -1) {
 		if (letter == 'o')
 			err = request_add_options(&plan->request, optarg, error);
-		else if (letter == 'r' || letter == 'j')
-			*(letter == 'r' ? &plan->repairs : &plan->as_json) = true;
+		else if (letter == 'r')
+			plan->repairs = true;
+		else if (letter == 't')
+			plan->trusts = true;
+		else if (letter == 'j')
+			plan->as_json = true;
 		else
 			err = error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
 					argv[optind - 1]);
 	}
 	if (!err && (optind != argc || !plan->request.text))
+		return error_set(
+			error, -EINVAL,
+			"usage: tenantctl check [--repair [--trust-origins]] [--json] -o OPTIONS");
+	if (!err && plan->trusts && !plan->repairs)
 		return error_set(error, -EINVAL,
-				 "usage: tenantctl check [--repair] [--json] -o OPTIONS");
+				 "--trust-origins changes the layer, so it needs --repair");
 	return err;
+}
+
+static enum message_kind kind_of(const struct plan *plan)
+{
+	if (plan->trusts)
+		return MESSAGE_TRUST;
+	return plan->repairs ? MESSAGE_REPAIR : MESSAGE_CHECK;
 }
 
 static int conclude(const struct plan *plan, json_t *report, struct error *error)
@@ -62,9 +78,7 @@ int check_run(int argc, char **argv, struct error *error)
 	autoclose int socket = -1;
 	int err = parse_arguments(argc, argv, &plan, error);
 
-	err = err   ?:
-		      request_make(&plan.request, plan.repairs ? MESSAGE_REPAIR : MESSAGE_CHECK, "",
-				   error);
+	err = err ?: request_make(&plan.request, kind_of(&plan), "", error);
 	if (err)
 		return err;
 	if (!plan.request.options.upper.path)
