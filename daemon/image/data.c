@@ -168,7 +168,7 @@ static int load_link(struct image_file *file, struct chain *chain, uint32_t inde
 		err = image_open_source(file->image, source, &obj) ?:
 			      blocks_load(&file->image->stack->lowers[source->layer]->layer, obj,
 					  source->size, &link->blocks);
-	if (!err && index + 1 < chain->count)
+	if (!err && link->blocks->needs_stamp && index + 1 < chain->count)
 		err = view_check_stamp((struct view){ file, chain, index + 1 },
 				       &link->blocks->head.stamp);
 	link->damaged = err == -EBADMSG;
