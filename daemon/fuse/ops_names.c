@@ -142,7 +142,7 @@ static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree
 
 static void op_mknod(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode, dev_t device)
 {
-	create(req, dir, name, (struct tree_object){ mode, device, NULL }, NULL);
+	create(req, dir, name, (struct tree_object){ .mode = mode, .device = device }, NULL);
 }
 
 static void op_mkdir(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode)
@@ -152,7 +152,8 @@ static void op_mkdir(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mo
 
 static void op_symlink(fuse_req_t req, const char *target, fuse_ino_t dir, const char *name)
 {
-	create(req, dir, name, (struct tree_object){ S_IFLNK | ACCESSPERMS, 0, target }, NULL);
+	create(req, dir, name,
+	       (struct tree_object){ .mode = S_IFLNK | ACCESSPERMS, .target = target }, NULL);
 }
 
 static void op_create(fuse_req_t req, fuse_ino_t dir, const char *name, mode_t mode,
