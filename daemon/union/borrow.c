@@ -139,8 +139,10 @@ int borrow_sync(struct node *node, struct store_file *file)
 	int err = store_fsync(file, true);
 
 	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
-	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit)
+	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit) {
+		node->kept->map_epoch++;
 		set_blocks(node, NULL, node->blocks->stored);
+	}
 	if (err)
 		node->kept->lost_write = err;
 	return err;
