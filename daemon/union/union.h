@@ -170,22 +170,11 @@ int union_rename(struct unionfs *fs, struct union_name from, struct union_name t
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
 /* Whether its attributes may change through another id, or through a mapping of its backing file. */
 bool union_changes_unseen(struct unionfs *fs, uint64_t id);
-/* @what is a set of CHANGE_* flags. @attr becomes the result. */
-int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
-		  unsigned int what);
-/* Its first step: add what follows from that change of an object whose attributes are @old. */
-void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
-			   unsigned int *what);
 int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX]);
 
-/* These two allocate, unless the result is empty. */
+/* It allocates, unless the result is empty. */
 ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char **value);
-ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, char **names);
-int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
-		   const void *value, size_t size, int flags);
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
-/* Whether the file's capabilities were removed since the last such call or change of attributes. */
-bool union_was_disarmed(struct unionfs *fs, uint64_t id);
 bool union_has_writer(struct unionfs *fs, uint64_t id);
 
 /* The handles of opens for writing, and of those of union_open_through(). */
@@ -220,8 +209,8 @@ ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, u
 ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
 		    uint64_t offset);
 /* Of pages that were changed through a mapping. The file keeps its set-id bits and capabilities. */
-int union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
-		     uint64_t offset);
+ssize_t union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
+			 uint64_t offset);
 int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length);
 /* SEEK_DATA or SEEK_HOLE. */
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence);
