@@ -234,6 +234,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 		volume_start(mount->tree, &(struct volume_kernel){ .fb = mount->tenant->fb,
 								   .fast_path = mount->fast_path,
 								   .expire = session_expire,
+								   .drop_pages = session_drop_pages,
 								   .context = mount->session });
 	err = session_init(mount->session, &mount->kept->init, &passthrough,
 			   mount->options.io_uring ? &mount->no_ring : NULL, error);

@@ -354,6 +354,14 @@ void session_expire(void *session, uint64_t id)
 	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0);
 }
 
+void session_drop_pages(void *session, uint64_t id, bool waits)
+{
+	if (waits)
+		notify_drop_pages(session_fd(session), &id, 1);
+	else
+		notify_expire(session_fd(session), (uint64_t[2]){ id }, "\0");
+}
+
 static bool holds(void *session, uint64_t id)
 {
 	return fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0) !=

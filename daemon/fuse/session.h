@@ -52,6 +52,8 @@ void session_catch_up(struct session *session);
 void session_relieve(struct session *session);
 /* Have the kernel ask for a node's attributes again. It does not wait. */
 void session_expire(void *session, uint64_t id);
+/* Have it drop the node's pages too. With @waits, the caller must not be a thread of the pool. */
+void session_drop_pages(void *session, uint64_t id, bool waits);
 /* With its calls set. */
 struct union_kernel session_kernel(struct session *session);
 
