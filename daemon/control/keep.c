@@ -7,7 +7,8 @@
 
 #include "base/log.h"
 #include "store/local.h"
-#include "volume/volume.h"
+
+#define ITEM_FILE "file/"
 
 struct item_name keep_name(const char *prefix, uint64_t book)
 {
@@ -118,9 +119,71 @@ void keep_mount(struct mount *mount)
 	tenant->failover.unkept++;
 }
 
+struct file_prefix {
+	char text[32];
+};
+
+static struct file_prefix file_prefix(const struct mount *mount)
+{
+	struct file_prefix prefix;
+
+	snprintf(prefix.text, sizeof(prefix.text), ITEM_FILE "%ju/",
+		 (uintmax_t)book_number(mount->book));
+	return prefix;
+}
+
+static int keep_file(void *context, uint64_t id, int fd)
+{
+	struct mount *mount = context;
+	const struct item_name name = keep_name(file_prefix(mount).text, id);
+	const struct message item = {
+		.fields = { name.text }, .field_count = 1, .fds = &fd, .fd_count = 1
+	};
+
+	return custody_keep(&mount->tenant->failover.custody, &item);
+}
+
+static int fetch_file(void *context, uint64_t id)
+{
+	cleanup(message_free) struct message item = { 0 };
+	struct mount *mount = context;
+	int err = custody_get(&mount->tenant->failover.custody,
+			      keep_name(file_prefix(mount).text, id).text, &item);
+
+	if (err)
+		return err;
+	return item.fd_count ? take_fd(&item.fds[0]) : -ENOENT;
+}
+
+static void drop_file(void *context, uint64_t id)
+{
+	struct mount *mount = context;
+
+	custody_drop(&mount->tenant->failover.custody, keep_name(file_prefix(mount).text, id).text);
+}
+
+struct volume_keeper keep_files(struct mount *mount)
+{
+	return (struct volume_keeper){ keep_file, fetch_file, drop_file, mount };
+}
+
+/* A volume that could not be recovered has not dropped them, and they may have locks. */
+static void drop_files(struct mount *mount)
+{
+	autofree uint64_t *ids = NULL;
+	ssize_t count =
+		custody_list(&mount->tenant->failover.custody, file_prefix(mount).text, &ids);
+
+	for (ssize_t i = 0; i < count; i++)
+		drop_file(mount, ids[i]);
+}
+
 void keep_drop(struct mount *mount, const char *prefix)
 {
-	if (mount->book)
-		custody_drop(&mount->tenant->failover.custody,
-			     keep_name(prefix, book_number(mount->book)).text);
+	if (!mount->book)
+		return;
+	if (!strcmp(prefix, ITEM_MOUNT))
+		drop_files(mount);
+	custody_drop(&mount->tenant->failover.custody,
+		     keep_name(prefix, book_number(mount->book)).text);
 }

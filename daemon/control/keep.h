@@ -8,6 +8,7 @@
 
 #include "control/mount.h"
 #include "keeper/protocol.h"
+#include "volume/volume.h"
 
 /* The fields and the local layers of its request, and then its catalog. */
 #define ITEM_MOUNT "mount/"
@@ -16,7 +17,7 @@
 #define ITEM_RING ITEM_CONNECTION "ring/"
 
 struct item_name {
-	char text[40];
+	char text[56];
 };
 
 struct item_name keep_name(const char *prefix, uint64_t book);
@@ -24,5 +25,7 @@ struct item_name keep_name(const char *prefix, uint64_t book);
 void keep_mount(struct mount *mount);
 /* Before that item's descriptors are closed. */
 void keep_drop(struct mount *mount, const char *prefix);
+/* For the descriptors of a volume's files. They go with the mount's item, if not before. */
+struct volume_keeper keep_files(struct mount *mount);
 
 #endif
