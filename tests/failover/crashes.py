@@ -13,6 +13,8 @@ from crash.shim import Fault, Shim
 from harness import kernel
 from harness.programs import BUILD, wait_until
 
+NEVER = 1 << 32
+
 
 class Crashes:
     """Make it before the tenant's first mount. A step is as in crash.shim, or else a reply."""
@@ -50,6 +52,21 @@ class Crashes:
             self.where += f", then step {successor_step} of {' '.join(self.shim.trace)}"
         # Several threads of one successor may hit, so its deaths cannot be counted.
         self.tenant.expect_successor(None if self.hit_successor else 1)
+
+    @contextlib.contextmanager
+    def tracing(self):
+        """Nobody dies. `shim.trace` then names the steps of the block."""
+        with self.shim.armed(Fault.KILL, NEVER):
+            yield
+
+    def once(self, trial, step):
+        """Call `trial(step)`, which must use `at`, until the daemon dies within its block."""
+        # Late replies to earlier requests are steps too, so a run may have fewer than its trace.
+        for each in range(step, 0, -1):
+            trial(each)
+            if self.hit:
+                return
+        raise AssertionError("the shim saw no step")
 
     @contextlib.contextmanager
     def _killing(self, step):

@@ -14,8 +14,9 @@ from crash import scenarios, test_blocks
 from crash.scenarios import Scenario, create
 from crash.test_faults import FEW, SOME
 from harness.images import noise
-from model import layers
+from model import layers, trees
 from model.effort import guest_once, heavy, patient, scaled
+from model.operations import Actor
 from model.runner import Pair
 from model.syscalls import opened
 
@@ -43,6 +44,7 @@ UNREPEATABLE = {
 }
 SCENARIOS = scenarios.SCENARIOS | UNREPEATABLE
 ON_CEPH = ["copy-up-by-write", "create-exclusive", "link-new", "exchange-new", "append"]
+NAME_CHANGES = {f"ceph_ll_{call}" for call in ("link", "mkdir", "mknod", "rename", "symlink")}
 
 
 def spare_ceph(store, name, chosen):
@@ -59,11 +61,18 @@ def assert_clean(clone):
 
 
 @pytest.fixture
-def trial(name, store, mount, crashes, scratch):
+def image(store):
+    made = store.layer()
+    layers.write_layer(made.path, scenarios.IMAGE)
+    pristine = made.snapshot()
+    yield made
+    assert made.snapshot() == pristine
+
+
+@pytest.fixture
+def trial(name, store, image, mount, crashes, scratch):
     """Runs the scenario on a new upper layer, with the deaths that Crashes.at takes."""
-    scenario, image = SCENARIOS[name], store.layer()
-    layers.write_layer(image.path, scenarios.IMAGE)
-    pristine = image.snapshot()
+    scenario = SCENARIOS[name]
 
     def run(*steps):
         upper = store.layer()
@@ -90,8 +99,23 @@ def trial(name, store, mount, crashes, scratch):
             pair.compare(probes=())
         clone.unmount()
 
-    yield run
-    assert image.snapshot() == pristine
+    return run
+
+
+def steps_of(scenario, clone, crashes):
+    actor = Actor(clone.path)
+    try:
+        for operation in scenario.setup:
+            actor.run("root", *operation)
+        # As in a trial, or the kernel's lookups would add replies.
+        trees.survey(clone.path, ())
+        with crashes.tracing():
+            actor.run("root", *scenario.operation)
+    finally:
+        actor.release()
+    clone.unmount()
+    clone.tenant.sync()
+    return crashes.shim.trace
 
 
 @pytest.mark.parametrize(
@@ -104,6 +128,19 @@ def test_an_operation_happens_once_whichever_step_the_daemon_dies_at(name, store
         if not crashes.hit:
             break
     assert step > 1, "the shim saw no step"
+
+
+@heavy
+@pytest.mark.stores("ceph")
+@pytest.mark.parametrize("name", [name for name in SCENARIOS if name not in ON_CEPH])
+def test_an_operation_happens_once_if_the_daemon_dies_just_after_its_change(
+    name, image, mount, trial, crashes
+):
+    """The hardest step: the change shows, but it is not finished and its caller does not know."""
+    scenario = SCENARIOS[name]
+    steps = steps_of(scenario, mount(image, options=scenario.options, checked=None), crashes)
+    changes = [number for number, call in enumerate(steps, 1) if call in NAME_CHANGES]
+    crashes.once(trial, changes[-1] + 1 if changes else len(steps))
 
 
 @heavy
@@ -124,16 +161,12 @@ def test_it_does_too_whichever_step_the_successor_then_dies_at(name, store, tria
 
 # A flatten is no request of the kernel's, and ends with the daemon.
 BLOCKS = [name for name in test_blocks.SCENARIOS if "flatten" not in name]
+BLOCKS_ON_CEPH = ["later-write"]
 
 
-@heavy
-@pytest.mark.parametrize(
-    "name", scaled(guest=[], host=["later-write", "cut-and-grow"], long=BLOCKS)
-)
-def test_a_partial_file_gets_every_change_whichever_step_the_daemon_dies_at(
-    name, store, mount, crashes
-):
-    spare_ceph(store, name, ["later-write"])
+@pytest.fixture
+def block_trial(name, store, mount, crashes):
+    """Runs the scenario on a new upper layer, with its actions inside that context."""
     size, setup, actions = test_blocks.SCENARIOS[name]
     image = store.layer()
     pieces = (0, noise(test_blocks.SMALL - 100)), (size - 100, noise(100))
@@ -141,12 +174,12 @@ def test_a_partial_file_gets_every_change_whichever_step_the_daemon_dies_at(
     for action in setup + actions:
         expected = test_blocks.result_of(expected, *action)
 
-    for step in itertools.count(1):
+    def run(context):
         clone = mount(image, checked=None)
         with opened(clone / "file", os.O_WRONLY) as fd:
             for action in setup:
                 test_blocks.perform(clone, fd, *action)
-            with crashes.at(step):
+            with context:
                 for action in actions:
                     test_blocks.perform(clone, fd, *action)
         print(crashes.where)
@@ -155,6 +188,28 @@ def test_a_partial_file_gets_every_change_whichever_step_the_daemon_dies_at(
         assert_clean(clone)
         assert_bytes((clone.mount() / "file").read_bytes(), expected)
         clone.unmount()
+
+    return run
+
+
+@heavy
+@pytest.mark.parametrize(
+    "name", scaled(guest=[], host=["later-write", "cut-and-grow"], long=BLOCKS)
+)
+def test_a_partial_file_gets_every_change_whichever_step_the_daemon_dies_at(
+    name, store, block_trial, crashes
+):
+    spare_ceph(store, name, BLOCKS_ON_CEPH)
+    for step in itertools.count(1):
+        block_trial(crashes.at(step))
         if not crashes.hit:
             break
     assert step > 2
+
+
+@heavy
+@pytest.mark.stores("ceph")
+@pytest.mark.parametrize("name", [name for name in BLOCKS if name not in BLOCKS_ON_CEPH])
+def test_a_partial_file_gets_every_change_if_the_daemon_dies_halfway(name, block_trial, crashes):
+    block_trial(crashes.tracing())
+    crashes.once(lambda step: block_trial(crashes.at(step)), len(crashes.shim.trace) // 2 + 1)
