@@ -147,6 +147,8 @@ int main(int argc, char **argv)
 	int count = argc - 1 - !!*mode;
 	char **names = argv + 1 + !!*mode;
 
+	if (!strcmp(mode, "--successor"))
+		peer_begin(DAEMON_PROGRAM);
 	if (!strcmp(mode, "--state-version") && !count)
 		return tell_state_version();
 	if (!strcmp(mode, "--reclaim") && count == 1)

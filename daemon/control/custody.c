@@ -16,10 +16,71 @@
 #include "base/log.h"
 #include "base/path.h"
 #include "base/process.h"
-#include "keeper/protocol.h"
 
 /* A keeper that takes longer is replaced. */
 #define ANSWER_SECONDS 15
+
+static int duplicate_fds(struct message *message)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < message->fd_count; i++)
+		if ((message->fds[i] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
+			err = -errno;
+	return err;
+}
+
+int programs_open(const char *path, struct programs *programs, struct error *error)
+{
+	const char *slash = strrchr(path, '/');
+	char keeper[PATH_MAX + sizeof(KEEPER_PROGRAM)];
+
+	*programs = (struct programs){ { -1, -1 } };
+	if (*path != '/' || strlen(path) >= PATH_MAX)
+		return error_errno(error, -EINVAL, "cannot run %.500s", path);
+	programs->fds[PROGRAM_DAEMON] = open(path, O_PATH | O_CLOEXEC);
+	if (programs->fds[PROGRAM_DAEMON] < 0)
+		return error_errno(error, -errno, "cannot run %.500s", path);
+	snprintf(keeper, sizeof(keeper), "%.*s/" KEEPER_PROGRAM, (int)(slash - path), path);
+	programs->fds[PROGRAM_KEEPER] = open(keeper, O_PATH | O_CLOEXEC);
+	if (programs->fds[PROGRAM_KEEPER] < 0 || access(keeper, X_OK))
+		return error_errno(error, -errno, "cannot run %.500s", keeper);
+	return 0;
+}
+
+void programs_close(struct programs *programs)
+{
+	for (size_t i = 0; i < PROGRAM_FDS; i++)
+		cleanup_close(&programs->fds[i]);
+}
+
+/* Its own file, and not the one that has its path by now. */
+static int programs_open_own(struct programs *programs)
+{
+	char keeper[PATH_MAX];
+	int err = path_of_sibling(KEEPER_PROGRAM, keeper);
+
+	*programs = (struct programs){ { -1, -1 } };
+	if (err)
+		return err;
+	programs->fds[PROGRAM_DAEMON] = open("/proc/self/exe", O_PATH | O_CLOEXEC);
+	if (programs->fds[PROGRAM_DAEMON] < 0)
+		return -errno;
+	programs->fds[PROGRAM_KEEPER] = open(keeper, O_PATH | O_CLOEXEC);
+	return programs->fds[PROGRAM_KEEPER] < 0 ? -errno : 0;
+}
+
+/* The item owns its descriptors. Free it whatever the result. */
+static int programs_to_item(const struct programs *programs, struct message *item)
+{
+	struct programs copy = *programs;
+	int err = message_copy(
+		&(struct message){
+			KEEPER_KEEP, { ITEM_PROGRAMS }, 1, copy.fds, .fd_count = PROGRAM_FDS },
+		item);
+
+	return err ?: duplicate_fds(item);
+}
 
 void custody_init(struct custody *custody, const char *tenant, const char *cgroup, const char *home)
 {
@@ -27,7 +88,6 @@ void custody_init(struct custody *custody, const char *tenant, const char *cgrou
 				     .keeper = NO_PEER };
 	TAILQ_INIT(&custody->items);
 	sched_getaffinity(0, sizeof(custody->cpus), &custody->cpus);
-	path_of_sibling("tenantfsd", custody->program);
 }
 
 /* Under custody.lock, as are the next few. */
@@ -74,14 +134,17 @@ static int tell(struct custody *custody, uint32_t kind, const char *text)
 /* The root cgroup, since that of the first mount's caller may be limited, or be taken away. */
 static int launch_keeper(struct custody *custody)
 {
-	const char *argv[] = { KEEPER_PROGRAM, custody->program, custody->tenant, custody->cgroup,
-			       NULL };
+	const char *argv[] = { KEEPER_PROGRAM, custody->tenant, custody->cgroup, NULL };
+	struct item *item = items_find(&custody->items, ITEM_PROGRAMS);
 	autoclose int self = pidfd_open(getpid(), 0);
-	char path[PATH_MAX], pid[16];
-	struct item *item;
-	int err = self < 0 ? -errno : path_of_sibling(KEEPER_PROGRAM, path);
+	char pid[16];
+	int err;
 
-	err = err ?: peer_launch(path, argv, self, &custody->keeper);
+	if (self < 0)
+		return -errno;
+	if (!item || item->message.fd_count != PROGRAM_FDS)
+		return -EPROTO;
+	err = peer_launch(item->message.fds[PROGRAM_KEEPER], argv, self, &custody->keeper);
 	if (err)
 		return err;
 	snprintf(pid, sizeof(pid), "%d", custody->keeper.pid);
@@ -100,10 +163,12 @@ static int launch_keeper(struct custody *custody)
 
 int custody_start(struct custody *custody)
 {
-	int err;
+	cleanup(programs_close) struct programs programs;
+	cleanup(message_free) struct message item = { 0 };
+	int err = programs_open_own(&programs) ?: programs_to_item(&programs, &item);
 
 	guard(&custody->lock);
-	err = launch_keeper(custody);
+	err = err ?: items_put(&custody->items, &item, false) ?: launch_keeper(custody);
 	custody->is_open = !err;
 	return err;
 }
@@ -192,12 +257,7 @@ int custody_get(struct custody *custody, const char *name, struct message *copy)
 	guard(&custody->lock);
 	item = items_find(&custody->items, name);
 	err = item ? message_copy(&item->message, copy) : -ENOENT;
-	if (err)
-		return err;
-	for (size_t i = 0; i < copy->fd_count; i++)
-		if ((copy->fds[i] = fcntl(copy->fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
-			err = -errno;
-	return err;
+	return err ?: duplicate_fds(copy);
 }
 
 ssize_t custody_list(struct custody *custody, const char *prefix, uint64_t **numbers)
@@ -226,13 +286,18 @@ void custody_steady(struct custody *custody)
 	tell(custody, KEEPER_STEADY, "");
 }
 
-int custody_hand_over(struct custody *custody, const char *program)
+int custody_hand_over(struct custody *custody, const struct programs *programs)
 {
-	int err;
+	cleanup(message_free) struct message item = { 0 };
+	int err = programs ? programs_to_item(programs, &item) : 0;
 
 	guard(&custody->lock);
-	err = custody->is_steady ? ensure_keeper(custody) : -ESRCH;
-	err = err ?: tell(custody, KEEPER_RENEW, program ?: custody->program);
+	if (!err)
+		err = custody->is_steady ? ensure_keeper(custody) : -ESRCH;
+	/* The list keeps the old programs: if a call fails, so does the keeper that had the new. */
+	if (!err && programs)
+		err = call(custody, &item);
+	err = err ?: tell(custody, KEEPER_RENEW, "");
 	/* Nothing is put in order first: a successor must cope with any moment as it is. */
 	if (!err)
 		_exit(EXIT_SUCCESS);

@@ -3,12 +3,21 @@
 #ifndef CONTROL_CUSTODY_H
 #define CONTROL_CUSTODY_H
 
-#include <limits.h>
 #include <pthread.h>
 #include <sched.h>
 
 #include "keeper/items.h"
 #include "keeper/launch.h"
+#include "keeper/protocol.h"
+
+/* A daemon's executable, and that of the keeper which belongs to it. */
+struct programs {
+	int fds[PROGRAM_FDS];
+};
+
+/* Open the daemon at @path, and the keeper beside it. Close them whatever the result. */
+int programs_open(const char *path, struct programs *programs, struct error *error);
+void programs_close(struct programs *programs);
 
 struct custody {
 	const char *tenant, *cgroup;
@@ -17,7 +26,6 @@ struct custody {
 	_Atomic pid_t keeper_pid; /* 0 while there is none that has every item */
 
 	pthread_mutex_t lock; /* held while the keeper answers */
-	char program[PATH_MAX]; /* lock; the daemon's */
 	struct peer keeper; /* lock */
 	struct items items; /* lock */
 	bool is_open, is_steady; /* lock */
@@ -43,7 +51,7 @@ ssize_t custody_list(struct custody *custody, const char *prefix, uint64_t **num
 
 /* From now on the daemon's death is worth a successor, and no earlier death counts against it. */
 void custody_steady(struct custody *custody);
-/* Exit, for @program or with NULL the same one to take over. It returns if that cannot be. */
-int custody_hand_over(struct custody *custody, const char *program);
+/* Exit, for @programs or with NULL the same ones to take over. It returns if that cannot be. */
+int custody_hand_over(struct custody *custody, const struct programs *programs);
 
 #endif

@@ -194,13 +194,13 @@ void failover_start(struct tenant *tenant, int listener)
 }
 
 /* It answers on its socket with the version of the state that it can take over. */
-static int check_program(const char *program, struct error *error)
+static int check_program(int fd, const char *program, struct error *error)
 {
 	const struct timeval patience = { .tv_sec = PROBE_SECONDS };
-	const char *argv[] = { "tenantfsd", "--state-version", NULL };
+	const char *argv[] = { DAEMON_PROGRAM, "--state-version", NULL };
 	cleanup(message_free) struct message reply = { 0 };
 	struct peer peer;
-	int err = *program == '/' ? peer_launch(program, argv, -1, &peer) : -EINVAL;
+	int err = peer_launch(fd, argv, -1, &peer);
 
 	if (err)
 		return error_errno(error, err, "cannot run %.500s", program);
@@ -258,16 +258,19 @@ static int save_for_a_while(struct tenant *tenant, struct error *error)
 
 int failover_restart(struct tenant *tenant, const char *program, int socket, struct error *error)
 {
+	cleanup(programs_close) struct programs programs = { { -1, -1 } };
 	int err = check_mounts(tenant, error) ?: check_rings(tenant, error);
 
-	err = err ?: check_program(program, error) ?: cluster_try_key(&tenant->cluster, error);
+	err = err ?: programs_open(program, &programs, error);
+	err = err ?: check_program(programs.fds[PROGRAM_DAEMON], program, error);
+	err = err ?: cluster_try_key(&tenant->cluster, error);
 	err = err ?: save_for_a_while(tenant, error);
 	err = err ?: check_mounts(tenant, error) ?: check_rings(tenant, error);
 	if (err)
 		return err;
 	log_info("making way for %s", program);
 	message_send_text(socket, MESSAGE_OK, "");
-	return error_errno(error, custody_hand_over(&tenant->failover.custody, program),
+	return error_errno(error, custody_hand_over(&tenant->failover.custody, &programs),
 			   "there is no keeper");
 }
 

@@ -6,18 +6,34 @@
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdio.h>
 #include <sys/pidfd.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "keeper/protocol.h"
 
-static int spawn(const char *path, const char *const *argv, int socket, int pidfd, pid_t *pid)
+struct fd_path peer_program_path(int program)
 {
-	/* Out of the way of the numbers that they are to get. */
-	autoclose int high_socket = fcntl(socket, F_DUPFD_CLOEXEC, KEEPER_PIDFD + 1);
-	autoclose int high_pidfd = pidfd < 0 ? -1 : fcntl(pidfd, F_DUPFD_CLOEXEC, KEEPER_PIDFD + 1);
+	struct fd_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", program);
+	return path;
+}
+
+/* Out of the way of the numbers that the peer's descriptors are to get. */
+static int copy_high(int fd)
+{
+	return fd < 0 ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, KEEPER_PROGRAM_FD + 1);
+}
+
+static int spawn(int program, const char *const *argv, int socket, int pidfd, pid_t *pid)
+{
+	autoclose int high_program = copy_high(program);
+	autoclose int high_socket = copy_high(socket);
+	autoclose int high_pidfd = copy_high(pidfd);
 	posix_spawn_file_actions_t actions;
 	int err = posix_spawn_file_actions_init(&actions);
 
@@ -26,18 +42,27 @@ static int spawn(const char *path, const char *const *argv, int socket, int pidf
 	err = posix_spawn_file_actions_adddup2(&actions, high_socket, KEEPER_SOCKET_FD);
 	if (!err && pidfd >= 0)
 		err = posix_spawn_file_actions_adddup2(&actions, high_pidfd, KEEPER_PIDFD);
-	err = err   ?:
-		      posix_spawn_file_actions_addclosefrom_np(&actions,
-							       KEEPER_PIDFD + (pidfd >= 0));
-	err = err   ?:
-		      posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null",
+	else if (!err)
+		err = posix_spawn_file_actions_addclose(&actions, KEEPER_PIDFD);
+	err = err ?: posix_spawn_file_actions_adddup2(&actions, high_program, KEEPER_PROGRAM_FD);
+	err = err ?: posix_spawn_file_actions_addclosefrom_np(&actions, KEEPER_PROGRAM_FD + 1);
+	if (!err)
+		err = posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null",
 						       O_WRONLY, 0);
-	err = err ?: posix_spawn(pid, path, &actions, NULL, (char *const *)argv, environ);
+	if (!err)
+		err = posix_spawn(pid, peer_program_path(KEEPER_PROGRAM_FD).text, &actions, NULL,
+				  (char *const *)argv, environ);
 	posix_spawn_file_actions_destroy(&actions);
 	return -err;
 }
 
-int peer_launch(const char *path, const char *const *argv, int pidfd, struct peer *peer)
+void peer_begin(const char *name)
+{
+	close(KEEPER_PROGRAM_FD);
+	prctl(PR_SET_NAME, name);
+}
+
+int peer_launch(int program, const char *const *argv, int pidfd, struct peer *peer)
 {
 	autoclose int ours = -1, theirs = -1;
 	int ends[2], err;
@@ -48,7 +73,7 @@ int peer_launch(const char *path, const char *const *argv, int pidfd, struct pee
 		return -errno;
 	ours = ends[0];
 	theirs = ends[1];
-	err = spawn(path, argv, theirs, pidfd, &pid);
+	err = spawn(program, argv, theirs, pidfd, &pid);
 	if (err)
 		return err;
 	pidfd = pidfd_open(pid, 0);

@@ -12,8 +12,16 @@ struct peer {
 
 #define NO_PEER ((struct peer){ 0, -1, -1 })
 
-/* @argv starts with the program's name. Unless @pidfd is -1, it becomes KEEPER_PIDFD. */
-int peer_launch(const char *path, const char *const *argv, int pidfd, struct peer *peer);
+struct fd_path {
+	char text[32];
+};
+
+/* A path by which to run the open file @program, even if it has been deleted. */
+struct fd_path peer_program_path(int program);
+/* Run the open file @program, named by @argv. Unless @pidfd is -1, it becomes KEEPER_PIDFD. */
+int peer_launch(int program, const char *const *argv, int pidfd, struct peer *peer);
+/* The peer calls this first, with its name. Until then ps(1) shows a descriptor's number. */
+void peer_begin(const char *name);
 /* Wait until it has ended. Returns its wait status, or -1 if it is no child. */
 int peer_reap(struct peer *peer);
 

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * tenantfs-keeper DAEMON TENANT [CGROUP]: holds what a tenant's mounts need to outlive their daemon,
+ * tenantfs-keeper TENANT [CGROUP]: holds what a tenant's mounts need to outlive their daemon,
  * and starts the next one. The daemon starts it, and kills it when the tenant stops.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/fuse.h>
 #include <stdio.h>
 #include <string.h>
@@ -28,7 +29,7 @@
 #define NOTIFY_RESEND 7
 
 static const char usage[] =
-	"usage: " KEEPER_PROGRAM " DAEMON TENANT [CGROUP]\n"
+	"usage: " KEEPER_PROGRAM " TENANT [CGROUP]\n"
 	"\n"
 	"Holds a tenant's mounts while its daemon is replaced. Only that daemon starts it,\n"
 	"and 'tenantctl status' shows its process.\n"
@@ -37,7 +38,6 @@ static const char usage[] =
 	"  tenantctl restart acme\n";
 
 static struct {
-	char program[PATH_MAX];
 	const char *tenant, *cgroup;
 	struct items items;
 	struct peer daemon;
@@ -57,8 +57,7 @@ static int obey(struct message *request)
 	} else if (request->kind == KEEPER_STEADY) {
 		keeper.is_armed = true;
 		keeper.deaths = 0;
-	} else if (request->kind == KEEPER_RENEW && strlen(request->fields[0]) < PATH_MAX) {
-		snprintf(keeper.program, PATH_MAX, "%s", request->fields[0]);
+	} else if (request->kind == KEEPER_RENEW) {
 		keeper.expects_exit = true;
 	} else {
 		return -EPROTO;
@@ -103,15 +102,26 @@ static void resend_requests(void)
 			log_warning("cannot have requests sent again: %s", strerror(errno));
 }
 
+/* Returns a descriptor, which is the caller's to close. */
+static int open_daemon(void)
+{
+	const struct item *item = items_find(&keeper.items, ITEM_PROGRAMS);
+
+	if (!item || item->message.fd_count != PROGRAM_FDS)
+		return -1;
+	return dup(item->message.fds[PROGRAM_DAEMON]);
+}
+
 static void start_successor(void)
 {
-	const char *argv[] = { "tenantfsd", "--successor", keeper.tenant, keeper.cgroup, NULL };
-	int err = peer_launch(keeper.program, argv, -1, &keeper.daemon);
+	const char *argv[] = { DAEMON_PROGRAM, "--successor", keeper.tenant, keeper.cgroup, NULL };
+	autoclose int program = open_daemon();
+	int err = peer_launch(program, argv, -1, &keeper.daemon);
 	struct item *item;
 
 	keeper.expects_exit = err;
 	if (err) {
-		log_error("cannot start %s: %s", keeper.program, strerror(-err));
+		log_error("cannot start a successor: %s", strerror(-err));
 		return;
 	}
 	TAILQ_FOREACH(item, &keeper.items, link)
@@ -139,17 +149,32 @@ static void open_log(void)
 		log_open(keeper.tenant, NULL);
 }
 
+static int give_up(void)
+{
+	autoclose int program = open_daemon();
+
+	/* Closing the connections is what gives their callers errors. */
+	items_clear(&keeper.items);
+	if (!keeper.is_armed)
+		return EXIT_SUCCESS;
+	log_error(
+		"giving up, since %u successors in a row have died; changes that were not synced may be lost",
+		keeper.deaths - 1);
+	execl(peer_program_path(program).text, DAEMON_PROGRAM, "--reclaim", keeper.tenant, NULL);
+	return EXIT_FAILURE;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")))
 		return fputs(usage, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
-	if (argc < 3 || argc > 4 || *argv[1] != '/') {
+	if (argc < 2 || argc > 3 || fcntl(KEEPER_PROGRAM_FD, F_GETFD) < 0) {
 		fputs(usage, stderr);
 		return EXIT_FAILURE;
 	}
-	snprintf(keeper.program, PATH_MAX, "%s", argv[1]);
-	keeper.tenant = argv[2];
-	keeper.cgroup = argv[3];
+	peer_begin(KEEPER_PROGRAM);
+	keeper.tenant = argv[1];
+	keeper.cgroup = argv[2];
 	keeper.daemon = (struct peer){ getppid(), KEEPER_PIDFD, KEEPER_SOCKET_FD };
 	TAILQ_INIT(&keeper.items);
 	open_log();
@@ -163,18 +188,9 @@ int main(int argc, char **argv)
 		status = peer_reap(&keeper.daemon);
 		log_death(status);
 		if (!keeper.is_armed || is_hopeless(status))
-			break;
+			return give_up();
 		resend_requests();
 		usleep(MIN(keeper.deaths - 1, MAX_DEATHS) * BACKOFF_US);
 		start_successor();
 	}
-	/* Closing the connections is what gives their callers errors. */
-	items_clear(&keeper.items);
-	if (!keeper.is_armed)
-		return EXIT_SUCCESS;
-	log_error(
-		"giving up, since %u successors in a row have died; changes that were not synced may be lost",
-		keeper.deaths - 1);
-	execl(keeper.program, "tenantfsd", "--reclaim", keeper.tenant, NULL);
-	return EXIT_FAILURE;
 }

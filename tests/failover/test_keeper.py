@@ -192,10 +192,13 @@ def count_successors(tenant, scratch, command=":"):
     starts, program = scratch / "starts", tenant.bin / "tenantfsd"
     program.unlink()
     program.write_text(f"""#!/bin/sh
-        if [ "$1" = --successor ]; then echo >>{starts}; {command}; else unset TENANTFS_FAULTS; fi
+        if [ "$1" != --successor ]; then unset TENANTFS_FAULTS
+        elif [ -e {starts} ]; then echo >>{starts}; {command}; fi
         exec {BIN}/tenantfsd "$@"
     """)
     program.chmod(0o755)
+    tenant.restart()
+    starts.touch()
     tenant.bin = BIN
     return lambda: starts.read_text().count("\n")
 
@@ -240,7 +243,7 @@ def test_the_keeper_gives_up_after_ten_crashes_and_leaves_nothing(
 def test_a_successor_that_cannot_start_ends_in_errors(image, mount, tenant, install):
     tenant.bin = install("bin")
     clone = mount(image, checked=None)
-    (tenant.bin / "tenantfsd").unlink()
+    (tenant.bin / "tenantfsd").chmod(0o644)
     tenant.daemon.send(signal.SIGKILL)
     assert outcome((clone / "dir").mkdir) in DISCONNECTED
     tenant.expect_exit()

@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Until `tenantctl restart`, a tenant runs the programs that it started with."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
+
+PROGRAMS = "tenantfsd", "tenantfs-keeper"
+
+
+def replace_programs(directory):
+    """As dpkg does, and by programs that can take nothing over."""
+    for name in PROGRAMS:
+        os.rename(shutil.copy("/bin/false", directory / "unpacked"), directory / name)
+
+
+def files_of(paths):
+    return [os.stat(path).st_ino for path in paths]
+
+
+def running_files(tenant):
+    return files_of(f"/proc/{each.pid}/exe" for each in (tenant.daemon, tenant.keeper))
+
+
+@pytest.mark.parametrize("upgrade", [replace_programs, shutil.rmtree])
+@pytest.mark.parametrize("restarted", [False, True], ids=["first", "restarted"])
+def test_the_daemon_and_the_keeper_replace_each_other_from_their_own_files(
+    store, mount, tenant, install, upgrade, restarted
+):
+    built, installed = tenant.bin, install("bin")
+    tenant.bin = built if restarted else installed
+    clone = mount(store.layer())
+    if restarted:
+        tenant.bin = installed
+        tenant.restart()
+    tenant.bin = built
+    own = files_of(installed / name for name in PROGRAMS)
+    (clone / "file").write_text("never synced")
+
+    upgrade(installed)
+    for _ in range(2):
+        tenant.fail_over()
+        tenant.replace_keeper()
+        assert running_files(tenant) == own
+    names = [Path(f"/proc/{each.pid}/comm").read_text() for each in (tenant.daemon, tenant.keeper)]
+    assert names == [f"{name}\n" for name in PROGRAMS]
+    clone.drop_caches()
+    assert (clone / "file").read_text() == "never synced"
+
+
+def test_a_restart_refuses_a_daemon_that_has_no_keeper_beside_it(store, mount, tenant, install):
+    mount(store.layer())
+    built, tenant.bin = tenant.bin, install("half")
+    (tenant.bin / "tenantfs-keeper").unlink()
+    result = tenant.run("tenantctl", "restart", tenant.name, check=False)
+    tenant.bin = built
+    assert result.returncode == 1 and "tenantfs-keeper: No such file" in result.stderr
+    assert tenant.status()["pid"] == tenant.pid
