@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "base/rundir.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
@@ -103,6 +105,25 @@ int rundir_listen(int dir_fd)
 	    renameat(dir_fd, NEW_SOCKET, dir_fd, RUNDIR_SOCKET))
 		return -errno;
 	return take_fd(&fd);
+}
+
+/* A file that a killed daemon had yet to rename. */
+static int is_draft(const struct dirent *entry)
+{
+	return !fnmatch("*.new", entry->d_name, 0);
+}
+
+void rundir_remove(int dir_fd, const char *path)
+{
+	autofree struct dirent **drafts = NULL;
+	int count = scandirat(dir_fd, ".", &drafts, is_draft, NULL);
+
+	for (int i = 0; i < count; i++) {
+		unlinkat(dir_fd, drafts[i]->d_name, 0);
+		free(drafts[i]);
+	}
+	unlinkat(dir_fd, RUNDIR_SOCKET, 0);
+	rmdir(path);
 }
 
 int rundir_peer_pidfd(int socket)

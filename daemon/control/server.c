@@ -2,6 +2,7 @@
 #include "control/server.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -156,7 +157,10 @@ static void serve_request(int socket)
 		mount_lift_limits();
 		reply(socket, 0, NULL);
 	} else if (request.kind == MESSAGE_STOP) {
-		reply(socket, mount_stop_all(server.tenant, &error), &error);
+		err = mount_stop_all(server.tenant, &error);
+		/* Before the reply, so that no successor serves a tenant which is said to have stopped. */
+		unlinkat(server.tenant->run_fd, RUNDIR_SOCKET, 0);
+		reply(socket, err, &error);
 		eventfd_write(server.quit_fd, 1);
 	} else {
 		reply(socket, error_set(&error, -EPROTO, "the daemon does not know this request"),
@@ -236,14 +240,17 @@ bool server_run(struct tenant *tenant, int listener, int signal_fd)
 		{ signal_fd, POLLIN, 0 },
 		{ eventfd(0, EFD_CLOEXEC), POLLIN, 0 },
 	};
+	/* A predecessor that had removed the socket was ending, and nobody could ask again. */
+	bool must_stop = faccessat(tenant->run_fd, RUNDIR_SOCKET, F_OK, 0) && errno == ENOENT;
 	int timeout = FIRST_MOUNT_MS;
 	struct error error;
 
 	server.tenant = tenant;
 	server.quit_fd = events[2].fd;
-	while (server.quit_fd >= 0 && !events[1].revents && !events[2].revents) {
+	while (server.quit_fd >= 0 && !must_stop && !events[2].revents) {
 		int ready = poll(events, ARRAY_SIZE(events), timeout);
 
+		must_stop = events[1].revents;
 		if (ready > 0 && events[0].revents)
 			accept_client(listener);
 		if (!ready) {
@@ -255,7 +262,7 @@ bool server_run(struct tenant *tenant, int listener, int signal_fd)
 	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
 	/* The keeper has it open too, and a caller must not wait in its queue for good. */
 	shutdown(listener, SHUT_RDWR);
-	if (events[1].revents && mount_stop_all(tenant, &error))
+	if (must_stop && mount_stop_all(tenant, &error))
 		log_error("%s", error.text);
 	return await_clients();
 }

@@ -25,6 +25,9 @@
 #define STEWARD_MS 1000
 #define SWEEP_TURNS 5
 #define PROBE_MS 3000
+/* Longer than a daemon takes to end while its cluster is down. */
+#define ENDING_MS 45000
+#define ENDING_POLL_US 20000
 
 static void remove_dir(const char *path)
 {
@@ -194,15 +197,32 @@ static int open_log(struct tenant *tenant, struct error *error)
 
 static int lock_run_dir(struct tenant *tenant, struct error *error)
 {
-	int err = settings_load(tenant, error) ?: open_log(tenant, error);
+	int fd = path_lock_private_dir(tenant->run_path);
 
-	if (err)
-		return err;
-	err = path_lock_private_dir(tenant->run_path);
-	if (err < 0)
-		return error_errno(error, err, "%s", tenant->run_path);
-	tenant->run_fd = err;
+	if (fd < 0)
+		return error_errno(error, fd, "%s", tenant->run_path);
+	tenant->run_fd = fd;
 	return 0;
+}
+
+/* A daemon has the lock for a while after it has stopped listening. -EEXIST: one is listening. */
+static int await_run_dir(struct tenant *tenant, struct error *error)
+{
+	struct timespec deadline = deadline_after(ENDING_MS);
+
+	for (;; usleep(ENDING_POLL_US)) {
+		autoclose int socket = -1;
+		int err = lock_run_dir(tenant, error);
+
+		if (err != -EBUSY)
+			return err;
+		socket = rundir_connect(tenant->name, error);
+		if (socket >= 0)
+			return -EEXIST;
+		if (deadline_passed(deadline))
+			return error_set(error, -ETIMEDOUT,
+					 "the daemon of tenant '%s' has not exited", tenant->name);
+	}
 }
 
 static int set_up(struct tenant *tenant, const char *cgroup, struct error *error)
@@ -244,7 +264,8 @@ int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, boo
 		if (open_log(tenant, &(struct error){ "" }))
 			log_open(name, NULL);
 	} else if (!err) {
-		err = lock_run_dir(tenant, error);
+		err = settings_load(tenant, error) ?: open_log(tenant, error);
+		err = err ?: lock_run_dir(tenant, error);
 	}
 	err = err ?: set_up(tenant, cgroup, error);
 	if (err)
@@ -259,9 +280,13 @@ int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, boo
 
 bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error)
 {
-	if (init(tenant, name, NULL, error) || lock_run_dir(tenant, error))
+	int err = init(tenant, name, NULL, error) ?: settings_load(tenant, error);
+
+	err = err ?: open_log(tenant, error) ?: await_run_dir(tenant, error);
+	if (!err || err == -EEXIST)
+		*error->text = 0;
+	if (err)
 		return true;
-	*error->text = 0;
 	cluster_init(&tenant->cluster, tenant->run_fd);
 	/* Each of these takes up what is there, and closing the tenant then removes it. */
 	group_enter(&tenant->group, name, tenant->config.cgroup, &(struct error){ "" });
@@ -332,8 +357,7 @@ bool tenant_close(struct tenant *tenant)
 	group_leave(&tenant->group);
 	if (tenant->cache_fd >= 0)
 		remove_dir(tenant->cache_path);
-	/* It stays if it holds a Ceph session that the next daemon has to reclaim. */
-	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
-	rmdir(tenant->run_path);
+	/* Last, since it is what tells of a tenant that has left something. */
+	rundir_remove(tenant->run_fd, tenant->run_path);
 	return clean;
 }

@@ -54,7 +54,10 @@ struct tenant {
  */
 int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, bool is_successor,
 		struct error *error);
-/* Instead of that: remove what a dead tenant has left. False as from tenant_close(). */
+/*
+ * Instead of that: wait for a tenant that is ending, and remove what it has left. An error leaves
+ * its text. False as from tenant_close().
+ */
 bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error);
 /* Under tenant.lock. */
 void tenant_note_served(struct tenant *tenant);

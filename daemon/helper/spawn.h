@@ -10,7 +10,7 @@ int spawn_daemon(const char *tenant, const char *cgroup, struct error *error);
 /* The same, for one that stays and is kept even if nothing is ever mounted. */
 int spawn_lasting_daemon(const char *tenant, const char *cgroup, struct error *error);
 
-/* Have a daemon remove what a dead tenant has left. */
+/* Have a daemon wait for a tenant that is ending or dead, and remove what it has left. */
 int spawn_reclaimer(const char *tenant, struct error *error);
 
 #endif

@@ -150,8 +150,6 @@ static int command(const char *tenant, enum message_kind kind, struct error *err
 	autojson json_t *report = NULL;
 	int err, last = -ECONNRESET;
 
-	if (kind == MESSAGE_STOP && order(tenant, MESSAGE_LIFT, NULL, error) == -EOWNERDEAD)
-		return spawn_reclaimer(tenant, error);
 	err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
 	if (!err)
 		err = act_on_mounts(
@@ -160,6 +158,38 @@ static int command(const char *tenant, enum message_kind kind, struct error *err
 		last = order(tenant, kind, NULL, error);
 	err = last ?: err;
 	return err || kind != MESSAGE_SYNC ? err : check_rings(tenant, report, error);
+}
+
+static bool has_run_dir(const char *tenant)
+{
+	char path[PATH_MAX];
+
+	return !rundir_path(tenant, path, &(struct error){ "" }) && !access(path, F_OK);
+}
+
+static bool means_no_daemon(int err)
+{
+	return err == -ESRCH || err == -EOWNERDEAD;
+}
+
+/* The daemon and its keeper may be killed at any moment, even after the reply. */
+static int stop(const char *tenant, struct error *error)
+{
+	int err = order(tenant, MESSAGE_LIFT, NULL, error);
+
+	if (means_no_daemon(err))
+		return has_run_dir(tenant) ? spawn_reclaimer(tenant, error) : err;
+	err = command(tenant, MESSAGE_STOP, error);
+	if (err && !means_no_daemon(err))
+		return err;
+	if (has_run_dir(tenant) && spawn_reclaimer(tenant, error))
+		return -ECHILD;
+	if (err)
+		return error_set(
+			error, err,
+			"tenant '%s' ended before it could answer, so changes that were not synced may be lost",
+			tenant);
+	return 0;
 }
 
 int control_set(int argc, char **argv, struct error *error)
@@ -228,7 +258,7 @@ int control_restart(int argc, char **argv, struct error *error)
 
 int control_stop(int argc, char **argv, struct error *error)
 {
-	return check_one_tenant(argc, argv, error) ?: command(argv[1], MESSAGE_STOP, error);
+	return check_one_tenant(argc, argv, error) ?: stop(argv[1], error);
 }
 
 int control_flatten(int argc, char **argv, struct error *error)

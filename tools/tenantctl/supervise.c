@@ -139,13 +139,13 @@ static int follow(char *tenant, int signal_fd, struct error *error)
 		/* A daemon that stops removes its socket before it exits. */
 		if (daemon == -ESRCH && !has_died)
 			return 0;
-		if (daemon == -EOWNERDEAD)
+		if (daemon == -ESRCH || daemon == -EOWNERDEAD) {
 			spawn_reclaimer(tenant, error);
-		if (daemon == -ESRCH || daemon == -EOWNERDEAD)
 			return error_set(
 				error, -EOWNERDEAD,
 				"tenant '%s' has died, and its mounts with it; see its log",
 				tenant);
+		}
 		has_died = daemon == -EAGAIN;
 		if (daemon < 0 && !has_died)
 			return daemon;
