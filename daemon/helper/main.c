@@ -11,6 +11,7 @@
 #include "base/cleanup.h"
 #include "base/mounts.h"
 #include "fuse/channel.h"
+#include "helper/defaults.h"
 #include "helper/request.h"
 
 static const char usage[] =
@@ -41,7 +42,10 @@ static const char usage[] =
 	"  volatile                fsync does not wait for the store\n"
 	"  io_uring                requests over io_uring, where the kernel has it; such a mount\n"
 	"                          does not outlive the daemon\n"
-	"  ro, nosuid, nodev, ...  as in mount(8)\n"
+	"  dev                     let device nodes work (default: nodev)\n"
+	"  suid                    let set-id programs work even though every user of the host\n"
+	"                          can reach the mount point (default there: nosuid)\n"
+	"  ro, noexec, ...         as in mount(8)\n"
 	"\n"
 	"As mount(8)'s helper it takes -f (check, and mount nothing), -n (no effect),\n"
 	"-s (ignore unknown options) and -v (say what was mounted). tenantfs(8) has the rest.\n"
@@ -80,6 +84,19 @@ static int choose_tenant(struct request *request, struct error *error)
 	return err;
 }
 
+/* In front, since the last of two opposite flags wins. */
+static int add_defaults(struct job *job, struct error *error)
+{
+	cleanup(options_free) struct options options = { 0 };
+	autofree char *given = take(&job->request.text);
+	int err = options_parse(given ?: "", &options, error);
+
+	if (err)
+		return err;
+	err = request_add_options(&job->request, defaults_for(job->mountpoint, &options), error);
+	return err ?: request_add_options(&job->request, given, error);
+}
+
 /* Returns whether @letter is one that mount(8) passes to its helpers. */
 static bool take_mount_flag(struct job *job, int letter)
 {
@@ -115,7 +132,7 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		return error_errno(error, -errno, "mount point %s", argv[argc - 1]);
 	if (!S_ISDIR(st.st_mode))
 		return error_errno(error, -ENOTDIR, "mount point %s", argv[argc - 1]);
-	if (choose_tenant(&job->request, error))
+	if (choose_tenant(&job->request, error) || add_defaults(job, error))
 		return -EINVAL;
 	return request_make(&job->request, MESSAGE_PREPARE, job->mountpoint, error);
 }

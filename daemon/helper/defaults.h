@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The flags that a mount gets unless its options say otherwise. */
+#ifndef HELPER_DEFAULTS_H
+#define HELPER_DEFAULTS_H
+
+#include "base/options.h"
+
+/* As options. @mountpoint is absolute, and has no symbolic link. */
+const char *defaults_for(const char *mountpoint, const struct options *options);
+
+#endif
