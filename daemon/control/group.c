@@ -14,6 +14,7 @@
 /* Holds the cgroups that daemons make. The last one to leave removes it. */
 #define PARENT "/tenantfs"
 #define LEAF "/tenantfsd"
+#define USER_MANAGER "/user@"
 #define TRIES 8
 
 static const char no_hierarchy[] = "cgroup v2 is not mounted in /sys/fs/cgroup";
@@ -103,8 +104,30 @@ static int enter_named(struct group *group, const char *named, struct error *err
 	return 0;
 }
 
+/*
+ * A user's daemon starts in the unit of whichever container came first, and systemd kills all that
+ * is in a unit when it stops. So it moves to a cgroup directly below the user's service manager,
+ * which all of that user's daemons and keepers share, and which goes with the manager.
+ */
+static void leave_user_unit(void)
+{
+	char dir[PATH_MAX + sizeof(PARENT)], *manager, *below;
+
+	if (cgroup_own_dir(dir))
+		return;
+	manager = strstr(dir, USER_MANAGER);
+	below = manager ? strchr(manager + 1, '/') : NULL;
+	if (!below)
+		return;
+	memcpy(below, PARENT, sizeof(PARENT));
+	if (!mkdir(dir, 0755) || errno == EEXIST)
+		move_to(dir);
+}
+
 int group_enter(struct group *group, const char *tenant, const char *named, struct error *error)
 {
+	if (!rundir_is_privileged())
+		leave_user_unit();
 	if (cgroup_own_dir(group->origin))
 		*group->origin = 0;
 	if (*named)
