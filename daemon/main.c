@@ -17,6 +17,7 @@
 #include <sys/signalfd.h>
 
 #include "base/log.h"
+#include "base/process.h"
 #include "control/server.h"
 #include "keeper/protocol.h"
 #include "store/local.h"
@@ -69,6 +70,7 @@ static int set_up_process(void)
 	pthread_setattr_default_np(&threads);
 	pthread_attr_destroy(&threads);
 	local_init();
+	process_lift_file_size_limit();
 
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
@@ -80,6 +81,16 @@ void process_set_keeper(pid_t pid)
 	guard(&keeper_lock);
 	self.keeper_pid = exists ? pid : 0;
 	memcpy(self.keeper_start, start, sizeof(start));
+}
+
+void process_lift_file_size_limit(void)
+{
+	struct rlimit size = { RLIM_INFINITY, RLIM_INFINITY };
+
+	if (!setrlimit(RLIMIT_FSIZE, &size) || getrlimit(RLIMIT_FSIZE, &size))
+		return;
+	size.rlim_cur = size.rlim_max;
+	setrlimit(RLIMIT_FSIZE, &size);
 }
 
 void process_format_self(char text[PROCESS_TEXT_SIZE])

@@ -22,6 +22,9 @@ struct process {
 /* The process that would start the caller's successor, or 0. From any thread, at any time. */
 void process_set_keeper(pid_t pid);
 
+/* As far as the caller may. A daemon must not hold all containers to its first caller's limit. */
+void process_lift_file_size_limit(void);
+
 /* The text has no white space. */
 void process_format_self(char text[PROCESS_TEXT_SIZE]);
 bool process_parse(const char *text, struct process *process);

@@ -14,6 +14,7 @@ from harness.programs import BIN, IN_GUEST, run
 NOBODY = 65534
 CACHE_ON_OVERLAY = """mount -t tmpfs none /var/cache && cd /var/cache && mkdir l u w &&
     mount -t overlay -o lowerdir=l,upperdir=u,workdir=w none /var/cache"""
+UNABLE_TO_LIFT = "setpriv --bounding-set -sys_resource"
 host_only = pytest.mark.host_only("it does not depend on the kernel")
 
 
@@ -94,7 +95,7 @@ def test_the_text_has_each_feature_with_its_reason_and_remedy():
         ("mount -t tmpfs none /sys/fs/cgroup", "cgroup", "cgroup v2 is not mounted", 0),
         (f"mount -o remount,bind,ro {cgroups.ROOT}", "cgroup", "Read-only", 0),
         (CACHE_ON_OVERLAY, "cache", "/var/cache is on overlayfs", 0),
-        ("ulimit -f 100000", "failover", "ulimit -f", 0),
+        (f'ulimit -f 100000 && set -- {UNABLE_TO_LIFT} "$@"', "failover", "ulimit -f", 0),
         ("export CEPH_CONF=/absent", "ceph", "/absent", 0),
         ("PATH=/absent", "rootless", "fusermount3", 0),
     ],

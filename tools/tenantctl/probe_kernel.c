@@ -17,6 +17,7 @@
 #include "base/cgroup.h"
 #include "base/cleanup.h"
 #include "base/path.h"
+#include "base/process.h"
 #include "base/rundir.h"
 #include "fusebpf_meter.h"
 #include "probe.h"
@@ -158,6 +159,7 @@ int probe_failover(struct error *error)
 	if (!(flags & INIT_HAS_RESEND))
 		return error_set(error, -EOPNOTSUPP,
 				 "this kernel's FUSE cannot send requests again");
+	process_lift_file_size_limit();
 	if (!getrlimit(RLIMIT_FSIZE, &size) && size.rlim_cur < LEDGER_MAX_SIZE)
 		return error_set(error, -EFBIG, "there is a limit on file sizes (ulimit -f)");
 	return 0;
