@@ -13,6 +13,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "base/quota.h"
 #include "base/rundir.h"
 #include "control/mount.h"
 #include "control/recover.h"
@@ -231,6 +232,9 @@ static int set_up(struct tenant *tenant, const char *cgroup, struct error *error
 	int err;
 
 	cluster_init(&tenant->cluster, tenant->run_fd);
+	err = quota_obey();
+	if (err)
+		return error_errno(error, err, "cannot give up CAP_SYS_RESOURCE");
 	/* First, so that the cgroup pays for all that follows. */
 	err = group_enter(&tenant->group, tenant->name, cgroup ?: tenant->config.cgroup, error);
 	if (err)
