@@ -37,7 +37,8 @@ struct record {
 	uint64_t node;
 	uint64_t offset, length;
 	/* After the change */
-	uint32_t mode, uid, gid, spare;
+	uint32_t mode, uid, gid;
+	uint32_t map_epoch; /* of a union's node, before the change */
 	struct timespec atime, mtime;
 };
 

@@ -184,7 +184,11 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 	err = err ?: append(node, file, obj, &record, bytes);
 	if (!err)
 		return 0;
-	return checkpoint(fs, true, &unsaved) ?: node->partial ? node->save_error : 0;
+	err = checkpoint(fs, true, &unsaved);
+	/* Readers see the change, so it is not refused. An fsync fails until the map is saved. */
+	if (!err && node->partial && node->save_error)
+		node->kept->map_is_behind = true;
+	return err;
 }
 
 uint64_t redo_position(struct node *node)
@@ -238,6 +242,9 @@ static int apply(struct node *node, const struct record *record, const void *byt
 		return union_allocate(node->fs, id, (int)record->flags, record->offset,
 				      record->length);
 	case RECORD_HOLD:
+		/* A sync has failed since, and the store may have zeros there. */
+		if (record->map_epoch != node->kept->map_epoch)
+			return 0;
 		return partial_hold(node, record->offset, record->offset + record->length);
 	default:
 		return 0;
