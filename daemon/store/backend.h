@@ -30,6 +30,8 @@ struct store_ops {
 	int (*change)(struct store_obj *obj, const struct attr *attr, unsigned int what);
 	ssize_t (*readlink)(struct store_obj *obj, char *target, size_t size);
 	int (*list)(struct store_obj *dir, store_visit_t *visit, void *context);
+	/* optional */
+	int (*list_names)(struct store_obj *dir, store_visit_name_t *visit, void *context);
 
 	int (*create)(struct store_obj *dir, const char *name, const struct attr *attr,
 		      const char *target, struct store_obj **out);

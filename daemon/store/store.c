@@ -75,6 +75,11 @@ int store_list(struct store_obj *dir, store_visit_t *visit, void *context)
 	return dir->ops->list(dir, visit, context);
 }
 
+int store_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context)
+{
+	return dir->ops->list_names ? dir->ops->list_names(dir, visit, context) : -EOPNOTSUPP;
+}
+
 int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
 		 const char *target, struct store_obj **out)
 {

@@ -93,6 +93,9 @@ ssize_t store_readlink(struct store_obj *obj, char *target, size_t size);
 typedef int store_visit_t(void *context, const char *name, struct store_obj *obj,
 			  const struct attr *attr);
 int store_list(struct store_obj *dir, store_visit_t *visit, void *context);
+/* The same for the names alone. -EOPNOTSUPP in a store where that is no cheaper. */
+typedef int store_visit_name_t(void *context, const char *name);
+int store_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context);
 
 /* In one step, with the mode, owner and device number of @attr. @out may be NULL. */
 int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
