@@ -52,11 +52,10 @@ static int cursor_open(struct cursor *cursor, struct node *dir, uint64_t offset)
 
 	*cursor = (struct cursor){ .dir = dir };
 	if (!err && dir->upper)
-		err = listing_get(dir, &cursor->listing);
+		err = listing_get(dir, &cursor->listing) ?:
+			      listing_seek(cursor->listing, offset, &cursor->upper);
 	if (err)
 		return err;
-	if (cursor->listing)
-		cursor->upper = listing_seek(cursor->listing, offset);
 	if (dir->lower) {
 		cursor->children = image_children(dir->fs->image, dir->lower);
 		cursor->lower_count = dir->lower->child_count;
@@ -70,26 +69,24 @@ static bool is_at_end(const struct cursor *cursor)
 	return !cursor->upper && cursor->lower == cursor->lower_count;
 }
 
-static struct union_dirent next_upper(struct cursor *cursor)
+static struct union_dirent describe_upper(const struct cursor *cursor)
 {
 	const struct listed_name *name = cursor->upper;
 	autoput_node struct node *node = node_find_copy(cursor->dir->fs, name->upper_ino);
 
-	cursor->upper = listing_next(cursor->upper);
 	return (struct union_dirent){ .name = name->text,
 				      .ino = node ? node->ino : name->ino,
 				      .type = name->type,
 				      .next = name->hash };
 }
 
-static struct union_dirent next_lower(struct cursor *cursor)
+static struct union_dirent describe_lower(const struct cursor *cursor)
 {
 	const struct image_child *child = &cursor->children[cursor->lower];
 	struct unionfs *fs = cursor->dir->fs;
 	const struct image_entry *entry = image_entry(fs->image, child->id);
 	autoput_node struct node *node = node_find(fs, entry->id);
 
-	seek_lower(cursor, cursor->lower + 1);
 	return (struct union_dirent){ .name = image_string(fs->image, child->name),
 				      .ino = entry->attr.ino,
 				      .type = entry->attr.mode,
@@ -98,14 +95,10 @@ static struct union_dirent next_lower(struct cursor *cursor)
 					      !node && image_is_settled(entry) ? entry : NULL };
 }
 
-/* Not at the end. */
-static struct union_dirent cursor_next(struct cursor *cursor)
+static bool is_upper_next(const struct cursor *cursor)
 {
-	if (cursor->lower == cursor->lower_count)
-		return next_upper(cursor);
-	if (cursor->upper && cursor->upper->hash <= cursor->children[cursor->lower].hash)
-		return next_upper(cursor);
-	return next_lower(cursor);
+	return cursor->upper && (cursor->lower == cursor->lower_count ||
+				 cursor->upper->hash <= cursor->children[cursor->lower].hash);
 }
 
 int list_check_empty(struct node *dir)
@@ -131,10 +124,11 @@ static uint64_t parent_ino(const struct node *dir)
 	return image_parent(dir->fs->image, dir->lower)->attr.ino;
 }
 
-static void visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *visit, void *context)
+static int visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *visit, void *context)
 {
 	struct node *dir = cursor->dir;
 	bool more = true;
+	int err = 0;
 
 	if (offset < AFTER_DOT)
 		more = visit(context,
@@ -142,11 +136,18 @@ static void visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *vi
 	if (more && offset < AFTER_DOTDOT)
 		more = visit(context, &(struct union_dirent){ "..", parent_ino(dir), S_IFDIR,
 							      .next = AFTER_DOTDOT });
-	while (more && !is_at_end(cursor)) {
-		struct union_dirent dirent = cursor_next(cursor);
+	while (more && !err && !is_at_end(cursor)) {
+		bool is_upper = is_upper_next(cursor);
+		struct union_dirent dirent =
+			is_upper ? describe_upper(cursor) : describe_lower(cursor);
 
 		more = visit(context, &dirent);
+		if (is_upper)
+			err = listing_next(cursor->listing, &cursor->upper);
+		else
+			seek_lower(cursor, cursor->lower + 1);
 	}
+	return err;
 }
 
 /* The image's names from @first up to the cursor have been listed, from @offset on. */
@@ -170,10 +171,10 @@ static int list(struct node *dir, uint64_t offset, union_visit_t *visit, void *c
 		return err;
 	if (cursor.listing && offset >= AFTER_DOTDOT && is_at_end(&cursor))
 		listing_finish(cursor.listing);
-	visit_from(&cursor, offset, visit, context);
-	if (node_publishes(dir))
+	err = visit_from(&cursor, offset, visit, context);
+	if (!err && node_publishes(dir))
 		publish(&cursor, offset, first);
-	return 0;
+	return err;
 }
 
 int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, union_visit_t *visit,

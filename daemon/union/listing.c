@@ -28,6 +28,8 @@ struct listing {
 	atomic_uint refs; /* its users, and one while it is kept */
 
 	pthread_mutex_t lock; /* guards the rest */
+	struct node *dir; /* these two only while it is locked; the second may be NULL */
+	struct store_obj *dir_obj;
 	bool is_loaded, is_finished;
 	struct name_tree names;
 	size_t name_count;
@@ -188,6 +190,7 @@ void listing_put(struct listing **listing)
 
 	if (!self)
 		return;
+	store_put(take(&self->dir_obj));
 	keep_or_evict(self);
 	pthread_mutex_unlock(&self->lock);
 	while ((surplus = evict_surplus(self->owner)))
@@ -200,9 +203,9 @@ void listing_finish(struct listing *listing)
 	listing->is_finished = true;
 }
 
-static void set_covered(struct listing *listing, const struct node *dir, const char *name,
-			bool is_covered)
+static void set_covered(struct listing *listing, const char *name, bool is_covered)
 {
+	const struct node *dir = listing->dir;
 	struct image *image = dir->fs->image;
 	const struct image_child *child = dir->lower ? image_child(image, dir->lower, name) : NULL;
 	uint32_t index = child ? child - image_children(image, dir->lower) : 0;
@@ -219,37 +222,104 @@ static void set_covered(struct listing *listing, const struct node *dir, const c
 	}
 }
 
-static int add_entry(struct listing *listing, struct node *dir, const struct layer_entry *entry)
+/* The upper layer has @text. */
+static struct listed_name *add_name(struct listing *listing, const char *text)
 {
-	size_t size = strlen(entry->name) + 1;
-	struct listed_name *name;
+	size_t size = strlen(text) + 1;
+	struct listed_name *name = malloc(sizeof(*name) + size);
+
+	if (!name)
+		return NULL;
+	*name = (struct listed_name){ .text = memcpy(name + 1, text, size),
+				      .hash = layer_hash(text) };
+	RB_INSERT(name_tree, &listing->names, name);
+	listing->name_count++;
+	set_covered(listing, text, true);
+	return name;
+}
+
+static void drop_name(struct listing *listing, struct listed_name *name)
+{
+	RB_REMOVE(name_tree, &listing->names, name);
+	listing->name_count--;
+	free(name);
+}
+
+/* A whiteout's name is dropped, and goes on covering the image's. */
+static int describe(struct listing *listing, struct listed_name *name,
+		    const struct layer_entry *entry)
+{
 	struct lineage lineage;
 	int err;
 
-	set_covered(listing, dir, entry->name, true);
-	if (entry->marks.whiteout)
+	if (entry->marks.whiteout) {
+		drop_name(listing, name);
 		return 0;
+	}
 	/* A damaged entry is listed all the same, under its own number. */
-	err = slot_trace(dir->fs, dir->lower, entry, &lineage);
+	err = slot_trace(listing->dir->fs, listing->dir->lower, entry, &lineage);
 	if (err && err != -EIO)
 		return err;
-	name = malloc(sizeof(*name) + size);
-	if (!name)
-		return -ENOMEM;
-	*name = (struct listed_name){ .text = memcpy(name + 1, entry->name, size),
-				      .hash = entry->hash,
-				      .upper_ino = entry->attr.ino,
-				      .ino = lineage.ino,
-				      .type = entry->attr.mode };
-	RB_INSERT(name_tree, &listing->names, name);
-	listing->name_count++;
+	name->upper_ino = entry->attr.ino;
+	name->ino = lineage.ino;
+	name->type = entry->attr.mode;
+	name->is_inspected = true;
 	return 0;
 }
 
-static int load(struct listing *listing, struct node *dir, struct store_obj *obj)
+static int open_dir(struct listing *listing)
+{
+	return listing->dir_obj ? 0 : node_open(listing->dir, &listing->dir_obj);
+}
+
+/* @name is dropped if it is a whiteout, and with -ENOENT if it is missing. */
+static int inspect(struct listing *listing, struct listed_name *name)
+{
+	struct layer_entry entry = { .name = (char *)name->text };
+	automarks struct marks marks = { 0 };
+	autoput struct store_obj *obj = NULL;
+	char stored[NAME_MAX + 1];
+	int err = open_dir(listing) ?: marker_encode_name(name->text, stored);
+
+	err = err ?: store_walk(listing->dir_obj, stored, &obj);
+	/* A mount point is no part of the layer. */
+	if (err == -ENOENT || err == -EXDEV) {
+		drop_name(listing, name);
+		return -ENOENT;
+	}
+	err = err ?: store_stat(obj, &entry.attr);
+	err = err ?: layer_inspect(&listing->dir->fs->upper, obj, &entry.attr, &marks);
+	entry.marks = marks;
+	return err ?: describe(listing, name, &entry);
+}
+
+static int add_stored_name(void *context, const char *stored)
+{
+	char text[NAME_MAX + 1];
+
+	if (!marker_decode_name(stored, text))
+		return 0;
+	return add_name(context, text) ? 0 : -ENOMEM;
+}
+
+static int load_inspected(struct listing *listing)
 {
 	autolisting struct layer_listing stored = { 0 };
-	int err = dir->lower ? image_fill(dir->fs->image, dir->lower) : 0;
+	int err = layer_list(&listing->dir->fs->upper, listing->dir_obj, &stored);
+
+	for (size_t i = 0; !err && i < stored.count; i++) {
+		struct listed_name *name = add_name(listing, stored.entries[i].name);
+
+		err = name ? describe(listing, name, &stored.entries[i]) : -ENOMEM;
+	}
+	return err;
+}
+
+/* Where names alone are cheap, each is inspected only when a reader comes to it. */
+static int load(struct listing *listing)
+{
+	const struct node *dir = listing->dir;
+	int err = open_dir(listing);
 
 	if (err)
 		return err;
@@ -257,51 +327,35 @@ static int load(struct listing *listing, struct node *dir, struct store_obj *obj
 	listing->covered = calloc(listing->lower_count / WORD_BITS + 1, sizeof(*listing->covered));
 	if (!listing->covered)
 		return -ENOMEM;
-	err = layer_list(&dir->fs->upper, obj, &stored);
-	for (size_t i = 0; !err && i < stored.count; i++)
-		err = add_entry(listing, dir, &stored.entries[i]);
-	return err;
+	err = store_list_names(listing->dir_obj, add_stored_name, listing);
+	return err == -EOPNOTSUPP ? load_inspected(listing) : err;
 }
 
-static int reload_name(struct listing *listing, struct node *dir, struct store_obj *dir_obj,
-		       char *text)
+static int reload_name(struct listing *listing, const char *text)
 {
-	struct layer_entry entry = { .name = text, .hash = layer_hash(text) };
-	struct listed_name key = { .text = text, .hash = entry.hash };
-	struct listed_name *old = RB_FIND(name_tree, &listing->names, &key);
-	automarks struct marks marks = { 0 };
-	autoput struct store_obj *obj = NULL;
-	char stored[NAME_MAX + 1];
+	struct listed_name key = { .text = text, .hash = layer_hash(text) };
+	struct listed_name *name = RB_FIND(name_tree, &listing->names, &key);
 	int err;
 
-	if (old) {
-		RB_REMOVE(name_tree, &listing->names, old);
-		listing->name_count--;
-		free(old);
-	}
-	err = marker_encode_name(text, stored) ?: store_walk(dir_obj, stored, &obj);
-	if (err == -ENOENT) {
-		set_covered(listing, dir, text, false);
-		return 0;
-	}
-	err = err ?: store_stat(obj, &entry.attr);
-	err = err ?: layer_inspect(&dir->fs->upper, obj, &entry.attr, &marks);
-	entry.marks = marks;
-	return err ?: add_entry(listing, dir, &entry);
+	if (!name)
+		name = add_name(listing, text);
+	err = name ? inspect(listing, name) : -ENOMEM;
+	if (err != -ENOENT)
+		return err;
+	set_covered(listing, text, false);
+	return 0;
 }
 
-static int refresh(struct listing *listing, struct node *dir)
+static int refresh(struct listing *listing)
 {
-	autoput struct store_obj *obj = NULL;
-	int err;
+	int err = 0;
 
-	if (listing->is_loaded && !listing->changed_count && !dir->fs->stuck)
-		return 0;
-	err = node_open(dir, &obj);
-	if (!err && !listing->is_loaded)
-		return load(listing, dir, obj);
+	if (listing->dir->fs->stuck)
+		return -EIO;
+	if (!listing->is_loaded)
+		return load(listing);
 	for (size_t i = 0; !err && i < listing->changed_count; i++)
-		err = reload_name(listing, dir, obj, listing->changed[i]);
+		err = reload_name(listing, listing->changed[i]);
 	free_changes(listing);
 	return err;
 }
@@ -314,7 +368,8 @@ int listing_get(struct node *dir, struct listing **out)
 	if (!listing)
 		return -ENOMEM;
 	pthread_mutex_lock(&listing->lock);
-	err = refresh(listing, dir);
+	listing->dir = dir;
+	err = refresh(listing);
 	if (err)
 		unload(listing);
 	listing->is_loaded = !err;
@@ -345,16 +400,33 @@ void listing_note_change(struct node *dir, const char *name)
 		unload(listing);
 }
 
-struct listed_name *listing_seek(struct listing *listing, uint64_t offset)
+/* The first name from @name on that is shown. */
+static int find_shown(struct listing *listing, struct listed_name *name, struct listed_name **out)
+{
+	while (name && !name->is_inspected) {
+		struct listed_name *next = RB_NEXT(name_tree, NULL, name);
+		size_t count = listing->name_count;
+		int err = inspect(listing, name);
+
+		if (err && err != -ENOENT)
+			return err;
+		if (listing->name_count < count)
+			name = next;
+	}
+	*out = name;
+	return 0;
+}
+
+int listing_seek(struct listing *listing, uint64_t offset, struct listed_name **out)
 {
 	struct listed_name key = { .text = "", .hash = offset + 1 };
 
-	return RB_NFIND(name_tree, &listing->names, &key);
+	return find_shown(listing, RB_NFIND(name_tree, &listing->names, &key), out);
 }
 
-struct listed_name *listing_next(struct listed_name *name)
+int listing_next(struct listing *listing, struct listed_name **name)
 {
-	return RB_NEXT(name_tree, NULL, name);
+	return find_shown(listing, RB_NEXT(name_tree, NULL, *name), name);
 }
 
 uint32_t listing_skip_covered(struct listing *listing, uint32_t index)

@@ -17,6 +17,7 @@ struct listed_name {
 	RB_ENTRY(listed_name) link;
 	const char *text;
 	uint64_t hash;
+	bool is_inspected; /* until then the rest is not known, and it may be a whiteout */
 	uint64_t upper_ino;
 	uint64_t ino; /* as users see it, unless its node says otherwise */
 	mode_t type;
@@ -29,7 +30,7 @@ struct listings *listings_new(void);
 void listings_free(struct listings *listings);
 
 /*
- * Under tree_lock, for a directory that has a copy. The listing is up to date, and locked until
+ * Under tree_lock, for a directory that has a copy, and whose part in the image has been read. The listing is up to date, and locked until
  * listing_put(), which must be called whatever the result.
  */
 int listing_get(struct node *dir, struct listing **out);
@@ -39,9 +40,12 @@ void listing_finish(struct listing *listing);
 /* Under tree_lock: what the upper layer has at @name may differ by the time that is released. */
 void listing_note_change(struct node *dir, const char *name);
 
-/* In the order of the hashes: the first name past the hash @offset, and the next. NULL at the end. */
-struct listed_name *listing_seek(struct listing *listing, uint64_t offset);
-struct listed_name *listing_next(struct listed_name *name);
+/*
+ * In the order of the hashes: the first name past the hash @offset, and the one after @name. They
+ * are inspected, or NULL at the end.
+ */
+int listing_seek(struct listing *listing, uint64_t offset, struct listed_name **out);
+int listing_next(struct listing *listing, struct listed_name **name);
 /* Of the image's names in that directory, the first from @index on that the upper layer leaves. */
 uint32_t listing_skip_covered(struct listing *listing, uint32_t index);
 
