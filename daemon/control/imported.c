@@ -4,26 +4,53 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "depot/tag.h"
 #include "store/local.h"
 
 /* What follows the store in the path of a layer. */
 #define LAYER_PATH_LENGTH (strlen(DEPOT_LAYERS "//" DEPOT_TREE) + DIGEST_LENGTH)
 
-int imported_pin(struct imported *imported, struct store_obj *root, const char *name,
-		 const struct digest *id, struct timespec deadline, struct error *error)
+static int find_image(struct imported *imported, const struct imported_request *request,
+		      struct error *error)
 {
-	struct tag tag = { .id = id ? *id : (struct digest){ "" } };
-	int err = depot_open(&imported->depot, root, error);
+	const struct tag *recorded = request->recorded;
+	struct tag *tag = &imported->tag;
+	autoput struct store_obj *config = NULL;
+	bool means_recorded;
+	int err;
 
-	if (!err && !id)
-		err = tag_find(&imported->depot, name, &tag, error);
-	if (!err && (err = depot_pin(&imported->depot, &tag.id, deadline)))
-		error_errno(error, err, "cannot lock image '%s'%s", name,
+	if (request->resumed) {
+		*tag = (struct tag){ .id = *request->resumed };
+		return 0;
+	}
+	err = tag_find(&imported->depot, request->name, tag, error);
+	if (!recorded || !*recorded->name)
+		return err;
+	if (err == -ENOENT || err == -ENOTUNIQ)
+		means_recorded = tag_answers_to(recorded, request->name);
+	else
+		means_recorded = !err && !strcmp(tag->name, recorded->name);
+	if (!means_recorded)
+		return err;
+
+	*tag = *recorded;
+	if (depot_walk(&imported->depot, DEPOT_IMAGES, tag->id.hex, &config) == -ENOENT)
+		return error_set(
+			error, -ENOENT,
+			"it does not have %s, which the upper layer was written over; import that again, or see tenantctl rebase",
+			tag_describe(tag).text);
+	return 0;
+}
+
+int imported_pin(struct imported *imported, struct store_obj *root,
+		 const struct imported_request *request, struct error *error)
+{
+	int err = depot_open(&imported->depot, root, error) ?: find_image(imported, request, error);
+
+	if (!err && (err = depot_pin(&imported->depot, &imported->tag.id, request->deadline)))
+		error_errno(error, err, "cannot lock image '%s'%s", request->name,
 			    err == -EAGAIN ? ", which is being removed" : "");
 	if (err)
 		imported_close(imported);
-	imported->id = tag.id;
 	return err;
 }
 
@@ -34,7 +61,7 @@ int imported_open(struct imported *imported, struct options *options, struct err
 	const struct layer_spec *store = options->lowers;
 	struct layer_spec *layers;
 	/* Only now that it is pinned is it known to stay. */
-	int err = depot_read_image(&imported->depot, &imported->id, &image, error);
+	int err = depot_read_image(&imported->depot, &imported->tag.id, &image, error);
 
 	if (err)
 		return err;

@@ -7,20 +7,25 @@
 #define CONTROL_IMPORTED_H
 
 #include "base/options.h"
-#include "depot/depot.h"
+#include "depot/tag.h"
 
 /* A zeroed one may be closed. */
 struct imported {
 	struct depot depot;
-	struct digest id;
+	struct tag tag; /* it has no name if the image was asked for by its id */
 };
 
-/*
- * Find the image in the store at @root, and keep it from being removed. @id, unless NULL, is the one
- * that a predecessor found, since the name may have moved on.
- */
-int imported_pin(struct imported *imported, struct store_obj *root, const char *name,
-		 const struct digest *id, struct timespec deadline, struct error *error);
+struct imported_request {
+	const char *name; /* as image= gives it */
+	/* These may be NULL. A name that has moved on still means the image that they know. */
+	const struct digest *resumed; /* the predecessor's */
+	const struct tag *recorded; /* the one that the upper layer needs */
+	struct timespec deadline;
+};
+
+/* Find the image in the store at @root, and keep it from being removed. */
+int imported_pin(struct imported *imported, struct store_obj *root,
+		 const struct imported_request *request, struct error *error);
 int imported_open(struct imported *imported, struct options *options, struct error *error);
 /* The root of the layer that imported_open() has put at @index. */
 int imported_open_layer(struct imported *imported, const struct options *options, size_t index,

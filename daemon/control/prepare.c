@@ -8,7 +8,9 @@
 
 #include "base/deadline.h"
 #include "base/throttle.h"
+#include "control/binding.h"
 #include "control/mount.h"
+#include "depot/record.h"
 #include "store/local.h"
 #include "union/tree.h"
 #include "volume/volume.h"
@@ -21,6 +23,7 @@ struct preparation {
 	struct mount *mount;
 	struct timespec deadline;
 	struct store_obj **roots;
+	struct store_obj *upper; /* opened before the others, to learn which image it needs */
 	size_t next_fd; /* of the request's */
 	const char *below; /* the last remote layer, from the top of its client */
 	struct error error;
@@ -105,21 +108,48 @@ static int open_root(struct preparation *preparation, struct store_obj **roots, 
 	return err ? blame(&mount->options, layer, err, error) : 0;
 }
 
+static bool is_rebase(const struct mount *mount)
+{
+	return mount->request.kind == MESSAGE_REBASE ||
+	       mount->request.kind == MESSAGE_FORCED_REBASE;
+}
+
+/* The store is still the only lower layer, so the upper layer is the second. */
+static int read_image_record(struct preparation *preparation, struct image_record *record)
+{
+	struct store_obj *roots[2] = { 0 };
+	int err = open_root(preparation, roots, 1);
+
+	if (err)
+		return err;
+	preparation->upper = roots[1];
+	err = image_record_read(record, preparation->upper, &preparation->error);
+	return err ? blame(&preparation->mount->options, 1, err, &preparation->error) : 0;
+}
+
 static int pin_image(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
+	struct imported_request request = { mount->options.image,
+					    .deadline = preparation->deadline };
 	autoput struct store_obj *store = NULL;
+	struct image_record record = { 0 };
 	int err = mount->imported.depot.root ? 0 : open_root(preparation, &store, 0);
 
 	if (!store)
 		return err;
-	err = imported_pin(&mount->imported, store, mount->options.image,
-			   mount->is_inherited ? &mount->kept->image : NULL, preparation->deadline,
-			   &preparation->error);
+	if (mount->is_inherited)
+		request.resumed = &mount->kept->image;
+	else if (mount->options.upper.path && !is_rebase(mount))
+		err = read_image_record(preparation, &record);
+	if (err)
+		return err;
+	request.recorded = image_record_needs(&record);
+	err = imported_pin(&mount->imported, store, &request, &preparation->error);
 	if (err)
 		return blame(&mount->options, 0, err, &preparation->error);
 	if (!mount->is_inherited)
-		mount->kept->image = mount->imported.id;
+		mount->kept->image = mount->imported.tag.id;
 	else if (!store_traits(store).remote)
 		preparation->next_fd = IMPORTED_FDS;
 	return 0;
@@ -150,7 +180,9 @@ static int open_roots(struct preparation *preparation)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < options_layer_count(options); i++) {
-		if (!is_in_store(mount, i))
+		if (i == options->lower_count && preparation->upper)
+			preparation->roots[i] = store_get(preparation->upper);
+		else if (!is_in_store(mount, i))
 			err = open_root(preparation, preparation->roots, i);
 		else if ((err = imported_open_layer(&mount->imported, options, i,
 						    &preparation->roots[i])))
@@ -170,6 +202,8 @@ static bool holds(void *context, size_t outer, size_t inner)
 
 static enum union_purpose purpose_of(const struct mount *mount)
 {
+	if (is_rebase(mount))
+		return UNION_CHECK_ALONE;
 	if (mount->request.kind == MESSAGE_PREPARE)
 		return UNION_MOUNT;
 	if (mount->request.kind == MESSAGE_TRUST)
@@ -213,6 +247,16 @@ static int open_volume(struct preparation *preparation)
 	return 0;
 }
 
+/* Only now that the upper layer is claimed can its record no longer change. */
+static int bind_upper(struct mount *mount, struct error *error)
+{
+	if (!mount->upper || mount->is_inherited || is_rebase(mount))
+		return 0;
+	if (purpose_of(mount) == UNION_MOUNT)
+		return binding_establish(mount, error);
+	return binding_verify(mount, error);
+}
+
 static int open_union(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
@@ -227,6 +271,7 @@ static int open_union(struct preparation *preparation)
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
 		.purpose = purpose_of(mount),
+		.image_id = options->image ? mount->imported.tag.id.hex : NULL,
 		.whole_copies = options->cow == COW_FILE,
 		.is_volatile = options->is_volatile,
 		.holder = holder,
@@ -250,29 +295,39 @@ static int open_union(struct preparation *preparation)
 	err = union_new(&setup, &mount->fs, error);
 	if (err)
 		return blame(options, lowers + setup.blames_work, err, error);
+	err = bind_upper(mount, error);
+	if (err)
+		return blame(options, lowers, err, error);
 	err = union_tree_new(&(struct owners){ mount->fs, options->ids, options->override_xattr },
 			     &mount->tree);
 	return err ? error_errno(error, err, "mount") : 0;
 }
 
-static void prepare(void *argument)
+static int open_layers(struct preparation *preparation)
 {
-	struct preparation *preparation = argument;
 	const struct options *options = &preparation->mount->options;
 	autofree struct store_obj **roots = NULL;
 	int err;
 
-	throttle_enter(&throttle_exempt);
-	preparation->err = options->image ? open_image(preparation) : 0;
-	if (preparation->err)
-		return;
 	preparation->roots = roots = calloc(options->lower_count + 2, sizeof(struct store_obj *));
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
-	preparation->err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
+	err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
 	for (size_t i = 0; roots && i < options_layer_count(options); i++)
 		store_put(roots[i]);
+	return err;
+}
+
+static void prepare(void *argument)
+{
+	struct preparation *preparation = argument;
+	int err;
+
+	throttle_enter(&throttle_exempt);
+	err = preparation->mount->options.image ? open_image(preparation) : 0;
+	preparation->err = err ?: open_layers(preparation);
+	store_put(take(&preparation->upper));
 }
 
 static void abandon(void *argument)
@@ -283,10 +338,19 @@ static void abandon(void *argument)
 	free(preparation);
 }
 
+static size_t count_local_layers(const struct options *options)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < options_layer_count(options); i++)
+		count += !options_layer(options, i)->ceph;
+	return count;
+}
+
 static int check_request(struct mount *mount, struct error *error)
 {
 	const struct options *options = &mount->options;
-	size_t locals = 0;
+	size_t fds;
 	int err;
 
 	if (mount->request.field_count != PREPARE_FIELDS)
@@ -294,9 +358,11 @@ static int check_request(struct mount *mount, struct error *error)
 	err = options_parse(mount->request.fields[PREPARE_OPTIONS], &mount->options, error);
 	if (err)
 		return err;
-	for (size_t i = 0; i < options_layer_count(options); i++)
-		locals += !options_layer(options, i)->ceph;
-	if (locals != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
+	fds = count_local_layers(options);
+	if (options->image && options->upper.path &&
+	    (purpose_of(mount) == UNION_MOUNT || is_rebase(mount)))
+		fds += !options->lowers->ceph + !options->upper.ceph;
+	if (fds != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
 		return error_set(error, -EPROTO, "malformed request");
 	if (purpose_of(mount) != UNION_MOUNT && !options->upper.path)
 		return error_set(error, -EPROTO, "malformed request");
@@ -387,7 +453,7 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 	}
 
 	mount_notice_unmounts(tenant);
-	if (mount->request.fd_count == options_layer_count(&mount->options)) {
+	if (count_local_layers(&mount->options) == options_layer_count(&mount->options)) {
 		prepare(preparation);
 	} else if ((err = deadline_run(ceph, prepare, abandon, preparation))) {
 		preparation = NULL;

@@ -27,6 +27,11 @@ bool digest_parse(const char *text, struct digest *digest)
 	       digest_from_hex(text + strlen(DIGEST_PREFIX), digest);
 }
 
+bool digest_equal(const struct digest *a, const struct digest *b)
+{
+	return !strcmp(a->hex, b->hex);
+}
+
 ssize_t depot_load(struct store_obj *dir, const char *path, char **text)
 {
 	autoput struct store_obj *obj = NULL;

@@ -19,6 +19,7 @@
 #define DEPOT_NAMES "names"
 #define DEPOT_IMAGES "images"
 #define DEPOT_LAYERS "layers"
+#define DEPOT_HOLDS "holds"
 #define DEPOT_STAGING "staging"
 /* In a layer's directory. */
 #define DEPOT_TREE "tree"
@@ -49,6 +50,7 @@ struct depot_image {
 /* From the digits alone, and from the text with its prefix. That may be NULL. */
 bool digest_from_hex(const char *hex, struct digest *digest);
 bool digest_parse(const char *text, struct digest *digest);
+bool digest_equal(const struct digest *a, const struct digest *b);
 
 /* -ENOENT: @root is no depot. */
 int depot_open(struct depot *depot, struct store_obj *root, struct error *error);

@@ -10,6 +10,18 @@
 #define STORED_SLASH '%'
 #define SHORTEST_ID 12
 
+struct tag_text tag_describe(const struct tag *tag)
+{
+	struct tag_text result;
+
+	if (*tag->name)
+		snprintf(result.text, sizeof(result.text), "image %.12s (%s)", tag->id.hex,
+			 tag->name);
+	else
+		snprintf(result.text, sizeof(result.text), "image %.12s", tag->id.hex);
+	return result;
+}
+
 int tag_complete(const char *given, char name[NAME_MAX + 1], struct error *error)
 {
 	bool has_version = strchr(strrchr(given, '/') ?: given, ':');
@@ -103,18 +115,32 @@ int tag_read(const struct depot *depot, struct tag *tag)
 	return depot_walk(depot, DEPOT_NAMES, stored, &link) ?: read_link(link, &tag->id);
 }
 
+static bool ends_after_slash(const char *name, const char *ending)
+{
+	size_t length = strlen(ending);
+	const char *end = strchr(name, 0);
+
+	return strlen(name) > length && *(end - length - 1) == '/' && !strcmp(end - length, ending);
+}
+
+bool tag_answers_to(const struct tag *tag, const char *wanted)
+{
+	char name[NAME_MAX + 1];
+	struct error ignored;
+
+	return !tag_complete(wanted, name, &ignored) &&
+	       (!strcmp(tag->name, name) || ends_after_slash(tag->name, name));
+}
+
 static int find_by_ending(const struct depot *depot, struct tag *tag, struct error *error)
 {
 	autofree struct tag *tags = NULL;
-	size_t count, length = strlen(tag->name);
+	size_t count;
 	const struct tag *found = NULL;
 	int err = tag_list(depot, &tags, &count);
 
 	for (size_t i = 0; !err && tags && i < count; i++) {
-		const char *end = strchr(tags[i].name, 0);
-
-		if (strlen(tags[i].name) <= length || *(end - length - 1) != '/' ||
-		    strcmp(end - length, tag->name) != 0)
+		if (!ends_after_slash(tags[i].name, tag->name))
 			continue;
 		if (found)
 			return error_set(error, -ENOTUNIQ, "'%s' could be %s or %s", tag->name,

@@ -12,6 +12,13 @@ struct tag {
 	struct digest id;
 };
 
+struct tag_text {
+	char text[NAME_MAX + 32];
+};
+
+/* For messages. */
+struct tag_text tag_describe(const struct tag *tag);
+
 /* Check a name that a user or an archive gives, and add ":latest" if it has no version. */
 int tag_complete(const char *given, char name[NAME_MAX + 1], struct error *error);
 /* What the link of a complete name is called. */
@@ -26,5 +33,7 @@ int tag_list(const struct depot *depot, struct tag **tags, size_t *count);
  * id. In the last case @tag gets an empty name. -ENOENT: there is no such image.
  */
 int tag_find(const struct depot *depot, const char *wanted, struct tag *tag, struct error *error);
+/* Whether tag_find() would take @wanted for the name of @tag, if there were no other. */
+bool tag_answers_to(const struct tag *tag, const char *wanted);
 
 #endif

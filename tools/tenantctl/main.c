@@ -11,6 +11,7 @@
 #include "control.h"
 #include "doctor.h"
 #include "images.h"
+#include "rebase.h"
 #include "supervise.h"
 #include "takeover.h"
 #include "top.h"
@@ -76,6 +77,12 @@ static const struct verb verbs[] = {
 	  "Give a mount's upper layer the bytes that it borrows",
 	  "Do this before replacing the image under the layer. The mount may be in use.\n",
 	  "/run/web1" },
+	{ "rebase", rebase_run, "[--force] -o OPTIONS",
+	  "Move an upper layer that is not mounted to another image",
+	  "Flatten it first. It is refused if a file would lose bytes that it borrows.\n"
+	  "  -o OPTIONS  the options of the layer's next mount, with the new image= or lowerdir=\n"
+	  "  --force     move it though such files then give EIO\n",
+	  "-o image=app:2,upperdir=/upper,workdir=/work" },
 	{ "warm", warm_run, "MOUNTPOINT|-o OPTIONS [--list FILE] [PATH...]",
 	  "Load an image, or those paths in it",
 	  "  -o OPTIONS   name an image that is not mounted, as its mount would\n"
@@ -108,10 +115,12 @@ static const struct verb verbs[] = {
 	{ "images", images_run, "[-o OPTIONS] [--json]",
 	  "List a store's images, and whether any host uses them",
 	  STORE_HELP "  --json               print an array of objects\n", "-o store=ceph@/store" },
-	{ "rmi", images_run, "[-o OPTIONS] IMAGE...|--unused", "Remove images that no host uses",
-	  "An IMAGE is a name or an id. All that is then unused goes too: images without a name,\n"
-	  "layers, and what interrupted imports have left.\n" STORE_HELP
-	  "  --unused             name no image, and remove only what is unused\n",
+	{ "rmi", images_run, "[-o OPTIONS] [--force] IMAGE...|--unused",
+	  "Remove images that no mount or upper layer needs",
+	  "An IMAGE is a name or an id. An image goes with its last name, and so do the layers\n"
+	  "that no other image has.\n" STORE_HELP
+	  "  --force              remove each IMAGE though an upper layer needs it\n"
+	  "  --unused             remove every image that has no name and is not needed\n",
 	  "-o store=ceph@/store localhost/app:1.0" },
 	{ "export", images_run, "[--compress none|gzip|zstd] -o OPTIONS FILE",
 	  "Write an upper layer that is not mounted as an OCI layer",

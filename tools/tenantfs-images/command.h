@@ -14,7 +14,7 @@ struct command {
 	size_t operand_count;
 	const char *name, *platform, *compression;
 	struct budget budget;
-	bool is_quiet, as_json, wants_unused;
+	bool is_quiet, as_json, wants_unused, is_forced;
 };
 
 int import_run(struct command *command, struct error *error);

@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
+#include <ctype.h>
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "command.h"
 #include "depot/tag.h"
 #include "site.h"
+#include "uppers.h"
 
 #define NO_NAME "<none>"
 
@@ -20,8 +22,39 @@ static json_int_t layer_size(const struct depot *depot, const struct digest *id)
 	return depot_load(depot->root, path, &text) > 0 ? strtoll(text, NULL, 10) : 0;
 }
 
+/* JSON holds only UTF-8, and a path may be any bytes. */
+static json_t *path_to_json(char *path)
+{
+	json_t *text = json_string(path);
+
+	for (char *at = path; !text && *at; at++)
+		if (!isascii(*at))
+			*at = '?';
+	return text ?: json_string(path);
+}
+
+static json_t *list_uppers(const struct uppers *uppers, const struct digest *id)
+{
+	json_t *places = json_array();
+
+	for (size_t i = 0; i < uppers->count; i++) {
+		const struct upper *upper = &uppers->items[i];
+		bool is_repeated = false;
+
+		if (!upper_keeps(upper, id))
+			continue;
+		for (size_t j = 0; j < i; j++)
+			is_repeated |= upper_keeps(&uppers->items[j], id) &&
+				       !strcmp(uppers->items[j].place, upper->place);
+		if (!is_repeated)
+			json_array_append_new(places, path_to_json(upper->place));
+	}
+	return places;
+}
+
 static int add_image(struct depot *depot, const struct digest *id, const struct tag *tags,
-		     size_t tag_count, json_t *images, struct error *error)
+		     size_t tag_count, const struct uppers *uppers, json_t *images,
+		     struct error *error)
 {
 	cleanup(depot_image_free) struct depot_image image = { 0 };
 	cleanup(json_decrefp) json_t *names = json_array(), *layers = json_array();
@@ -43,10 +76,11 @@ static int add_image(struct depot *depot, const struct digest *id, const struct 
 		size += layer_size(depot, &image.layers[i]);
 	}
 	if (json_array_append_new(images,
-				  json_pack("{s:s+, s:O, s:s?, s:I, s:O, s:b}", "id", DIGEST_PREFIX,
-					    id->hex, "names", names, "created",
+				  json_pack("{s:s+, s:O, s:s?, s:I, s:O, s:b, s:o}", "id",
+					    DIGEST_PREFIX, id->hex, "names", names, "created",
 					    *image.created ? image.created : NULL, "size", size,
-					    "layers", layers, "in_use", pinned)))
+					    "layers", layers, "in_use", pinned, "upper_layers",
+					    list_uppers(uppers, id))))
 		return error_errno(error, -ENOMEM, "images");
 	return 0;
 }
@@ -57,7 +91,8 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* An image that cannot be read does not hide the others. */
-static int gather(struct depot *depot, json_t *images, struct error *error)
+static int gather(struct depot *depot, const struct uppers *uppers, json_t *images,
+		  struct error *error)
 {
 	autofree struct digest *ids = NULL;
 	autofree struct tag *tags = NULL;
@@ -71,7 +106,7 @@ static int gather(struct depot *depot, json_t *images, struct error *error)
 		qsort(ids, count, sizeof(*ids), compare_ids);
 	for (size_t i = 0; ids && i < count; i++) {
 		struct error cause;
-		int result = add_image(depot, &ids[i], tags, tag_count, images, &cause);
+		int result = add_image(depot, &ids[i], tags, tag_count, uppers, images, &cause);
 
 		if (result)
 			err = error_set(error, result, "%s", cause.text);
@@ -137,13 +172,23 @@ int list_run(struct command *command, struct error *error)
 	cleanup(json_decrefp) json_t *images = json_array();
 	autosite struct site *site = NULL;
 	cleanup(depot_close) struct depot depot = { 0 };
+	cleanup(uppers_free) struct uppers uppers = { 0 };
 	int err = site_open(&command->options, false, &site, error);
 
 	err = err ?: depot_open(&depot, site_root(site), error);
 	/* A store is empty before its first import, but a path that leads nowhere is a mistake. */
 	if (err && (err != -ENOENT || (!site && command->has_store)))
 		return command_blame_store(command, err, error);
-	err = err ? 0 : command_blame_store(command, gather(&depot, images, error), error);
+	if (!err && command->as_json) {
+		err = uppers_find(
+			&(struct uppers_query){ site, &command->options, &depot, .tidies = false },
+			&uppers);
+		if (err)
+			return command_blame_store(
+				command, error_errno(error, err, "cannot list the upper layers"),
+				error);
+	}
+	err = err ? 0 : command_blame_store(command, gather(&depot, &uppers, images, error), error);
 	if (!command->as_json)
 		return print_table(images) ? error_errno(error, -ENOMEM, "images") : err;
 	json_dumpf(images, stdout, JSON_INDENT(2));

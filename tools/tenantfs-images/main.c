@@ -28,7 +28,7 @@ static const struct verb {
 } verbs[] = {
 	{ "import", import_run, "onpseq", "one archive", 1, 1, true },
 	{ "images", list_run, "oj", "only options", 0, 0, true },
-	{ "rmi", remove_run, "ou", "an image or --unused", 1, SIZE_MAX, true },
+	{ "rmi", remove_run, "ouf", "an image or --unused", 1, SIZE_MAX, true },
 	{ "export", export_layer, "oc", "one file", 1, 1, false },
 };
 
@@ -40,6 +40,7 @@ static const struct option long_options[] = {
 	{ "quiet", no_argument, NULL, 'q' },
 	{ "json", no_argument, NULL, 'j' },
 	{ "unused", no_argument, NULL, 'u' },
+	{ "force", no_argument, NULL, 'f' },
 	{ "compress", required_argument, NULL, 'c' },
 	{ 0 },
 };
@@ -92,6 +93,7 @@ static int parse_option(int letter, struct command *command, struct error *error
 	command->is_quiet |= letter == 'q';
 	command->as_json |= letter == 'j';
 	command->wants_unused |= letter == 'u';
+	command->is_forced |= letter == 'f';
 	return 0;
 }
 

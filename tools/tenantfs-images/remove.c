@@ -9,11 +9,13 @@
 #include "base/array.h"
 #include "base/deadline.h"
 #include "command.h"
+#include "depot/hold.h"
 #include "depot/tag.h"
 #include "meter.h"
 #include "names.h"
 #include "site.h"
 #include "staging.h"
+#include "uppers.h"
 
 /* umount does not wait for the daemon. */
 #define DRAIN_MS 3000
@@ -27,11 +29,13 @@ struct digests {
 };
 
 struct removal {
+	const struct command *command;
 	struct site *site;
 	struct depot depot;
 	struct tag *wanted;
 	size_t wanted_count;
 	struct digests images; /* those that go if they have no name left */
+	struct uppers uppers;
 	struct error *error;
 };
 
@@ -60,11 +64,17 @@ static int digests_add(struct digests *digests, const struct digest *digest)
 	return slot ? 0 : -ENOMEM;
 }
 
+static void digests_drop(struct digests *digests, size_t index)
+{
+	digests->items[index] = digests->items[--digests->count];
+}
+
 static void removal_free(struct removal *removal)
 {
 	depot_close(&removal->depot);
 	site_close_scoped(&removal->site);
 	digests_free(&removal->images);
+	uppers_free(&removal->uppers);
 	free(removal->wanted);
 }
 
@@ -197,6 +207,108 @@ static bool is_wanted(const struct removal *removal, const struct tag *tag)
 	return false;
 }
 
+static const struct tag *find_wanted_image(const struct removal *removal, const struct digest *id)
+{
+	for (size_t i = 0; i < removal->wanted_count; i++)
+		if (digest_equal(&removal->wanted[i].id, id))
+			return &removal->wanted[i];
+	return NULL;
+}
+
+/* From here on no mount can begin to need them, and no import can name them. */
+static int seize_images(struct removal *removal)
+{
+	for (size_t i = removal->images.count; i--;) {
+		const struct tag *wanted = find_wanted_image(removal, &removal->images.items[i]);
+		int err = depot_seize(&removal->depot, &removal->images.items[i]);
+
+		if (err && wanted)
+			return refuse(removal, wanted, err);
+		if (err && err != -EAGAIN)
+			return fail(removal, err, "lock an image");
+		if (err)
+			digests_drop(&removal->images, i);
+	}
+	return 0;
+}
+
+static int list_still_named(struct removal *removal, struct digests *named)
+{
+	autofree struct tag *tags = NULL;
+	size_t count;
+	int err = tag_list(&removal->depot, &tags, &count);
+
+	for (size_t i = 0; !err && i < count; i++)
+		if (!is_wanted(removal, &tags[i]))
+			err = digests_add(named, &tags[i].id);
+	return fail(removal, err, "list the names");
+}
+
+/* Returns whether any upper layer needs the image, and if so says which in @reason. */
+static bool is_needed(const struct uppers *uppers, const struct digest *image, struct error *reason)
+{
+	const struct upper *first = NULL;
+	char others[48] = "";
+	size_t count = 0;
+
+	for (size_t i = 0; i < uppers->count; i++)
+		if (upper_keeps(&uppers->items[i], image) && !count++)
+			first = &uppers->items[i];
+	if (!first)
+		return false;
+	if (count > 1)
+		snprintf(others, sizeof(others), ", and by %zu more", count - 1);
+	error_set(reason, 0, "is needed by the upper layer %.300s%s%s", first->place,
+		  first->state == UPPER_OUT_OF_REACH ? ", which cannot be checked from here" : "",
+		  others);
+	return true;
+}
+
+/* Refuse an image that the user has named, and leave out one that is only unused. */
+static int spare_needed(struct removal *removal)
+{
+	const struct uppers_query query = { removal->site, &removal->command->options,
+					    &removal->depot, .tidies = true };
+	cleanup(digests_free) struct digests named = { 0 };
+	int err;
+
+	uppers_free(&removal->uppers);
+	err = fail(removal, uppers_find(&query, &removal->uppers), "list the upper layers") ?:
+		      list_still_named(removal, &named);
+	for (size_t i = removal->images.count; !err && i--;) {
+		const struct digest *id = &removal->images.items[i];
+		const struct tag *wanted = find_wanted_image(removal, id);
+		struct error reason;
+
+		if (digests_have(&named, id) || !is_needed(&removal->uppers, id, &reason))
+			continue;
+		if (!wanted) {
+			printf("kept image " DIGEST_PREFIX "%s: it %s\n", id->hex, reason.text);
+			digests_drop(&removal->images, i);
+		} else if (!removal->command->is_forced) {
+			return error_set(removal->error, -EBUSY, "%s %s; see --force",
+					 tag_describe(wanted).text, reason.text);
+		}
+	}
+	return err;
+}
+
+static int remove_holds(struct removal *removal)
+{
+	cleanup(digests_free) struct digests named = { 0 };
+	int err = list_named(removal, &named);
+
+	for (size_t i = 0; !err && i < removal->uppers.count; i++) {
+		const struct upper *upper = &removal->uppers.items[i];
+
+		if (digests_have(&removal->images, &upper->image) &&
+		    !digests_have(&named, &upper->image))
+			err = fail(removal, hold_remove(&removal->depot, upper->hold),
+				   "forget an upper layer");
+	}
+	return err;
+}
+
 static int remove_names(struct removal *removal)
 {
 	autoput struct store_obj *dir = NULL;
@@ -206,9 +318,6 @@ static int remove_names(struct removal *removal)
 
 	if (!removal->wanted_count)
 		return 0;
-	for (size_t i = 0; i < removal->wanted_count; i++)
-		if ((err = depot_seize(&removal->depot, &removal->wanted[i].id)))
-			return refuse(removal, &removal->wanted[i], err);
 	err = tag_list(&removal->depot, &tags, &count) ?:
 		      store_walk(removal->depot.root, DEPOT_NAMES, &dir);
 	for (size_t i = 0; !err && i < count; i++) {
@@ -228,11 +337,22 @@ static int outlast_failover(struct removal *removal)
 	struct timespec deadline = deadline_after(FAILOVER_MS);
 	int err = 0;
 
-	if (!removal->images.count || !store_traits(removal->depot.root).remote)
+	if (!store_traits(removal->depot.root).remote)
 		return 0;
 	while (!deadline_passed(deadline) && !(err = meter_tick(removal->error)))
 		usleep(POLL_US);
 	return err;
+}
+
+static int remove_images(struct removal *removal)
+{
+	int err;
+
+	if (!removal->images.count)
+		return 0;
+	err = outlast_failover(removal) ?: seize_images(removal) ?: spare_needed(removal);
+	err = err ?: remove_names(removal) ?: remove_holds(removal);
+	return err ?: sweep(removal, DEPOT_IMAGES, "image", &removal->images, list_named);
 }
 
 static int remove_all(struct removal *removal, const struct command *command)
@@ -243,9 +363,9 @@ static int remove_all(struct removal *removal, const struct command *command)
 
 	for (size_t i = 0; !err && i < command->operand_count; i++)
 		err = find_wanted(removal, command->operands[i], deadline);
-	err = err ?: find_unused(removal, DEPOT_IMAGES, list_named, &removal->images);
-	err = err ?: outlast_failover(removal) ?: remove_names(removal);
-	err = err ?: sweep(removal, DEPOT_IMAGES, "image", &removal->images, list_named);
+	if (!err && command->wants_unused)
+		err = find_unused(removal, DEPOT_IMAGES, list_named, &removal->images);
+	err = err ?: spare_needed(removal) ?: remove_images(removal);
 	err = err ?: find_unused(removal, DEPOT_LAYERS, list_needed_layers, &layers);
 	err = err ?: sweep(removal, DEPOT_LAYERS, "layer", &layers, list_needed_layers);
 	return err ?: fail(removal, staging_sweep(&removal->depot), "delete the unused files");
@@ -253,9 +373,11 @@ static int remove_all(struct removal *removal, const struct command *command)
 
 int remove_run(struct command *command, struct error *error)
 {
-	cleanup(removal_free) struct removal removal = { .error = error };
+	cleanup(removal_free) struct removal removal = { command, .error = error };
 	int err;
 
+	if (command->is_forced && !command->operand_count)
+		return error_set(error, -EINVAL, "--force applies only to images that you name");
 	meter_init(true);
 	err = site_open(&command->options, false, &removal.site, error);
 	err = err ?: depot_open(&removal.depot, site_root(removal.site), error);

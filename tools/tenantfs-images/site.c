@@ -16,15 +16,22 @@
 #include "base/rundir.h"
 #include "control/cluster.h"
 #include "store/local.h"
+#include "store/shared.h"
 
 /* Longer than another host's dead client can hide a directory. */
 #define OPEN_MS 90000
 #define MAX_SESSIONS 1024
 
+enum site_use {
+	SITE_CONNECT,
+	SITE_OPEN,
+	SITE_CREATE
+};
+
 struct site {
 	struct store_obj *root;
 	const char *path;
-	bool creates;
+	enum site_use use;
 	/* The rest is for CephFS. */
 	char *conf, *keyring;
 	struct cephfs_identity identity;
@@ -57,7 +64,8 @@ static int open_local(struct site *site)
 	int fd = open(site->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	int err = fd < 0 ? -errno : 0;
 
-	if (err == -ENOENT && site->creates && !(err = path_make_private_dir(site->path)) &&
+	if (err == -ENOENT && site->use == SITE_CREATE &&
+	    !(err = path_make_private_dir(site->path)) &&
 	    (fd = open(site->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		err = -errno;
 	err = err ?: local_open(fd, &site->root);
@@ -159,9 +167,9 @@ static void open_remote(void *argument)
 	site->err = err	  ?:
 			    cluster_get(&site->cluster, &site->identity, site->path,
 					deadline_after(OPEN_MS), &client, &below, &site->error);
-	if (site->err)
+	if (site->err || site->use == SITE_CONNECT)
 		return;
-	site->err = open_remote_dir(client, below, site->creates, S_IRWXU, &site->root);
+	site->err = open_remote_dir(client, below, site->use == SITE_CREATE, S_IRWXU, &site->root);
 	if (site->err)
 		error_errno(&site->error, site->err, "cannot open");
 }
@@ -188,14 +196,15 @@ static bool open_remote_in_time(struct site *site)
 	return !is_stuck;
 }
 
-int site_open(const struct options *options, bool creates, struct site **out, struct error *error)
+static int site_new(const struct options *options, enum site_use use, struct site **out,
+		    struct error *error)
 {
 	autosite struct site *site = calloc(1, sizeof(*site));
 
 	if (!site)
 		return error_errno(error, -ENOMEM, "cannot open");
 	site->path = options->lowers->path;
-	site->creates = creates;
+	site->use = use;
 	site->conf = resolve_setting(options->ceph_conf, "CEPH_CONF");
 	site->keyring = resolve_setting(options->ceph_keyring, "CEPH_KEYRING");
 	if (!site->conf || !site->keyring)
@@ -213,6 +222,52 @@ int site_open(const struct options *options, bool creates, struct site **out, st
 		return error_set(error, site->err, "%s", site->error.text);
 	*out = take(&site);
 	return 0;
+}
+
+int site_open(const struct options *options, bool creates, struct site **out, struct error *error)
+{
+	return site_new(options, creates ? SITE_CREATE : SITE_OPEN, out, error);
+}
+
+int site_connect(const struct options *options, struct site **out, struct error *error)
+{
+	return site_new(options, SITE_CONNECT, out, error);
+}
+
+const struct cephfs_identity *site_identity(const struct site *site)
+{
+	return &site->identity;
+}
+
+static bool has_number(struct store_obj *dir, uint64_t ino)
+{
+	struct attr attr;
+
+	return !store_stat(dir, &attr) && attr.ino == ino && attr.nlink;
+}
+
+int site_find(struct site *site, const char *path, uint64_t ino, struct store_obj **out)
+{
+	autoput struct store_obj *top = NULL, *named = NULL, *numbered = NULL;
+	struct cephfs *client;
+	struct error ignored;
+	const char *below;
+	int err = cluster_get(&site->cluster, &site->identity, path, deadline_after(OPEN_MS),
+			      &client, &below, &ignored);
+
+	/* That says nothing of the directory. */
+	if (err || cephfs_open(client, "/", &top))
+		return -EHOSTUNREACH;
+	err = cephfs_open(client, *below ? below : "/", &named);
+	if (err && err != -ENOENT && err != -ENOTDIR)
+		return err;
+	if (!named || !has_number(named, ino)) {
+		err = store_find(top, ino, &numbered);
+		if (err && err != -ENOENT && err != -ESTALE)
+			return err;
+	}
+	*out = numbered && has_number(numbered, ino) ? take(&numbered) : take(&named);
+	return *out ? 0 : -ENOENT;
 }
 
 struct store_obj *site_root(const struct site *site)

@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "uppers.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/array.h"
+#include "depot/hold.h"
+#include "depot/record.h"
+#include "store/local.h"
+
+struct search {
+	const struct uppers_query *query;
+	struct uppers *uppers;
+	struct site *cephfs; /* for a local store's layers there, once one has been met */
+	bool has_tried_cephfs;
+};
+
+static int open_local(const struct hold *hold, struct hold *now, struct store_obj **out)
+{
+	autoclose int fd = hold_open_local(hold);
+	struct stat st;
+
+	if (fd < 0)
+		return fd;
+	if (!fstat(fd, &st) && !st.st_nlink)
+		return -ENOENT;
+	return hold_locate_local(now, fd) ?: local_open(take_fd(&fd), out);
+}
+
+/* A mount has one CephFS, so a store that is in one shares it with all layers that are. */
+static struct site *reach_cephfs(struct search *search, const struct hold *hold)
+{
+	const struct uppers_query *query = search->query;
+	const struct cephfs_identity *identity = site_identity(query->site);
+	struct layer_spec dir = { (char *)hold->path, .ceph = true };
+	struct options options = *query->options;
+	struct error ignored;
+
+	if (options.lowers->ceph)
+		return query->site;
+	if (hold->filesystem !=
+	    hold_remote_filesystem(identity->conf, identity->fs, identity->args))
+		return NULL;
+	if (!search->has_tried_cephfs) {
+		options.lowers = &dir;
+		site_connect(&options, &search->cephfs, &ignored);
+	}
+	search->has_tried_cephfs = true;
+	return search->cephfs;
+}
+
+static int open_remote(struct search *search, const struct hold *hold, struct hold *now,
+		       struct store_obj **out)
+{
+	struct site *site = reach_cephfs(search, hold);
+	int err = site ? site_find(site, hold->path, strtoull(hold->inode, NULL, 10), out) : -EXDEV;
+
+	return err ?: hold_locate_remote(now, *out, hold->path, hold->filesystem);
+}
+
+/* @now gets where the layer is today. */
+static enum upper_state judge(struct search *search, const struct hold *hold, struct hold *now)
+{
+	autoput struct store_obj *root = NULL;
+	struct image_record record;
+	struct error ignored;
+	int err = hold_is_remote(hold) ? open_remote(search, hold, now, &root) :
+					 open_local(hold, now, &root);
+
+	err = err ?: image_record_read(&record, root, &ignored);
+	if (err)
+		return err == -ENOENT ? UPPER_DELETED : UPPER_OUT_OF_REACH;
+	if (digest_equal(&record.image.id, &hold->image))
+		return record.is_empty ? UPPER_IDLE : UPPER_NEEDS_IMAGE;
+	return strcmp(now->inode, hold->inode) ? UPPER_DELETED : UPPER_IDLE;
+}
+
+/* A failure only leaves the work for the next time. */
+static void tidy(const struct depot *depot, const struct hold *hold, const struct hold *now,
+		 enum upper_state state)
+{
+	bool has_moved = strcmp(now->inode, hold->inode) != 0 || strcmp(now->path, hold->path) != 0;
+
+	if (state == UPPER_OUT_OF_REACH)
+		return;
+	if (state == UPPER_DELETED || (has_moved && !hold_add(depot->root, now)))
+		hold_remove(depot, hold->name);
+}
+
+static char *describe_place(const struct hold *hold)
+{
+	char *text;
+	int length;
+
+	if (!*hold->path)
+		length = asprintf(&text, "unknown (" DEPOT_HOLDS "/%s is damaged)", hold->name);
+	else if (hold_is_remote(hold))
+		length = asprintf(&text, "ceph@%s", hold->path);
+	else
+		length = asprintf(&text, "%.*s:%s", (int)strcspn(hold->host, ","), hold->host,
+				  hold->path);
+	return length < 0 ? NULL : text;
+}
+
+static int add_upper(void *context, const struct hold *hold)
+{
+	struct search *search = context;
+	const struct uppers_query *query = search->query;
+	struct hold now = *hold;
+	struct upper *upper;
+
+	upper = array_push(&search->uppers->items, &search->uppers->count);
+	if (!upper)
+		return -ENOMEM;
+	upper->image = hold->image;
+	upper->state = judge(search, hold, &now);
+	upper->hold = strdup(hold->name);
+	upper->place = describe_place(&now);
+	if (query->tidies)
+		tidy(query->depot, hold, &now, upper->state);
+	return upper->hold && upper->place ? 0 : -ENOMEM;
+}
+
+int uppers_find(const struct uppers_query *query, struct uppers *uppers)
+{
+	struct search search = { query, .uppers = uppers };
+	int err = hold_visit(query->depot, add_upper, &search);
+
+	site_close_scoped(&search.cephfs);
+	return err;
+}
+
+void uppers_free(struct uppers *uppers)
+{
+	for (size_t i = 0; i < uppers->count; i++) {
+		free(uppers->items[i].hold);
+		free(uppers->items[i].place);
+	}
+	free(uppers->items);
+	*uppers = (struct uppers){ 0 };
+}
+
+bool upper_keeps(const struct upper *upper, const struct digest *image)
+{
+	return digest_equal(&upper->image, image) &&
+	       (upper->state == UPPER_NEEDS_IMAGE || upper->state == UPPER_OUT_OF_REACH);
+}

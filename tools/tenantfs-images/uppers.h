@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Which upper layers need a depot's images: each hold is checked against the layer that it names. */
+#ifndef IMAGES_UPPERS_H
+#define IMAGES_UPPERS_H
+
+#include "depot/depot.h"
+#include "site.h"
+
+enum upper_state {
+	UPPER_DELETED,
+	UPPER_IDLE, /* it is empty, or over another image, but its next mount may change that */
+	UPPER_NEEDS_IMAGE,
+	UPPER_OUT_OF_REACH, /* from this host or with this key, so it counts as needing the image */
+};
+
+struct upper {
+	struct digest image;
+	char *hold; /* its name in the depot */
+	char *place; /* for users: "ceph@PATH" or "HOST:PATH" */
+	enum upper_state state;
+};
+
+struct uppers {
+	struct upper *items;
+	size_t count;
+};
+
+struct uppers_query {
+	struct site *site;
+	const struct options *options;
+	const struct depot *depot;
+	bool tidies; /* remove the holds of deleted layers, and update those of moved ones */
+};
+
+/* Call uppers_free() whatever the result. */
+int uppers_find(const struct uppers_query *query, struct uppers *uppers);
+void uppers_free(struct uppers *uppers);
+bool upper_keeps(const struct upper *upper, const struct digest *image);
+
+#endif
