@@ -32,7 +32,7 @@ static int stop_at_lost_origin(struct union_check *check, const struct union_dam
 {
 	struct fitting *fitting = container_of(check, struct fitting, check);
 
-	if (damage->kind != DAMAGE_ORIGIN)
+	if (damage->kind != DAMAGE_ORIGIN && damage->kind != DAMAGE_UNPROVEN)
 		return 0;
 	snprintf(fitting->misfit, sizeof(fitting->misfit), "/%s", damage->path);
 	return -ESTALE;
@@ -117,10 +117,12 @@ static void warn_unprotected(const struct mount *mount, const char *what, int er
 		    mount->options.upper.path, what, describe_lowers(mount).text, strerror(-err));
 }
 
-static bool is_up_to_date(const struct tag *recorded, const struct tag *image)
+static int update_record(struct image_record *record, const struct tag *image)
 {
 	/* A mount by id leaves the name, by which the next may ask again. */
-	return digest_equal(&recorded->id, &image->id) && (*recorded->name || !*image->name);
+	if (digest_equal(&record->image.id, &image->id) && (*record->image.name || !*image->name))
+		return 0;
+	return image_record_write(record, image);
 }
 
 int binding_establish(struct mount *mount, struct error *error)
@@ -143,7 +145,7 @@ int binding_establish(struct mount *mount, struct error *error)
 		if (err)
 			return err;
 	}
-	err = is_up_to_date(&record.image, image) ? 0 : image_record_write(&record, image);
+	err = update_record(&record, image);
 	/* A full layer must mount, so that its user can make room. */
 	if (!has_record && (store_is_no_room(err) || err == -EDQUOT))
 		warn_unprotected(mount, "record its image", err);
@@ -176,6 +178,10 @@ int binding_move(struct mount *mount, bool is_forced, int socket, struct error *
 	err = mount->options.image ? add_hold(mount) : 0;
 	if (err)
 		warn_unprotected(mount, "write to the store", err);
-	err = image_record_write(&record, &mount->imported.tag) ?: store_sync_all(mount->upper);
+	if (mount->options.image)
+		err = update_record(&record, &mount->imported.tag);
+	else /* It may be a damaged one, which reads as none. */
+		err = image_record_write(&record, &mount->imported.tag);
+	err = err ?: store_sync_all(mount->upper);
 	return err ? error_errno(error, err, "cannot record its image") : 0;
 }

@@ -255,8 +255,10 @@ static int stack_upper(struct exporter *exporter, struct loan **loan)
 	struct mount *mount = exporter->mount;
 	size_t count = mount->options.lower_count + 1;
 	autofree struct store_obj **roots = calloc(count, sizeof(struct store_obj *));
-	struct shelf_request request = { roots, count, "an export",
-					 .deadline = deadline_after(CLAIM_MS) };
+	struct shelf_request request = {
+		roots, count, "an export", .deadline = deadline_after(CLAIM_MS),
+		.base_id = mount->options.image ? mount->imported.tag.id.hex : NULL
+	};
 	autoput struct store_obj *top = NULL;
 	int err = 0;
 

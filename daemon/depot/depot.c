@@ -11,6 +11,7 @@
 
 /* Of a digest, that give the offset of its byte in the lock file. */
 #define LOCK_DIGITS 15
+#define EMPTY_DIGEST "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 #define POLL_US 20000
 
 bool digest_from_hex(const char *hex, struct digest *digest)
@@ -147,20 +148,21 @@ int depot_parse_image(const char *text, size_t length, struct depot_image *image
 		      struct error *error)
 {
 	json_error_t cause;
-	cleanup(json_decrefp) json_t *config = json_loadb(text, length, JSON_ALLOW_NUL, &cause);
-	json_t *ids = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
+	cleanup(json_decrefp) json_t *config = json_loadb(text, length, DEPOT_JSON_FLAGS, &cause);
+	json_t *rootfs = json_object_get(config, "rootfs"),
+	       *ids = json_object_get(rootfs, "diff_ids");
 	const char *created = json_string_value(json_object_get(config, "created")) ?: "";
 	size_t count = json_array_size(ids);
 
 	*image = (struct depot_image){ 0 };
 	if (!config)
 		return error_set(error, -EINVAL, "the configuration is not JSON: %s", cause.text);
-	if (!count)
-		return error_set(error, -EINVAL, "the configuration lists no layers");
+	if (!json_is_object(rootfs) || (ids && !json_is_null(ids) && !json_is_array(ids)))
+		return error_set(error, -EINVAL, "the configuration describes no root filesystem");
 	if (count > OPTIONS_MAX_LOWERS)
 		return error_set(error, -E2BIG, "the image has %zu layers; the limit is %d", count,
 				 OPTIONS_MAX_LOWERS);
-	image->layers = calloc(count, sizeof(*image->layers));
+	image->layers = calloc(count + 1, sizeof(*image->layers));
 	if (!image->layers)
 		return error_errno(error, -ENOMEM, "layers");
 	for (; image->count < count; image->count++)
@@ -169,6 +171,9 @@ int depot_parse_image(const char *text, size_t length, struct depot_image *image
 			return error_set(error, -EINVAL,
 					 "the configuration gives layer %zu no sha256 digest",
 					 image->count + 1);
+	image->listed = count;
+	if (!count)
+		image->layers[image->count++] = (struct digest){ EMPTY_DIGEST };
 	if (!created[strspn(created, "0123456789-+:.TZ")])
 		snprintf(image->created, sizeof(image->created), "%s", created);
 	return 0;

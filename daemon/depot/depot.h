@@ -24,9 +24,12 @@
 /* In a layer's directory. */
 #define DEPOT_TREE "tree"
 #define DEPOT_SIZE "size"
+#define DEPOT_LAYER_VERSION "version"
 
 /* Of an image's configuration, and of any other JSON that describes images. */
 #define DEPOT_MAX_JSON (4 << 20)
+/* A configuration may hold anything in the fields that are not read. */
+#define DEPOT_JSON_FLAGS (JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL)
 
 #define DIGEST_PREFIX "sha256:"
 #define DIGEST_LENGTH 64
@@ -44,6 +47,7 @@ struct depot {
 struct depot_image {
 	struct digest *layers; /* lowest first */
 	size_t count;
+	size_t listed; /* by the configuration. If that is 0, an empty layer stands in. */
 	char created[40]; /* as the configuration spells it, or empty */
 };
 

@@ -46,8 +46,8 @@ def symlink(name, target, **fields):
     return entry(name, kind=tarfile.SYMTYPE, linkname=target, **fields)
 
 
-def hard_link(name, target):
-    return entry(name, kind=tarfile.LNKTYPE, linkname=target)
+def hard_link(name, target, **fields):
+    return entry(name, kind=tarfile.LNKTYPE, linkname=target, **fields)
 
 
 def sparse(name, size, pieces):
@@ -63,7 +63,7 @@ def tar(*entries):
     stream = io.BytesIO()
     with tarfile.open(fileobj=stream, mode="w", format=tarfile.PAX_FORMAT) as archive:
         for info, data in entries:
-            archive.addfile(info, io.BytesIO(data))
+            archive.addfile(info, io.BytesIO(data) if info.isreg() else None)
     return stream.getvalue()
 
 
@@ -103,6 +103,7 @@ class Files(dict):
         blobs = blobs or [compress(each, how) for each in image.layers]
         manifest = {
             "schemaVersion": 2,
+            "mediaType": f"{OCI}.manifest.v1+json",
             "config": self.add_blob(image.config, "config.v1+json"),
             "layers": [self.add_blob(each, kind) for each in blobs],
         }

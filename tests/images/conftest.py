@@ -82,7 +82,7 @@ class Depot:
         return set(os.listdir(self.path / kind)) if (self.path / kind).exists() else set()
 
     def is_empty(self):
-        return not any(map(self.stored, ("names", "images", "layers", "staging")))
+        return not any(map(self.stored, ("names", "images", "layers", "holds", "staging")))
 
     def prepare(self, name="localhost/app", options="", **keywords):
         """A harness.clone.Clone of an image, not mounted yet."""

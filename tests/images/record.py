@@ -18,23 +18,24 @@ from images.archives import Image, entry, hard_link, symlink, tar
 HEADER = (CHECKOUT / "daemon/depot/depot.h").read_text()
 VERSION = int(re.search(r"#define DEPOT_VERSION (\d+)", HEADER)[1])
 
+BASE = tar(*(entry(name, b"base") for name in ("kept", "gone", "opaque/old")))
+TOP = tar(
+    entry(".wh.gone"),
+    entry("opaque/.wh..wh..opq"),
+    entry("opaque/new", b"top", mode=0o4750, uid=5, gid=6, xattrs={"user.overlay.x": b"y"}),
+    hard_link(".snap", "opaque/new"),
+    symlink("link", "kept"),
+    entry("device", kind=tarfile.CHRTYPE),
+)
+
 
 def path_of(version):
     return Path(__file__).with_name(f"v{version}.json")
 
 
 def record(scratch):
-    base = tar(*(entry(name, b"base") for name in ("kept", "gone", "opaque/old")))
-    top = tar(
-        entry(".wh.gone"),
-        entry("opaque/.wh..wh..opq"),
-        entry("opaque/new", b"top", mode=0o4750, uid=5, gid=6, xattrs={"user.overlay.x": b"y"}),
-        hard_link(".snap", "opaque/new"),
-        symlink("link", "kept"),
-        entry("device", kind=tarfile.CHRTYPE),
-    )
-    replaced = Image(base, archives.layer(replaced="replaced"))
-    for images in [replaced], [Image(base, top), Image(base, names=["example.com/base:1"])]:
+    replaced = Image(BASE, archives.layer(replaced="replaced"))
+    for images in [replaced], [Image(BASE, TOP), Image(BASE, names=["example.com/base:1"])]:
         (scratch / "images.tar").write_bytes(archives.docker(*images).tar())
         run(BIN / "tenantctl", "import", "-o", f"store={scratch}/store", scratch / "images.tar")
     entries = archive.pack(scratch / "store").items()

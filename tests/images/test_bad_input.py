@@ -9,6 +9,7 @@ import tarfile
 import pytest
 
 from harness import images, tree
+from harness.programs import run
 from images import archives
 from images.archives import Files, Image, compress, entry, hard_link, layer, symlink, tar
 
@@ -49,20 +50,30 @@ def test_no_entry_leaves_its_layer(depot, local_store):
     outside = local_store.layer({"secret": "secret"})
     before, up = outside.snapshot(), "../" * 20 + str(outside.path)
     cases = [
-        ("'..'", entry(f"{up}/new")),
-        ("'..'", entry("dir/../../sibling")),
-        ("'..'", hard_link("link", f"{up}/secret")),
+        ("no earlier file", hard_link("link", f"{up}/secret")),
         ("no earlier file", hard_link("link", f"{outside.path}/secret")),
         ("no earlier file", symlink("out", up), hard_link("link", "out/secret")),
-        ("a symbolic link", symlink("out", str(outside.path)), entry("out/secret", b"changed")),
-        ("a symbolic link", symlink("out", up), hard_link("also", "out"), entry("also/new")),
         ("names nothing", entry("dir/.wh...")),
-        ("the root is no directory", symlink(".", str(outside.path)), entry("new")),
     ]
     for cause, *entries in cases:
         assert cause in refusal(depot, Image(GOOD, tar(*entries)))
 
-    # These are sound, and none of them is followed.
+    # These lead to the same path from the layer's root.
+    escapes = [
+        entry(f"{up}/climbed"),
+        entry("dir/../../sibling"),
+        symlink(".", str(outside.path)),
+        symlink("absolute", str(outside.path)),
+        entry("absolute/secret", b"changed"),
+        symlink("relative", up),
+        hard_link("also", "relative"),
+        entry("also/new"),
+    ]
+    depot.add(Image(tar(*escapes), names=["escapes"]))
+    clone = depot.mount("escapes")
+    assert sorted(os.listdir(clone / f".{outside.path}")) == ["climbed", "new", "secret"]
+    assert (clone / "sibling").exists()
+
     over = symlink("secret", f"{outside.path}/secret", uid=7), entry("secret", b"new", mode=0o4777)
     away = symlink("out", str(outside.path), uid=7), entry("out/.wh.secret")
     depot.add(Image(tar(*over, *away, entry(f"{outside.path}/secret", b"absolute"))))
@@ -76,18 +87,19 @@ def test_no_entry_leaves_its_layer(depot, local_store):
     ("cause", "entries"),
     [
         ("limit for a name", [entry("n" * 256)]),
-        ("limit for a path", [entry("long/" * 820)]),
-        ("deeper than the limit", [entry("d/" * 1024 + "f")]),
+        ("deeper than the limit", [entry("d/" * 2049 + "f")]),
+        ("deeper than the limit", [archives.directory("d/" * 2049)]),
+        ("too many symbolic links", [symlink("a", "b"), symlink("b", "a"), entry("a/file")]),
         ("no directory", [entry("file"), entry("file/inner")]),
-        ("inside a whiteout", [entry(".wh.dir/inner")]),
         ("no earlier file", [entry("dir/file"), hard_link("link", "dir")]),
         ("no earlier file", [hard_link("link", "good")]),
         ("target", [symlink("link", "")]),
         ("owner", [entry("file", uid=2**32)]),
         ("device", [entry("dev", kind=tarfile.BLKTYPE, devmajor=5000)]),
         ("xattr", [entry("file", xattrs={"user.large": b"x" * 70_000})]),
+        ("--max-size", [entry("file"), hard_link("link", "file", pax={"size": str(1 << 43)})]),
         ("16 TiB", [archives.sparse("file", 1 << 50, {0: b"x"})]),
-        ("'a?[2Jb/..'", [entry("a\x1b[2Jb/..")]),
+        ("'a?[2Jb/.wh.'", [entry("a\x1b[2Jb/.wh.")]),
     ],
 )
 def test_an_entry_that_cannot_be_stored(depot, cause, entries):
@@ -95,10 +107,10 @@ def test_an_entry_that_cannot_be_stored(depot, cause, entries):
 
 
 def test_the_deepest_layer_can_be_mounted_and_removed(depot):
-    path = "d/" * 1023 + "f"
-    depot.add(Image(tar(entry(path, b"deep"))))
+    half = "d/" * 1024
+    depot.add(Image(tar(entry(f"{half}{half}f", b"deep"))))
     clone = depot.mount(checked=None)
-    assert (clone / path).read_text() == "deep"
+    assert run("env", "-C", half, "cat", f"{half}f", cwd=clone).stdout == "deep"
     clone.unmount()
     depot.tenant.sync()
     depot.run("rmi", "app")
@@ -133,7 +145,9 @@ def test_an_archive_that_is_not_whole(depot):
         ("lists 1 layers", with_manifest(Layers=[blob])),
         ("bad image name", with_manifest(RepoTags=["a b"])),
         ("not a sha256 digest", Files().set_index([{"digest": "sha256:../../x"}])),
-        ("lists no layers", Image()),
+        ("no root filesystem", with_manifest(Config="oci-layout")),
+        ("not a sound tar", Image(LAYER[: 512 + 49_999])),
+        ("not a sound tar", Image(GOOD[:500])),
         ("the limit is 500", Image(*[GOOD] * 501)),
     ]
     for cause, what in cases:
@@ -163,6 +177,12 @@ def test_a_bomb_is_refused_by_its_header(depot):
     bomb = zeros_after(info.tobuf(tarfile.PAX_FORMAT), 64)
     assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
     assert "--max-size" in refusal(depot, bomb)
+
+
+def test_a_bomb_that_is_not_of_zeros_is_refused_as_it_unpacks(depot):
+    info, _ = entry("bomb", size=2 << 30)
+    bomb = compress(info.tobuf(), "zstd") + compress(b"x" * (1 << 20), "zstd") * 2048
+    assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
 
 
 def test_a_sparse_file_costs_what_it_would_store(depot):

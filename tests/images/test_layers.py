@@ -63,7 +63,6 @@ def test_whiteouts_hide_only_what_is_below(depot):
         entry("twin", b"top"),
         entry(".wh.twin"),
         entry(".wh.never"),
-        entry(".wh..wh.plnk/123", b"bookkeeping"),
     )
     image = Image(base, top)
     depot.add(image)

@@ -42,8 +42,9 @@ def test_a_mount_keeps_its_image_through_failovers_though_the_name_moves(depot, 
             assert "in use" in depot.refusal("rmi", old.id)
             assert not depot.run("rmi", "--unused").stdout
 
-    clone.remount()
-    assert sorted(os.listdir(clone)) == ["app", "base"]
+    clone.unmount()
+    tenant.run("tenantctl", "rebase", "-o", clone.option_string())
+    assert sorted(os.listdir(clone.mount())) == ["app", "base"]
     tenant.sync()
     wait_until(lambda: sum(each["in_use"] for each in depot.images()) == 1, "the old one's release")
     depot.run("rmi", "--unused")
@@ -108,6 +109,7 @@ def test_the_list(depot):
         "size": sum(map(len, APP.layers)),
         "layers": [f"sha256:{each}" for each in APP.diff_ids],
         "in_use": True,
+        "upper_layers": [],
     }
     assert [line.split() for line in depot.run("images").stdout.splitlines()[1:]] == [
         [name, image.id[:12], "2024-05-06", str(len(image.layers)), "0.0", "MiB", in_use]
@@ -119,7 +121,7 @@ def test_the_list(depot):
         ]
     ]
     depot.run("rmi", "other:old")
-    assert depot.stored("images") == {APP.id, OTHER.id}
+    assert depot.stored("images") == {APP.id, OTHER.id, replaced.id}
     assert depot.names().keys() == {"localhost/app:latest", "example.com/team/other:2"}
 
 
@@ -181,6 +183,8 @@ def test_check_and_warm_take_an_image(depot, store, new_tenant):
     clone.unmount()
     assert clone.check()["problems"] == []
     depot.add(Image(BASE, tar(entry("large", b"another"))))
+    assert clone.check()["problems"] == []
+    tenant.run("tenantctl", "rebase", "--force", "-o", clone.option_string())
     assert [each["kind"] for each in clone.check()["problems"]] == ["lost_origin"]
 
 

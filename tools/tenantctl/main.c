@@ -88,12 +88,14 @@ static const struct verb verbs[] = {
 	  "  -o OPTIONS   name an image that is not mounted, as its mount would\n"
 	  "  --list FILE  take more paths from a file, one to a line, or with - from the input\n",
 	  "-o tenant=acme,lowerdir=ceph@/images/debian /usr/bin" },
-	{ "check", check_run, "[--repair] [--json] -o OPTIONS",
+	{ "check", check_run, "[--repair [--trust-origins]] [--json] -o OPTIONS",
 	  "Find damage in an upper layer that is not mounted",
 	  "It exits with 2 if damage remains.\n"
-	  "  -o OPTIONS  the options of the layer's mount\n"
-	  "  --repair    mend what can be mended\n"
-	  "  --json      print the findings as an object\n",
+	  "  -o OPTIONS       the options of the layer's mount\n"
+	  "  --repair         mend what can be mended\n"
+	  "  --trust-origins  with --repair, take each origin that has the right path, size and\n"
+	  "                   mtime for the right one, as after copying the lower layers\n"
+	  "  --json           print the findings as an object\n",
 	  "--repair -o lowerdir=/image,upperdir=/upper,workdir=/work" },
 	{ "takeover", takeover_run, "[-o OPTIONS] [LAYER]",
 	  "Fence the owner of a layer in CephFS, and free it",

@@ -3,35 +3,51 @@
 
 #include <errno.h>
 
-/* Real layers expand 2 to 10 times. The allowance is for a small one with a large, empty file. */
+#include "tar.h"
+
+/* Real layers expand 2 to 10 times. The allowance is for a small one with a repetitive file. */
 #define ALLOWANCE (1ULL << 30)
 #define RATIO 100
+/* Zeros cost only time. No single pass of gzip or zstd shrinks them by more than this. */
+#define ZERO_RATIO 32768
+#define HOLE_SIZE (64 << 10)
 #define METADATA_PER_ENTRY 128
 #define LEAST_METADATA (64ULL << 20)
 
-int budget_check(const struct budget *budget, uint64_t more, struct error *error)
+static int check_limit(uint64_t spent, uint64_t more, uint64_t limit, struct error *error)
 {
-	uint64_t limit = budget->max_size ?: ALLOWANCE + RATIO * budget->input;
-
-	if (more <= limit && budget->size + budget->padding <= limit - more)
+	if (more <= limit && spent <= limit - more)
 		return 0;
 	return error_set(error, -EFBIG,
 			 "the archive unpacks to more than the limit of %ju bytes; see --max-size",
 			 (uintmax_t)limit);
 }
 
-int budget_spend(struct budget *budget, uint64_t bytes, struct error *error)
+int budget_check(const struct budget *budget, uint64_t more, struct error *error)
 {
-	int err = budget_check(budget, bytes, error);
+	uint64_t spent = budget->size + budget->padding;
 
-	budget->size += bytes;
-	return err;
+	if (budget->max_size)
+		return check_limit(spent, more, budget->max_size, error);
+	return check_limit(spent, more, ALLOWANCE + ZERO_RATIO * budget->input, error) ?:
+		       check_limit(spent - budget->holes, 0, ALLOWANCE + RATIO * budget->input,
+				   error);
+}
+
+int budget_spend(struct budget *budget, const char *bytes, size_t size, struct error *error)
+{
+	for (size_t at = 0; at + HOLE_SIZE <= size; at += HOLE_SIZE)
+		budget->holes += tar_is_zero(bytes + at, HOLE_SIZE) ? HOLE_SIZE : 0;
+	budget->size += size;
+	return budget_check(budget, 0, error);
 }
 
 int budget_pad(struct budget *budget, uint64_t bytes, struct error *error)
 {
+	int err = budget_check(budget, bytes, error);
+
 	budget->padding += bytes;
-	return budget_check(budget, 0, error);
+	return err ?: budget_check(budget, 0, error);
 }
 
 int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error)

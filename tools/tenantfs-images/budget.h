@@ -3,6 +3,7 @@
 #ifndef IMAGES_BUDGET_H
 #define IMAGES_BUDGET_H
 
+#include <stddef.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -15,11 +16,12 @@ struct budget {
 	uint64_t input; /* the size of what was given, as it was given */
 	uint64_t size, entries, metadata; /* spent */
 	uint64_t padding; /* zeros that would be stored around the data of sparse files */
+	uint64_t holes; /* of @size, the long runs of zeros, which take no room */
 };
 
-/* Whether @more bytes would still fit. */
+/* Whether @more bytes could still fit, which unless there is a @max_size may all be zeros. */
 int budget_check(const struct budget *budget, uint64_t more, struct error *error);
-int budget_spend(struct budget *budget, uint64_t bytes, struct error *error);
+int budget_spend(struct budget *budget, const char *bytes, size_t size, struct error *error);
 int budget_pad(struct budget *budget, uint64_t bytes, struct error *error);
 /* For what stays in memory. */
 int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error);

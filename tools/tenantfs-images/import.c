@@ -12,15 +12,18 @@
 #include "site.h"
 #include "staging.h"
 #include "unpack.h"
+#include "upgrade.h"
 
 /* A removal has its locks only for a few renames. */
 #define PIN_MS 60000
+/* One with no such file is of version 1, which does not mark implied directories. */
+#define LAYER_VERSION "2\n"
 
 struct wanted_layer {
 	const struct manifest_layer *layer;
 	struct plan plan;
 	uint64_t ino, offset; /* of its file in the source */
-	bool is_stored;
+	bool is_stored, is_outdated;
 };
 
 struct import {
@@ -73,16 +76,16 @@ static int add_layer(struct import *import, const struct manifest_layer *layer, 
 {
 	cleanup(blob_close) struct blob blob = { .fd = -1 };
 	struct wanted_layer *wanted;
-	struct stat st;
+	struct stat st = { 0 };
 	int err;
 
 	for (size_t i = 0; i < import->layer_count; i++)
 		if (!strcmp(import->layers[i].layer->diff_id.hex, layer->diff_id.hex))
 			return 0;
-	err = source_find(import->source, layer->path, &blob, import->error);
+	err = layer->path ? source_find(import->source, layer->path, &blob, import->error) : 0;
 	if (err)
 		return err;
-	if (fstat(blob.fd, &st))
+	if (layer->path && fstat(blob.fd, &st))
 		return error_errno(import->error, -errno, "%.300s", layer->path);
 	/* The limit grows with the source, so one file must not count as many. */
 	for (size_t i = 0; i < import->layer_count; i++)
@@ -125,13 +128,16 @@ static int pin_all(struct import *import)
 				deadline_after(PIN_MS));
 	for (size_t i = 0; !err && i < import->layer_count; i++) {
 		const struct digest *id = &import->layers[i].layer->diff_id;
-		autoput struct store_obj *dir = NULL;
+		autoput struct store_obj *dir = NULL, *version = NULL;
 
 		err = depot_pin(&import->depot, id, deadline_after(PIN_MS));
 		if (err)
 			break;
 		err = depot_walk(&import->depot, DEPOT_LAYERS, id->hex, &dir);
 		import->layers[i].is_stored = !err;
+		if (!err)
+			err = store_walk(dir, DEPOT_LAYER_VERSION, &version);
+		import->layers[i].is_outdated = dir && !version;
 		err = err == -ENOENT ? 0 : err;
 	}
 	return blame_store(import, err, "lock the images and layers");
@@ -159,10 +165,11 @@ static void start_step(struct import *import, const struct wanted_layer *wanted,
 
 static int verify_layer(struct import *import, struct wanted_layer *wanted)
 {
+	bool is_ready = wanted->is_stored && !wanted->is_outdated;
 	int err = 0;
 
-	start_step(import, wanted, wanted->is_stored ? "already stored" : "verifying");
-	if (!wanted->is_stored)
+	start_step(import, wanted, is_ready ? "already stored" : "verifying");
+	if (!is_ready)
 		err = plan_make(&wanted->plan, import->source, wanted->layer,
 				&import->command->budget, import->error);
 	meter_end();
@@ -181,6 +188,7 @@ static int stage_layer(struct import *import, struct site *writer, struct wanted
 
 	err = err ?: site_make_dir(own, wanted->layer->diff_id.hex, &dir);
 	err = err ?: site_make_dir(dir, DEPOT_TREE, &tree);
+	err = err ?: staging_write(dir, DEPOT_LAYER_VERSION, LAYER_VERSION, strlen(LAYER_VERSION));
 	err = err   ?:
 		      staging_write(
 			      dir, DEPOT_SIZE, size,
@@ -217,24 +225,72 @@ static int stage_layers(struct import *import)
 	return err ?: site_is_stuck() ? blame_store(import, -ETIMEDOUT, "close a Ceph session") : 0;
 }
 
+static int index_layer(struct import *import, const struct wanted_layer *wanted,
+		       struct store_obj *dir, struct store_obj *tree)
+{
+	int err;
+
+	start_step(import, wanted, "indexing");
+	err = inventory_write(dir, tree, &meter);
+	meter_end();
+	if (err == -EINTR)
+		return meter_tick(import->error);
+	/* Without root a mode may keep its own owner out, and a local layer can do without. */
+	if (err == -EACCES && !store_traits(tree).remote)
+		return 0;
+	return blame_store(import, err, "index a layer");
+}
+
 static int publish_layer(struct import *import, const struct wanted_layer *wanted)
 {
 	const char *name = wanted->layer->diff_id.hex;
 	autoput struct store_obj *dir = NULL, *tree = NULL;
 	int err = store_walk(import->staging.dir, name, &dir) ?: store_walk(dir, DEPOT_TREE, &tree);
 
-	start_step(import, wanted, "indexing");
-	err = err ?: inventory_write(dir, tree, &meter);
-	meter_end();
-	if (err == -EINTR)
-		return meter_tick(import->error);
-	/* Without root a mode may keep its own owner out, and a local layer can do without. */
-	if (err && (err != -EACCES || store_traits(import->depot.root).remote))
-		return blame_store(import, err, "index a layer");
+	err = blame_store(import, err, "index a layer") ?: index_layer(import, wanted, dir, tree);
+	if (err)
+		return err;
 	err = staging_publish(&import->staging, name, DEPOT_LAYERS);
 	/* Another import has been faster, with the same bytes. */
 	return err == -ENOTEMPTY || err == -EEXIST ? 0 :
 						     blame_store(import, err, "publish a layer");
+}
+
+/* The version comes last, so that the next import repeats what an interrupted one has begun. */
+static int upgrade_locked(struct import *import, const struct wanted_layer *wanted)
+{
+	autoput struct store_obj *dir = NULL, *tree = NULL, *version = NULL;
+	int err = depot_walk(&import->depot, DEPOT_LAYERS, wanted->layer->diff_id.hex, &dir) ?:
+			  store_walk(dir, DEPOT_TREE, &tree);
+
+	if (err)
+		return blame_store(import, err, "open a layer");
+	if (!store_walk(dir, DEPOT_LAYER_VERSION, &version))
+		return 0;
+	start_step(import, wanted, "upgrading");
+	err = upgrade_layer(&wanted->plan, tree, import->error);
+	meter_end();
+	err = blame_source(import, wanted, err) ?: index_layer(import, wanted, dir, tree);
+	if (err)
+		return err;
+	err = staging_write(dir, DEPOT_LAYER_VERSION, LAYER_VERSION, strlen(LAYER_VERSION));
+	return blame_store(import, err ?: store_sync_dir(dir), "upgrade a layer");
+}
+
+/* Others may have pinned the layer, so the lock is that of a name which no image can have. */
+static int upgrade_stored(struct import *import, const struct wanted_layer *wanted)
+{
+	char name[sizeof("/" DEPOT_LAYERS "/") + DIGEST_LENGTH];
+	struct digest lock;
+	int err;
+
+	snprintf(name, sizeof(name), "/" DEPOT_LAYERS "/%s", wanted->layer->diff_id.hex);
+	err = names_lock(&import->depot, name, &lock);
+	if (err)
+		return blame_store(import, err, "lock a layer that another import is upgrading");
+	err = upgrade_locked(import, wanted);
+	depot_release(&import->depot, &lock);
+	return err;
 }
 
 static int publish_config(struct import *import, const struct manifest *manifest)
@@ -271,6 +327,9 @@ int import_run(struct command *command, struct error *error)
 	err = open_store(&import);
 	for (size_t i = 0; !err && i < import.layer_count; i++)
 		err = verify_layer(&import, &import.layers[i]);
+	for (size_t i = 0; !err && i < import.layer_count; i++)
+		if (import.layers[i].is_outdated)
+			err = upgrade_stored(&import, &import.layers[i]);
 	err = err ?: stage_layers(&import);
 	for (size_t i = 0; !err && i < import.layer_count; i++)
 		if (!import.layers[i].is_stored)

@@ -70,7 +70,7 @@ static int add_image(struct depot *depot, const struct digest *id, const struct 
 	for (size_t i = 0; i < tag_count; i++)
 		if (!strcmp(tags[i].id.hex, id->hex))
 			json_array_append_new(names, json_string(tags[i].name));
-	for (size_t i = 0; i < image.count; i++) {
+	for (size_t i = 0; i < image.listed; i++) {
 		json_array_append_new(layers,
 				      json_sprintf(DIGEST_PREFIX "%s", image.layers[i].hex));
 		size += layer_size(depot, &image.layers[i]);

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "base/config.h"
 #include "command.h"
@@ -143,6 +144,17 @@ static int run(int argc, char **argv, struct command *command, struct error *err
 	return error_set(error, -EINVAL, "this is a part of tenantctl; see tenantctl --help");
 }
 
+/* Walking a layer takes a descriptor for each directory on the way down. */
+static void raise_file_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return;
+	limit.rlim_cur = limit.rlim_max;
+	setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 int main(int argc, char **argv)
 {
 	struct command command = { .budget.max_entries = BUDGET_ENTRIES };
@@ -153,6 +165,7 @@ int main(int argc, char **argv)
 	while ((fd = open("/dev/null", O_RDONLY)) >= 0 && fd <= STDERR_FILENO)
 		;
 	close(fd);
+	raise_file_limit();
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	err = run(argc, argv, &command, &error);

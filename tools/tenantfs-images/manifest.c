@@ -4,16 +4,17 @@
 #include <jansson.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/utsname.h>
 
 #include "base/array.h"
 #include "hash.h"
+#include "platform.h"
 
 #define DOCKER_MANIFEST "manifest.json"
 #define OCI_INDEX "index.json"
 #define BLOBS "blobs/sha256/"
 #define MAX_IMAGES 256
 #define MAX_NAMES 256
+#define MAX_DESCRIPTORS 4096
 #define MAX_NESTING 4
 
 #define autojson cleanup(json_decrefp)
@@ -22,7 +23,7 @@ struct reader {
 	struct source *source;
 	struct manifests *manifests;
 	const char *name;
-	char platform[128];
+	struct platform platform;
 	struct error *error;
 };
 
@@ -75,7 +76,7 @@ static int load_json(struct reader *reader, const struct reference *file, json_t
 
 	if (length < 0)
 		return (int)length;
-	*json = json_loadb(text, length, 0, &cause);
+	*json = json_loadb(text, length, JSON_DECODE_INT_AS_REAL, &cause);
 	return *json ? 0 :
 		       error_set(reader->error, -EINVAL, "%.300s is not JSON: %s", file->path,
 				 cause.text);
@@ -104,10 +105,10 @@ static int add_image(struct reader *reader, const struct reference *config, size
 	err = depot_parse_image(manifest->config, length, &image, reader->error);
 	if (err)
 		return err;
-	if (image.count != layers)
+	if (image.listed != layers)
 		return error_set(reader->error, -EINVAL,
 				 "the manifest lists %zu layers, and the configuration %zu", layers,
-				 image.count);
+				 image.listed);
 	hash_add(&hash, manifest->config, length);
 	manifest->id = hash_finish(&hash);
 	manifest->layers = calloc(image.count, sizeof(*manifest->layers));
@@ -168,7 +169,7 @@ static int read_docker_image(struct reader *reader, json_t *item)
 	int err = refer_by_path(reader, json_object_get(item, "Config"), true, &file);
 
 	err = err ?: add_image(reader, &file, json_array_size(layers), &manifest);
-	for (size_t i = 0; !err && manifest && i < manifest->layer_count; i++)
+	for (size_t i = 0; !err && manifest && i < json_array_size(layers); i++)
 		err = refer_by_path(reader, json_array_get(layers, i), false, &file) ?:
 			      set_layer(reader, &manifest->layers[i], &file);
 	for (size_t i = 0; !err && manifest && !reader->name && i < json_array_size(tags); i++)
@@ -203,36 +204,60 @@ static int refer_by_digest(struct reader *reader, json_t *descriptor, struct ref
 	return 0;
 }
 
-/* Of a descriptor's platform, or of a configuration. */
-static bool is_for_platform(const struct reader *reader, json_t *fields)
-{
-	const char *architecture = text_of(fields, "architecture") ?: "";
-	const char *variant = text_of(fields, "variant")	    ?:
-				      strcmp(architecture, "arm64") ? "" :
-								      "v8";
-	size_t length = strlen(reader->platform);
-	char text[sizeof(reader->platform)];
-
-	snprintf(text, sizeof(text), "%s/%s/%s", text_of(fields, "os") ?: "", architecture,
-		 variant);
-	return !strncmp(text, reader->platform, length) && (!text[length] || text[length] == '/');
-}
-
 /* Signatures and attestations are listed beside images, as artifacts or for an unknown platform. */
-static bool is_wanted(const struct reader *reader, json_t *descriptor)
+static int rank(const struct reader *reader, json_t *descriptor)
 {
 	json_t *platform = json_object_get(descriptor, "platform");
 	const char *artifact = text_of(descriptor, "artifactType");
 
 	if (artifact && !strstr(artifact, ".image."))
+		return PLATFORM_UNFIT;
+	return json_is_object(platform) ? platform_rank(&reader->platform, platform) :
+					  PLATFORM_UNFIT - 1;
+}
+
+/* NULL if it has none. */
+static const char *name_of(json_t *descriptor)
+{
+	json_t *notes = json_object_get(descriptor, "annotations");
+
+	return text_of(notes, "io.containerd.image.name") ?:
+		       text_of(notes, "org.opencontainers.image.ref.name");
+}
+
+/* The first of the best. With a @name, even an empty one, only those that have it count. */
+static json_t *choose(const struct reader *reader, json_t *descriptors, const char *name)
+{
+	int best_rank = PLATFORM_UNFIT;
+	json_t *best = NULL, *descriptor;
+	size_t index;
+
+	json_array_foreach(descriptors, index, descriptor) {
+		if (name && strcmp(name, name_of(descriptor) ?: "") != 0)
+			continue;
+		if (rank(reader, descriptor) < best_rank) {
+			best = descriptor;
+			best_rank = rank(reader, descriptor);
+		}
+	}
+	return best;
+}
+
+/* A layout's own index may list several images, and several variants under one name. */
+static bool is_wanted(const struct reader *reader, json_t *descriptors, json_t *descriptor)
+{
+	json_t *best;
+
+	if (rank(reader, descriptor) == PLATFORM_UNFIT)
 		return false;
-	return !json_is_object(platform) || is_for_platform(reader, platform);
+	best = choose(reader, descriptors, name_of(descriptor) ?: "");
+	return rank(reader, descriptor) == rank(reader, best);
 }
 
 static int refuse_platform(struct reader *reader)
 {
 	return error_set(reader->error, -ENOEXEC, "it has no image for %s; see --platform",
-			 reader->platform);
+			 reader->platform.text);
 }
 
 /* From a descriptor, through any indexes, to the manifest of one image. */
@@ -253,17 +278,14 @@ static int descend(struct reader *reader, json_t *descriptor, unsigned int depth
 	if (depth == MAX_NESTING)
 		return error_set(reader->error, -ELOOP, "its indexes are nested more than %d deep",
 				 MAX_NESTING);
-	for (size_t i = 0; i < json_array_size(choices); i++)
-		if (is_wanted(reader, json_array_get(choices, i)))
-			return descend(reader, json_array_get(choices, i), depth + 1, out);
-	return refuse_platform(reader);
+	descriptor = choose(reader, choices, NULL);
+	return descriptor ? descend(reader, descriptor, depth + 1, out) : refuse_platform(reader);
 }
 
 static int read_oci_image(struct reader *reader, json_t *descriptor)
 {
-	json_t *layers, *notes = json_object_get(descriptor, "annotations");
-	const char *name = text_of(notes, "io.containerd.image.name") ?:
-				   text_of(notes, "org.opencontainers.image.ref.name");
+	const char *name = name_of(descriptor);
+	json_t *layers;
 	autojson json_t *document = NULL;
 	struct manifest *manifest = NULL;
 	struct reference file;
@@ -272,7 +294,7 @@ static int read_oci_image(struct reader *reader, json_t *descriptor)
 	layers = json_object_get(document, "layers");
 	err = err ?: refer_by_digest(reader, json_object_get(document, "config"), &file);
 	err = err ?: add_image(reader, &file, json_array_size(layers), &manifest);
-	for (size_t i = 0; !err && manifest && i < manifest->layer_count; i++)
+	for (size_t i = 0; !err && manifest && i < json_array_size(layers); i++)
 		err = refer_by_digest(reader, json_array_get(layers, i), &file) ?:
 			      set_layer(reader, &manifest->layers[i], &file);
 	return err || !manifest || !name || reader->name ? err : add_name(reader, manifest, name);
@@ -286,40 +308,26 @@ static int read_oci(struct reader *reader, bool is_choosy)
 	json_t *items = json_object_get(index, "manifests");
 	size_t count = json_array_size(items);
 
+	if (count > MAX_DESCRIPTORS)
+		return error_set(reader->error, -EFBIG,
+				 OCI_INDEX " has more than the limit of %d entries",
+				 MAX_DESCRIPTORS);
 	for (size_t i = 0; !err && i < count; i++)
-		if ((count == 1 && !is_choosy) || is_wanted(reader, json_array_get(items, i)))
+		if ((count == 1 && !is_choosy) ||
+		    is_wanted(reader, items, json_array_get(items, i)))
 			err = read_oci_image(reader, json_array_get(items, i));
 	return !err && count && !reader->manifests->count ? refuse_platform(reader) : err;
 }
 
-static const char *own_architecture(struct utsname *host)
-{
-	static const char *const names[][2] = { { "x86_64", "amd64" },
-						{ "aarch64", "arm64" },
-						{ "i686", "386" },
-						{ "armv7l", "arm" },
-						{ "loongarch64", "loong64" } };
-
-	uname(host);
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-		if (!strcmp(host->machine, names[i][0]))
-			return names[i][1];
-	return host->machine;
-}
-
-/* Only an index has said what an image is for. Few configurations give a variant. */
+/* Only an index has said what an image is for. */
 static int check_platforms(struct reader *reader)
 {
-	char *variant = strrchr(reader->platform, '/');
-
-	if (variant != strchr(reader->platform, '/'))
-		*variant = 0;
 	for (size_t i = 0; i < reader->manifests->count; i++) {
 		const struct manifest *image = &reader->manifests->items[i];
 		autojson json_t *config =
-			json_loadb(image->config, image->config_size, JSON_ALLOW_NUL, NULL);
+			json_loadb(image->config, image->config_size, DEPOT_JSON_FLAGS, NULL);
 
-		if (!is_for_platform(reader, config))
+		if (!platform_has_architecture(&reader->platform, config))
 			return refuse_platform(reader);
 	}
 	return 0;
@@ -347,13 +355,10 @@ static int settle_names(struct reader *reader)
 int manifests_read(struct source *source, const char *name, const char *platform,
 		   struct manifests *manifests, struct error *error)
 {
-	struct reader reader = { source, manifests, name, .error = error };
+	struct reader reader = { source, manifests, name, platform_parse(platform), error };
 	bool has_index = has_file(&reader, OCI_INDEX);
-	struct utsname host = { 0 };
 	int err;
 
-	snprintf(reader.platform, sizeof(reader.platform), "%s%s", platform ?: "linux/",
-		 platform ? "" : own_architecture(&host));
 	/* Docker 25 writes both. Its own has all the names, and only images that are complete. */
 	if (has_file(&reader, DOCKER_MANIFEST) && !(has_index && platform))
 		err = read_docker(&reader);

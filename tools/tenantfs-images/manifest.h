@@ -7,7 +7,7 @@
 #include "source.h"
 
 struct manifest_layer {
-	char *path; /* in the source */
+	char *path; /* in the source; NULL for the empty layer of an image that lists none */
 	struct digest digest; /* of that file; empty if only its diff id is known */
 	struct digest diff_id;
 };

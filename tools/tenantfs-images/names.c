@@ -10,7 +10,7 @@
 #define LOCK_MS 60000
 #define POLL_US 20000
 
-static int lock_name(struct depot *depot, const char *name, struct digest *lock)
+int names_lock(struct depot *depot, const char *name, struct digest *lock)
 {
 	struct timespec deadline = deadline_after(LOCK_MS);
 	struct hash hash = { 0 };
@@ -35,7 +35,7 @@ int names_set(struct staging *staging, const struct tag *tag)
 	snprintf(target, sizeof(target), TAG_TARGET_PREFIX "%s", tag->id.hex);
 	tag_encode(tag->name, stored);
 	err = store_create(staging->dir, stored, &link, target, NULL) ?:
-		      lock_name(staging->depot, tag->name, &lock);
+		      names_lock(staging->depot, tag->name, &lock);
 	if (err)
 		return err;
 	err = staging_publish(staging, stored, DEPOT_NAMES);
@@ -48,7 +48,7 @@ int names_remove(struct depot *depot, struct store_obj *dir, const struct tag *t
 	char stored[NAME_MAX + 1];
 	struct tag now = *tag;
 	struct digest lock;
-	int err = lock_name(depot, tag->name, &lock);
+	int err = names_lock(depot, tag->name, &lock);
 
 	if (err)
 		return err;

@@ -6,6 +6,8 @@
 #include "depot/tag.h"
 #include "staging.h"
 
+/* Wait for the lock of @name. depot_release() takes @lock. */
+int names_lock(struct depot *depot, const char *name, struct digest *lock);
 /* Make the name, or move it, for good. */
 int names_set(struct staging *staging, const struct tag *tag);
 /* -ENOENT: it no longer leads to that image. @dir is the depot's names, and is not synced. */

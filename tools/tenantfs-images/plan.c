@@ -10,8 +10,8 @@
 #include "layer/marker.h"
 #include "stream.h"
 
-/* AUFS left its own bookkeeping in layers, under names that start like this. */
-#define AUFS_PREFIX NAME_WHITEOUT_PREFIX NAME_WHITEOUT_PREFIX
+/* As in containerd, for one path. */
+#define MAX_LINKS 255
 #define MAX_MAJOR 0xfff
 #define MAX_MINOR 0xfffff
 #define MAX_SIZE (1LL << 44)
@@ -20,13 +20,17 @@ struct planner {
 	struct plan *plan;
 	struct budget *budget;
 	uint64_t entry;
+	bool is_marker; /* the entry is a whiteout, which brings no deleted directory back */
+	unsigned int links; /* that the entry's paths have led through */
 	struct error *error;
 };
 
+/* Without "." and "..", but for those that it starts with. */
 struct path {
-	char text[PATH_MAX];
-	char *names[PLAN_MAX_DEPTH];
+	char *text;
+	char **names;
 	size_t count;
+	size_t ascents;
 };
 
 static bool starts_with(const char *text, const char *prefix)
@@ -34,24 +38,27 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-/* As in every runtime, an absolute path starts at the layer's root. */
-static int split_path(const char *text, struct path *path, struct error *error)
+static void path_free(struct path *path)
 {
-	char *rest = path->text;
+	free(path->text);
+	free(path->names);
+}
 
-	path->count = 0;
-	if (!memccpy(path->text, text, 0, sizeof(path->text)))
-		return error_set(error, -ENAMETOOLONG, "the limit for a path is %d bytes",
-				 PATH_MAX - 1);
+/* As in containerd, ".." cancels the name before it, even that of a symbolic link. */
+static int path_split(struct path *path, const char *text, struct error *error)
+{
+	char *rest = path->text = strdup(text);
+
+	path->names = calloc(strlen(text) / 2 + 1, sizeof(*path->names));
+	if (!rest || !path->names)
+		return error_errno(error, -ENOMEM, "its name");
 	for (char *name; (name = strsep(&rest, "/"));) {
-		if (!strcmp(name, ".."))
-			return error_set(error, -EINVAL, "'..' could lead out of the layer");
-		if (!*name || !strcmp(name, "."))
-			continue;
-		if (path->count == PLAN_MAX_DEPTH)
-			return error_set(error, -ELOOP, "it is deeper than the limit of %d",
-					 PLAN_MAX_DEPTH);
-		path->names[path->count++] = name;
+		if (!strcmp(name, "..") && path->count)
+			path->count--;
+		else if (!strcmp(name, ".."))
+			path->ascents++;
+		else if (*name && strcmp(name, ".") != 0)
+			path->names[path->count++] = name;
 	}
 	return 0;
 }
@@ -70,6 +77,12 @@ static struct plan_node *find_child(const struct plan_node *dir, const char *nam
 	return slot ? container_of(*slot, struct plan_node, name) : NULL;
 }
 
+static int refuse_depth(struct planner *planner)
+{
+	return error_set(planner->error, -ELOOP, "it is deeper than the limit of %d directories",
+			 STORE_MAX_DEPTH);
+}
+
 /* It starts as a directory that the layer only implies, and replaces any other of its name. */
 static int add_node(struct planner *planner, struct plan_node *dir, const char *name,
 		    struct plan_node **out)
@@ -81,6 +94,8 @@ static int add_node(struct planner *planner, struct plan_node *dir, const char *
 	if (marker_encode_name(name, stored))
 		return error_set(planner->error, -ENAMETOOLONG, "the limit for a name is %d bytes",
 				 NAME_MAX);
+	if (dir && dir->depth > STORE_MAX_DEPTH)
+		return refuse_depth(planner);
 	err = budget_keep(planner->budget, !!dir, strlen(stored), planner->error);
 	if (err)
 		return err;
@@ -101,6 +116,7 @@ static int add_node(struct planner *planner, struct plan_node *dir, const char *
 		*slot = node->name;
 		node->hides = true;
 	}
+	node->is_implied = !node->hides;
 	return 0;
 }
 
@@ -109,34 +125,55 @@ static bool is_dir(const struct plan_node *node)
 	return S_ISDIR(node->mode);
 }
 
-/* @dir is NULL if the entry means nothing. */
-static int find_parent(struct planner *planner, const struct path *path, struct plan_node **dir)
+static int follow_link(struct planner *planner, struct plan_node **at);
+
+/*
+ * Go from the directory @at along the first @count names of @path, and add the directories that are
+ * missing. The layer's own symbolic links are followed, and its root is the top for them all.
+ * It stops at anything else that is no directory.
+ */
+static int walk(struct planner *planner, struct plan_node **at, const struct path *path,
+		size_t count)
 {
-	bool is_marker = starts_with(path->names[path->count - 1], NAME_WHITEOUT_PREFIX);
 	int err = 0;
 
-	*dir = *planner->plan->nodes;
-	for (size_t i = 0; !err && i + 1 < path->count; i++) {
-		const char *name = path->names[i];
-		struct plan_node *next = find_child(*dir, name);
+	for (size_t i = 0; i < path->ascents && (*at)->parent; i++)
+		*at = (*at)->parent;
+	for (size_t i = 0; !err && i < count && is_dir(*at); i++) {
+		struct plan_node *next = find_child(*at, path->names[i]);
 
-		/* Some tools delete the contents of a directory that they have already replaced. */
-		if (starts_with(name, AUFS_PREFIX) || (is_marker && next && !is_dir(next))) {
-			*dir = NULL;
-			break;
-		}
-		if (starts_with(name, NAME_WHITEOUT_PREFIX))
-			return error_set(planner->error, -EINVAL, "it is inside a whiteout");
-		if (!next || next->is_whiteout)
-			err = add_node(planner, *dir, name, dir);
-		else if (is_dir(next))
-			*dir = next;
-		else
-			return error_set(planner->error, -ENOTDIR, "it is inside '%s', which is %s",
-					 name,
-					 S_ISLNK(next->mode) ? "a symbolic link" : "no directory");
+		if (!next || (next->is_whiteout && !planner->is_marker))
+			err = add_node(planner, *at, path->names[i], &next);
+		if (err || !next)
+			return err;
+		*at = next;
+		if (S_ISLNK(next->mode))
+			err = follow_link(planner, at);
 	}
 	return err;
+}
+
+static int follow_link(struct planner *planner, struct plan_node **at)
+{
+	const char *target = (*at)->inode->target;
+	cleanup(path_free) struct path path = { 0 };
+	int err;
+
+	if (++planner->links > MAX_LINKS)
+		return error_set(planner->error, -ELOOP,
+				 "it leads through too many symbolic links");
+	/* Following a link takes time in proportion to its target. */
+	err = budget_keep(planner->budget, 0, strlen(target), planner->error) ?:
+		      path_split(&path, target, planner->error);
+	*at = *target == '/' ? *planner->plan->nodes : (*at)->parent;
+	return err ?: walk(planner, at, &path, path.count);
+}
+
+/* What has the last name of @path, which must have one. It need not be a directory. */
+static int find_parent(struct planner *planner, const struct path *path, struct plan_node **dir)
+{
+	*dir = *planner->plan->nodes;
+	return walk(planner, dir, path, path->count - 1);
 }
 
 /* A marker is about the layers below, and never about the layer's own entries. */
@@ -146,40 +183,19 @@ static int add_marker(struct planner *planner, struct plan_node *dir, const char
 	struct plan_node *node = find_child(dir, name);
 	int err = 0;
 
-	dir->hides |= !strcmp(marker, NAME_OPAQUE);
-	if (starts_with(marker, AUFS_PREFIX))
+	if (!strcmp(marker, NAME_OPAQUE)) {
+		dir->hides = true;
 		return 0;
+	}
 	if (!marker_check_redirect(name, strlen(name)))
 		return error_set(planner->error, -EINVAL, "the whiteout names nothing");
 	if (!node && !(err = add_node(planner, dir, name, &node)) && node) {
 		node->is_whiteout = true;
 		node->mode = S_IFCHR;
 	}
-	if (node)
-		node->hides = true;
-	return err;
-}
-
-static int add_hard_link(struct planner *planner, struct plan_node *dir, const char *name,
-			 const char *target)
-{
-	struct plan_node *other = *planner->plan->nodes, *node = NULL;
-	struct path path;
-	int err = split_path(target, &path, planner->error);
-
-	if (err)
-		return err;
-	for (size_t i = 0; other && i < path.count; i++)
-		other = find_child(other, path.names[i]);
-	if (!other || other->is_whiteout || is_dir(other))
-		return error_set(
-			planner->error, -ENOENT,
-			"it is a hard link to '%.300s', which is no earlier file of the layer",
-			target);
-	err = add_node(planner, dir, name, &node);
 	if (node) {
-		node->inode = other->inode;
-		node->mode = other->mode;
+		node->hides = true;
+		node->is_implied = false;
 	}
 	return err;
 }
@@ -200,7 +216,8 @@ static int add_xattr(struct planner *planner, struct plan_node *node, const char
 
 	/* Linux has no place for these, or the store would take them for orders. */
 	if (err == -EOPNOTSUPP ||
-	    (starts_with(name, "user.") && !S_ISREG(node->mode) && !is_dir(node))) {
+	    (starts_with(name, "user.") && !S_ISREG(node->mode) && !is_dir(node)) ||
+	    (starts_with(name, "system.") && S_ISLNK(node->mode))) {
 		planner->plan->dropped_xattrs++;
 		return 0;
 	}
@@ -242,59 +259,124 @@ static int set_target(struct planner *planner, struct plan_node *node, const cha
 			      error_errno(planner->error, -ENOMEM, "its target");
 }
 
-static int describe(struct planner *planner, struct plan_node *node, struct archive_entry *entry)
+/* An entry for what exists, a directory or a hard link, adds its xattrs to those there are. */
+static int set_attributes(struct planner *planner, struct plan_node *node,
+			  struct archive_entry *entry)
 {
 	int err = check_numbers(entry, planner->error);
 	const void *value;
 	const char *name;
 	size_t size;
 
-	node->mode = archive_entry_mode(entry);
+	node->is_implied = false;
+	node->mode =
+		(node->mode & S_IFMT) | (S_ISLNK(node->mode) ? 0777 : archive_entry_perm(entry));
 	node->uid = archive_entry_uid(entry);
 	node->gid = archive_entry_gid(entry);
-	node->size = S_ISREG(node->mode) ? archive_entry_size(entry) : 0;
-	if (S_ISCHR(node->mode) || S_ISBLK(node->mode))
-		node->rdev = archive_entry_rdev(entry);
 	node->mtime =
 		(struct timespec){ archive_entry_mtime(entry), archive_entry_mtime_nsec(entry) };
 	node->atime = node->mtime;
-	if (archive_entry_atime_is_set(entry))
+	if (archive_entry_atime_is_set(entry) && archive_entry_atime(entry) > node->mtime.tv_sec)
 		node->atime = (struct timespec){ archive_entry_atime(entry),
 						 archive_entry_atime_nsec(entry) };
-	if (!err && S_ISLNK(node->mode))
-		err = set_target(planner, node, archive_entry_symlink(entry));
-	free_xattrs(node);
 	archive_entry_xattr_reset(entry);
 	while (!err && !archive_entry_xattr_next(entry, &name, &value, &size))
 		err = add_xattr(planner, node, name, value, size);
 	return err;
 }
 
+static int add_object(struct planner *planner, struct plan_node *dir, const char *name,
+		      struct archive_entry *entry)
+{
+	mode_t type = archive_entry_filetype(entry);
+	struct plan_node *node = find_child(dir, name);
+	int err = 0;
+
+	if (!node || !S_ISDIR(type) || !is_dir(node))
+		err = add_node(planner, dir, name, &node);
+	if (err || !node)
+		return err;
+	node->mode = type;
+	node->size = S_ISREG(type) ? archive_entry_size(entry) : 0;
+	if (S_ISCHR(type) || S_ISBLK(type))
+		node->rdev = archive_entry_rdev(entry);
+	if (S_ISLNK(type))
+		err = set_target(planner, node, archive_entry_symlink(entry));
+	return err ?: set_attributes(planner, node, entry);
+}
+
+static void drop_capabilities(struct plan_node *node)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < node->xattr_count; i++) {
+		if (!strcmp(node->xattrs[i].name, "security.capability"))
+			free(node->xattrs[i].name);
+		else
+			node->xattrs[kept++] = node->xattrs[i];
+	}
+	node->xattr_count = kept;
+}
+
+/* containerd applies a link's header to the file. Setting its owner clears its capabilities. */
+static int add_hard_link(struct planner *planner, struct plan_node *dir, const char *name,
+			 struct archive_entry *entry)
+{
+	const char *target = archive_entry_hardlink(entry);
+	struct plan_node *other = NULL, *node = NULL;
+	cleanup(path_free) struct path path = { 0 };
+	int err = path_split(&path, target, planner->error);
+
+	if (!err && path.count)
+		err = find_parent(planner, &path, &other);
+	if (err)
+		return err;
+	other = other ? find_child(other, path.names[path.count - 1]) : NULL;
+	if (!other || other->is_whiteout || is_dir(other))
+		return error_set(
+			planner->error, -ENOENT,
+			"it is a hard link to '%.300s', which is no earlier file of the layer",
+			target);
+	err = add_node(planner, dir, name, &node);
+	if (err || !node)
+		return err;
+	node->inode = other->inode;
+	node->mode = other->mode;
+	node->is_implied = false;
+	drop_capabilities(node->inode);
+	return set_attributes(planner, node->inode, entry);
+}
+
 static int place_entry(struct planner *planner, struct archive_entry *entry, const char *text)
 {
-	const char *name, *link = archive_entry_hardlink(entry);
-	bool wants_dir = !link && archive_entry_filetype(entry) == AE_IFDIR;
-	struct plan_node *dir, *node;
-	struct path path;
-	int err = split_path(text, &path, planner->error);
+	bool is_link = archive_entry_hardlink(entry);
+	bool wants_dir = !is_link && archive_entry_filetype(entry) == AE_IFDIR;
+	cleanup(path_free) struct path path = { 0 };
+	struct plan_node *dir;
+	const char *name;
+	int err = path_split(&path, text, planner->error);
 
 	if (err)
 		return err;
+	/* Nothing can take the place of the root. */
 	if (!path.count)
-		return wants_dir ? describe(planner, *planner->plan->nodes, entry) :
-				   error_set(planner->error, -ENOTDIR, "the root is no directory");
-	err = find_parent(planner, &path, &dir);
-	if (err || !dir)
-		return err;
+		return wants_dir && !path.ascents ?
+			       set_attributes(planner, *planner->plan->nodes, entry) :
+			       0;
 	name = path.names[path.count - 1];
-	if (starts_with(name, NAME_WHITEOUT_PREFIX))
-		return add_marker(planner, dir, name);
-	if (link)
-		return add_hard_link(planner, dir, name, link);
-	node = find_child(dir, name);
-	if (!node || !wants_dir || !is_dir(node))
-		err = add_node(planner, dir, name, &node);
-	return err || !node ? err : describe(planner, node, entry);
+	planner->is_marker = starts_with(name, NAME_WHITEOUT_PREFIX);
+	err = find_parent(planner, &path, &dir);
+	if (err)
+		return err;
+	/* Some tools delete the contents of a directory that they have already replaced. */
+	if (planner->is_marker)
+		return is_dir(dir) ? add_marker(planner, dir, name) : 0;
+	if (!is_dir(dir))
+		return error_set(planner->error, -ENOTDIR,
+				 "it is inside '%s', which is no directory", dir->name);
+	if (wants_dir && dir->depth == STORE_MAX_DEPTH)
+		return refuse_depth(planner);
+	return (is_link ? add_hard_link : add_object)(planner, dir, name, entry);
 }
 
 static int add_entry(void *context, struct stream *stream, struct archive_entry *entry,
@@ -309,11 +391,15 @@ static int add_entry(void *context, struct stream *stream, struct archive_entry 
 
 	(void)stream;
 	planner->entry++;
+	planner->links = 0;
 	planner->error = &cause;
 	err = place_entry(planner, entry, text);
 	/* One that adds no name has still taken time. */
 	err = err ?: budget_keep(planner->budget, planner->budget->entries == before, 0, &cause);
-	err = err ?: budget_pad(planner->budget, MIN(size, extents * PLAN_GRAIN), &cause);
+	/* So does skipping the size that a link claims. */
+	if (tar_has_data(entry))
+		size = MIN(size, extents * PLAN_GRAIN);
+	err = err ?: budget_pad(planner->budget, size, &cause);
 	planner->error = error;
 	return err ? error_set(error, err, "entry '%.300s': %s", text, cause.text) : 0;
 }

@@ -9,7 +9,6 @@
 
 #include "manifest.h"
 
-#define PLAN_MAX_DEPTH 1024
 /* The most that one byte between holes may take in a store. */
 #define PLAN_GRAIN (64 << 10)
 
@@ -33,6 +32,7 @@ struct plan_node {
 	struct plan_xattr *xattrs;
 	size_t xattr_count;
 	bool is_whiteout, is_replaced;
+	bool is_implied; /* a directory without an entry, whose attributes lower layers give */
 	bool hides; /* what lower layers have at its name */
 	char name[]; /* as stored */
 };

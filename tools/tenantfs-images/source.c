@@ -45,6 +45,7 @@ struct scanner {
 	bool is_direct, is_drained;
 	bool has_size; /* so the budget is final */
 	size_t header_room;
+	uint64_t written; /* to the spool, which has holes for the rest */
 	int err; /* of feed() */
 	struct error cause;
 };
@@ -92,8 +93,6 @@ static int open_spool(struct source *source)
 
 static int write_spool(struct source *source, const char *bytes, size_t size, uint64_t offset)
 {
-	if (tar_is_zero(bytes, size))
-		return 0;
 	for (size_t total = 0; total < size;) {
 		ssize_t done =
 			pwrite(source->spool, bytes + total, size - total, (off_t)(offset + total));
@@ -108,10 +107,12 @@ static int write_spool(struct source *source, const char *bytes, size_t size, ui
 /* Of a pipe, only what has come so far is known. */
 static int check_growth(struct scanner *scanner, uint64_t total, struct error *error)
 {
-	struct budget *budget = scanner->budget;
+	struct budget *budget = scanner->budget, spool;
 
 	budget->input = MAX(budget->input, (uint64_t)archive_filter_bytes(scanner->raw, -1));
-	return budget_check(budget, total, error);
+	spool = *budget;
+	spool.size = MIN(scanner->written, total);
+	return budget_check(&spool, total - spool.size, error);
 }
 
 static int spool(struct source *source, struct scanner *scanner, struct blob *blob,
@@ -126,9 +127,13 @@ static int spool(struct source *source, struct scanner *scanner, struct blob *bl
 	blob->fd = source->spool;
 	blob->offset = source->spooled;
 	while (!err && !(status = archive_read_data_block(tar, &bytes, &size, &offset))) {
+		bool is_hole = tar_is_zero(bytes, size);
+
+		scanner->written += is_hole ? 0 : size;
 		if (check_growth(scanner, blob->offset + offset + size, error))
 			return -EFBIG;
-		err = write_spool(source, bytes, size, blob->offset + offset);
+		if (!is_hole)
+			err = write_spool(source, bytes, size, blob->offset + offset);
 	}
 	if (!err && status != ARCHIVE_EOF)
 		return tar_explain(tar, error);

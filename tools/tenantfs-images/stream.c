@@ -3,9 +3,12 @@
 #include "stream.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "hash.h"
 #include "meter.h"
+
+#define TAR_BLOCK 512
 
 struct stream {
 	const struct manifest_layer *layer;
@@ -16,6 +19,10 @@ struct stream {
 	struct hash blob_hash, diff_hash;
 	struct archive *raw, *tar;
 	bool is_drained;
+	const char *unread; /* the rest of what @raw gave last */
+	size_t unread_size;
+	/* Offsets in what @tar is fed. The entry's own bytes end at @data_end. */
+	uint64_t fed, data_end, entry_end;
 	size_t header_room;
 	char *buffer;
 	/* A callback's failure, which libarchive would report in its own words. */
@@ -51,28 +58,65 @@ static la_ssize_t feed_raw(struct archive *raw, void *context, const void **byte
 	return done;
 }
 
-static la_ssize_t feed_tar(struct archive *tar, void *context, const void **bytes)
+/* Returns whether there is more. */
+static bool decompress(struct stream *stream)
 {
-	struct stream *stream = context;
+	const void *bytes = NULL;
 	la_int64_t offset;
 	size_t size = 0;
 	int status = stream->is_drained ?
 			     ARCHIVE_EOF :
-			     archive_read_data_block(stream->raw, bytes, &size, &offset);
+			     archive_read_data_block(stream->raw, &bytes, &size, &offset);
 
-	(void)tar;
 	stream->is_drained = status == ARCHIVE_EOF;
 	if (stream->is_drained)
-		return 0;
+		return false;
 	if (status && !stream->err)
 		stream->err = tar_explain(stream->raw, &stream->cause);
 	if (!stream->err)
-		stream->err = tar_take_room(&stream->header_room, size, &stream->cause)	 ?:
-				      budget_spend(stream->budget, size, &stream->cause) ?:
+		stream->err = budget_spend(stream->budget, bytes, size, &stream->cause) ?:
 				      meter_tick(&stream->cause);
 	if (stream->err)
+		return false;
+	hash_add(&stream->diff_hash, bytes, size);
+	stream->unread = bytes;
+	stream->unread_size = size;
+	return true;
+}
+
+/*
+ * containerd reads two kinds of archive in which libarchive would look for bytes that are not there:
+ * one that ends without padding its last file, and one with a size in the header of a link. So
+ * libarchive gets zeros in their place, and never more than one header's block in advance.
+ */
+static la_ssize_t feed_tar(struct archive *tar, void *context, const void **bytes)
+{
+	static const char zeros[TAR_BLOCK];
+	struct stream *stream = context;
+	size_t size = TAR_BLOCK - stream->fed % TAR_BLOCK;
+	bool is_in_entry = stream->fed < stream->entry_end;
+
+	(void)tar;
+	while (!stream->unread_size && decompress(stream))
+		;
+	if (!stream->err)
+		stream->err = tar_take_room(&stream->header_room, size, &stream->cause);
+	if (stream->err)
 		return ARCHIVE_FATAL;
-	hash_add(&stream->diff_hash, *bytes, size);
+	if (is_in_entry && stream->fed >= stream->data_end &&
+	    (!stream->unread_size || stream->fed >= roundup(stream->data_end, TAR_BLOCK))) {
+		*bytes = zeros;
+	} else if (!stream->unread_size) {
+		return 0;
+	} else {
+		if (stream->fed < stream->data_end)
+			size = stream->data_end - stream->fed;
+		size = MIN(size, stream->unread_size);
+		*bytes = stream->unread;
+		stream->unread += size;
+		stream->unread_size -= size;
+	}
+	stream->fed += size;
 	return (la_ssize_t)size;
 }
 
@@ -111,25 +155,31 @@ static uint64_t stored_size(struct archive_entry *entry)
 	return size;
 }
 
+static void locate_entry(struct stream *stream, struct archive_entry *entry)
+{
+	uint64_t start = archive_filter_bytes(stream->tar, 0), size = stored_size(entry);
+
+	stream->data_end = start + (tar_has_data(entry) ? size : 0);
+	stream->entry_end = roundup(start + size, TAR_BLOCK);
+}
+
 static int visit_all(struct stream *stream, stream_visit_t *visit, void *context)
 {
-	struct budget before = *stream->budget;
 	struct archive_entry *entry;
-	const void *rest;
 	int err = open_readers(stream);
 
 	while (!err &&
 	       !(err = tar_next_within(stream->tar, &stream->header_room, &entry, stream->error)) &&
 	       entry) {
-		struct budget spent = before;
+		uint64_t decompressed = stream->fed + stream->unread_size;
 
+		locate_entry(stream, entry);
 		/* Refused by its header, before any of it is decompressed. */
-		spent.size += archive_filter_bytes(stream->tar, 0);
-		err = budget_check(&spent, stored_size(entry), stream->error) ?:
+		err = budget_check(stream->budget, stream->data_end - MIN(stream->data_end, decompressed), stream->error) ?:
 			      visit(context, stream, entry, stream->error);
 	}
 	/* The digest covers what follows the last entry. */
-	while (!err && feed_tar(NULL, stream, &rest) > 0)
+	while (!err && decompress(stream))
 		;
 	if (stream->err)
 		*stream->error = stream->cause;
@@ -159,7 +209,7 @@ int stream_read(struct source *source, const struct manifest_layer *layer, struc
 			*layer->digest.hex && strcmp(layer->digest.hex, layer->diff_id.hex) != 0,
 		.error = error,
 	};
-	int err = source_find(source, layer->path, &stream.blob, error);
+	int err = layer->path ? source_find(source, layer->path, &stream.blob, error) : 0;
 
 	if (err)
 		return err;

@@ -33,16 +33,22 @@ int tar_check_filters(struct archive *tar, struct error *error)
 
 /*
  * The program stays in the C locale, since in any other libarchive would normalize names. Here it
- * warns of one that is not ASCII, and gives its bytes as they are.
+ * warns of one that is not ASCII, and gives its bytes as they are. It also warns of an ACL in text
+ * that it cannot parse, which no runtime reads.
  */
+static bool is_harmless(const char *warning)
+{
+	return strstr(warning, "can't be converted") || strstr(warning, "SCHILY.acl.");
+}
+
 int tar_next(struct archive *tar, struct archive_entry **entry, struct error *error)
 {
 	int status = archive_read_next_header(tar, entry);
 
 	if (status == ARCHIVE_EOF)
 		*entry = NULL;
-	else if (status && (status != ARCHIVE_WARN ||
-			    !strstr(archive_error_string(tar) ?: "", "can't be converted")))
+	else if (status &&
+		 (status != ARCHIVE_WARN || !is_harmless(archive_error_string(tar) ?: "")))
 		return tar_explain(tar, error);
 	return 0;
 }
@@ -67,6 +73,14 @@ int tar_take_room(size_t *room, size_t size, struct error *error)
 				 MAX_HEADER >> 20);
 	*room -= *room ? size : 0;
 	return 0;
+}
+
+/* libarchive takes a file whose name ends in a slash for a directory. */
+bool tar_has_data(struct archive_entry *entry)
+{
+	mode_t type = archive_entry_filetype(entry);
+
+	return (S_ISREG(type) || S_ISDIR(type)) && !archive_entry_hardlink(entry);
 }
 
 int tar_explain(struct archive *tar, struct error *error)

@@ -28,6 +28,8 @@ int tar_next(struct archive *tar, struct archive_entry **entry, struct error *er
 int tar_next_within(struct archive *tar, size_t *room, struct archive_entry **entry,
 		    struct error *error);
 int tar_take_room(size_t *room, size_t size, struct error *error);
+/* If not, the size in its header counts no bytes of the archive. */
+bool tar_has_data(struct archive_entry *entry);
 /* Why the last call failed. */
 int tar_explain(struct archive *tar, struct error *error);
 bool tar_is_zero(const char *bytes, size_t size);

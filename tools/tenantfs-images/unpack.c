@@ -107,6 +107,8 @@ static int set_attributes(const struct unpacker *unpacker, const struct plan_nod
 				     node->xattrs[i].size, 0);
 	if (!err && S_ISDIR(node->mode) && node->hides)
 		err = layer_set_mark(&unpacker->layer, obj, MARK_OPAQUE, "y");
+	if (!err && node->is_implied)
+		err = layer_set_mark(&unpacker->layer, obj, MARK_IMPLIED, "y");
 	if (!err && is_zero_device(node))
 		err = layer_set_mark(&unpacker->layer, obj, MARK_ZERO_DEVICE, "y");
 	has_mode |= S_ISLNK(node->mode);

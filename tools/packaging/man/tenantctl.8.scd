@@ -79,9 +79,15 @@ Without a _TENANT_ these cover all that are running.
 	Give each file in the upper layer the bytes that it still takes from the image. Do
 	this before replacing the image. The mount may be in use.
 
-*check* [*--repair*] [*--json*] *-o* _OPTIONS_
+*rebase* [*--force*] *-o* _OPTIONS_
+	Move an upper layer that is not mounted to the *image*= or *lowerdir*= of _OPTIONS_.
+	It is refused if a file would lose bytes that it borrows, so flatten the layer first.
+	With *--force* it is moved anyway, and those files give EIO.
+
+*check* [*--repair* [*--trust-origins*]] [*--json*] *-o* _OPTIONS_
 	Find damage in an upper layer that is not mounted, and with *--repair* mend it or
-	set it aside in lost+found.
+	set it aside in lost+found. *--trust-origins* takes each origin that has the right
+	path, size and mtime for the right one. Use it after copying the lower layers.
 
 *takeover* [*-o* _OPTIONS_] [_LAYER_]
 	Fence the owner of an upper layer or an exclusive volume in CephFS, and free it.
@@ -102,15 +108,19 @@ carried out by *tenantfs-images*, which is not run by hand.
 	for the input.
 
 	*--name* takes the place of the archive's names, and *--platform* of this host's
-	platform. By default it refuses to unpack more than 1 GiB plus 100 times the
+	platform. By default it refuses to store more than 1 GiB plus 100 times the
 	archive's size, or more than 2,000,000 entries.
 
 *images* [*-o* _OPTIONS_] [*--json*]
-	List the store's images, and whether any host uses them.
+	List the store's images, and whether any host uses them. *--json* also lists the upper
+	layers that need each.
 
-*rmi* [*-o* _OPTIONS_] _IMAGE_...|*--unused*
-	Remove images, by name or id, unless one is in use. Then remove all that is unused:
-	images without a name, layers, and what interrupted imports have left.
+*rmi* [*-o* _OPTIONS_] [*--force*] _IMAGE_...|*--unused*
+	Remove names, or by an id all of an image's names. An image goes with its last name,
+	and so do the layers that no other image has. An image that is mounted is refused. So
+	is one that an upper layer needs, unless *--force* is given.
+
+	*--unused* removes every image that has no name and is neither mounted nor needed.
 
 # EXIT STATUS
 

@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: Apache-2.0
+"""Whatever is exported can be imported, and gives the tree that the mount showed."""
+
+import hashlib
+import os
+import stat
+import subprocess
+
+import pytest
+
+from harness import images, tree
+from harness.programs import run
+from images import archives
+from images.conftest import Depot
+
+pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
+
+
+@pytest.fixture
+def depot(store, tenant, mount, scratch):
+    return Depot(store, tenant, mount, scratch)
+
+
+def reimport(depot, base, clone, scratch):
+    """A mount of the image that has the clone's export on top of `base`."""
+    clone.unmount()
+    exported = scratch / "layer.tar.zst"
+    depot.tenant.run("tenantctl", "export", "-o", clone.option_string(), exported)
+    with subprocess.Popen(["zstd", "-dc", exported], stdout=subprocess.PIPE) as zstd:
+        digest = hashlib.file_digest(zstd.stdout, "sha256").hexdigest()
+    image = archives.Image(base, names=["changed"])
+    image.config = image.config.replace(b'"]', f'", "sha256:{digest}"]'.encode())
+    depot.add(archives.oci(image, blobs=[base, exported.read_bytes()]))
+    return depot.mount("changed", upper=False, checked=None)
+
+
+def test_every_kind_of_change(depot, local_store, scratch):
+    plain = images.add_every_kind(local_store.layer())
+    base = archives.tar_of(plain.file("n" * 255).parent)
+    depot.add(archives.Image(base))
+    clone = depot.mount()
+    (clone / "usr/lib").rename(clone / "moved")
+    (clone / ("n" * 255)).unlink()
+    os.chown(clone / "etc/motd", 2**32 - 2, 3_000_000_000)
+    run("setcap", "cap_net_raw=ep", clone / "etc/motd")
+    os.link(clone / "lib", clone / "linked-symlink", follow_symlinks=False)
+    os.mknod(clone / "device", stat.S_IFCHR | 0o600, os.makedev(0xFFF, 0xFFFFF))
+    os.symlink("t" * 4095, clone / "long-target")
+    for number, time in enumerate([-1_500_000_001, 0, (2**33) * 10**9 + 1]):
+        (clone / f"time{number}").touch()
+        os.utime(clone / f"time{number}", ns=(time, time))
+    for name in ".snap", os.fsdecode(b"\xff\xfe"), "é", "a\nb", "back\\slash":
+        (clone / name).write_text("odd")
+        os.setxattr(clone / name, "trusted.empty", b"")
+    shown = clone.snapshot()
+    tree.assert_same_tree(reimport(depot, base, clone, scratch).snapshot(), shown)
+
+
+def test_a_path_of_any_length_and_a_file_that_is_mostly_a_hole(depot, scratch):
+    base, size, half = archives.layer(base="base"), 1200 << 20, ("d" * 200 + "/") * 15
+    depot.add(archives.Image(base))
+    clone = depot.mount(checked=None)
+    run("sh", "-ec", 'mkdir -p "$0$0"; cd "$0"; echo deep >"$0/file"', half, cwd=clone)
+    with open(clone / "lastlog", "wb") as file:
+        os.pwrite(file.fileno(), b"end", size)
+    again = reimport(depot, base, clone, scratch)
+    assert run("env", "-C", half, "cat", f"{half}file", cwd=again).stdout == "deep\n"
+    with open(again / "lastlog", "rb") as file:
+        assert os.pread(file.fileno(), 9, size - 1) == b"\0end"
