@@ -51,7 +51,9 @@ func (s *snapshotter) mountOptions(h hold, parents []hold) []string {
 	if lowers == nil {
 		lowers = []string{s.store.spec(h.Tenant, emptyDir)}
 	}
-	options := append(s.store.unionOptions(h.Tenant), holdOption+h.ID,
+	// mount.fuse3 adds dev unless it is told otherwise. The administrator's options follow, and win.
+	options := append([]string{"nodev"}, s.store.unionOptions(h.Tenant)...)
+	options = append(options, holdOption+h.ID,
 		"lowerdir="+strings.Join(lowers, ":"))
 	if h.Layer == "" {
 		return append(options, "ro")
