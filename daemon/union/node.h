@@ -107,7 +107,7 @@ struct node {
 	_Atomic uint64_t borrowed_size; /* map; none from here on is */
 	atomic_bool partial; /* map; it borrows, and may have bytes of its own */
 	struct blocks *blocks; /* map; of a partial file, once they are loaded */
-	atomic_bool origin_changed; /* copy_lock; though @lower looks the same */
+	atomic_bool origin_changed; /* copy_lock; @lower looks the same, but is not proved to be */
 	bool map_damaged; /* copy_lock */
 	atomic_bool unsaved; /* lock, and copy_lock to change; see unsaved.c */
 	TAILQ_ENTRY(node) unsaved_link; /* lock */
@@ -135,8 +135,6 @@ struct node {
 	TAILQ_ENTRY(node) recorded_link; /* lock; while it has one */
 	const struct record *last_record; /* during a replay */
 };
-
-#define SNAPSHOT_COUNT 16
 
 struct unionfs {
 	enum union_purpose purpose;
@@ -179,8 +177,6 @@ struct unionfs {
 	struct node **unmended; /* lock; it holds them. See mtime.h. */
 	size_t unmended_count; /* lock */
 	struct listings *listings; /* see listing.h */
-	struct snapshot *snapshots[SNAPSHOT_COUNT]; /* lock; see list.c */
-	unsigned int next_snapshot; /* lock */
 };
 
 #define autoput_node cleanup(node_put_scoped)
