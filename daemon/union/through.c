@@ -8,6 +8,7 @@
  */
 #include <fcntl.h>
 
+#include "base/quota.h"
 #include "union/commit.h"
 #include "union/handle.h"
 
@@ -27,6 +28,13 @@ static bool is_self_contained(struct node *node)
 	       !node->kept->has_lost_data && !node->kept->lost_write;
 }
 
+/* The kernel writes to it with the credentials that this thread has now. */
+static int open_backing(const struct union_kernel *kernel, int fd)
+{
+	without_root_reserve_on(fd);
+	return kernel->open_backing(kernel->context, fd);
+}
+
 /* As union_open_through(). @file is NULL if the node cannot be a backing file. */
 static int join(struct node *node, struct store_file *file)
 {
@@ -37,7 +45,7 @@ static int join(struct node *node, struct store_file *file)
 	if (cell->sharing == SHARING_ENDED)
 		return 0;
 	if (!cell->shared_opens) {
-		int id = file ? kernel->open_backing(kernel->context, store_fd(file)) : -EIO;
+		int id = file ? open_backing(kernel, store_fd(file)) : -EIO;
 
 		if (id <= 0 && cell->sharing == SHARING_THROUGH)
 			return id ?: -EIO;
