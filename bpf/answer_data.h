@@ -18,6 +18,33 @@ static __always_inline void note_use(const struct data_key *content)
 		use->jiffies = now;
 }
 
+/* Returns the handle, or 0 if there is no count to be had. Global, so that it is verified once. */
+__noinline __u64 count_open(__u32 slot, __u32 owner)
+{
+	for (__u32 probe = 0; probe < SHARE_PROBES; probe++) {
+		__u32 index = (share_first_count(slot, owner) + probe) % share_opens_size;
+		struct share_count *count = bpf_map_lookup_elem(&share_opens, &index);
+		__u64 word, next;
+
+		if (!count)
+			break;
+		word = READ_ONCE(count->word);
+		next = count_plus_open(word, count_key(slot, owner));
+		if (next && __sync_val_compare_and_swap(&count->word, word, next) == word)
+			return SHARE_HANDLE | index;
+	}
+	return 0;
+}
+
+static __always_inline void count_close(__u64 handle)
+{
+	__u32 index = handle;
+	struct share_count *count = bpf_map_lookup_elem(&share_opens, &index);
+
+	if (count && count_opens(READ_ONCE(count->word)))
+		add_ordered(&count->word, -1);
+}
+
 /*
  * The kernel fails an open that differs in kind or in backing file from those that the inode already
  * has. So this is the only answer for such a node, and the count keeps the share in its place.
@@ -26,16 +53,17 @@ static __noinline int answer_shared_open(struct request *req, const struct data_
 {
 	struct fuse_open_out out = { .open_flags = FOPEN_NOFLUSH };
 	struct share *share = bpf_map_lookup_elem(&shares, content);
-	struct share_count *count;
 
 	if (!share || is_withdrawn(req, req->node, ASPECT_SHARE))
 		return FUSE_BPF_PASS;
-	count = bpf_map_lookup_elem(&share_opens, &share->slot);
-	out.fh = SHARE_HANDLE | share->slot;
-	if (!count || reply(req, &out, sizeof(out)) != FUSE_BPF_REPLY ||
-	    bpf_fuse_reply_passthrough(req->ctx, share->backing_id))
+	out.fh = count_open(share->slot, req->slot + 1);
+	if (!out.fh)
 		return FUSE_BPF_PASS;
-	add_ordered(&count->opens, 1);
+	if (reply(req, &out, sizeof(out)) != FUSE_BPF_REPLY ||
+	    bpf_fuse_reply_passthrough(req->ctx, share->backing_id)) {
+		count_close(out.fh);
+		return FUSE_BPF_PASS;
+	}
 	note_use(content);
 	return FUSE_BPF_REPLY;
 }

@@ -66,12 +66,24 @@ static __always_inline int answer_published(struct request *req, __u32 opcode)
 	return ret;
 }
 
+/* It counts itself as running, since fusebpf_close_shares() must wait before it clears the count. */
+static __always_inline int answer_shared_close(struct request *req, __u32 opcode, __u64 handle)
+{
+	__u64 *running = &req->cpu->running[READ_ONCE(req->cpu->phase) & 1];
+	bool is_sharing;
+
+	add_ordered(running, 1);
+	is_sharing = READ_ONCE(req->connection->sharing);
+	if (is_sharing && opcode == FUSE_RELEASE)
+		count_close(handle);
+	add_ordered(running, -1);
+	return is_sharing ? FUSE_BPF_REPLY : FUSE_BPF_PASS;
+}
+
 /* These handles have no state in the daemon, whatever has been withdrawn since they were opened. */
 static __always_inline int answer_close(struct request *req, __u32 opcode)
 {
-	struct share_count *count;
 	struct fuse_release_in in;
-	__u32 slot;
 
 	_Static_assert(sizeof(struct fuse_flush_in) == sizeof(in), "FLUSH is read as a RELEASE");
 	if (READ_ONCE(req->connection->state) == CONNECTION_OFF ||
@@ -81,13 +93,7 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 		return FUSE_BPF_PASS;
 	if (!in.fh)
 		return FUSE_BPF_REPLY;
-	if (!req->connection->sharing || !(in.fh & SHARE_HANDLE))
-		return FUSE_BPF_PASS;
-	slot = in.fh;
-	count = bpf_map_lookup_elem(&share_opens, &slot);
-	if (count && opcode == FUSE_RELEASE)
-		add_ordered(&count->opens, -1);
-	return FUSE_BPF_REPLY;
+	return in.fh & SHARE_HANDLE ? answer_shared_close(req, opcode, in.fh) : FUSE_BPF_PASS;
 }
 
 #define OPCODE(opcode) (1ULL << (opcode))

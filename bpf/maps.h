@@ -11,7 +11,7 @@
 #include <linux/fuse.h>
 #include <linux/types.h>
 
-#define LAYOUT_VERSION 2
+#define LAYOUT_VERSION 3
 
 /*
  * The kernel allocates a hash element from a slab whose size is a power of two, and keeps this
@@ -246,15 +246,62 @@ static inline __u32 use_index(const struct data_key *key)
 
 struct share {
 	__u32 backing_id;
-	__u32 slot; /* in share_opens */
+	__u32 slot; /* names it in share_opens */
 };
 
+/*
+ * How often one owner has one share open. The owner is a connection's id, which is its slot plus 1,
+ * or 0 for opens that were counted without a connection. All three are in one word, so that a count
+ * with no opens, which is free, can be taken by one compare-and-exchange.
+ */
 struct share_count {
-	__u64 opens;
+	__u64 word; /* from the top: 32 bits of the share's slot, 11 of the owner, 21 of opens */
 };
 
-/* The handle of such an open is this and the slot. */
+#define SHARE_OWNER_SHIFT 21
+#define SHARE_SLOT_SHIFT 32
+#define SHARE_MAX_OPENS ((1ULL << SHARE_OWNER_SHIFT) - 1)
+/* An owner's opens of a share are in any of this many counts, from share_first_count() on. */
+#define SHARE_PROBES 8
+
+/* The handle of such an open is this and the index of its count. */
 #define SHARE_HANDLE (1ULL << 63)
+
+/* Take it modulo the size of share_opens. The counts of a share's owners follow one another. */
+static inline __u64 share_first_count(__u32 slot, __u32 owner)
+{
+	return (slot * 0x9e3779b97f4a7c15ULL >> 32) + (__u64)owner * SHARE_PROBES;
+}
+
+static inline __u64 count_key(__u32 slot, __u32 owner)
+{
+	return (__u64)slot << SHARE_SLOT_SHIFT | (__u64)owner << SHARE_OWNER_SHIFT;
+}
+
+static inline __u32 count_slot(__u64 word)
+{
+	return word >> SHARE_SLOT_SHIFT;
+}
+
+static inline __u32 count_owner(__u64 word)
+{
+	return (__u32)word >> SHARE_OWNER_SHIFT;
+}
+
+static inline __u32 count_opens(__u64 word)
+{
+	return word & SHARE_MAX_OPENS;
+}
+
+/* What @word becomes with one more open for @key, or 0 if it is another's or full. */
+static inline __u64 count_plus_open(__u64 word, __u64 key)
+{
+	if (!count_opens(word))
+		return key + 1;
+	if (word - count_opens(word) != key || count_opens(word) == SHARE_MAX_OPENS)
+		return 0;
+	return word + 1;
+}
 
 /* Windows: which blocks of a node, on one connection, are the same blocks of some content. */
 

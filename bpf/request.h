@@ -54,6 +54,7 @@ const volatile __u32 miss_timeout;
 /* Many programs ask of every file that they open whether it is a terminal. */
 const volatile bool no_ioctl;
 const volatile bool no_opendir;
+const volatile __u32 share_opens_size;
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 #define min(a, b) ((a) < (b) ? (a) : (b))

@@ -21,20 +21,16 @@ static void conn_free(struct fusebpf_conn *conn)
 	free(conn);
 }
 
-int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf_conn **out)
+/* It gives @slot back if it fails. */
+static int attach(struct fusebpf *fb, int slot, int dev_fd, uint64_t root,
+		  struct fusebpf_conn **out)
 {
-	struct fusebpf_conn *conn;
-	int slot, link_fd;
+	struct fusebpf_conn *conn = malloc(sizeof(*conn));
+	int link_fd;
 
-	if (!fb)
-		return -EOPNOTSUPP;
-	conn = malloc(sizeof(*conn));
-	if (!conn)
+	if (!conn) {
+		fb->slot_taken[slot] = false;
 		return -ENOMEM;
-	slot = take_slot(fb);
-	if (slot < 0) {
-		free(conn);
-		return slot;
 	}
 	*conn = (struct fusebpf_conn){
 		.fb = fb,
@@ -52,6 +48,30 @@ int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf
 	conn->link_fd = link_fd;
 	*out = conn;
 	return 0;
+}
+
+int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf_conn **out)
+{
+	int slot = fb ? take_slot(fb) : -EOPNOTSUPP;
+
+	return slot < 0 ? slot : attach(fb, slot, dev_fd, root, out);
+}
+
+int fusebpf_reattach(struct fusebpf *fb, uint32_t conn_id, int dev_fd, uint64_t root,
+		     struct fusebpf_conn **out)
+{
+	if (!fb)
+		return -EOPNOTSUPP;
+	if (!conn_id || conn_id > FUSEBPF_MAX_CONNECTIONS)
+		return -EINVAL;
+	if (atomic_exchange(&fb->slot_taken[conn_id - 1], true))
+		return -EBUSY;
+	return attach(fb, (int)conn_id - 1, dev_fd, root, out);
+}
+
+uint32_t fusebpf_get_id(const struct fusebpf_conn *conn)
+{
+	return conn ? conn->slot + 1 : 0;
 }
 
 void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes)

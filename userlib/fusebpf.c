@@ -106,6 +106,7 @@ static int set_up_maps(struct fusebpf *fb, const int *legacy)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
 	if (!err && legacy)
 		err = reuse_maps(fb, legacy);
+	fb->object->rodata->share_opens_size = fb->shares.limit;
 	err = err ?: fastpath__load(fb->object);
 	for (size_t i = 0; i < count && !err; i++)
 		if (table[i].map)

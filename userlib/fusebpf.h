@@ -36,7 +36,7 @@ extern "C" {
 
 /* The build takes the library's version, and from the first number its soname, from here. */
 #define FUSEBPF_VERSION_MAJOR 1
-#define FUSEBPF_VERSION_MINOR 0
+#define FUSEBPF_VERSION_MINOR 1
 #define FUSEBPF_VERSION_PATCH 0
 #define FUSEBPF_MAKE_VERSION(major, minor, patch) ((major) * 10000 + (minor) * 100 + (patch))
 #define FUSEBPF_VERSION \
@@ -108,6 +108,8 @@ FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
 FUSEBPF_API int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root,
 			       struct fusebpf_conn **out);
 FUSEBPF_API void fusebpf_enable(struct fusebpf_conn *conn);
+/* From 1 to FUSEBPF_MAX_CONNECTIONS, or 0 for NULL. A later connection may get the same. */
+FUSEBPF_API uint32_t fusebpf_get_id(const struct fusebpf_conn *conn);
 /* Charge the connection's answers to this mount of the meter, or with 0 to none. */
 FUSEBPF_API void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount);
 /* Waits for running programs, and drops the connection's withdrawals. */
@@ -128,6 +130,12 @@ FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
 				const int fds[FUSEBPF_LEGACY_FDS], struct fusebpf **out);
 /* End a predecessor's answers on a connection, which can then be attached anew. It takes the link. */
 FUSEBPF_API void fusebpf_end_link(int link_fd);
+/*
+ * As fusebpf_attach(), with the id that the predecessor had for the connection, and so with its open
+ * shares. Attach all of those before any new connection. -EBUSY: the id is in use.
+ */
+FUSEBPF_API int fusebpf_reattach(struct fusebpf *fb, uint32_t conn_id, int dev_fd, uint64_t root,
+				 struct fusebpf_conn **out);
 /* Once every old link has ended: close the predecessor's backing files, but for open shares. */
 FUSEBPF_API void fusebpf_drop_legacy(struct fusebpf *fb);
 /*
@@ -257,14 +265,24 @@ FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes
 /*
  * Count an open that the daemon answers. If there is no share yet, @fd becomes it: a file that is
  * open for reading, has the whole content, and never changes. -ENOENT: there is none and @fd is -1.
- * After any error the content has no passthrough open.
+ * After any error the content has no passthrough open on this connection.
  */
+FUSEBPF_API int fusebpf_open_share_on(struct fusebpf_conn *conn, struct fusebpf_data_id id, int fd,
+				      struct fusebpf_shared_open *open);
+/* The same for no connection in particular. After -ENOSPC the content may have such opens. */
 FUSEBPF_API int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 				   struct fusebpf_shared_open *open);
 FUSEBPF_API bool fusebpf_is_share_handle(uint64_t handle);
 /* For such a handle whose RELEASE reaches the daemon, or whose reply failed. */
 FUSEBPF_API void fusebpf_close_share(struct fusebpf *fb, uint64_t handle);
-/* On any connection. Once FUSEBPF_SHARE is withdrawn, false holds for that node until it is back. */
+/*
+ * Forget the opens of a connection that has ended, for which no RELEASE will come. Call it before
+ * fusebpf_detach(), or for a predecessor's connection in place of fusebpf_reattach().
+ */
+FUSEBPF_API void fusebpf_close_shares(struct fusebpf *fb, uint32_t conn_id);
+/* Once FUSEBPF_SHARE is withdrawn, false holds for that node until it is back. */
+FUSEBPF_API bool fusebpf_share_is_open_on(struct fusebpf_conn *conn, struct fusebpf_data_id id);
+/* The same, but on any connection. */
 FUSEBPF_API bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id);
 /* -EBUSY: it is open. It is no error if there is none. */
 FUSEBPF_API int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id);

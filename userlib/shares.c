@@ -6,6 +6,7 @@
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "hash.h"
 #include "state.h"
@@ -20,14 +21,66 @@ struct known_share {
 	UT_hash_handle hh;
 };
 
-static __u64 *opens_of(struct share_table *table, uint32_t slot)
+_Static_assert(FUSEBPF_MAX_CONNECTIONS < 1 << (SHARE_SLOT_SHIFT - SHARE_OWNER_SHIFT),
+	       "a count can name every connection");
+
+static __u64 count_read(const struct share_table *table, size_t index)
 {
-	return &table->counts[slot].opens;
+	return __atomic_load_n(&table->counts[index].word, __ATOMIC_SEQ_CST);
+}
+
+/* On failure *@word becomes what the count holds. */
+static bool count_replace(struct share_table *table, size_t index, __u64 *word, __u64 next)
+{
+	return __atomic_compare_exchange_n(&table->counts[index].word, word, next, false,
+					   __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+
+/* Returns the handle, or 0 if all of the counts that @owner may use are others'. */
+static uint64_t count_open(struct share_table *table, uint32_t slot, uint32_t owner)
+{
+	for (size_t probe = 0; probe < SHARE_PROBES; probe++) {
+		size_t index = (share_first_count(slot, owner) + probe) % table->limit;
+		__u64 word = count_read(table, index), next;
+
+		while ((next = count_plus_open(word, count_key(slot, owner))))
+			if (count_replace(table, index, &word, next))
+				return SHARE_HANDLE | index;
+	}
+	return 0;
+}
+
+/* The index of a count of @share that has opens, of an owner from @first to @last, or -1. */
+static ssize_t count_find(const struct share_table *table, const struct known_share *share,
+			  uint32_t first, uint32_t last)
+{
+	size_t index = share_first_count(share->value.slot, first) % table->limit;
+	size_t left = MIN((size_t)(last - first + 1) * SHARE_PROBES, table->limit);
+
+	for (; left; left--) {
+		__u64 word = count_read(table, index);
+
+		if (count_opens(word) && count_slot(word) == share->value.slot &&
+		    count_owner(word) >= first && count_owner(word) <= last)
+			return (ssize_t)index;
+		if (++index == table->limit)
+			index = 0;
+	}
+	return -1;
 }
 
 static bool is_open(struct share_table *table, const struct known_share *share)
 {
-	return __atomic_load_n(opens_of(table, share->value.slot), __ATOMIC_SEQ_CST);
+	return count_find(table, share, 0, FUSEBPF_MAX_CONNECTIONS) >= 0;
+}
+
+/* Nothing else changes such a count: it is not free, and its connections have ended. */
+static void clear_opens(struct share_table *table, const struct known_share *share)
+{
+	ssize_t index;
+
+	while ((index = count_find(table, share, 0, FUSEBPF_MAX_CONNECTIONS)) >= 0)
+		__atomic_store_n(&table->counts[index].word, 0, __ATOMIC_SEQ_CST);
 }
 
 static struct known_share *share_find(struct share_table *table, struct fusebpf_data_id id)
@@ -58,7 +111,8 @@ static int share_remove(struct fusebpf *fb, struct known_share *share, bool even
 		map_insert(&table->map, &share->key, &share->value);
 		return -EBUSY;
 	}
-	__atomic_store_n(opens_of(table, share->value.slot), 0, __ATOMIC_RELAXED);
+	if (even_if_open)
+		clear_opens(table, share);
 	hook_close_backing(&fb->hook, share->value.backing_id);
 	if (table->hand == share)
 		table->hand = share->hh.next;
@@ -135,27 +189,40 @@ close_backing:
 	return err;
 }
 
-int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
-		       struct fusebpf_shared_open *open)
+static int share_open(struct fusebpf *fb, uint32_t owner, struct fusebpf_data_id id, int fd,
+		      struct fusebpf_shared_open *open)
 {
-	struct share_table *table;
+	struct share_table *table = &fb->shares;
 	struct known_share *share;
 	int err = 0;
 
-	if (!fb)
-		return -EOPNOTSUPP;
-	table = &fb->shares;
 	pthread_mutex_lock(&table->lock);
 	share = share_find(table, id);
 	if (!share)
 		err = fd < 0 ? -ENOENT : share_add(fb, id, fd, &share);
 	if (share) {
-		__atomic_fetch_add(opens_of(table, share->value.slot), 1, __ATOMIC_SEQ_CST);
-		*open = (struct fusebpf_shared_open){ SHARE_HANDLE | share->value.slot,
-						      (int32_t)share->value.backing_id };
+		uint64_t handle = count_open(table, share->value.slot, owner);
+
+		if (handle)
+			*open = (struct fusebpf_shared_open){ handle,
+							      (int32_t)share->value.backing_id };
+		else
+			err = -ENOSPC;
 	}
 	pthread_mutex_unlock(&table->lock);
 	return err;
+}
+
+int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
+		       struct fusebpf_shared_open *open)
+{
+	return fb ? share_open(fb, 0, id, fd, open) : -EOPNOTSUPP;
+}
+
+int fusebpf_open_share_on(struct fusebpf_conn *conn, struct fusebpf_data_id id, int fd,
+			  struct fusebpf_shared_open *open)
+{
+	return conn ? share_open(conn->fb, fusebpf_get_id(conn), id, fd, open) : -EOPNOTSUPP;
 }
 
 bool fusebpf_is_share_handle(uint64_t handle)
@@ -165,24 +232,52 @@ bool fusebpf_is_share_handle(uint64_t handle)
 
 void fusebpf_close_share(struct fusebpf *fb, uint64_t handle)
 {
-	uint64_t slot = handle - SHARE_HANDLE;
+	uint64_t index = handle - SHARE_HANDLE;
+	__u64 word;
 
-	if (fb && slot < fb->shares.limit)
-		__atomic_fetch_sub(opens_of(&fb->shares, slot), 1, __ATOMIC_SEQ_CST);
+	if (!fb || index >= fb->shares.limit)
+		return;
+	word = count_read(&fb->shares, index);
+	while (count_opens(word) && !count_replace(&fb->shares, index, &word, word - 1))
+		;
 }
 
-bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id)
+void fusebpf_close_shares(struct fusebpf *fb, uint32_t conn_id)
+{
+	if (!fb || !conn_id || conn_id > FUSEBPF_MAX_CONNECTIONS)
+		return;
+	/* After this the program neither raises nor lowers the connection's counts. */
+	__atomic_store_n(&fb->connections[conn_id - 1].sharing, 0, __ATOMIC_SEQ_CST);
+	drain_wait(&fb->drain);
+	for (size_t index = 0; index < fb->shares.limit; index++) {
+		__u64 word = count_read(&fb->shares, index);
+
+		if (count_opens(word) && count_owner(word) == conn_id)
+			count_replace(&fb->shares, index, &word, 0);
+	}
+}
+
+static bool share_is_open(struct fusebpf *fb, struct fusebpf_data_id id, uint32_t first_owner,
+			  uint32_t last_owner)
 {
 	struct known_share *share;
 	bool open;
 
-	if (!fb)
-		return false;
 	pthread_mutex_lock(&fb->shares.lock);
 	share = share_find(&fb->shares, id);
-	open = share && is_open(&fb->shares, share);
+	open = share && count_find(&fb->shares, share, first_owner, last_owner) >= 0;
 	pthread_mutex_unlock(&fb->shares.lock);
 	return open;
+}
+
+bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id)
+{
+	return fb && share_is_open(fb, id, 0, FUSEBPF_MAX_CONNECTIONS);
+}
+
+bool fusebpf_share_is_open_on(struct fusebpf_conn *conn, struct fusebpf_data_id id)
+{
+	return conn && share_is_open(conn->fb, id, fusebpf_get_id(conn), fusebpf_get_id(conn));
 }
 
 int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id)
@@ -217,12 +312,18 @@ static int inherit_share(struct share_table *table, const struct data_key *key, 
 }
 
 /* A slot that counts opens stays out of use, even if the predecessor died with its share deleted. */
-static int inherit_slots(struct share_table *table, const bool *taken)
+static int inherit_slots(struct share_table *table, bool *taken)
 {
+	for (size_t index = 0; index < table->limit; index++) {
+		__u64 word = count_read(table, index);
+
+		if (count_opens(word))
+			taken[count_slot(word)] = true;
+	}
 	for (uint32_t slot = table->limit; slot--;) {
 		struct known_share *spare;
 
-		if (taken[slot] || __atomic_load_n(opens_of(table, slot), __ATOMIC_SEQ_CST)) {
+		if (taken[slot]) {
 			table->slots = table->slots ?: slot + 1;
 		} else if (table->slots) {
 			spare = calloc(1, sizeof(*spare));

@@ -94,7 +94,12 @@ static void check_publishing_to_null(void)
 	EXPECT(fusebpf_publish_path(NULL, id, AT_FDCWD, "missing"), -EOPNOTSUPP);
 	EXPECT(fusebpf_last_use(NULL, id), 0);
 	EXPECT(fusebpf_open_share(NULL, id, 0, &open), -EOPNOTSUPP);
+	EXPECT(fusebpf_open_share_on(NULL, id, 0, &open), -EOPNOTSUPP);
 	EXPECT(fusebpf_share_is_open(NULL, id), false);
+	EXPECT(fusebpf_share_is_open_on(NULL, id), false);
+	EXPECT(fusebpf_get_id(NULL), 0);
+	EXPECT(fusebpf_reattach(NULL, 1, 0, 1, &(struct fusebpf_conn *){ NULL }), -EOPNOTSUPP);
+	fusebpf_close_shares(NULL, 1);
 	EXPECT(fusebpf_drop_share(NULL, id), -EOPNOTSUPP);
 	fusebpf_close_share(NULL, 1ULL << 63);
 	fusebpf_set_budget(NULL, 1, 1);

@@ -89,7 +89,7 @@ def test_pins_are_readable_and_outlast_those_of_a_predecessor(new_fs, pins):
 
 
 @pytest.mark.hook
-def test_the_pinned_maps_have_the_sizes_of_layout_2(new_fs, pins):
+def test_the_pinned_maps_have_the_sizes_of_layout_3(new_fs, pins):
     """Programs outside the repository read them: a change here needs a new version."""
     fs = new_fs(pins=pins)
     shown = json.loads(run(bpftool(), "--json", "--bpffs", "map", "show").stdout)
@@ -121,7 +121,7 @@ def test_the_pinned_maps_have_the_sizes_of_layout_2(new_fs, pins):
         "withdrawn_names": (56, 1),
         "withdrawn_long": (272, 1),
     }
-    assert fs.dump("layout") == [{"key": 0, "value": {"version": 2}}]
+    assert fs.dump("layout") == [{"key": 0, "value": {"version": 3}}]
 
 
 @pytest.mark.hook
