@@ -22,6 +22,15 @@ static bool is_relieved(void *goal)
 	return memory_sample().occupied <= *(uint64_t *)goal;
 }
 
+/*
+ * The process that drops them holds the connection, and may wait for a read. Should the daemon die
+ * just then with no successor, nothing would answer that read or end the connection.
+ */
+static bool may_drop_pages(const struct mount *mount)
+{
+	return mount->fs && !mount->is_unkept && mount->tenant->failover.custody.keeper_pid;
+}
+
 /* A clone's own pages go first: they come back from the tenant's, and those only from a disk. */
 static void relieve(struct tenant *tenant)
 {
@@ -31,9 +40,8 @@ static void relieve(struct tenant *tenant)
 
 	malloc_trim(0);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
-		if (!is_relieved(&goal))
-			if (mount->fs)
-				union_drop_duplicates(mount->fs);
+		if (may_drop_pages(mount) && !is_relieved(&goal))
+			union_drop_duplicates(mount->fs);
 	if (!is_relieved(&goal))
 		cache_shed(tenant->cache, is_relieved, &goal);
 }

@@ -46,6 +46,19 @@ def test_under_pressure_duplicates_go_and_then_cold_pages(store, mount, new_tena
     assert tenant.stats()["backend_read_bytes"] < 2.1 * MIB
 
 
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_with_no_keeper_the_daemon_leaves_a_clones_pages_to_the_kernel(store, mount, new_tenant):
+    """Dropping them takes a process that would keep the mount hanging if the daemon died."""
+    tenant, data = new_tenant(memory_high="0%", failover="off"), images.noise(MIB, 0)
+    clone = mount(store.layer({"data": data}), tenant=tenant)
+    with mapped(clone / "data") as mapping:
+        assert ctypes.string_at(*mapping) == data
+        before = tenant.stats()["memory_reliefs"]
+        wait_until(lambda: tenant.stats()["memory_reliefs"] > before, "a relief", TURN)
+        assert count_resident(*mapping)
+
+
 @pytest.mark.stores("ceph")
 def test_a_cgroup_sheds_from_its_high_watermark_to_its_low_one(
     store, mount, new_tenant, controllers
