@@ -23,6 +23,7 @@ from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union, UnionfsFuse, h
 TIMES = "first ms", "further ms"
 # Nobody waits for a RELEASE, so the last ones reach the daemon after the workload has ended.
 RELEASE_SECONDS = 0.2
+SHARED = ("share=mapped",)
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Contender:
     ceph_upper: bool = False
     # Mounts CephFS for a union that has no client of its own.
     client: Callable[[Path], contextlib.AbstractContextManager[Path]] | None = None
+    options: tuple[str, ...] = ()
     samples: Samples = field(default_factory=Samples)
 
 
@@ -71,7 +73,7 @@ def cold_host(contender: Contender, clones: int, scratch: Path) -> Iterator[Host
         homes = [home_new(parent) for _ in range(clones)]
         uppers = stack.enter_context(ceph.layer_copy(parent)) if contender.ceph_upper else parent
         run("sync", "--file-system", scratch)
-        union = stack.enter_context(contender.kind())
+        union = stack.enter_context(contender.kind(*contender.options))
         yield Host(contender, union, stack, [(home, f"{uppers}/{home.name}") for home in homes])
 
 
@@ -120,6 +122,7 @@ def host_contenders(image: str, layer: str) -> list[Contender]:
         Contender("overlayfs, local", Overlayfs, image),
         Contender("tenantfs, CephFS", Tenantfs, layer, True),
         Contender("tenantfs, CephFS image", Tenantfs, layer),
+        Contender("tenantfs, CephFS image, share=mapped", Tenantfs, layer, options=SHARED),
         Contender("tenantfs, local", Tenantfs, image),
     ]
 
@@ -128,6 +131,7 @@ def guest_contenders(layer: str) -> list[Contender]:
     return [
         Contender("overlayfs, kernel CephFS image", Overlayfs, layer, False, ceph.kernel_mount),
         Contender("tenantfs, CephFS image", Tenantfs, layer),
+        Contender("tenantfs, CephFS image, share=mapped", Tenantfs, layer, options=SHARED),
     ]
 
 
@@ -144,10 +148,10 @@ def ratios_table(contenders: list[Contender], guest: bool) -> str:
     rows = []
     for peer in contenders:
         if peer.client or peer.kind is FuseOverlayfs:
-            (own,) = (each for each in ours if each.ceph_upper == peer.ceph_upper)
-            times = [own.samples.median(key) / peer.samples.median(key) for key in TIMES]
-            cells = (f"{ratio if guest else 1 / ratio:.2f}" for ratio in times)
-            rows.append([f"{own.name} / {peer.name}", *cells])
+            for own in (each for each in ours if each.ceph_upper == peer.ceph_upper):
+                times = [own.samples.median(key) / peer.samples.median(key) for key in TIMES]
+                cells = (f"{ratio if guest else 1 / ratio:.2f}" for ratio in times)
+                rows.append([f"{own.name} / {peer.name}", *cells])
     return table(["Time" if guest else "Speed", "first clone", "further clone"], rows)
 
 

@@ -147,12 +147,17 @@ static int set_lowers(struct options *options, char *list, struct error *error)
 static int set_choice(int *field, const char *key, const char *value, const char *const *words,
 		      struct error *error)
 {
+	char others[64] = "";
+	size_t last = 0;
+
 	*field = word_index(words, value);
 	if (*field >= 0)
 		return 0;
-	return error_set(error, -EINVAL, "option '%s' must be %s%s%s or %s, not '%s'", key,
-			 words[0], words[2] ? ", " : "", words[2] ? words[1] : "",
-			 words[2] ?: words[1], value);
+	for (; words[last + 1]; last++)
+		snprintf(others + strlen(others), sizeof(others) - strlen(others), "%s%s",
+			 last ? ", " : "", words[last]);
+	return error_set(error, -EINVAL, "option '%s' must be %s or %s, not '%s'", key, others,
+			 words[last], value);
 }
 
 static int add_security(struct options *options, const char *key, const char *value,
@@ -236,7 +241,7 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 {
 	static const char *const bpf[] = { "auto", "on", "off", NULL };
 	static const char *const cow[] = { "block", "file", NULL };
-	static const char *const share[] = { "mapped", "all", "none", NULL };
+	static const char *const share[] = { "auto", "mapped", "all", "none", NULL };
 	static const char *const consistency[] = { "strict", "close-to-open", "exclusive", NULL };
 
 	if (word_index(union_keys, key) >= 0)
@@ -298,6 +303,11 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 	if (!strcmp(word, "volatile")) {
 		options->union_key = "volatile";
 		options->is_volatile = true;
+		return 0;
+	}
+	if (!strcmp(word, "upper_passthrough")) {
+		options->union_key = "upper_passthrough";
+		options->upper_passthrough = true;
 		return 0;
 	}
 	/* A volume answers a wait for a lock from another thread, which a ring does not allow. */

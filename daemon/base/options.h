@@ -27,6 +27,7 @@ enum {
 	COW_FILE
 };
 enum {
+	SHARE_AUTO,
 	SHARE_MAPPED,
 	SHARE_ALL,
 	SHARE_NONE
@@ -54,6 +55,7 @@ struct options {
 	char *security; /* SELinux's options, each after a comma, for the kernel */
 	bool is_volatile;
 	bool io_uring;
+	bool upper_passthrough;
 	bool may_nest; /* "private", which podman passes for an overlay on a volume or an image */
 	struct idmap *ids; /* NULL if ids are shown as they are stored */
 	const char *override_xattr; /* the xattr that holds owners and modes, or NULL */

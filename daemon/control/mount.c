@@ -65,6 +65,15 @@ static void visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb
 		union_visit_backings(mount->fs, visit, mount->tenant->fb);
 }
 
+/* An aborted connection sends no RELEASE. The id may then go to another mount. */
+static void close_shares(struct mount *mount)
+{
+	if (!mount->kept)
+		return;
+	fusebpf_close_shares(mount->tenant->fb, mount->kept->fast_path_id);
+	mount->kept->fast_path_id = 0;
+}
+
 /* The keeper has the layers for as long as the journal may have anything for them. */
 static void close_tree(struct mount *mount, bool stays_kept)
 {
@@ -72,6 +81,7 @@ static void close_tree(struct mount *mount, bool stays_kept)
 	int err;
 
 	visit_backings(mount, fusebpf_close_backing);
+	close_shares(mount);
 	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
 	mount->fs = NULL;
 	if (err)
@@ -161,15 +171,21 @@ void mount_put(struct mount *mount)
 static int attach(struct mount *mount, struct error *error)
 {
 	struct fusebpf *fb = mount->tenant->fb;
-	int err = 0;
+	int fd = session_fd(mount->session), err;
+	uint64_t root;
 
 	/* What another client may change at any moment, BPF cannot know. */
-	if (fb && !mount->tree->is_shared &&
-	    (mount->is_inherited ? mount->kept->has_fast_path : mount->options.bpf != BPF_OFF))
-		err = fusebpf_attach(fb, session_fd(mount->session),
-				     mount->fs ? image_root(mount->image)->id :
-						 volume_root_alias(mount->tree),
-				     &mount->fast_path);
+	if (!fb || mount->tree->is_shared ||
+	    (mount->is_inherited ? !mount->kept->fast_path_id : mount->options.bpf == BPF_OFF))
+		return 0;
+	root = mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
+	if (mount->is_inherited)
+		err = fusebpf_reattach(fb, mount->kept->fast_path_id, fd, root, &mount->fast_path);
+	else
+		err = fusebpf_attach(fb, fd, root, &mount->fast_path);
+	if (err)
+		close_shares(mount);
+	mount->kept->fast_path_id = fusebpf_get_id(mount->fast_path);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
@@ -185,10 +201,18 @@ static uint32_t wanted_sharing(const struct mount *mount)
 		return 0;
 	if (options->share == SHARE_ALL)
 		return BACKING_ANY;
-	if (!(options->flags & MS_RDONLY))
-		return BACKING_ELF;
+	/* Passthrough cannot follow a write, and a remount may lift "ro" without our knowledge. */
+	if (options->upper.path)
+		return options->share == SHARE_MAPPED ? BACKING_ELF : 0;
 	/* Nothing can be written, so passthrough has no price. But the maps are faster still. */
 	return mount->fast_path ? BACKING_ELF | BACKING_LARGE : BACKING_ANY;
+}
+
+static bool wants_upper_passthrough(const struct mount *mount)
+{
+	/* The kernel would not sync such writes. */
+	return mount->options.upper_passthrough && !(mount->options.flags & MS_SYNCHRONOUS) &&
+	       rundir_is_privileged();
 }
 
 void mount_update_account(struct mount *mount)
@@ -220,7 +244,7 @@ static int open_session(struct mount *mount, int fd)
 /* All but reading its requests. */
 static int start(struct mount *mount, int fd, struct error *error)
 {
-	bool passthrough = wanted_sharing(mount);
+	bool passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);
 	struct union_kernel kernel;
 	int err = open_session(mount, fd);
 
@@ -243,9 +267,9 @@ static int start(struct mount *mount, int fd, struct error *error)
 	kernel = session_kernel(mount->session);
 	kernel.fast_path = mount->fast_path;
 	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
-	/* Such writes would not be synced, and would go on when a ring has ended with its daemon. */
-	kernel.passes_upper = kernel.sharing && !(mount->options.flags & MS_SYNCHRONOUS) &&
-			      !session_has_ring(mount->session);
+	/* Such writes would go on when a ring has ended with its daemon. */
+	kernel.passes_upper =
+		passthrough && wants_upper_passthrough(mount) && !session_has_ring(mount->session);
 	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");

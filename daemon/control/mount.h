@@ -20,6 +20,7 @@ struct mount_cell {
 	/* Until a volume has redone its writes: when its last session is known to have lived, or 0. */
 	_Atomic int64_t last_alive;
 	bool has_fast_path;
+	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
 	struct digest image; /* with image=, and else absent from an older daemon's cell */

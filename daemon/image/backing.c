@@ -66,23 +66,26 @@ int backing_pin(struct image *image, const struct image_entry *entry, struct cac
 	return fd;
 }
 
-int backing_open_share(struct image *image, const struct image_entry *entry, int fd,
-		       struct fusebpf_shared_open *open)
+struct fusebpf_data_id backing_data_id(const struct image *image, const struct image_entry *entry)
 {
 	struct cache_source source = data_last_source(image, entry);
 
-	return fusebpf_open_share(image->stack->fb, cache_data_id(&source), fd, open);
+	return cache_data_id(&source);
 }
 
 void backing_close_share(struct image *image, uint64_t handle)
 {
-	if (image->stack->fb)
-		fusebpf_close_share(image->stack->fb, handle);
+	fusebpf_close_share(image->stack->fb, handle);
 }
 
-bool backing_share_is_open(struct image *image, const struct image_entry *entry)
+void backing_make_share(struct image *image, const struct image_entry *entry)
 {
-	struct cache_source source = data_last_source(image, entry);
+	struct fusebpf_shared_open open;
+	struct cache_pin *pin;
+	autoclose int fd = backing_pin(image, entry, &pin);
 
-	return fusebpf_share_is_open(image->stack->fb, cache_data_id(&source));
+	if (fd >= 0 &&
+	    !fusebpf_open_share(image->stack->fb, backing_data_id(image, entry), fd, &open))
+		backing_close_share(image, open.handle);
+	cache_unpin(pin);
 }

@@ -23,10 +23,10 @@ uint32_t backing_classes(const struct image *image, const struct image_entry *en
 /* As cache_pin(), for a file that is shareable. */
 int backing_pin(struct image *image, const struct image_entry *entry, struct cache_pin **pin);
 
-/* The file's share in the fast path, which the image must have. These are as in fusebpf.h. */
-int backing_open_share(struct image *image, const struct image_entry *entry, int fd,
-		       struct fusebpf_shared_open *open);
+/* Give the file a share in the fast path, which the image must have. Failure only costs time. */
+void backing_make_share(struct image *image, const struct image_entry *entry);
+/* The key of that share. */
+struct fusebpf_data_id backing_data_id(const struct image *image, const struct image_entry *entry);
 void backing_close_share(struct image *image, uint64_t handle);
-bool backing_share_is_open(struct image *image, const struct image_entry *entry);
 
 #endif

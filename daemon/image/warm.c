@@ -183,17 +183,6 @@ static uint64_t add_up(struct warming *warming)
 	return cost;
 }
 
-static void make_share(struct image *image, const struct image_entry *entry)
-{
-	struct fusebpf_shared_open open;
-	struct cache_pin *pin;
-	autoclose int fd = backing_pin(image, entry, &pin);
-
-	if (fd >= 0 && !backing_open_share(image, entry, fd, &open))
-		backing_close_share(image, open.handle);
-	cache_unpin(pin);
-}
-
 static int load_file(struct warming *warming, const struct image_entry *entry)
 {
 	struct image *image = warming->image;
@@ -214,7 +203,7 @@ static int load_file(struct warming *warming, const struct image_entry *entry)
 		return 0;
 	if (backing_is_known(image, entry) &&
 	    (backing_classes(image, entry) & warming->request->sharing))
-		make_share(image, entry);
+		backing_make_share(image, entry);
 	publish_entry(image, entry);
 	return 0;
 }

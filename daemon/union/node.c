@@ -109,7 +109,7 @@ struct node *node_inherit(struct unionfs *fs, struct node_cell *cell)
 /* These two under unionfs.lock. */
 static struct node *hold_by_id(struct unionfs *fs, uint64_t id)
 {
-	struct table_link *link = table_find(&fs->by_id, id & ~RENEWED_ID);
+	struct table_link *link = table_find(&fs->by_id, id);
 	struct node *node = link ? container_of(link, struct node, by_id) : NULL;
 
 	if (node)
@@ -183,7 +183,7 @@ int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
 	if (!fs->upper.root || fs->stuck)
 		return fs->stuck ? -EIO : -EROFS;
 	fs->changed = true;
-	return node_get(fs, id, out) ?: node_is_superseded(*out, id) ? -ESTALE : 0;
+	return node_get(fs, id, out);
 }
 
 struct node *node_enter(struct node *node, uint64_t upper_ino)
@@ -227,8 +227,7 @@ void node_unrecord(struct node *node)
 
 void node_hand_out(struct node *node, struct union_entry *entry)
 {
-	share_renew(node, &entry->attr);
-	entry->id = node_current_id(node);
+	entry->id = node->id;
 	guard(&node->fs->lock);
 	node->kept->lookups++;
 }
@@ -282,8 +281,7 @@ static void node_release(struct node *node)
 	if (node->forgotten)
 		restore_forgotten(node);
 	if (node->upper && node->borrows && fs->kernel.fast_path)
-		fusebpf_withdraw_range(fs->kernel.fast_path, node_current_id(node), 0,
-				       node->borrowed_size);
+		fusebpf_withdraw_range(fs->kernel.fast_path, node->id, 0, node->borrowed_size);
 	/* The next mount removes whatever these two leave behind. */
 	if (node->indexed)
 		blocks_remove_file(&fs->upper, fs->index, node->indexed);
@@ -342,9 +340,7 @@ static bool kernel_holds(const struct node *node)
 {
 	const struct union_kernel *kernel = &node->fs->kernel;
 
-	return kernel->holds(kernel->context, node->id) ||
-	       (node->kept->sharing == SHARING_RENEWED &&
-		kernel->holds(kernel->context, node_current_id(node)));
+	return kernel->holds(kernel->context, node->id);
 }
 
 bool node_count_out_writer(struct node *node)
@@ -456,7 +452,6 @@ void node_add_name(struct node *node, struct node *dir, struct node_name *name)
 
 void node_drop_name(struct node *node, const struct node *dir, const char *stored)
 {
-	share_note_unnamed(node);
 	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
 		if (name_is(name, dir, stored)) {
 			*at = name->next;

@@ -20,14 +20,10 @@
 #include "union/union.h"
 #include "union/work.h"
 
-/* With this, an image id is the second id of a file that has left passthrough. See share.c. */
-#define RENEWED_ID (1ULL << 62)
-
 enum sharing {
 	SHARING_ALLOWED,
-	SHARING_ENDING, /* a writer was refused, and the next lookup renews the id */
+	SHARING_ENDING,
 	SHARING_ENDED,
-	SHARING_RENEWED, /* ... and only old readers have the first id */
 	SHARING_THROUGH, /* of a private id: its own copy backs every open. See through.c. */
 };
 
@@ -63,7 +59,6 @@ struct node_cell {
 	_Atomic int32_t owed_error;
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
-	bool had_links; /* share_lock; fixed once it is renewed */
 	atomic_bool dead;
 	atomic_bool has_mtime; /* lock; see mtime.h */
 	struct timespec mtime;
@@ -121,7 +116,6 @@ struct node {
 	struct timespec mtime;
 
 	pthread_mutex_t share_lock; /* never held across I/O */
-	bool lost_readers; /* share_lock; nobody has the old inode open any more */
 	struct cache_pin *pin; /* share_lock; while it has shared_opens */
 
 	struct store_file *file; /* lock; fixed while it has users */
@@ -185,7 +179,7 @@ struct unionfs {
 int node_get(struct unionfs *fs, uint64_t id, struct node **out);
 /* The same under any lock, but the node may be dormant. */
 int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out);
-/* The same, for a change: also -EROFS, and -ESTALE if the id is superseded. */
+/* The same, for a change: also -EROFS. */
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out);
 /* These two make no node: NULL if there is none. It may be dormant. */
 struct node *node_find(struct unionfs *fs, uint64_t id);
@@ -255,12 +249,14 @@ bool node_publishes(const struct node *node);
 /* The id that lookups give. */
 static inline uint64_t node_current_id(const struct node *node)
 {
-	return node->id | (node->kept->sharing == SHARING_RENEWED ? RENEWED_ID : 0);
+	return node->id;
 }
 
 static inline bool node_is_superseded(const struct node *node, uint64_t id)
 {
-	return node->kept->sharing == SHARING_RENEWED && !(id & RENEWED_ID);
+	(void)node;
+	(void)id;
+	return false;
 }
 
 static inline void node_put_scoped(struct node **node)

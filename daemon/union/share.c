@@ -3,13 +3,20 @@
  * The kernel wants all opens of an inode to be alike: with one backing file, or with none. So the
  * opens of a file that may be shared are counted by kind, and the next one follows those that exist.
  *
- * A writer must never get a backing file, since a shared mapping would write into it. So it ends the
- * sharing, and if passthrough opens exist it is refused with ESTALE. The kernel then looks the name
- * up again and gets a second id for the same node, which is a new inode with no opens.
+ * Nothing can move an open or a mapping from its backing file to a copy, and a writer must never get
+ * the backing file. So a change of the bytes is refused while the mount has passthrough opens, as it
+ * is for a running program. Otherwise it ends the sharing of that file in this mount.
  */
 #include "union/share.h"
 
+#include <unistd.h>
+
+#include "base/deadline.h"
 #include "image/backing.h"
+
+/* close() does not wait for its RELEASE, so the next open may overtake that. */
+#define RELEASE_WAIT_MS 1000
+#define RELEASE_POLL_US 1000
 
 enum {
 	HANDLE_PLAIN = UNION_THROUGH_WRITER + 1,
@@ -21,7 +28,7 @@ static bool may_share(const struct node *node)
 	const struct unionfs *fs = node->fs;
 
 	return fs->kernel.sharing && image_is_id(node->id) &&
-	       node->kept->sharing <= SHARING_ENDING &&
+	       node->kept->sharing == SHARING_ALLOWED &&
 	       (backing_classes(fs->image, node->lower) & fs->kernel.sharing);
 }
 
@@ -30,7 +37,8 @@ static bool join_fast_path(struct node *node, int fd, struct union_reader *reade
 {
 	struct fusebpf_shared_open open;
 
-	if (backing_open_share(node->fs->image, node->lower, fd, &open))
+	if (fusebpf_open_share_on(node->fs->kernel.fast_path,
+				  backing_data_id(node->fs->image, node->lower), fd, &open))
 		return false;
 	reader->handle = open.handle;
 	reader->backing_id = open.backing_id;
@@ -165,72 +173,51 @@ void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
 }
 
 /* Under share_lock. Once FUSEBPF_SHARE is withdrawn, a result of false holds. */
-static bool may_be_open(struct node *node)
+static bool has_shared_opens(const struct node *node)
 {
-	struct unionfs *fs = node->fs;
+	const struct unionfs *fs = node->fs;
 
-	/* A share's opens may be those of other mounts, but a plain one here rules out any here. */
-	return node->kept->shared_opens || (!node->kept->plain_opens && fs->kernel.fast_path &&
-					    backing_share_is_open(fs->image, node->lower));
+	if (!fs->kernel.fast_path)
+		return node->kept->shared_opens;
+	/* Another node may have the same content, but a plain open rules out any of this one. */
+	return !node->kept->plain_opens &&
+	       fusebpf_share_is_open_on(fs->kernel.fast_path,
+					backing_data_id(fs->image, node->lower));
+}
+
+static bool try_end(struct node *node)
+{
+	guard(&node->share_lock);
+	if (!may_share(node))
+		return true;
+	if (has_shared_opens(node))
+		return false;
+	node_withdraw(node, FUSEBPF_SHARE);
+	/* BPF may have opened it meanwhile. */
+	if (has_shared_opens(node)) {
+		restore(node);
+		return false;
+	}
+	node->kept->sharing = SHARING_ENDED;
+	return true;
 }
 
 int share_end(struct node *node, uint64_t id)
 {
-	guard(&node->share_lock);
-	if (!may_share(node))
-		return node_is_superseded(node, id) ? -ESTALE : 0;
-	node_withdraw(node, FUSEBPF_SHARE);
-	if (!may_be_open(node)) {
-		node->kept->sharing = SHARING_ENDED;
-		return 0;
+	struct timespec deadline = deadline_after(RELEASE_WAIT_MS);
+
+	(void)id;
+	while (!try_end(node)) {
+		if (deadline_passed(deadline))
+			return -ETXTBSY;
+		usleep(RELEASE_POLL_US);
 	}
-	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
-	node->kept->sharing = SHARING_ENDING;
-	return -ESTALE;
+	return 0;
 }
 
-static void expire_attributes(const struct node *node, uint64_t id)
-{
-	node->fs->kernel.holds(node->fs->kernel.context, id);
-}
-
-/* Not before a lookup: a writer that came by a descriptor or a bind mount must change nothing. */
-void share_renew(struct node *node, const struct attr *attr)
-{
-	if (node->kept->sharing != SHARING_ENDING)
-		return;
-	guard(&node->share_lock);
-	if (node->kept->sharing != SHARING_ENDING)
-		return;
-	node->kept->had_links = attr->nlink > 1;
-	node->kept->sharing = may_be_open(node) ? SHARING_RENEWED : SHARING_ENDED;
-	expire_attributes(node, node->id);
-}
-
-void share_note_unnamed(const struct node *node)
-{
-	if (node->kept->sharing == SHARING_RENEWED)
-		expire_attributes(node, node_current_id(node));
-}
-
-/* Other names may still lead to the old inode, and stat() through them must tell of the file. */
 void share_adjust(struct node *node, uint64_t id, struct attr *attr)
 {
-	if (!node_is_superseded(node, id) || node->kept->had_links)
-		return;
-	guard(&node->share_lock);
-	/* The fast path counts the opens of all mounts, so they may come back from none. */
-	node->lost_readers = node->lost_readers || !may_be_open(node);
-	if (node->lost_readers)
-		return;
-	attr->size = node->lower->attr.size;
-	attr->blocks = node->lower->attr.blocks;
-	attr->mtime = node->lower->attr.mtime;
-}
-
-bool union_changes_unseen(struct unionfs *fs, uint64_t id)
-{
-	autoput_node struct node *node = node_find(fs, id);
-
-	return node && (node_is_superseded(node, id) || node->kept->may_be_mapped);
+	(void)node;
+	(void)id;
+	(void)attr;
 }

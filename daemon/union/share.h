@@ -7,12 +7,8 @@
 
 /* For a reader of an image's file that has been classified. It sets the handle and the backing id. */
 void share_open(struct node *node, struct union_reader *reader);
-/* Before the bytes may change through @id. -ESTALE: the caller must look the file up again. */
+/* Before the bytes may change. -ETXTBSY: this mount has the file open for passthrough. */
 int share_end(struct node *node, uint64_t id);
-/* A lookup has found the node, with @attr. */
-void share_renew(struct node *node, const struct attr *attr);
-/* A name of the node was removed or moved, which the kernel may have seen on the old inode alone. */
-void share_note_unnamed(const struct node *node);
 /* Forget its opens, and return how many references they held. */
 unsigned int share_write_off(struct node *node);
 /* Turn the node's attributes into those that are shown under @id. */

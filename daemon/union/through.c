@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Passthrough to the files of a local upper layer, for readers and writers alike.
+ * Passthrough to the files of a local upper layer, for readers and writers alike. A mount has to ask
+ * for it, since the daemon can neither see such I/O nor end it.
  *
  * It is for files with a private id that have all their bytes, and so will never need the daemon to
  * read or write them. The first open decides for as long as the kernel has the inode: a mapping of
@@ -85,6 +86,13 @@ int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 	if (access == O_RDWR && !atomic_exchange(&node->kept->may_be_mapped, true))
 		fs->kernel.holds(fs->kernel.context, id);
 	return result;
+}
+
+bool union_changes_unseen(struct unionfs *fs, uint64_t id)
+{
+	autoput_node struct node *node = is_candidate(fs, id) ? node_find(fs, id) : NULL;
+
+	return node && node->kept->may_be_mapped;
 }
 
 struct backing_visitor {

@@ -168,7 +168,7 @@ int union_rename(struct unionfs *fs, struct union_name from, struct union_name t
 		 unsigned int flags, uint64_t rehomed[2]);
 
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
-/* Whether its attributes may change through another id, or through a mapping of its backing file. */
+/* Whether its attributes may change through a mapping of its backing file. */
 bool union_changes_unseen(struct unionfs *fs, uint64_t id);
 int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX]);
 
@@ -198,9 +198,10 @@ struct union_reader {
 	bool direct; /* reads should bypass the page cache */
 };
 
-/* Readers need not open a file. -ESTALE, from any call: look the file up again. */
+/* Readers need not open a file. */
 int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader);
 void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle);
+/* -ETXTBSY: the mount has it open as a shared file. Changing its size gives the same. */
 int union_open_writer(struct unionfs *fs, uint64_t id);
 /* Report a write that has been lost, without waiting for others. */
 int union_flush(struct unionfs *fs, uint64_t id);

@@ -55,9 +55,10 @@ def test_a_reader_in_order_is_read_ahead_for_and_others_are_not(store, mount, ne
     clone = mount(store.layer({"data": data}), tenant=tenant, checked=None)
     with open(clone / "data", "rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
-        for offset in 7 * MIB, 5 * MIB:
-            assert os.pread(file.fileno(), 10, offset) == data[offset : offset + 10]
-        assert tenant.stats()["backend_read_bytes"] == 3 * BLOCK
+        with tenant.counting() as counts:
+            for offset in 7 * MIB, 5 * MIB:
+                assert os.pread(file.fileno(), 10, offset) == data[offset : offset + 10]
+        assert counts["backend_read_bytes"] == 2 * BLOCK
         for offset in range(0, MIB, BLOCK):
             assert os.pread(file.fileno(), BLOCK, offset) == data[offset : offset + BLOCK]
         wait_until(lambda: tenant.stats()["backend_read_bytes"] > 1.5 * MIB, "the read-ahead")

@@ -39,9 +39,10 @@ def cold_files(clone):
     return cold
 
 
-def test_a_warm_image_is_served_without_the_cluster(image, mount, new_tenant, mode):
+@pytest.mark.parametrize("options", ["", "share=mapped"])
+def test_a_warm_image_is_served_without_the_cluster(image, mount, new_tenant, mode, options):
     tenant = new_tenant()
-    clone = mount(image, tenant=tenant)
+    clone = mount(image, tenant=tenant, options=options)
     output = tenant.run("tenantctl", "warm", clone.path).stdout
     assert output.splitlines()[-1] == "7 of 7 files, 1.5 of 1.5 MiB"
 

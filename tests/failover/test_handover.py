@@ -239,16 +239,22 @@ def test_a_shared_file_stays_shared_and_is_never_written_through(store, mount, t
     """The kernel gives EIO to an open that differs from those that the inode already has."""
     content = pages.elf(300_000)
     image = store.layer({"library": content})
-    first, second = mount(image), mount(image)
+    gone, first, second = (mount(image, options="share=mapped") for _ in range(3))
+    # A successor that numbered the mounts anew would take one's opens for another's.
+    gone.unmount()
     if not (passthrough := tenant.status()["features"]["passthrough"])["enabled"]:
         pytest.skip(passthrough["reason"])
-    with opened(first / "library") as held, opened(second / "library") as other:
+    with opened(first / "library") as held, opened(second / "library"):
         for _ in range(2):
             tenant.fail_over()
             assert pages.are_shared(first / "library", second / "library")
+        assert outcome(os.open, first / "library", os.O_WRONLY) == "ETXTBSY"
+        assert reread(held) == content
+    with opened(second / "library") as other:
+        tenant.fail_over()
         partial.write(first / "library", (0, b"changed"))
         tenant.fail_over()
-        assert reread(held) == reread(other) == (second / "library").read_bytes() == content
+        assert reread(other) == (second / "library").read_bytes() == content
         assert_bytes((first / "library").read_bytes(), patched(content, (0, b"changed")))
 
 

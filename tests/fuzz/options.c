@@ -28,7 +28,7 @@ static char *spell(const struct options *options)
 {
 	static const char *const bpf[] = { "auto", "on", "off" }, *const cow[] = { "block",
 										   "file" };
-	static const char *const share[] = { "mapped", "all", "none" };
+	static const char *const share[] = { "auto", "mapped", "all", "none" };
 	static const char *const consistency[] = { "strict", "close-to-open", "exclusive" };
 	size_t length;
 	char *text;

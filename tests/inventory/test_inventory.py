@@ -94,7 +94,7 @@ def test_a_directory_that_is_being_read_is_read_ahead(store, mount, new_tenant):
 
 def test_a_large_file_is_known_for_a_program_without_a_read(store, mount, new_tenant):
     layer = new_layer(store, {"program": b"\x7fELF" + bytes(SMALL), "data": bytes(2 * SMALL)})
-    clone = mount(take_inventory(layer), tenant=new_tenant())
+    clone = mount(take_inventory(layer), tenant=new_tenant(), options="share=mapped")
     if not clone.tenant.status()["features"]["passthrough"]["enabled"]:
         pytest.skip("without passthrough no file is told from another")
     for name, fetched in ("data", 0), ("program", SMALL + 4):

@@ -138,7 +138,7 @@ def test_calls_that_passthrough_hides_are_counted(store, mount, new_tenant, new_
     inside, outside = new_cgroup(parent=containers.name), new_cgroup()
     tenant, other = new_tenant(containers_cgroup=containers.name), new_tenant()
     image = store.layer({"program": b"\x7fELF" + images.noise(MIB), "plain": images.noise(MIB)})
-    clone, foreign = mount(image, tenant=tenant), mount(image, tenant=other)
+    clone, foreign = (mount(image, tenant=each, options="share=mapped") for each in (tenant, other))
     feature = tenant.status()["features"]["passthrough_accounting"]
     if not feature["enabled"]:
         assert not IN_GUEST and "lsm_cgroup" in feature["reason"]

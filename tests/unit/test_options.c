@@ -61,7 +61,7 @@ TEST(settings_have_defaults_and_take_values)
 
 	parse("lowerdir=l", &plain);
 	assert_string_equal(plain.tenant, "default");
-	assert_true(plain.bpf == BPF_AUTO && plain.cow == COW_BLOCK && plain.share == SHARE_MAPPED);
+	assert_true(plain.bpf == BPF_AUTO && plain.cow == COW_BLOCK && plain.share == SHARE_AUTO);
 	assert_false(plain.allow_other || plain.security || plain.ceph_conf || plain.ceph_id);
 
 	parse("lowerdir=l,tenant=a,tenant=web-1,bpf=off,cow=file,share=none,allow_other,ceph_conf=/c,"

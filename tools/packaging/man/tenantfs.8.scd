@@ -65,10 +65,16 @@ generic flags.
 	With *block*, the default, a write to a large file of the image copies only the
 	blocks that it touches. With *file* any change copies the whole file.
 
-*share*=*mapped*|*all*|*none*
-	Which files of the image all clones map as one. *mapped*, the default, is ELF
-	files. *all* is unsafe for databases. *none* also turns off passthrough to the
-	files of a local upper layer, so that their bytes are counted.
+*share*=*auto*|*mapped*|*all*|*none*
+	Which files of the image all clones map as one. *auto*, the default, shares them
+	only on a mount with no upper layer. *mapped* shares ELF files on any mount, and
+	*all* every file, which is unsafe for databases. A shared file that the mount has
+	open cannot be written (*ETXTBSY*), and an earlier mapping keeps the old bytes.
+
+*upper_passthrough*
+	Let the kernel read and write new files of a local upper layer by itself. That is
+	faster, but open files can be written even after the mount has ended, and
+	*msync*(2) and *O_SYNC* do not sync a file's name.
 
 *io_uring*
 	Take requests over io_uring, with threads for each CPU. It needs Linux 6.14 and
