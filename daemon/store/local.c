@@ -314,21 +314,47 @@ static int visit_some(struct store_obj *dir, DIR *stream, struct batch *batch, s
 	return err;
 }
 
-static int local_list(struct store_obj *dir, store_visit_t *visit, void *context)
+static int open_stream(struct store_obj *dir, DIR **stream)
 {
-	int fd = reopen(dir, O_RDONLY | O_DIRECTORY), err = 0;
-	autobatch struct batch batch = { 0 };
-	DIR *stream;
+	int fd = reopen(dir, O_RDONLY | O_DIRECTORY);
 
 	if (fd < 0)
 		return fd;
-	stream = fdopendir(fd);
-	if (!stream) {
+	*stream = fdopendir(fd);
+	if (!*stream)
 		close(fd);
-		return -ENOMEM;
-	}
+	return *stream ? 0 : -ENOMEM;
+}
+
+static int local_list(struct store_obj *dir, store_visit_t *visit, void *context)
+{
+	autobatch struct batch batch = { 0 };
+	DIR *stream = NULL;
+	int err = open_stream(dir, &stream);
+
+	if (!stream)
+		return err;
 	for (bool more = true; !err && more;)
 		err = visit_some(dir, stream, &batch, visit, context, &more);
+	closedir(stream);
+	return err;
+}
+
+static int local_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context)
+{
+	char names[BATCH_SIZE][NAME_MAX + 1];
+	DIR *stream = NULL;
+	int err = open_stream(dir, &stream);
+
+	if (!stream)
+		return err;
+	for (int count = BATCH_SIZE; !err && count == BATCH_SIZE;) {
+		count = read_names(stream, names);
+		if (count < 0)
+			err = count;
+		for (int i = 0; !err && i < count; i++)
+			err = visit(context, names[i]);
+	}
 	closedir(stream);
 	return err;
 }
@@ -546,6 +572,7 @@ static const struct store_ops local_ops = {
 	.change = local_change,
 	.readlink = local_readlink,
 	.list = local_list,
+	.list_names = local_list_names,
 	.create = local_create,
 	.link = local_link,
 	.remove = local_remove,
