@@ -21,6 +21,7 @@
 #include <sys/xattr.h>
 
 #include "base/batch.h"
+#include "base/quota.h"
 #include "store/backend.h"
 
 struct local_obj {
@@ -483,6 +484,7 @@ static ssize_t local_read(struct store_file *file, void *buffer, size_t size, ui
 static ssize_t local_write(struct store_file *file, const void *buffer, size_t size,
 			   uint64_t offset)
 {
+	without_root_reserve();
 	return size_result(pwrite(file->fd, buffer, size, (off_t)offset));
 }
 
@@ -520,6 +522,7 @@ static int local_write_quietly(struct store_file *file, const void *buffer, size
 
 	if (pages == MAP_FAILED)
 		return -errno;
+	without_root_reserve();
 	err = copy_through_pipe(pages + skip, buffer, size);
 	munmap(pages, skip + size);
 	return err;
@@ -527,6 +530,7 @@ static int local_write_quietly(struct store_file *file, const void *buffer, size
 
 static int local_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t length)
 {
+	without_root_reserve();
 	return result(fallocate(file->fd, mode, (off_t)offset, (off_t)length));
 }
 
