@@ -43,7 +43,12 @@ struct tree_caller ops_caller(fuse_req_t req)
 {
 	const struct fuse_ctx *ctx = fuse_req_ctx(req);
 
-	return (struct tree_caller){ ctx->uid, ctx->gid, ctx->umask, may_setgid, has_fsetid, req };
+	return (struct tree_caller){ .uid = ctx->uid,
+				     .gid = ctx->gid,
+				     .umask = ctx->umask,
+				     .may_setgid = may_setgid,
+				     .has_fsetid = has_fsetid,
+				     .context = req };
 }
 
 static struct fuse_entry_param param_of(const struct tree *tree, const struct tree_entry *entry)
