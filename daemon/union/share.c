@@ -202,11 +202,10 @@ static bool try_end(struct node *node)
 	return true;
 }
 
-int share_end(struct node *node, uint64_t id)
+int share_prepare_write(struct node *node)
 {
 	struct timespec deadline = deadline_after(RELEASE_WAIT_MS);
 
-	(void)id;
 	while (!try_end(node)) {
 		if (deadline_passed(deadline))
 			return -ETXTBSY;

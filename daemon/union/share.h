@@ -8,7 +8,8 @@
 /* For a reader of an image's file that has been classified. It sets the handle and the backing id. */
 void share_open(struct node *node, struct union_reader *reader);
 /* Before the bytes may change. -ETXTBSY: this mount has the file open for passthrough. */
-int share_end(struct node *node, uint64_t id);
+int share_prepare_write(struct node *node);
+#define share_end(node, id) share_prepare_write(node)
 /* Forget its opens, and return how many references they held. */
 unsigned int share_write_off(struct node *node);
 /* Turn the node's attributes into those that are shown under @id. */
