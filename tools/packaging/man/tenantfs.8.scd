@@ -127,7 +127,10 @@ generic flags.
 ## Generic
 
 *ro*, *rw*, *nosuid*, *suid*, *nodev*, *dev*, *noexec*, *exec*, *sync*, *async*, *dirsync*, *nodirsync*, *noatime*, *atime*, *nodiratime*, *diratime*, *relatime*, *norelatime*, *strictatime*, *nostrictatime*, *lazytime*, *nolazytime*, *nosymfollow*, *symfollow*, *silent*, *loud*
-	As in *mount*(8).
+	As in *mount*(8). *nodev* is the default: pass *dev* for a plain chroot that relies on
+	the image's /dev. Set-id programs and file capabilities work if a directory above
+	the mount point is closed to other users, or if an id map shows nothing as root's.
+	Otherwise the default is *nosuid*, since any user of the host could run them.
 
 *context*=, *fscontext*=, *defcontext*=, *rootcontext*=
 	SELinux's labels, in double quotes if they have commas.
