@@ -16,6 +16,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -122,6 +123,8 @@ LIBC_STEP(TAKES_SPACE, int, setxattr,
 LIBC_STEP(TAKES_SPACE, int, fsetxattr, (int d, const char *n, const void *v, size_t s, int f),
 	  (d, n, v, s, f))
 LIBC_STEP(TAKES_SPACE, ssize_t, pwrite64, (int d, const void *b, size_t s, off64_t o), (d, b, s, o))
+LIBC_STEP(TAKES_SPACE, ssize_t, pwritev64v2, (int d, const struct iovec *v, int n, off64_t o, int f),
+	  (d, v, n, o, f))
 LIBC_STEP(TAKES_SPACE, int, fallocate64, (int d, int m, off64_t o, off64_t s), (d, m, o, s))
 LIBC_STEP(TAKES_SPACE, ssize_t, copy_file_range,
 	  (int d, off64_t *o, int e, off64_t *q, size_t s, unsigned int f), (d, o, e, q, s, f))
