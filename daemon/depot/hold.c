@@ -150,6 +150,8 @@ int hold_open_local(const struct hold *hold)
 		fd = open_by_handle_at(near, &handle.head, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 		if (fd >= 0)
 			return fd;
+		if (errno != ESTALE && errno != EPERM)
+			return -EIO;
 	}
 	return is_above ? -ENOENT : take_fd(&near);
 }

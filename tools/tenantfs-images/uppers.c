@@ -25,7 +25,8 @@ static int open_local(const struct hold *hold, struct hold *now, struct store_ob
 		return fd;
 	if (!fstat(fd, &st) && !st.st_nlink)
 		return -ENOENT;
-	return hold_locate_local(now, fd) ?: local_open(take_fd(&fd), out);
+	/* From here on a failure does not mean that it is gone. */
+	return hold_locate_local(now, fd) ? -EIO : local_open(take_fd(&fd), out);
 }
 
 /* A mount has one CephFS, so a store that is in one shares it with all layers that are. */
@@ -68,9 +69,10 @@ static enum upper_state judge(struct search *search, const struct hold *hold, st
 	int err = hold_is_remote(hold) ? open_remote(search, hold, now, &root) :
 					 open_local(hold, now, &root);
 
-	err = err ?: image_record_read(&record, root, &ignored);
-	if (err)
-		return err == -ENOENT ? UPPER_DELETED : UPPER_OUT_OF_REACH;
+	if (err == -ENOENT)
+		return UPPER_DELETED;
+	if (err || image_record_read(&record, root, &ignored))
+		return UPPER_OUT_OF_REACH;
 	if (digest_equal(&record.image.id, &hold->image))
 		return record.is_empty ? UPPER_IDLE : UPPER_NEEDS_IMAGE;
 	return strcmp(now->inode, hold->inode) ? UPPER_DELETED : UPPER_IDLE;

@@ -7,7 +7,7 @@
 #include "site.h"
 
 enum upper_state {
-	UPPER_DELETED,
+	UPPER_DELETED, /* or replaced by a directory that does not record the image */
 	UPPER_IDLE, /* it is empty, or over another image, but its next mount may change that */
 	UPPER_NEEDS_IMAGE,
 	UPPER_OUT_OF_REACH, /* from this host or with this key, so it counts as needing the image */
