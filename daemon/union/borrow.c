@@ -28,8 +28,7 @@ struct run {
 static void withdraw(const struct node *node, uint64_t offset, uint64_t end)
 {
 	if (node->fs->kernel.fast_path && offset < end)
-		fusebpf_withdraw_range(node->fs->kernel.fast_path, node_current_id(node), offset,
-				       end - offset);
+		fusebpf_withdraw_range(node->fs->kernel.fast_path, node->id, offset, end - offset);
 }
 
 /* Under either of the node's locks. */
@@ -221,7 +220,7 @@ static void publish_window(struct node *node, uint64_t index)
 	uint64_t end = (index + 1) * FUSEBPF_WINDOW_SIZE;
 	struct fusebpf_window window;
 
-	if (fusebpf_has_window(conn, node_current_id(node), index))
+	if (fusebpf_has_window(conn, node->id, index))
 		return;
 	publish_describe_window(node->fs->image, node->lower, index, &window);
 
@@ -235,7 +234,7 @@ static void publish_window(struct node *node, uint64_t index)
 		if (own)
 			publish_exclude(&window, index, at, next);
 	}
-	fusebpf_publish_window(conn, node_current_id(node), index, &window);
+	fusebpf_publish_window(conn, node->id, index, &window);
 }
 
 /* The windows of a range that has been read, and the next few, which spares a reader in order. */
