@@ -15,6 +15,7 @@
 #include "control/export.h"
 #include "control/job.h"
 #include "control/mount.h"
+#include "control/rebase.h"
 #include "control/report.h"
 #include "control/takeover.h"
 
@@ -108,6 +109,17 @@ static void serve_layers(int socket, struct message *request)
 		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text ?: "");
 }
 
+static void serve_rebase(int socket, struct message *request)
+{
+	struct error error;
+	int err = rebase_run(server.tenant, request, socket, &error);
+
+	if (err)
+		refuse(socket, err, &error);
+	else
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, "");
+}
+
 static void serve_report(int socket, char *text)
 {
 	message_send_text(socket, text ? MESSAGE_OK : MESSAGE_ERROR,
@@ -138,6 +150,8 @@ static void serve_request(int socket)
 		   request.kind == MESSAGE_TRUST || request.kind == MESSAGE_TAKEOVER ||
 		   request.kind == MESSAGE_EXPORT) {
 		serve_layers(socket, &request);
+	} else if (request.kind == MESSAGE_REBASE || request.kind == MESSAGE_FORCED_REBASE) {
+		serve_rebase(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
 		serve_report(socket, report_status(server.tenant));
 	} else if (request.kind == MESSAGE_STATS) {

@@ -93,6 +93,32 @@ static int isolate_upper(const struct options *options, int *upper_fd, int *work
 	return 0;
 }
 
+static int open_again(const struct options *options, size_t layer, struct message *request,
+		      struct error *error)
+{
+	int fd;
+
+	if (options_layer(options, layer)->ceph)
+		return 0;
+	fd = open(options_layer(options, layer)->path, DIRECTORY);
+	if (fd < 0)
+		return error_errno(error, -errno, LAYER_FORMAT, LAYER_ARGS(options, layer));
+	request->fds[request->fd_count++] = fd;
+	return 0;
+}
+
+/* The daemon notes the upper layer's path in the store, which the private copies would not allow. */
+static int open_for_hold(const struct options *options, struct message *request,
+			 struct error *error)
+{
+	bool binds = request->kind == MESSAGE_PREPARE || request->kind == MESSAGE_REBASE ||
+		     request->kind == MESSAGE_FORCED_REBASE;
+
+	if (!binds || !options->image || !options->upper.path)
+		return 0;
+	return open_again(options, 0, request, error) ?: open_again(options, 1, request, error);
+}
+
 int layers_open(const struct options *options, struct message *request, struct error *error)
 {
 	size_t count = options_layer_count(options), lowers = options->lower_count;
@@ -100,7 +126,7 @@ int layers_open(const struct options *options, struct message *request, struct e
 	cleanup(unmap_free) struct unmap unmap = UNMAP_INIT;
 	int err;
 
-	request->fds = calloc(count, sizeof(*request->fds));
+	request->fds = calloc(count + 2, sizeof(*request->fds));
 	if (!fds || !request->fds)
 		return error_errno(error, -ENOMEM, "layers");
 	for (size_t i = 0; i < count; i++) {
@@ -124,5 +150,5 @@ int layers_open(const struct options *options, struct message *request, struct e
 		isolate(fds[0], false);
 	if (!err && fds[lowers] && fds[lowers + 1])
 		err = isolate_upper(options, fds[lowers], fds[lowers + 1], error);
-	return err;
+	return err ?: open_for_hold(options, request, error);
 }
