@@ -32,8 +32,6 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 	if (err)
 		return err;
 	err = stat_node(node, attr);
-	if (!err)
-		share_adjust(node, id, attr);
 	if (!err && !node->upper && node_publishes(node))
 		publish_entry(fs->image, node->lower);
 	return err;
@@ -126,7 +124,7 @@ int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, 
 	if (!err)
 		node->kept->was_disarmed = false;
 	if (!err && (what & CHANGE_SIZE))
-		err = share_end(node, id);
+		err = share_prepare_write(node);
 	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));

@@ -23,24 +23,20 @@ int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *read
 	if (err)
 		return err;
 	publishes = node->borrows && node_publishes(node);
-	if (image_is_id(id) && node->kept->sharing <= SHARING_ENDING &&
+	if (image_is_id(id) && node->kept->sharing == SHARING_ALLOWED &&
 	    (publishes || fs->kernel.sharing))
 		backing_classify(fs->image, node->lower);
 	share_open(node, reader);
 	if (publishes)
 		publish_entry(fs->image, node->lower);
 	reader->direct = !reader->backing_id && borrow_is_direct(node);
-	/* Last, so that it holds for the state in which the kind of the open was chosen. */
-	if (!node_is_superseded(node, id))
-		return 0;
-	union_close_reader(fs, id, reader->handle);
-	return -ESTALE;
+	return 0;
 }
 
 int union_open_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = NULL;
-	int err = node_get_writable(fs, id, &node) ?: share_end(node, id);
+	int err = node_get_writable(fs, id, &node) ?: share_prepare_write(node);
 
 	if (!err)
 		node_hold(node)->kept->writers++;
@@ -137,19 +133,12 @@ int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, u
 	return err ?: redo_note(node, handle.file, record, NULL);
 }
 
-static int64_t seek_without_holes(uint64_t size, uint64_t offset, int whence)
-{
-	return offset >= size ? -ENXIO : (int64_t)(whence == SEEK_DATA ? offset : size);
-}
-
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
 	int err = node_get(fs, id, &node);
 
-	if (!err && node_is_superseded(node, id))
-		return seek_without_holes(node->lower->attr.size, offset, whence);
 	if (!err && node->borrows)
 		return borrow_seek(node, offset, whence);
 	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);
