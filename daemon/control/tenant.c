@@ -237,6 +237,11 @@ static int set_up(struct tenant *tenant, const char *cgroup, struct error *error
 		return error_errno(error, err, "cannot give up CAP_SYS_RESOURCE");
 	/* First, so that the cgroup pays for all that follows. */
 	err = group_enter(&tenant->group, tenant->name, cgroup ?: tenant->config.cgroup, error);
+	/* A cgroup may be removed as soon as its daemon has died, which must not cost the mounts. */
+	if (err && tenant->failover.is_successor) {
+		log_warning("%s", error->text);
+		err = group_enter(&tenant->group, tenant->name, "", error);
+	}
 	if (err)
 		return err == -EBUSY ? -EINVAL : err;
 	settings_inherit(tenant);

@@ -17,10 +17,14 @@ from harness.programs import BIN, CHECKOUT, run, wait_until
 pytestmark = [pytest.mark.once, pytest.mark.stores("local")]
 
 
-def unit_command(key, tenant):
-    unit = configparser.ConfigParser(interpolation=None)
+def unit_setting(key):
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
     unit.read(CHECKOUT / "tools/packaging/tenantfs@.service.in")
-    words = unit["Service"][key].lstrip("-").split()
+    return unit["Service"][key]
+
+
+def unit_command(key, tenant):
+    words = unit_setting(key).split()
     return [word.replace("@BINDIR@", str(BIN)).replace("%i", tenant.name) for word in words]
 
 
@@ -39,7 +43,7 @@ def start(unit, own_tenant):
     """Runs ExecStart in the unit's cgroup, and returns the process once it has said READY."""
     processes = []
 
-    def launch():
+    def launch(replaces_daemon=False):
         with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
             manager.bind(f"\0{own_tenant.name}")
             manager.settimeout(90)
@@ -48,6 +52,8 @@ def start(unit, own_tenant):
             command = [*enter, *unit_command("ExecStart", own_tenant)]
             processes.append(subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True))
             assert manager.recv(100) == b"READY=1"
+        if replaces_daemon:
+            own_tenant.expect_successor(deaths=None)
         own_tenant.watch()
         wait_until_followed(processes[-1], own_tenant)
         return processes[-1]
@@ -87,7 +93,7 @@ def test_the_service_lasts_through_failover_and_restart(unit, own_tenant, start,
         config.write("cache_size = 1 GiB\r\n")
     run(*unit_command("ExecReload", own_tenant), env=own_tenant.env)
     assert own_tenant.status()["settings"]["cache_size"] == 1 << 30
-    run(*unit_command("ExecStop", own_tenant), env=own_tenant.env)
+    service.terminate()
     own_tenant.expect_exit()
     assert ending_of(service) == (0, "")
     assert not clone.is_mounted() and not unit.field("cgroup.events", "populated")
@@ -121,6 +127,35 @@ def test_sigterm_writes_back_and_stops_the_tenant(own_tenant, start, store, moun
 
 
 @pytest.mark.spares_guest
+@pytest.mark.parametrize("ending", [unit_setting("RestartKillSignal"), "SIGKILL"])
+def test_the_next_start_moves_the_mounts_to_a_new_daemon(
+    unit, own_tenant, start, store, mount, ending
+):
+    service = start()
+    clone = mount(store.layer(), tenant=own_tenant)
+    with (clone / "log").open("wb", buffering=0) as log:
+        log.write(b"before")
+        service.send_signal(signal.Signals[ending])
+        service.wait(60)
+        start(replaces_daemon=True)
+        log.write(b", after")
+    assert (clone / "log").read_text() == "before, after"
+    assert cgroups.name_of(own_tenant.pid) == f"{unit.name}/daemon"
+
+
+@pytest.mark.spares_guest
+def test_the_mounts_outlive_the_units_whole_cgroup(unit, own_tenant, start, store, mount):
+    """As after systemd-oomd, or `systemctl kill`."""
+    service = start()
+    clone = mount(store.layer({"file": "content"}), tenant=own_tenant)
+    with own_tenant.without_daemon():
+        service.kill()
+        unit.remove()
+    assert cgroups.name_of(own_tenant.pid) == own_tenant.cgroup.name
+    assert (clone / "file").read_text() == "content"
+
+
+@pytest.mark.spares_guest
 def test_the_service_fails_if_the_tenant_dies(own_tenant, start):
     service = start()
     own_tenant.kill()
@@ -132,7 +167,7 @@ def test_the_service_fails_if_the_tenant_dies(own_tenant, start):
 @pytest.mark.spares_guest
 def test_a_tenant_that_a_mount_has_started_is_followed(own_tenant, start, store, mount):
     mount(store.layer(), tenant=own_tenant)
-    service = start()
+    service = start(replaces_daemon=True)
     assert cgroups.name_of(own_tenant.pid) == own_tenant.cgroup.name
     own_tenant.stop()
     status, errors = ending_of(service)

@@ -3,6 +3,7 @@
 # docs/install.md describes these targets and variables.
 
 BINDIR ?= $(PREFIX)/bin
+LIBEXECDIR ?= $(PREFIX)/libexec
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
 UNITDIR ?= $(PREFIX)/lib/systemd/system
@@ -26,8 +27,13 @@ install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
 	umask 022 && mkdir -p '$(DESTDIR)$(HELPERDIR)'
 	ln -sfr '$(DESTDIR)$(BINDIR)/tenantfs' '$(DESTDIR)$(HELPERDIR)/mount.fuse.tenantfs'
-	sed 's|@BINDIR@|$(BINDIR)|' tools/packaging/tenantfs@.service.in | \
-		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tenantfs@.service'
+	install -D -t '$(DESTDIR)$(LIBEXECDIR)/tenantfs' tools/packaging/stop-at-shutdown
+	for unit in tenantfs@.service tenantfs-shutdown.service; do \
+		sed 's|@BINDIR@|$(BINDIR)|; s|@LIBEXECDIR@|$(LIBEXECDIR)|' tools/packaging/$$unit.in | \
+			install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)'/$$unit || exit; \
+	done
+	umask 022 && mkdir -p '$(DESTDIR)$(UNITDIR)/multi-user.target.wants'
+	ln -sf ../tenantfs-shutdown.service '$(DESTDIR)$(UNITDIR)/multi-user.target.wants/'
 	for page in $(MAN_PAGES); do \
 		install -D -m 644 -t '$(DESTDIR)$(MANDIR)'/man$${page##*.} $$page || exit; \
 	done
@@ -41,6 +47,7 @@ install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs' README.md
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs/docs' docs/*.md
 	$(if $(DESTDIR),,$(if $(filter /usr/%,$(LIBDIR)),-ldconfig))
+	$(if $(DESTDIR),,$(if $(filter /usr/%,$(UNITDIR)),tools/packaging/debian/postinst configure))
 
 deb: all
 	+tools/packaging/deb $(BUILD)

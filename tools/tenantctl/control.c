@@ -192,6 +192,11 @@ static int stop(const char *tenant, struct error *error)
 	return 0;
 }
 
+int control_change(const char *tenant, const char *changes, struct error *error)
+{
+	return order(tenant, MESSAGE_SET, changes, error);
+}
+
 int control_set(int argc, char **argv, struct error *error)
 {
 	autofree char *changes = NULL;
@@ -212,7 +217,7 @@ int control_set(int argc, char **argv, struct error *error)
 		return error_errno(error, -ENOMEM, "settings");
 	for (int i = 2; i < argc; i++)
 		end = stpcpy(stpcpy(end, argv[i]), "\n");
-	return order(argv[1], MESSAGE_SET, changes, error);
+	return control_change(argv[1], changes, error);
 }
 
 int control_status(int argc, char **argv, struct error *error)

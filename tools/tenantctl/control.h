@@ -15,4 +15,7 @@ int control_restart(int argc, char **argv, struct error *error);
 int control_stop(int argc, char **argv, struct error *error);
 int control_flatten(int argc, char **argv, struct error *error);
 
+/* As the verb set, with lines of KEY=VALUE. */
+int control_change(const char *tenant, const char *changes, struct error *error);
+
 #endif

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * Neither the daemon nor its keeper can be a service's main process, since each replaces the other.
- * This one holds nothing of the tenant's, and only follows the control socket.
+ * This one holds nothing of the tenant's, and only follows the control socket. So whatever ends it,
+ * other than SIGTERM and SIGINT, leaves the tenant running for the next one to take up.
  */
 #include "supervise.h"
 
@@ -22,7 +23,9 @@
 #include "base/path.h"
 #include "base/rundir.h"
 #include "control.h"
+#include "fields.h"
 #include "helper/spawn.h"
+#include "restart.h"
 #include "tenants.h"
 
 #define SUCCESSOR_POLL_MS 20
@@ -74,18 +77,63 @@ static int divide_cgroup(char daemon_dir[PATH_MAX], struct error *error)
 	return 0;
 }
 
+/* systemd takes the controllers from a unit's cgroup whenever it starts the unit, and so the limits. */
+static int set_limits_again(const char *tenant, struct error *error)
+{
+	static const char *const numbers[] = { "cpu_weight", "memory_limit" };
+	char changes[CONFIG_CPUS_SIZE + 128], *end = changes;
+	autojson json_t *report = NULL;
+	json_t *settings;
+	int err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
+
+	if (err)
+		return err;
+	settings = json_object_get(report, "settings");
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		if (number_of(settings, numbers[i]))
+			end += sprintf(end, "%s=%lld\n", numbers[i],
+				       number_of(settings, numbers[i]));
+	if (*text_of(settings, "cpus"))
+		end += sprintf(end, "cpus=%.*s\n", CONFIG_CPUS_SIZE, text_of(settings, "cpus"));
+	return end == changes ? 0 : control_change(tenant, changes, error);
+}
+
+/* Nothing here is a reason to fail, since the tenant serves its mounts either way. */
+static void take_up(const char *tenant, bool is_delegated)
+{
+	char cgroup[PATH_MAX];
+	struct error error;
+
+	if (is_delegated && divide_cgroup(cgroup, &error))
+		fprintf(stderr, "tenantctl: %s\n", error.text);
+	if (!restart_run(tenant, &error)) {
+		fprintf(stderr,
+			"tenantctl: tenant '%s' was running already, and has a new daemon\n",
+			tenant);
+		return;
+	}
+	fprintf(stderr, "tenantctl: tenant '%s' is running already, and was not restarted: %s\n",
+		tenant, error.text);
+	if (is_delegated && set_limits_again(tenant, &error))
+		fprintf(stderr, "tenantctl: %s\n", error.text);
+}
+
+static bool is_running(const char *tenant, struct error *error)
+{
+	autoclose int socket = rundir_connect(tenant, error);
+
+	return socket >= 0;
+}
+
 static int start(const char *tenant, bool is_delegated, struct error *error)
 {
-	autoclose int running = rundir_connect(tenant, error);
 	autojson json_t *report = NULL;
 	char cgroup[PATH_MAX] = "";
 	struct config config;
 	int err;
 
-	if (running >= 0) {
-		fprintf(stderr,
-			"tenantctl: tenant '%s' is running already, and stays in its cgroup\n",
-			tenant);
+	if (is_running(tenant, error)) {
+		take_up(tenant, is_delegated);
 		return 0;
 	}
 	err = config_load(tenant, &config, error);
