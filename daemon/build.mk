@@ -10,6 +10,7 @@ daemon_objects := $(filter-out $(base_objects) $(helper_objects) %/keeper/main.o
 	$(call objects_of,$(daemon_sources)))
 
 DAEMON_INCLUDES = -iquote daemon -iquote userlib
+DAEMON_LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -lrados -ljansson -lxxhash -luring
 LIBBASE := $(BUILD)/lib/libbase.a
 PROGRAMS += $(addprefix $(BUILD)/bin/,tenantfs tenantfsd tenantfs-keeper tenantctl)
 
@@ -23,8 +24,7 @@ $(LIBBASE): $(base_objects)
 
 # Only the daemon links libcephfs, which takes far longer to load than a mount takes to make.
 $(BUILD)/bin/tenantfsd: $(daemon_objects) $(LIBBASE) $(LIBFUSEBPF)
-$(BUILD)/bin/tenantfsd: LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -lrados -ljansson -lxxhash \
-	-luring
+$(BUILD)/bin/tenantfsd: LIBS = $(DAEMON_LIBS)
 $(BUILD)/bin/tenantfs-keeper: $(keeper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: $(helper_objects) $(LIBBASE)
 $(BUILD)/bin/tenantfs: LIBS = $(call lib_libs,fuse3)
