@@ -64,6 +64,18 @@ static int reserve(struct content *content, uint64_t offset, size_t size)
 	}
 }
 
+/*
+ * A page whose write-back has failed reads as zeros once it is evicted, and BPF and passthrough
+ * would read those unchecked. So a block counts only when the disk has taken it. It need not outlast
+ * a crash, but a stacked filesystem passes on nothing less than a whole sync.
+ */
+static int write_back(const struct cache *cache, int fd, uint64_t offset, size_t size)
+{
+	if (!cache->backs)
+		return fdatasync(fd);
+	return sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE_AND_WAIT);
+}
+
 static int copy(struct content *content, const struct cache_source *source, uint64_t offset,
 		size_t size, struct stat *written)
 {
@@ -74,10 +86,12 @@ static int copy(struct content *content, const struct cache_source *source, uint
 
 	err = err ?: cache_open_source(source, &file);
 	err = err ?: fetch_exactly(file, buffer, size, offset);
-	if (!err &&
-	    (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size || fstat(fd, written)))
+	if (err)
+		return err;
+	if (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size ||
+	    write_back(content->cache, fd, offset, size) || fstat(fd, written))
 		return -ENOMEDIUM;
-	return err;
+	return 0;
 }
 
 static bool is_later(struct timespec a, struct timespec b)
