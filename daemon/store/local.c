@@ -551,10 +551,16 @@ static int local_sync_dir(struct store_obj *dir)
 	return fd < 0 ? fd : result(fsync(fd));
 }
 
+/* A descriptor hears of the losses since it was opened, also those that another has reported. */
 static int local_sync_all(struct store_obj *dir)
 {
-	autoclose int fd = reopen(dir, O_RDONLY | O_DIRECTORY);
+	autoclose int fd = -1;
+	int err = result(syncfs(fd_of(dir)));
 
+	/* Only a layer's root has one that is not O_PATH. */
+	if (err != -EBADF)
+		return err;
+	fd = reopen(dir, O_RDONLY | O_DIRECTORY);
 	return fd < 0 ? fd : result(syncfs(fd));
 }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "union/handle.h"
 
+#include <fcntl.h>
+
 #define MAX_IDLE_FILES 128
 
 struct store_file *handle_take(struct node *node)
@@ -48,24 +50,34 @@ static struct node *use_oldest(struct unionfs *fs)
 	return node;
 }
 
+/* A store is sure to tell of a lost write only while the file stays open, and a writer may yet ask. */
 static bool owes_report(const struct node *node)
 {
-	return node->kept->writers && node->written && store_traits(node->fs->upper.root).remote;
+	return node->kept->writers && node->written;
 }
 
-/* It must not take the report of a lost write from whoever is about to save a block map. */
-static int sync_idle(struct node *node)
+/* For a local file that takes no commit of the journal, and no flush of the disk's cache. */
+static int await_write_back(struct store_file *file)
+{
+	if (store_fd(file) < 0)
+		return store_fsync(file, false);
+	return sync_file_range(store_fd(file), 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT) ? -errno : 0;
+}
+
+/* The store reports a loss once. Under copy_lock, no fsync or save of a map can miss it. */
+static void collect_report(struct node *node)
 {
 	int err = 0;
 
 	if (pthread_mutex_trylock(&node->copy_lock))
-		return 0;
+		return;
 	if (!node->unsaved) {
 		node->written = false;
-		err = store_fsync(node->file, false);
+		err = await_write_back(node->file);
 	}
+	if (err)
+		node->kept->lost_write = err;
 	pthread_mutex_unlock(&node->copy_lock);
-	return err;
 }
 
 static void close_oldest(struct unionfs *fs)
@@ -76,15 +88,14 @@ static void close_oldest(struct unionfs *fs)
 
 	if (!node)
 		return;
-	/* libcephfs tells only open files of a lost write, and a writer may yet ask. */
 	if (owes_report(node))
-		err = sync_idle(node);
+		collect_report(node);
 	pthread_mutex_lock(&fs->lock);
 	if (!--node->file_users && !owes_report(node))
 		file = handle_take(node);
 	pthread_mutex_unlock(&fs->lock);
 	if (file)
-		err = store_close(file) ?: err;
+		err = store_close(file);
 	if (err)
 		node->kept->lost_write = err;
 }

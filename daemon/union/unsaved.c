@@ -53,10 +53,13 @@ static void delist(struct node *node)
 int unsaved_note(const struct handle *handle)
 {
 	struct node *node = handle->node;
+	int err;
 
-	if (node->unsaved || !is_ahead(node))
+	if (node->unsaved || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
 		return 0;
-	return enlist(node) > MAX_UNSAVED ? unsaved_save(node) : 0;
+	err = unsaved_save(node);
+	/* While it is listed the change stands, so it must not be refused. An fsync will tell. */
+	return node->unsaved ? 0 : err;
 }
 
 static int get_maps(struct unionfs *fs, struct store_obj **out)
@@ -131,8 +134,8 @@ int unsaved_flush(struct node *node)
 	err = unsaved_save(node);
 	if (err && err != node->save_error)
 		node_complain(node, "cannot save its block map: %s", strerror(-err));
-	node->save_error = err;
-	/* What is still listed will be tried again. */
+	/* What is still listed will be tried again. Otherwise no save is left that could fail. */
+	node->save_error = node->unsaved ? err : 0;
 	if (err && !node->unsaved && !node->dead)
 		node->fs->lost_write = err;
 	return err;
