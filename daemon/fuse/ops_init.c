@@ -49,6 +49,8 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
 	/* Only then does it remember that a file has no capabilities, and not ask at each write. */
 	choose_feature(conn, FUSE_CAP_HANDLE_KILLPRIV_V2, tree->strips_setid);
+	/* It says whether setting an ACL clears setgid. */
+	fuse_set_feature_flag(conn, FUSE_CAP_SETXATTR_EXT);
 	/* It drops the pages of a file whose mtime has moved, and costs a GETATTR before a read. */
 	choose_feature(conn, FUSE_CAP_AUTO_INVAL_DATA, tree->is_shared);
 	choose_feature(conn, FUSE_CAP_FLOCK_LOCKS, tree->keeps_flocks);

@@ -2,10 +2,16 @@
 /* Requests about one object: its attributes and its contents. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/fuse.h>
+#include <linux/xattr.h>
+#include <string.h>
+#include <sys/param.h>
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
 #include "fuse/ops.h"
+#include "tree/caller.h"
+#include "tree/change.h"
 
 double ops_attr_timeout(fuse_req_t req, fuse_ino_t id)
 {
@@ -73,11 +79,21 @@ static void op_statx(fuse_req_t req, fuse_ino_t id, int flags, int mask,
 	fuse_reply_statx(req, 0, &stx, ops_attr_timeout(req, id));
 }
 
+/* For a request that leaves some of the caller's rights to the tree. */
+static struct tree_caller caller_of(fuse_req_t req, bool kills_setid)
+{
+	struct tree_caller caller = ops_caller(req);
+
+	caller.pid = fuse_req_ctx(req)->pid;
+	caller.kills_setid = kills_setid;
+	return caller;
+}
+
 static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 		       struct fuse_file_info *file)
 {
 	const struct timespec now = { .tv_nsec = UTIME_NOW };
-	struct tree_caller caller = ops_caller(req);
+	struct tree_caller caller = caller_of(req, set & FUSE_SET_ATTR_KILL_SUID);
 	struct attr attr = {
 		.mode = st->st_mode,
 		.uid = st->st_uid,
@@ -94,8 +110,6 @@ static void op_setattr(fuse_req_t req, fuse_ino_t id, struct stat *st, int set,
 			    (set & FUSE_SET_ATTR_MTIME ? CHANGE_MTIME : 0);
 	const struct tree_file target = { id, file ? file->fh : 0 };
 
-	if (tree_of(req)->strips_setid && (!set || (set & FUSE_SET_ATTR_KILL_SUID)))
-		what |= CHANGE_STRIP;
 	reply_attr(req, id, CALL(req, setattr, &caller, target, &attr, what), &attr);
 }
 
@@ -131,10 +145,12 @@ static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t 
 
 static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t room)
 {
-	struct tree_caller caller = ops_caller(req);
+	struct tree_caller caller = caller_of(req, false);
 	autofree char *names = NULL;
 	ssize_t length = CALL(req, listxattr, &caller, id, &names);
 
+	if (length > 0)
+		length = (ssize_t)caller_filter_xattrs(&caller, names, length);
 	reply_xattr(req, names, length, room);
 }
 
@@ -154,18 +170,33 @@ static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int f
 static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
 			size_t size, int flags)
 {
-	struct tree_caller caller = ops_caller(req);
+	const struct fuse_setxattr_in *in = flight_arguments();
+	struct tree_caller caller =
+		caller_of(req, in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID);
 
 	if ((flags & XATTR_CREATE) && passed_before(req, id, name, flags))
 		flags &= ~XATTR_CREATE;
 	fuse_reply_err(req, -CALL(req, setxattr, &caller, id, name, value, size, flags));
 }
 
+/* The kernel starts a chown() by removing the capabilities, which a refused one must leave. */
+static int check_chown(fuse_req_t req, fuse_ino_t id)
+{
+	struct tree_caller caller = caller_of(req, false);
+	struct attr old, changed = { 0 };
+	unsigned int what = 0;
+
+	return CALL(req, getattr, id, &old) ?:
+		       change_strip_setid(&caller, true, &old, &changed, &what);
+}
+
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 {
 	bool passed = passed_before(req, id, name, XATTR_REPLACE);
-	int err = CALL(req, removexattr, id, name);
+	int err = strcmp(name, XATTR_NAME_CAPS) == 0 ? check_chown(req, id) : 0;
 
+	if (!err)
+		err = CALL(req, removexattr, id, name);
 	fuse_reply_err(req, passed && err == -ENODATA ? 0 : -err);
 }
 
@@ -256,10 +287,12 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 	const struct tree_write write = {
 		bytes, size, offset, file->flags, flight_witness(), flight_set_witness
 	};
-	struct tree_caller caller = ops_caller(req);
-	ssize_t done = file->writepage ? write_pages(req, FILE_OF(id, file), write) :
-					 CALL(req, write, &caller, FILE_OF(id, file), &write);
+	const struct fuse_write_in *in = flight_arguments();
+	struct tree_caller caller = caller_of(req, in->write_flags & FUSE_WRITE_KILL_SUIDGID);
+	ssize_t done;
 
+	done = file->writepage ? write_pages(req, FILE_OF(id, file), write) :
+				 CALL(req, write, &caller, FILE_OF(id, file), &write);
 	if (done < 0)
 		fuse_reply_err(req, (int)-done);
 	else

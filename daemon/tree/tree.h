@@ -21,7 +21,7 @@ struct tree {
 	unsigned int name_timeout, attr_timeout;
 	bool is_shared; /* it changes behind the kernel's back */
 	bool lists_entries; /* tree_dirent.entry may be set */
-	bool strips_setid; /* setattr() takes CHANGE_STRIP, and the kernel leaves that to it */
+	bool strips_setid; /* the kernel leaves all of that to it; see tree/change.h */
 	bool knows_handles; /* closing one a second time does nothing */
 	bool keeps_flocks, keeps_range_locks; /* those that it does not keep are the kernel's */
 };
@@ -34,6 +34,9 @@ struct tree_caller {
 	bool (*may_setgid)(void *context, gid_t gid);
 	bool (*has_fsetid)(void *context);
 	void *context;
+	pid_t pid; /* of its thread, or 0 if the daemon cannot see that */
+	/* The kernel asks for set-id bits to go: both with a change or a write, setgid with an ACL. */
+	bool kills_setid;
 };
 
 /* Counts as one lookup, to be given back with forget(). A missing name has the id 0. */

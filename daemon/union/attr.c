@@ -7,13 +7,11 @@
 #include <sys/xattr.h>
 
 #include "image/publish.h"
+#include "tree/change.h"
 #include "union/copy_up.h"
 #include "union/fill.h"
 #include "union/redo.h"
 #include "union/share.h"
-
-#define TRUSTED "trusted."
-#define XATTR_CAPABILITIES "security.capability"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)
@@ -37,63 +35,13 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 	return err;
 }
 
-static bool may_keep_setgid(const struct caller *caller, gid_t gid)
+static int add_times(struct node *node, struct attr *attr, unsigned int *what)
 {
-	return caller->gid == gid || caller->may_setgid(caller, gid);
-}
+	struct attr old = { 0 };
+	int err = *what ? 0 : union_getattr(node->fs, node->id, &old);
 
-static bool may_strip(const struct attr *attr, unsigned int what)
-{
-	return !what || (what & (CHANGE_STRIP | CHANGE_SIZE | CHANGE_UID | CHANGE_GID)) ||
-	       ((what & CHANGE_MODE) && (attr->mode & S_ISGID));
-}
-
-/* The bits that a write takes from whoever lacks CAP_FSETID. */
-static mode_t privileges_of(mode_t mode)
-{
-	return S_ISDIR(mode) ? 0 : mode & (S_ISUID | (mode & S_IXGRP ? S_ISGID : 0));
-}
-
-/* On a file that its group cannot execute, setgid depends on the caller's groups. */
-void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
-			   unsigned int *what)
-{
-	if (!may_strip(attr, *what))
-		return;
-	if (!(*what & CHANGE_MODE))
-		attr->mode = old->mode;
-	if ((*what & CHANGE_STRIP) && privileges_of(attr->mode)) {
-		attr->mode &= ~privileges_of(attr->mode);
-		*what |= CHANGE_MODE;
-	}
-	*what &= ~CHANGE_STRIP;
-	if (!S_ISDIR(old->mode) && (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID &&
-	    !may_keep_setgid(caller, old->gid)) {
-		attr->mode &= ~S_ISGID;
-		*what |= CHANGE_MODE;
-	}
-	/* Even then, the ctime moves. */
-	if (!*what) {
-		attr->uid = old->uid;
-		*what = S_ISLNK(old->mode) ? CHANGE_UID : CHANGE_MODE;
-	}
-	if ((*what & CHANGE_SIZE) && !(*what & CHANGE_MTIME)) {
-		attr->mtime.tv_nsec = UTIME_NOW;
-		*what |= CHANGE_MTIME;
-	}
-}
-
-static int complete_change(struct node *node, const struct caller *caller, struct attr *attr,
-			   unsigned int *what)
-{
-	struct attr old;
-	int err;
-
-	if (!may_strip(attr, *what))
-		return 0;
-	err = union_getattr(node->fs, node->id, &old);
 	if (!err)
-		union_complete_change(caller, &old, attr, what);
+		*what = change_add_times(&old, attr, *what);
 	return err;
 }
 
@@ -111,8 +59,7 @@ static int apply_change(struct node *node, struct attr *attr, unsigned int what)
 	return err ?: node_stat(node, attr);
 }
 
-int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
-		  unsigned int what)
+int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned int what)
 {
 	const struct record record = { what & CHANGE_SIZE ? RECORD_RESIZE : RECORD_ATTRIBUTES,
 				       .length = attr->size };
@@ -120,9 +67,7 @@ int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, 
 	bool cut = false;
 	int err;
 
-	err = node_get_writable(fs, id, &node) ?: complete_change(node, caller, attr, &what);
-	if (!err)
-		node->kept->was_disarmed = false;
+	err = node_get_writable(fs, id, &node) ?: add_times(node, attr, &what);
 	if (!err && (what & CHANGE_SIZE))
 		err = share_prepare_write(node);
 	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
@@ -183,7 +128,7 @@ ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char *
 	return node_get(fs, id, &node) ?: load_xattr(node, name, value);
 }
 
-ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, char **names)
+ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names)
 {
 	autoput_node struct node *node = NULL;
 	autoput struct store_obj *obj = NULL;
@@ -202,8 +147,7 @@ ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_
 		char shown[XATTR_NAME_MAX + 1];
 
 		size = (ssize_t)strlen(*names + at) + 1;
-		if (marker_decode_xattr(*names + at, shown) &&
-		    (!caller->uid || strncmp(shown, TRUSTED, strlen(TRUSTED)) != 0))
+		if (marker_decode_xattr(*names + at, shown))
 			kept = stpcpy(*names + kept, shown) + 1 - *names;
 	}
 	return length < 0 ? length : kept;
@@ -223,33 +167,19 @@ static int check_xattr(struct node *node, const char *name, int flags)
 	return size < 0 ? (int)size : 0;
 }
 
-/* The store takes the daemon for the caller, and would leave the bit. */
-static int strip_setgid(const struct caller *caller, struct store_obj *obj)
-{
-	struct attr attr;
-	int err = store_stat(obj, &attr);
-
-	if (err || !(attr.mode & S_ISGID) || may_keep_setgid(caller, attr.gid))
-		return err;
-	attr.mode &= ~S_ISGID;
-	return store_change(obj, &attr, CHANGE_MODE);
-}
-
-static int set_xattr(struct node *node, const struct caller *caller, const char *stored,
-		     const void *value, size_t size, int flags)
+static int set_xattr(struct node *node, const char *stored, const void *value, size_t size,
+		     int flags)
 {
 	autoput struct store_obj *obj = NULL;
-	int err;
 
 	/* Filling the file would remove a capability that it had not seen. */
 	guard(&node->copy_lock);
 	guard_read(&node->fs->tree_lock);
-	err = node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
-	return err || strcmp(stored, XATTR_ACCESS_ACL) != 0 ? err : strip_setgid(caller, obj);
+	return node_open(node, &obj) ?: store_setxattr(obj, stored, value, size, flags);
 }
 
-int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
-		   const void *value, size_t size, int flags)
+int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void *value,
+		   size_t size, int flags)
 {
 	autoput_node struct node *node = NULL;
 	char stored[XATTR_NAME_MAX + 1];
@@ -257,7 +187,7 @@ int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id,
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
 	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
-	err = err ?: set_xattr(node, caller, stored, value, size, flags);
+	err = err ?: set_xattr(node, stored, value, size, flags);
 	/* An ACL sets the mode too. */
 	if (err || strcmp(name, XATTR_ACCESS_ACL) != 0)
 		return err;
@@ -280,16 +210,7 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
 	int err;
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
-	if (!err && !strcmp(name, XATTR_CAPABILITIES))
-		node->kept->was_disarmed = true;
 	err = err ?: check_xattr(node, name, XATTR_REPLACE);
 	err = err ?: copy_up(node) ?: remove_xattr(node, stored);
 	return err == -ENODATA && is_acl ? 0 : err;
-}
-
-bool union_was_disarmed(struct unionfs *fs, uint64_t id)
-{
-	autoput_node struct node *node = node_find(fs, id);
-
-	return node && atomic_exchange(&node->kept->was_disarmed, false);
 }

@@ -6,16 +6,10 @@
 #include "union/union.h"
 
 /* @what is a set of CHANGE_* flags. @attr becomes the result. */
-int union_setattr(struct unionfs *fs, const struct caller *caller, uint64_t id, struct attr *attr,
-		  unsigned int what);
+int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned int what);
 /* It allocates, unless the result is empty. */
-ssize_t union_listxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, char **names);
-int union_setxattr(struct unionfs *fs, const struct caller *caller, uint64_t id, const char *name,
-		   const void *value, size_t size, int flags);
-/* The first step of union_setattr(): add what follows from that change of @old. */
-void union_complete_change(const struct caller *caller, const struct attr *old, struct attr *attr,
-			   unsigned int *what);
-/* Whether the file's capabilities were removed since the last such call or change of attributes. */
-bool union_was_disarmed(struct unionfs *fs, uint64_t id);
+ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names);
+int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void *value,
+		   size_t size, int flags);
 
 #endif

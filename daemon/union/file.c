@@ -5,6 +5,7 @@
 #include "image/backing.h"
 #include "image/data.h"
 #include "image/publish.h"
+#include "tree/change.h"
 #include "union/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
@@ -102,32 +103,56 @@ static int open_for_change(struct unionfs *fs, uint64_t id, struct node **node,
 	return node_get_writable(fs, id, node) ?: copy_up_data(*node) ?: handle_get(*node, handle);
 }
 
+static ssize_t write_file(const struct handle *handle, typeof(store_write) *writer,
+			  const void *buffer, size_t size, uint64_t offset)
+{
+	struct node *node = handle->node;
+	struct record record = { RECORD_WRITE, .offset = offset,
+				 .map_epoch = node->kept->map_epoch };
+	ssize_t done = node->borrows ? partial_write(handle, writer, buffer, size, offset) :
+				       writer(handle->file, buffer, size, offset);
+
+	node->written = true;
+	if (done <= 0)
+		return done;
+	record.length = done;
+	return redo_note(node, handle->file, record, buffer) ?: done;
+}
+
 ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
 		    uint64_t offset)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
-	ssize_t done = open_for_change(fs, id, &node, &handle);
-	struct record record = { RECORD_WRITE, .offset = offset };
+	int err = open_for_change(fs, id, &node, &handle);
 
-	if (done)
-		return done;
-	done = node->borrows ? partial_write(&handle, buffer, size, offset) :
-			       store_write(handle.file, buffer, size, offset);
-	node->written = true;
-	record.length = done;
-	return done <= 0 ? done : redo_note(node, handle.file, record, buffer) ?: done;
+	return err ?: write_file(&handle, store_write, buffer, size, offset);
+}
+
+ssize_t union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
+			 uint64_t offset)
+{
+	autoput_node struct node *node = NULL;
+	autohandle struct handle handle = { 0 };
+	autoput struct store_obj *obj = NULL;
+	int err = open_for_change(fs, id, &node, &handle) ?: node_reach(node, &obj);
+
+	if (err)
+		return err;
+	return write_file(&handle, change_is_privileged(obj) ? change_write_quietly : store_write,
+			  buffer, size, offset);
 }
 
 int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length)
 {
 	autoput_node struct node *node = NULL;
 	autohandle struct handle handle = { 0 };
-	const struct record record = { RECORD_ALLOCATE, mode, .offset = offset, .length = length };
+	struct record record = { RECORD_ALLOCATE, mode, .offset = offset, .length = length };
 	int err = open_for_change(fs, id, &node, &handle);
 
 	if (err)
 		return err;
+	record.map_epoch = node->kept->map_epoch;
 	err = node->borrows ? partial_allocate(&handle, mode, offset, length) :
 			      store_allocate(handle.file, mode, offset, length);
 	return err ?: redo_note(node, handle.file, record, NULL);
@@ -151,6 +176,23 @@ static int report_loss(struct node *node, int err)
 	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
 }
 
+static int sync_data(const struct handle *handle, bool data_only)
+{
+	struct node *node = handle->node;
+	int err;
+
+	guard(&node->copy_lock);
+	node->written = false;
+	err = unsaved_save(node);
+	if (err)
+		return err;
+	/* The markers say where the data is, so they count as data. */
+	err = store_fsync(handle->file, data_only && node->marks_synced);
+	if (!err)
+		node->marks_synced = true;
+	return err;
+}
+
 static int sync_file(struct node *node, bool data_only)
 {
 	autohandle struct handle handle = { 0 };
@@ -159,17 +201,7 @@ static int sync_file(struct node *node, bool data_only)
 
 	if (err)
 		return err;
-	node->written = false;
-	/* The markers say where the data is, so they count as data. */
-	if (node->borrows || !node->marks_synced) {
-		guard(&node->copy_lock);
-		err = unsaved_save(node) ?:
-					   store_fsync(handle.file, data_only && node->marks_synced);
-		if (!err)
-			node->marks_synced = true;
-	} else {
-		err = store_fsync(handle.file, data_only);
-	}
+	err = sync_data(&handle, data_only);
 	if (!err)
 		redo_settle(node, position);
 	return report_loss(node, err);

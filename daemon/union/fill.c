@@ -7,6 +7,7 @@
 
 #include "image/data.h"
 #include "layer/blocks.h"
+#include "tree/change.h"
 #include "union/borrow.h"
 #include "union/handle.h"
 #include "union/mtime.h"
@@ -14,7 +15,6 @@
 #define CHUNK (1UL << 20)
 /* The smallest run of zeros that becomes a hole, where the source cannot tell its holes. */
 #define ZERO_RUN (64UL << 10)
-#define XATTR_CAPABILITY "security.capability"
 
 struct filling {
 	struct image_file from;
@@ -169,14 +169,6 @@ int fill_store_size(struct node *node, uint64_t size)
 	return err;
 }
 
-static bool is_privileged(struct store_obj *obj)
-{
-	struct attr attr;
-
-	return store_stat(obj, &attr) || (attr.mode & (S_ISUID | S_ISGID)) ||
-	       store_getxattr(obj, XATTR_CAPABILITY, NULL, 0) >= 0;
-}
-
 static int restore_mtime(struct node *node, struct store_obj *obj)
 {
 	if (!node->holds_mtime)
@@ -195,7 +187,7 @@ int fill_range(struct node *node, uint64_t offset, uint64_t end)
 	if (err)
 		return err;
 	filling.to = handle.file;
-	filling.quietly = is_privileged(obj);
+	filling.quietly = change_is_privileged(obj);
 	for (uint64_t next; !err && offset < end; offset = next) {
 		bool own;
 

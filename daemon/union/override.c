@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "tree/change.h"
 #include "tree/inherit.h"
 #include "union/attr.h"
 #include "union/node.h"
@@ -116,8 +117,7 @@ static int read_attr(const struct override *override, uint64_t id, struct attr *
 	return union_getattr(override->fs, id, attr) ?: override_apply(override, id, attr);
 }
 
-static int write_attr(const struct override *override, const struct caller *caller, uint64_t id,
-		      const struct attr *attr)
+static int write_attr(const struct override *override, uint64_t id, const struct attr *attr)
 {
 	char text[96];
 	int length;
@@ -125,7 +125,7 @@ static int write_attr(const struct override *override, const struct caller *call
 	/* It can have no xattr, and no mode. A store that refuses its owner is why there is one. */
 	if (S_ISLNK(attr->mode)) {
 		struct attr owner = *attr;
-		int err = union_setattr(override->fs, caller, id, &owner, CHANGE_UID | CHANGE_GID);
+		int err = union_setattr(override->fs, id, &owner, CHANGE_UID | CHANGE_GID);
 
 		return err == -EPERM || err == -EINVAL ? 0 : err;
 	}
@@ -138,12 +138,12 @@ static int write_attr(const struct override *override, const struct caller *call
 	if (is_device(attr->mode))
 		length += snprintf(text + length, sizeof(text) - length, "%u-%u", major(attr->rdev),
 				   minor(attr->rdev));
-	return union_setxattr(override->fs, caller, id, override->xattr, text, length, 0);
+	return union_setxattr(override->fs, id, override->xattr, text, length, 0);
 }
 
 /* The kernel holds the inode's lock, so nothing comes between reading the xattr and writing it. */
-int override_setattr(const struct override *override, const struct caller *caller, uint64_t id,
-		     struct attr *attr, unsigned int what)
+int override_setattr(const struct override *override, uint64_t id, struct attr *attr,
+		     unsigned int what)
 {
 	struct attr wanted;
 	int err = union_getattr(override->fs, id, &wanted);
@@ -152,11 +152,11 @@ int override_setattr(const struct override *override, const struct caller *calle
 		return err;
 	/* A layer that was not written in this way may hold a real one. */
 	if (!S_ISREG(wanted.mode) && !S_ISDIR(wanted.mode) && !S_ISLNK(wanted.mode))
-		return union_setattr(override->fs, caller, id, attr, what);
+		return union_setattr(override->fs, id, attr, what);
 	err = override_apply(override, id, &wanted);
 	if (err)
 		return err;
-	union_complete_change(caller, &wanted, attr, &what);
+	what = change_add_times(&wanted, attr, what);
 	if (what & CHANGE_MODE)
 		wanted.mode = (wanted.mode & S_IFMT) | (attr->mode & ALLPERMS);
 	if (what & CHANGE_UID)
@@ -165,9 +165,9 @@ int override_setattr(const struct override *override, const struct caller *calle
 		wanted.gid = attr->gid;
 
 	if (what & ~CHANGE_OVERRIDDEN)
-		err = union_setattr(override->fs, caller, id, attr, what & ~CHANGE_OVERRIDDEN);
+		err = union_setattr(override->fs, id, attr, what & ~CHANGE_OVERRIDDEN);
 	if (!err && (what & CHANGE_OVERRIDDEN))
-		err = write_attr(override, caller, id, &wanted);
+		err = write_attr(override, id, &wanted);
 	return err ?: read_attr(override, id, attr);
 }
 
@@ -187,8 +187,8 @@ static int create_plain(struct unionfs *fs, uint64_t dir, const char *name,
  * The kernel has found the name free. So a predecessor made it, and may have died before the xattr.
  * Or a caller that was killed did, and then the object has its owner, and keeps it.
  */
-static int finish_repeat(const struct override *override, const struct caller *caller, uint64_t dir,
-			 const char *name, const struct attr *wanted)
+static int finish_repeat(const struct override *override, uint64_t dir, const char *name,
+			 const struct attr *wanted)
 {
 	autofree char *text = NULL;
 	struct union_entry entry;
@@ -198,7 +198,7 @@ static int finish_repeat(const struct override *override, const struct caller *c
 		return err ?: -EEXIST;
 	if (S_ISLNK(entry.attr.mode) == S_ISLNK(wanted->mode) &&
 	    union_getxattr(override->fs, entry.id, override->xattr, &text) == -ENODATA)
-		err = write_attr(override, caller, entry.id, wanted);
+		err = write_attr(override, entry.id, wanted);
 	union_forget(override->fs, entry.id, 1);
 	return err ?: -EEXIST;
 }
@@ -217,10 +217,10 @@ int override_create(const struct override *override, const struct caller *caller
 	inherit_group(&wanted, &parent);
 	err = create_plain(override->fs, dir, name, object, entry);
 	if (err == -EEXIST && name)
-		return finish_repeat(override, caller, dir, name, &wanted);
+		return finish_repeat(override, dir, name, &wanted);
 	if (err)
 		return err;
-	err = write_attr(override, caller, entry->id, &wanted);
+	err = write_attr(override, entry->id, &wanted);
 	err = err ?: read_attr(override, entry->id, &entry->attr);
 	if (err && name)
 		union_remove(override->fs, dir, name);

@@ -18,8 +18,8 @@ int override_apply(const struct override *override, uint64_t id, struct attr *at
 /* The same for an object of a layer, with no union. */
 int override_apply_stored(const struct override *override, struct store_obj *obj,
 			  struct attr *attr);
-int override_setattr(const struct override *override, const struct caller *caller, uint64_t id,
-		     struct attr *attr, unsigned int what);
+int override_setattr(const struct override *override, uint64_t id, struct attr *attr,
+		     unsigned int what);
 int override_create(const struct override *override, const struct caller *caller, uint64_t dir,
 		    const char *name, const struct union_object *object, struct union_entry *entry);
 /* Whether users can neither see nor set this xattr. */

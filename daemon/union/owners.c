@@ -4,29 +4,11 @@
 #include <string.h>
 
 #include "base/idxattr.h"
+#include "tree/change.h"
 #include "union/attr.h"
 #include "union/override.h"
 
 #define OVERRIDE(owners) (&(struct override){ (owners)->fs, (owners)->override_xattr })
-
-struct shown_caller {
-	const struct idmap *ids;
-	const struct tree_caller *caller;
-};
-
-static bool may_setgid(const struct caller *inner, gid_t stored)
-{
-	const struct shown_caller *shown = inner->context;
-	const struct tree_caller *caller = shown->caller;
-	gid_t gid = idmap_show(shown->ids, ID_GROUP, stored);
-
-	return caller->gid == gid || caller->may_setgid(caller->context, gid);
-}
-
-/* For checks of its rights. It has no stored group, so that groups are compared as shown. */
-#define CALLER(owners, outer)                                                    \
-	(&(struct caller){ (outer)->uid, IDMAP_NONE, (outer)->umask, may_setgid, \
-			   &(struct shown_caller){ (owners)->ids, (outer) } })
 
 static void show_ids(const struct owners *owners, struct attr *attr)
 {
@@ -55,17 +37,17 @@ int owners_create(const struct owners *owners, const struct tree_caller *caller,
 		  struct tree_name name, const struct union_object *object,
 		  struct union_entry *entry)
 {
-	struct caller *maker = CALLER(owners, caller);
+	const struct caller maker = { .uid = idmap_store(owners->ids, ID_USER, caller->uid),
+				      .gid = idmap_store(owners->ids, ID_GROUP, caller->gid),
+				      .umask = caller->umask };
 	int err;
 
-	maker->uid = idmap_store(owners->ids, ID_USER, caller->uid);
-	maker->gid = idmap_store(owners->ids, ID_GROUP, caller->gid);
-	if (maker->uid == IDMAP_NONE || maker->gid == IDMAP_NONE)
+	if (maker.uid == IDMAP_NONE || maker.gid == IDMAP_NONE)
 		return -EOVERFLOW;
 	if (owners->override_xattr)
-		err = override_create(OVERRIDE(owners), maker, name.dir, name.name, object, entry);
+		err = override_create(OVERRIDE(owners), &maker, name.dir, name.name, object, entry);
 	else
-		err = union_create(owners->fs, maker, name.dir, name.name, object, entry);
+		err = union_create(owners->fs, &maker, name.dir, name.name, object, entry);
 	if (!err)
 		show_ids(owners, &entry->attr);
 	return err;
@@ -85,45 +67,33 @@ static int store_id(const struct owners *owners, enum id_kind kind, uint32_t *id
 	return *id == IDMAP_NONE ? -EOVERFLOW : 0;
 }
 
-/*
- * An empty request precedes a write that takes away privileges, and is also a chown() to -1 and -1.
- * A writer with CAP_FSETID keeps the bits, and sends one only after it has removed capabilities.
- * The kernel has not checked that the caller of chown() may change the mode.
- */
-static int check_strip(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
-		       unsigned int *what)
+static int strip_setid(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
+		       struct attr *attr, unsigned int *what)
 {
-	bool is_root = !caller->uid && caller->has_fsetid(caller->context);
-	unsigned int change = *what;
-	struct attr old, stripped = { 0 };
+	struct attr old;
 	int err;
 
-	if (union_was_disarmed(owners->fs, id) && is_root)
-		*what = 0;
-	if (is_root || union_has_writer(owners->fs, id))
+	if (!change_may_strip(attr, *what))
 		return 0;
-	err = union_getattr(owners->fs, id, &old);
-	if (!err && owners->override_xattr)
-		err = override_apply(OVERRIDE(owners), id, &old);
-	if (err || caller->uid == idmap_show(owners->ids, ID_USER, old.uid))
-		return err;
-	union_complete_change(CALLER(owners, caller), &old, &stripped, &change);
-	return stripped.mode == old.mode ? 0 : -EPERM;
+	err = union_getattr(owners->fs, id, &old) ?: owners_show(owners, id, &old);
+	return err   ?:
+		       change_strip_setid(caller, union_has_writer(owners->fs, id), &old, attr,
+					  what);
 }
 
 int owners_setattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
 		   struct attr *attr, unsigned int what)
 {
-	int err = what == CHANGE_STRIP ? check_strip(owners, caller, id, &what) : 0;
+	int err = strip_setid(owners, caller, id, attr, &what);
 
 	err = err ?: store_id(owners, ID_USER, &attr->uid, &what);
 	err = err ?: store_id(owners, ID_GROUP, &attr->gid, &what);
 	if (err)
 		return err;
 	if (owners->override_xattr)
-		err = override_setattr(OVERRIDE(owners), CALLER(owners, caller), id, attr, what);
+		err = override_setattr(OVERRIDE(owners), id, attr, what);
 	else
-		err = union_setattr(owners->fs, CALLER(owners, caller), id, attr, what);
+		err = union_setattr(owners->fs, id, attr, what);
 	if (!err)
 		show_ids(owners, attr);
 	return err;
@@ -150,10 +120,9 @@ ssize_t owners_getxattr(const struct owners *owners, uint64_t id, const char *na
 	return idxattr_translate(owners->ids, ID_SHOWN, name, stored, size, value);
 }
 
-ssize_t owners_listxattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
-			 char **names)
+ssize_t owners_listxattr(const struct owners *owners, uint64_t id, char **names)
 {
-	ssize_t length = union_listxattr(owners->fs, CALLER(owners, caller), id, names), kept = 0;
+	ssize_t length = union_listxattr(owners->fs, id, names), kept = 0;
 
 	for (ssize_t at = 0, size; at < length; at += size) {
 		size = (ssize_t)strlen(*names + at) + 1;
@@ -163,6 +132,33 @@ ssize_t owners_listxattr(const struct owners *owners, const struct tree_caller *
 		kept += size;
 	}
 	return length < 0 ? length : kept;
+}
+
+/* Unless the ACL has taken effect in spite of its error. */
+static void restore_setgid(struct unionfs *fs, uint64_t id, struct attr *old)
+{
+	struct attr now;
+
+	if (!union_getattr(fs, id, &now) && (now.mode | S_ISGID) == old->mode)
+		union_setattr(fs, id, old, CHANGE_MODE);
+}
+
+/* The bit goes first, or a crash could leave it on a file that the ACL has made executable. */
+static int set_acl_without_setgid(struct unionfs *fs, uint64_t id, const void *acl, size_t size)
+{
+	struct attr old, stripped;
+	int err = union_getattr(fs, id, &old);
+
+	if (err || !(old.mode & S_ISGID))
+		return err ?: union_setxattr(fs, id, XATTR_ACCESS_ACL, acl, size, 0);
+	stripped = (struct attr){ .mode = old.mode & ~S_ISGID };
+	err = union_setattr(fs, id, &stripped, CHANGE_MODE);
+	if (err)
+		return err;
+	err = union_setxattr(fs, id, XATTR_ACCESS_ACL, acl, size, 0);
+	if (err)
+		restore_setgid(fs, id, &old);
+	return err;
 }
 
 int owners_setxattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
@@ -181,7 +177,9 @@ int owners_setxattr(const struct owners *owners, const struct tree_caller *calle
 		value = stored;
 		size = length;
 	}
-	return union_setxattr(owners->fs, CALLER(owners, caller), id, name, value, size, flags);
+	if (caller->kills_setid && !strcmp(name, XATTR_ACCESS_ACL))
+		return set_acl_without_setgid(owners->fs, id, value, size);
+	return union_setxattr(owners->fs, id, name, value, size, flags);
 }
 
 int owners_removexattr(const struct owners *owners, uint64_t id, const char *name)

@@ -28,8 +28,7 @@ int owners_create(const struct owners *owners, const struct tree_caller *caller,
 int owners_setattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
 		   struct attr *attr, unsigned int what);
 ssize_t owners_getxattr(const struct owners *owners, uint64_t id, const char *name, char **value);
-ssize_t owners_listxattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
-			 char **names);
+ssize_t owners_listxattr(const struct owners *owners, uint64_t id, char **names);
 int owners_setxattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
 		    const char *name, const void *value, size_t size, int flags);
 int owners_removexattr(const struct owners *owners, uint64_t id, const char *name);

@@ -97,7 +97,8 @@ static int prepare_edges(const struct handle *handle, uint64_t offset, uint64_t 
 		       copy_if_borrowed(handle, end, roundup(end, BLOCK));
 }
 
-ssize_t partial_write(const struct handle *handle, const void *buffer, size_t size, uint64_t offset)
+ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, const void *buffer,
+		      size_t size, uint64_t offset)
 {
 	struct node *node = handle->node;
 	ssize_t done;
@@ -107,9 +108,9 @@ ssize_t partial_write(const struct handle *handle, const void *buffer, size_t si
 	guard(&node->copy_lock);
 	done = begin(node, offset + size);
 	if (done || !node->blocks)
-		return done ?: store_write(handle->file, buffer, size, offset);
+		return done ?: writer(handle->file, buffer, size, offset);
 	done = prepare_edges(handle, offset, offset + size) ?:
-		       store_write(handle->file, buffer, size, offset);
+		       writer(handle->file, buffer, size, offset);
 	if (done <= 0)
 		return done;
 

@@ -8,8 +8,8 @@
 /* Whether a file that would borrow @size bytes is better off partial than whole. */
 bool partial_suits(const struct unionfs *fs, uint64_t size);
 
-ssize_t partial_write(const struct handle *handle, const void *buffer, size_t size,
-		      uint64_t offset);
+ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, const void *buffer,
+		      size_t size, uint64_t offset);
 int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length);
 /* Mark the blocks of a change that a predecessor has made. */
 int partial_hold(struct node *node, uint64_t offset, uint64_t end);

@@ -158,7 +158,8 @@ static ssize_t tree_getxattr(struct tree *tree, uint64_t id, const char *name, c
 static ssize_t tree_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 			      char **names)
 {
-	return owners_listxattr(owners_of(tree), caller, id, names);
+	(void)caller;
+	return owners_listxattr(owners_of(tree), id, names);
 }
 
 static int tree_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
@@ -235,6 +236,9 @@ static ssize_t tree_write(struct tree *tree, const struct tree_caller *caller,
 			  struct tree_file file, const struct tree_write *write)
 {
 	(void)caller;
+	if (!write->flags)
+		return union_write_back(fs_of(tree), file.id, write->bytes, write->size,
+					write->offset);
 	return union_write(fs_of(tree), file.id, write->bytes, write->size, write->offset);
 }
 
