@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "fuse/notify.h"
 
+#include <errno.h>
 #include <linux/fuse.h>
 #include <linux/limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/task.h"
+
 /* Newer than some systems' headers. What is mounted on such a name stays. */
 #define EXPIRE_ONLY 1
+#define POLL_US 100
 
 /* Through the child's only descriptor. The kernel refuses it if it has nothing to forget. */
 static ssize_t send_notice(int code, const void *head, size_t head_size, const char *name)
@@ -24,11 +29,17 @@ static ssize_t send_notice(int code, const void *head, size_t head_size, const c
 	return writev(STDIN_FILENO, parts, name ? 3 : 2);
 }
 
-static void drop_inode(uint64_t node)
+/* The @size 0 has no end. */
+static void drop_range(uint64_t node, uint64_t offset, uint64_t size)
 {
-	const struct fuse_notify_inval_inode_out inode = { node, 0, 0 };
+	const struct fuse_notify_inval_inode_out inode = { node, (int64_t)offset, (int64_t)size };
 
 	send_notice(FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
+}
+
+static void drop_inode(uint64_t node)
+{
+	drop_range(node, 0, 0);
 }
 
 static void expire_name(uint64_t dir, const char *name)
@@ -81,5 +92,31 @@ void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
 		return;
 	while (count--)
 		drop_inode(*nodes++);
+	_exit(EXIT_SUCCESS);
+}
+
+static bool is_making_progress(pid_t sender)
+{
+	long call = task_sleeping_call(sender);
+
+	return call == -EAGAIN || (call >= 0 && call != SYS_writev);
+}
+
+/*
+ * The kernel drops the pages in order. A writer keeps its last one locked until the reply, but only
+ * if that is not up to date, and then nobody reads it. Nothing in the request says so. Hence this
+ * waits until the notice has either ended or gone to sleep.
+ */
+void notify_drop_refused(int fd, uint64_t node, uint64_t offset, uint64_t size)
+{
+	pid_t sender;
+
+	if (step_aside(fd))
+		return;
+	sender = _Fork();
+	if (!sender)
+		drop_range(node, offset, size);
+	while (sender > 0 && !waitpid(sender, NULL, WNOHANG) && is_making_progress(sender))
+		usleep(POLL_US);
 	_exit(EXIT_SUCCESS);
 }

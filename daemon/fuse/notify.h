@@ -16,5 +16,7 @@
 void notify_expire(int fd, const uint64_t nodes[2], const char *names);
 /* It waits, but not past the daemon's end. */
 void notify_drop_pages(int fd, const uint64_t *nodes, size_t count);
+/* The pages that hold bytes of a WRITE which is about to be refused. Call it before the reply. */
+void notify_drop_refused(int fd, uint64_t node, uint64_t offset, uint64_t size);
 
 #endif

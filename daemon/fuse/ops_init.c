@@ -47,6 +47,11 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 		session->passthrough && fuse_set_feature_flag(conn, FUSE_CAP_PASSTHROUGH);
 	/* Truncating by SETATTR lets the kernel clear setuid. */
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
+	/*
+	 * With this the kernel sends the pieces of a direct write at once. It then turns a short write
+	 * into EIO, disowns the pieces that were written if one fails, and syncs no AIO for O_DSYNC.
+	 */
+	fuse_unset_feature_flag(conn, FUSE_CAP_ASYNC_DIO);
 	/* Only then does it remember that a file has no capabilities, and not ask at each write. */
 	choose_feature(conn, FUSE_CAP_HANDLE_KILLPRIV_V2, tree->strips_setid);
 	/* It says whether setting an ACL clears setgid. */

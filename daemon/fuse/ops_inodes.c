@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "fuse/notify.h"
 #include "fuse/ops.h"
 #include "tree/caller.h"
 #include "tree/change.h"
@@ -288,11 +289,19 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 		bytes, size, offset, file->flags, flight_witness(), flight_set_witness
 	};
 	const struct fuse_write_in *in = flight_arguments();
+	/* Only a write that bypasses the kernel's cache names the owner of its locks. */
+	bool is_direct = in->write_flags & FUSE_WRITE_LOCKOWNER;
 	struct tree_caller caller = caller_of(req, in->write_flags & FUSE_WRITE_KILL_SUIDGID);
+	size_t accepted;
 	ssize_t done;
 
 	done = file->writepage ? write_pages(req, FILE_OF(id, file), write) :
 				 CALL(req, write, &caller, FILE_OF(id, file), &write);
+	accepted = MAX(done, 0);
+	/* The kernel has put the bytes in its cache already, and Linux 7.3 leaves them there. */
+	if (accepted < size && !is_direct)
+		notify_drop_refused(session_fd(session_of(req)), id, offset + accepted,
+				    size - accepted);
 	if (done < 0)
 		fuse_reply_err(req, (int)-done);
 	else

@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The ways to write into a file. Each takes a descriptor, the bytes and an offset."""
+
+import ctypes
+import mmap
+import os
+import platform
+import struct
+
+from harness.kernel import checked, libc
+
+IO_SETUP, IO_DESTROY, IO_GETEVENTS, IO_SUBMIT = {
+    "x86_64": (206, 207, 208, 209),
+    "aarch64": (0, 1, 4, 2),
+}[platform.machine()]
+IOCB_CMD_PWRITE = 1
+
+
+def spliced(fd, data, offset):
+    source = os.memfd_create("source")
+    try:
+        os.write(source, data)
+        os.lseek(fd, offset, os.SEEK_SET)
+        return os.sendfile(fd, source, 0, len(data))
+    finally:
+        os.close(source)
+
+
+def asynchronous(fd, data, offset):
+    """By Linux's native AIO."""
+    context, source = ctypes.c_ulong(), ctypes.create_string_buffer(data)
+    fields = IOCB_CMD_PWRITE, fd, ctypes.addressof(source), len(data), offset
+    request = ctypes.create_string_buffer(struct.pack("=16xH2xIQQq16x", *fields))
+    event, one = ctypes.create_string_buffer(32), ctypes.c_long(1)
+    checked(libc.syscall(IO_SETUP, 1, ctypes.byref(context)))
+    try:
+        requests = ctypes.c_void_p(ctypes.addressof(request))
+        checked(libc.syscall(IO_SUBMIT, context, one, ctypes.byref(requests)))
+        checked(libc.syscall(IO_GETEVENTS, context, one, one, event, None))
+    finally:
+        libc.syscall(IO_DESTROY, context)
+    (result,) = struct.unpack_from("=q", event, 16)
+    if result < 0:
+        raise OSError(-result, os.strerror(-result))
+    return result
+
+
+def mapped(fd, data, offset):
+    """Through a shared mapping, with msync."""
+    with mmap.mmap(fd, 0) as pages:
+        pages[offset : offset + len(data)] = data
+        pages.flush()
+    return len(data)
