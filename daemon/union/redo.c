@@ -229,7 +229,7 @@ static int resize(struct node *node, uint64_t size)
 
 static int apply(struct node *node, const struct record *record, const void *bytes)
 {
-	uint64_t id = node_current_id(node);
+	uint64_t id = node->id;
 	ssize_t done;
 
 	switch (record->kind) {
