@@ -52,7 +52,6 @@ enum {
 	CHANGE_ATIME = 1 << 4, /* either time may be UTIME_NOW */
 	CHANGE_MTIME = 1 << 5,
 	CHANGE_TIMES = CHANGE_ATIME | CHANGE_MTIME,
-	CHANGE_STRIP = 1 << 6, /* not for a store: the set-id bits go, as at a write */
 };
 
 /* What a store can do. */
