@@ -3,52 +3,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/capability.h>
 #include <stdio.h>
 #include <sys/param.h>
-#include <sys/syscall.h>
 
 #include "fuse/ops.h"
-
-static bool has_group(fuse_req_t req, gid_t gid)
-{
-	autofree gid_t *groups = calloc(NGROUPS_MAX, sizeof(*groups));
-	int count = groups ? fuse_req_getgroups(req, NGROUPS_MAX, groups) : 0;
-
-	for (int i = 0; i < count && i < NGROUPS_MAX; i++)
-		if (groups[i] == gid)
-			return true;
-	return false;
-}
-
-/* The request does not say, and the caller may be root of a user namespace under any uid. */
-static bool has_fsetid(void *req)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3,
-						   fuse_req_ctx(req)->pid };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-
-	/* A caller in a pid namespace that the daemon cannot see has the pid 0. */
-	if (!header.pid || syscall(SYS_capget, &header, sets))
-		return !fuse_req_ctx(req)->uid;
-	return sets[CAP_TO_INDEX(CAP_FSETID)].effective & CAP_TO_MASK(CAP_FSETID);
-}
-
-static bool may_setgid(void *req, gid_t gid)
-{
-	return has_fsetid(req) || has_group(req, gid);
-}
 
 struct tree_caller ops_caller(fuse_req_t req)
 {
 	const struct fuse_ctx *ctx = fuse_req_ctx(req);
 
-	return (struct tree_caller){ .uid = ctx->uid,
-				     .gid = ctx->gid,
-				     .umask = ctx->umask,
-				     .may_setgid = may_setgid,
-				     .has_fsetid = has_fsetid,
-				     .context = req };
+	return (struct tree_caller){ .uid = ctx->uid, .gid = ctx->gid, .umask = ctx->umask };
 }
 
 static struct fuse_entry_param param_of(const struct tree *tree, const struct tree_entry *entry)

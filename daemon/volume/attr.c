@@ -3,12 +3,12 @@
 
 #include <string.h>
 
+#include "tree/change.h"
 #include "volume/hide.h"
 #include "volume/mend.h"
 #include "volume/offer.h"
 #include "volume/redo.h"
 
-#define TRUSTED "trusted."
 #define XATTR_CAPABILITY "security.capability"
 
 int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
@@ -19,11 +19,6 @@ int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 	if (!err)
 		offer_node(&ref, false);
 	return err;
-}
-
-static bool may_keep_setgid(const struct tree_caller *caller, gid_t gid)
-{
-	return caller->gid == gid || caller->may_setgid(caller->context, gid);
 }
 
 /* Under vnode.lock. The client would buffer the change, and lose it with the daemon. */
@@ -41,37 +36,13 @@ int attr_drop_privileges(const struct vref *ref, const struct tree_caller *calle
 	if (!node->lacks_capability && store_getxattr(ref->obj, XATTR_CAPABILITY, NULL, 0) >= 0)
 		err = store_removexattr(ref->obj, XATTR_CAPABILITY);
 	node->lacks_capability = !err;
-	if (err || !(node->mode & (S_ISUID | S_ISGID)) || caller->has_fsetid(caller->context))
+	if (err || !(node->mode & (S_ISUID | S_ISGID)) || !caller->kills_setid)
 		return err;
 	err = vref_stat(ref, &attr);
 	if (err)
 		return err;
-	attr.mode &= ~S_ISUID;
-	if ((attr.mode & S_IXGRP) || !may_keep_setgid(caller, attr.gid))
-		attr.mode &= ~S_ISGID;
+	attr.mode = change_strip_mode(caller, &attr, attr.mode);
 	return attr.mode == node->mode ? 0 : change(ref, &attr, CHANGE_MODE);
-}
-
-/* The kernel leaves setgid on a file that its group cannot execute, and may ask for no change. */
-static unsigned int complete_change(const struct tree_caller *caller, const struct attr *old,
-				    struct attr *attr, unsigned int what)
-{
-	if (!(what & CHANGE_MODE))
-		attr->mode = old->mode;
-	if ((!what || (what & ~CHANGE_TIMES)) && !S_ISDIR(old->mode) &&
-	    (attr->mode & (S_ISGID | S_IXGRP)) == S_ISGID && !may_keep_setgid(caller, old->gid)) {
-		attr->mode &= ~S_ISGID;
-		what |= CHANGE_MODE;
-	}
-	if ((what & CHANGE_SIZE) && !(what & CHANGE_MTIME)) {
-		attr->mtime.tv_nsec = UTIME_NOW;
-		what |= CHANGE_MTIME;
-	}
-	if (what)
-		return what;
-	/* Even then, the ctime moves. */
-	attr->uid = old->uid;
-	return S_ISLNK(old->mode) ? CHANGE_UID : CHANGE_MODE;
 }
 
 int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
@@ -84,7 +55,10 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 
 	if (err || (handle && handle->cell->is_broken))
 		return err ?: -EIO;
-	what = complete_change(caller, &old, attr, what);
+	err = change_strip_setid(caller, ref.node->opens, &old, attr, &what);
+	if (err)
+		return err;
+	what = change_add_times(&old, attr, what);
 	changing(ref.node);
 	/* The mode is part of an ACL, and a new owner or size removes a capability. */
 	if (what & ~CHANGE_TIMES)
@@ -128,14 +102,14 @@ ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, ui
 	autovref struct vref ref = { 0 };
 	ssize_t length, kept = 0;
 
+	(void)caller;
 	*names = NULL;
 	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
 	for (ssize_t at = 0, size; *names && at < length; at += size) {
 		const char *name = *names + at;
 
 		size = (ssize_t)strlen(name) + 1;
-		if (hide_is_reserved_xattr(name) ||
-		    (caller->uid && !strncmp(name, TRUSTED, strlen(TRUSTED))))
+		if (hide_is_reserved_xattr(name))
 			continue;
 		memmove(*names + kept, name, size);
 		kept += size;
@@ -143,16 +117,24 @@ ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, ui
 	return length < 0 ? length : kept;
 }
 
-/* The store takes the daemon for the caller, and would leave the bit. */
-static int finish_acl(const struct vref *ref, const struct tree_caller *caller)
+/* Setgid goes first, or a crash could leave it on a file that the ACL has made executable. */
+static int set_acl(const struct vref *ref, const struct tree_caller *caller, const void *acl,
+		   size_t size)
 {
-	struct attr attr;
-	int err = vref_stat(ref, &attr);
+	struct attr old, now;
+	int err = vref_stat(ref, &old);
+	bool strips = !err && caller->kills_setid && (old.mode & S_ISGID);
 
-	if (err || !(attr.mode & S_ISGID) || may_keep_setgid(caller, attr.gid))
-		return err ?: store_barrier(ref->obj);
-	attr.mode &= ~S_ISGID;
-	return change(ref, &attr, CHANGE_MODE);
+	if (strips)
+		err = change(ref, &(struct attr){ .mode = old.mode & ~S_ISGID }, CHANGE_MODE);
+	if (err)
+		return err;
+	err = store_setxattr(ref->obj, XATTR_ACCESS_ACL, acl, size, 0);
+	if (!err)
+		return vref_stat(ref, &now) ?: store_barrier(ref->obj);
+	if (strips && !vref_stat(ref, &now) && (now.mode | S_ISGID) == old.mode)
+		change(ref, &old, CHANGE_MODE);
+	return err;
 }
 
 int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
@@ -168,8 +150,9 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
 	ref.node->lacks_capability = false;
-	err = store_setxattr(ref.obj, name, value, size, flags);
-	return err || strcmp(name, XATTR_ACCESS_ACL) != 0 ? err : finish_acl(&ref, caller);
+	if (!strcmp(name, XATTR_ACCESS_ACL))
+		return set_acl(&ref, caller, value, size);
+	return store_setxattr(ref.obj, name, value, size, flags);
 }
 
 int volume_removexattr(struct tree *tree, uint64_t id, const char *name)

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "store/shared.h"
+#include "tree/change.h"
 #include "volume/attr.h"
 #include "volume/redo.h"
 
@@ -27,6 +28,9 @@ static ssize_t write_once(const struct vfile *open, const struct tree_write *wri
 
 	if (volume_is_remote(open->ref.node->volume))
 		return vredo_write(open, write, appends);
+	/* A write through a mapping takes no privileges from a file. */
+	if (!write->flags && change_is_privileged(open->ref.obj))
+		return change_write_quietly(open->file, write->bytes, write->size, write->offset);
 	if (!appends)
 		return store_write(open->file, write->bytes, write->size, write->offset);
 	err = store_stat(open->ref.obj, &attr);
