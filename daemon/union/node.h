@@ -64,7 +64,6 @@ struct node_cell {
 	struct timespec mtime;
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 	atomic_bool may_be_mapped; /* for writing, by passthrough */
-	atomic_bool was_disarmed; /* see union_was_disarmed() */
 };
 
 /*

@@ -63,9 +63,6 @@ struct caller {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
-	/* By a supplementary group, or by CAP_FSETID. It is slow. */
-	bool (*may_setgid)(const struct caller *caller, gid_t gid);
-	void *context;
 };
 
 /* Counts as one lookup, to be given back with union_forget(). */
