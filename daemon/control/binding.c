@@ -96,10 +96,6 @@ static int locate_upper(const struct mount *mount, int fd, struct hold *hold)
 /* The request's last descriptors are on the caller's own mounts, which they must not keep busy. */
 static int add_hold(struct mount *mount)
 {
-	if (!mount->request.fd_count || mount->request.fds[mount->request.fd_count - 1] < 0)
-		if (!mount->options.upper.ceph || !mount->options.lowers->ceph)
-			return -EPROTO;
-
 	const struct options *options = &mount->options;
 	int *end = mount->request.fds + mount->request.fd_count;
 	autoclose int upper_fd = options->upper.ceph ? -1 : take_fd(--end);

@@ -359,7 +359,7 @@ static int check_request(struct mount *mount, struct error *error)
 	if (err)
 		return err;
 	fds = count_local_layers(options);
-	if (mount->request.fd_count > fds && options->image && options->upper.path &&
+	if (options->image && options->upper.path &&
 	    (purpose_of(mount) == UNION_MOUNT || is_rebase(mount)))
 		fds += !options->lowers->ceph + !options->upper.ceph;
 	if (fds != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
