@@ -9,6 +9,7 @@
 #include "base/deadline.h"
 #include "base/throttle.h"
 #include "control/binding.h"
+#include "control/keep.h"
 #include "control/mount.h"
 #include "depot/record.h"
 #include "store/local.h"
@@ -232,6 +233,7 @@ static int open_volume(struct preparation *preparation)
 		.deadline = preparation->deadline,
 		.book = mount->book,
 		.room = &mount->tenant->failover.room,
+		.keeper = keep_files(mount),
 		.token = mount->kept->tokens.upper,
 		.inherited_at = mount->inherited_at,
 		.last_alive = mount->kept->last_alive,
