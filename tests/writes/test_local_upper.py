@@ -36,15 +36,13 @@ def test_no_write_reaches_a_layer_once_its_mount_has_ended(store, mount, new_ten
     with open(first / "file", "w+b", buffering=0) as file:
         file.write(b"first owner")
         pages = mmap.mmap(file.fileno(), 0)
-        pages[0] = pages[0]
-        pages.flush()
-        # Once it is dirty, the page can be changed without a request.
-        pages[0] = pages[0]
+        assert pages[:] == b"first owner"
         end(first)
         second = mount(*first.lowers, upper=first.upper, work=first.work)
+        # In this order, since the kernel warns of a store into a page whose write has failed.
+        pages[:5] = b"stale"
         with pytest.raises(OSError):
             os.pwrite(file.fileno(), b"stale", 6)
-        pages[:5] = b"stale"
         with contextlib.suppress(OSError):
             pages.close()
         with contextlib.suppress(OSError):
