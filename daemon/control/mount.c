@@ -186,6 +186,9 @@ static int attach(struct mount *mount, struct error *error)
 	if (err)
 		close_shares(mount);
 	mount->kept->fast_path_id = fusebpf_get_id(mount->fast_path);
+	/* A mount that the keeper did not have may have left opens under this id when it died. */
+	if (!mount->is_inherited && mount->tenant->failover.is_successor)
+		fusebpf_close_shares(fb, mount->kept->fast_path_id);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
