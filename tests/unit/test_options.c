@@ -126,6 +126,8 @@ TEST(a_refusal_names_its_cause)
 		{ "volume=v,io_uring", "'io_uring' is for unions" },
 		{ "volume=v,workdir=w", "'workdir' is for unions" },
 		{ "volume=v,cow=block", "'cow' is for unions" },
+		{ "lowerdir=l,share=some", "must be auto, mapped, all or none, not 'some'" },
+		{ "volume=v,upper_passthrough", "'upper_passthrough' is for unions" },
 		{ "volume=v,share=all", "'share' is for unions" },
 		{ "volume=v,consistency=weak", "must be strict, close-to-open or exclusive" },
 		{ "lowerdir=l,consistency=strict", "'consistency' needs a 'volume'" },
