@@ -22,7 +22,6 @@
 
 enum sharing {
 	SHARING_ALLOWED,
-	SHARING_ENDING,
 	SHARING_ENDED,
 	SHARING_THROUGH, /* of a private id: its own copy backs every open. See through.c. */
 };
@@ -244,19 +243,6 @@ void node_withdraw_name(const struct node *dir, const char *name);
 void node_restore_name(const struct node *dir, const char *name);
 /* Whether it is worth telling the fast path about the image. */
 bool node_publishes(const struct node *node);
-
-/* The id that lookups give. */
-static inline uint64_t node_current_id(const struct node *node)
-{
-	return node->id;
-}
-
-static inline bool node_is_superseded(const struct node *node, uint64_t id)
-{
-	(void)node;
-	(void)id;
-	return false;
-}
 
 static inline void node_put_scoped(struct node **node)
 {

@@ -213,10 +213,3 @@ int share_prepare_write(struct node *node)
 	}
 	return 0;
 }
-
-void share_adjust(struct node *node, uint64_t id, struct attr *attr)
-{
-	(void)node;
-	(void)id;
-	(void)attr;
-}

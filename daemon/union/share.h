@@ -9,10 +9,7 @@
 void share_open(struct node *node, struct union_reader *reader);
 /* Before the bytes may change. -ETXTBSY: this mount has the file open for passthrough. */
 int share_prepare_write(struct node *node);
-#define share_end(node, id) share_prepare_write(node)
 /* Forget its opens, and return how many references they held. */
 unsigned int share_write_off(struct node *node);
-/* Turn the node's attributes into those that are shown under @id. */
-void share_adjust(struct node *node, uint64_t id, struct attr *attr);
 
 #endif
