@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import images
+from harness import images, kernel
 from harness.programs import run, wait_until
 from model.syscalls import opened
 
@@ -29,6 +29,7 @@ from .pages import are_shared, elf, frames, mapped
 # Tiny maps have few shares, and the other tests of that tenant may hold them.
 roomy = pytest.mark.modes("off", "on")
 
+MNT_FORCE = 1
 DATA = images.noise(SIZE, 1)
 
 
@@ -141,16 +142,18 @@ def test_readers_that_come_after_a_writer_see_its_writes(store, mount):
 
 @roomy
 @pytest.mark.stores("ceph")
-@pytest.mark.parametrize("fails_over", [False, True], ids=["one daemon", "successor"])
-def test_an_aborted_mount_leaves_no_file_open(store, mount, new_tenant, fails_over):
+@pytest.mark.parametrize("failover", ["never", "before", "meanwhile"])
+def test_an_aborted_mount_leaves_no_file_open(store, mount, new_tenant, failover):
     tenant, image = new_tenant(), store.layer({"library": OLD})
     stays, aborted = (
         mount(image, tenant=tenant, options="share=mapped", checked=None) for _ in "ab"
     )
     with opened(aborted / "library"), opened(aborted / "library"):
-        if fails_over:
+        if failover == "before":
             tenant.fail_over()
-        run("umount", "--force", aborted.path, check=False)
+        pause = tenant.without_daemon if failover == "meanwhile" else contextlib.nullcontext
+        with pause(), pytest.raises(OSError, match="busy"):
+            kernel.umount(aborted.path, MNT_FORCE)
     aborted.unmount()
     tenant.sync()
 
