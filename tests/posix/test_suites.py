@@ -66,6 +66,8 @@ def test_pjdfstest_has_no_failure(store, mode, mount, scratch):
     (scratch / "mount").write_text(f'#!/bin/sh\nexec {shutil.which("mount")} -i "$@"\n')
     (scratch / "mount").chmod(0o755)
     environment = os.environ | {"PATH": f"{scratch}:{os.environ['PATH']}", "RUST_BACKTRACE": "0"}
+    # From 2.39 it would pass FUSE's own options back with fsconfig(), and the kernel refuses them.
+    environment["LIBMOUNT_FORCE_MOUNT2"] = "always"
 
     def passed(remount, *patterns):
         (scratch / "settings").write_text(PJDFSTEST_SETTINGS.replace("REMOUNT", remount))

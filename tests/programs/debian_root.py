@@ -14,7 +14,8 @@ PROGRAMS = """sh bash cat cp mv rm ln ls mkdir rmdir chmod chown touch find sed 
     dpkg-query dpkg-split ldconfig start-stop-daemon gcc cc as ld ar make"""
 HEADERS = ["stdio.h", "stdlib.h", "fcntl.h", "unistd.h", "sys/wait.h"]
 COMPILER_PARTS = """crt1.o Scrt1.o crti.o crtn.o crtbegin.o crtbeginS.o crtend.o crtendS.o libgcc.a
-    libgcc_s.so libgcc_s.so.1 libc.so libc_nonshared.a liblto_plugin.so"""
+    libgcc_s.so libgcc_s.so.1 libc.so libc_nonshared.a liblto_plugin.so
+    libgcc_s_asneeded.so libatomic_asneeded.so libatomic.so"""
 DIRECTORIES = "dev proc root tmp etc var/log var/lib/dpkg/info var/lib/dpkg/updates"
 
 
