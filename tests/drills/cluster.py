@@ -38,7 +38,8 @@ class Cluster(cluster.Cluster):
 
     def evict_all(self) -> None:
         """Also after each test, or the next would wait a minute for the clients that it killed."""
-        self.ceph("tell", "mds.a", "client", "evict")
+        # Ceph 20 wants a filter, and 16 does not know its "id=*".
+        self.ceph("tell", "mds.a", "client", "evict", "reconnecting=false")
 
     def make_key(self, name: str, keyring: Path, osd: str = "allow rw tag cephfs data=*") -> None:
         """A new key that may use the filesystem, and nothing else."""
