@@ -14,6 +14,8 @@
 #include "helper/defaults.h"
 #include "helper/request.h"
 
+#define MAX_TRIES 3
+
 static const char usage[] =
 	"usage: tenantfs [-fnsv] [SOURCE] MOUNTPOINT -o OPTIONS\n"
 	"\n"
@@ -115,7 +117,7 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 	struct stat st;
 	int letter;
 
-	opterr = 0;
+	opterr = optind = 0;
 	while ((letter = getopt_long(argc, argv, "fhno:sv", long_options, NULL)) != -1) {
 		if (letter == 'h')
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 1;
@@ -169,10 +171,10 @@ static int hand_over(int socket, const struct job *job, struct error *error)
 		mounts_detach(job->mountpoint);
 	else /* Every path starts with the root's attributes, which only the daemon knows. */
 		stat(job->mountpoint, &(struct stat){ 0 });
-	return err;
+	return err == -ECONNRESET ? -EAGAIN : err;
 }
 
-static int run(int argc, char **argv, struct error *error)
+static int run_once(int argc, char **argv, struct error *error)
 {
 	cleanup(message_free) struct message reply = { 0 };
 	cleanup(job_free) struct job job = { 0 };
@@ -188,6 +190,16 @@ static int run(int argc, char **argv, struct error *error)
 	if (!err && job.is_verbose)
 		printf("tenantfs: %s %s on %s\n", job.source,
 		       job.is_fake ? "would be mounted" : "mounted", job.mountpoint);
+	return err;
+}
+
+/* A daemon may make way for its successor in the middle of a mount, which is then undone. */
+static int run(int argc, char **argv, struct error *error)
+{
+	int err = -EAGAIN;
+
+	for (int tries = 0; err == -EAGAIN && tries < MAX_TRIES; tries++)
+		err = run_once(argc, argv, error);
 	return err;
 }
 

@@ -3,11 +3,15 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
+from failover.crashes import started
+from harness.programs import wait_until
+
+pytestmark = pytest.mark.spares_guest
 
 PROGRAMS = "tenantfsd", "tenantfs-keeper"
 
@@ -26,6 +30,7 @@ def running_files(tenant):
     return files_of(f"/proc/{each.pid}/exe" for each in (tenant.daemon, tenant.keeper))
 
 
+@pytest.mark.once
 @pytest.mark.parametrize("upgrade", [replace_programs, shutil.rmtree])
 @pytest.mark.parametrize("restarted", [False, True], ids=["first", "restarted"])
 def test_the_daemon_and_the_keeper_replace_each_other_from_their_own_files(
@@ -52,6 +57,24 @@ def test_the_daemon_and_the_keeper_replace_each_other_from_their_own_files(
     assert (clone / "file").read_text() == "never synced"
 
 
+def test_a_mount_is_made_though_the_daemon_is_replaced_in_the_middle(store, mount, tenant):
+    image = store.layer({"file": "content"})
+    mount(image)
+    clone = mount.prepare(image)
+    helper = tenant.bin / "tenantfs", clone.path, "-o", clone.option_string()
+    # The daemon cannot answer the helper's last request until the keeper has the connection.
+    tenant.keeper.send(signal.SIGSTOP)
+    with started(*helper, env=tenant.env) as child:
+        wait_until(clone.is_mounted, "the helper to mount")
+        tenant.daemon.send(signal.SIGKILL)
+        tenant.keeper.send(signal.SIGCONT)
+        tenant.expect_successor()
+        assert child.wait(60) == 0
+    (clone / "new").write_text((clone / "file").read_text())
+    assert [each["state"] for each in tenant.status()["mounts"]] == ["served"] * 2
+
+
+@pytest.mark.once
 def test_a_restart_refuses_a_daemon_that_has_no_keeper_beside_it(store, mount, tenant, install):
     mount(store.layer())
     built, tenant.bin = tenant.bin, install("half")
