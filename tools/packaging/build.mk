@@ -27,7 +27,7 @@ install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
 	umask 022 && mkdir -p '$(DESTDIR)$(HELPERDIR)'
 	ln -sfr '$(DESTDIR)$(BINDIR)/tenantfs' '$(DESTDIR)$(HELPERDIR)/mount.fuse.tenantfs'
-	install -D -t '$(DESTDIR)$(LIBEXECDIR)/tenantfs' tools/packaging/stop-at-shutdown
+	install -D -t '$(DESTDIR)$(LIBEXECDIR)/tenantfs' $(addprefix tools/packaging/,stop-at-shutdown release-controllers)
 	for unit in tenantfs@.service tenantfs-shutdown.service; do \
 		sed 's|@BINDIR@|$(BINDIR)|; s|@LIBEXECDIR@|$(LIBEXECDIR)|' tools/packaging/$$unit.in | \
 			install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)'/$$unit || exit; \

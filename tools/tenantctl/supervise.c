@@ -77,7 +77,7 @@ static int divide_cgroup(char daemon_dir[PATH_MAX], struct error *error)
 	return 0;
 }
 
-/* systemd takes the controllers from a unit's cgroup whenever it starts the unit, and so the limits. */
+/* They went with the controllers, which a unit's cgroup gives up in order to start again. */
 static int set_limits_again(const char *tenant, struct error *error)
 {
 	static const char *const numbers[] = { "cpu_weight", "memory_limit" };
