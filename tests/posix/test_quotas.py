@@ -70,7 +70,7 @@ def mount_on(disk, store, mount, tenant):
     image = store.layer()
     image.file("large", content((1, DISK * 3 // 4)), owner=(OWNER, OWNER))
     layers = {"upper": disk.layer(), "work": disk.layer()}
-    return mount(image, tenant=tenant, options="cow=file", **layers)
+    return mount(image, tenant=tenant, options="cow=file,upper_passthrough", **layers)
 
 
 def fill_in_each_way(clone):
