@@ -25,9 +25,10 @@ def reimport(depot, base, clone, scratch):
     """A mount of the image that has the clone's export on top of `base`."""
     clone.unmount()
     exported = scratch / "layer.tar.zst"
-    depot.tenant.run("tenantctl", "export", "-o", clone.option_string(), exported)
-    with subprocess.Popen(["zstd", "-dc", exported], stdout=subprocess.PIPE) as zstd:
-        digest = hashlib.file_digest(zstd.stdout, "sha256").hexdigest()
+    command = [depot.tenant.bin / "tenantctl", "export", "-o", clone.option_string()]
+    run(*command, exported, env=depot.tenant.env)
+    with subprocess.Popen([*command, "-"], env=depot.tenant.env, stdout=subprocess.PIPE) as plain:
+        digest = hashlib.file_digest(plain.stdout, "sha256").hexdigest()
     image = archives.Image(base, names=["changed"])
     image.config = image.config.replace(b'"]', f'", "sha256:{digest}"]'.encode())
     depot.add(archives.oci(image, blobs=[base, exported.read_bytes()]))

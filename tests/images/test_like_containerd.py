@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What containerd unpacks is imported, and gives the same tree."""
 
+import ctypes
 import dataclasses
 import json
 import struct
@@ -74,7 +75,9 @@ HEADERS = tar(
     directory("twice", size=4096, xattrs={"user.a": b"1", "user.b": b"1"}),
     directory("twice", mode=0o700, xattrs={"user.b": b"2"}),
     entry("acl", pax={"SCHILY.acl.access": "not an ACL", "SCHILY.fflags": "odd", "VENDOR.x": "y"}),
-    entry("xattrs", xattrs={"com.apple.provenance": b"x", "user." + "n" * 250: b"long"}),
+    entry("xattrs", xattrs={"com.apple.provenance": b"x", "user." + "n" * 123: b"long"}),
+    entry("masked", mode=0o670, pax={"SCHILY.acl.access": "u::rw-,u:9:rwx,g::r--,m::rwx,o::---"}),
+    entry("device", kind=tarfile.CHRTYPE, devmajor=1, devminor=3, pax={"SCHILY.devminor": "5"}),
     entry("typed", mode=0o100640),
     entry("nanoseconds", pax={"mtime": f"{MTIME}.1234567891"}),
     entry("fifo", kind=tarfile.FIFOTYPE),
@@ -94,6 +97,10 @@ IMAGES = {
     "implied-parents": IMPLIED,
     "links": [BASE, LINKS],
     "headers": [BASE, HEADERS],
+    "sized-link-in-ustar": [
+        BASE,
+        tar(entry("a"), hard_link("b", "a", size=9, mode=0o600), entry("c")),
+    ],
     "endings": [BASE, *ENDINGS],
 }
 
@@ -143,6 +150,15 @@ def test_a_layer_that_is_compressed_in_pieces(depot, containerd, how):
     pieces = [compress(BASE[at : at + 3000], how) for at in range(0, len(BASE), 3000)]
     blob = skipped + b"".join(pieces) + skipped
     assert_agree(depot, containerd, archives.oci(Image(BASE), how=how, blobs=[blob]))
+
+
+@pytest.mark.once
+def test_the_longest_xattr_name_is_kept_or_else_refused(depot, containerd):
+    files = archives.oci(Image(tar(entry("file", xattrs={"user." + "n" * 250: b"long"}))))
+    if ctypes.CDLL("libarchive.so.13").archive_version_number() <= 3_007_004:
+        assert_agree(depot, containerd, files)
+    else:
+        assert "xattr's name has over 128 bytes" in depot.refusal("import", depot.save(files))
 
 
 def index_of(platforms, is_nested=True):

@@ -7,8 +7,7 @@
 
 #include "hash.h"
 #include "meter.h"
-
-#define TAR_BLOCK 512
+#include "ustar.h"
 
 struct stream {
 	const struct manifest_layer *layer;
@@ -23,6 +22,7 @@ struct stream {
 	size_t unread_size;
 	/* Offsets in what @tar is fed. The entry's own bytes end at @data_end. */
 	uint64_t fed, data_end, entry_end;
+	struct ustar_watch headers;
 	size_t header_room;
 	char *buffer;
 	/* A callback's failure, which libarchive would report in its own words. */
@@ -91,9 +91,9 @@ static bool decompress(struct stream *stream)
  */
 static la_ssize_t feed_tar(struct archive *tar, void *context, const void **bytes)
 {
-	static const char zeros[TAR_BLOCK];
+	static const char zeros[USTAR_BLOCK];
 	struct stream *stream = context;
-	size_t size = TAR_BLOCK - stream->fed % TAR_BLOCK;
+	size_t size = USTAR_BLOCK - stream->fed % USTAR_BLOCK;
 	bool is_in_entry = stream->fed < stream->entry_end;
 
 	(void)tar;
@@ -104,7 +104,7 @@ static la_ssize_t feed_tar(struct archive *tar, void *context, const void **byte
 	if (stream->err)
 		return ARCHIVE_FATAL;
 	if (is_in_entry && stream->fed >= stream->data_end &&
-	    (!stream->unread_size || stream->fed >= roundup(stream->data_end, TAR_BLOCK))) {
+	    (!stream->unread_size || stream->fed >= roundup(stream->data_end, USTAR_BLOCK))) {
 		*bytes = zeros;
 	} else if (!stream->unread_size) {
 		return 0;
@@ -113,6 +113,8 @@ static la_ssize_t feed_tar(struct archive *tar, void *context, const void **byte
 			size = stream->data_end - stream->fed;
 		size = MIN(size, stream->unread_size);
 		*bytes = stream->unread;
+		if (!is_in_entry)
+			ustar_watch(&stream->headers, stream->unread, size, stream->fed);
 		stream->unread += size;
 		stream->unread_size -= size;
 	}
@@ -155,12 +157,13 @@ static uint64_t stored_size(struct archive_entry *entry)
 	return size;
 }
 
-static void locate_entry(struct stream *stream, struct archive_entry *entry)
+static void begin_entry(struct stream *stream, struct archive_entry *entry)
 {
 	uint64_t start = archive_filter_bytes(stream->tar, 0), size = stored_size(entry);
 
+	ustar_restore(&stream->headers, entry, stream->entry_end, start);
 	stream->data_end = start + (tar_has_data(entry) ? size : 0);
-	stream->entry_end = roundup(start + size, TAR_BLOCK);
+	stream->entry_end = roundup(start + size, USTAR_BLOCK);
 }
 
 static int visit_all(struct stream *stream, stream_visit_t *visit, void *context)
@@ -173,7 +176,7 @@ static int visit_all(struct stream *stream, stream_visit_t *visit, void *context
 	       entry) {
 		uint64_t decompressed = stream->fed + stream->unread_size;
 
-		locate_entry(stream, entry);
+		begin_entry(stream, entry);
 		/* Refused by its header, before any of it is decompressed. */
 		err = budget_check(stream->budget, stream->data_end - MIN(stream->data_end, decompressed), stream->error) ?:
 			      visit(context, stream, entry, stream->error);

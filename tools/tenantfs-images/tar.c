@@ -47,6 +47,12 @@ int tar_next(struct archive *tar, struct archive_entry **entry, struct error *er
 
 	if (status == ARCHIVE_EOF)
 		*entry = NULL;
+	/* libarchive 3.8 drops an xattr whose name has over 128 bytes, and warns without words. */
+	else if (status == ARCHIVE_WARN && !archive_error_string(tar))
+		return error_set(
+			error, -EBADMSG,
+			"entry '%.300s': %s cannot read all of its header, as when an xattr's name has over 128 bytes",
+			archive_entry_pathname(*entry) ?: "", archive_version_string());
 	else if (status &&
 		 (status != ARCHIVE_WARN || !is_harmless(archive_error_string(tar) ?: "")))
 		return tar_explain(tar, error);
