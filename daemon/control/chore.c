@@ -22,6 +22,7 @@ static void *run(void *argument)
 {
 	struct chore *chore = argument;
 
+	pthread_setname_np(pthread_self(), "tenantfs-chore");
 	while (await_turn(chore, chore->work(chore->tenant)))
 		;
 	return NULL;
