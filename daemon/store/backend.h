@@ -41,6 +41,10 @@ struct store_ops {
 		      const char *to);
 	void (*refresh)(struct store_obj *dir); /* optional */
 	bool (*can_rename)(struct store_obj *from_dir, struct store_obj *to_dir); /* optional */
+	/* Both or neither */
+	bool (*same_layout)(struct store_obj *first, struct store_obj *second);
+	int (*inherit_layout)(struct store_obj *file, struct store_obj *made_in,
+			      struct store_obj *bound_for);
 
 	ssize_t (*getxattr)(struct store_obj *obj, const char *name, void *value, size_t size);
 	ssize_t (*listxattr)(struct store_obj *obj, char *names, size_t size);

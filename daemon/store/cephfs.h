@@ -3,6 +3,8 @@
 #ifndef STORE_CEPHFS_H
 #define STORE_CEPHFS_H
 
+#include <stdatomic.h>
+
 #include "base/error.h"
 #include "store/store.h"
 
@@ -42,10 +44,33 @@ void cephfs_on_eviction(void (*hook)(void));
  */
 unsigned int cephfs_stalled_ms(const char **cause);
 /*
- * Notice an eviction or an outage though nothing else is going on, and write back buffered data.
+ * Notice an eviction or an outage though nothing else is going on, and make changes safe.
  * Call it every few seconds, from one thread. It blocks while the cluster is down.
  */
 void cephfs_probe(struct cephfs *client);
+
+/* What a mount keeps for its successor, of the changes that the MDS has yet to journal. */
+struct cephfs_unsafe {
+	_Atomic uint64_t since; /* an epoch of the MDS map, or 0 if there are none */
+	atomic_bool may_be_lost; /* an MDS was replaced, and their client is gone */
+};
+
+enum cephfs_use {
+	CEPHFS_UNION, /* nobody else writes there, and changes must be kept in order */
+	CEPHFS_VOLUME,
+};
+
+struct cephfs_tracker;
+
+/*
+ * Follow the changes of names and xattrs below @root and @work, which are fresh from cephfs_open().
+ * @work may be NULL. A sync of any object there then covers them all. @unsafe is zeroed, or else is
+ * a predecessor's, and then this decides its @may_be_lost.
+ */
+int cephfs_track(struct store_obj *root, struct store_obj *work, enum cephfs_use use,
+		 struct cephfs_unsafe *unsafe, struct cephfs_tracker **out);
+/* It makes the last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
+int cephfs_untrack(struct cephfs_tracker *tracker);
 
 /*
  * The directory at @path from the client's top. Unless that is the root, a symbolic link on the way

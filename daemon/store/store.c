@@ -164,6 +164,17 @@ bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir)
 	return !from_dir->ops->can_rename || from_dir->ops->can_rename(from_dir, to_dir);
 }
 
+bool store_same_layout(struct store_obj *first, struct store_obj *second)
+{
+	return !first->ops->same_layout || first->ops->same_layout(first, second);
+}
+
+int store_inherit_layout(struct store_obj *file, struct store_obj *made_in,
+			 struct store_obj *bound_for)
+{
+	return file->ops->inherit_layout ? file->ops->inherit_layout(file, made_in, bound_for) : 0;
+}
+
 ssize_t store_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
 {
 	return obj->ops->getxattr(obj, name, value, size);

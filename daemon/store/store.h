@@ -21,6 +21,9 @@
 /* Trees that are walked by recursion may be this deep. Deeper ones give ELOOP. */
 #define STORE_MAX_DEPTH 2048
 #define STORE_ADDRESS_SIZE 160
+/* A name of this prefix and so many hex digits is a temporary one, which a volume does not show. */
+#define STORE_HIDDEN_PREFIX ".tenantfs-deleted-"
+#define STORE_HIDDEN_DIGITS 16
 
 /* A counted reference to an inode, which stays good across renames. */
 struct store_obj;
@@ -109,6 +112,11 @@ int store_rename(struct store_obj *from_dir, const char *from, struct store_obj 
 void store_refresh(struct store_obj *dir);
 /* False if a quota lies between the two directories. */
 bool store_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
+/* Whether new files in the two directories would get the same pool, namespace and striping. */
+bool store_same_layout(struct store_obj *first, struct store_obj *second);
+/* Give a new, empty file the layout that it would have got in the directory @bound_for. */
+int store_inherit_layout(struct store_obj *file, struct store_obj *made_in,
+			 struct store_obj *bound_for);
 
 ssize_t store_getxattr(struct store_obj *obj, const char *name, void *value, size_t size);
 int store_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,

@@ -6,9 +6,11 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "base/log.h"
 #include "layer/blocks.h"
 
 #define AREA "tenantfs"
+#define PATH_IN_LAYER NAME_PRIVATE "/" NAME_WORK
 #define RESERVE "reserve"
 #define RESERVE_FILES 16U
 #define RESERVE_FILE_SIZE 8192
@@ -27,7 +29,42 @@ static int open_dir(struct store_obj *parent, const char *name, struct store_obj
 	return err || S_ISDIR(attr.mode) ? err : -ENOTDIR;
 }
 
-/* Objects cannot be renamed from one quota to another, so the area then is inside the layer. */
+static int find_name(void *context, const char *name, struct store_obj *obj,
+		     const struct attr *attr)
+{
+	(void)context;
+	(void)obj;
+	(void)attr;
+	return strcmp(name, RESERVE) != 0;
+}
+
+/* Whether there is such an area, with objects or with the record of an unfinished change. */
+static bool is_in_use(const struct layer *upper, struct store_obj *dir, const char *path)
+{
+	autoput struct store_obj *area = NULL;
+
+	if (store_walk(dir, path, &area))
+		return false;
+	return store_getxattr(area, layer_mark_name(upper, MARK_INTENT).text, NULL, 0) >= 0 ||
+	       store_list(area, find_name, NULL) > 0;
+}
+
+/*
+ * In CephFS an object cannot be renamed from one quota to another, and a file keeps the pool of the
+ * directory in which it was made. So the area may have to be inside the layer.
+ */
+static bool belongs_in_layer(const struct layer *upper, struct store_obj *workdir)
+{
+	if (!store_traits(workdir).remote)
+		return false;
+	if (!store_can_rename(workdir, upper->root))
+		return true;
+	/* A layout may have changed since a crash, or while a predecessor ran. */
+	if (store_same_layout(workdir, upper->root))
+		return is_in_use(upper, upper->root, PATH_IN_LAYER);
+	return !is_in_use(upper, workdir, AREA);
+}
+
 static int open_in_layer(const struct layer *upper, struct store_obj **out)
 {
 	autoput struct store_obj *private = NULL;
@@ -53,8 +90,8 @@ static int disinherit(struct store_obj *dir)
 
 int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir)
 {
-	int err = store_can_rename(workdir, upper->root) ? open_dir(workdir, AREA, &work->dir) :
-							   open_in_layer(upper, &work->dir);
+	int err = belongs_in_layer(upper, workdir) ? open_in_layer(upper, &work->dir) :
+						     open_dir(workdir, AREA, &work->dir);
 
 	pthread_mutex_init(&work->reserve_lock, NULL);
 	return err ?: disinherit(work->dir);
@@ -62,9 +99,9 @@ int work_open(struct work *work, const struct layer *upper, struct store_obj *wo
 
 int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir)
 {
-	int err = store_can_rename(workdir, upper->root) ?
-			  store_walk(workdir, AREA, &work->dir) :
-			  store_walk(upper->root, NAME_PRIVATE "/" NAME_WORK, &work->dir);
+	int err = belongs_in_layer(upper, workdir) ?
+			  store_walk(upper->root, PATH_IN_LAYER, &work->dir) :
+			  store_walk(workdir, AREA, &work->dir);
 
 	return err == -ENOENT ? 0 : err;
 }
@@ -248,6 +285,18 @@ int stage_create(struct stage *stage, struct work *work, const struct layer *upp
 	stand_in.rdev = ZERO_DEVICE_STAND_IN;
 	return stage_make(stage, work, upper, &stand_in, NULL) ?:
 		       layer_set_mark(upper, stage->obj, MARK_ZERO_DEVICE, "y");
+}
+
+int stage_inherit_layout(struct stage *stage, struct store_obj *dir)
+{
+	int err = store_inherit_layout(stage->obj, stage->work->dir, dir);
+
+	if (err != -EACCES && err != -EPERM)
+		return err;
+	if (!atomic_exchange(&stage->work->was_refused_layout, true))
+		log_warning(
+			"the Ceph key may not set layouts (the MDS capability 'p'), so copies get the layout of the upper layer's root and not of their own directory");
+	return 0;
 }
 
 int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper)

@@ -19,6 +19,7 @@ struct work {
 	_Atomic work_name last_name;
 	pthread_mutex_t reserve_lock;
 	atomic_uint reserve_missing; /* reserve_lock */
+	atomic_bool was_refused_layout;
 };
 
 /* An object in the work area, which goes with its scope unless it is taken. */
@@ -59,6 +60,8 @@ int stage_create(struct stage *stage, struct work *work, const struct layer *upp
 		 const struct attr *attr, const char *target);
 int stage_link(struct stage *stage, struct work *work, const struct layer *upper,
 	       struct store_obj *obj);
+/* For a regular file that is still empty, and is bound for @dir. */
+int stage_inherit_layout(struct stage *stage, struct store_obj *dir);
 int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper);
 /* The object has moved, or stays as another's. */
 work_name stage_take(struct stage *stage);

@@ -88,9 +88,6 @@ static int configure(struct cephfs *client, const struct cephfs_identity *identi
 	if (err)
 		return error_errno(error, err, "cannot make a Ceph client");
 
-	/* The library has a umask of its own, which starts as 002. */
-	ceph_umask(client->mount, 0);
-
 	err = ceph_conf_read_file(client->mount, *identity->conf ? identity->conf : NULL);
 	if (err && (*identity->conf || args.count == 1))
 		return error_errno(error, err, "cannot read the Ceph configuration %s",
@@ -145,9 +142,28 @@ static int learn_address(struct cephfs *client)
 	return memccpy(client->address, text, 0, sizeof(client->address)) ? 0 : -ENAMETOOLONG;
 }
 
+/* libcephfs asks for a remount whenever it reconnects to an MDS, on a thread of its own. */
+static int note_reconnect(void *handle)
+{
+	struct cephfs *client = handle;
+
+	if (client->refresh_ranks)
+		client->refresh_ranks(client, true);
+	return 0;
+}
+
+/* The library's own callback would give 002, and takes the handle for another type. */
+static mode_t no_umask(void *handle)
+{
+	(void)handle;
+	return 0;
+}
+
 static int start(struct cephfs *client, const struct cephfs_identity *identity, const char *top,
 		 const char *session, const char *dead_session, struct error *error)
 {
+	struct ceph_client_callback_args callbacks = { client, .remount_cb = note_reconnect,
+						       .umask_cb = no_umask };
 	int err;
 
 	if (*identity->keyring && access(identity->keyring, R_OK))
@@ -155,6 +171,7 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 	err = ceph_init(client->mount);
 	if (err)
 		return explain(identity, false, err, error);
+	ceph_ll_register_callbacks(client->mount, &callbacks);
 	/* It fails if the MDS has already dropped that session, which is as good. */
 	if (*dead_session) {
 		ceph_start_reclaim(client->mount, dead_session, CEPH_RECLAIM_RESET);
@@ -173,6 +190,7 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 	if (err)
 		return explain(identity, true, err, error);
 	client->is_restricted = *top;
+	client->walks_names = cephfs_walks_names(client);
 	for (size_t i = 0; i < CEPHFS_CACHES; i++) {
 		char text[32] = "";
 
@@ -210,6 +228,8 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		.top_fd = -1,
 		.settle_lock = PTHREAD_MUTEX_INITIALIZER,
 		.watch_lock = PTHREAD_MUTEX_INITIALIZER,
+		.trackers_lock = PTHREAD_MUTEX_INITIALIZER,
+		.ranks_lock = PTHREAD_MUTEX_INITIALIZER,
 		.stale_lock = PTHREAD_MUTEX_INITIALIZER,
 		.round = 1,
 	};

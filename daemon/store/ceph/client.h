@@ -4,17 +4,21 @@
 #define STORE_CEPH_CLIENT_H
 
 #include <cephfs/libcephfs.h>
+#include <sys/queue.h>
 
 #include "base/throttle.h"
 #include "store/backend.h"
 #include "store/cephfs.h"
 
 #define CEPHFS_CACHES 4
+/* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
+#define MINOR_BITS 20
 
 struct cephfs {
 	struct ceph_mount_info *mount;
 	struct Inode *top; /* the client itself holds it */
 	bool is_restricted; /* @top is not the root */
+	bool walks_names; /* see create.c */
 	uint64_t cache_sizes[CEPHFS_CACHES]; /* as configured */
 	UserPerm *root;
 	char address[STORE_ADDRESS_SIZE];
@@ -36,6 +40,19 @@ struct cephfs {
 	_Atomic uint64_t losses;
 	atomic_int last_loss;
 
+	/* tracker.c */
+	pthread_mutex_t trackers_lock;
+	LIST_HEAD(, cephfs_tracker) trackers; /* trackers_lock */
+	atomic_bool has_changed; /* since the ranks were last refreshed */
+
+	/* ranks.c */
+	pthread_mutex_t ranks_lock; /* held while asking the monitors */
+	struct timespec ranks_expiry; /* ranks_lock */
+	_Atomic uint64_t mds_epoch; /* 0 if unknown */
+	atomic_bool has_one_rank; /* false if unknown */
+	/* Set once a mount is tracked. A program that tracks none need not link librados. */
+	void (*_Atomic refresh_ranks)(struct cephfs *client, bool has_reconnected);
+
 	/* stale.c */
 	pthread_mutex_t stale_lock;
 	struct Inode *_Atomic stale_dir; /* stale_lock to change; it is held */
@@ -46,13 +63,16 @@ struct cephfs_obj {
 	struct cephfs *client;
 	struct Inode *inode;
 	_Atomic uint64_t losses_told;
+	struct cephfs_tracker *tracker; /* held; that of the object from which it was reached */
 };
 
 struct cephfs_file {
 	struct store_file base;
 	struct store_obj *obj;
-	struct Fh *handle;
-	struct Fh *_Atomic witness; /* if it is writable; see take_loss() */
+	/* In a union each is opened at its first use. Elsewhere one of them is open from the start. */
+	struct Fh *_Atomic reader, *_Atomic writer;
+	bool is_writable;
+	struct Fh *_Atomic witness; /* with @writer; see take_loss() */
 	_Atomic uint64_t round; /* the last one in which it got a watch */
 };
 
@@ -68,11 +88,18 @@ static inline struct cephfs_file *file_of(struct store_file *file)
 	return container_of(file, struct cephfs_file, base);
 }
 
+static inline struct Fh *cephfs_handle(struct store_file *file)
+{
+	struct Fh *writer = file_of(file)->writer;
+
+	return writer ? writer : file_of(file)->reader;
+}
+
 /* The first two arguments and the last one of most calls. */
 #define ON(obj) cephfs_obj(obj)->client->mount, cephfs_obj(obj)->inode
 #define AS_ROOT(obj) cephfs_obj(obj)->client->root
 #define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
-#define THROUGH(file) MOUNT_OF(file), file_of(file)->handle
+#define THROUGH(file) MOUNT_OF(file), cephfs_handle(file)
 
 /* Before each call that may reach the cluster. Reading attributes seldom does, and is left out. */
 static inline void cephfs_charge(void)
@@ -111,14 +138,14 @@ void cephfs_session_close(struct cephfs *client);
 /* 1 if the client at @address has @dir as its top, and its session still. */
 int cephfs_has_canary(struct store_obj *dir, const char *address);
 /* The next three call the eviction hook if the session is lost. */
-/* The MDS still has the session, and has got all that was sent before. One round trip. */
+/* The rank of the client's top still has the session, and all that was sent to it. One round trip. */
 int cephfs_confirm(struct cephfs *client);
 /* The client knows of no eviction. This seldom needs the MDS. */
 int cephfs_vouch(struct cephfs *client);
 /* @result, unless it is an error that an eviction explains. */
 int cephfs_vet(struct cephfs *client, int result);
 
-/* sync.c. After each write. */
+/* sync.c. Before and after each write. */
 void cephfs_watch(struct store_file *file);
 /* Write back the watched files, and note what fails. */
 void cephfs_settle(struct cephfs *client);
@@ -133,6 +160,19 @@ void cephfs_drop_stale(struct cephfs *client);
 
 /* inode.c. -ENOENT at the client's top. */
 int cephfs_parent(struct store_obj *dir, struct store_obj **out);
+/* An object for an inode that was reached from @near. It takes @inode, also on failure. */
+int cephfs_wrap(struct store_obj *near, struct Inode *inode, struct store_obj **out);
+
+/* create.c */
+bool cephfs_walks_names(struct cephfs *client);
+int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
+		  const char *target, struct store_obj **out);
+int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name);
+
+/* layout.c */
+bool cephfs_same_layout(struct store_obj *first, struct store_obj *second);
+int cephfs_inherit_layout(struct store_obj *file, struct store_obj *made_in,
+			  struct store_obj *bound_for);
 
 /* file.c */
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out);

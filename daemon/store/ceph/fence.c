@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Cutting another client off. libcephfs cannot talk to the monitors, so this uses librados. */
-#include "store/ceph/client.h"
-
+/* Cutting another client off. */
 #include <errno.h>
-#include <rados/librados.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/deadline.h"
+#include "store/ceph/monitor.h"
 
 /* Ceph's default is an hour, after which a host that was only asleep would flush its old writes. */
 #define BLOCKLIST_SECONDS (365 * 24 * 3600)
@@ -49,16 +47,9 @@ static int order_blocklist(rados_t cluster, const char *address, struct error *e
 
 static int blocklist(struct cephfs *client, const char *address, struct error *error)
 {
-	rados_t cluster;
-	int err = rados_create_with_context(&cluster, ceph_get_mount_context(client->mount));
+	autodisconnect rados_t cluster = NULL;
 
-	if (err)
-		return error_errno(error, err, "cannot make a Ceph client");
-	err = rados_connect(cluster);
-	err = err ? error_errno(error, err, "cannot connect to the monitors") :
-		    order_blocklist(cluster, address, error);
-	rados_shutdown(cluster);
-	return err;
+	return monitor_connect(client, &cluster, error) ?: order_blocklist(cluster, address, error);
 }
 
 /* The other client's top is @dir or above it. */

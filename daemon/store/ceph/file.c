@@ -1,40 +1,69 @@
 // SPDX-License-Identifier: Apache-2.0
 /* File contents in CephFS. */
-#include "store/ceph/client.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
 
+#include "store/ceph/tracker.h"
+
+/* Unless it is open already, or another thread gets there first. */
+static int open_handle(struct store_file *file, struct Fh *_Atomic *slot, int flags)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct Fh *handle, *none = NULL;
+	int err;
+
+	if (*slot)
+		return 0;
+	err = ASK_MDS(obj, ceph_ll_open(ON(obj), flags, &handle, AS_ROOT(obj)));
+	if (!err && !atomic_compare_exchange_strong(slot, &none, handle))
+		ceph_ll_close(MOUNT_OF(file), handle);
+	return err;
+}
+
+static int open_reader(struct store_file *file)
+{
+	return cephfs_handle(file) ? 0 : open_handle(file, &file_of(file)->reader, O_RDONLY);
+}
+
+static int open_writer(struct store_file *file)
+{
+	if (!file_of(file)->is_writable)
+		return -EBADF;
+	return open_handle(file, &file_of(file)->writer, O_RDWR) ?:
+		       open_handle(file, &file_of(file)->witness, O_RDWR);
+}
+
 static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 {
-	autofree struct cephfs_file *file = malloc(sizeof(*file));
-	struct Fh *witness = NULL;
+	autoclose_file struct store_file *opened = NULL;
+	struct cephfs_file *file;
 	struct ceph_statx stx;
 	int err;
 
-	if (!file)
-		return -ENOMEM;
 	/* Opening a directory as a file can hang, and a layer may have changed under its mount. */
 	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
 	if (err || !S_ISREG(stx.stx_mode))
 		return err ?: -EIO;
+	file = malloc(sizeof(*file));
+	if (!file)
+		return -ENOMEM;
+	*file = (struct cephfs_file){ .base = { &cephfs_ops, -1 },
+				      .obj = store_get(obj),
+				      .is_writable = flags & O_RDWR };
+	opened = &file->base;
 	cephfs_charge();
-	err = ASK_MDS(obj, ceph_ll_open(ON(obj), flags, &file->handle, AS_ROOT(obj)));
-	if (err)
-		return err;
-	if (flags & O_RDWR)
-		err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDWR, &witness, AS_ROOT(obj)));
-	if (err) {
-		ceph_ll_close(cephfs_obj(obj)->client->mount, file->handle);
-		return err;
-	}
-	file->witness = witness;
-	file->round = 0;
-	file->base = (struct store_file){ &cephfs_ops, -1 };
-	file->obj = store_get(obj);
-	*out = &take(&file)->base;
-	return 0;
+	/*
+	 * When a client dies, the MDS raises the mtime of each file that it had open for writing to that
+	 * of the file's data. A union asks for a writable file even to read it, so there that waits.
+	 */
+	if (!file->is_writable)
+		err = open_handle(opened, &file->reader, flags);
+	else if (!tracker_is_for(obj, CEPHFS_UNION))
+		err = open_writer(opened);
+	if (!err)
+		*out = take(&opened);
+	return err;
 }
 
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out)
@@ -50,10 +79,14 @@ int cephfs_open_uncached(struct store_obj *obj, struct store_file **out)
 
 int cephfs_close(struct store_file *file)
 {
-	struct Fh *witness = file_of(file)->witness;
-	int err = witness ? ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), witness)) : 0;
+	struct Fh *handles[] = { file_of(file)->witness, file_of(file)->reader,
+				 file_of(file)->writer };
+	int err = 0;
 
-	err = ASK_MDS(file_of(file)->obj, ceph_ll_close(THROUGH(file))) ?: err;
+	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
+		if (handles[i])
+			err = ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handles[i])) ?:
+				      err;
 	store_put(file_of(file)->obj);
 	free(file_of(file));
 	return err;
@@ -66,8 +99,10 @@ int cephfs_file_stat(struct store_file *file, struct attr *attr)
 
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
-	ssize_t done;
+	ssize_t done = open_reader(file);
 
+	if (done)
+		return done;
 	cephfs_charge();
 	done = ASK_OSDS(file_of(file)->obj,
 			ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
@@ -79,10 +114,14 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
 {
-	ssize_t done;
+	ssize_t done = open_writer(file);
 
+	if (done)
+		return done;
 	cephfs_charge();
 	throttle_take(THROTTLE_BYTES, size);
+	/* Opening the watch afterwards would send the new size off, and fsync would not wait for it. */
+	cephfs_watch(file);
 	done = ASK_OSDS(file_of(file)->obj,
 			ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer));
 	if (done > 0)
@@ -117,7 +156,7 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 
 	if (mode & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
 		return -EOPNOTSUPP;
-	err = store_stat(obj, &attr);
+	err = open_writer(file) ?: store_stat(obj, &attr);
 	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size) {
 		cephfs_charge();
 		err = ASK_OSDS(file_of(file)->obj,
@@ -163,15 +202,28 @@ static int take_loss(struct store_file *file)
 	return ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), spare));
 }
 
+/* A question about a lock goes to the file's own rank, and waits for no other client. */
+static int confirm_rank(struct store_file *file)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	struct flock lock = { .l_type = F_RDLCK };
+
+	if (cephfs_obj(obj)->client->has_one_rank)
+		return 0;
+	return open_reader(file) ?: ASK_MDS(obj, ceph_ll_getlk(THROUGH(file), &lock, 0));
+}
+
 int cephfs_fsync(struct store_file *file, bool data_only)
 {
+	struct store_obj *obj = file_of(file)->obj;
 	int err;
 
 	/* A data-only sync would leave the new size with the client. */
 	(void)data_only;
 	cephfs_charge();
-	err = ASK_OSDS(file_of(file)->obj, ceph_ll_fsync(THROUGH(file), 0));
+	err = ASK_OSDS(obj, cephfs_handle(file) ? ceph_ll_fsync(THROUGH(file), 0) :
+						  ceph_ll_sync_inode(ON(obj), 0));
 	err = take_loss(file) ?: err;
 	/* fsync may succeed after an eviction, and does not wait for a size that is on its way. */
-	return err ?: cephfs_confirm(cephfs_obj(file_of(file)->obj)->client);
+	return err ?: confirm_rank(file) ?: tracker_sync(obj);
 }

@@ -1,17 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Names and attributes in CephFS. An object is a reference to one of the client's inodes. */
-#include "store/ceph/client.h"
-
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/sysmacros.h>
 
 #include "base/log.h"
+#include "store/ceph/tracker.h"
 
 #define WANT_ALL (CEPH_STATX_BASIC_STATS | CEPH_STATX_BTIME | CEPH_STATX_VERSION)
-/* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
-#define MINOR_BITS 20
 /* Few enough names that the client's cache of 16,384 entries still has them afterwards. */
 #define NAMES_SIZE (32 << 10)
 
@@ -24,14 +21,27 @@ static int wrap(struct cephfs *client, struct Inode *inode, struct store_obj **o
 		ceph_ll_put(client->mount, inode);
 		return -ENOMEM;
 	}
-	*obj = (struct cephfs_obj){ { &cephfs_ops, 1 }, cephfs_get(client), inode, client->losses };
+	*obj = (struct cephfs_obj){ .base = { &cephfs_ops, 1 },
+				    .client = cephfs_get(client),
+				    .inode = inode,
+				    .losses_told = client->losses };
 	*out = &obj->base;
 	return 0;
+}
+
+int cephfs_wrap(struct store_obj *near, struct Inode *inode, struct store_obj **out)
+{
+	int err = wrap(cephfs_obj(near)->client, inode, out);
+
+	if (!err)
+		cephfs_obj(*out)->tracker = tracker_get(cephfs_obj(near)->tracker);
+	return err;
 }
 
 static void cephfs_free(struct store_obj *obj)
 {
 	ceph_ll_put(ON(obj));
+	tracker_put(cephfs_obj(obj)->tracker);
 	cephfs_put(cephfs_obj(obj)->client);
 	free(cephfs_obj(obj));
 }
@@ -83,7 +93,7 @@ static int lookup(struct store_obj *dir, const char *name, struct store_obj **ou
 
 	err = ASK_MDS(dir,
 		      ceph_ll_lookup(ON(dir), name, &inode, &stx, CEPH_STATX_INO, 0, AS_ROOT(dir)));
-	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
+	return err ?: cephfs_wrap(dir, inode, out);
 }
 
 int cephfs_parent(struct store_obj *dir, struct store_obj **out)
@@ -285,50 +295,20 @@ static int cephfs_list(struct store_obj *dir, store_visit_t *visit, void *contex
 	return err ?: length;
 }
 
-static int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
-			 const char *target, struct store_obj **out)
-{
-	dev_t device = major(attr->rdev) << MINOR_BITS | minor(attr->rdev);
-	UserPerm *owner = ceph_userperm_new(attr->uid, attr->gid, 0, NULL);
-	struct ceph_statx stx;
-	struct Inode *inode;
-	int err;
-
-	if (!owner)
-		return -ENOMEM;
-	cephfs_charge();
-	if (S_ISDIR(attr->mode))
-		err = ASK_MDS(dir,
-			      ceph_ll_mkdir(ON(dir), name, attr->mode, &inode, &stx, 0, 0, owner));
-	else if (S_ISLNK(attr->mode))
-		err = ASK_MDS(dir,
-			      ceph_ll_symlink(ON(dir), name, target, &inode, &stx, 0, 0, owner));
-	else
-		err = ASK_MDS(dir, ceph_ll_mknod(ON(dir), name, attr->mode, device, &inode, &stx, 0,
-						 0, owner));
-	ceph_userperm_destroy(owner);
-	return err ?: wrap(cephfs_obj(dir)->client, inode, out);
-}
-
-static int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name)
-{
-	cephfs_charge();
-	return ASK_MDS(obj, ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, name, AS_ROOT(obj)));
-}
-
 static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 {
-	cephfs_charge();
-	return is_dir ? ASK_MDS(dir, ceph_ll_rmdir(ON(dir), name, AS_ROOT(dir))) :
-			ASK_MDS(dir, ceph_ll_unlink(ON(dir), name, AS_ROOT(dir)));
+	typeof(ceph_ll_unlink) *remove = is_dir ? ceph_ll_rmdir : ceph_ll_unlink;
+
+	return CHANGE_MDS(dir, CHANGES_ENTRIES, remove(ON(dir), name, AS_ROOT(dir)));
 }
 
+/* The client files the request under the directory that it moves to. */
 static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 			 const char *to)
 {
-	cephfs_charge();
-	return ASK_MDS(from_dir, ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to,
-						AS_ROOT(to_dir)));
+	return CHANGE_MDS(
+		to_dir, CHANGES_ENTRIES,
+		ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir)));
 }
 
 static int cephfs_last_change(struct store_obj *dir, struct timespec *time)
@@ -361,16 +341,14 @@ static ssize_t cephfs_listxattr(struct store_obj *obj, char *names, size_t size)
 static int cephfs_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
 			   int flags)
 {
-	cephfs_charge();
 	/* No value at all would remove the attribute. */
-	return ASK_MDS(obj,
-		       ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj)));
+	return CHANGE_MDS(obj, CHANGES_XATTRS,
+			  ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj)));
 }
 
 static int cephfs_removexattr(struct store_obj *obj, const char *name)
 {
-	cephfs_charge();
-	return ASK_MDS(obj, ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj)));
+	return CHANGE_MDS(obj, CHANGES_XATTRS, ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj)));
 }
 
 /* The client buffers attribute changes, and a later rename can reach the MDS without them. */
@@ -385,7 +363,7 @@ static int cephfs_sync(struct store_obj *obj)
 
 static int cephfs_sync_dir(struct store_obj *dir)
 {
-	return cephfs_sync(dir) ?: cephfs_confirm(cephfs_obj(dir)->client);
+	return cephfs_sync(dir) ?: tracker_sync(dir);
 }
 
 static const char *cephfs_address(struct store_obj *obj)
@@ -414,6 +392,8 @@ const struct store_ops cephfs_ops = {
 	.rename = cephfs_rename,
 	.refresh = cephfs_mark_stale,
 	.can_rename = cephfs_can_rename,
+	.same_layout = cephfs_same_layout,
+	.inherit_layout = cephfs_inherit_layout,
 	.getxattr = cephfs_getxattr,
 	.listxattr = cephfs_listxattr,
 	.setxattr = cephfs_setxattr,

@@ -8,14 +8,13 @@
  * Asking about it is a round trip that needs no capability, and so never waits for another client.
  * The answer is EIO if the client knows that it has lost a lock.
  */
-#include "store/ceph/client.h"
-
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "base/deadline.h"
+#include "store/ceph/tracker.h"
 
 /* Owners of locks. The canary is in the way of any but its own. */
 #define CANARY_OWNER 1
@@ -178,6 +177,10 @@ void cephfs_probe(struct cephfs *client)
 		cephfs_put(client);
 	else if (err == -ETIMEDOUT)
 		await_answer(client);
-	if (!client->is_evicted)
-		cephfs_settle(client);
+	if (client->is_evicted)
+		return;
+	tracker_sync_all(client);
+	cephfs_settle(client);
+	if (client->refresh_ranks)
+		client->refresh_ranks(client, false);
 }

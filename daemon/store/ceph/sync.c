@@ -4,12 +4,11 @@
  * they answer, and a failed write is told only to handles that were open at the time. So a written
  * file keeps a handle, its watch, until it has been synced through that.
  */
-#include "store/ceph/client.h"
-
 #include <errno.h>
 #include <fcntl.h>
 
 #include "base/array.h"
+#include "store/ceph/tracker.h"
 
 #define MAX_WATCHES 4096
 
@@ -95,6 +94,20 @@ void cephfs_drop_watches(struct cephfs *client)
 		ceph_ll_close(client->mount, watches[count]);
 }
 
+/*
+ * sync_fs() waits for the attributes that are on their way to the MDS, but asks the ranks to write their
+ * journals only if a request is pending. Otherwise it waits for their next tick, 5 s by default. A new
+ * ctime for a work directory is such a request, and nobody sees it.
+ */
+static void leave_request_pending(struct cephfs *client)
+{
+	autoput struct store_obj *work = tracker_find_work(client);
+	struct ceph_statx stx = { 0 };
+
+	if (work)
+		ASK_MDS(work, ceph_ll_setattr(ON(work), &stx, CEPH_SETATTR_CTIME, AS_ROOT(work)));
+}
+
 /* Like syncfs(), it reports a loss in any file of the client, once for each @dir. */
 int cephfs_sync_all(struct store_obj *dir)
 {
@@ -103,11 +116,10 @@ int cephfs_sync_all(struct store_obj *dir)
 	int err;
 
 	cephfs_charge();
-	err = ASK_OSDS(dir, ceph_sync_fs(client->mount));
-	if (err)
-		return err;
+	/* First, so that a file which nobody has open gives up its write capability with the flush. */
 	cephfs_settle(client);
-	err = cephfs_confirm(client);
+	leave_request_pending(client);
+	err = ASK_OSDS(dir, ceph_sync_fs(client->mount)) ?: tracker_sync(dir);
 	if (err)
 		return err;
 	losses = client->losses;

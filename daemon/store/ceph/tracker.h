@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* The changes of names and xattrs that one mount has made, until the MDS has journalled them. */
+#ifndef STORE_CEPH_TRACKER_H
+#define STORE_CEPH_TRACKER_H
+
+#include "store/ceph/client.h"
+
+/* A directory's entries may be on another rank than its own inode. */
+enum change_kind {
+	CHANGES_ENTRIES,
+	CHANGES_XATTRS
+};
+
+struct change {
+	struct store_obj *obj;
+	enum change_kind kind;
+	uint64_t epoch; /* the client's, before the request was sent */
+	uint64_t serial; /* in a tracker, of the latest such change */
+};
+
+#define TRACKER_CAPACITY 256
+
+/* Order: cephfs.trackers_lock > lock. */
+struct cephfs_tracker {
+	struct cephfs *client;
+	enum cephfs_use use;
+	atomic_uint refs;
+	LIST_ENTRY(cephfs_tracker) link; /* cephfs.trackers_lock */
+	struct store_obj *work; /* held while it is listed; it may be NULL */
+
+	pthread_mutex_t lock; /* never held across I/O */
+	struct cephfs_unsafe *unsafe; /* lock; NULL once it is closed */
+	struct change changes[TRACKER_CAPACITY]; /* lock; each holds its object */
+	size_t count; /* lock */
+	uint64_t serial; /* lock */
+};
+
+/* As cephfs_track(), but it does not look at what @unsafe says. */
+int tracker_new(struct store_obj *root, struct store_obj *work, enum cephfs_use use,
+		struct cephfs_unsafe *unsafe, struct cephfs_tracker **out);
+/* These two take NULL, which is the tracker of an object that no mount changes. */
+struct cephfs_tracker *tracker_get(struct cephfs_tracker *tracker);
+void tracker_put(struct cephfs_tracker *tracker);
+
+static inline bool tracker_is_for(struct store_obj *obj, enum cephfs_use use)
+{
+	return cephfs_obj(obj)->tracker && cephfs_obj(obj)->tracker->use == use;
+}
+
+int change_begin(struct change *change, struct store_obj *obj, enum change_kind kind);
+int change_end(struct change *change, int result);
+
+/* Around each request that changes a name in @obj, or an xattr of it. */
+#define CHANGE_MDS(obj, kind, call)                                                            \
+	({                                                                                     \
+		struct change change_;                                                         \
+		change_begin(&change_, obj, kind) ?: change_end(&change_, ASK_MDS(obj, call)); \
+	})
+
+/* Wait until the changes so far of the mount that @obj is in are safe, and confirm the session. */
+int tracker_sync(struct store_obj *obj);
+/* The same for each of the client's mounts that has any. */
+void tracker_sync_all(struct cephfs *client);
+/* The work directory of any of the client's unions, held, or NULL. */
+struct store_obj *tracker_find_work(struct cephfs *client);
+
+#endif
