@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/array.h"
+#include "union/handle.h"
 
 #define AT_A_TIME 256
 
@@ -76,4 +77,57 @@ bool mtime_mend_some(struct unionfs *fs)
 		node_get(fs, node->id, &awake);
 	}
 	return true;
+}
+
+/* Under unionfs.lock. */
+static bool may_close(const struct node *node)
+{
+	return node->kept->has_mtime && !node->file_users;
+}
+
+static void close_file(struct node *node, struct store_file *file)
+{
+	int err = file ? store_close(file) : 0;
+
+	if (err)
+		node->kept->lost_write = err;
+}
+
+void mtime_close_file(struct node *node)
+{
+	struct store_file *file;
+
+	pthread_mutex_lock(&node->fs->lock);
+	file = may_close(node) ? handle_take(node) : NULL;
+	pthread_mutex_unlock(&node->fs->lock);
+	close_file(node, file);
+}
+
+/* Returns its node, held. A writer's next fsync needs the open file, to learn of a lost write. */
+static struct node *take_file(struct unionfs *fs, struct store_file **file)
+{
+	struct node *node;
+
+	guard(&fs->lock);
+	TAILQ_FOREACH(node, &fs->files, file_age) {
+		if (may_close(node) && !(node->kept->writers && node->written)) {
+			node->refs++;
+			*file = handle_take(node);
+			break;
+		}
+	}
+	return node;
+}
+
+void mtime_close_files(struct unionfs *fs)
+{
+	/* Readers may open them again as fast. */
+	for (int i = 0; i < AT_A_TIME; i++) {
+		struct store_file *file;
+		autoput_node struct node *node = take_file(fs, &file);
+
+		if (!node)
+			return;
+		close_file(node, file);
+	}
 }

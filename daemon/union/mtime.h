@@ -2,7 +2,8 @@
 /*
  * When a client dies, the MDS raises the mtime of each file that it may have been writing to that of
  * the file's data, synced or not. So an mtime that was set after the last write is kept in the
- * ledger, and a successor puts it back: at the file's first use, or else at a checkpoint.
+ * ledger, and a successor puts it back: at the file's first use, or else at a checkpoint. A lost host
+ * has no successor, so such a file is also closed before it is synced, which ends the right to write.
  */
 #ifndef UNION_MTIME_H
 #define UNION_MTIME_H
@@ -17,5 +18,8 @@ int mtime_inherit(struct node *node);
 int mtime_mend(struct node *node, struct store_obj *obj);
 /* With no lock held. False once none is left. */
 bool mtime_mend_some(struct unionfs *fs);
+/* These two with no lock held, before a sync of the store. The second spares what a writer has. */
+void mtime_close_file(struct node *node);
+void mtime_close_files(struct unionfs *fs);
 
 #endif

@@ -114,6 +114,7 @@ static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 
 	*unsaved = unsaved_flush_all(fs);
 	save_deleted(fs);
+	mtime_close_files(fs);
 	err = (sealed || even_if_empty) && is_remote(fs) ? store_sync_all(fs->upper.root) : 0;
 	if (err)
 		note_loss(fs, err);
@@ -191,14 +192,46 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 	return err;
 }
 
+static bool has_records(struct node *node)
+{
+	guard(&node->fs->lock);
+	return node->recorded;
+}
+
+int redo_write_back(struct node *node)
+{
+	autoput struct store_obj *obj = NULL;
+	struct unionfs *fs = node->fs;
+	int err;
+
+	if (fs->is_volatile)
+		return 0;
+	err = unsaved_flush(node);
+	/* Without a journal, only the store knows whether it has buffered anything. */
+	if (err || !is_remote(fs) || (fs->journal && !has_records(node)))
+		return err;
+	return node_reach(node, &obj) ?: store_barrier(obj);
+}
+
+/*
+ * libcephfs's fsync waits only for attributes that it sends itself, and an open or a timer may have
+ * sent them just before. After a write there is something new to send.
+ */
+int redo_sync_attributes(struct node *node)
+{
+	int unsaved;
+
+	if (!is_remote(node->fs) || !has_records(node))
+		return 0;
+	if (S_ISREG(node->type) && !node->kept->has_mtime)
+		return 0;
+	mtime_close_file(node);
+	return checkpoint(node->fs, true, &unsaved);
+}
+
 uint64_t redo_position(struct node *node)
 {
-	bool has_records;
-
-	pthread_mutex_lock(&node->fs->lock);
-	has_records = node->recorded;
-	pthread_mutex_unlock(&node->fs->lock);
-	return has_records ? journal_position(node->fs->journal) : 0;
+	return has_records(node) ? journal_position(node->fs->journal) : 0;
 }
 
 /*

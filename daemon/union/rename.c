@@ -6,6 +6,7 @@
 #include "union/copy_up.h"
 #include "union/doubt.h"
 #include "union/index.h"
+#include "union/redo.h"
 #include "union/remove.h"
 
 struct renaming {
@@ -60,7 +61,7 @@ static int check(struct renaming *renaming, unsigned int flags)
 static int make_movable(const struct slot *slot, const struct slot *destination)
 {
 	struct node *node = slot->node;
-	int err = copy_up_alone(node);
+	int err = copy_up_alone(node) ?: redo_write_back(node);
 
 	/* It will list another "..". */
 	if (!err && S_ISDIR(node->type))
