@@ -59,6 +59,7 @@ void node_free(struct node *node)
 	cell_free(node->fs->book, node->kept);
 	free(node->sieve);
 	free(node->indexed);
+	free(node->told);
 	free(node);
 }
 

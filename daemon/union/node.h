@@ -56,6 +56,9 @@ struct node_cell {
 	_Atomic int32_t lost_write;
 	/* An error that only this daemon would report, and that a successor takes for a lost write. */
 	_Atomic int32_t owed_error;
+	_Atomic uint64_t last_writer; /* see loss.h */
+	uint64_t last_loser; /* copy_lock; the writers up to this one must hear of @last_loss */
+	int32_t last_loss; /* copy_lock */
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	atomic_bool dead;
@@ -121,6 +124,8 @@ struct node {
 	unsigned int file_users; /* lock */
 	atomic_bool written; /* since the last fsync */
 	atomic_bool marks_synced;
+	uint64_t *told; /* copy_lock; the writers that have heard of the last loss */
+	size_t told_count; /* copy_lock */
 
 	pthread_mutex_t record_lock;
 	uint64_t recorded; /* lock; a position past its records in the journal, or 0 */
