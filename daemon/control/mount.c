@@ -53,6 +53,20 @@ static int report_loss(struct tenant *tenant, struct error *error)
 	return -EIO;
 }
 
+/* Under tenant.lock. No sync can succeed over what a failed mount has lost. */
+static int report_failed(struct tenant *tenant, struct error *error)
+{
+	struct mount *mount;
+
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_FAILED)
+			return error_set(
+				error, -EIO,
+				"%.300s has failed, so changes that were not synced may be lost: %s",
+				mount->request.fields[PREPARE_MOUNTPOINT], mount->kept->cause);
+	return 0;
+}
+
 static void close_session(struct mount *mount)
 {
 	session_free(take(&mount->session));
@@ -84,7 +98,9 @@ static void close_tree(struct mount *mount, bool stays_kept)
 	close_shares(mount);
 	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
 	mount->fs = NULL;
-	if (err)
+	err = cephfs_untrack(take(&mount->tracker)) ?: err;
+	/* A failed mount has been counted. */
+	if (err && !(mount->kept && mount->kept->has_failed))
 		note_loss(mount, err);
 	if (!stays_kept)
 		keep_drop(mount, ITEM_MOUNT);
@@ -439,7 +455,7 @@ static int await_ended(struct tenant *tenant, struct error *error)
 		pthread_cond_wait(&tenant->changed, &tenant->lock);
 		mount = TAILQ_FIRST(&tenant->mounts);
 	}
-	return report_loss(tenant, error);
+	return report_loss(tenant, error) ?: report_failed(tenant, error);
 }
 
 static void await_recovery(struct tenant *tenant)
@@ -481,6 +497,7 @@ static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 	mount_lift_limits();
 	guard(&tenant->lock);
 	tenant->stopping = true;
+	report_failed(tenant, &tenant->lost);
 	pthread_cond_broadcast(&tenant->changed);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		if (mount->state == MOUNT_RECOVERING ||

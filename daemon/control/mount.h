@@ -8,6 +8,7 @@
 #include "control/imported.h"
 #include "control/tenant.h"
 #include "fuse/session.h"
+#include "store/cephfs.h"
 
 /* libfuse and libfusebpf both stop at 1,024. */
 #define MOUNT_LIMIT 1000
@@ -19,6 +20,7 @@ struct mount_cell {
 	struct union_tokens tokens; /* a volume's is @upper */
 	/* Until a volume has redone its writes: when its last session is known to have lived, or 0. */
 	_Atomic int64_t last_alive;
+	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
 	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
 	atomic_bool has_failed;
@@ -54,6 +56,7 @@ struct mount {
 	struct mount_cell *kept;
 	struct shelf_memo *memo;
 	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */
+	struct cephfs_tracker *tracker; /* of those two, if they are in CephFS */
 	bool is_inherited;
 	int64_t inherited_at; /* before the predecessor's Ceph session was ended */
 	bool is_unkept; /* it counts in failover.unkept */
