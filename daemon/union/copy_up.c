@@ -20,6 +20,7 @@
 
 struct copy {
 	struct node *node;
+	struct node *dir; /* where it will be named, or NULL */
 	bool with_data;
 	uint64_t size;
 	bool with_origin;
@@ -52,6 +53,19 @@ static int copy_xattrs(struct store_obj *from, struct store_obj *to)
 			return err;
 	}
 	return length < 0 ? (int)length : 0;
+}
+
+static int inherit_layout(struct copy *copy)
+{
+	struct store_obj *root = copy->node->fs->upper.root;
+	autoput struct store_obj *dir = NULL;
+
+	if (!S_ISREG(copy->node->type) || !store_traits(root).remote)
+		return 0;
+	/* Its directory may have been deleted by now. */
+	if (!copy->dir || node_reach(copy->dir, &dir))
+		return stage_inherit_layout(&copy->stage, root);
+	return stage_inherit_layout(&copy->stage, dir);
 }
 
 static int copy_content(struct copy *copy)
@@ -122,8 +136,8 @@ static int prepare(struct copy *copy)
 	}
 	/* A daemon without root needs the right to write, to set xattrs and to move a directory. */
 	attr.mode |= S_IRUSR | S_IWUSR;
-	err = stage_create(&copy->stage, &fs->work, &fs->upper, &attr, target) ?:
-										 copy_content(copy);
+	err = stage_create(&copy->stage, &fs->work, &fs->upper, &attr, target);
+	err = err ?: inherit_layout(copy) ?: copy_content(copy);
 	if (!err && source)
 		err = copy_xattrs(source, copy->stage.obj);
 	if (!err && copy->with_origin)
@@ -202,6 +216,7 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 	uint64_t size = S_ISREG(node->type) ? node->lower->attr.size : 0;
 	cleanup(copy_drop) struct copy copy = {
 		.node = node,
+		.dir = dir,
 		.with_data = with_data || !size || node->fs->whole_copies ||
 			     !proof_is_possible(node->fs, node->lower),
 		.size = size < limit ? size : limit,

@@ -64,7 +64,9 @@ static int stage_birth(struct birth *birth)
 	if (err)
 		return err;
 	birth->obj = store_get(birth->stage.obj);
-	if (S_ISDIR(birth->attr.mode))
+	if (S_ISREG(birth->attr.mode))
+		err = stage_inherit_layout(&birth->stage, birth->dir_obj);
+	else if (S_ISDIR(birth->attr.mode))
 		err = layer_set_mark(&fs->upper, birth->obj, MARK_OPAQUE, "y");
 	if (!err && birth->acl)
 		err = apply_acl(birth);
