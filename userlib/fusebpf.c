@@ -25,6 +25,8 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 #define WINDOW_TABLE_SHARE 16
 /* Most directories are never listed. */
 #define DIRENT_TABLE_SHARE 2
+/* Only shares that are open take a count, and the kernel allocates all of an array at once. */
+#define SHARE_COUNTS_MAX (1U << 20)
 
 static size_t share_of(size_t entries, size_t divisor)
 {
@@ -79,7 +81,7 @@ static int set_up_maps(struct fusebpf *fb, const int *legacy)
 		{ maps->layout, 1, NULL },
 		{ maps->cpus, fb->drain.cpu_count, NULL },
 		{ maps->connections, FUSEBPF_MAX_CONNECTIONS, NULL },
-		{ maps->share_opens, fb->shares.limit, NULL },
+		{ maps->share_opens, MIN(fb->shares.limit, SHARE_COUNTS_MAX), NULL },
 		{ maps->last_uses, 1 << USE_BITS, NULL },
 		{ maps->names, fb->names.limit, &fb->names.short_names },
 		{ maps->long_names, fb->names.limit, &fb->names.long_names },
@@ -106,7 +108,8 @@ static int set_up_maps(struct fusebpf *fb, const int *legacy)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
 	if (!err && legacy)
 		err = reuse_maps(fb, legacy);
-	fb->object->rodata->share_opens_size = fb->shares.limit;
+	fb->shares.count_room = bpf_map__max_entries(maps->share_opens);
+	fb->object->rodata->share_opens_size = fb->shares.count_room;
 	err = err ?: fastpath__load(fb->object);
 	for (size_t i = 0; i < count && !err; i++)
 		if (table[i].map)

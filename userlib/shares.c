@@ -40,7 +40,7 @@ static bool count_replace(struct share_table *table, size_t index, __u64 *word, 
 static uint64_t count_open(struct share_table *table, uint32_t slot, uint32_t owner)
 {
 	for (size_t probe = 0; probe < SHARE_PROBES; probe++) {
-		size_t index = (share_first_count(slot, owner) + probe) % table->limit;
+		size_t index = (share_first_count(slot, owner) + probe) % table->count_room;
 		__u64 word = count_read(table, index), next;
 
 		while ((next = count_plus_open(word, count_key(slot, owner))))
@@ -54,8 +54,8 @@ static uint64_t count_open(struct share_table *table, uint32_t slot, uint32_t ow
 static ssize_t count_find(const struct share_table *table, const struct known_share *share,
 			  uint32_t first, uint32_t last)
 {
-	size_t index = share_first_count(share->value.slot, first) % table->limit;
-	size_t left = MIN((size_t)(last - first + 1) * SHARE_PROBES, table->limit);
+	size_t index = share_first_count(share->value.slot, first) % table->count_room;
+	size_t left = MIN((size_t)(last - first + 1) * SHARE_PROBES, table->count_room);
 
 	for (; left; left--) {
 		__u64 word = count_read(table, index);
@@ -63,7 +63,7 @@ static ssize_t count_find(const struct share_table *table, const struct known_sh
 		if (count_opens(word) && count_slot(word) == share->value.slot &&
 		    count_owner(word) >= first && count_owner(word) <= last)
 			return (ssize_t)index;
-		if (++index == table->limit)
+		if (++index == table->count_room)
 			index = 0;
 	}
 	return -1;
@@ -235,7 +235,7 @@ void fusebpf_close_share(struct fusebpf *fb, uint64_t handle)
 	uint64_t index = handle - SHARE_HANDLE;
 	__u64 word;
 
-	if (!fb || index >= fb->shares.limit)
+	if (!fb || index >= fb->shares.count_room)
 		return;
 	word = count_read(&fb->shares, index);
 	while (count_opens(word) && !count_replace(&fb->shares, index, &word, word - 1))
@@ -249,7 +249,7 @@ void fusebpf_close_shares(struct fusebpf *fb, uint32_t conn_id)
 	/* After this the program neither raises nor lowers the connection's counts. */
 	__atomic_store_n(&fb->connections[conn_id - 1].sharing, 0, __ATOMIC_SEQ_CST);
 	drain_wait(&fb->drain);
-	for (size_t index = 0; index < fb->shares.limit; index++) {
+	for (size_t index = 0; index < fb->shares.count_room; index++) {
 		__u64 word = count_read(&fb->shares, index);
 
 		if (count_opens(word) && count_owner(word) == conn_id)
@@ -314,7 +314,7 @@ static int inherit_share(struct share_table *table, const struct data_key *key, 
 /* A slot that counts opens stays out of use, even if the predecessor died with its share deleted. */
 static int inherit_slots(struct share_table *table, bool *taken)
 {
-	for (size_t index = 0; index < table->limit; index++) {
+	for (size_t index = 0; index < table->count_room; index++) {
 		__u64 word = count_read(table, index);
 
 		if (count_opens(word))

@@ -66,6 +66,7 @@ struct share_table {
 	pthread_mutex_t lock;
 	struct map map;
 	struct share_count *counts; /* the program changes them at any time */
+	size_t count_room;
 	struct known_share *shares; /* lock */
 	struct known_share
 		*hand; /* lock; the next to be tried for eviction, or NULL for the oldest */
