@@ -124,11 +124,24 @@ static void await_siblings(struct patient *patient)
 		;
 }
 
+/*
+ * The kernel and the ledger may know of names that the store has lost, and nothing tells which. So the
+ * mount fails, as a local filesystem does when its journal is aborted. What the journal has is kept.
+ */
+static int salvage(struct mount *mount, struct error *error)
+{
+	mount_resume(mount, -1, error);
+	return error_set(
+		error, -EIO,
+		"a metadata server restarted before it had journalled the latest changes, and the daemon could not send them again");
+}
+
 static void *recover(void *argument)
 {
 	struct patient *patient = argument;
 	struct mount *mount = patient->mount;
-	/* A mount that has ended with an empty journal has nothing to lose. */
+	const struct cephfs_unsafe *unsafe = &mount->kept->unsafe;
+	/* A mount that has ended with an empty journal has only its unsafe changes to lose. */
 	bool may_lose = patient->is_connected || book_has(mount->book, CELL_SEGMENT);
 	struct error error;
 	int err, fd = -1;
@@ -137,10 +150,12 @@ static void *recover(void *argument)
 	err = reopen(mount, &error);
 	await_siblings(patient);
 	end_link(mount);
+	if (!err && unsafe->may_be_lost)
+		err = salvage(mount, &error);
 	if (!err && patient->is_connected && (fd = get_fd(mount, ITEM_CONNECTION)) < 0)
 		err = error_errno(&error, fd, "cannot get its connection");
 	err = err ?: mount_resume(mount, fd, &error);
-	if (err && may_lose)
+	if (err && (may_lose || unsafe->may_be_lost))
 		note_loss(mount, &error);
 	if (patient->is_connected &&
 	    (!err || !mount_fail(mount, get_fd(mount, ITEM_CONNECTION), error.text)))
