@@ -63,22 +63,13 @@ int cephfs_test_range(struct store_locker *locker, struct flock *lock)
 
 int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
 {
-	autofree struct cephfs_obj *obj = malloc(sizeof(*obj));
 	struct Inode *inode;
 	int err;
 
-	if (!obj)
-		return -ENOMEM;
 	cephfs_charge();
 	err = ASK_MDS(near, ceph_ll_lookup_inode(CLIENT_OF(near)->mount, (struct inodeno_t){ ino },
 						 &inode));
-	if (err)
-		return err;
-	*obj = (struct cephfs_obj){ .base = { &cephfs_ops, 1 },
-				    .client = cephfs_get(CLIENT_OF(near)),
-				    .inode = inode };
-	*out = &take(&obj)->base;
-	return 0;
+	return err ?: cephfs_wrap(near, inode, out);
 }
 
 /* The client trusts its note that the name is missing. Only to create it does it ask the MDS. */
