@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -169,9 +170,6 @@ CEPH_STEP(IN_PLACE, ceph_ll_rmdir, (CLIENT, Inode *d, const char *n, PERMS), (c,
 CEPH_STEP(IN_PLACE, ceph_ll_rename,
 	  (CLIENT, Inode *d, const char *n, Inode *e, const char *o, PERMS), (c, d, n, e, o, p))
 CEPH_STEP(IN_PLACE, ceph_ll_removexattr, (CLIENT, Inode *i, const char *n, PERMS), (c, i, n, p))
-CEPH_STEP(IN_PLACE, ceph_ll_setattr, (CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS),
-	  (c, i, stx, m, p))
-CEPH_STEP(IN_PLACE, ceph_ll_sync_inode, (CLIENT, Inode *i, int data), (c, i, data))
 
 READ(struct dirent64 *, readdir64, (DIR *d), (d))
 READ(int, statx, (int d, const char *n, int f, unsigned int m, struct statx *s), (d, n, f, m, s))
@@ -182,6 +180,25 @@ READ(int, ceph_readdirplus_r,
      (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
      (c, d, e, stx, want, flags, out))
 /* clang-format on */
+
+/* A new ctime alone only prompts the MDS to write its journal. */
+int ceph_ll_setattr(CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS)
+{
+	if (m != CEPH_SETATTR_CTIME && step_fails("ceph_ll_setattr", IN_PLACE))
+		return -ENOSPC;
+	return NEXT(ceph_ll_setattr)(c, i, stx, m, p);
+}
+
+/* The daemon's timers wait for the MDS's journal at any time, as no part of a change. */
+int ceph_ll_sync_inode(CLIENT, Inode *i, int data)
+{
+	char thread[16] = "";
+
+	prctl(PR_GET_NAME, thread);
+	if (strcmp(thread, "tenantfs-chore") != 0 && step_fails("ceph_ll_sync_inode", IN_PLACE))
+		return -ENOSPC;
+	return NEXT(ceph_ll_sync_inode)(c, i, data);
+}
 
 /* Only writing back syncs the data alone, and that happens at any time, as no part of a change. */
 int ceph_ll_fsync(CLIENT, Fh *h, int data)
