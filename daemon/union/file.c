@@ -217,6 +217,9 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 		return err;
 	if (fs->is_volatile)
 		return report_loss(node, 0);
+	err = redo_sync_attributes(node);
+	if (err)
+		return report_loss(node, err);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else
