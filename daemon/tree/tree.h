@@ -30,10 +30,6 @@ struct tree_caller {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
-	/* Both are slow. The first is by a supplementary group, or by the second. */
-	bool (*may_setgid)(void *context, gid_t gid);
-	bool (*has_fsetid)(void *context);
-	void *context;
 	pid_t pid; /* of its thread, or 0 if the daemon cannot see that */
 	/* The kernel asks for set-id bits to go: both with a change or a write, setgid with an ACL. */
 	bool kills_setid;

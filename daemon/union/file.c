@@ -9,6 +9,7 @@
 #include "union/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
+#include "union/loss.h"
 #include "union/partial.h"
 #include "union/redo.h"
 #include "union/share.h"
@@ -169,13 +170,6 @@ int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);
 }
 
-/* The daemon may die before its reply, and then the request comes again. */
-static int report_loss(struct node *node, int err)
-{
-	node->kept->owed_error = node->kept->lost_write ?: err;
-	return atomic_exchange(&node->kept->lost_write, 0) ?: err;
-}
-
 static int sync_data(const struct handle *handle, bool data_only)
 {
 	struct node *node = handle->node;
@@ -188,7 +182,9 @@ static int sync_data(const struct handle *handle, bool data_only)
 		return err;
 	/* The markers say where the data is, so they count as data. */
 	err = store_fsync(handle->file, data_only && node->marks_synced);
-	if (!err)
+	if (err)
+		node->kept->lost_write = err;
+	else
 		node->marks_synced = true;
 	return err;
 }
@@ -204,7 +200,7 @@ static int sync_file(struct node *node, bool data_only)
 	err = sync_data(&handle, data_only);
 	if (!err)
 		redo_settle(node, position);
-	return report_loss(node, err);
+	return loss_take(node, err);
 }
 
 int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
@@ -216,10 +212,10 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 	if (err || !node->upper)
 		return err;
 	if (fs->is_volatile)
-		return report_loss(node, 0);
+		return loss_take(node, 0);
 	err = redo_sync_attributes(node);
 	if (err)
-		return report_loss(node, err);
+		return loss_take(node, err);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else

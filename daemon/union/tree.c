@@ -2,7 +2,11 @@
 #include "union/tree.h"
 
 #include <fcntl.h>
-#include <sys/param.h>
+
+#include "union/loss.h"
+
+/* A writer's handle has its kind in these low bits, and its number above them. */
+#define KIND_BITS 8
 
 struct union_tree {
 	struct tree tree;
@@ -173,22 +177,42 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 	return owners_removexattr(owners_of(tree), id, name);
 }
 
+static uint64_t writer_handle(struct tree *tree, uint64_t id, uint64_t kind)
+{
+	return loss_number_writer(fs_of(tree), id) << KIND_BITS | kind;
+}
+
+/* 0 for a reader. */
+static uint64_t writer_of(uint64_t handle)
+{
+	return fusebpf_is_share_handle(handle) ? 0 : handle >> KIND_BITS;
+}
+
+static uint64_t kind_of(uint64_t handle)
+{
+	return handle & ~(writer_of(handle) << KIND_BITS);
+}
+
 static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
 {
 	struct union_reader reader;
 	bool writes = (flags & O_ACCMODE) != O_RDONLY;
 	int err = union_open_through(fs_of(tree), id, flags);
 
+	if (err < 0)
+		return err;
 	if (err) {
-		*opened = (struct tree_opened){ .backing_id = err };
-		opened->handle = writes ? UNION_THROUGH_WRITER : UNION_THROUGH;
-		return MIN(err, 0);
+		*opened = (struct tree_opened){ .handle = UNION_THROUGH, .backing_id = err };
+		if (writes)
+			opened->handle = writer_handle(tree, id, UNION_THROUGH_WRITER);
+		return 0;
 	}
 	if (writes) {
-		*opened = (struct tree_opened){ .handle = UNION_WRITER,
-						.keeps_pages = true,
-						.needs_flush = true };
-		return union_open_writer(fs_of(tree), id);
+		err = union_open_writer(fs_of(tree), id);
+		if (!err)
+			*opened = (struct tree_opened){ writer_handle(tree, id, UNION_WRITER),
+							.keeps_pages = true, .needs_flush = true };
+		return err;
 	}
 	err = union_open_reader(fs_of(tree), id, &reader);
 	if (!err)
@@ -202,21 +226,21 @@ static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_open
 static int tree_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 {
 	(void)owner;
-	return file.handle == UNION_WRITER ? union_flush(fs_of(tree), file.id) : 0;
+	return kind_of(file.handle) == UNION_WRITER ? union_flush(fs_of(tree), file.id) : 0;
 }
 
 static bool is_through(uint64_t handle)
 {
-	return handle == UNION_THROUGH || handle == UNION_THROUGH_WRITER;
+	return handle == UNION_THROUGH || kind_of(handle) == UNION_THROUGH_WRITER;
 }
 
 static void tree_close(struct tree *tree, struct tree_file file, uint64_t flock_owner)
 {
 	(void)flock_owner;
-	if (file.handle == UNION_WRITER)
+	if (kind_of(file.handle) == UNION_WRITER)
 		union_close_writer(fs_of(tree), file.id);
 	else if (is_through(file.handle))
-		union_close_through(fs_of(tree), file.id, file.handle);
+		union_close_through(fs_of(tree), file.id, kind_of(file.handle));
 	else
 		union_close_reader(fs_of(tree), file.id, file.handle);
 }
@@ -255,7 +279,10 @@ static int64_t tree_seek(struct tree *tree, struct tree_file file, uint64_t offs
 
 static int tree_fsync(struct tree *tree, struct tree_file file, bool data_only)
 {
-	return union_fsync(fs_of(tree), file.id, data_only);
+	uint64_t writer = writer_of(file.handle);
+	int err = union_fsync(fs_of(tree), file.id, data_only);
+
+	return writer ? loss_tell_writer(fs_of(tree), file.id, writer, err) : err;
 }
 
 static const struct tree_ops union_ops = {

@@ -94,6 +94,25 @@ def test_a_loss_is_reported_however_many_files_are_open(store, mount, disk, new_
 
 
 @pytest.mark.stores("local")
+@pytest.mark.parametrize("kind", KINDS)
+def test_each_writer_that_had_the_file_open_hears_of_a_loss_once(files_on, disk, new_tenant, kind):
+    tenant = new_tenant()
+    tree = files_on(kind, disk.store, ["file"], MIB, tenant=tenant)
+    path = tree / "file"
+    with opened(path, os.O_WRONLY) as first, opened(path, os.O_RDWR) as second:
+        with disk.failing(), opened(path) as reader:
+            os.pwrite(first, NEW, UNIT)
+            assert outcome(os.fsync, reader) in LOST
+        with opened(path, os.O_WRONLY) as later:
+            os.fsync(later)
+        for fd in first, second:
+            assert outcome(os.fsync, fd) in LOST
+            os.fsync(fd)
+    assert sync_fails(tenant)
+    tree.checked = None
+
+
+@pytest.mark.stores("local")
 def test_each_mount_on_a_disk_hears_of_its_loss(store, mount, disk, new_tenant):
     clones = [
         mount(store.layer(), upper=disk.store.layer(), tenant=new_tenant(), checked=None)

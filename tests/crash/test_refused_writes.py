@@ -14,6 +14,7 @@ from harness.programs import wait_until
 from harness.store import Layer, Store
 from model.effort import guest_once
 from model.syscalls import opened, outcome
+from rig import uring
 
 pytestmark = guest_once
 
@@ -70,6 +71,27 @@ def test_a_refused_store_into_a_mapping_is_reported_and_does_not_stay(files_on, 
             assert outcome(routes.mapped, fd, b"n" * 30_000, 2 * BLOCK) == "ENOSPC"
         # The kernel cannot drop a page until its write-back has ended.
         wait_until(lambda: b"n" not in os.pread(fd, MIB, 0), "the pages to go")
+
+
+@pytest.mark.once
+@pytest.mark.stores("local")
+@pytest.mark.xdist_group("ring")
+@pytest.mark.parametrize("cache", ["cached", "cold"])
+def test_a_mount_with_a_ring_refuses_a_part_of_a_page(store, mount, disk, cache):
+    """Its thread commits the reply only on return, so it must not wait for the page's lock."""
+    if not uring.PARAMETER.exists():
+        pytest.skip("this kernel's FUSE has no io_uring")
+    old = noise(MIB)
+    with uring.parameter(True):
+        clone = mount(store.layer({"file": old}), upper=disk.layer(), options="io_uring")
+        with opened(clone / "file", os.O_RDWR) as fd:
+            os.pwrite(fd, old[:1], 0)
+            if cache == "cached":
+                os.pread(fd, MIB, 0)
+            with filled(disk.root):
+                assert outcome(os.pwrite, fd, b"n" * 5000, 8 * BLOCK) == "ENOSPC"
+            assert_bytes(os.pread(fd, MIB, 0), old)
+        clone.unmount()
 
 
 @pytest.mark.stores("ceph")
