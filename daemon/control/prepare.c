@@ -305,6 +305,21 @@ static int open_union(struct preparation *preparation)
 	return err ? error_errno(error, err, "mount") : 0;
 }
 
+static int track_changes(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	bool is_volume = mount->options.volume.path;
+	struct store_obj **roots =
+		preparation->roots + (is_volume ? 0 : mount->options.lower_count);
+	int err;
+
+	if (!roots[0] || !store_traits(roots[0]).remote)
+		return 0;
+	err = cephfs_track(roots[0], roots[1], is_volume ? CEPHFS_VOLUME : CEPHFS_UNION,
+			   &mount->kept->unsafe, &mount->tracker);
+	return err ? error_errno(&preparation->error, err, "mount") : 0;
+}
+
 static int open_layers(struct preparation *preparation)
 {
 	const struct options *options = &preparation->mount->options;
@@ -315,6 +330,7 @@ static int open_layers(struct preparation *preparation)
 	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
+	err = err ?: track_changes(preparation);
 	err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
 	for (size_t i = 0; roots && i < options_layer_count(options); i++)
 		store_put(roots[i]);
