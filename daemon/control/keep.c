@@ -140,6 +140,9 @@ static int keep_file(void *context, uint64_t id, int fd)
 		.fields = { name.text }, .field_count = 1, .fds = &fd, .fd_count = 1
 	};
 
+	/* No successor would hear of the mount, and so none would drop its files. */
+	if (mount->is_unkept)
+		return -EOPNOTSUPP;
 	return custody_keep(&mount->tenant->failover.custody, &item);
 }
 
