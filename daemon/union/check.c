@@ -89,7 +89,7 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 {
 	cleanup(repair_free) struct repair repair = { .fs = fs };
 	cleanup(damages_free) struct damages found = { 0 };
-	bool repairs = fs->purpose != UNION_CHECK, changed = true;
+	bool repairs = fs->purpose == UNION_REPAIR || fs->purpose == UNION_TRUST, changed = true;
 	int err = check_record(&repair, check, repairs);
 
 	if (err == -EEXIST)
