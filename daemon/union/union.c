@@ -56,7 +56,7 @@ static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct 
 				 "it has never been an upper layer, or has lost its xattrs");
 	/* The work area is left as it is, unless a repair has dealt with its record. */
 	fs->stuck = true;
-	fs->changed = fs->purpose != UNION_CHECK;
+	fs->changed = fs->purpose == UNION_REPAIR || fs->purpose == UNION_TRUST;
 	err = (fs->changed ? work_open : work_find)(&fs->work, &fs->upper, fs->workdir.root);
 	setup->blames_work = true;
 	return err ? error_errno(error, err, "cannot open its directory 'tenantfs'") : 0;
