@@ -164,7 +164,7 @@ def test_a_capability_counts_only_inside_the_container(store, mount):
     shutil.copy("/usr/bin/grep", image / "grep")
     image.set("grep", xattrs={CAPABILITY: capability()})
     script = "./grep CapPrm /proc/self/status"
-    assert int(shell_as(USER, mount(image).path, script).stdout.split()[1], 16)
+    assert int(shell_as(USER, mount(image, options="suid").path, script).stdout.split()[1], 16)
     assert not int(shell_as(USER, mount(image, options=MAPS).path, script).stdout.split()[1], 16)
 
 
