@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "base/cleanup.h"
 #include "base/deadline.h"
@@ -12,6 +14,7 @@
 #include "helper/layers.h"
 #include "helper/spawn.h"
 #include "helper/userns.h"
+#include "keeper/protocol.h"
 
 #define CONNECT_MS 25000
 #define RETRY_US 20000
@@ -85,6 +88,35 @@ int request_call(int socket, const struct message *message, struct message *repl
 	return err;
 }
 
+static bool runs_installed_daemon(int socket)
+{
+	struct stat running, installed;
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+	char path[PATH_MAX];
+
+	/* What cannot be found out is not worth a remark. */
+	if (path_of_sibling(DAEMON_PROGRAM, path) || stat(path, &installed) ||
+	    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+		return true;
+	snprintf(path, sizeof(path), "/proc/%d/exe", peer.pid);
+	return stat(path, &running) ||
+	       (running.st_dev == installed.st_dev && running.st_ino == installed.st_ino);
+}
+
+/* A daemon from before an upgrade cannot tell that a request is only newer than itself. */
+static int explain_refusal(int socket, const char *tenant, struct error *error)
+{
+	const struct error cause = *error;
+
+	if (runs_installed_daemon(socket))
+		return -EREMOTEIO;
+	return error_set(
+		error, -EREMOTEIO,
+		"%.700s (the daemon of tenant '%s' is not the installed one; 'tenantctl restart' replaces it)",
+		cause.text, tenant);
+}
+
 int request_send(const struct request *request, struct message *reply, struct error *error)
 {
 	struct timespec deadline = deadline_after(CONNECT_MS);
@@ -100,6 +132,8 @@ int request_send(const struct request *request, struct message *reply, struct er
 		err = err ?: request_call(socket, &request->message, reply, error);
 		if (!err)
 			return take_fd(&socket);
+		if (err == -EREMOTEIO)
+			return explain_refusal(socket, tenant, error);
 		/* With a keeper, a request that kills each daemon always finds another. */
 		deaths += err == -ECONNRESET;
 		if ((err == -EOWNERDEAD && hung_up) || deaths == MAX_DEATHS)

@@ -10,8 +10,7 @@
 
 #include "base/cleanup.h"
 #include "base/path.h"
-
-#define DAEMON "tenantfsd"
+#include "keeper/protocol.h"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
 static _Noreturn void become_daemon(const char *path, const char *const *argv, int report)
@@ -35,13 +34,13 @@ static int spawn(const char *const *argv, struct error *error)
 {
 	char path[PATH_MAX], cause[sizeof(error->text)];
 	autoclose int reader = -1;
-	int ends[2], err = path_of_sibling(DAEMON, path);
+	int ends[2], err = path_of_sibling(DAEMON_PROGRAM, path);
 	size_t length = 0;
 	ssize_t done;
 	pid_t child;
 
 	if (err || pipe2(ends, O_CLOEXEC))
-		return error_errno(error, err ?: -errno, "cannot start " DAEMON);
+		return error_errno(error, err ?: -errno, "cannot start " DAEMON_PROGRAM);
 	reader = ends[0];
 	child = fork();
 	if (!child)
@@ -49,7 +48,7 @@ static int spawn(const char *const *argv, struct error *error)
 	err = child < 0 ? -errno : 0;
 	close(ends[1]);
 	if (err)
-		return error_errno(error, err, "cannot start " DAEMON);
+		return error_errno(error, err, "cannot start " DAEMON_PROGRAM);
 
 	waitpid(child, NULL, 0);
 	while ((done = read(reader, cause + length, sizeof(cause) - 1 - length)) > 0)
@@ -59,15 +58,15 @@ static int spawn(const char *const *argv, struct error *error)
 
 int spawn_daemon(const char *tenant, const char *cgroup, struct error *error)
 {
-	return spawn((const char *[]){ DAEMON, tenant, cgroup, NULL }, error);
+	return spawn((const char *[]){ DAEMON_PROGRAM, tenant, cgroup, NULL }, error);
 }
 
 int spawn_lasting_daemon(const char *tenant, const char *cgroup, struct error *error)
 {
-	return spawn((const char *[]){ DAEMON, "--stay", tenant, cgroup, NULL }, error);
+	return spawn((const char *[]){ DAEMON_PROGRAM, "--stay", tenant, cgroup, NULL }, error);
 }
 
 int spawn_reclaimer(const char *tenant, struct error *error)
 {
-	return spawn((const char *[]){ DAEMON, "--reclaim", tenant, NULL }, error);
+	return spawn((const char *[]){ DAEMON_PROGRAM, "--reclaim", tenant, NULL }, error);
 }

@@ -75,6 +75,15 @@ def test_a_mount_is_made_though_the_daemon_is_replaced_in_the_middle(store, moun
 
 
 @pytest.mark.once
+def test_a_refusal_tells_of_a_daemon_that_is_not_the_installed_one(store, mount, tenant, install):
+    mount(store.layer())
+    refused = mount.prepare(store.layer(), options="cgroup=/")
+    assert "not the installed one" not in refused.try_mount().stderr
+    tenant.bin = install("new")
+    assert "not the installed one" in refused.try_mount().stderr
+
+
+@pytest.mark.once
 def test_a_restart_refuses_a_daemon_that_has_no_keeper_beside_it(store, mount, tenant, install):
     mount(store.layer())
     built, tenant.bin = tenant.bin, install("half")

@@ -8,6 +8,7 @@
 #include "base/path.h"
 #include "base/rundir.h"
 #include "fields.h"
+#include "keeper/protocol.h"
 #include "tenants.h"
 
 #define RECOVER_MS 60000
@@ -18,7 +19,7 @@ static int ask(const char *tenant, struct error *error)
 	cleanup(message_free) struct message reply = { 0 };
 	autoclose int socket = rundir_connect(tenant, error);
 	char program[PATH_MAX];
-	int err = socket < 0 ? socket : path_of_sibling("tenantfsd", program);
+	int err = socket < 0 ? socket : path_of_sibling(DAEMON_PROGRAM, program);
 
 	if (err)
 		return socket < 0 ? err : error_errno(error, err, "cannot find tenantfsd");
