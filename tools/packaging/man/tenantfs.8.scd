@@ -186,7 +186,7 @@ tenantfs /run/web1 -o tenant=acme,lowerdir=ceph@/images/debian \\
 A volume in /etc/fstab, served by the tenant's systemd unit:
 
 ```
-data /srv/data fuse.tenantfs volume=ceph@/acme/data,tenant=acme,_netdev,x-systemd.requires=tenantfs@acme.service 0 0
+data /srv/data fuse.tenantfs volume=ceph@/acme/data,tenant=acme,_netdev,x-systemd.after=tenantfs@acme.service 0 0
 ```
 
 # SEE ALSO
