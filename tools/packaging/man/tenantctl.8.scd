@@ -53,8 +53,9 @@ Without a _TENANT_ these cover all that are running.
 	*syncfs*(2) does not reach a FUSE daemon.
 
 *run* [*--delegated*] _TENANT_
-	Start the daemon unless it is running, and wait until the tenant ends, through
-	failovers and restarts. SIGTERM and SIGINT stop the tenant. It tells
+	Start the daemon, or *restart* it if it is running, and wait until the tenant
+	ends, through failovers and restarts. SIGTERM and SIGINT stop the tenant, and
+	any other signal leaves it running. It tells
 	*NOTIFY_SOCKET* when the daemon is ready, and fails if the tenant dies.
 
 	With *--delegated* the daemon lives in a child of the caller's cgroup, unless the
