@@ -7,6 +7,7 @@
 #include <sys/param.h>
 
 #include "fuse/ops.h"
+#include "store/shared.h"
 
 struct tree_caller ops_caller(fuse_req_t req)
 {
@@ -70,10 +71,10 @@ static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_dat
 
 /*
  * The kernel has checked the name, and has kept its own callers out of the directory ever since. So
- * a repeat that finds the name made has found its own work, unless another client's looks different.
+ * a repeat that finds the name made has found its own work, unless the tree is shared. There a link
+ * must lead to the node @id. For the @id 0, any file will do that the caller could just have made.
  */
-static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, mode_t type,
-		     struct tree_entry *entry)
+static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, struct tree_entry *entry)
 {
 	const struct attr *attr = &entry->attr;
 	int err = CALL(req, lookup, name, entry);
@@ -81,11 +82,15 @@ static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, mode_
 	if (err || !entry->id)
 		return err ?: -EEXIST;
 	if (!tree_of(req)->is_shared || entry->id == id ||
-	    ((attr->mode & S_IFMT) == type && attr->uid == fuse_req_ctx(req)->uid &&
-	     !(S_ISREG(type) && attr->size)))
+	    (!id && S_ISREG(attr->mode) && attr->uid == fuse_req_ctx(req)->uid && !attr->size))
 		return 0;
 	CALL(req, forget, entry->id, 1);
 	return -EEXIST;
+}
+
+static struct tree_witness witness_of_request(void)
+{
+	return (struct tree_witness){ .value = flight_witness(), .set = flight_set_witness };
 }
 
 static int unless_gone(int err)
@@ -97,14 +102,19 @@ static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree
 		   struct fuse_file_info *file)
 {
 	const struct tree_name name = { dir, text };
+	const struct tree_witness witness = witness_of_request();
+	bool is_exclusive = !file || (file->flags & O_EXCL);
 	struct tree_caller caller = ops_caller(req);
 	struct tree_entry entry;
-	int err = CALL(req, create, &caller, name, &object, &entry);
+	int err;
 
-	if (err == -EEXIST && flight_is_repeat())
-		err = find_made(req, name, 0, object.mode & S_IFMT, &entry);
+	if (tree_of(req)->is_shared && is_exclusive && text)
+		object.witness = &witness;
+	err = CALL(req, create, &caller, name, &object, &entry);
+	if (err == -EEXIST && flight_is_repeat() && !object.witness)
+		err = find_made(req, name, 0, &entry);
 	/* Another client was first. The kernel then looks again, and checks the permissions. */
-	if (err == -EEXIST && tree_of(req)->is_shared && file && !(file->flags & O_EXCL))
+	if (err == -EEXIST && tree_of(req)->is_shared && !is_exclusive)
 		err = -ESTALE;
 	reply_entry(req, err, &entry, file);
 }
@@ -143,7 +153,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t dir, const char *t
 	int err = CALL(req, link, id, name, &entry);
 
 	if (err == -EEXIST && flight_is_repeat())
-		err = find_made(req, name, id, 0, &entry);
+		err = find_made(req, name, id, &entry);
 	reply_entry(req, err, &entry, NULL);
 }
 
@@ -165,12 +175,15 @@ static int find_taken(fuse_req_t req, struct tree_name name)
 {
 	struct tree_entry entry;
 	int err = peek(req, name, &entry);
+	uint64_t identity;
 
 	if (err || !entry.id)
 		return err ?: flight_witness() ? 1 : -ENOENT;
+	/* Another client's new file may have the number of the one that was removed. */
+	identity = tree_of(req)->is_shared ? attr_identity(&entry.attr) : entry.attr.ino;
 	if (!flight_witness())
-		flight_set_witness(entry.attr.ino);
-	return flight_witness() && flight_witness() != entry.attr.ino;
+		flight_set_witness(identity);
+	return flight_witness() && flight_witness() != identity;
 }
 
 static void remove_name(fuse_req_t req, struct tree_name name, bool is_dir)
@@ -201,9 +214,14 @@ static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from_name
 		      const char *to_name, unsigned int flags)
 {
 	const struct tree_name from = { from_dir, from_name }, to = { to_dir, to_name };
-	int err = (flags & RENAME_EXCHANGE) || tree_of(req)->is_shared ? find_taken(req, from) : 0;
 	uint64_t rehomed[2] = { 0 };
+	int err;
 
+	if (flags == RENAME_NOREPLACE && tree_of(req)->is_shared) {
+		fuse_reply_err(req, -CALL(req, rename_noreplace, from, to, witness_of_request()));
+		return;
+	}
+	err = (flags & RENAME_EXCHANGE) || tree_of(req)->is_shared ? find_taken(req, from) : 0;
 	err = err ? MIN(err, 0) : unless_gone(CALL(req, rename, from, to, flags, rehomed));
 	if (!err && flight_is_repeat() && from_dir != to_dir) {
 		rehomed[0] = id_if_dir(req, to);

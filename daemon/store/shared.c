@@ -4,7 +4,10 @@
 
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/uio.h>
+#include <xxhash.h>
 
+#include "store/backend.h"
 #include "store/local.h"
 
 static bool is_remote(const struct store_obj *obj)
@@ -50,21 +53,36 @@ int store_locker_for_flock(struct store_obj *obj, const char *path, struct store
 	return locker_new(obj, true, path, out);
 }
 
+int store_locker_adopt(struct store_obj *near, bool is_flock, int fd, struct store_locker **out)
+{
+	*out = malloc(sizeof(**out));
+	if (!*out) {
+		close(fd);
+		return -ENOMEM;
+	}
+	**out = (struct store_locker){ .obj = store_get(near), .is_flock = is_flock, .fd = fd };
+	return 0;
+}
+
 void store_locker_free(struct store_locker *locker)
 {
 	if (!locker)
 		return;
 	if (locker->file)
 		store_close(locker->file);
-	else
+	else if (is_remote(locker->obj))
 		cephfs_close_flock(locker);
+	else
+		close(locker->fd);
 	store_put(locker->obj);
 	free(locker);
 }
 
 int store_locker_fd(const struct store_locker *locker)
 {
-	return locker->file ? store_fd(locker->file) : -1;
+	if (is_remote(locker->obj))
+		return -1;
+	return locker->file ? store_fd(locker->file) : locker->fd;
 }
 
 static int set_flock(struct store_locker *locker, int type)
@@ -73,14 +91,14 @@ static int set_flock(struct store_locker *locker, int type)
 
 	if (is_remote(locker->obj))
 		return cephfs_flock(locker, operation);
-	return flock(store_fd(locker->file), operation) ? -errno : 0;
+	return flock(store_locker_fd(locker), operation) ? -errno : 0;
 }
 
 /* Locks of an open file description, since all of a process's own would have one owner. */
 static int control_range(struct store_locker *locker, int command, struct flock *lock)
 {
 	lock->l_pid = 0;
-	return fcntl(store_fd(locker->file), command, lock) ? -errno : 0;
+	return fcntl(store_locker_fd(locker), command, lock) ? -errno : 0;
 }
 
 int store_locker_set(struct store_locker *locker, const struct flock *lock)
@@ -97,6 +115,13 @@ int store_locker_test(struct store_locker *locker, struct flock *lock)
 {
 	return is_remote(locker->obj) ? cephfs_test_range(locker, lock) :
 					control_range(locker, F_OFD_GETLK, lock);
+}
+
+uint64_t attr_identity(const struct attr *attr)
+{
+	const uint64_t fields[] = { attr->ino, attr->btime.tv_sec, attr->btime.tv_nsec };
+
+	return XXH3_64bits(fields, sizeof(fields)) >> 3;
 }
 
 int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
@@ -120,15 +145,20 @@ int store_rename_with(struct store_obj *from_dir, const char *from, struct store
 	return renameat2(local_fd(from_dir), from, local_fd(to_dir), to, flags) ? -errno : 0;
 }
 
-/* With O_APPEND, Linux ignores the offset. */
-ssize_t store_append(struct store_file *file, const void *buffer, size_t size)
+static ssize_t write_at_end(struct store_file *file, const void *buffer, size_t size,
+			    uint64_t offset)
 {
-	int flags = fcntl(store_fd(file), F_GETFL);
-	ssize_t done;
+	ssize_t done =
+		pwritev2(file->fd, &(struct iovec){ (void *)buffer, size }, 1, -1, RWF_APPEND);
 
-	if (flags < 0 || fcntl(store_fd(file), F_SETFL, flags | O_APPEND))
-		return -errno;
-	done = store_write(file, buffer, size, 0);
-	fcntl(store_fd(file), F_SETFL, flags);
-	return done;
+	(void)offset;
+	return done < 0 ? -errno : done;
+}
+
+/* By way of store_write(), which counts the bytes. */
+ssize_t store_append(int fd, const void *buffer, size_t size)
+{
+	static const struct store_ops appending = { .write = write_at_end };
+
+	return store_write(&(struct store_file){ .ops = &appending, .fd = fd }, buffer, size, 0);
 }

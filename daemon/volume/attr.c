@@ -7,6 +7,7 @@
 #include "volume/hide.h"
 #include "volume/mend.h"
 #include "volume/offer.h"
+#include "volume/pages.h"
 #include "volume/redo.h"
 
 #define XATTR_CAPABILITY "security.capability"
@@ -16,9 +17,11 @@ int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 	autovref struct vref ref = { 0 };
 	int err = vref_get(volume_of(tree), id, &ref) ?: vref_stat(&ref, attr);
 
-	if (!err)
-		offer_node(&ref, false);
-	return err;
+	if (err)
+		return err;
+	pages_check(ref.node, attr);
+	offer_node(&ref, false);
+	return 0;
 }
 
 /* Under vnode.lock. The client would buffer the change, and lose it with the daemon. */
@@ -65,9 +68,14 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 		offer_drop_xattrs(ref.node);
 	guard(&ref.node->lock);
 	err = change(&ref, attr, what) ?: vref_stat(&ref, attr);
-	if (!err && (what & CHANGE_MTIME))
+	if (err)
+		return err;
+	pages_doubt(ref.node, attr);
+	if (what & CHANGE_MTIME) {
+		ref.node->cell->touched_at = volume_now();
 		mend_note(ref.node, attr);
-	return err;
+	}
+	return 0;
 }
 
 int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
@@ -85,14 +93,15 @@ int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
 ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char **value)
 {
 	autovref struct vref ref = { 0 };
+	char stored[XATTR_NAME_MAX + 1];
 	ssize_t size;
 
 	*value = NULL;
-	if (hide_is_reserved_xattr(name))
+	if (hide_encode_xattr(name, stored))
 		return -ENODATA;
-	size = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr(ref.obj, name, value);
+	size = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr(ref.obj, stored, value);
 	if (size >= 0)
-		offer_xattr(&ref, name);
+		offer_xattr(&ref, name, stored);
 	return size == -EOPNOTSUPP ? -ENODATA : size;
 }
 
@@ -106,13 +115,13 @@ ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, ui
 	*names = NULL;
 	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
 	for (ssize_t at = 0, size; *names && at < length; at += size) {
-		const char *name = *names + at;
+		char name[XATTR_NAME_MAX + 1];
 
-		size = (ssize_t)strlen(name) + 1;
-		if (hide_is_reserved_xattr(name))
+		size = (ssize_t)strlen(*names + at) + 1;
+		if (!hide_decode_xattr(*names + at, name))
 			continue;
-		memmove(*names + kept, name, size);
-		kept += size;
+		/* It is no longer than the stored name. */
+		kept = stpcpy(*names + kept, name) + 1 - *names;
 	}
 	return length < 0 ? length : kept;
 }
@@ -141,7 +150,8 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 		    const char *name, const void *value, size_t size, int flags)
 {
 	autovref struct vref ref = { 0 };
-	int err = hide_is_reserved_xattr(name) ? -EOPNOTSUPP : vref_get(volume_of(tree), id, &ref);
+	char stored[XATTR_NAME_MAX + 1];
+	int err = hide_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
 
 	if (err)
 		return err;
@@ -152,14 +162,15 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 	ref.node->lacks_capability = false;
 	if (!strcmp(name, XATTR_ACCESS_ACL))
 		return set_acl(&ref, caller, value, size);
-	return store_setxattr(ref.obj, name, value, size, flags);
+	return store_setxattr(ref.obj, stored, value, size, flags);
 }
 
 int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
 	bool is_acl = !strcmp(name, XATTR_ACCESS_ACL) || !strcmp(name, XATTR_DEFAULT_ACL);
 	autovref struct vref ref = { 0 };
-	int err = hide_is_reserved_xattr(name) ? -EOPNOTSUPP : vref_get(volume_of(tree), id, &ref);
+	char stored[XATTR_NAME_MAX + 1];
+	int err = hide_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
 
 	if (err)
 		return err;
@@ -167,6 +178,6 @@ int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 	offer_drop_xattrs(ref.node);
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
-	err = store_removexattr(ref.obj, name);
+	err = store_removexattr(ref.obj, stored);
 	return err == -ENODATA && is_acl ? 0 : err;
 }

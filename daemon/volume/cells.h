@@ -12,6 +12,7 @@
 struct redo_marks {
 	_Atomic int64_t old_mtime; /* before the first recorded write */
 	_Atomic int64_t since; /* when that began */
+	_Atomic int64_t latest; /* when the last one began */
 	_Atomic int64_t until; /* when the last one ended, or 0 while one is in progress */
 	_Atomic uint64_t version; /* of the file, after that one */
 };
@@ -26,11 +27,14 @@ struct node_cell {
 	_Atomic uint32_t epoch; /* journal records of an earlier one are settled */
 	_Atomic uint64_t lookups; /* raised before a reply */
 	struct redo_marks marks;
+	_Atomic int64_t
+		touched_at; /* when this mount last moved the mtime, other than by a write */
 	struct timespec set_mtime;
 	atomic_bool has_set_mtime; /* since the last write, and there was one */
 	_Atomic int32_t
 		write_error; /* until an fsync reports it, or a close has and none is left */
 	atomic_bool has_lost_lock, has_lost_writes; /* until the failover is over */
+	atomic_bool was_overtaken; /* another client changed it while a write was in progress */
 	atomic_bool has_unseen_opens; /* BPF may have answered some */
 };
 
@@ -48,15 +52,22 @@ struct handle_cell {
 	uint64_t id, node;
 	_Atomic uint64_t range_owner; /* who last took a range lock through it */
 	bool is_writable, is_direct;
+	atomic_bool was_kept; /* the keeper may have a descriptor under its id */
 	atomic_bool is_broken; /* it has lost a lock or a write, and gives EIO */
 };
 
-/* CELL_LOCK. One owner's may overlap only while a request to change them is in flight. */
+/*
+ * CELL_LOCK. One owner's may overlap only while a request to change them is in flight.
+ * A cell of the type F_UNLCK is about the holder itself.
+ */
 struct lock_cell {
 	uint64_t node, owner, handle;
 	_Atomic uint64_t start, end;
 	int32_t type, pid;
 	bool is_flock;
+	int64_t taken_at;
+	uint64_t kept_id; /* of a holder: its descriptor's with the keeper, or 0 */
+	atomic_bool is_lost; /* of a holder: a failover has lost its flock, and it has no handle */
 };
 
 #endif

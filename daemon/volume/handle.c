@@ -5,14 +5,12 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "cache/cache.h"
+#include "volume/append.h"
 #include "volume/hide.h"
 #include "volume/lock.h"
 #include "volume/offer.h"
+#include "volume/pages.h"
 #include "volume/redo.h"
-
-/* A local filesystem may give two changes this close together the same times. */
-#define TICK_NS 20000000
 
 struct vhandle *vhandle_get(struct volume *volume, uint64_t id)
 {
@@ -30,19 +28,6 @@ struct vhandle *vhandle_get(struct volume *volume, uint64_t id)
 	return handle;
 }
 
-/* Differs once the file may have other bytes. 0 if that cannot be told. */
-static uint64_t stamp_of(const struct volume *volume, const struct attr *attr)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	if (!volume_is_remote(volume) && now.tv_sec - attr->ctime.tv_sec <= 1 &&
-	    (now.tv_sec - attr->ctime.tv_sec) * 1000000000 + now.tv_nsec - attr->ctime.tv_nsec <
-		    TICK_NS)
-		return 0;
-	return cache_stamp(attr) ^ attr->size;
-}
-
 static int revalidate(const struct vref *ref, struct vhandle *handle, struct tree_opened *opened)
 {
 	struct volume *volume = ref->node->volume;
@@ -51,7 +36,7 @@ static int revalidate(const struct vref *ref, struct vhandle *handle, struct tre
 
 	if (err)
 		return err;
-	handle->stamp = stamp_of(volume, &attr);
+	handle->stamp = pages_stamp(volume, &attr);
 	pthread_mutex_lock(&volume->lock);
 	opened->keeps_pages = handle->stamp && handle->stamp == ref->node->cached_stamp;
 	pthread_mutex_unlock(&volume->lock);
@@ -200,8 +185,12 @@ int vfile_get(struct volume *volume, struct tree_file file, struct vfile *out)
 {
 	int err = vref_get(volume, file.id, &out->ref);
 
-	if (err || !file.handle)
-		return err ?: store_open(out->ref.obj, false, &out->file);
+	if (err)
+		return err;
+	/* The opens that BPF has answered cannot be told apart. */
+	if (!file.handle)
+		return out->ref.node->lost_flocks ? -EIO :
+						    store_open(out->ref.obj, false, &out->file);
 	out->handle = vhandle_get(volume, file.handle);
 	if (!out->handle || out->handle->cell->is_broken)
 		return -EIO;
@@ -244,6 +233,7 @@ static int vhandle_free(struct vhandle *handle)
 
 	vredo_settle(node, handle);
 	lock_drop_handle(node, handle->link.key);
+	append_close(handle);
 	err = handle->file ? store_close(handle->file) : 0;
 	cell_free(node->volume->book, handle->cell);
 	if (err)

@@ -11,6 +11,7 @@ struct vhandle {
 	struct vnode *node;
 	struct handle_cell *cell;
 	uint64_t stamp; /* of the file, when it was opened */
+	bool is_kept; /* vnode.lock; the keeper has a copy of @file */
 	struct store_file
 		*_Atomic file; /* vnode.lock, to set it; NULL until needed, if inherited */
 };

@@ -9,21 +9,28 @@
 
 #define HIDDEN_PREFIX ".tenantfs-deleted-"
 #define HIDDEN_DIGITS 16
+#define XATTR_ESCAPE "escaped."
 
 static bool starts_with(const char *text, const char *prefix)
 {
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-struct hidden_name hide_make_name(void)
+struct hidden_name hide_name_of(uint64_t number)
 {
 	struct hidden_name name;
-	uint64_t number;
 
-	arc4random_buf(&number, sizeof(number));
 	snprintf(name.text, sizeof(name.text), HIDDEN_PREFIX "%0*jx", HIDDEN_DIGITS,
 		 (uintmax_t)number);
 	return name;
+}
+
+struct hidden_name hide_make_name(void)
+{
+	uint64_t number;
+
+	arc4random_buf(&number, sizeof(number));
+	return hide_name_of(number);
 }
 
 bool hide_is_hidden_name(const char *name)
@@ -38,10 +45,56 @@ bool hide_is_reserved(const struct volume *volume, const char *name)
 	       (volume_is_remote(volume) && !strcmp(name, ".snap"));
 }
 
-bool hide_is_reserved_xattr(const char *name)
+/*
+ * If @name is that of a record which tenantfs acts on, after any number of escapes: what follows
+ * its prefix. An owner's record is protected at any depth, since layers may lie inside a volume.
+ */
+static const char *record_key(const char *name)
 {
-	return starts_with(name, "ceph.") || starts_with(name, TRUSTED_PREFIX "tenantfs.") ||
-	       starts_with(name, USER_PREFIX "tenantfs.");
+	static const char *const prefixes[] = { TRUSTED_PREFIX "tenantfs.",
+						USER_PREFIX "tenantfs." };
+
+	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
+		const char *key, *rest;
+
+		if (!starts_with(name, prefixes[i]))
+			continue;
+		rest = key = name + strlen(prefixes[i]);
+		while (starts_with(rest, XATTR_ESCAPE))
+			rest += strlen(XATTR_ESCAPE);
+		if (starts_with(rest, "owner.") || starts_with(rest, "wide."))
+			return key;
+	}
+	return NULL;
+}
+
+int hide_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
+{
+	const char *key = record_key(name);
+	int length;
+
+	if (starts_with(name, "ceph."))
+		return -EOPNOTSUPP;
+	if (key)
+		length = snprintf(stored, XATTR_NAME_MAX + 1, "%.*s" XATTR_ESCAPE "%s",
+				  (int)(key - name), name, key);
+	else
+		length = snprintf(stored, XATTR_NAME_MAX + 1, "%s", name);
+	return length > XATTR_NAME_MAX ? -ERANGE : 0;
+}
+
+bool hide_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1])
+{
+	const char *key = record_key(stored);
+
+	if (starts_with(stored, "ceph.") || strlen(stored) > XATTR_NAME_MAX ||
+	    (key && !starts_with(key, XATTR_ESCAPE)))
+		return false;
+	if (key)
+		stpcpy(mempcpy(name, stored, key - stored), key + strlen(XATTR_ESCAPE));
+	else
+		stpcpy(name, stored);
+	return true;
 }
 
 static bool may_be_open(struct vnode *node)
@@ -84,7 +137,8 @@ static int collect(void *context, const char *name, struct store_obj *obj, const
 	struct hidden_name *slot;
 
 	(void)obj;
-	if (!hide_is_hidden_name(name) || !S_ISREG(attr->mode))
+	(void)attr;
+	if (!hide_is_hidden_name(name))
 		return -ENOTEMPTY;
 	slot = array_push(&found->names, &found->count);
 	if (!slot)
@@ -101,7 +155,7 @@ static int evict(const struct vref *dir, const struct vref *parent, const char *
 	struct vnode *node = file.ref.node;
 
 	if (err || !node || !node->is_hidden)
-		return err ?: store_remove(dir->obj, name, false);
+		return err ?: store_remove(dir->obj, name, S_ISDIR(file.attr.mode));
 	guard(&node->lock);
 	intending(node, parent->node, name);
 	if (store_rename(dir->obj, name, parent->obj, name))

@@ -12,11 +12,18 @@ struct hidden_name {
 	char text[48];
 };
 
+struct hidden_name hide_name_of(uint64_t number);
+/* A random one. */
 struct hidden_name hide_make_name(void);
 bool hide_is_hidden_name(const char *name);
 /* That, or one that means something to the store. */
 bool hide_is_reserved(const struct volume *volume, const char *name);
-bool hide_is_reserved_xattr(const char *name);
+/*
+ * How an xattr is stored, and back. One that is named like a record of tenantfs is escaped, so that
+ * it can be copied in and out but has no effect. False: users do not see that one.
+ */
+int hide_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1]);
+bool hide_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
 
 /* Under vnode.lock. Whether the file must outlast a name, when it has @nlink of them. */
 bool hide_is_needed(struct vnode *node, uint32_t nlink);

@@ -52,26 +52,119 @@ static int open_locker(const struct vref *ref, bool is_flock, struct store_locke
 	return err == -ESTALE ? open_by_new_name(ref, locker) : err;
 }
 
-int holder_get(const struct vref *ref, const struct tree_lock *lock, struct holder **out)
+static struct holder *holder_new(struct vnode *node, uint64_t owner, bool is_flock)
 {
-	autofree struct holder *holder = NULL;
+	struct holder *holder = malloc(sizeof(*holder));
+
+	if (!holder)
+		return NULL;
+	*holder = (struct holder){ .node = node, .owner = owner, .is_flock = is_flock };
+	LIST_INSERT_HEAD(&node->holders, holder, link);
+	return holder;
+}
+
+static int show_holder(struct holder *holder, uint64_t kept_id, bool is_lost)
+{
+	holder->cell = cell_new(holder->node->volume->book, sizeof(*holder->cell));
+	if (!holder->cell)
+		return -ENOLCK;
+	*holder->cell = (struct lock_cell){ .node = holder->node->cell->id,
+					    .owner = holder->owner,
+					    .handle = holder->handle,
+					    .type = F_UNLCK,
+					    .is_flock = holder->is_flock,
+					    .kept_id = kept_id,
+					    .is_lost = is_lost };
+	cell_show(holder->cell, CELL_LOCK);
+	return 0;
+}
+
+/* A local lock lasts as long as any copy of its descriptor, and so through a failover. */
+static int keep_locker(struct holder *holder)
+{
+	struct volume *volume = holder->node->volume;
+	const struct volume_keeper *keeper = &volume->keeper;
+	int err;
+
+	if (!volume->book || volume_is_remote(volume))
+		return 0;
+	err = show_holder(holder, volume_new_id(volume), false);
+	/* Without a keeper there is no failover. */
+	if (!err)
+		keeper->keep(keeper->context, holder->cell->kept_id,
+			     store_locker_fd(holder->locker));
+	return err;
+}
+
+int holder_get(const struct vref *ref, const struct tree_lock *lock, uint64_t handle,
+	       struct holder **out)
+{
+	struct holder *holder;
 	int err;
 
 	*out = holder_find(ref->node, lock->owner, lock->is_flock);
 	if (*out)
 		return 0;
-	holder = malloc(sizeof(*holder));
+	holder = holder_new(ref->node, lock->owner, lock->is_flock);
 	if (!holder)
 		return -ENOLCK;
-	*holder = (struct holder){ .node = ref->node,
-				   .owner = lock->owner,
-				   .is_flock = lock->is_flock };
-	err = open_locker(ref, lock->is_flock, &holder->locker);
+	holder->handle = handle;
+	err = open_locker(ref, lock->is_flock, &holder->locker) ?: keep_locker(holder);
 	if (err)
-		return err;
-	LIST_INSERT_HEAD(&ref->node->holders, holder, link);
-	*out = take(&holder);
-	return 0;
+		holder_free(holder);
+	else
+		*out = holder;
+	return err;
+}
+
+static int adopt_locker(struct holder *holder)
+{
+	struct volume *volume = holder->node->volume;
+	int fd = volume->keeper.fetch(volume->keeper.context, holder->cell->kept_id);
+
+	return fd < 0 ? fd :
+			store_locker_adopt(volume->layer.root, holder->is_flock, fd,
+					   &holder->locker);
+}
+
+void holder_restore(struct vnode *node, struct lock_cell *cell)
+{
+	struct holder *holder = holder_new(node, cell->owner, cell->is_flock);
+
+	if (!holder) {
+		holder_cell_free(node->volume, cell);
+		return;
+	}
+	holder->handle = cell->handle;
+	holder->cell = cell;
+	if (cell->is_lost)
+		node->lost_flocks++;
+	else if (adopt_locker(holder))
+		holder_free(holder);
+}
+
+void holder_cell_free(struct volume *volume, struct lock_cell *cell)
+{
+	if (cell && cell->kept_id)
+		volume->keeper.drop(volume->keeper.context, cell->kept_id);
+	cell_free(volume->book, cell);
+}
+
+void holder_note_loss(struct vnode *node, uint64_t owner)
+{
+	struct holder *holder = holder_new(node, owner, true);
+
+	if (!holder)
+		return;
+	if (show_holder(holder, 0, true))
+		holder_free(holder);
+	else
+		node->lost_flocks++;
+}
+
+bool holder_is_lost(const struct holder *holder)
+{
+	return holder && holder->cell && holder->cell->is_lost;
 }
 
 static struct held_range *range_new(struct book *book)
@@ -110,6 +203,9 @@ void holder_free(struct holder *holder)
 		next = LIST_NEXT(range, link);
 		range_remove(holder, range);
 	}
+	if (holder_is_lost(holder))
+		holder->node->lost_flocks--;
+	holder_cell_free(holder->node->volume, holder->cell);
 	store_locker_free(holder->locker);
 	LIST_REMOVE(holder, link);
 	free(holder);
@@ -171,9 +267,15 @@ static void note(struct holder *holder, struct tree_lock lock, struct held_range
 	absorb(holder, &lock);
 	if (lock.type != F_UNLCK)
 		range_add(holder, take(&spares[0]),
-			  (struct lock_cell){ holder->node->cell->id, lock.owner, holder->handle,
-					      lock.start, lock.end, lock.type, lock.pid,
-					      lock.is_flock });
+			  (struct lock_cell){ .node = holder->node->cell->id,
+					      .owner = lock.owner,
+					      .handle = holder->handle,
+					      .start = lock.start,
+					      .end = lock.end,
+					      .type = lock.type,
+					      .pid = lock.pid,
+					      .is_flock = lock.is_flock,
+					      .taken_at = volume_now() });
 	for (struct held_range *next; range; range = next) {
 		struct lock_cell *held = range->cell, rest = *held;
 

@@ -20,13 +20,23 @@ struct holder {
 	uint64_t handle; /* through which it last took a lock */
 	bool is_flock;
 	struct store_locker *locker; /* NULL if no other client can reach the file */
+	struct lock_cell *cell; /* NULL unless a successor must know more than the ranges */
 	LIST_HEAD(, held_range) ranges;
 };
 
 struct tree_lock holder_lock_of(const struct lock_cell *cell);
 struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock);
-/* The holder that @lock is for, which is made if need be. */
-int holder_get(const struct vref *ref, const struct tree_lock *lock, struct holder **out);
+/* The holder that @lock is for, which is made for @handle if need be. */
+int holder_get(const struct vref *ref, const struct tree_lock *lock, uint64_t handle,
+	       struct holder **out);
+/* From a predecessor's @cell of a holder, which it takes. Nothing is made if that had no use. */
+void holder_restore(struct vnode *node, struct lock_cell *cell);
+/* Along with what the keeper has for it. @cell may be NULL. */
+void holder_cell_free(struct volume *volume, struct lock_cell *cell);
+/* Note that an open without a handle has lost its flock. That lasts until holder_free(). */
+void holder_note_loss(struct vnode *node, uint64_t owner);
+/* It accepts NULL. */
+bool holder_is_lost(const struct holder *holder);
 /* It releases the locks. */
 void holder_free(struct holder *holder);
 /* Whether another owner in this mount stands in the way. If so, @lock becomes that one's. */

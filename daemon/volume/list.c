@@ -1,62 +1,33 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Listings. A name's offset is its hash, so a reader needs no state and sees each name once, from
- * whichever reading of the directory. Each start reads it anew.
+ * Listings. The offsets are the store's, so a reader needs no state and sees each name once. A
+ * directory keeps the batch that was read last, and each start reads anew.
  */
 #include "volume/list.h"
 
-#include "base/array.h"
-#include "volume/hide.h"
+#include <sys/param.h>
 
-struct listed {
-	char *name;
-	uint64_t hash, ino;
-	mode_t type;
-};
+#include "store/names.h"
+#include "volume/hide.h"
 
 struct vlisting {
 	atomic_uint refs;
-	struct volume *volume;
-	struct listed *items; /* by hash */
-	size_t count;
+	uint64_t start;
+	struct store_names names;
+	atomic_size_t last_asked; /* where the search for an offset begins */
 };
 
 void vlisting_put(struct vlisting *listing)
 {
 	if (!listing || --listing->refs)
 		return;
-	for (size_t i = 0; i < listing->count; i++)
-		free(listing->items[i].name);
-	free(listing->items);
+	store_names_free(&listing->names);
 	free(listing);
 }
 
 static void vlisting_put_scoped(struct vlisting **listing)
 {
 	vlisting_put(*listing);
-}
-
-static int collect(void *context, const char *name, struct store_obj *obj, const struct attr *attr)
-{
-	struct vlisting *listing = context;
-	struct listed *item;
-
-	(void)obj;
-	if (hide_is_reserved(listing->volume, name))
-		return 0;
-	item = array_push(&listing->items, &listing->count);
-	if (!item)
-		return -ENOMEM;
-	*item = (struct listed){ strdup(name), layer_hash(name),
-				 layer_ino(&listing->volume->layer, attr), attr->mode & S_IFMT };
-	return item->name ? 0 : -ENOMEM;
-}
-
-static int compare(const void *first, const void *second)
-{
-	const struct listed *a = first, *b = second;
-
-	return layer_compare(a->hash, a->name, b->hash, b->name);
 }
 
 static void keep(struct vnode *dir, struct vlisting *listing)
@@ -76,41 +47,46 @@ static struct vlisting *kept(struct vnode *dir)
 	return dir->listing;
 }
 
-static int load(const struct vref *dir, bool anew, struct vlisting **out)
+/* Whether the batch tells what follows @offset. If so, that starts at the index @at. */
+static bool find_offset(struct vlisting *listing, uint64_t offset, size_t *at)
+{
+	const struct store_names *names = &listing->names;
+	size_t first = listing->last_asked;
+
+	*at = 0;
+	if (offset == listing->start)
+		return true;
+	for (size_t i = 0; i < names->count; i++) {
+		size_t index = (first + i) % names->count;
+
+		if (names->items[index].next == offset) {
+			listing->last_asked = index;
+			*at = index + 1;
+			return *at < names->count || names->is_last;
+		}
+	}
+	return false;
+}
+
+static int load(const struct vref *dir, uint64_t offset, struct vlisting **out, size_t *at)
 {
 	int err;
 
 	/* Or a reading that began earlier could take the place of this one. */
 	guard(&dir->node->lock);
-	*out = anew ? NULL : kept(dir->node);
-	if (*out)
+	*out = offset == STORE_NAMES_START ? NULL : kept(dir->node);
+	if (*out && find_offset(*out, offset, at))
 		return 0;
-	*out = calloc(1, sizeof(**out));
+	vlisting_put(*out);
+	*at = 0;
+	*out = malloc(sizeof(**out));
 	if (!*out)
 		return -ENOMEM;
-	**out = (struct vlisting){ .refs = 1, .volume = dir->node->volume };
-	err = store_list(dir->obj, collect, *out);
-	if (err)
-		return err;
-	if ((*out)->count)
-		qsort((*out)->items, (*out)->count, sizeof(struct listed), compare);
-	keep(dir->node, *out);
-	return 0;
-}
-
-static size_t first_after(const struct vlisting *listing, uint64_t offset)
-{
-	size_t low = 0, high = listing->count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if (listing->items[middle].hash <= offset)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	**out = (struct vlisting){ .refs = 1, .start = offset };
+	err = store_names_read(dir->obj, offset, &(*out)->names);
+	if (!err)
+		keep(dir->node, *out);
+	return err;
 }
 
 static bool list_dots(struct vnode *dir, uint64_t offset, tree_visit_t *visit, void *context)
@@ -127,25 +103,47 @@ static bool list_dots(struct vnode *dir, uint64_t offset, tree_visit_t *visit, v
 	return true;
 }
 
+/* Returns 1 if the batch had nothing to show and another follows. @offset is then its start. */
+static int list_batch(const struct vref *dir, uint64_t *offset, tree_visit_t *visit, void *context)
+{
+	cleanup(vlisting_put_scoped) struct vlisting *listing = NULL;
+	struct volume *volume = dir->node->volume;
+	bool has_shown = false;
+	size_t at;
+	int err = load(dir, *offset, &listing, &at);
+
+	if (err)
+		return err;
+	if (at == listing->names.count)
+		keep(dir->node, NULL);
+	for (; at < listing->names.count; at++) {
+		const struct store_name *name = &listing->names.items[at];
+		const struct tree_dirent dirent = { .name = name->text,
+						    .ino = volume_ino(volume, name->dev, name->ino),
+						    .type = name->type,
+						    .next = name->next };
+
+		*offset = name->next;
+		if (hide_is_reserved(volume, name->text))
+			continue;
+		if (!visit(context, &dirent))
+			return 0;
+		has_shown = true;
+	}
+	return !has_shown && !listing->names.is_last;
+}
+
 int volume_list(struct tree *tree, uint64_t dir_id, uint64_t offset, tree_visit_t *visit,
 		void *context)
 {
-	cleanup(vlisting_put_scoped) struct vlisting *listing = NULL;
 	autovref struct vref dir = { 0 };
-	int err = vref_get(volume_of(tree), dir_id, &dir) ?: load(&dir, !offset, &listing);
-	size_t at;
+	int err = vref_get(volume_of(tree), dir_id, &dir);
 
 	if (err || !list_dots(dir.node, offset, visit, context))
 		return err;
-	at = first_after(listing, offset);
-	if (offset && at == listing->count)
-		keep(dir.node, NULL);
-	for (; at < listing->count; at++) {
-		const struct listed *item = &listing->items[at];
-
-		if (!visit(context, &(struct tree_dirent){ item->name, item->ino, item->type,
-							   item->hash, NULL }))
-			break;
-	}
-	return 0;
+	offset = MAX(offset, STORE_NAMES_START);
+	do
+		err = list_batch(&dir, &offset, visit, context);
+	while (err > 0);
+	return err;
 }

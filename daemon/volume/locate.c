@@ -169,6 +169,9 @@ void vnode_adjust(struct vnode *node, struct attr *attr)
 {
 	node->mode = attr->mode;
 	attr->ino = node->cell->ino;
+	/* Any other object may have a verifier there. */
+	if (!S_ISCHR(attr->mode) && !S_ISBLK(attr->mode))
+		attr->rdev = 0;
 	attr->nlink -= node->is_hidden && attr->nlink;
 }
 

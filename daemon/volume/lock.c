@@ -57,7 +57,7 @@ static int acquire(const struct vref *ref, uint64_t handle, const struct tree_lo
 
 	if (err || holder_find_conflict(ref->node, &conflict))
 		return err ?: LOCK_HELD_HERE;
-	err = holder_get(ref, lock, &holder);
+	err = holder_get(ref, lock, handle, &holder);
 	if (err)
 		return err;
 	may_downgrade = lock->type == F_RDLCK && !LIST_EMPTY(&holder->ranges);
@@ -93,7 +93,10 @@ int lock_try(struct volume *volume, struct tree_file file, const struct tree_loc
 		return unlock(ref.node, lock);
 	if (handle && !lock->is_flock)
 		handle->cell->range_owner = lock->owner;
-	return is_broken(file, handle) ? -EIO : acquire(&ref, file.handle, lock);
+	if (is_broken(file, handle) ||
+	    holder_is_lost(holder_find(ref.node, lock->owner, lock->is_flock)))
+		return -EIO;
+	return acquire(&ref, file.handle, lock);
 }
 
 void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_lock *lock)
@@ -105,7 +108,7 @@ void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_l
 		return;
 	guard(&node->holders_lock);
 	holder = holder_find(node, lock->owner, lock->is_flock);
-	if (holder && LIST_EMPTY(&holder->ranges))
+	if (holder && LIST_EMPTY(&holder->ranges) && !holder_is_lost(holder))
 		holder_free(holder);
 }
 
@@ -154,7 +157,7 @@ int volume_test_lock(struct tree *tree, struct tree_file file, struct tree_lock 
 	guard(&ref.node->holders_lock);
 	if (holder_find_conflict(ref.node, lock))
 		return 0;
-	err = holder_get(&ref, lock, &holder);
+	err = holder_get(&ref, lock, file.handle, &holder);
 	if (err)
 		return err;
 	holder->handle = holder->handle ?: file.handle;

@@ -5,10 +5,12 @@
 #include <string.h>
 
 #include "tree/inherit.h"
+#include "volume/exclusive.h"
 #include "volume/hide.h"
 #include "volume/lock.h"
 #include "volume/mend.h"
 #include "volume/offer.h"
+#include "volume/pages.h"
 #include "volume/redo.h"
 
 int names_find(const struct vref *dir, const char *name, struct found *found)
@@ -50,6 +52,7 @@ static int hand_out(struct vnode *dir, const char *name, struct store_obj *obj, 
 		return err;
 	entry->id = node->cell->id;
 	vnode_adjust(node, &entry->attr);
+	pages_check(node, &entry->attr);
 	offer_node(&(struct vref){ node, obj }, false);
 	return 0;
 }
@@ -66,7 +69,9 @@ int volume_lookup(struct tree *tree, struct tree_name name, struct tree_entry *e
 	if (err)
 		return err == -EPERM ? 0 : err;
 	err = vref_get(volume, name.dir, &dir) ?: names_find(&dir, name.name, &found);
-	if (err)
+	if (!err && pending_is_fresh(volume, &found.attr))
+		err = pending_find(&dir, name.name, &found);
+	if (err < 0)
 		return err == -ENOENT ? 0 : err;
 	entry->attr = found.attr;
 	return hand_out(dir.node, name.name, found.ref.obj, moves, entry);
@@ -99,7 +104,10 @@ static int create_in(const struct vref *dir, const char *name, const struct tree
 	err = (int)inherit_from(dir->obj, caller->umask, &attr, &acl);
 	if (err < 0)
 		return err;
-	err = store_create(dir->obj, name, &attr, object->target, &obj);
+	if (object->witness && dir->node->volume->book)
+		err = exclusive_create(dir, name, attr, object, &obj);
+	else
+		err = store_create(dir->obj, name, &attr, object->target, &obj);
 	err = err ?: store_stat(obj, &entry->attr);
 	return err ?: hand_out(dir->node, name, obj, moves, entry);
 }
@@ -128,8 +136,7 @@ static int add_link(const struct vref *file, const struct vref *dir, const char 
 
 	changing(dir->node);
 	changing(file->node);
-	vredo_before_change(file->node);
-	err = store_link(file->obj, dir->obj, name);
+	err = vredo_before_naming(file->node) ?: store_link(file->obj, dir->obj, name);
 	if (err)
 		return err;
 	hide_reap(file->node, true);

@@ -11,7 +11,15 @@ struct found {
 	struct attr attr; /* as stored */
 };
 
+/* A name, and what is there. */
+struct site {
+	struct vref dir;
+	const char *name;
+	struct found found;
+};
+
 #define autofound cleanup(found_put)
+#define autosite cleanup(site_put)
 
 /* names.c */
 int names_find(const struct vref *dir, const char *name, struct found *found);
@@ -23,6 +31,10 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 		  const struct tree_object *object, struct tree_entry *entry);
 int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tree_entry *entry);
 
+/* noreplace.c */
+int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tree_name to,
+			    struct tree_witness witness);
+
 /* remove.c */
 int volume_remove(struct tree *tree, struct tree_name name, bool is_dir);
 int volume_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
@@ -31,6 +43,18 @@ int volume_rename(struct tree *tree, struct tree_name from, struct tree_name to,
 static inline void found_put(struct found *found)
 {
 	vref_put(&found->ref);
+}
+
+static inline void found_clear(struct found *found)
+{
+	found_put(found);
+	*found = (struct found){ 0 };
+}
+
+static inline void site_put(struct site *site)
+{
+	found_put(&site->found);
+	vref_put(&site->dir);
 }
 
 #endif

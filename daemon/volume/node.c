@@ -4,11 +4,25 @@
 
 #include <string.h>
 #include <sys/param.h>
+#include <xxhash.h>
 
 #include "volume/hide.h"
 #include "volume/redo.h"
 
 #define vnode_by(link, member) container_of(link, struct vnode, member)
+
+/* Hashed numbers run from here to 2^53, up to which a double tells all integers apart. */
+#define HASHED_INO (1ULL << 52)
+
+uint64_t volume_ino(const struct volume *volume, uint64_t dev, uint64_t ino)
+{
+	/* Subvolumes repeat numbers. The volume's own device may have another after a reboot. */
+	uint64_t seed = dev == volume->layer.dev ? 0 : dev;
+
+	if (dev == volume->layer.dev && ino < HASHED_INO)
+		return ino;
+	return HASHED_INO | XXH3_64bits_withSeed(&ino, sizeof(ino), seed) % HASHED_INO;
+}
 
 /* Under volume.lock. It takes @cell. */
 static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
@@ -45,7 +59,7 @@ static struct vnode *vnode_new(struct volume *volume, const struct attr *attr)
 		return NULL;
 	cell->published_id = ++volume->last_id;
 	cell->id = volume->root ? cell->published_id : TREE_ROOT_ID;
-	cell->ino = layer_ino(&volume->layer, attr);
+	cell->ino = volume_ino(volume, attr->dev, attr->ino);
 	cell->btime = attr->btime;
 	cell->type = attr->mode & S_IFMT;
 	cell_show(cell, CELL_NODE);
@@ -125,7 +139,7 @@ int vnode_get(struct volume *volume, uint64_t id, struct vnode **out)
 
 bool vnode_matches(const struct vnode *node, const struct attr *attr)
 {
-	return node->cell->ino == layer_ino(&node->volume->layer, attr) &&
+	return node->cell->ino == volume_ino(node->volume, attr->dev, attr->ino) &&
 	       !((node->mode ^ attr->mode) & S_IFMT) &&
 	       node->cell->btime.tv_sec == attr->btime.tv_sec &&
 	       node->cell->btime.tv_nsec == attr->btime.tv_nsec;
@@ -134,7 +148,8 @@ bool vnode_matches(const struct vnode *node, const struct attr *attr)
 /* Under volume.lock. */
 static struct vnode *find_locked(struct volume *volume, const struct attr *attr)
 {
-	struct table_link *link = table_find(&volume->by_ino, layer_ino(&volume->layer, attr));
+	struct table_link *link =
+		table_find(&volume->by_ino, volume_ino(volume, attr->dev, attr->ino));
 	struct vnode *node = link ? vnode_by(link, by_ino) : NULL;
 
 	if (!node || vnode_matches(node, attr))

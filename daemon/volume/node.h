@@ -2,7 +2,7 @@
 /*
  * What the files of volume/ share: the volume, and a node for each object that the kernel knows.
  *
- * Order: vnode.holders_lock > vnode.lock > volume.mend_lock > volume.lock.
+ * Order: vnode.holders_lock > vnode.lock > a lease > volume.mend_lock > volume.lock.
  * Only the last is never held across I/O.
  */
 #ifndef VOLUME_NODE_H
@@ -16,6 +16,14 @@
 #include "layer/layer.h"
 #include "volume/cells.h"
 #include "volume/volume.h"
+
+/* What the kernel was last told of a file. */
+struct shown {
+	uint64_t size, stamp;
+	int64_t mtime;
+	bool is_known; /* a successor does not know what the kernel has seen */
+	bool is_doubted; /* its pages may be older than that */
+};
 
 struct vnode {
 	struct volume *volume;
@@ -34,6 +42,7 @@ struct vnode {
 	bool is_pinned; /* volume.lock; @obj could not be found again */
 	struct vlisting *listing; /* volume.lock */
 	uint64_t cached_stamp; /* volume.lock; of the bytes that the kernel may have */
+	struct shown shown; /* volume.lock */
 	atomic_uint opens;
 	atomic_bool is_hidden; /* its name is a reserved one */
 
@@ -49,6 +58,7 @@ struct vnode {
 
 	pthread_mutex_t holders_lock;
 	LIST_HEAD(, holder) holders; /* holders_lock */
+	atomic_uint lost_flocks; /* holders_lock, to change it; of opens that have no handle */
 };
 
 struct vnode_queue {
@@ -64,6 +74,8 @@ struct volume {
 	struct claim *claim;
 	struct store_locker *presence;
 	struct volume_kernel kernel;
+	struct volume_keeper keeper;
+	int64_t last_death; /* a predecessor wrote nothing after this */
 	struct vnode *root;
 	uint64_t first_id;
 	struct book *book;
@@ -71,6 +83,7 @@ struct volume {
 	struct name_cell **intents; /* a predecessor's, until they are checked */
 	size_t intent_count;
 	struct waiters *waiters;
+	struct leases *leases;
 	pthread_mutex_t mend_lock;
 
 	pthread_mutex_t lock;
@@ -115,7 +128,15 @@ static inline bool volume_is_remote(const struct volume *volume)
 	return store_traits(volume->layer.root).remote;
 }
 
+static inline uint64_t volume_new_id(struct volume *volume)
+{
+	guard(&volume->lock);
+	return ++volume->last_id;
+}
+
 /* node.c */
+/* The inode number that users see: the store's own, where that is unique and small enough. */
+uint64_t volume_ino(const struct volume *volume, uint64_t dev, uint64_t ino);
 /* These two take a predecessor's cell. The root comes between the nodes and their names. */
 int vnode_restore(struct volume *volume, struct node_cell *cell);
 void vnode_restore_name(struct volume *volume, struct name_cell *cell);

@@ -19,10 +19,11 @@ static uint64_t xattr_filter(struct store_obj *obj)
 	autofree char *names = NULL;
 	ssize_t length = store_load_xattr_names(obj, &names);
 	uint64_t filter = length < 0 ? UINT64_MAX : 0;
+	char name[XATTR_NAME_MAX + 1];
 
 	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1)
-		if (!hide_is_reserved_xattr(names + at))
-			filter |= fusebpf_xattr_bit(names + at);
+		if (hide_decode_xattr(names + at, name))
+			filter |= fusebpf_xattr_bit(name);
 	return filter;
 }
 
@@ -40,7 +41,7 @@ static void publish(const struct vref *ref)
 	facts.btime = attr.btime;
 	facts.xattr_filter = xattr_filter(ref->obj);
 	facts.flags = (attr.btime.tv_sec ? FUSEBPF_BTIME : 0) |
-		      (node->cell->has_unseen_opens ? FUSEBPF_OPEN : 0);
+		      (node->cell->has_unseen_opens && !node->lost_flocks ? FUSEBPF_OPEN : 0);
 	node->is_published = true;
 	if (fusebpf_publish_node(kernel->fb, node->cell->published_id, &facts) ||
 	    !node->is_withdrawn)
@@ -59,7 +60,7 @@ void offer_node(const struct vref *ref, bool opens)
 	publish(ref);
 }
 
-void offer_xattr(const struct vref *ref, const char *name)
+void offer_xattr(const struct vref *ref, const char *name, const char *stored)
 {
 	autofree char *value = NULL;
 	struct vnode *node = ref->node;
@@ -69,7 +70,7 @@ void offer_xattr(const struct vref *ref, const char *name)
 		return;
 	guard(&node->lock);
 	publish(ref);
-	size = node->changers ? -EBUSY : store_load_xattr(ref->obj, name, &value);
+	size = node->changers ? -EBUSY : store_load_xattr(ref->obj, stored, &value);
 	if (size >= 0 && !fusebpf_publish_xattr(node->volume->kernel.fb, node->cell->published_id,
 						name, value ?: "", size))
 		node->has_published_xattrs = true;

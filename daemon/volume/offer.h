@@ -16,7 +16,7 @@
 
 /* With @opens, BPF answers its opens for reading from now on. */
 void offer_node(const struct vref *ref, bool opens);
-void offer_xattr(const struct vref *ref, const char *name);
+void offer_xattr(const struct vref *ref, const char *name, const char *stored);
 /* Before a change, and after it. They nest. */
 struct vnode *offer_suspend(struct vnode *node);
 void offer_resume(struct vnode *node);

@@ -90,6 +90,17 @@ void vredo_before_change(struct vnode *node)
 		vredo_settle(node, NULL);
 }
 
+int vredo_before_naming(struct vnode *node)
+{
+	if (!node)
+		return 0;
+	guard(&node->lock);
+	if (!node->writer)
+		return 0;
+	vredo_settle_locked(node);
+	return node->cell->write_error;
+}
+
 int vredo_make_way(const struct vref *ref)
 {
 	cleanup(turn_put) struct turn *turn = NULL;
@@ -137,6 +148,8 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 
 	node->writer = open->handle;
 	node->cell->has_set_mtime = false;
+	node->cell->was_overtaken = false;
+	node->cell->marks.latest = volume_now();
 	node->cell->marks.until = 0;
 	done = store_write(open->file, write->bytes, write->size, offset);
 	clock_gettime(CLOCK_REALTIME, &record.mtime);

@@ -16,6 +16,8 @@ void vredo_settle_locked(struct vnode *node);
 void vredo_settle(struct vnode *node, const struct vhandle *only);
 /* Before a change of its names or xattrs, which a successor could take for another client's. */
 void vredo_before_change(struct vnode *node);
+/* Before it gets a new name, which CephFS would keep though it lost the data. NULL is accepted. */
+int vredo_before_naming(struct vnode *node);
 /* Under vnode.lock, before a change of size or times: settle it in every mount of this daemon. */
 int vredo_make_way(const struct vref *ref);
 int vredo_take_error(struct vnode *node);

@@ -8,28 +8,12 @@
 #include "volume/offer.h"
 #include "volume/redo.h"
 
-/* A name, and what is there. */
-struct site {
-	struct vref dir;
-	const char *name;
-	struct found found;
-};
-
-#define autosite cleanup(site_put)
-
-static void site_put(struct site *site)
-{
-	found_put(&site->found);
-	vref_put(&site->dir);
-}
-
 static int site_open(struct volume *volume, struct tree_name name, struct site *site)
 {
 	int err = vref_get(volume, name.dir, &site->dir) ?:
 			  names_find(&site->dir, name.name, &site->found);
 
 	site->name = name.name;
-	vredo_before_change(site->found.ref.node);
 	return err;
 }
 
@@ -109,6 +93,7 @@ int volume_remove(struct tree *tree, struct tree_name name, bool is_dir)
 		return err;
 	if (is_dir != S_ISDIR(site.found.attr.mode))
 		return is_dir ? -ENOTDIR : -EISDIR;
+	vredo_before_change(site.found.ref.node);
 	changing(site.dir.node);
 	changing(site.found.ref.node);
 	err = is_dir ? remove_dir(&site) : remove_file(&site);
@@ -199,14 +184,20 @@ static uint64_t note_move(const struct site *from, const struct site *to)
 static int rename_sites(const struct site *from, const struct site *to, unsigned int flags,
 			uint64_t rehomed[2])
 {
-	int err;
+	struct vnode *old = to->found.ref.node;
+	int err = vredo_before_naming(from->found.ref.node);
 
+	if (!err && (flags & RENAME_EXCHANGE))
+		err = vredo_before_naming(old);
+	if (err)
+		return err;
+	vredo_before_change(old);
 	changing(from->dir.node);
 	changing(to->dir.node);
 	changing(from->found.ref.node);
-	changing(to->found.ref.node);
+	changing(old);
 	intending(from->found.ref.node, to->dir.node, to->name);
-	intending(flags & RENAME_EXCHANGE ? to->found.ref.node : NULL, from->dir.node, from->name);
+	intending(flags & RENAME_EXCHANGE ? old : NULL, from->dir.node, from->name);
 	err = flags || !to->found.ref.obj ? move(from, to, flags) : replace(from, to);
 	if (err)
 		return err;
@@ -240,8 +231,6 @@ int volume_rename(struct tree *tree, struct tree_name from_name, struct tree_nam
 	if (!err && to.found.attr.ino == from.found.attr.ino &&
 	    to.found.attr.dev == from.found.attr.dev)
 		return 0;
-	/* With no other client, the check above is enough. */
-	if (!tree->is_shared)
-		flags &= ~RENAME_NOREPLACE;
-	return rename_sites(&from, &to, flags, rehomed);
+	/* The flag comes here only if there is no other client, so the check above is enough. */
+	return rename_sites(&from, &to, flags & ~RENAME_NOREPLACE, rehomed);
 }

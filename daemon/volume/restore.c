@@ -2,16 +2,19 @@
 /* Taking over from a predecessor. The store is asked only about files that had something going on. */
 #include "volume/restore.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/param.h>
 
 #include "base/array.h"
 #include "base/log.h"
+#include "volume/append.h"
 #include "volume/handle.h"
 #include "volume/hide.h"
 #include "volume/holder.h"
 #include "volume/mend.h"
 #include "volume/names.h"
+#include "volume/redo.h"
 #include "volume/replay.h"
 
 /* A resent request may close a handle that is gone, so the latest ids are not used again. */
@@ -76,44 +79,121 @@ static void check_intent(struct volume *volume, const struct name_cell *intent)
 		vnode_move(found.ref.node, dir.node, intent->name);
 	if (!intent->node &&
 	    !(found.ref.node && vnode_is_at(found.ref.node, dir.node, intent->name)))
-		store_remove(dir.obj, intent->name, false);
+		store_remove(dir.obj, intent->name, S_ISDIR(found.attr.mode));
 }
 
-static int retake(struct vnode *node, const struct lock_cell *cell)
+/*
+ * CephFS has no record of a lock that was taken and given back. What shows is that the file has
+ * been written since the last moment at which the lock is known to have been held.
+ */
+static bool was_written_meanwhile(const struct vref *ref, const struct lock_cell *lock,
+				  const struct volume_setup *setup)
+{
+	const struct node_cell *cell = ref->node->cell;
+	int64_t held_until = MAX(MAX(setup->last_alive, lock->taken_at), cell->touched_at);
+	struct attr attr;
+
+	if (!volume_is_remote(ref->node->volume))
+		return false;
+	if (cell->marks.since)
+		held_until = MAX(held_until, cell->marks.until ?: setup->inherited_at);
+	return store_stat(ref->obj, &attr) || (vredo_nanoseconds(attr.mtime) > held_until &&
+					       vredo_nanoseconds(attr.ctime) > held_until);
+}
+
+/* Under vnode.holders_lock. -EAGAIN: somebody else has the lock, or may have had it. */
+static int retake(struct vnode *node, const struct lock_cell *cell,
+		  const struct volume_setup *setup)
 {
 	const struct tree_lock lock = holder_lock_of(cell);
+	struct holder *holder = holder_find(node, cell->owner, cell->is_flock);
 	autoput struct store_obj *obj = NULL;
-	struct holder *holder;
-	int err;
+	int err = 0;
 
-	guard(&node->holders_lock);
-	err = vnode_open(node, &obj) ?: holder_get(&(struct vref){ node, obj }, &lock, &holder);
+	if (holder_is_lost(holder))
+		return 0;
+	/* A lock that the keeper has held is good even if its file can no longer be found. */
+	if (!holder || volume_is_remote(node->volume))
+		err = vnode_open(node, &obj);
+	err = err ?: holder_get(&(struct vref){ node, obj }, &lock, cell->handle, &holder);
 	if (err)
 		return err;
 	holder->handle = cell->handle;
-	return holder_set(holder, &lock);
+	err = holder_set(holder, &lock);
+	if (!err && was_written_meanwhile(&(struct vref){ node, obj }, cell, setup))
+		err = -EAGAIN;
+	return err;
 }
 
-static void restore_lock(struct volume *volume, const struct lock_cell *cell)
+static void lose_lock(struct vnode *node, const struct lock_cell *cell, int err)
 {
-	autovhandle struct vhandle *handle = vhandle_get(volume, cell->handle);
-	autoput_vnode struct vnode *node = NULL;
-	autofree char *path = NULL;
-	int err;
+	autovhandle struct vhandle *handle = vhandle_get(node->volume, cell->handle);
+	autofree char *path = vnode_path(node);
 
-	if (vnode_get(volume, cell->node, &node))
-		return;
-	err = retake(node, cell);
-	if (!err)
-		return;
 	if (handle)
 		handle->cell->is_broken = true;
 	if (!cell->is_flock)
 		vhandle_break_owner(node, cell->owner);
 	node->cell->has_lost_lock = true;
-	path = vnode_path(node);
 	log_error("a lock on %s is lost: %s", path ?: "a deleted file",
 		  err == -EAGAIN ? "somebody else has taken it" : strerror(-err));
+}
+
+static void restore_lock(struct volume *volume, const struct lock_cell *cell,
+			 const struct volume_setup *setup)
+{
+	autoput_vnode struct vnode *node = NULL;
+	struct holder *holder;
+	int err;
+
+	if (vnode_get(volume, cell->node, &node))
+		return;
+	guard(&node->holders_lock);
+	err = retake(node, cell, setup);
+	if (!err)
+		return;
+	lose_lock(node, cell, err);
+	holder = holder_find(node, cell->owner, cell->is_flock);
+	if (holder)
+		holder_free(holder);
+	if (cell->is_flock && !cell->handle)
+		holder_note_loss(node, cell->owner);
+}
+
+static void restore_holder(struct volume *volume, struct lock_cell *cell)
+{
+	autoput_vnode struct vnode *node = NULL;
+
+	if (vnode_get(volume, cell->node, &node)) {
+		holder_cell_free(volume, cell);
+		return;
+	}
+	guard(&node->holders_lock);
+	holder_restore(node, cell);
+}
+
+/* The holders come first, or a range would meet the lock that the keeper has held for it. */
+static int restore_locks(struct volume *volume, const struct volume_setup *setup)
+{
+	autofree struct lock_cell **ranges = NULL;
+	size_t count = 0;
+	int err = 0;
+
+	for (struct lock_cell *cell, **slot; (cell = book_inherit(volume->book, CELL_LOCK));) {
+		if (cell->type == F_UNLCK) {
+			restore_holder(volume, cell);
+		} else if ((slot = array_push(&ranges, &count))) {
+			*slot = cell;
+		} else {
+			cell_free(volume->book, cell);
+			err = -ENOMEM;
+		}
+	}
+	for (size_t i = 0; i < count; i++) {
+		restore_lock(volume, ranges[i], setup);
+		cell_free(volume->book, ranges[i]);
+	}
+	return err;
 }
 
 static void tidy(struct vnode *node)
@@ -132,11 +212,8 @@ int restore_store(struct volume *volume, const struct volume_setup *setup)
 		check_intent(volume, intent);
 		cell_free(volume->book, intent);
 	}
-	for (struct lock_cell *cell; (cell = book_inherit(volume->book, CELL_LOCK));) {
-		restore_lock(volume, cell);
-		cell_free(volume->book, cell);
-	}
-	err = replay_writes(volume, setup);
+	vnode_visit_all(volume, append_inherit);
+	err = restore_locks(volume, setup) ?: replay_writes(volume, setup);
 	vhandle_break_losers(volume);
 	vnode_visit_all(volume, tidy);
 	return err;

@@ -8,6 +8,7 @@
 #include "store/shared.h"
 #include "volume/attr.h"
 #include "volume/hide.h"
+#include "volume/lease.h"
 #include "volume/list.h"
 #include "volume/lock.h"
 #include "volume/names.h"
@@ -54,6 +55,7 @@ static int volume_free(struct tree *tree)
 	owner_announce(volume->claim);
 	volume->kernel.fast_path = NULL;
 	err = vhandle_close_all(volume);
+	leases_free(volume->leases);
 	vnode_visit_all(volume, abandon_node);
 	vnode_free_all(volume);
 	while (volume->intent_count)
@@ -90,6 +92,7 @@ static const struct tree_ops volume_ops = {
 	.link = volume_link,
 	.remove = volume_remove,
 	.rename = volume_rename,
+	.rename_noreplace = volume_rename_noreplace,
 	.getattr = volume_getattr,
 	.setattr = volume_setattr,
 	.readlink = volume_readlink,
@@ -168,6 +171,7 @@ static int open_root(struct volume *volume, const struct volume_setup *setup, st
 		volume->layer.prefix = USER_PREFIX;
 	volume->path = strdup(setup->path && *setup->path ? setup->path : "/");
 	err = volume->path ? waiters_new(volume, &volume->waiters) : -ENOMEM;
+	err = err ?: leases_new(&volume->leases);
 	err = err ?: journal_new(setup->book, setup->room, &volume->journal);
 	err = err ?: restore_tables(volume);
 	return err ? error_errno(error, err, "cannot read it") : 0;
@@ -189,6 +193,9 @@ int volume_new(const struct volume_setup *setup, struct tree **out, struct error
 			  .knows_handles = true,
 			  .keeps_flocks = true },
 		.book = setup->book,
+		.keeper = setup->keeper,
+		.last_death = setup->last_alive == VOLUME_LONG_AGO ? setup->inherited_at :
+								     setup->last_alive,
 		.consistency = setup->consistency,
 		.mend_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/wait.h"
 
+#include <fcntl.h>
 #include <sys/param.h>
 
 #include "base/deadline.h"
 #include "volume/lock.h"
+#include "volume/pages.h"
 
 #define TURN_MS 10
 #define FIRST_PAUSE_MS 5U
@@ -15,6 +17,7 @@
 struct wait {
 	TAILQ_ENTRY(wait) link; /* waiters.lock; only the thread removes it */
 	bool is_answered; /* waiters.lock */
+	bool is_granted; /* it has its lock, and waits only for stale pages to go */
 	struct tree_file file;
 	struct tree_lock lock;
 	struct tree_waiter waiter;
@@ -70,7 +73,7 @@ static void answer_leavers(struct waiters *waiters)
 	TAILQ_FOREACH(wait, &waiters->queue, link) {
 		if (waiters->is_dismissed)
 			answer(wait, -ENOLCK);
-		else if (!wait->is_answered && wait->waiter.is_patient &&
+		else if (!wait->is_answered && !wait->is_granted && wait->waiter.is_patient &&
 			 wait->waiter.is_interrupted(wait->waiter.context))
 			answer(wait, -EINTR);
 	}
@@ -94,7 +97,9 @@ static void try_again(struct waiters *waiters, struct wait *wait, bool is_woken)
 	if (wait->is_answered || (!is_woken && !is_last && !deadline_passed(wait->next_try)))
 		return;
 	pthread_mutex_unlock(&waiters->lock);
-	result = lock_try(waiters->volume, wait->file, &wait->lock);
+	result = wait->is_granted ? 0 : lock_try(waiters->volume, wait->file, &wait->lock);
+	if (!result && pages_are_stale(waiters->volume, wait->file.id))
+		pages_drop(waiters->volume, wait->file.id);
 	pthread_mutex_lock(&waiters->lock);
 	if (result <= 0 || is_last)
 		answer(wait, result);
@@ -153,6 +158,7 @@ static bool enqueue(struct waiters *waiters, const struct wait *wait)
 	*copy = *wait;
 	TAILQ_INSERT_TAIL(&waiters->queue, copy, link);
 	copy = NULL;
+	waiters->is_woken |= wait->is_granted;
 	pthread_cond_signal(&waiters->changed);
 	return true;
 }
@@ -169,7 +175,8 @@ void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree
 	int result = lock_try(volume, file, lock);
 	bool waits = waiter->is_patient ? result > 0 : result == LOCK_HELD_HERE && lock->is_flock;
 
-	if (waits && enqueue(volume->waiters, &wait))
+	wait.is_granted = !result && lock->type != F_UNLCK && pages_are_stale(volume, file.id);
+	if ((waits || wait.is_granted) && enqueue(volume->waiters, &wait))
 		return;
 	if (result)
 		lock_tidy(volume, file, lock);

@@ -1,16 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/write.h"
 
-#include <string.h>
-#include <sys/param.h>
+#include <fcntl.h>
 
-#include "store/shared.h"
 #include "tree/change.h"
+#include "volume/append.h"
 #include "volume/attr.h"
 #include "volume/redo.h"
-
-/* How much others may have appended between a predecessor's look at the end and its write. */
-#define APPEND_SLACK (1 << 20)
 
 ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,
 		    uint64_t offset)
@@ -21,49 +17,14 @@ ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size
 							 store_read(open.file, buffer, size, offset);
 }
 
-static ssize_t write_once(const struct vfile *open, const struct tree_write *write, bool appends)
+static ssize_t write_in_place(const struct vfile *open, const struct tree_write *write)
 {
-	struct attr attr;
-	int err;
-
 	if (volume_is_remote(open->ref.node->volume))
-		return vredo_write(open, write, appends);
+		return vredo_write(open, write, false);
 	/* A write through a mapping takes no privileges from a file. */
 	if (!write->flags && change_is_privileged(open->ref.obj))
 		return change_write_quietly(open->file, write->bytes, write->size, write->offset);
-	if (!appends)
-		return store_write(open->file, write->bytes, write->size, write->offset);
-	err = store_stat(open->ref.obj, &attr);
-	if (err)
-		return err;
-	write->set_witness(attr.size + 1);
-	return store_append(open->file, write->bytes, write->size);
-}
-
-/* Whether @stored is what a write of @bytes may leave when it is cut short. */
-static bool is_torn(const char *stored, const char *bytes, size_t size)
-{
-	for (size_t i = 0; i < size; i++)
-		if (stored[i] && stored[i] != bytes[i])
-			return false;
-	return true;
-}
-
-/* The witness is one more than where the file ended when a predecessor began this append. */
-static ssize_t append_again(const struct vfile *open, struct tree_write write)
-{
-	autofree char *tail = malloc(write.size + APPEND_SLACK);
-	ssize_t size;
-
-	write.offset = write.witness - 1;
-	size = tail ? store_read(open->file, tail, write.size + APPEND_SLACK, write.offset) :
-		      -ENOMEM;
-	if (size < 0)
-		return size;
-	if (memmem(tail, size, write.bytes, write.size))
-		return (ssize_t)write.size;
-	return write_once(open, &write,
-			  !size || !is_torn(tail, write.bytes, MIN((size_t)size, write.size)));
+	return store_write(open->file, write->bytes, write->size, write->offset);
 }
 
 /* Under vnode.lock. */
@@ -91,8 +52,7 @@ ssize_t volume_write(struct tree *tree, const struct tree_caller *caller, struct
 	done = is_direct ? attr_drop_privileges(&open.ref, caller) : 0;
 	if (done)
 		return done;
-	done = appends && write->witness ? append_again(&open, *write) :
-					   write_once(&open, write, appends);
+	done = appends ? append_write(&open, write) : write_in_place(&open, write);
 	/* For a direct write the kernel sends no FSYNC. */
 	if (done > 0 && is_direct && (write->flags & O_DSYNC))
 		return sync_file(&open, false) ?: done;
@@ -109,6 +69,7 @@ int volume_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t
 		return err;
 	guard(&open.ref.node->lock);
 	err = vredo_make_way(&open.ref) ?: store_allocate(open.file, mode, offset, length);
+	open.ref.node->cell->touched_at = volume_now();
 	return err ?: store_barrier(open.ref.obj);
 }
 

@@ -20,6 +20,7 @@ every_consistency = pytest.mark.parametrize("consistency", [*SHARED, "exclusive"
 shared_consistency = pytest.mark.parametrize("consistency", SHARED)
 both_kinds = pytest.mark.parametrize("kind", ["flock", "lockf"])
 usual_modes = pytest.mark.modes("off", "on")
+NOREPLACE = 1
 
 
 class Volume:

@@ -2,6 +2,7 @@
 """When a shared volume shows what a second client has done, and what that client sees."""
 
 import errno
+import fcntl
 import mmap
 import os
 import shutil
@@ -9,7 +10,7 @@ import threading
 
 import pytest
 
-from harness.programs import run
+from harness.programs import run, wait_until
 from volumes.rig import every_consistency, fails, opened, shared_consistency, usual_modes
 
 pytestmark = usual_modes
@@ -49,6 +50,25 @@ def test_names_and_bytes_show_at_the_next_open(volume, consistency):
     assert os.getxattr(v / "dir/new", "user.a") == b"b"
     assert not (v / "dir/doomed").exists()
     assert sorted(os.listdir(v / "dir")) == ["file", "new"]
+
+
+@pytest.mark.spares_guest
+def test_close_to_open_shows_a_change_that_keeps_the_size_and_the_mtime(volume):
+    v = volume("close-to-open", {"file": "one"})
+
+    def change(content):
+        before = (v.other / "file").stat()
+        with opened(v.other / "file") as theirs:
+            os.write(theirs, content)
+        os.utime(v.other / "file", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    with opened(v / "file") as fd:
+        assert os.pread(fd, 9, 0) == b"one"
+        change(b"two")
+        fcntl.flock(fd, fcntl.LOCK_SH)
+        assert os.pread(fd, 9, 0) == b"two"
+        change(b"six")
+        wait_until(lambda: os.pread(fd, 9, 0) == b"six", "the change to show")
 
 
 @pytest.mark.stores("ceph")

@@ -7,7 +7,8 @@ import os
 import pytest
 
 from failover.crashes import Crashes
-from volumes.rig import opened, usual_modes
+from model.syscalls import renameat2
+from volumes.rig import NOREPLACE, opened, usual_modes
 
 pytestmark = [usual_modes, pytest.mark.spares_guest]
 
@@ -27,6 +28,13 @@ def replace_linked(v, _):
     (v / "file").rename(v / "held")
 
 
+def make_and_move(v, _):
+    (v / "dir").mkdir(0o700)
+    renameat2(v / "dir", v / "moved", NOREPLACE)
+    assert (v / "moved").stat().st_mode == 0o40700
+    (v / "moved").rmdir()
+
+
 OPERATIONS = {
     "replace-linked": (replace_linked, {"held": "file", "link": "held"}),
     "append": (append, {"held": "held more", "file": "file"}),
@@ -34,6 +42,15 @@ OPERATIONS = {
         lambda v, _: (v / "new").touch(0o644, False),
         {"held": "held", "file": "file", "new": ""},
     ),
+    "noreplace": (
+        lambda v, _: renameat2(v / "held", v / "new", NOREPLACE),
+        {"new": "held", "file": "file"},
+    ),
+    "symlink": (
+        lambda v, _: (v / "new").symlink_to("file"),
+        {"held": "held", "file": "file", "new": "file"},
+    ),
+    "directory": (make_and_move, {"held": "held", "file": "file"}),
     "unlink": (lambda v, _: (v / "held").unlink(), {"file": "file"}),
     "replace": (lambda v, _: (v / "file").rename(v / "held"), {"held": "file"}),
 }
@@ -49,6 +66,7 @@ def test_an_operation_happens_once_whichever_step_the_daemon_dies_at(volume, ten
             with crashes.at(step):
                 operation(v, held)
             assert os.pread(held, 4, 0) == b"held", crashes.where
+        tenant.sync()
         v.await_names(*expected)
         assert {name: (v.other / name).read_text() for name in expected} == expected, crashes.where
         v.unmount()

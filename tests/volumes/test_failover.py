@@ -1,13 +1,16 @@
 # SPDX-License-Identifier: Apache-2.0
 """A volume outlives its daemon, and a successor undoes nothing that a second client has done."""
 
+import errno
+import fcntl
 import mmap
 import os
 
 import pytest
 
 from harness.programs import run, wait_until
-from volumes.rig import both_kinds, every_consistency, opened, usual_modes
+from volumes.races import Races
+from volumes.rig import both_kinds, every_consistency, fails, opened, usual_modes
 
 pytestmark = usual_modes
 APPENDING = os.O_WRONLY | os.O_APPEND
@@ -246,6 +249,76 @@ def test_only_the_ranges_that_were_held_are_retaken(volume, tenant, locker):
 
 
 @both_kinds
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_a_local_lock_holds_while_there_is_no_daemon(volume, tenant, locker, kind):
+    v = volume(files={"file": "data"})
+    mine, theirs = locker(v / "file"), locker(v.other / "file")
+    assert mine.takes(kind)
+    for _ in range(2):
+        with tenant.without_daemon():
+            assert not theirs.takes(kind)
+    assert mine("os.write(fd, b'x')") == "1"
+    assert mine("os.close(fd)") == "None"
+    wait_until(lambda: theirs.takes(kind), "the lock to end")
+
+
+@both_kinds
+@on_ceph
+@pytest.mark.host_only("the ceph command is too slow there")
+def test_a_lock_that_another_took_and_gave_back_counts_as_lost(volume, tenant, locker, kind):
+    v = volume(files={"file": "data"})
+    mine, theirs = locker(v / "file"), locker(v.other / "file")
+    assert mine.takes(kind)
+    with tenant.daemon.stopped():
+        evict(tenant.pid)
+        wait_until(lambda: theirs.takes(kind), "the evicted client's lock to end")
+        assert theirs("os.write(fd, b'THEM')") == "4"
+        theirs.unlock(kind)
+    assert mine("os.write(fd, b'mine')") == "EIO"
+    tenant.expect_successor()
+    assert theirs.takes(kind)
+    assert (v.other / "file").read_text() == "THEM"
+
+
+@pytest.mark.hook
+@pytest.mark.modes("on")
+@on_ceph
+def test_a_flock_that_is_lost_on_an_open_by_bpf_gives_eio(volume, tenant, locker):
+    v = volume("exclusive", {"file": "data"})
+    (v / "file").read_text()
+    theirs = locker(v.other / "file")
+    with tenant.counting() as counts:
+        mine = os.open(v / "file", os.O_RDONLY)
+    assert counts.answers["open"] == 1
+    fcntl.flock(mine, fcntl.LOCK_EX)
+    theirs.begin_waiting("flock")
+    tenant.fail_over()
+    assert theirs.result() == "None"
+    with fails(errno.EIO):
+        os.fsync(mine)
+    with fails(errno.EIO):
+        fcntl.flock(mine, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with opened(v / "file", os.O_RDONLY) as later:
+        os.fsync(later)
+    os.close(mine)
+
+
+@on_ceph
+@pytest.mark.spares_guest
+@pytest.mark.parametrize("give_name", [os.rename, os.link])
+def test_a_new_name_does_not_outlive_the_data(volume, new_tenant, scratch, give_name):
+    tenant = new_tenant()
+    races = Races(tenant, scratch)
+    v = volume("exclusive", tenant=tenant)
+    with opened(v / "temporary", os.O_WRONLY | os.O_CREAT) as fd:
+        os.write(fd, b"data")
+        steps = races.steps(lambda: give_name(v / "temporary", v / "final"))
+    assert steps == ["ceph_ll_fsync", f"ceph_ll_{give_name.__name__}"]
+
+
+@both_kinds
+@on_ceph
 @pytest.mark.spares_guest
 def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, locker, kind):
     v = volume(files={"file": "data"})
@@ -254,9 +327,7 @@ def test_a_descriptor_whose_lock_went_to_someone_else_gets_eio(volume, tenant, l
     if kind == "lockf":
         assert mine("lockf(os.open(path, os.O_RDWR), LOCK_EX)") == "None"
     theirs.begin_waiting(kind)
-    with tenant.without_daemon():
-        if v.other.store.kind == "local":
-            wait_until(theirs.has_result, "the dead daemon's lock to end")
+    tenant.fail_over()
     assert theirs.result() == "None"
     for call in "os.write(fd, b'x')", "os.read(fd, 1)", "os.fsync(fd)", f"{kind}(fd, LOCK_EX)":
         assert mine(call) == "EIO", call

@@ -24,12 +24,12 @@ int cephfs_open_flock(struct store_locker *locker, const char *path)
 	err = err ?: ASK_MDS(locker->obj, ceph_statx(mount, path, &found, CEPH_STATX_INO, 0));
 	if (err || found.stx_ino != wanted.stx_ino)
 		return !err || err == -ENOENT || err == -ENOTDIR ? -ESTALE : err;
-	locker->ceph_fd = ASK_MDS(
+	locker->fd = ASK_MDS(
 		locker->obj,
 		ceph_open(mount, path, S_ISDIR(wanted.stx_mode) ? O_DIRECTORY : O_RDONLY, 0));
-	if (locker->ceph_fd < 0)
-		return locker->ceph_fd == -ENOENT ? -ESTALE : locker->ceph_fd;
-	err = ceph_fstatx(mount, locker->ceph_fd, &found, CEPH_STATX_INO, AT_STATX_DONT_SYNC);
+	if (locker->fd < 0)
+		return locker->fd == -ENOENT ? -ESTALE : locker->fd;
+	err = ceph_fstatx(mount, locker->fd, &found, CEPH_STATX_INO, AT_STATX_DONT_SYNC);
 	if (!err && found.stx_ino == wanted.stx_ino)
 		return 0;
 	cephfs_close_flock(locker);
@@ -38,14 +38,14 @@ int cephfs_open_flock(struct store_locker *locker, const char *path)
 
 void cephfs_close_flock(struct store_locker *locker)
 {
-	ASK_MDS(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->ceph_fd));
+	ASK_MDS(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->fd));
 }
 
 int cephfs_flock(struct store_locker *locker, int operation)
 {
 	cephfs_charge();
-	return ASK_MDS(locker->obj, ceph_flock(CLIENT_OF(locker->obj)->mount, locker->ceph_fd,
-					       operation, owner_of(locker)));
+	return ASK_MDS(locker->obj, ceph_flock(CLIENT_OF(locker->obj)->mount, locker->fd, operation,
+					       owner_of(locker)));
 }
 
 int cephfs_set_range(struct store_locker *locker, struct flock lock)
@@ -59,6 +59,47 @@ int cephfs_test_range(struct store_locker *locker, struct flock *lock)
 {
 	cephfs_charge();
 	return ASK_MDS(locker->obj, ceph_ll_getlk(THROUGH(locker->file), lock, owner_of(locker)));
+}
+
+struct store_mutex {
+	struct store_obj *dir;
+	struct Fh *handle;
+};
+
+/* A lock on one byte of the directory, above those by which session.c marks its clients. */
+int store_mutex_lock(struct store_obj *dir, uint64_t key, struct store_mutex **out)
+{
+	struct flock lock = { .l_type = F_WRLCK,
+			      .l_start = (off_t)(1ULL << 62 | key % (1ULL << 61)),
+			      .l_len = 1 };
+	autofree struct store_mutex *mutex = malloc(sizeof(*mutex));
+	int err;
+
+	if (!mutex)
+		return -ENOMEM;
+	cephfs_charge();
+	err = ASK_MDS(dir, ceph_ll_open(ON(dir), O_DIRECTORY, &mutex->handle, AS_ROOT(dir)));
+	if (err)
+		return err;
+	err = ASK_MDS(dir, ceph_ll_setlk(CLIENT_OF(dir)->mount, mutex->handle, &lock,
+					 (uintptr_t)mutex, true));
+	if (err) {
+		ceph_ll_close(CLIENT_OF(dir)->mount, mutex->handle);
+		return err;
+	}
+	mutex->dir = store_get(dir);
+	*out = take(&mutex);
+	return 0;
+}
+
+void store_mutex_unlock(struct store_mutex **mutex)
+{
+	autofree struct store_mutex *held = take(mutex);
+
+	if (!held)
+		return;
+	ASK_MDS(held->dir, ceph_ll_close(CLIENT_OF(held->dir)->mount, held->handle));
+	store_put(held->dir);
 }
 
 int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)

@@ -1,15 +1,16 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The CephFS half of store/shared.h, which describes the calls. */
+/* The CephFS half of store/shared.h and store/names.h, which describe the calls. */
 #ifndef STORE_CEPH_SHARED_H
 #define STORE_CEPH_SHARED_H
 
+#include "store/names.h"
 #include "store/shared.h"
 
 struct store_locker {
 	struct store_obj *obj;
 	bool is_flock;
-	struct store_file *file; /* NULL for a flock in CephFS */
-	int ceph_fd; /* of that */
+	struct store_file *file; /* NULL for a flock in CephFS, and if it was adopted */
+	int fd; /* libcephfs's or the kernel's, if there is no @file */
 };
 
 int cephfs_open_flock(struct store_locker *locker, const char *path);
@@ -19,5 +20,6 @@ int cephfs_set_range(struct store_locker *locker, struct flock lock);
 int cephfs_test_range(struct store_locker *locker, struct flock *lock);
 int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out);
 void cephfs_recall_name(struct store_obj *dir, const char *name);
+int cephfs_read_names(struct store_obj *dir, uint64_t offset, struct store_names *names);
 
 #endif

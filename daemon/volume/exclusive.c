@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * There are three ways, and each kind of object takes the cheapest that its store allows. The
+ * witness is a verifier that the object is born with, or else the object's identity.
+ */
+#include "volume/exclusive.h"
+
+#include <stdio.h>
+#include <sys/sysmacros.h>
+
+#include "base/deadline.h"
+#include "store/shared.h"
+#include "volume/hide.h"
+#include "volume/redo.h"
+
+/* A live daemon needs one more round trip to finish a pending directory. */
+#define PENDING_MS 1000
+#define POLL_US 2000
+/* Enough for hosts whose clocks differ a little. */
+#define FRESH_NS (5 * 1000000000LL)
+/* The witness of a directory whose identity is not known yet. */
+#define ATTEMPTED UINT64_MAX
+
+static bool is_pending(const struct attr *attr)
+{
+	return S_ISDIR(attr->mode) && (attr->mode & S_ISUID);
+}
+
+int pending_create(const struct vref *dir, const char *name, struct attr attr,
+		   struct store_obj **out)
+{
+	attr.mode |= S_ISUID;
+	return store_create(dir->obj, name, &attr, NULL, out);
+}
+
+int pending_finish(struct store_obj *obj)
+{
+	struct attr attr;
+	int err = store_stat_rights(obj, &attr);
+
+	if (err || !is_pending(&attr))
+		return err;
+	attr.mode &= ~S_ISUID;
+	return store_change(obj, &attr, CHANGE_MODE) ?: store_barrier(obj);
+}
+
+int pending_find(const struct vref *dir, const char *name, struct found *found)
+{
+	struct timespec deadline = deadline_after(PENDING_MS);
+
+	for (;;) {
+		int err;
+
+		found_clear(found);
+		err = names_find(dir, name, found);
+		if (err || !is_pending(&found->attr))
+			return err;
+		if (deadline_passed(deadline))
+			return 1;
+		usleep(POLL_US);
+	}
+}
+
+bool pending_is_fresh(const struct volume *volume, const struct attr *attr)
+{
+	int64_t born = vredo_nanoseconds(attr->btime);
+
+	/* A user who sets the bit moves the ctime. */
+	return volume->tree.is_shared && volume_is_remote(volume) && is_pending(attr) &&
+	       vredo_nanoseconds(attr->ctime) == born && llabs(volume_now() - born) < FRESH_NS;
+}
+
+/* The identity goes first, since nothing else tells a directory that is no longer pending. */
+static int claim_pending(struct store_obj *obj, const struct tree_witness *witness)
+{
+	struct attr attr;
+	int err = store_stat(obj, &attr);
+
+	if (err)
+		return err;
+	witness->set(attr_identity(&attr));
+	return pending_finish(obj);
+}
+
+/* A directory cannot be linked to its name, and a rename would replace another's empty one. */
+static int create_pending(const struct vref *dir, const char *name, struct attr attr,
+			  const struct tree_witness *witness, struct store_obj **out)
+{
+	witness->set(ATTEMPTED);
+	return pending_create(dir, name, attr, out) ?: claim_pending(*out, witness);
+}
+
+/* The MDS keeps the device number that mknod gives it, though the object is no device. */
+static int create_with_verifier(const struct vref *dir, const char *name, struct attr attr,
+				const struct tree_witness *witness, struct store_obj **out)
+{
+	attr.rdev = makedev(1 + arc4random_uniform((1U << 11) - 1), arc4random_uniform(1U << 20));
+	witness->set(attr.rdev);
+	return store_create(dir->obj, name, &attr, NULL, out);
+}
+
+static int publish(const struct vref *dir, const char *hidden, const char *name, bool is_dir,
+		   struct store_obj *obj)
+{
+	int err;
+
+	if (is_dir)
+		err = store_rename_with(dir->obj, hidden, dir->obj, name, RENAME_NOREPLACE);
+	else
+		err = store_link(obj, dir->obj, name);
+	if (err || !is_dir)
+		store_remove(dir->obj, hidden, is_dir);
+	return err;
+}
+
+/* The host's inotify names a file by the path through which it was opened. */
+static void reopen_by_name(const struct vref *dir, const char *name, uint64_t identity,
+			   struct store_obj **obj)
+{
+	autofound struct found found = { 0 };
+
+	if (names_find(dir, name, &found) || attr_identity(&found.attr) != identity)
+		return;
+	store_put(*obj);
+	*obj = take(&found.ref.obj);
+}
+
+/* Under a hidden name first, so that its identity is known before it takes the real one. */
+static int create_hidden(const struct vref *dir, const char *name, const struct attr *attr,
+			 const struct tree_object *object, struct store_obj **out)
+{
+	struct hidden_name hidden = hide_make_name();
+	autoput struct store_obj *obj = NULL;
+	struct attr made;
+	int err;
+
+	littering(dir->node, hidden.text);
+	err = store_create(dir->obj, hidden.text, attr, object->target, &obj);
+	if (err)
+		return err;
+	err = store_stat(obj, &made);
+	if (err) {
+		store_remove(dir->obj, hidden.text, S_ISDIR(attr->mode));
+		return err;
+	}
+	object->witness->set(attr_identity(&made));
+	err = publish(dir, hidden.text, name, S_ISDIR(attr->mode), obj);
+	/* The filesystem lacks links or the flag, or is nearly full. A repeat then gives EEXIST. */
+	if (err && err != -EEXIST)
+		return store_create(dir->obj, name, attr, object->target, out);
+	if (err)
+		return err;
+	reopen_by_name(dir, name, attr_identity(&made), &obj);
+	*out = take(&obj);
+	return 0;
+}
+
+static bool takes_verifier(const struct vref *dir, mode_t mode)
+{
+	return volume_is_remote(dir->node->volume) &&
+	       (S_ISREG(mode) || S_ISFIFO(mode) || S_ISSOCK(mode));
+}
+
+/* -ENOENT if the name is free, and -EEXIST if another client has taken it. */
+static int find_own(const struct vref *dir, const char *name, mode_t mode, uint64_t witness,
+		    struct store_obj **out)
+{
+	autofound struct found found = { 0 };
+	bool is_own;
+	int result;
+
+	if (witness == ATTEMPTED)
+		result = pending_find(dir, name, &found);
+	else
+		result = names_find(dir, name, &found);
+	if (result < 0)
+		return result;
+	if (witness == ATTEMPTED)
+		is_own = result;
+	else if (takes_verifier(dir, mode))
+		is_own = found.attr.rdev == witness;
+	else
+		is_own = attr_identity(&found.attr) == witness;
+	if (!is_own)
+		return -EEXIST;
+	*out = take(&found.ref.obj);
+	return 0;
+}
+
+int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
+		     const struct tree_object *object, struct store_obj **out)
+{
+	bool is_remote_dir = volume_is_remote(dir->node->volume) && S_ISDIR(attr.mode);
+	const struct tree_witness *witness = object->witness;
+	int err = witness->value ? find_own(dir, name, attr.mode, witness->value, out) : -ENOENT;
+
+	if (!err && is_remote_dir)
+		return claim_pending(*out, witness);
+	if (err != -ENOENT)
+		return err;
+	if (is_remote_dir)
+		return create_pending(dir, name, attr, witness, out);
+	if (takes_verifier(dir, attr.mode))
+		return create_with_verifier(dir, name, attr, witness, out);
+	return create_hidden(dir, name, &attr, object, out);
+}
