@@ -25,12 +25,6 @@ static struct task_path path_of(pid_t task, const char *name)
 	return path;
 }
 
-static void close_stream(FILE **stream)
-{
-	if (*stream)
-		fclose(*stream);
-}
-
 /* Of the decimal numbers in @text, counted from 0. */
 static uint64_t number_at(char *text, unsigned int index)
 {
@@ -51,9 +45,10 @@ static bool has_number(char *text, uint64_t wanted)
 
 int task_read_rights(pid_t task, gid_t group, struct task_rights *rights)
 {
-	cleanup(close_stream) FILE *status = fopen(path_of(task, "status").text, "re");
+	FILE *status = fopen(path_of(task, "status").text, "re");
 	autofree char *line = NULL;
 	size_t room = 0;
+	int err;
 
 	if (!status)
 		return -errno;
@@ -74,7 +69,9 @@ int task_read_rights(pid_t task, gid_t group, struct task_rights *rights)
 		else if (!strcmp(key, "CapEff"))
 			rights->capabilities = strtoull(value, NULL, 16);
 	}
-	return ferror(status) ? -EIO : 0;
+	err = ferror(status) ? -EIO : 0;
+	fclose(status);
+	return err;
 }
 
 /* 0 if it cannot be told. */
@@ -95,21 +92,24 @@ bool task_is_in_initial_namespace(pid_t task)
 
 bool task_maps_id(pid_t task, enum id_kind kind, uint32_t id)
 {
-	cleanup(close_stream) FILE *map = NULL;
 	ino_t namespace = user_namespace_of(task);
+	bool found = false;
 	char line[64];
+	FILE *map;
 
 	/* To a reader in the same namespace, the map shows the parent's ids. */
 	if (!namespace || namespace == user_namespace_of(getpid()))
 		return namespace;
 	map = fopen(path_of(task, kind == ID_USER ? "uid_map" : "gid_map").text, "re");
-	while (map && fgets(line, sizeof(line), map)) {
+	if (!map)
+		return false;
+	while (!found && fgets(line, sizeof(line), map)) {
 		uint64_t first = number_at(line, 1), count = number_at(line, 2);
 
-		if (id >= first && id - first < count)
-			return true;
+		found = id >= first && id - first < count;
 	}
-	return false;
+	fclose(map);
+	return found;
 }
 
 long task_sleeping_call(pid_t task)
