@@ -12,7 +12,7 @@ from crash.disks import KINDS, filled, mount_tmpfs
 from harness.images import noise
 from harness.programs import wait_until
 from harness.store import Layer, Store
-from model.effort import guest_once
+from model.effort import guest_once, scaled
 from model.syscalls import opened, outcome
 from rig import uring
 
@@ -37,7 +37,7 @@ def disk(scratch):
 @pytest.mark.once
 @pytest.mark.stores("local")
 @pytest.mark.parametrize("route", ROUTES)
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", scaled(guest=["partial"], host=KINDS, long=KINDS))
 def test_refused_bytes_are_not_read_back(files_on, disk, kind, route):
     write, flags = ROUTES[route]
     trials = list(itertools.product(RANGES, ["full", "short"], ["cached", "cold"]))
@@ -63,7 +63,7 @@ def test_refused_bytes_are_not_read_back(files_on, disk, kind, route):
 
 @pytest.mark.once
 @pytest.mark.stores("local")
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", scaled(guest=["partial"], host=KINDS, long=KINDS))
 def test_a_refused_store_into_a_mapping_is_reported_and_does_not_stay(files_on, disk, kind):
     tree = files_on(kind, disk, ["file"], MIB)
     with opened(tree / "file", os.O_RDWR) as fd:
