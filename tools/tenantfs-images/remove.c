@@ -34,7 +34,7 @@ struct removal {
 	struct depot depot;
 	struct tag *wanted;
 	size_t wanted_count;
-	struct digests images; /* those that go if they have no name left */
+	struct digests images; /* those that may still go */
 	struct uppers uppers;
 	struct error *error;
 };
@@ -264,23 +264,33 @@ static bool is_needed(const struct uppers *uppers, const struct digest *image, s
 	return true;
 }
 
-/* Refuse an image that the user has named, and leave out one that is only unused. */
+/* Leave out the images that keep a name. Should that name move meanwhile, they still stay. */
+static int spare_named(struct removal *removal)
+{
+	cleanup(digests_free) struct digests named = { 0 };
+	int err = list_still_named(removal, &named);
+
+	for (size_t i = removal->images.count; !err && i--;)
+		if (digests_have(&named, &removal->images.items[i]))
+			digests_drop(&removal->images, i);
+	return err;
+}
+
+/* Of the images that upper layers need, refuse one that the user has named, and leave out others. */
 static int spare_needed(struct removal *removal)
 {
 	const struct uppers_query query = { removal->site, &removal->command->options,
 					    &removal->depot, .tidies = true };
-	cleanup(digests_free) struct digests named = { 0 };
 	int err;
 
 	uppers_free(&removal->uppers);
-	err = fail(removal, uppers_find(&query, &removal->uppers), "list the upper layers") ?:
-		      list_still_named(removal, &named);
+	err = fail(removal, uppers_find(&query, &removal->uppers), "list the upper layers");
 	for (size_t i = removal->images.count; !err && i--;) {
 		const struct digest *id = &removal->images.items[i];
 		const struct tag *wanted = find_wanted_image(removal, id);
 		struct error reason;
 
-		if (digests_have(&named, id) || !is_needed(&removal->uppers, id, &reason))
+		if (!is_needed(&removal->uppers, id, &reason))
 			continue;
 		if (!wanted) {
 			printf("kept image " DIGEST_PREFIX "%s: it %s\n", id->hex, reason.text);
@@ -295,14 +305,12 @@ static int spare_needed(struct removal *removal)
 
 static int remove_holds(struct removal *removal)
 {
-	cleanup(digests_free) struct digests named = { 0 };
-	int err = list_named(removal, &named);
+	int err = 0;
 
 	for (size_t i = 0; !err && i < removal->uppers.count; i++) {
 		const struct upper *upper = &removal->uppers.items[i];
 
-		if (digests_have(&removal->images, &upper->image) &&
-		    !digests_have(&named, &upper->image))
+		if (digests_have(&removal->images, &upper->image))
 			err = fail(removal, hold_remove(&removal->depot, upper->hold),
 				   "forget an upper layer");
 	}
@@ -349,8 +357,9 @@ static int remove_images(struct removal *removal)
 	int err;
 
 	if (!removal->images.count)
-		return 0;
-	err = outlast_failover(removal) ?: seize_images(removal) ?: spare_needed(removal);
+		return remove_names(removal);
+	err = outlast_failover(removal) ?: seize_images(removal);
+	err = err ?: spare_named(removal) ?: spare_needed(removal);
 	err = err ?: remove_names(removal) ?: remove_holds(removal);
 	return err ?: sweep(removal, DEPOT_IMAGES, "image", &removal->images, list_named);
 }
@@ -365,7 +374,9 @@ static int remove_all(struct removal *removal, const struct command *command)
 		err = find_wanted(removal, command->operands[i], deadline);
 	if (!err && command->wants_unused)
 		err = find_unused(removal, DEPOT_IMAGES, list_named, &removal->images);
-	err = err ?: spare_needed(removal) ?: remove_images(removal);
+	/* Before the locks are waited for, so that a refusal comes at once. */
+	err = err ?: spare_named(removal) ?: spare_needed(removal);
+	err = err ?: remove_images(removal);
 	err = err ?: find_unused(removal, DEPOT_LAYERS, list_needed_layers, &layers);
 	err = err ?: sweep(removal, DEPOT_LAYERS, "layer", &layers, list_needed_layers);
 	return err ?: fail(removal, staging_sweep(&removal->depot), "delete the unused files");
