@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The mount has pinned its image by now, so no removal can come between the record and the hold. */
+/*
+ * Keeping an upper layer with its image: the layer records the image, and the store has a hold for
+ * the layer. The mount has pinned its image by now, so no removal can come between those two steps.
+ */
 #include "control/binding.h"
 
 #include <poll.h>
@@ -16,6 +19,7 @@ struct fitting {
 	struct tenant *tenant;
 	int socket; /* or -1 */
 	char misfit[400]; /* the first file that does not find its origin */
+	char unknown[400]; /* the first place that could not be examined */
 };
 
 static bool is_cancelled(struct union_check *check)
@@ -28,14 +32,22 @@ static bool is_cancelled(struct union_check *check)
 	return fitting->tenant->stopping;
 }
 
-static int stop_at_lost_origin(struct union_check *check, const struct union_damage *damage)
+static int note_damage(struct union_check *check, const struct union_damage *damage)
 {
 	struct fitting *fitting = container_of(check, struct fitting, check);
 
-	if (damage->kind != DAMAGE_ORIGIN && damage->kind != DAMAGE_UNPROVEN)
+	if (damage->kind == DAMAGE_ORIGIN || damage->kind == DAMAGE_UNPROVEN) {
+		snprintf(fitting->misfit, sizeof(fitting->misfit), "/%s", damage->path);
+		return -ESTALE;
+	}
+	if (*fitting->unknown || damage->kind == DAMAGE_STRAY_MAP ||
+	    damage->kind == DAMAGE_SHOWN_TWICE)
 		return 0;
-	snprintf(fitting->misfit, sizeof(fitting->misfit), "/%s", damage->path);
-	return -ESTALE;
+	if (damage->path)
+		snprintf(fitting->unknown, sizeof(fitting->unknown), "/%s", damage->path);
+	else
+		stpcpy(fitting->unknown, "a file of an unfinished change");
+	return 0;
 }
 
 static struct tag_text describe_lowers(const struct mount *mount)
@@ -45,19 +57,36 @@ static struct tag_text describe_lowers(const struct mount *mount)
 	return (struct tag_text){ "the layers of lowerdir" };
 }
 
-static int check_fit(struct mount *mount, int socket, const char *advice, struct error *error)
+/* Whether the mount's lower layers have the origin of every file that is known to borrow. */
+static int check_fit(struct mount *mount, struct fitting *fitting, const char *advice,
+		     struct error *error)
 {
-	struct fitting fitting = {
-		.check = { .found = stop_at_lost_origin, .is_cancelled = is_cancelled },
-		.tenant = mount->tenant,
-		.socket = socket,
-	};
-	int err = union_check(mount->fs, &fitting.check, error);
+	int err;
 
-	if (!*fitting.misfit)
+	fitting->check = (struct union_check){ .found = note_damage, .is_cancelled = is_cancelled };
+	fitting->tenant = mount->tenant;
+	err = union_check(mount->fs, &fitting->check, error);
+	if (!*fitting->misfit)
 		return err;
 	return error_set(error, -ESTALE, "%s borrows from a file that is not in %s; %s",
-			 fitting.misfit, describe_lowers(mount).text, advice);
+			 fitting->misfit, describe_lowers(mount).text, advice);
+}
+
+/* The old image may be removed afterwards, so a doubt is enough to refuse. */
+static int check_movable(struct mount *mount, int socket, struct error *error)
+{
+	struct fitting fitting = { .socket = socket };
+	int err = check_fit(
+		mount, &fitting,
+		"mount the layer over its own image and run tenantctl flatten first, or give up those bytes with --force",
+		error);
+
+	if (err || !*fitting.unknown)
+		return err;
+	return error_set(
+		error, -EUCLEAN,
+		"cannot tell whether %s borrows from its image; see tenantctl check, or use --force",
+		fitting.unknown);
 }
 
 static int refuse_other_image(const struct mount *mount, const struct image_record *record,
@@ -139,7 +168,7 @@ int binding_establish(struct mount *mount, struct error *error)
 	/* Such a layer is older than records, or was written over lowerdir=. The name may have moved. */
 	if (!has_record && !record.is_empty && mount->options.image) {
 		err = check_fit(
-			mount, -1,
+			mount, &(struct fitting){ .socket = -1 },
 			"give the id of the image that the layer was written over (see tenantctl images), or see tenantctl rebase",
 			error);
 		if (err)
@@ -166,14 +195,9 @@ int binding_move(struct mount *mount, bool is_forced, int socket, struct error *
 
 	if (err && err != -EBADMSG)
 		return err;
-	if (!is_forced) {
-		err = check_fit(
-			mount, socket,
-			"mount the layer over its own image and run tenantctl flatten first, or give up those bytes with --force",
-			error);
-		if (err)
-			return err;
-	}
+	err = is_forced ? 0 : check_movable(mount, socket, error);
+	if (err)
+		return err;
 	/* Until the record is written, this hold counts for nothing and the former one for all. */
 	err = mount->options.image ? add_hold(mount) : 0;
 	if (err)

@@ -1,21 +1,26 @@
 # SPDX-License-Identifier: Apache-2.0
 """An upper layer keeps the image that it was written over."""
 
+import fcntl
+import hashlib
 import os
 import shutil
 import socket
+import struct
+import subprocess
 
 import pytest
 
 from harness import images
-from harness.programs import run
+from harness.programs import run, wait_until
 from harness.store import Layer
 from images import archives
 from images.archives import Image, directory, entry, layer, tar
 
 pytestmark = pytest.mark.spares_guest
 
-RECORD = "trusted.overlay.tenantfs.image"
+PREFIX = "trusted.overlay.tenantfs."
+RECORD = PREFIX + "image"
 DATA = images.noise(300_000)
 EDITED = b"EDIT" + DATA[4:]
 OLD = Image(tar(entry("data", DATA), entry("version", b"old")))
@@ -125,6 +130,59 @@ def test_a_flattened_layer_can_be_moved_to_another_image(depot, mount, store):
     plain = mount.prepare(store.layer(), upper=stop(clone).upper, work=clone.work)
     assert ctl(plain, "rebase").returncode == 0
     assert os.listdir(plain.mount()) == ["data"]
+
+
+@pytest.mark.once
+def test_a_layer_is_not_moved_while_a_crash_hides_a_file_that_borrows(depot):
+    depot.add(OLD)
+    clone = edited(depot)
+    depot.add(NEW)
+    (clone.upper / "own").touch()
+    number = (clone.upper / "data").stat().st_ino
+    (clone.upper / "data").rename(clone.work / "tenantfs/1")
+    intent = f"{clone.upper.path.stat().st_ino}\0M{number}.000000000\0u/data\0w/1\0end\0"
+    os.setxattr(clone.work / "tenantfs", PREFIX + "intent", intent.encode())
+    assert "tenantctl check" in ctl(clone, "rebase").stderr
+    assert_is_whole(clone)
+
+
+@pytest.mark.once
+def test_trying_an_image_repairs_nothing(depot):
+    depot.add(OLD)
+    clone = edited(depot)
+    depot.add(NEW)
+    blocks = os.getxattr(clone.upper / "data", PREFIX + "blocks")
+    os.setxattr(clone.upper / "data", PREFIX + "blocks", b"damaged")
+    assert "cannot tell whether /data borrows" in ctl(clone, "rebase").stderr
+    os.removexattr(clone.upper.path, RECORD)
+    stop(over(depot, clone, OLD.id, checked=None).mount())
+    assert "lost+found" not in os.listdir(clone.upper.path)
+    os.setxattr(clone.upper / "data", PREFIX + "blocks", blocks)
+    assert_is_whole(over(depot, clone, OLD.id))
+
+
+def lock_name(file, name):
+    """As docs/images.md specifies. Closing the file lets go."""
+    offset = int(hashlib.sha256(name.encode()).hexdigest()[:15], 16)
+    request = struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0)
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, request)
+
+
+@pytest.mark.stores("local")
+def test_an_image_stays_if_its_other_name_moves_during_rmi(depot):
+    depot.add(Image(*OLD.layers, names=["localhost/app", "first", "second"]))
+    clone = edited(depot)
+    command = depot.command("rmi", "first", "second")
+    with open(depot.path / "lock", "r+b") as lock:
+        # rmi will wait here, having decided what may go.
+        lock_name(lock, "second:latest")
+        rmi = subprocess.Popen(command, env=depot.tenant.env, stdout=subprocess.DEVNULL)
+        wait_until(lambda: len(depot.stored("names")) == 2, "rmi to remove a name")
+        depot.add(NEW)
+    assert rmi.wait() == 0
+    assert depot.stored("images") == {OLD.id, NEW.id}
+    assert len(uppers_of(depot, OLD)) == 1
+    assert_is_whole(clone)
 
 
 @pytest.mark.once
