@@ -12,6 +12,7 @@ from harness import images, tree
 from harness.programs import run
 from images import archives
 from images.conftest import Depot
+from model.effort import LONG
 
 pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 
@@ -21,10 +22,10 @@ def depot(store, tenant, mount, scratch):
     return Depot(store, tenant, mount, scratch)
 
 
-def reimport(depot, base, clone, scratch):
+def reimport(depot, base, clone, scratch, suffix="zst"):
     """A mount of the image that has the clone's export on top of `base`."""
     clone.unmount()
-    exported = scratch / "layer.tar.zst"
+    exported = scratch / f"layer.tar.{suffix}"
     command = [depot.tenant.bin / "tenantctl", "export", "-o", clone.option_string()]
     run(*command, exported, env=depot.tenant.env)
     with subprocess.Popen([*command, "-"], env=depot.tenant.env, stdout=subprocess.PIPE) as plain:
@@ -68,3 +69,28 @@ def test_a_path_of_any_length_and_a_file_that_is_mostly_a_hole(depot, scratch):
     assert run("env", "-C", half, "cat", f"{half}file", cwd=again).stdout == "deep\n"
     with open(again / "lastlog", "rb") as file:
         assert os.pread(file.fileno(), 9, size - 1) == b"\0end"
+
+
+@pytest.mark.parametrize("suffix", ["gz", "zst"])
+def test_repetitive_data_is_not_packed_into_a_bomb(depot, scratch, suffix):
+    """Import allows 100 times the archive's size, and an allowance that the base may have used."""
+    base, data = archives.layer(base="base"), b"x" * (16 << 20)
+    depot.add(archives.Image(base))
+    clone = depot.mount()
+    (clone / "filled").write_bytes(data)
+    with open(clone / "sparse", "wb") as file:
+        file.truncate(4 * len(data))
+    assert (reimport(depot, base, clone, scratch, suffix) / "filled").read_bytes() == data
+    exported = scratch / f"layer.tar.{suffix}"
+    assert len(data) <= 100 * exported.stat().st_size < 2 * len(data)
+    run("gzip" if suffix == "gz" else "zstd", "--test", exported)
+
+
+@pytest.mark.skipif(not LONG, reason="it writes 3 GB; TENANTFS_LONG=1 runs it")
+def test_more_repetitive_data_than_the_allowance(depot, scratch):
+    base, piece, count = archives.layer(base="base"), b"x" * (1 << 20), 1500
+    depot.add(archives.Image(base))
+    clone = depot.mount(checked=None)
+    with open(clone / "filled", "wb") as file:
+        file.writelines([piece] * count)
+    assert (reimport(depot, base, clone, scratch) / "filled").stat().st_size == count * len(piece)

@@ -2,6 +2,7 @@
 #include "budget.h"
 
 #include <errno.h>
+#include <sys/param.h>
 
 #include "tar.h"
 
@@ -67,4 +68,23 @@ int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct 
 			"names, link targets and xattrs take more than the limit of %ju bytes; see --max-entries",
 			(uintmax_t)limit);
 	return 0;
+}
+
+/* An import's pieces may lie across these, so the first of each run does not count. */
+void budget_count_holes(struct hole_count *count, const char *bytes, size_t size)
+{
+	for (size_t at = 0; at + HOLE_SIZE <= size; at += HOLE_SIZE) {
+		bool is_zero = tar_is_zero(bytes + at, HOLE_SIZE);
+
+		if (is_zero && count->is_in_run)
+			count->bytes += HOLE_SIZE;
+		count->is_in_run = is_zero;
+	}
+	if (size % HOLE_SIZE)
+		count->is_in_run = false;
+}
+
+uint64_t budget_least_input(uint64_t size, uint64_t holes)
+{
+	return MAX(howmany(size - holes, RATIO), howmany(size, ZERO_RATIO));
 }

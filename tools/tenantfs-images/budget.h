@@ -3,6 +3,7 @@
 #ifndef IMAGES_BUDGET_H
 #define IMAGES_BUDGET_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -25,5 +26,15 @@ int budget_spend(struct budget *budget, const char *bytes, size_t size, struct e
 int budget_pad(struct budget *budget, uint64_t bytes, struct error *error);
 /* For what stays in memory. */
 int budget_keep(struct budget *budget, uint64_t entries, uint64_t bytes, struct error *error);
+
+/* For the maker of an archive: how much of it an import is sure to take for runs of zeros. */
+struct hole_count {
+	uint64_t bytes;
+	bool is_in_run; /* clear it when other bytes come between two calls */
+};
+
+void budget_count_holes(struct hole_count *count, const char *bytes, size_t size);
+/* The least size of an archive that unpacks to @size bytes, and needs none of the allowance. */
+uint64_t budget_least_input(uint64_t size, uint64_t holes);
 
 #endif

@@ -12,6 +12,8 @@
 
 #include "base/cleanup.h"
 #include "base/export.h"
+#include "budget.h"
+#include "padding.h"
 
 #define BLOCK_SIZE (128 << 10)
 
@@ -23,6 +25,7 @@ struct packer {
 	int fd; /* -1 once nothing more may be written */
 	const char *name;
 	char *buffer; /* of EXPORT_MAX_BYTES */
+	struct hole_count holes;
 	struct error *error;
 };
 
@@ -159,6 +162,7 @@ static int add_member(struct packer *packer, const char *const *fields)
 	archive_entry_set_rdev(entry, numbers[MEMBER_DEVICE]);
 	archive_entry_set_size(entry, numbers[MEMBER_SIZE]);
 	archive_entry_set_mtime(entry, numbers[MEMBER_SECONDS], numbers[MEMBER_NANOSECONDS]);
+	packer->holes.is_in_run = false;
 	status = archive_write_header(packer->archive, entry);
 	archive_entry_clear(entry);
 	return status ? write_failure(packer) : 0;
@@ -170,6 +174,7 @@ static int add_bytes(struct packer *packer, const char *length)
 
 	if (size < 0)
 		return (int)size;
+	budget_count_holes(&packer->holes, packer->buffer, size);
 	return archive_write_data(packer->archive, packer->buffer, size) == size ?
 		       0 :
 		       write_failure(packer);
@@ -199,6 +204,21 @@ static int take_message(struct packer *packer, struct message *message)
 	return 0;
 }
 
+static int finish(struct packer *packer, enum compression compression)
+{
+	uint64_t least, written;
+	int err;
+
+	if (archive_write_close(packer->archive))
+		return write_failure(packer);
+	least = budget_least_input(archive_filter_bytes(packer->archive, 0), packer->holes.bytes);
+	written = archive_filter_bytes(packer->archive, -1);
+	if (written >= least)
+		return 0;
+	err = padding_write(packer->fd, compression, least - written);
+	return err ? error_errno(packer->error, err, "cannot write %s", packer->name) : 0;
+}
+
 int pack_layer(int socket, int fd, const char *name, enum compression compression,
 	       struct message *reply, struct error *error)
 {
@@ -217,7 +237,5 @@ int pack_layer(int socket, int fd, const char *name, enum compression compressio
 		message_free(reply);
 		result = take_message(&packer, reply);
 	}
-	if (result > 0)
-		return archive_write_close(packer.archive) ? write_failure(&packer) : 0;
-	return result;
+	return result > 0 ? finish(&packer, compression) : result;
 }
