@@ -48,6 +48,18 @@ static struct flock canary_of(const char *address, short type)
 			       .l_len = 1 };
 }
 
+/*
+ * A client mounts through any rank, and tells a restarted MDS only of the locks on inodes for which
+ * that rank gave it a capability. Only the rank that owns a directory answers for its statistics.
+ */
+static void get_auth_capability(struct cephfs *client)
+{
+	char text[32];
+
+	ceph_ll_getxattr(client->mount, client->top, "ceph.dir.rbytes", text, sizeof(text),
+			 client->root);
+}
+
 int cephfs_session_open(struct cephfs *client)
 {
 	struct flock lock = canary_of(client->address, F_RDLCK);
@@ -59,6 +71,7 @@ int cephfs_session_open(struct cephfs *client)
 	client->top_fd = ceph_open(client->mount, "/", O_DIRECTORY, 0);
 	if (client->top_fd < 0)
 		return client->top_fd;
+	get_auth_capability(client);
 	/* Where nothing can be locked nothing can be written, and a blocklisting still shows. */
 	err = ceph_ll_setlk(client->mount, client->canary, &lock, CANARY_OWNER, false);
 	client->has_canary = !err;

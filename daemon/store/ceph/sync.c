@@ -45,6 +45,8 @@ void cephfs_watch(struct store_file *file)
 
 	if (file_of(file)->round == client->round)
 		return;
+	if (cephfs_obj(obj)->tracker)
+		cephfs_obj(obj)->tracker->has_written = true;
 	err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDONLY, &handle, AS_ROOT(obj)));
 	if (err)
 		note_loss(client, err);
@@ -97,15 +99,15 @@ void cephfs_drop_watches(struct cephfs *client)
 /*
  * sync_fs() waits for the attributes that are on their way to the MDS, but asks the ranks to write their
  * journals only if a request is pending. Otherwise it waits for their next tick, 5 s by default. A new
- * ctime for a work directory is such a request, and nobody sees it.
+ * ctime is the least that such a request can change.
  */
 static void leave_request_pending(struct cephfs *client)
 {
-	autoput struct store_obj *work = tracker_find_work(client);
+	autoput struct store_obj *dir = tracker_find_scratch(client);
 	struct ceph_statx stx = { 0 };
 
-	if (work)
-		ASK_MDS(work, ceph_ll_setattr(ON(work), &stx, CEPH_SETATTR_CTIME, AS_ROOT(work)));
+	if (dir)
+		ASK_MDS(dir, ceph_ll_setattr(ON(dir), &stx, CEPH_SETATTR_CTIME, AS_ROOT(dir)));
 }
 
 /* Like syncfs(), it reports a loss in any file of the client, once for each @dir. */

@@ -32,10 +32,9 @@ int tracker_new(struct store_obj *root, struct store_obj *work, enum cephfs_use 
 					    .lock = PTHREAD_MUTEX_INITIALIZER,
 					    .unsafe = unsafe };
 	cephfs_obj(root)->tracker = tracker_get(tracker);
-	if (work) {
+	if (work)
 		cephfs_obj(work)->tracker = tracker_get(tracker);
-		tracker->work = store_get(work);
-	}
+	tracker->dir = store_get(work ? work : root);
 	guard(&client->trackers_lock);
 	LIST_INSERT_HEAD(&client->trackers, tracker, link);
 	*out = tracker;
@@ -179,14 +178,17 @@ void tracker_sync_all(struct cephfs *client)
 	}
 }
 
-struct store_obj *tracker_find_work(struct cephfs *client)
+struct store_obj *tracker_find_scratch(struct cephfs *client)
 {
 	struct cephfs_tracker *tracker;
 
 	guard(&client->trackers_lock);
 	LIST_FOREACH(tracker, &client->trackers, link)
-		if (tracker->work)
-			return store_get(tracker->work);
+		if (tracker->use == CEPHFS_UNION)
+			return store_get(tracker->dir);
+	LIST_FOREACH(tracker, &client->trackers, link)
+		if (atomic_exchange(&tracker->has_written, false))
+			return store_get(tracker->dir);
 	return NULL;
 }
 
@@ -261,7 +263,7 @@ int cephfs_untrack(struct cephfs_tracker *tracker)
 	pthread_mutex_unlock(&tracker->lock);
 
 	forget_changes(tracker, UINT64_MAX);
-	store_put(take(&tracker->work));
+	store_put(take(&tracker->dir));
 	tracker_put(tracker);
 	return err;
 }

@@ -26,7 +26,8 @@ struct cephfs_tracker {
 	enum cephfs_use use;
 	atomic_uint refs;
 	LIST_ENTRY(cephfs_tracker) link; /* cephfs.trackers_lock */
-	struct store_obj *work; /* held while it is listed; it may be NULL */
+	struct store_obj *dir; /* the work directory, or a volume's root; held while it is listed */
+	atomic_bool has_written; /* since tracker_find_scratch() last chose it */
 
 	pthread_mutex_t lock; /* never held across I/O */
 	struct cephfs_unsafe *unsafe; /* lock; NULL once it is closed */
@@ -61,7 +62,10 @@ int change_end(struct change *change, int result);
 int tracker_sync(struct store_obj *obj);
 /* The same for each of the client's mounts that has any. */
 void tracker_sync_all(struct cephfs *client);
-/* The work directory of any of the client's unions, held, or NULL. */
-struct store_obj *tracker_find_work(struct cephfs *client);
+/*
+ * A directory whose ctime matters little, held: a union's work directory, or else the root of a volume
+ * that has been written to. NULL if the client has neither.
+ */
+struct store_obj *tracker_find_scratch(struct cephfs *client);
 
 #endif
