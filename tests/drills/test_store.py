@@ -3,34 +3,17 @@
 
 import contextlib
 import signal
-import subprocess
 
 import pytest
 
+from drills.caller import Caller
 from drills.cluster import DRILL
-from harness.programs import BUILD, wait_until
+from harness.programs import wait_until
 
 pytestmark = DRILL
 
 CALLS = ["write", "read", "stat", "chmod", "mkdir", "probe"]
 CALLS += ["fsync", "barrier", "sync_dir", "sync_all"]
-
-
-class Caller:
-    """A client with one open file. See store_call.c."""
-
-    def __init__(self, layer, name, *key):
-        layer.file(name)
-        command = [BUILD / "tests/store-call", layer.spec.removeprefix("ceph@"), name, *key]
-        self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1
-        )
-        self.address = self.process.stdout.readline().strip()
-        assert ":0/" in self.address, self.address
-
-    def __call__(self, name):
-        print(name, file=self.process.stdin)
-        return self.process.stdout.readline().strip()
 
 
 @pytest.fixture

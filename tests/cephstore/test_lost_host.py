@@ -1,0 +1,60 @@
+# SPDX-License-Identifier: Apache-2.0
+"""What the next mount finds, once the daemon and its keeper are gone with their buffers."""
+
+import os
+
+import pytest
+
+from harness.images import noise
+from volumes.rig import opened
+
+pytestmark = [pytest.mark.modes("off"), pytest.mark.spares_guest]
+
+LONG_AGO = 1_000_000_000_123_456_789
+SIZE = 2 << 20
+
+
+@pytest.mark.parametrize("name", ["new", "partial"])
+def test_a_rename_does_not_outlive_what_was_written_before_it(store, mount, tenant, name):
+    clone = mount(store.layer({"partial": noise(SIZE), "config": "old"}))
+    # Closing it would start the write-back.
+    file = os.open(clone / name, os.O_WRONLY | os.O_CREAT)
+    try:
+        os.write(file, b"new")
+        os.fchmod(file, 0o600)
+        (clone / name).rename(clone / "config")
+        tenant.kill()
+    finally:
+        os.closerange(file, file + 1)
+    clone.remount()
+    assert (clone / "config").read_bytes() == b"new" + (b"" if name == "new" else noise(SIZE)[3:])
+    assert (clone / "config").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.stores("ceph")
+@pytest.mark.parametrize("sync", ["fsync", "tenantctl"])
+def test_a_synced_mtime_stays(store, mount, tenant, sync):
+    clone = mount(store.layer())
+    with opened(clone / "file", os.O_WRONLY | os.O_CREAT) as file:
+        os.write(file, b"data")
+        os.utime(file, ns=(LONG_AGO, LONG_AGO))
+        if sync == "fsync":
+            os.fsync(file)
+    if sync == "tenantctl":
+        tenant.sync()
+    tenant.kill()
+    clone.remount()
+    assert (clone / "file").stat().st_mtime_ns == LONG_AGO
+
+
+@pytest.mark.stores("ceph")
+def test_the_mtime_of_a_file_that_was_only_read_stays(store, mount, tenant):
+    clone = mount(store.layer())
+    (clone / "file").write_text("data")
+    os.utime(clone / "file", ns=(LONG_AGO, LONG_AGO))
+    clone.unmount()
+    tenant.stop()
+    assert (clone.mount() / "file").read_text() == "data"
+    tenant.kill()
+    clone.remount()
+    assert (clone / "file").stat().st_mtime_ns == LONG_AGO
