@@ -13,6 +13,7 @@
 #include "image/publish.h"
 #include "layer/blocks.h"
 #include "union/handle.h"
+#include "union/proof.h"
 
 #define SAMPLED_RUNS 1024
 #define LIGHT_SHARE 8
@@ -52,6 +53,8 @@ static int load(struct node *node, struct blocks **blocks)
 	    blocks_is_complete(*blocks))
 		return err;
 	err = image_check_stamp(node->fs->image, node->lower, &(*blocks)->head.stamp);
+	if (!err)
+		proof_supply(node->fs, obj, node->lower);
 	if (err != -ESTALE)
 		return err;
 	node->origin_changed = true;

@@ -11,6 +11,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/private.h"
+#include "union/proof.h"
 #include "union/recount.h"
 
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
@@ -28,6 +29,14 @@ static int resume_entry(struct node *node, const struct layer_entry *entry)
 	node->lower_links = image_is_id(node->id) ? entry->marks.lower_links : 0;
 	node_set_dead(node, entry->attr.nlink == 1U + !!node->parked && !entry->marks.lower_links);
 	return 0;
+}
+
+static void supply_proof(struct unionfs *fs, const char *name, const struct image_entry *origin)
+{
+	autoput struct store_obj *obj = NULL;
+
+	if (!store_walk(fs->index, name, &obj))
+		proof_supply(fs, obj, origin);
 }
 
 static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
@@ -56,6 +65,8 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		log_error("upper layer, /" PATH_INDEX "/%s: %s", entry->name,
 			  entry->marks.damaged ? "damaged marker" :
 						 "its origin has changed or gone");
+	else if (slot_lacks_proof(entry, &lineage))
+		supply_proof(fs, entry->name, origin);
 
 	node = slot_new_node(fs, origin ? origin->id : 0, entry, &lineage);
 	if (!node || !(node->indexed = strdup(entry->name))) {

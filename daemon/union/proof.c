@@ -19,6 +19,13 @@ int proof_store(const struct unionfs *fs, struct store_obj *copy, const struct i
 			      marker_format_proof(proof_of(fs, origin)).text);
 }
 
+void proof_supply(const struct unionfs *fs, struct store_obj *copy,
+		  const struct image_entry *origin)
+{
+	if (proof_is_possible(fs, origin))
+		proof_store(fs, copy, origin);
+}
+
 bool proof_fails(const struct unionfs *fs, const struct marks *marks,
 		 const struct image_entry *origin)
 {

@@ -124,6 +124,14 @@ int slot_survey(struct node *node, struct store_obj *obj)
 	return err;
 }
 
+bool slot_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage)
+{
+	const struct marks *marks = &entry->marks;
+
+	/* A partial file must first pass its stamp, which takes its map. */
+	return lineage->lower && marks->origin_text && !marks->has_proof && !marks->partial;
+}
+
 static int complain(const struct slot *slot, const char *problem)
 {
 	autofree char *path = node_path(slot->dir, slot->stored);
@@ -153,6 +161,9 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 		return err;
 	if (marks.metacopy && !lineage.lower)
 		complain(slot, "its origin has changed or gone");
+
+	if (marks.metacopy && slot_lacks_proof(&entry, &lineage))
+		proof_supply(fs, obj, lineage.lower);
 
 	merges = S_ISDIR(attr->mode) && lineage.lower;
 	node = slot_new_node(fs, merges ? lineage.lower->id : 0, &entry, &lineage);

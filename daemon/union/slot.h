@@ -40,6 +40,8 @@ uint64_t slot_own_number(const struct unionfs *fs, uint64_t upper_ino);
 int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	       const struct layer_entry *entry, struct lineage *lineage);
 void slot_take_marks(struct node *node, const struct layer_entry *entry);
+/* Whether it is time for proof_supply(). */
+bool slot_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage);
 /* A node for @entry, which is not yet entered. */
 struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
 			   const struct lineage *lineage);

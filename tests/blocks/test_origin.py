@@ -148,6 +148,30 @@ def test_an_origin_that_is_not_proved_serves_once_it_is_trusted(clone, mount, lo
 
 
 @pytest.mark.spares_guest
+def test_the_copies_of_the_first_release_get_proofs_as_they_are_used(store, mount):
+    image, names = store.layer(), ["partial", "chmodded", "linked"]
+    for name in names:
+        image.file(name, OLD, mtime_ns=MTIME)
+    image.link("unseen/name", "linked")
+    clone = mount(image, checked=None)
+    write(clone / "partial", PIECE)
+    for name in names:
+        (clone / name).chmod(0o600)
+    clone.unmount()
+    clone.tenant.sync()
+    for name in names:
+        os.removexattr(clone.upper / name, PROOF)
+
+    clone.mount()
+    assert [read(clone / name, 0, 9) for name in names] == [OLD[:9]] * 3
+    clone.unmount()
+    for name in names:
+        replace_with_a_near_twin(image / name)
+    clone.mount()
+    assert [outcome(read, clone / name, 0, 9) for name in names] == ["EIO"] * 3
+
+
+@pytest.mark.spares_guest
 def test_a_damaged_proof_proves_nothing(clone):
     os.setxattr(clone.upper / "dir/file", PROOF, b"nonsense")
     assert outcome(read, clone.mount() / "dir/file", 0, 1) == "EIO"

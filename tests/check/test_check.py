@@ -221,7 +221,7 @@ def test_a_repair_over_the_wrong_image_changes_nothing(store, changed):
 def test_an_origin_that_was_rewritten_with_its_old_size_and_time_is_found(changed):
     image = changed.lowers[0]
     image.file("data", noise(len(SMALL), 2), mtime_ns=(image / "data").stat().st_mtime_ns)
-    assert found(changed.check()) == [("lost_origin", "/data")]
+    assert found(changed.check()) == [("unproven_origin", "/data")]
 
 
 def record(clone, *fields):
