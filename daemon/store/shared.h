@@ -40,6 +40,14 @@ int store_mutex_lock(struct store_obj *dir, uint64_t key, struct store_mutex **o
 /* *@mutex may be NULL, and becomes that. */
 void store_mutex_unlock(struct store_mutex **mutex);
 
+/*
+ * Making a name in CephFS may take a temporary one beside it, which a death would leave behind. A
+ * caller that can clear that away lends one for this thread's calls, until it lends NULL.
+ */
+void store_lend_name(const char *name);
+/* Or NULL. */
+const char *store_lent_name(void);
+
 /* Tells an object from others, also from a later one with its number. It has at most 61 bits. */
 uint64_t attr_identity(const struct attr *attr);
 

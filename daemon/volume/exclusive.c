@@ -30,7 +30,7 @@ int pending_create(const struct vref *dir, const char *name, struct attr attr,
 		   struct store_obj **out)
 {
 	attr.mode |= S_ISUID;
-	return store_create(dir->obj, name, &attr, NULL, out);
+	return names_create(dir, name, &attr, NULL, out);
 }
 
 int pending_finish(struct store_obj *obj)
@@ -96,7 +96,7 @@ static int create_with_verifier(const struct vref *dir, const char *name, struct
 {
 	attr.rdev = makedev(1 + arc4random_uniform((1U << 11) - 1), arc4random_uniform(1U << 20));
 	witness->set(attr.rdev);
-	return store_create(dir->obj, name, &attr, NULL, out);
+	return names_create(dir, name, &attr, NULL, out);
 }
 
 static int publish(const struct vref *dir, const char *hidden, const char *name, bool is_dir,
@@ -107,7 +107,7 @@ static int publish(const struct vref *dir, const char *hidden, const char *name,
 	if (is_dir)
 		err = store_rename_with(dir->obj, hidden, dir->obj, name, RENAME_NOREPLACE);
 	else
-		err = store_link(obj, dir->obj, name);
+		err = names_link(obj, dir, name);
 	if (err || !is_dir)
 		store_remove(dir->obj, hidden, is_dir);
 	return err;
@@ -135,7 +135,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 	int err;
 
 	littering(dir->node, hidden.text);
-	err = store_create(dir->obj, hidden.text, attr, object->target, &obj);
+	err = names_create(dir, hidden.text, attr, object->target, &obj);
 	if (err)
 		return err;
 	err = store_stat(obj, &made);
@@ -147,7 +147,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 	err = publish(dir, hidden.text, name, S_ISDIR(attr->mode), obj);
 	/* The filesystem lacks links or the flag, or is nearly full. A repeat then gives EEXIST. */
 	if (err && err != -EEXIST)
-		return store_create(dir->obj, name, attr, object->target, out);
+		return names_create(dir, name, attr, object->target, out);
 	if (err)
 		return err;
 	reopen_by_name(dir, name, attr_identity(&made), &obj);

@@ -7,8 +7,6 @@
 #include "base/log.h"
 #include "volume/names.h"
 
-#define HIDDEN_PREFIX ".tenantfs-deleted-"
-#define HIDDEN_DIGITS 16
 #define XATTR_ESCAPE "escaped."
 
 static bool starts_with(const char *text, const char *prefix)
@@ -20,7 +18,7 @@ struct hidden_name hide_name_of(uint64_t number)
 {
 	struct hidden_name name;
 
-	snprintf(name.text, sizeof(name.text), HIDDEN_PREFIX "%0*jx", HIDDEN_DIGITS,
+	snprintf(name.text, sizeof(name.text), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
 		 (uintmax_t)number);
 	return name;
 }
@@ -35,8 +33,8 @@ struct hidden_name hide_make_name(void)
 
 bool hide_is_hidden_name(const char *name)
 {
-	return starts_with(name, HIDDEN_PREFIX) &&
-	       strlen(name) == strlen(HIDDEN_PREFIX) + HIDDEN_DIGITS;
+	return starts_with(name, STORE_HIDDEN_PREFIX) &&
+	       strlen(name) == strlen(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS;
 }
 
 bool hide_is_reserved(const struct volume *volume, const char *name)

@@ -6,6 +6,7 @@
 
 #include "store/shared.h"
 #include "volume/hide.h"
+#include "volume/names.h"
 
 struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock)
 {
@@ -30,7 +31,7 @@ static int open_by_new_name(const struct vref *ref, struct store_locker **locker
 		return err;
 	stpcpy(stpcpy(stpcpy(path, volume->path), "/"), name.text);
 	littering(volume->root, name.text);
-	err = store_link(ref->obj, volume->layer.root, name.text);
+	err = names_link(ref->obj, &(struct vref){ volume->root, volume->layer.root }, name.text);
 	if (err)
 		return err == -ENOENT ? 0 : -ENOLCK;
 	err = store_locker_for_flock(ref->obj, path, locker);

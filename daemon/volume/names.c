@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "store/shared.h"
 #include "tree/inherit.h"
 #include "volume/exclusive.h"
 #include "volume/hide.h"
@@ -39,6 +40,31 @@ int names_check_new(const struct volume *volume, const char *name)
 	return strlen(name) > NAME_MAX	      ? -ENAMETOOLONG :
 	       hide_is_reserved(volume, name) ? -EPERM :
 						0;
+}
+
+int names_create(const struct vref *dir, const char *name, const struct attr *attr,
+		 const char *target, struct store_obj **out)
+{
+	struct hidden_name temporary = hide_make_name();
+	int err;
+
+	littering(dir->node, temporary.text);
+	store_lend_name(temporary.text);
+	err = store_create(dir->obj, name, attr, target, out);
+	store_lend_name(NULL);
+	return err;
+}
+
+int names_link(struct store_obj *obj, const struct vref *dir, const char *name)
+{
+	struct hidden_name temporary = hide_make_name();
+	int err;
+
+	littering(dir->node, temporary.text);
+	store_lend_name(temporary.text);
+	err = store_link(obj, dir->obj, name);
+	store_lend_name(NULL);
+	return err;
 }
 
 /* @entry has the stored attributes of @obj. */
@@ -107,7 +133,7 @@ static int create_in(const struct vref *dir, const char *name, const struct tree
 	if (object->witness && dir->node->volume->book)
 		err = exclusive_create(dir, name, attr, object, &obj);
 	else
-		err = store_create(dir->obj, name, &attr, object->target, &obj);
+		err = names_create(dir, name, &attr, object->target, &obj);
 	err = err ?: store_stat(obj, &entry->attr);
 	return err ?: hand_out(dir->node, name, obj, moves, entry);
 }
@@ -136,7 +162,7 @@ static int add_link(const struct vref *file, const struct vref *dir, const char 
 
 	changing(dir->node);
 	changing(file->node);
-	err = vredo_before_naming(file->node) ?: store_link(file->obj, dir->obj, name);
+	err = vredo_before_naming(file->node) ?: names_link(file->obj, dir, name);
 	if (err)
 		return err;
 	hide_reap(file->node, true);

@@ -25,6 +25,10 @@ struct site {
 int names_find(const struct vref *dir, const char *name, struct found *found);
 /* Whether users may make something of that name. */
 int names_check_new(const struct volume *volume, const char *name);
+/* As store_create() and store_link(). A successor removes any temporary name that they leave. */
+int names_create(const struct vref *dir, const char *name, const struct attr *attr,
+		 const char *target, struct store_obj **out);
+int names_link(struct store_obj *obj, const struct vref *dir, const char *name);
 int volume_lookup(struct tree *tree, struct tree_name name, struct tree_entry *entry);
 void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups);
 int volume_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,

@@ -173,8 +173,8 @@ static int put_back(const struct site *site, const char *aside, const struct fou
 	if (S_ISDIR(found->attr.mode))
 		err = store_rename(dir, aside, dir, site->name);
 	else
-		err = store_link(found->ref.obj, dir, site->name) ?:
-								    store_remove(dir, aside, false);
+		err = names_link(found->ref.obj, &site->dir, site->name) ?:
+			      store_remove(dir, aside, false);
 	if (!err)
 		return 0;
 	snprintf(spare, sizeof(spare), "%s.saved", aside);
@@ -227,7 +227,7 @@ static int claim_for_file(struct move *move)
 	if (!move->stage || !is_moving(move, &move->from.found) ||
 	    !is_moving(move, &move->to.found))
 		err = begin(move) ?:
-			      store_link(move->from.found.ref.obj, move->to.dir.obj, move->to.name);
+			      names_link(move->from.found.ref.obj, &move->to.dir, move->to.name);
 	if (!err)
 		enter_stage(move, STAGE_CLAIMED);
 	return err;

@@ -124,7 +124,7 @@ static int replace_open(const struct site *from, const struct site *to)
 	int err;
 
 	intending(to->found.ref.node, to->dir.node, hidden.text);
-	if (store_link(to->found.ref.obj, to->dir.obj, hidden.text))
+	if (names_link(to->found.ref.obj, &to->dir, hidden.text))
 		return replace_now(from, to);
 	err = move(from, to, 0);
 	if (err) {

@@ -83,8 +83,9 @@ def overlay(scratch):
         directory.mkdir()
     kernel.mount("tmpfs", lower, "tmpfs")
     (lower / "dir").mkdir()
+    # More than one batch.
     for number in range(300):
-        (lower / f"dir/{number:0200}").touch()
+        (lower / f"dir/{number}").touch()
     data = f"lowerdir={lower},upperdir={upper},workdir={work},xino=on"
     yield lambda: kernel.mount("overlay", merged, "overlay", data=data) or merged
     for point in merged, lower:
@@ -101,7 +102,8 @@ def volume_at(volume, directory):
 @pytest.mark.host_only("the guest's overlayfs adds nothing")
 def test_large_inode_numbers_become_small_and_outlast_the_device_number(volume, overlay, tenant):
     merged = overlay()
-    assert max(numbers(merged).values()) >= 1 << 53 or pytest.skip("overlayfs has no xino here")
+    if max(numbers(merged).values()) < 1 << 53:
+        pytest.skip("this overlayfs does not put the layer into its inode numbers")
     v = volume_at(volume, merged)
     first = numbers(v.path)
     assert len(set(first.values())) == len(first)

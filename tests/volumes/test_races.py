@@ -162,13 +162,17 @@ def test_noreplace_leaves_an_empty_directory_that_came_first(races, volume):
 
 @on_ceph
 def test_noreplace_leaves_a_directory_that_another_client_has_begun_to_use(races, volume):
-    v = volume(files={"from/file": "mine"})
+    v = volume(files={"trial/": "", "from/file": "mine"})
+    steps = races.steps(lambda: renameat2(v / "trial", v / "tried", NOREPLACE))
+    (v / "tried").rmdir()
 
     def use():
         assert outcome((v.other / "to").mkdir) == "EEXIST"
         (v.other / "to/file").write_text("theirs")
 
-    assert races.interleave(lambda: renameat2(v / "from", v / "to", NOREPLACE), 2, use) == "EEXIST"
+    step = steps.index("ceph_ll_rename") + 1
+    result = races.interleave(lambda: renameat2(v / "from", v / "to", NOREPLACE), step, use)
+    assert result == "EEXIST"
     assert contents(v.path) == {"from": None, "from/file": "mine", "to": None, "to/file": "theirs"}
     assert stat.S_IMODE((v / "to").stat().st_mode) == stat.S_IMODE((v / "from").stat().st_mode)
 
