@@ -25,7 +25,7 @@ import pytest
 from harness import cephfs, cgroups, kernel, matrix
 from harness.clone import Mounter
 from harness.cluster import Cluster
-from harness.programs import IN_GUEST
+from harness.programs import CHECKOUT, IN_GUEST
 from harness.store import Store
 from harness.tenant import Tenant
 
@@ -45,6 +45,8 @@ def pytest_sessionstart(session):
         raise pytest.UsageError("the suite mounts filesystems, so it must run as root")
     os.umask(0o022)
     kernel.enter_private_namespace()
+    if IN_GUEST:
+        kernel.cache_host_directory(CHECKOUT)
 
 
 def pytest_generate_tests(metafunc):

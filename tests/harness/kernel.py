@@ -91,6 +91,20 @@ def enter_private_namespace() -> None:
     os.close(real_run)
 
 
+def cache_host_directory(directory: Path) -> None:
+    """In the guest, see a directory of the host through the cached mount of its root.
+
+    Without a cache, each stat() and each start of a program goes to the host many times.
+    """
+    root = Path("/run/cached-root")
+    root.mkdir()
+    mount("/", root, flags=MS_BIND)
+    mount(root / directory.relative_to("/"), directory, flags=MS_BIND)
+    umount(root)
+    root.rmdir()
+    os.chdir(os.getcwd())
+
+
 @functools.cache
 def has_hook() -> bool:
     """Whether the kernel has the FUSE BPF hook, found without asking the product."""
