@@ -69,6 +69,8 @@ def uses_ceph(item):
 # First, so that -m sees these markers.
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    # `make test` builds the guest's kernel meanwhile, and a worker that waits for it does nothing.
+    items.sort(key=lambda item: "kernel_image" in item.fixturenames)
     for item in items:
         if uses_ceph(item):
             item.add_marker(pytest.mark.ceph)

@@ -57,6 +57,21 @@ def test_a_warning_in_the_guests_log_fails_a_command_that_succeeded():
     assert "WARNING: made up" in result.stderr
 
 
+CONNECT = """
+import socket, time
+for _ in range(3):
+    start = time.monotonic()
+    socket.create_connection(("10.213.0.1", 3300), 60).close()
+    print(time.monotonic() - start)
+"""
+
+
+def test_the_guest_reaches_the_cluster_through_its_delay():
+    command = CHECKOUT / "tools/with-ceph", VM_RUN, "/usr/bin/python3", "-c", CONNECT
+    result = run(*command, env=os.environ | {"TENANTFS_CEPH_RTT": "200000"}, timeout=300)
+    assert min(map(float, result.stdout.split())) >= 0.2
+
+
 def test_the_guest_ends_with_vm_run():
     command = [VM_RUN, "sh", "-c", "echo up; sleep 600"]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
