@@ -17,6 +17,7 @@
 #include <sys/sysmacros.h>
 
 #include "store/ceph/tracker.h"
+#include "store/shared.h"
 
 #define LOOP_NAME_SIZE (sizeof(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS)
 
@@ -60,6 +61,8 @@ static int make_loop(struct new_name *new)
 	arc4random_buf(&number, sizeof(number));
 	snprintf(new->loop, sizeof(new->loop), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
 		 (uintmax_t)number);
+	if (store_lent_name())
+		snprintf(new->loop, sizeof(new->loop), "%s", store_lent_name());
 	cephfs_charge();
 	err = ASK_MDS(dir,
 		      ceph_ll_symlink(ON(dir), new->loop, ".", &inode, &stx, 0, 0, AS_ROOT(dir)));
