@@ -8,6 +8,7 @@
 
 #include "base/cgroup.h"
 #include "base/cleanup.h"
+#include "base/deadline.h"
 #include "base/path.h"
 #include "base/rundir.h"
 
@@ -16,6 +17,8 @@
 #define LEAF "/tenantfsd"
 #define USER_MANAGER "/user@"
 #define TRIES 8
+#define EMPTY_MS 1000
+#define EMPTY_POLL_US 2000
 
 static const char no_hierarchy[] = "cgroup v2 is not mounted in /sys/fs/cgroup";
 
@@ -138,13 +141,16 @@ int group_enter(struct group *group, const char *tenant, const char *named, stru
 
 void group_leave(struct group *group)
 {
+	struct timespec deadline = deadline_after(EMPTY_MS);
 	char parent[PATH_MAX];
 
 	if (!*group->made)
 		return;
 	if (!*group->origin || !strcmp(group->origin, group->made) || move_to(group->origin))
 		move_to(cgroup_root());
-	rmdir(group->made);
+	/* A thread that is exiting does not move, nor do the last threads of a killed daemon. */
+	while (rmdir(group->made) && errno == EBUSY && !deadline_passed(deadline))
+		usleep(EMPTY_POLL_US);
 	if (group->is_own)
 		rmdir(parent_dir(parent));
 }
