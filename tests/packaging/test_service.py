@@ -137,6 +137,9 @@ def test_the_next_start_moves_the_mounts_to_a_new_daemon(
         log.write(b"before")
         service.send_signal(signal.Signals[ending])
         service.wait(60)
+        # As ExecStopPost does, which needs systemd.
+        for controller in unit.read("cgroup.subtree_control").split():
+            (unit / "cgroup.subtree_control").write_text(f"-{controller}")
         start(replaces_daemon=True)
         log.write(b", after")
     assert (clone / "log").read_text() == "before, after"

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Containers that podman really starts, as root and rootless. Each command is slow in the guest."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -13,10 +14,7 @@ from podman.engine import BASE, user_env
 pytestmark = [pytest.mark.once, pytest.mark.timeout(900)]
 
 NOBODY = 65534
-ROOT_TYPE = """
-awk '$2 == "/" { print $3, /nodev/ ? "nodev" : "dev", /nosuid/ ? "nosuid" : "suid" }' /proc/mounts
-"""
-ROOT = "fuse.tenantfs nodev suid\n"
+ROOT_TYPE = "awk '$2 == \"/\" { print $3 }' /proc/mounts\n"
 
 
 @pytest.fixture
@@ -51,8 +49,13 @@ def test_root_runs_a_container_in_a_user_namespace_and_commits_it(new_podman, sc
     podman = new_podman()
     mapped = "--name=one", "--uidmap=0:200000:5000", "--gidmap=0:300000:5000"
     script = ROOT_TYPE + changes.SCRIPT + changes.DESCRIBE
-    assert podman.shell(BASE, script, *mapped) == ROOT + changes.expected()
+    assert podman.shell(BASE, script, *mapped) == "fuse.tenantfs\n" + changes.expected()
     podman.tenant.watch()
+    # podman has opened its directories by now. Inside a container, crun resets the flags.
+    for container in "one", podman.create(BASE):
+        with podman.mounted(container) as root:
+            flags = os.statvfs(root).f_flag
+        assert flags & (os.ST_NODEV | os.ST_NOSUID) == os.ST_NODEV
     podman("commit", "--quiet", "one", "localhost/next")
 
     volume = scratch / "volume"
@@ -60,9 +63,8 @@ def test_root_runs_a_container_in_a_user_namespace_and_commits_it(new_podman, sc
     (volume / "file").write_text("old\n")
     overlays = f"--volume={volume}:/volume:O", f"--mount=type=image,src={BASE},dst=/image"
     script = changes.DESCRIBE + "echo new >>/volume/file; cat /volume/file /image/data/gone"
-    script = ROOT_TYPE + script
     output = podman.shell("localhost/next", script, "--rm", *overlays)
-    assert output == ROOT + changes.expected() + "old\nnew\ngone\n"
+    assert output == changes.expected() + "old\nnew\ngone\n"
     assert (volume / "file").read_text() == "old\n"
     assert {"volatile", "private", "gidmapping=:0:300000:5000"} <= set(podman.mount_options())
 
@@ -70,7 +72,7 @@ def test_root_runs_a_container_in_a_user_namespace_and_commits_it(new_podman, sc
 def test_a_user_runs_commits_and_builds_without_root(rootless):
     podman = rootless
     script = ROOT_TYPE + changes.SCRIPT + changes.DESCRIBE
-    assert podman.shell(BASE, script, "--name=one") == ROOT + changes.expected()
+    assert podman.shell(BASE, script, "--name=one") == "fuse.tenantfs\n" + changes.expected()
     podman("commit", "--quiet", "one", "localhost/next")
     podman.build("localhost/built", "FROM localhost/next\nRUN chown 1000 /data; echo built >/note")
 
