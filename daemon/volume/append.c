@@ -90,6 +90,11 @@ static bool is_torn(const char *stored, const char *bytes, size_t size)
 	return true;
 }
 
+static bool is_blank(const char *stored, size_t size)
+{
+	return !*stored && !memcmp(stored, stored + 1, size - 1);
+}
+
 /* A write that never returned has left the ctime with the dead client, so a later one is not its. */
 void append_inherit(struct vnode *node)
 {
@@ -119,8 +124,11 @@ static ssize_t append_remotely_again(const struct vfile *open, struct tree_write
 		return size;
 	has_others = node->cell->was_overtaken ||
 		     vredo_nanoseconds(attr.mtime) > node->volume->last_death;
-	/* The last bytes are those of the last writer, even if they are the same as these. */
-	if (!size || (has_others && (size_t)size <= write.size))
+	/*
+	 * The last bytes are those of the last writer, even if they are the same as these. But a
+	 * size that has reached the MDS without its bytes leaves zeros, and those are nobody else's.
+	 */
+	if (!size || (has_others && (size_t)size <= write.size && !is_blank(tail, size)))
 		return write_remotely(open, &write, true);
 	if ((size_t)size < write.size || memcmp(tail, write.bytes, write.size) != 0) {
 		bool is_own = is_torn(tail, write.bytes, MIN((size_t)size, write.size));
