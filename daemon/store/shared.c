@@ -10,8 +10,6 @@
 #include "store/backend.h"
 #include "store/local.h"
 
-static __thread const char *lent_name;
-
 static bool is_remote(const struct store_obj *obj)
 {
 	return store_traits(obj).remote;
@@ -117,16 +115,6 @@ int store_locker_test(struct store_locker *locker, struct flock *lock)
 {
 	return is_remote(locker->obj) ? cephfs_test_range(locker, lock) :
 					control_range(locker, F_OFD_GETLK, lock);
-}
-
-void store_lend_name(const char *name)
-{
-	lent_name = name;
-}
-
-const char *store_lent_name(void)
-{
-	return lent_name;
 }
 
 uint64_t attr_identity(const struct attr *attr)

@@ -102,6 +102,18 @@ void store_mutex_unlock(struct store_mutex **mutex)
 	store_put(held->dir);
 }
 
+static __thread const char *lent_name;
+
+void store_lend_name(const char *name)
+{
+	lent_name = name;
+}
+
+const char *store_lent_name(void)
+{
+	return lent_name;
+}
+
 int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
 {
 	struct Inode *inode;
