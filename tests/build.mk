@@ -6,8 +6,9 @@
 -include $(wildcard tests/*/build.mk)
 
 TESTS ?= tests
-# The host's tests mostly wait for Ceph, and the guest's for their processors.
-HOST_WORKERS ?= 4
+# The guest's tests wait for their processors, and the host's mostly for Ceph: after each death of
+# a daemon, its monitor takes up to a second to fence the old client.
+HOST_WORKERS ?= 6
 GUEST_WORKERS ?= 2
 CEPH_VERSIONS ?= 18 20
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
