@@ -15,7 +15,6 @@ from harness.programs import run
 # By default all of a user's podmans share one lock, in /dev/shm.
 CONTAINERS_CONF = """
 [network]
-network_backend = "cni"
 network_config_dir = "{home}/networks"
 [engine]
 cgroup_manager = "cgroupfs"
