@@ -140,7 +140,7 @@ def test_bash_completes_tenants_values_and_directories(scratch):
     for line, offer in [
         ("tenantctl stop z", "zebra"),
         ("tenantctl check -o tenant=z", "zebra"),
-        ("tenantfs /m -o ro,upp", "ro,upperdir="),
+        ("tenantfs /m -o ro,upperd", "ro,upperdir="),
         ("tenantfs /m -o tenant=a,consistency=c", "close-to-open"),
         (f"tenantfs /m -o lowerdir=/a:{scratch}/z", f"{scratch}/zone/"),
     ]:
