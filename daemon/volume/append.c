@@ -113,13 +113,15 @@ static ssize_t append_remotely_again(const struct vfile *open, struct tree_write
 {
 	const struct vnode *node = open->ref.node;
 	autofree char *tail = malloc(2 * write.size);
-	bool has_others;
 	struct attr attr;
+	int err = tail ? store_stat(open->ref.obj, &attr) : -ENOMEM;
+	bool has_others;
 	ssize_t size;
 
+	if (err)
+		return err;
 	write.offset = write.witness - 1;
-	size = tail ? store_stat(open->ref.obj, &attr) : -ENOMEM;
-	size = size ?: store_read(open->file, tail, 2 * write.size, write.offset);
+	size = store_read(open->file, tail, 2 * write.size, write.offset);
 	if (size < 0)
 		return size;
 	has_others = node->cell->was_overtaken ||
