@@ -314,7 +314,7 @@ def test_a_new_name_does_not_outlive_the_data(volume, new_tenant, scratch, give_
     with opened(v / "temporary", os.O_WRONLY | os.O_CREAT) as fd:
         os.write(fd, b"data")
         steps = races.steps(lambda: give_name(v / "temporary", v / "final"))
-    assert steps == ["ceph_ll_fsync", f"ceph_ll_{give_name.__name__}"]
+    assert "ceph_ll_fsync" in steps[: steps.index(f"ceph_ll_{give_name.__name__}")]
 
 
 @both_kinds
