@@ -6,6 +6,7 @@ import os
 import pytest
 
 from harness.images import noise
+from harness.programs import run
 from volumes.rig import opened
 
 pytestmark = [pytest.mark.stores("ceph"), pytest.mark.modes("off"), pytest.mark.spares_guest]
@@ -56,6 +57,20 @@ def test_files_from_the_work_area_get_the_layout_of_their_directory(
     tenant.sync()
     found = {name: namespace_of(clone.upper / "dir/sub" / name) for name in names}
     assert found == dict.fromkeys(names, upper if inner is None else inner)
+
+
+@pytest.mark.host_only("it runs the ceph command")
+def test_a_usual_key_is_enough_for_the_layout_of_the_upper_layer(store, mount, tenant, scratch):
+    """Such a key may not set layouts, and sees only its own filesystem in the monitors' map."""
+    keyring = scratch / "keyring"
+    run("ceph", "fs", "authorize", "cephfs", f"client.{tenant.name}", "/", "rw", "-o", keyring)
+    options = f"ceph_id={tenant.name},ceph_keyring={keyring}"
+    clone = mount.prepare(store.layer({"file": "image"}), options=options)
+    set_namespace(clone.upper.path, "upper")
+    (clone.mount() / "file").write_text("changed")
+    tenant.sync()
+    assert namespace_of(clone.upper / "file") == "upper"
+    assert "cannot" not in tenant.log() and "may not" not in tenant.log()
 
 
 def test_a_deleted_file_outlasts_a_failover_after_the_layout_has_changed(store, mount, tenant):

@@ -58,3 +58,30 @@ def test_the_mtime_of_a_file_that_was_only_read_stays(store, mount, tenant):
     tenant.kill()
     clone.remount()
     assert (clone / "file").stat().st_mtime_ns == LONG_AGO
+
+
+@pytest.mark.stores("ceph")
+def test_the_mtime_of_a_file_that_was_only_copied_stays(store, mount, tenant):
+    image = store.layer()
+    image.file("file", "data", mtime_ns=LONG_AGO)
+    clone = mount(image, options="cow=file")
+    (clone / "file").chmod(0o600)
+    tenant.kill()
+    clone.remount()
+    assert (clone.upper / "file").read_text() == "data"
+    assert (clone / "file").stat().st_mtime_ns == LONG_AGO
+
+
+@pytest.mark.stores("ceph")
+@pytest.mark.parametrize("consistency", ["strict", "exclusive"])
+def test_a_rename_on_a_volume_does_not_outlive_its_data(volume, tenant, consistency):
+    mounted = volume(consistency, {"config": "old"})
+    file = os.open(mounted / "new", os.O_WRONLY | os.O_CREAT)
+    try:
+        os.write(file, b"new")
+        (mounted / "new").rename(mounted / "config")
+        tenant.kill()
+    finally:
+        os.closerange(file, file + 1)
+    mounted.detach()
+    assert (mounted.mount() / "config").read_text() == "new"

@@ -74,6 +74,8 @@ struct cephfs_file {
 	bool is_writable;
 	struct Fh *_Atomic witness; /* with @writer; see take_loss() */
 	_Atomic uint64_t round; /* the last one in which it got a watch */
+	struct Fh *watch; /* cephfs.watch_lock; that one, while the round lasts */
+	atomic_bool is_synced; /* by an fsync since its last write */
 };
 
 extern const struct store_ops cephfs_ops;
@@ -147,6 +149,8 @@ int cephfs_vet(struct cephfs *client, int result);
 
 /* sync.c. Before and after each write. */
 void cephfs_watch(struct store_file *file);
+/* When the file is closed. */
+void cephfs_unwatch(struct store_file *file);
 /* Write back the watched files, and note what fails. */
 void cephfs_settle(struct cephfs *client);
 void cephfs_drop_watches(struct cephfs *client);

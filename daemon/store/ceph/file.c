@@ -83,6 +83,7 @@ int cephfs_close(struct store_file *file)
 				 file_of(file)->writer };
 	int err = 0;
 
+	cephfs_unwatch(file);
 	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
 		if (handles[i])
 			err = ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handles[i])) ?:
@@ -220,10 +221,14 @@ int cephfs_fsync(struct store_file *file, bool data_only)
 
 	/* A data-only sync would leave the new size with the client. */
 	(void)data_only;
+	/* Beforehand, so that a write made meanwhile takes it back. */
+	file_of(file)->is_synced = true;
 	cephfs_charge();
 	err = ASK_OSDS(obj, cephfs_handle(file) ? ceph_ll_fsync(THROUGH(file), 0) :
 						  ceph_ll_sync_inode(ON(obj), 0));
 	err = take_loss(file) ?: err;
+	if (err)
+		file_of(file)->is_synced = false;
 	/* fsync may succeed after an eviction, and does not wait for a size that is on its way. */
 	return err ?: confirm_rank(file) ?: tracker_sync(obj);
 }

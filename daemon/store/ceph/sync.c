@@ -18,8 +18,8 @@ static void note_loss(struct cephfs *client, int err)
 	client->losses++;
 }
 
-/* Takes @handle. Returns how many there are now, and in @round the one that will sync it. */
-static size_t add_watch(struct cephfs *client, struct Fh *handle, _Atomic uint64_t *round)
+/* Takes @handle. Returns how many there are now, and tells @file, which may be NULL. */
+static size_t add_watch(struct cephfs *client, struct Fh *handle, struct cephfs_file *file)
 {
 	struct Fh **slot;
 
@@ -31,8 +31,10 @@ static size_t add_watch(struct cephfs *client, struct Fh *handle, _Atomic uint64
 		return 0;
 	}
 	*slot = handle;
-	if (round)
-		*round = client->round;
+	if (file) {
+		file->watch = handle;
+		file->round = client->round;
+	}
 	return client->watch_count;
 }
 
@@ -43,6 +45,7 @@ void cephfs_watch(struct store_file *file)
 	struct Fh *handle;
 	int err;
 
+	file_of(file)->is_synced = false;
 	if (file_of(file)->round == client->round)
 		return;
 	if (cephfs_obj(obj)->tracker)
@@ -50,8 +53,33 @@ void cephfs_watch(struct store_file *file)
 	err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDONLY, &handle, AS_ROOT(obj)));
 	if (err)
 		note_loss(client, err);
-	else if (add_watch(client, handle, &file_of(file)->round) == MAX_WATCHES)
+	else if (add_watch(client, handle, file_of(file)) == MAX_WATCHES)
 		cephfs_settle(client);
+}
+
+static struct Fh *take_watch(struct cephfs *client, const struct cephfs_file *file)
+{
+	guard(&client->watch_lock);
+	if (file->round != client->round)
+		return NULL;
+	for (size_t i = client->watch_count; i--;) {
+		if (client->watches[i] == file->watch) {
+			client->watches[i] = client->watches[--client->watch_count];
+			return file->watch;
+		}
+	}
+	return NULL;
+}
+
+/* While any handle is open the client keeps its right to write, and its death moves the mtime. */
+void cephfs_unwatch(struct store_file *file)
+{
+	struct cephfs *client = cephfs_obj(file_of(file)->obj)->client;
+	struct Fh *watch = file_of(file)->is_synced ? take_watch(client, file_of(file)) : NULL;
+	int err = watch ? ceph_ll_close(client->mount, watch) : 0;
+
+	if (err)
+		note_loss(client, err);
 }
 
 static size_t take_watches(struct cephfs *client, struct Fh ***watches)
