@@ -181,6 +181,8 @@ def own_cluster(request):
         return
     with contextlib.closing(Cluster(**marker.kwargs)) as cluster, cluster.entered():
         yield cluster
+        if request.node.stash.get(FAILED, False):
+            print(cluster.logs())
 
 
 @pytest.fixture

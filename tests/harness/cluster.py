@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -38,6 +39,10 @@ class Cluster:
         assert self._process.stdout
         self.conf = self._process.stdout.readline().strip()
         assert self.conf, "the cluster did not start"
+
+    def logs(self) -> str:
+        """The end of each daemon's log, which goes when the cluster does."""
+        return run("tail", "-n", 30, *sorted(Path(self.conf).parent.glob("*.log"))).stdout
 
     def close(self) -> None:
         self._process.communicate(timeout=60)
