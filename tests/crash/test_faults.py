@@ -193,6 +193,7 @@ def test_the_shim_wraps_every_call_by_which_the_daemon_can_change_cephfs():
     harmless = "put getattr getxattr listxattr walk open close opendir releasedir read readlink"
     known = {f"ceph_ll_{name}" for name in [*harmless.split(), "statfs", "lookup_root"]}
     known |= {"ceph_ll_getlk", "ceph_ll_setlk", "ceph_ll_lookup_inode"}
+    known |= {"ceph_ll_register_callbacks", "ceph_ll_stripe_unit"}
     used = {name for name in symbols(BIN / "tenantfsd", "--undefined-only") if "ceph_ll_" in name}
     assert used
     assert used - known - symbols(LIBRARY, "--defined-only") == set()
