@@ -46,6 +46,7 @@ int cache_new(const struct cache_setup *setup, struct cache **out)
 	};
 	cache->limit = setup->dir_fd < 0 ? 0 : setup->limit;
 	TAILQ_INIT(&cache->by_age);
+	TAILQ_INIT(&cache->pending);
 	TAILQ_INIT(&cache->wanted);
 	*out = cache;
 	return 0;
@@ -218,12 +219,18 @@ static bool is_whole(struct content *content)
 	return !content->missing;
 }
 
+static bool has_block(struct content *content, struct span span, int state)
+{
+	guard(&content->cache->lock);
+	return memchr(content->blocks + span.first, state, span.end - span.first);
+}
+
 static void publish_span(struct content *content, const struct cache_source *source, int fd,
 			 struct span span)
 {
 	if (is_whole(content))
 		publish_range(source, fd, 0, UINT64_MAX);
-	else
+	else if (!has_block(content, span, BLOCK_PENDING))
 		publish_range(source, fd, span.first * BLOCK, (span.end - span.first) * BLOCK);
 }
 
@@ -235,11 +242,6 @@ int cache_publish(struct content *content, const struct cache_source *source, st
 		return -ENOMEDIUM;
 	publish_span(content, source, fd, span);
 	return 0;
-}
-
-static struct span span_of(uint64_t offset, uint64_t length)
-{
-	return (struct span){ offset / BLOCK, howmany(offset + length, BLOCK) };
 }
 
 static int read_cached(struct content *content, const struct cache_source *source, void *buffer,
@@ -256,8 +258,10 @@ static int read_cached(struct content *content, const struct cache_source *sourc
 	fd = files_open(content);
 	if (fd < 0 || pread(fd, buffer, size, (off_t)offset) != (ssize_t)size)
 		return -ENOMEDIUM;
-	publish_span(content, source, fd, span);
-	return 0;
+	err = writeback_correct(content, buffer, size, offset);
+	if (!err)
+		publish_span(content, source, fd, span);
+	return err;
 }
 
 static int read_direct(const struct cache_source *source, void *buffer, size_t size,
@@ -342,7 +346,14 @@ static int load_remote(const struct cache_source *source, struct span span)
 
 	if (!content)
 		return -ENOBUFS;
-	err = fetch_span(content, source, span) ?: cache_publish(content, source, span);
+	err = fetch_span(content, source, span);
+	if (!err) {
+		writeback_await(content->cache, content);
+		/* A block that the disk has refused stays pending. */
+		if (has_block(content, span, BLOCK_PENDING))
+			err = -ENOMEDIUM;
+	}
+	err = err ?: cache_publish(content, source, span);
 	content_put(content, err);
 	return err;
 }
@@ -401,6 +412,8 @@ static int pin_content(struct content *content, struct cache_pin **pin)
 {
 	autoclose int fd = -1;
 
+	if (!is_whole(content) && !has_block(content, span_of(0, content->size), BLOCK_MISSING))
+		writeback_await(content->cache, content);
 	if (!is_whole(content))
 		return -ENODATA;
 	fd = files_open(content);

@@ -3,6 +3,7 @@
 #include "cache/internal.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "base/array.h"
@@ -328,6 +329,12 @@ void cache_unpin(struct cache_pin *pin)
 		content_free(content);
 }
 
+void content_set_present(struct content *content, struct span span)
+{
+	memset(content->blocks + span.first, BLOCK_PRESENT, span.end - span.first);
+	content->missing -= span.end - span.first;
+}
+
 bool content_charge(struct content *content, uint64_t bytes)
 {
 	struct cache *cache = content->cache;
@@ -352,6 +359,7 @@ bool content_evict_some(struct cache *cache, uint64_t bytes)
 	uint64_t before;
 	bool evicted;
 
+	writeback_await(cache, NULL);
 	pthread_mutex_lock(&cache->lock);
 	before = cache->bytes;
 	evict_down_to(cache, before - MIN(before, bytes));

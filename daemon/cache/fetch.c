@@ -64,34 +64,38 @@ static int reserve(struct content *content, uint64_t offset, size_t size)
 	}
 }
 
-/*
- * A page whose write-back has failed reads as zeros once it is evicted, and BPF and passthrough
- * would read those unchecked. So a block counts only when the disk has taken it. It need not outlast
- * a crash, but a stacked filesystem passes on nothing less than a whole sync.
- */
-static int write_back(const struct cache *cache, int fd, uint64_t offset, size_t size)
+static void written_run_drop(struct written_run *run)
 {
-	if (!cache->backs)
-		return fdatasync(fd);
-	return sync_file_range(fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE_AND_WAIT);
+	cleanup_close(&run->fd);
+	free(run->bytes);
 }
 
-static int copy(struct content *content, const struct cache_source *source, uint64_t offset,
-		size_t size, struct stat *written)
+static int copy(struct content *content, const struct cache_source *source, struct written_run *run,
+		struct stat *st)
 {
 	autoclose_file struct store_file *file = NULL;
-	autofree char *buffer = malloc(size);
-	autoclose int fd = buffer ? reserve(content, offset, size) : -ENOBUFS;
-	int err = MIN(fd, 0);
+	int err;
 
-	err = err ?: cache_open_source(source, &file);
-	err = err ?: fetch_exactly(file, buffer, size, offset);
+	run->bytes = malloc(run->size);
+	run->fd = run->bytes ? reserve(content, run->offset, run->size) : -ENOBUFS;
+	if (run->fd < 0)
+		return run->fd;
+	err = cache_open_source(source, &file);
+	err = err ?: fetch_exactly(file, run->bytes, run->size, run->offset);
 	if (err)
 		return err;
-	if (pwrite(fd, buffer, size, (off_t)offset) != (ssize_t)size ||
-	    write_back(content->cache, fd, offset, size) || fstat(fd, written))
+	if (pwrite(run->fd, run->bytes, run->size, (off_t)run->offset) != (ssize_t)run->size ||
+	    fstat(run->fd, st))
 		return -ENOMEDIUM;
 	return 0;
+}
+
+/* A file with pending blocks cannot be evicted yet. */
+static bool make_room(struct content *content, uint64_t bytes)
+{
+	if (content_charge(content, bytes))
+		return true;
+	return writeback_await(content->cache, NULL) && content_charge(content, bytes);
 }
 
 static bool is_later(struct timespec a, struct timespec b)
@@ -102,26 +106,29 @@ static bool is_later(struct timespec a, struct timespec b)
 /* @run has been claimed. */
 static int fetch_run(struct content *content, const struct cache_source *source, struct span run)
 {
+	struct cache *cache = content->cache;
 	uint64_t offset = run.first * BLOCK;
 	size_t size = MIN(run.end * BLOCK, content->size) - offset;
-	uint64_t charge = content_charge(content, roundup(size, PAGE)) ? roundup(size, PAGE) : 0;
+	cleanup(written_run_drop) struct written_run written = { -1, NULL, offset, size };
+	uint64_t charge = make_room(content, roundup(size, PAGE)) ? roundup(size, PAGE) : 0;
 	struct stat st = { 0 };
-	int err = charge ? copy(content, source, offset, size, &st) : -ENOBUFS;
+	int err = charge ? copy(content, source, &written, &st) : -ENOBUFS;
 
-	guard(&content->cache->lock);
-	memset(content->blocks + run.first, err ? BLOCK_MISSING : BLOCK_PRESENT,
-	       run.end - run.first);
-	pthread_cond_broadcast(&content->arrived);
-	if (err) {
-		content->broken |= err == -ENOMEDIUM;
-		content->bytes -= charge;
-		content->cache->bytes -= charge;
-		return err;
-	}
-	content->missing -= run.end - run.first;
+	guard(&cache->lock);
 	if (is_later(st.st_ctim, content->written))
 		content->written = st.st_ctim;
-	return 0;
+	if (!err && cache->in_memory)
+		content_set_present(content, run);
+	else if (!err)
+		err = writeback_add(content, source, &written);
+	if (err) {
+		memset(content->blocks + run.first, BLOCK_MISSING, run.end - run.first);
+		content->broken |= err == -ENOMEDIUM;
+		content->bytes -= charge;
+		cache->bytes -= charge;
+	}
+	pthread_cond_broadcast(&content->arrived);
+	return err;
 }
 
 /* Under cache.lock, as are work_on() and want(). */
@@ -173,6 +180,8 @@ static void *run_fetcher(void *argument)
 	cpus_unpin();
 	guard(&cache->lock);
 	while (!cache->closing) {
+		if (writeback_finish_one(cache))
+			continue;
 		if (TAILQ_EMPTY(&cache->wanted))
 			pthread_cond_wait(&cache->work, &cache->lock);
 		else
@@ -181,16 +190,20 @@ static void *run_fetcher(void *argument)
 	return NULL;
 }
 
+bool fetch_start(struct cache *cache)
+{
+	while (cache->fetcher_count < FETCHERS &&
+	       !pthread_create(&cache->fetchers[cache->fetcher_count], NULL, run_fetcher, cache))
+		cache->fetcher_count++;
+	return cache->fetcher_count;
+}
+
 /* It replaces what was wanted of the content before. The caller is a user. */
 static void want(struct content *content, const struct cache_source *source, struct span span)
 {
 	struct cache *cache = content->cache;
-	char *path;
+	char *path = fetch_start(cache) ? strdup(source->path) : NULL;
 
-	while (cache->fetcher_count < FETCHERS &&
-	       !pthread_create(&cache->fetchers[cache->fetcher_count], NULL, run_fetcher, cache))
-		cache->fetcher_count++;
-	path = cache->fetcher_count ? strdup(source->path) : NULL;
 	if (!path)
 		return;
 	unwant(content);
@@ -202,7 +215,7 @@ static void want(struct content *content, const struct cache_source *source, str
 	pthread_cond_broadcast(&cache->work);
 }
 
-/* Waits for what others are fetching. The result is empty once all of @span is present. */
+/* Waits for what others are fetching. The result is empty once all of @span has come. */
 static struct span claim_next(struct content *content, const struct cache_source *source,
 			      struct span *span)
 {
@@ -210,7 +223,7 @@ static struct span claim_next(struct content *content, const struct cache_source
 	for (;;) {
 		struct span run;
 
-		while (span->first < span->end && content->blocks[span->first] == BLOCK_PRESENT)
+		while (span->first < span->end && content->blocks[span->first] >= BLOCK_PENDING)
 			span->first++;
 		run = claim(content, *span);
 		if (run.first < run.end && span->end - run.end >= run_size(content) &&
@@ -225,7 +238,8 @@ static struct span claim_next(struct content *content, const struct cache_source
 static bool is_untouched(struct content *content)
 {
 	guard(&content->cache->lock);
-	return content->missing == howmany(content->size, BLOCK);
+	return content->missing == howmany(content->size, BLOCK) &&
+	       !memchr(content->blocks, BLOCK_PENDING, content->missing);
 }
 
 int fetch_span(struct content *content, const struct cache_source *source, struct span span)
@@ -269,6 +283,7 @@ void fetch_cancel(struct cache_space *space)
 	struct cache *cache = space->cache;
 	struct content *content, *next;
 
+	writeback_await(cache, NULL);
 	guard(&cache->lock);
 	for (content = TAILQ_FIRST(&cache->wanted); content; content = next) {
 		next = TAILQ_NEXT(content, turn);

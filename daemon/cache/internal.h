@@ -11,6 +11,7 @@
 #ifndef CACHE_INTERNAL_H
 #define CACHE_INTERNAL_H
 
+#include <sys/param.h>
 #include <sys/queue.h>
 
 #include "base/table.h"
@@ -26,10 +27,24 @@ struct span {
 	uint64_t first, end;
 };
 
+static inline struct span span_of(uint64_t offset, uint64_t length)
+{
+	return (struct span){ offset / BLOCK, howmany(offset + length, BLOCK) };
+}
+
 enum {
 	BLOCK_MISSING,
 	BLOCK_COMING,
+	BLOCK_PENDING, /* in the cache file, but the disk has not taken it; see writeback.c */
 	BLOCK_PRESENT
+};
+
+/* Fetched bytes, and the descriptor through which they went into their cache file. */
+struct written_run {
+	int fd;
+	char *bytes;
+	uint64_t offset;
+	size_t size;
 };
 
 struct file_name {
@@ -80,7 +95,8 @@ struct cache_space {
 	struct store_obj *root;
 	uint64_t dev, realm;
 	bool backs;
-	unsigned int fetchers; /* cache.lock; those that are reading from it */
+	unsigned int
+		fetchers; /* cache.lock; those that are reading from it, and its pending runs */
 	pthread_mutex_t view_lock;
 	struct store_obj *view; /* view_lock; of a local layer, once a file has been pinned */
 };
@@ -108,6 +124,9 @@ struct cache {
 	size_t doomed_count; /* lock */
 	struct spare spares[SPARES]; /* lock */
 
+	TAILQ_HEAD(, pending_run) pending; /* lock; oldest first */
+	uint64_t pending_runs, pending_bytes, pending_serial; /* lock */
+
 	struct content_list wanted; /* lock; for the fetchers */
 	pthread_cond_t work, fetcher_left;
 	pthread_t fetchers[FETCHERS]; /* lock */
@@ -121,6 +140,8 @@ struct content *content_get(const struct cache_source *source, bool create);
 void content_put(struct content *content, int err);
 /* Under cache.lock. Afterwards call files_sweep(). */
 void content_put_locked(struct content *content);
+/* Under cache.lock. */
+void content_set_present(struct content *content, struct span span);
 /* Make room for @bytes more of @content, within the limit. */
 bool content_charge(struct content *content, uint64_t bytes);
 /* The disk is full. False if there was nothing to evict. */
@@ -143,21 +164,35 @@ void files_sweep(struct cache *cache);
 void files_drop_pages(struct cache *cache, const struct file_name *names, size_t count,
 		      bool (*is_enough)(void *context), void *context);
 
-/* fetch.c. Returns once the blocks are present. */
+/* fetch.c. Returns once the blocks are pending or present. */
 int fetch_span(struct content *content, const struct cache_source *source, struct span span);
 /* A reader wants @span. If it is reading in order, start on what it will want next. */
 void fetch_ahead(struct content *content, const struct cache_source *source, struct span span);
 /* End all fetching from the space. */
 void fetch_cancel(struct cache_space *space);
+/* Under cache.lock. False if there are no fetchers, and none can be started. */
+bool fetch_start(struct cache *cache);
 void fetch_stop(struct cache *cache);
 int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset);
+
+/*
+ * writeback.c. These two under cache.lock, which they may let go of. The first makes blocks that are
+ * coming pending, and takes the descriptor and the bytes. The second is false if it had no work.
+ */
+int writeback_add(struct content *content, const struct cache_source *source,
+		  struct written_run *written);
+bool writeback_finish_one(struct cache *cache);
+/* Wait for the blocks that are pending now, of @content or with NULL of all. False if none were. */
+bool writeback_await(struct cache *cache, const struct content *content);
+/* After a read from the cache file, put right what it got of pending blocks. */
+int writeback_correct(struct content *content, char *buffer, size_t size, uint64_t offset);
 
 /* spares.c. As cache_open_source(), but the file may have been kept. The second may take @file. */
 int spares_open(const struct cache_source *source, struct store_file **out);
 void spares_keep(const struct cache_source *source, struct store_file **file);
 void spares_close(struct cache_space *space);
 
-/* cache.c. Offer blocks that are present to the fast path. */
+/* cache.c. Offer the blocks to the fast path, if all of them are present. */
 int cache_publish(struct content *content, const struct cache_source *source, struct span span);
 
 #endif
