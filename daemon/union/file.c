@@ -79,8 +79,10 @@ void union_close_writer(struct unionfs *fs, uint64_t id)
 	autoput_node struct node *node = node_find(fs, id);
 
 	if (node && node_count_out_writer(node)) {
-		if (!node->kept->writers)
+		if (!node->kept->writers) {
 			unsaved_flush(node);
+			handle_end_writing(node);
+		}
 		node_put(node);
 	}
 }

@@ -2,32 +2,44 @@
 #include "union/handle.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
 #define MAX_IDLE_FILES 128
+/* The lowest quarter of the daemon's descriptors may stay open past that. */
+#define SPARE_SHARE 4
+
+/* These two under unionfs.lock. */
+static void delist(struct node *node)
+{
+	if (!node->file_is_listed)
+		return;
+	TAILQ_REMOVE(&node->fs->files, node, file_age);
+	node->fs->file_count--;
+	node->file_is_listed = false;
+}
+
+static void enlist(struct node *node)
+{
+	delist(node);
+	TAILQ_INSERT_TAIL(&node->fs->files, node, file_age);
+	node->fs->file_count++;
+	node->file_is_listed = true;
+}
 
 struct store_file *handle_take(struct node *node)
 {
-	if (node->file) {
-		TAILQ_REMOVE(&node->fs->files, node, file_age);
-		node->fs->file_count--;
-	}
+	delist(node);
 	return take(&node->file);
 }
 
 /* Use the node's file. If it has none, it takes @fresh, which may be NULL. */
 static struct store_file *use(struct node *node, struct store_file **fresh)
 {
-	struct unionfs *fs = node->fs;
-
-	guard(&fs->lock);
-	if (node->file) {
-		TAILQ_REMOVE(&fs->files, node, file_age);
-	} else {
+	guard(&node->fs->lock);
+	if (!node->file)
 		node->file = take(fresh);
-		fs->file_count += !!node->file;
-	}
 	if (node->file) {
-		TAILQ_INSERT_TAIL(&fs->files, node, file_age);
+		enlist(node);
 		node->file_users++;
 	}
 	return node->file;
@@ -80,24 +92,64 @@ static void collect_report(struct node *node)
 	pthread_mutex_unlock(&node->copy_lock);
 }
 
-static void close_oldest(struct unionfs *fs)
+/* Going by its number bounds such files over all mounts, with nothing to count. */
+static bool is_spare(struct store_file *file)
+{
+	struct rlimit limit;
+
+	return store_fd(file) >= 0 && !getrlimit(RLIMIT_NOFILE, &limit) &&
+	       (rlim_t)store_fd(file) < limit.rlim_cur / SPARE_SHARE;
+}
+
+/*
+ * To close a file that owes a report takes a wait for the disk. So if its descriptor can be spared,
+ * it only leaves the list. Returns whether the list has become shorter.
+ */
+static bool retire_oldest(struct unionfs *fs)
 {
 	autoput_node struct node *node = use_oldest(fs);
 	struct store_file *file = NULL;
+	bool may_stay, retired;
 	int err = 0;
 
 	if (!node)
-		return;
-	if (owes_report(node))
+		return false;
+	may_stay = owes_report(node) && is_spare(node->file);
+	if (!may_stay && owes_report(node))
 		collect_report(node);
 	pthread_mutex_lock(&fs->lock);
 	if (!--node->file_users && !owes_report(node))
 		file = handle_take(node);
+	else if (!node->file_users && may_stay)
+		delist(node);
+	retired = !node->file_is_listed;
 	pthread_mutex_unlock(&fs->lock);
 	if (file)
 		err = store_close(file);
 	if (err)
 		node->kept->lost_write = err;
+	return retired;
+}
+
+static void trim(struct unionfs *fs)
+{
+	while (retire_oldest(fs))
+		;
+}
+
+static bool relist(struct node *node)
+{
+	guard(&node->fs->lock);
+	if (!node->file || node->file_is_listed)
+		return false;
+	enlist(node);
+	return true;
+}
+
+void handle_end_writing(struct node *node)
+{
+	if (relist(node))
+		trim(node->fs);
 }
 
 static int open_file(struct node *node, struct store_file **file)
@@ -120,7 +172,7 @@ int handle_get(struct node *node, struct handle *handle)
 	if (err)
 		return err;
 	handle->file = use(node, &fresh);
-	close_oldest(node->fs);
+	trim(node->fs);
 	return 0;
 }
 

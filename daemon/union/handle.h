@@ -18,6 +18,8 @@ struct handle {
 /* Of a node that has a copy. Not under tree_lock. */
 int handle_get(struct node *node, struct handle *handle);
 void handle_put(struct handle *handle);
+/* Its last writer has gone, so its file need not stay open any longer. Not under tree_lock. */
+void handle_end_writing(struct node *node);
 /* Under unionfs.lock: part the node from its file, which nobody is using. It may be NULL. */
 struct store_file *handle_take(struct node *node);
 

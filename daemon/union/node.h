@@ -120,7 +120,8 @@ struct node {
 	struct cache_pin *pin; /* share_lock; while it has shared_opens */
 
 	struct store_file *file; /* lock; fixed while it has users */
-	TAILQ_ENTRY(node) file_age; /* lock; while it has a file */
+	TAILQ_ENTRY(node) file_age; /* lock; while @file_is_listed */
+	bool file_is_listed; /* lock; if not, any file is kept open for its writers. See handle.c. */
 	unsigned int file_users; /* lock */
 	atomic_bool written; /* since the last fsync */
 	atomic_bool marks_synced;

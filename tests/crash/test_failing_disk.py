@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import resource
 
 import pytest
 
@@ -21,6 +22,7 @@ pytestmark = [guest_once, pytest.mark.host_only("a failing disk fills the kernel
 LOST = "EIO", "ENOSPC"
 NEW = b"n" * 16 * BLOCK
 MANY_FILES = 140
+FEW_DESCRIPTORS = 400
 
 
 def with_flag(flag):
@@ -75,13 +77,21 @@ def test_every_synchronous_write_waits_for_the_cluster(files_on, store, new_tena
 
 
 @pytest.mark.stores("local")
-def test_a_loss_is_reported_however_many_files_are_open(store, mount, disk, new_tenant):
+@pytest.mark.parametrize("descriptors", ["many", "few"])
+def test_a_loss_is_reported_however_many_files_are_open(
+    store, mount, disk, new_tenant, descriptors
+):
     clone = mount(store.layer(), upper=disk.store.layer(), tenant=new_tenant(), checked=None)
+    if descriptors == "few":
+        resource.prlimit(clone.tenant.pid, resource.RLIMIT_NOFILE, (FEW_DESCRIPTORS,) * 2)
     with contextlib.ExitStack() as stack:
         first, *others = (
             stack.enter_context(opened(clone / str(n), os.O_WRONLY | os.O_CREAT | os.O_APPEND))
             for n in range(MANY_FILES)
         )
+        # They take the descriptors that the daemon can spare.
+        for fd in others[: FEW_DESCRIPTORS // 4]:
+            os.write(fd, b"x")
         with disk.failing():
             os.write(first, NEW)
             disk.forget()
