@@ -50,8 +50,9 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	/*
 	 * With this the kernel sends the pieces of a direct write at once. It then turns a short write
 	 * into EIO, disowns the pieces that were written if one fails, and syncs no AIO for O_DSYNC.
+	 * It cannot be had for reads alone.
 	 */
-	fuse_unset_feature_flag(conn, FUSE_CAP_ASYNC_DIO);
+	choose_feature(conn, FUSE_CAP_ASYNC_DIO, tree->is_read_only);
 	/* Only then does it remember that a file has no capabilities, and not ask at each write. */
 	choose_feature(conn, FUSE_CAP_HANDLE_KILLPRIV_V2, tree->strips_setid);
 	/* It says whether setting an ACL clears setgid. */

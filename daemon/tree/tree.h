@@ -20,6 +20,7 @@ struct tree {
 	const struct tree_ops *ops;
 	unsigned int name_timeout, attr_timeout;
 	bool is_shared; /* it changes behind the kernel's back */
+	bool is_read_only; /* whatever a remount says */
 	bool lists_entries; /* tree_dirent.entry may be set */
 	bool strips_setid; /* the kernel leaves all of that to it; see tree/change.h */
 	bool knows_handles; /* closing one a second time does nothing */

@@ -326,6 +326,7 @@ int union_tree_new(const struct owners *owners, struct tree **out)
 	*whole = (struct union_tree){ { .ops = &union_ops,
 					.name_timeout = TREE_FOREVER,
 					.attr_timeout = TREE_FOREVER,
+					.is_read_only = !owners->fs->upper.root,
 					.strips_setid = true,
 					.lists_entries = !owners->override_xattr },
 				      *owners };
