@@ -74,6 +74,9 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if uses_ceph(item):
             item.add_marker(pytest.mark.ceph)
+            if item.get_closest_marker("quick_monitor") and not IN_GUEST:
+                quick = {"paxos_propose_interval": 0.01, "paxos_min_wait": 0.005}
+                item.add_marker(pytest.mark.own_cluster(**quick))
         if item.get_closest_marker("own_cluster"):
             item.add_marker(pytest.mark.host_only("it starts a cluster of its own"))
         spared = item.get_closest_marker("spares_guest") and not item.get_closest_marker("hook")
