@@ -147,6 +147,7 @@ def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
 
 
 @heavy
+@pytest.mark.quick_monitor
 @scenarios(guest=FEW[1:], host=FEW[1:])
 def test_a_crash_at_any_step_of_the_recovery_does_too(bench):
     for _ in bench.trials(Fault.KILL):
