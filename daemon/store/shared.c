@@ -7,6 +7,7 @@
 #include <sys/uio.h>
 #include <xxhash.h>
 
+#include "base/quota.h"
 #include "store/backend.h"
 #include "store/local.h"
 
@@ -148,6 +149,7 @@ int store_rename_with(struct store_obj *from_dir, const char *from, struct store
 static ssize_t write_at_end(struct store_file *file, const void *buffer, size_t size,
 			    uint64_t offset)
 {
+	without_root_reserve();
 	ssize_t done =
 		pwritev2(file->fd, &(struct iovec){ (void *)buffer, size }, 1, -1, RWF_APPEND);
 
