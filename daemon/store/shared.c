@@ -122,7 +122,7 @@ uint64_t attr_identity(const struct attr *attr)
 {
 	const uint64_t fields[] = { attr->ino, attr->btime.tv_sec, attr->btime.tv_nsec };
 
-	return XXH3_64bits(fields, sizeof(fields)) >> 3;
+	return XXH3_64bits(fields, sizeof(fields)) >> 4;
 }
 
 int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out)

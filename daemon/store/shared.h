@@ -48,7 +48,7 @@ void store_lend_name(const char *name);
 /* Or NULL. */
 const char *store_lent_name(void);
 
-/* Tells an object from others, also from a later one with its number. It has at most 61 bits. */
+/* Tells an object from others, also from a later one with its number. It has at most 60 bits. */
 uint64_t attr_identity(const struct attr *attr);
 
 /* An object by its number, in the store of @near. Only a remote store can, and not always. */

@@ -21,6 +21,7 @@ enum stage {
 	STAGE_BEGUN, /* the new name was free, and may have been taken since */
 	STAGE_CLAIMED, /* this rename has taken the new name */
 	STAGE_MOVED, /* and the old name is gone */
+	STAGE_RETRACTING, /* it could not take a file's old name, and is giving the new one up */
 	STAGES
 };
 
@@ -135,7 +136,7 @@ static int move_dir(struct move *move)
 	bool has_placeholder = false;
 	int err;
 
-	if (move->stage >= STAGE_CLAIMED && is_moving(move, &move->to.found))
+	if (move->stage == STAGE_CLAIMED && is_moving(move, &move->to.found))
 		return 0;
 	if (move->stage)
 		has_placeholder = pending_find(&move->to.dir, move->to.name, &move->to.found) == 1;
@@ -200,22 +201,33 @@ static int set_aside(const struct move *move, struct site *site, const char *asi
 	return put_back(site, aside, &found) ?: -ENOENT;
 }
 
+static bool has_only_new_name(const struct move *move)
+{
+	return is_moving(move, &move->to.found) && move->to.found.attr.nlink == 1;
+}
+
+static void drop_new_name(struct move *move)
+{
+	struct hidden_name aside = aside_of(move, &move->to);
+
+	enter_stage(move, STAGE_RETRACTING);
+	if (!set_aside(move, &move->to, aside.text))
+		store_remove(move->to.dir.obj, aside.text, false);
+	enter_stage(move, STAGE_BEGUN);
+}
+
 /* Give the new name up for the reason @cause, unless it is the file's last. */
 static int retract(struct move *move, int cause)
 {
 	struct site *to = &move->to;
-	struct hidden_name aside = aside_of(move, to);
 	int err = look(&to->dir, to->name, &to->found);
 
 	if (err)
 		return err;
 	/* It is as if the rename had come first, and then another client's change. */
-	if (!is_moving(move, &to->found) || to->found.attr.nlink == 1)
+	if (!is_moving(move, &to->found) || has_only_new_name(move))
 		return cause == -ENOENT ? 0 : cause;
-	enter_stage(move, STAGE_BEGUN);
-	littering(to->dir.node, aside.text);
-	if (!set_aside(move, to, aside.text))
-		store_remove(to->dir.obj, aside.text, false);
+	drop_new_name(move);
 	return cause;
 }
 
@@ -235,8 +247,17 @@ static int claim_for_file(struct move *move)
 
 static int move_file(struct move *move)
 {
-	int err = move->stage < STAGE_CLAIMED ? claim_for_file(move) : 0;
+	int err = 0;
 
+	/* A successor finishes that, and then tries again to learn what stood in the way. */
+	if (move->stage == STAGE_RETRACTING) {
+		if (has_only_new_name(move))
+			return 0;
+		drop_new_name(move);
+		err = look_at_both(move);
+	}
+	if (!err && move->stage != STAGE_CLAIMED)
+		err = claim_for_file(move);
 	if (err)
 		return err;
 	intending(move->from.found.ref.node, move->to.dir.node, move->to.name);

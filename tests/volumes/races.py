@@ -50,6 +50,19 @@ class Races:
                     self._tenant.expect_successor()
             return result.result()
 
+    def interleave_and_die_later(self, operation, step, rival, later):
+        """Call `rival` before that step on CephFS. The daemon dies `later` steps after it."""
+        doomed = self._shim
+        with ThreadPoolExecutor(1) as pool, doomed.armed(Fault.HOLD, step):
+            result = pool.submit(outcome, operation)
+            wait_until(lambda: doomed.hit or result.done(), f"step {step}")
+            assert doomed.hit, doomed.trace
+            rival()
+            self._shim = Shim(self._directory)
+            with doomed.armed(Fault.KILL, later):
+                self._tenant.expect_successor()
+            return result.result()
+
     def fail_over(self, operation, step, rival):
         """The daemon dies before that step in a local store, and `rival` precedes its successor."""
         doomed, self._shim = self._shim, Shim(self._directory)

@@ -151,6 +151,19 @@ def test_noreplace_loses_no_file_in_a_race(races, volume, race, dies):
 
 
 @on_ceph
+@pytest.mark.parametrize("later", [1, 2])
+def test_a_noreplace_that_has_lost_gives_its_new_name_up_across_a_failover(races, volume, later):
+    before, change, expected = FILE_RACES["source-claimed"]
+    v = volume(files={"trial": "", "from": "mine"})
+    step = races.steps(lambda: renameat2(v / "trial", v / "tried", NOREPLACE)).index(before) + 1
+    (v / "tried").unlink()
+    result = races.interleave_and_die_later(
+        lambda: renameat2(v / "from", v / "to", NOREPLACE), step, lambda: change(v.other), later
+    )
+    assert (result, contents(v.other.path)) == expected
+
+
+@on_ceph
 def test_noreplace_leaves_an_empty_directory_that_came_first(races, volume):
     v = volume(files={"from/file": "mine"})
     result = races.interleave(
