@@ -60,28 +60,48 @@ static bool has_lasting_offsets(struct store_obj *dir)
 	       (st.f_type == EXT4_SUPER_MAGIC || st.f_type == XFS_SUPER_MAGIC);
 }
 
+static int inspect_and_add(struct store_obj *dir, const char *text, uint64_t next,
+			   struct store_names *names)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err = store_walk(dir, text, &obj) ?: store_stat(obj, &attr);
+
+	/* Removed meanwhile, or a mount point, which is no part of the store. */
+	if (err == -ENOENT || err == -EXDEV)
+		return 0;
+	return err ?: store_names_add(names, text, next, &attr);
+}
+
 struct hashing {
 	struct store_names *names;
 	uint64_t offset;
 };
 
-static int add_hashed(void *context, const char *text, struct store_obj *obj,
-		      const struct attr *attr)
+static int add_hashed(void *context, const char *text)
 {
 	const struct hashing *hashing = context;
 	uint64_t next = STORE_NAMES_START + 1 + (XXH3_64bits(text, strlen(text)) >> 2);
 
-	(void)obj;
-	return next > hashing->offset ? store_names_add(hashing->names, text, next, attr) : 0;
+	if (next <= hashing->offset)
+		return 0;
+	return store_names_add(hashing->names, text, next, &(struct attr){ 0 });
 }
 
-/* A name's offset is its hash, so the batch is all the rest of the directory. */
+/*
+ * A name's offset is its hash, so each batch reads all the names, and the second is all the rest of
+ * the directory. Only those in the batch are looked up, which costs far more than reading them.
+ */
 static int read_by_hash(struct store_obj *dir, uint64_t offset, struct store_names *names)
 {
-	int err = store_list(dir, add_hashed, &(struct hashing){ names, offset });
+	cleanup(store_names_free) struct store_names rest = { 0 };
+	size_t wanted = offset == STORE_NAMES_START ? FIRST_BATCH : SIZE_MAX, at;
+	int err = store_list_names(dir, add_hashed, &(struct hashing){ &rest, offset });
 
-	store_names_sort(names);
-	names->is_last = true;
+	store_names_sort(&rest);
+	for (at = 0; !err && at < rest.count && names->count < wanted; at++)
+		err = inspect_and_add(dir, rest.items[at].text, rest.items[at].next, names);
+	names->is_last = at == rest.count;
 	return err;
 }
 
@@ -89,17 +109,10 @@ static int add_entry(struct store_obj *dir, const struct dirent *entry, struct s
 {
 	/* ext4 gives the largest offset to the end. */
 	uint64_t next = MIN((uint64_t)entry->d_off + STORE_NAMES_START, INT64_MAX);
-	autoput struct store_obj *obj = NULL;
-	struct attr attr;
-	int err;
 
 	if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
 		return 0;
-	err = store_walk(dir, entry->d_name, &obj) ?: store_stat(obj, &attr);
-	/* Removed meanwhile, or a mount point, which is no part of the store. */
-	if (err == -ENOENT || err == -EXDEV)
-		return 0;
-	return err ?: store_names_add(names, entry->d_name, next, &attr);
+	return inspect_and_add(dir, entry->d_name, next, names);
 }
 
 static int read_stream(struct store_obj *dir, DIR *stream, size_t wanted, struct store_names *names)

@@ -92,8 +92,8 @@ def overlay(scratch):
         kernel.umount(point, kernel.MNT_DETACH)
 
 
-def volume_at(volume, directory):
-    v = volume(mounted=False)
+def volume_at(volume, directory, **arguments):
+    v = volume(mounted=False, **arguments)
     v.options = v.options.replace(v.other.spec, str(directory))
     return v.mount()
 
@@ -125,6 +125,23 @@ def test_deleting_while_listing_misses_no_name_where_offsets_shift(volume, overl
     for entry in os.scandir(v / "dir"):
         os.unlink(entry.path)
     (v / "dir").rmdir()
+
+
+@pytest.mark.stores("local")
+@pytest.mark.host_only("the guest's overlayfs adds nothing")
+def test_a_first_name_costs_only_the_names_where_offsets_shift(
+    volume, overlay, new_tenant, scratch
+):
+    tenant, shim = new_tenant(), Shim(scratch)
+    tenant.env |= shim.environment
+    merged = overlay()
+    names = sorted(os.listdir(merged / "dir"))
+    v = volume_at(volume, merged, tenant=tenant)
+    with os.scandir(v / "dir") as listing:
+        before = shim.reads
+        first = next(listing)
+        assert shim.reads - before < len(names) * 3 // 2
+        assert sorted(entry.name for entry in (first, *listing)) == names
 
 
 @pytest.mark.spares_guest
