@@ -36,15 +36,15 @@ static bool looks_unchanged(const struct vnode *node, const struct shown *now)
 /* Returns whether the file has had a change that the kernel cannot see. */
 static bool show(struct vnode *node, struct shown now)
 {
-	bool is_hidden;
+	bool is_missed;
 
 	guard(&node->volume->lock);
-	is_hidden = !node->shown.is_known ||
+	is_missed = !node->shown.is_known ||
 		    (looks_unchanged(node, &now) && node->shown.stamp != now.stamp);
-	is_hidden = is_hidden && node->opens;
-	now.is_doubted = is_hidden || (looks_unchanged(node, &now) && node->shown.is_doubted);
+	is_missed = is_missed && node->opens;
+	now.is_doubted = is_missed || (looks_unchanged(node, &now) && node->shown.is_doubted);
 	node->shown = now;
-	return is_hidden;
+	return is_missed;
 }
 
 void pages_check(struct vnode *node, const struct attr *attr)
