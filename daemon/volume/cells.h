@@ -21,6 +21,7 @@ struct redo_marks {
 struct node_cell {
 	uint64_t id;
 	uint64_t published_id; /* differs for the root */
+	uint64_t id_base; /* of the root: the latest daemon's ids follow this one */
 	uint64_t ino;
 	struct timespec btime; /* tells it from a later object with its number */
 	uint32_t type;

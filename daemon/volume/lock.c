@@ -99,6 +99,11 @@ int lock_try(struct volume *volume, struct tree_file file, const struct tree_loc
 	return acquire(&ref, file.handle, lock);
 }
 
+static bool is_unused(const struct holder *holder)
+{
+	return LIST_EMPTY(&holder->ranges) && !holder_is_lost(holder);
+}
+
 void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_lock *lock)
 {
 	autoput_vnode struct vnode *node = NULL;
@@ -108,8 +113,18 @@ void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_l
 		return;
 	guard(&node->holders_lock);
 	holder = holder_find(node, lock->owner, lock->is_flock);
-	if (holder && LIST_EMPTY(&holder->ranges) && !holder_is_lost(holder))
+	if (holder && is_unused(holder))
 		holder_free(holder);
+}
+
+void lock_tidy_all(struct vnode *node)
+{
+	guard(&node->holders_lock);
+	for (struct holder *holder = LIST_FIRST(&node->holders), *next; holder; holder = next) {
+		next = LIST_NEXT(holder, link);
+		if (is_unused(holder))
+			holder_free(holder);
+	}
 }
 
 void lock_drop_owner(struct vnode *node, uint64_t owner, bool is_flock)

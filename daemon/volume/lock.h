@@ -14,6 +14,8 @@ enum {
 int lock_try(struct volume *volume, struct tree_file file, const struct tree_lock *lock);
 /* After the last attempt, which may have left a file open for nothing. */
 void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_lock *lock);
+/* After a failover, in which the keeper may have held a lock that was already noted as given up. */
+void lock_tidy_all(struct vnode *node);
 void lock_drop_owner(struct vnode *node, uint64_t owner, bool is_flock);
 /* The kernel tells of no other end to the locks of an open file description. */
 void lock_drop_handle(struct vnode *node, uint64_t handle);

@@ -12,12 +12,16 @@
 #include "volume/handle.h"
 #include "volume/hide.h"
 #include "volume/holder.h"
+#include "volume/lock.h"
 #include "volume/mend.h"
 #include "volume/names.h"
 #include "volume/redo.h"
 #include "volume/replay.h"
 
-/* A resent request may close a handle that is gone, so the latest ids are not used again. */
+/*
+ * A predecessor's latest ids are not used again, though no node or handle has them: the keeper may
+ * have a lock's descriptor under one, and a resent request may close a handle that is gone.
+ */
 #define ID_GAP (1ULL << 32)
 
 static int restore_names(struct volume *volume)
@@ -53,7 +57,7 @@ int restore_tables(struct volume *volume)
 	for (struct node_cell *cell; !err && (cell = book_inherit(volume->book, CELL_NODE));) {
 		if (cell->id == TREE_ROOT_ID)
 			volume->first_id = cell->published_id;
-		last_id = MAX(last_id, cell->published_id);
+		last_id = MAX(last_id, MAX(cell->published_id, cell->id_base));
 		err = vnode_restore(volume, cell);
 	}
 	err = err ?: vnode_make_root(volume) ?: restore_names(volume);
@@ -65,6 +69,8 @@ int restore_tables(struct volume *volume)
 	}
 	if (last_id)
 		volume->last_id = last_id + ID_GAP;
+	if (!err)
+		volume->root->cell->id_base = volume->last_id;
 	return err;
 }
 
@@ -199,6 +205,7 @@ static int restore_locks(struct volume *volume, const struct volume_setup *setup
 static void tidy(struct vnode *node)
 {
 	node->cell->has_lost_lock = node->cell->has_lost_writes = false;
+	lock_tidy_all(node);
 	hide_reap(node, false);
 }
 
