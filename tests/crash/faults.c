@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -180,6 +181,16 @@ READ(int, ceph_readdirplus_r,
      (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
      (c, d, e, stx, want, flags, out))
 /* clang-format on */
+
+/* A volume notes the end of a lock first, so a death just before this is a case of its own. */
+int flock(int d, int operation)
+{
+	if (operation == (LOCK_UN | LOCK_NB) && step_fails("flock", IN_PLACE)) {
+		errno = ENOLCK;
+		return -1;
+	}
+	return NEXT(flock)(d, operation);
+}
 
 /* A new ctime alone only prompts the MDS to write its journal. */
 int ceph_ll_setattr(CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS)
