@@ -263,6 +263,32 @@ def test_a_local_lock_holds_while_there_is_no_daemon(volume, tenant, locker, kin
     wait_until(lambda: theirs.takes(kind), "the lock to end")
 
 
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_local_locks_that_successive_daemons_have_taken_all_hold(volume, tenant, locker):
+    names = "first", "second"
+    v = volume(files=dict.fromkeys(names, ""))
+    mine = [locker(v / name) for name in names]
+    theirs = [locker(v.other / name) for name in names]
+    for each in mine:
+        tenant.fail_over()
+        assert each.takes("flock")
+    with tenant.without_daemon():
+        assert not any(each.takes("flock") for each in theirs)
+    assert not any(each.takes("flock") for each in theirs)
+
+
+@pytest.mark.stores("local")
+@pytest.mark.spares_guest
+def test_a_local_unlock_that_a_failover_repeats_frees_the_file(volume, tenant, locker, scratch):
+    races = Races(tenant, scratch)
+    v = volume(files={"file": ""})
+    mine, theirs = locker(v / "file"), locker(v.other / "file")
+    assert mine.takes("flock")
+    assert races.fail_over(lambda: mine.unlock("flock"), 1, lambda: None) == "done"
+    assert theirs.takes("flock")
+
+
 @both_kinds
 @on_ceph
 @pytest.mark.host_only("the ceph command is too slow there")
