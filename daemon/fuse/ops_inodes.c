@@ -148,7 +148,7 @@ static void op_listxattr(fuse_req_t req, fuse_ino_t id, size_t room)
 {
 	struct tree_caller caller = caller_of(req, false);
 	autofree char *names = NULL;
-	ssize_t length = CALL(req, listxattr, &caller, id, &names);
+	ssize_t length = CALL(req, listxattr, id, &names);
 
 	if (length > 0)
 		length = (ssize_t)caller_filter_xattrs(&caller, names, length);

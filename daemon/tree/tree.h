@@ -148,8 +148,7 @@ struct tree_ops {
 	int (*readlink)(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 	/* These two allocate, unless the result is empty. */
 	ssize_t (*getxattr)(struct tree *tree, uint64_t id, const char *name, char **value);
-	ssize_t (*listxattr)(struct tree *tree, const struct tree_caller *caller, uint64_t id,
-			     char **names);
+	ssize_t (*listxattr)(struct tree *tree, uint64_t id, char **names);
 	int (*setxattr)(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 			const char *name, const void *value, size_t size, int flags);
 	int (*removexattr)(struct tree *tree, uint64_t id, const char *name);

@@ -159,10 +159,8 @@ static ssize_t tree_getxattr(struct tree *tree, uint64_t id, const char *name, c
 	return owners_getxattr(owners_of(tree), id, name, value);
 }
 
-static ssize_t tree_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
-			      char **names)
+static ssize_t tree_listxattr(struct tree *tree, uint64_t id, char **names)
 {
-	(void)caller;
 	return owners_listxattr(owners_of(tree), id, names);
 }
 

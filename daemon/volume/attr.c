@@ -105,13 +105,11 @@ ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char *
 	return size == -EOPNOTSUPP ? -ENODATA : size;
 }
 
-ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
-			 char **names)
+ssize_t volume_listxattr(struct tree *tree, uint64_t id, char **names)
 {
 	autovref struct vref ref = { 0 };
 	ssize_t length, kept = 0;
 
-	(void)caller;
 	*names = NULL;
 	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
 	for (ssize_t at = 0, size; *names && at < length; at += size) {

@@ -10,8 +10,7 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 		   struct attr *attr, unsigned int what);
 int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char **value);
-ssize_t volume_listxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
-			 char **names);
+ssize_t volume_listxattr(struct tree *tree, uint64_t id, char **names);
 int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 		    const char *name, const void *value, size_t size, int flags);
 int volume_removexattr(struct tree *tree, uint64_t id, const char *name);
