@@ -12,6 +12,7 @@ from harness.programs import IN_GUEST, run
 from harness.store import Store
 from model.layers import content
 from model.syscalls import opened, outcome
+from volumes.rig import Volume
 
 pytestmark = [pytest.mark.once, pytest.mark.stores("local")]
 
@@ -84,6 +85,11 @@ def fill_in_each_way(clone):
     yield outcome(os.truncate, clone / "large", DISK * 3 // 4 - 1)
 
 
+def check_the_reserve_is_free(layer):
+    disk = os.statvfs(layer.path)
+    assert disk.f_bfree * disk.f_frsize > DISK // 2 - MIB
+
+
 def test_a_quota_binds_under_the_first_daemon_and_its_successor(
     disk_with_quota, store, mount, new_tenant
 ):
@@ -97,6 +103,18 @@ def test_a_quota_binds_under_the_first_daemon_and_its_successor(
 def test_data_stays_out_of_the_blocks_reserved_for_root(disk_with_reserve, store, mount, tenant):
     clone = mount_on(disk_with_reserve, store, mount, tenant)
     for error in fill_in_each_way(clone):
-        disk = os.statvfs(clone.upper.path)
         assert error == "ENOSPC"
-        assert disk.f_bfree * disk.f_frsize > DISK // 2 - MIB
+        check_the_reserve_is_free(clone.upper)
+
+
+@pytest.mark.spares_guest
+def test_a_volumes_data_stays_out_of_them_too(disk_with_reserve, tenant, scratch):
+    (scratch / "volume").mkdir()
+    volume = Volume(scratch / "volume", tenant, disk_with_reserve.layer(), None, "").mount()
+    try:
+        for way in WAYS:
+            (volume / "new").write_bytes(b"")
+            assert outcome(way, volume / "new") == "ENOSPC"
+            check_the_reserve_is_free(volume.other)
+    finally:
+        volume.detach()
