@@ -77,7 +77,10 @@ static int divide_cgroup(char daemon_dir[PATH_MAX], struct error *error)
 	return 0;
 }
 
-/* They went with the controllers, which a unit's cgroup gives up in order to start again. */
+/*
+ * A unit must disable its cgroup's controllers in order to start again, which erases the tenant's
+ * limits. A new daemon sets them by itself, but one that has stayed must be told.
+ */
 static int set_limits_again(const char *tenant, struct error *error)
 {
 	static const char *const numbers[] = { "cpu_weight", "memory_limit" };
@@ -98,7 +101,7 @@ static int set_limits_again(const char *tenant, struct error *error)
 	return end == changes ? 0 : control_change(tenant, changes, error);
 }
 
-/* Nothing here is a reason to fail, since the tenant serves its mounts either way. */
+/* Move a running tenant to the installed daemon. It serves its mounts even if that fails. */
 static void take_up(const char *tenant, bool is_delegated)
 {
 	char cgroup[PATH_MAX];
