@@ -24,6 +24,7 @@ $(MAN_PAGES): $(BUILD)/man/%: tools/packaging/man/%.scd | $(READY)
 # The programs find each other in one directory. install(1) replaces a file and never writes into
 # it, so running daemons are not disturbed.
 install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
+	$(if $(DESTDIR),,tools/packaging/debian/preinst make-install '$(BINDIR)' '$(LIBEXECDIR)/tenantfs/old')
 	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
 	umask 022 && mkdir -p '$(DESTDIR)$(HELPERDIR)'
 	ln -sfr '$(DESTDIR)$(BINDIR)/tenantfs' '$(DESTDIR)$(HELPERDIR)/mount.fuse.tenantfs'
