@@ -40,6 +40,16 @@ runroot = "/run/containers/storage"
 [storage.options.overlay]
 mount_program = "/usr/bin/tenantfs"
 """
+# It stands for a Ceph in a container, which sees the host's mounts and is needed to the end.
+STORAGE_UNIT = """
+[Unit]
+Wants=remote-fs-pre.target
+Before=remote-fs-pre.target
+[Service]
+ExecStart=unshare --pid --fork --mount --kill-child sleep infinity
+ExecStop=sh -c 'pgrep --parent ${MAINPID} --list-name >/srv/stopped-by-its-unit'
+KillSignal=SIGKILL
+"""
 # The guest's kernel has no message queues.
 PODMAN_FLAGS = "--network=none", "--volume=/srv/empty:/dev/mqueue", "--pull=never"
 
@@ -172,6 +182,14 @@ def test_containers_outlive_all_of_the_units_processes(machine, containers):
     check_the_unit(machine)
 
 
+def test_needrestart_leaves_a_tenant_that_another_unit_requires(machine, containers):
+    machine.run("systemd-run", "--unit=app", f"--property=Requires={UNIT}", "sleep", "infinity")
+    started = machine.property(UNIT, "InvocationID")
+    install(machine, "this.deb")
+    machine.run("systemctl", "stop", "app.service")
+    assert machine.property(UNIT, "InvocationID") == started
+
+
 def test_needrestart_moves_the_containers_to_an_upgraded_daemon(machine, containers):
     install(machine, "this.deb")
     containers.check_they_go_on()
@@ -199,11 +217,17 @@ def test_stopping_the_shutdown_unit_by_hand_stops_nothing(machine, containers):
 
 
 def test_at_shutdown_containers_end_first_and_all_that_they_wrote_is_saved(machine, containers):
+    machine.write("/etc/systemd/system/storage.service", STORAGE_UNIT)
+    machine.run("systemctl", "start", "storage.service")
     machine.shut_down()
     machine.boot()
     containers.mount()
     for log in containers.logs():
         assert log == [*count_to(len(log) - 1), "end"]
+
+
+def test_a_container_that_is_ordered_to_stop_later_was_left_to_its_unit(machine):
+    assert machine.path("/srv/stopped-by-its-unit").read_text().split()[1:] == ["sleep"]
 
 
 def test_a_boot_starts_the_installed_daemon_and_mounts_what_fstab_has(machine):
