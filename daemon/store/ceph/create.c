@@ -50,56 +50,56 @@ static bool needs_loop(struct store_obj *dir)
 	return cephfs_obj(dir)->client->walks_names && tracker_is_for(dir, CEPHFS_VOLUME);
 }
 
-static int make_loop(struct new_name *new)
+static int make_loop(struct new_name *entry)
 {
-	struct store_obj *dir = new->dir;
+	struct store_obj *dir = entry->dir;
 	struct ceph_statx stx;
 	struct Inode *inode;
 	uint64_t number;
 	int err;
 
 	arc4random_buf(&number, sizeof(number));
-	snprintf(new->loop, sizeof(new->loop), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
+	snprintf(entry->loop, sizeof(entry->loop), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
 		 (uintmax_t)number);
 	if (store_lent_name())
-		snprintf(new->loop, sizeof(new->loop), "%s", store_lent_name());
+		snprintf(entry->loop, sizeof(entry->loop), "%s", store_lent_name());
 	cephfs_charge();
 	err = ASK_MDS(dir,
-		      ceph_ll_symlink(ON(dir), new->loop, ".", &inode, &stx, 0, 0, AS_ROOT(dir)));
+		      ceph_ll_symlink(ON(dir), entry->loop, ".", &inode, &stx, 0, 0, AS_ROOT(dir)));
 	if (err)
-		*new->loop = 0;
+		*entry->loop = 0;
 	else
 		ceph_ll_put(cephfs_obj(dir)->client->mount, inode);
 	return err;
 }
 
-static int new_name_begin(struct new_name *new, struct store_obj *dir, const char *name)
+static int new_name_begin(struct new_name *entry, struct store_obj *dir, const char *name)
 {
 	autoput struct store_obj *found = NULL;
-	char *end = new->path;
+	char *end = entry->path;
 	int err = 0;
 
-	new->dir = dir;
-	*new->loop = 0;
+	entry->dir = dir;
+	*entry->loop = 0;
 	if (strlen(name) > NAME_MAX)
 		return -ENAMETOOLONG;
 	if (cephfs_obj(dir)->client->walks_names) {
 		err = store_walk(dir, name, &found);
 		if (err != -ENOENT)
 			return err ?: -EEXIST;
-		err = needs_loop(dir) ? make_loop(new) : 0;
+		err = needs_loop(dir) ? make_loop(entry) : 0;
 	}
-	for (int i = 0; *new->loop &&i < MAXSYMLINKS; i++)
-		end = stpcpy(stpcpy(end, new->loop), "/");
+	for (int i = 0; *entry->loop && i < MAXSYMLINKS; i++)
+		end = stpcpy(stpcpy(end, entry->loop), "/");
 	stpcpy(end, name);
 	return err;
 }
 
-static int new_name_end(const struct new_name *new, int result)
+static int new_name_end(const struct new_name *entry, int result)
 {
-	if (!*new->loop)
+	if (!*entry->loop)
 		return result;
-	store_remove(new->dir, new->loop, false);
+	store_remove(entry->dir, entry->loop, false);
 	return result == -ELOOP ? -EEXIST : result;
 }
 
@@ -133,19 +133,19 @@ static int create_other(struct store_obj *dir, const char *path, const struct at
 static int create_as(struct store_obj *dir, const char *name, const struct attr *attr,
 		     const char *target, UserPerm *owner, struct Inode **inode)
 {
-	struct new_name new;
+	struct new_name entry;
 	int err;
 
 	/* That saves making the loop, but stores no device number. */
 	if (S_ISREG(attr->mode) && !attr->rdev && needs_loop(dir))
 		return CHANGE_MDS(dir, CHANGES_ENTRIES,
 				  create_file(dir, name, attr->mode, owner, inode));
-	err = new_name_begin(&new, dir, name);
+	err = new_name_begin(&entry, dir, name);
 	if (err)
 		return err;
 	err = CHANGE_MDS(dir, CHANGES_ENTRIES,
-			 create_other(dir, new.path, attr, target, owner, inode));
-	return new_name_end(&new, err);
+			 create_other(dir, entry.path, attr, target, owner, inode));
+	return new_name_end(&entry, err);
 }
 
 int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
@@ -164,12 +164,12 @@ int cephfs_create(struct store_obj *dir, const char *name, const struct attr *at
 
 int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name)
 {
-	struct new_name new;
-	int err = new_name_begin(&new, dir, name);
+	struct new_name entry;
+	int err = new_name_begin(&entry, dir, name);
 
 	if (err)
 		return err;
 	err = CHANGE_MDS(dir, CHANGES_ENTRIES,
-			 ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, new.path, AS_ROOT(obj)));
-	return new_name_end(&new, err);
+			 ceph_ll_link(ON(obj), cephfs_obj(dir)->inode, entry.path, AS_ROOT(obj)));
+	return new_name_end(&entry, err);
 }
