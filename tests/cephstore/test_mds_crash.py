@@ -3,11 +3,13 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import pytest
 
 from cephstore.servers import restart_mds, server
+from harness.programs import wait_until
 from model.syscalls import outcome
 from volumes.rig import opened
 
@@ -98,3 +100,19 @@ def test_no_sync_waits_for_the_tick_of_the_mds(changer, tenant, kind):
         os.write(file, b"longer")
         with opened(path):
             tenant.sync()
+
+
+@pytest.mark.own_cluster(client_cache_size=1, **QUICK)
+def test_a_client_whose_cache_is_overfull_does_not_keep_asking_the_monitors(own_cluster, changer):
+    def questions():
+        entries = own_cluster.ceph("log", "last", 1000, "debug", "audit")
+        return sum("fs dump" in entry["message"] for entry in entries)
+
+    deep = changer("volume") / "a/b/c/d"
+    deep.mkdir(parents=True)
+    # The client cannot drop these names, and says so at each tick, as it does when it reconnects.
+    with opened(deep, os.O_RDONLY):
+        wait_until(lambda: questions() > 1, "the client to take that for a reconnect")
+        before = questions()
+        time.sleep(5)
+        assert questions() - before <= 2

@@ -142,7 +142,10 @@ static int learn_address(struct cephfs *client)
 	return memccpy(client->address, text, 0, sizeof(client->address)) ? 0 : -ENAMETOOLONG;
 }
 
-/* libcephfs asks for a remount whenever it reconnects to an MDS, on a thread of its own. */
+/*
+ * libcephfs asks for a remount whenever it reconnects to an MDS, and also when it cannot shrink its
+ * cache. It does so on a thread of its own.
+ */
 static int note_reconnect(void *handle)
 {
 	struct cephfs *client = handle;

@@ -47,11 +47,11 @@ struct cephfs {
 
 	/* ranks.c */
 	pthread_mutex_t ranks_lock; /* held while asking the monitors */
-	struct timespec ranks_expiry; /* ranks_lock */
+	struct timespec ranks_expiry, ranks_pause; /* ranks_lock */
 	_Atomic uint64_t mds_epoch; /* 0 if unknown */
 	atomic_bool has_one_rank; /* false if unknown */
 	/* Set once a mount is tracked. A program that tracks none need not link librados. */
-	void (*_Atomic refresh_ranks)(struct cephfs *client, bool has_reconnected);
+	void (*_Atomic refresh_ranks)(struct cephfs *client, bool may_have_reconnected);
 
 	/* stale.c */
 	pthread_mutex_t stale_lock;

@@ -18,6 +18,8 @@
 
 /* A client hears of an MDS that takes over, but not of a rank that is added. */
 #define REFRESH_MS 60000
+/* After a false alarm. A client whose cache is overfull raises one each second. */
+#define PAUSE_MS 10000
 
 static int parse_mdsmap(struct cephfs *client, json_t *map)
 {
@@ -79,17 +81,33 @@ static int read_ranks(struct cephfs *client, struct error *error)
 	return err ? error_errno(error, err, "cannot read the map of the metadata servers") : 0;
 }
 
+/* Under ranks_lock. An alarm during a pause leaves the question to a later probe. */
+static void answer_alarm(struct cephfs *client)
+{
+	uint64_t known = client->mds_epoch;
+	struct error ignored;
+
+	if (!deadline_passed(client->ranks_pause)) {
+		client->ranks_expiry = client->ranks_pause;
+		return;
+	}
+	if (read_ranks(client, &ignored))
+		client->ranks_expiry = deadline_after(0);
+	if (client->mds_epoch == known)
+		client->ranks_pause = deadline_after(PAUSE_MS);
+}
+
 /* If it fails, the older epoch only makes a successor suspect a loss where there is none. */
-static void refresh_ranks(struct cephfs *client, bool has_reconnected)
+static void refresh_ranks(struct cephfs *client, bool may_have_reconnected)
 {
 	struct error ignored;
 
 	guard(&client->ranks_lock);
-	if (!has_reconnected && !(client->has_changed && deadline_passed(client->ranks_expiry)))
-		return;
-	client->has_changed = false;
-	if (read_ranks(client, &ignored) && has_reconnected)
-		client->ranks_expiry = deadline_after(0);
+	if (may_have_reconnected)
+		answer_alarm(client);
+	else if (deadline_passed(client->ranks_expiry) &&
+		 atomic_exchange(&client->has_changed, false))
+		read_ranks(client, &ignored);
 }
 
 static void learn_ranks(struct cephfs *client)
