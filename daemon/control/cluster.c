@@ -264,7 +264,7 @@ void cluster_fit(struct cluster *cluster, uint64_t memory)
 	pthread_mutex_unlock(&cluster->lock);
 }
 
-void cluster_probe(struct cluster *cluster)
+static void visit_clients(struct cluster *cluster, void (*visit)(struct cephfs *client))
 {
 	struct cephfs *clients[CLUSTER_MAX_CLIENTS];
 	size_t count = 0;
@@ -272,10 +272,22 @@ void cluster_probe(struct cluster *cluster)
 	if (pthread_mutex_trylock(&cluster->lock))
 		return;
 	for (; count < cluster->count; count++)
-		clients[count] = cluster->clients[count].cephfs;
+		clients[count] = cephfs_get(cluster->clients[count].cephfs);
 	pthread_mutex_unlock(&cluster->lock);
-	while (count--)
-		cephfs_probe(clients[count]);
+	while (count--) {
+		visit(clients[count]);
+		cephfs_put(clients[count]);
+	}
+}
+
+void cluster_probe(struct cluster *cluster)
+{
+	visit_clients(cluster, cephfs_probe);
+}
+
+void cluster_make_way(struct cluster *cluster)
+{
+	visit_clients(cluster, cephfs_make_way);
 }
 
 struct trial {

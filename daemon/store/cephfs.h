@@ -71,6 +71,8 @@ int cephfs_track(struct store_obj *root, struct store_obj *work, enum cephfs_use
 		 struct cephfs_unsafe *unsafe, struct cephfs_tracker **out);
 /* It makes the last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
 int cephfs_untrack(struct cephfs_tracker *tracker);
+/* Before a planned exit, so that a successor does not take a new rank for an MDS that has crashed. */
+void cephfs_make_way(struct cephfs *client);
 
 /*
  * The directory at @path from the client's top. Unless that is the root, a symbolic link on the way

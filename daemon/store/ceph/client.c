@@ -151,7 +151,7 @@ static int note_reconnect(void *handle)
 	struct cephfs *client = handle;
 
 	if (client->refresh_ranks)
-		client->refresh_ranks(client, true);
+		client->refresh_ranks(client, REFRESH_ALARM);
 	return 0;
 }
 

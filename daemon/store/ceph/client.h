@@ -14,6 +14,12 @@
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
 #define MINOR_BITS 20
 
+enum refresh_cause {
+	REFRESH_PROBE,
+	REFRESH_ALARM, /* the client may have reconnected */
+	REFRESH_EXIT
+};
+
 struct cephfs {
 	struct ceph_mount_info *mount;
 	struct Inode *top; /* the client itself holds it */
@@ -51,7 +57,7 @@ struct cephfs {
 	_Atomic uint64_t mds_epoch; /* 0 if unknown */
 	atomic_bool has_one_rank; /* false if unknown */
 	/* Set once a mount is tracked. A program that tracks none need not link librados. */
-	void (*_Atomic refresh_ranks)(struct cephfs *client, bool may_have_reconnected);
+	void (*_Atomic refresh_ranks)(struct cephfs *client, enum refresh_cause cause);
 
 	/* stale.c */
 	pthread_mutex_t stale_lock;

@@ -97,16 +97,22 @@ static void answer_alarm(struct cephfs *client)
 		client->ranks_pause = deadline_after(PAUSE_MS);
 }
 
+/* Under ranks_lock. A client that changes nothing has no use for the epoch. */
+static bool take_due(struct cephfs *client)
+{
+	return deadline_passed(client->ranks_expiry) &&
+	       atomic_exchange(&client->has_changed, false);
+}
+
 /* If it fails, the older epoch only makes a successor suspect a loss where there is none. */
-static void refresh_ranks(struct cephfs *client, bool may_have_reconnected)
+static void refresh_ranks(struct cephfs *client, enum refresh_cause cause)
 {
 	struct error ignored;
 
 	guard(&client->ranks_lock);
-	if (may_have_reconnected)
+	if (cause == REFRESH_ALARM)
 		answer_alarm(client);
-	else if (deadline_passed(client->ranks_expiry) &&
-		 atomic_exchange(&client->has_changed, false))
+	else if (cause == REFRESH_EXIT || take_due(client))
 		read_ranks(client, &ignored);
 }
 

@@ -195,5 +195,13 @@ void cephfs_probe(struct cephfs *client)
 	tracker_sync_all(client);
 	cephfs_settle(client);
 	if (client->refresh_ranks)
-		client->refresh_ranks(client, false);
+		client->refresh_ranks(client, REFRESH_PROBE);
+}
+
+void cephfs_make_way(struct cephfs *client)
+{
+	if (client->refresh_ranks)
+		client->refresh_ranks(client, REFRESH_EXIT);
+	/* The changes that are listed still have the older epoch. */
+	tracker_sync_all(client);
 }
