@@ -229,6 +229,7 @@ static void save_all(void *argument)
 {
 	struct saving *saving = argument;
 
+	cluster_make_way(&saving->tenant->cluster);
 	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
 		int err = mount_checkpoint(mount);
 
