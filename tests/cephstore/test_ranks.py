@@ -64,3 +64,22 @@ def test_each_step_of_a_commit_is_journalled_before_one_on_another_rank(
     steps = " ".join(step.removeprefix("ceph_ll_") for step in shim.trace)
     # The record in the work area, the moves in the upper layer, and the record's end.
     assert steps.endswith("setxattr sync_inode rename rename sync_inode removexattr"), steps
+
+
+def set_ranks(cluster, count):
+    def has_settled():
+        daemons = cluster.ceph("fs", "get", "cephfs")["mdsmap"]["info"].values()
+        return [each["state"] for each in daemons] == ["up:active"] * count
+
+    cluster.ceph("fs", "set", "cephfs", "max_mds", count)
+    wait_until(has_settled, f"{count} active ranks")
+
+
+def test_an_upgrade_just_after_a_rank_is_added_fails_no_mount(own_cluster, store, mount, tenant):
+    set_ranks(own_cluster, 1)
+    clone = mount(store.layer())
+    set_ranks(own_cluster, 2)
+    (clone / "dir").mkdir()
+    tenant.restart()
+    tenant.sync()
+    assert os.listdir(clone) == ["dir"]
