@@ -53,7 +53,8 @@ static struct node *use_oldest(struct unionfs *fs)
 	if (fs->file_count <= MAX_IDLE_FILES)
 		return NULL;
 	TAILQ_FOREACH(node, &fs->files, file_age) {
-		if (!node->file_users) {
+		/* An unsaved one stays open until its map is saved, and must not hold up the rest. */
+		if (!node->file_users && !node->unsaved) {
 			node->refs++;
 			node->file_users++;
 			break;

@@ -4,6 +4,7 @@
 import itertools
 import os
 import random
+import resource
 
 import pytest
 
@@ -160,6 +161,8 @@ def test_many_files_can_be_written_at_once(store, mount, new_tenant):
     for number in range(count):
         partial.sparse(image, str(number), UNIT)
     clone = mount(image, tenant=new_tenant(), checked=None)
+    # Written files may keep a quarter of these open, whatever their maps.
+    resource.prlimit(clone.tenant.pid, resource.RLIMIT_NOFILE, (512, 512))
     fds = [os.open(clone / str(number), os.O_WRONLY) for number in range(count)]
     try:
         for fd in fds:
