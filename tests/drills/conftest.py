@@ -11,7 +11,13 @@ from harness.store import Store
 
 @pytest.fixture(scope="session")
 def private_cluster():
-    made = Cluster(paxos_propose_interval=0.01, paxos_min_wait=0.005, mds_tick_interval=0.1)
+    # A cut also parts the MDS from the monitor, which would give it up after 15 seconds.
+    made = Cluster(
+        paxos_propose_interval=0.01,
+        paxos_min_wait=0.005,
+        mds_tick_interval=0.1,
+        mds_beacon_grace=600,
+    )
     yield made
     made.close()
 

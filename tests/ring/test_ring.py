@@ -109,6 +109,11 @@ def on_cpu(cpu, function):
 @contextlib.contextmanager
 def dirty_pages(path, count):
     """Another process holds them: a child of this one would flush them as it starts."""
+    # FUSE's small share of the dirty pages shrinks further while others write, and they would go.
+    device = path.parent.stat().st_dev
+    limits = Path(f"/sys/class/bdi/{os.major(device)}:{os.minor(device)}")
+    (limits / "strict_limit").write_text("0")
+    (limits / "max_ratio").write_text("100")
     command = [sys.executable, "-Sc", DIRTIER, path, str(count)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
         assert holder.stdout.readline()
