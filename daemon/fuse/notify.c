@@ -52,6 +52,13 @@ static void expire_name(uint64_t dir, const char *name)
 	send_notice(FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
 }
 
+/* A sanitizer does not know of _Fork(), and its _exit() would blame the child for the threads. */
+static __attribute__((noreturn)) void end_child(void)
+{
+	for (;;)
+		syscall(SYS_exit_group, EXIT_SUCCESS);
+}
+
 /* As fork(). The child has only the connection, and the parent has waited for it. */
 static pid_t step_aside(int fd)
 {
@@ -77,13 +84,13 @@ void notify_expire(int fd, const uint64_t nodes[2], const char *names)
 	if (step_aside(fd))
 		return;
 	if (_Fork() > 0)
-		_exit(EXIT_SUCCESS);
+		end_child();
 	for (size_t i = 0; i < 2 && ids[i]; i++, name += strlen(name) + 1) {
 		if (*name)
 			expire_name(ids[i], name);
 		drop_inode(ids[i]);
 	}
-	_exit(EXIT_SUCCESS);
+	end_child();
 }
 
 void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
@@ -92,7 +99,7 @@ void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
 		return;
 	while (count--)
 		drop_inode(*nodes++);
-	_exit(EXIT_SUCCESS);
+	end_child();
 }
 
 static bool is_making_progress(pid_t sender)
@@ -118,5 +125,5 @@ void notify_drop_refused(int fd, uint64_t node, uint64_t offset, uint64_t size)
 		drop_range(node, offset, size);
 	while (sender > 0 && !waitpid(sender, NULL, WNOHANG) && is_making_progress(sender))
 		usleep(POLL_US);
-	_exit(EXIT_SUCCESS);
+	end_child();
 }
