@@ -12,9 +12,13 @@ from harness.programs import wait_until
 pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
 
 
-def remains_of(tenant):
+def state_of(tenant):
     places = tenant.pin_dir, tenant.run_dir, tenant.cgroup.path, *tenant.cache_dir.iterdir()
-    return [path for path in places if path.exists()] + tenant.processes()
+    return [path for path in places if path.exists()]
+
+
+def remains_of(tenant):
+    return state_of(tenant) + tenant.processes()
 
 
 def stop(tenant):
@@ -41,7 +45,9 @@ def test_stop_clears_up_after_a_kill_at_any_step(store, mount, new_tenant, scrat
         where = f"step {step} of {shim.trace}: {result.stderr}"
         assert not tenant.run_dir.exists(), where
         tenant.expect_exit()
-        assert remains_of(tenant) == [], where
+        assert state_of(tenant) == [], where
+        # A successor that has finished the stop may still be on its way out.
+        wait_until(lambda: not tenant.processes(), f"the processes to end at {where}")
         assert (clone.upper / "new").read_text() == "kept"
         if not shim.hit:
             break
