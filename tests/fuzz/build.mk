@@ -24,7 +24,7 @@ $(fuzz_objects): $(BUILD)/obj/fuzz/%.o: %.c | test-setup
 
 $(fuzz_programs): $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%.o $(fuzzed_objects)
 	@mkdir -p $(@D)
-	$(CLANG) $(ALL_LDFLAGS) $^ -o $@
+	$(CLANG) $(ALL_LDFLAGS) $^ -lxxhash -o $@
 
 .PHONY: fuzz run-fuzz-briefly $(addprefix fuzz-,$(fuzz_names))
 
