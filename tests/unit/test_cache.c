@@ -213,10 +213,20 @@ TEST(racing_readers_keep_to_the_limit)
 	assert_int_equal(cost(0, 0, SIZE), 0);
 }
 
+/* Until the disk has its blocks, a file is in use, and another would go in its place. */
+static void await_write_back(size_t file)
+{
+	const struct cache_source source = { space, names[file], file, SIZE, .stamp = stamp };
+
+	assert_ok(cache_load(&source, 0, SIZE));
+}
+
 TEST(the_least_recently_used_file_makes_room)
 {
 	open_cache(layer, 2 * CHARGE);
 	assert_int_equal(cost(0, 0, SIZE) + cost(1, 0, SIZE), 2 * SIZE);
+	await_write_back(0);
+	await_write_back(1);
 	assert_int_equal(cost(0, 0, 1), 0);
 	assert_int_equal(cost(2, 0, SIZE), SIZE);
 	assert_int_equal(scratch_usage("cache").bytes, 2 * SIZE);
