@@ -213,12 +213,12 @@ TEST(racing_readers_keep_to_the_limit)
 	assert_int_equal(cost(0, 0, SIZE), 0);
 }
 
-/* Until the disk has its blocks, a file is in use, and another would go in its place. */
+/* Until the disk has its blocks, a file is in use, and so is neither evicted nor replaced. */
 static void await_write_back(size_t file)
 {
 	const struct cache_source source = { space, names[file], file, SIZE, .stamp = stamp };
 
-	assert_ok(cache_load(&source, 0, SIZE));
+	assert_ok(cache_load(&source, 0, 1));
 }
 
 TEST(the_least_recently_used_file_makes_room)
@@ -248,6 +248,8 @@ TEST(a_wiped_directory_fills_again)
 {
 	open_cache(layer, 2 * CHARGE);
 	assert_int_equal(cost(0, 0, SIZE) + cost(1, 0, 1), SIZE + BLOCK);
+	await_write_back(0);
+	await_write_back(1);
 	scratch_empty("cache");
 	/* Were the partial file made again for this block, its first would read as zeros. */
 	assert_int_not_equal(cost(1, 2 * BLOCK, 1), 0);
@@ -262,6 +264,7 @@ TEST(a_removed_directory_is_made_again)
 {
 	open_cache(layer, CHARGE);
 	cost(0, 0, SIZE);
+	await_write_back(0);
 	scratch_empty(".");
 	assert_int_equal(cost(0, 0, SIZE) + cost(0, 0, SIZE), 2 * SIZE);
 	assert_int_equal(cost(0, 0, SIZE), 0);

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* How long the union's nodes last, in orders of events that a mount seldom produces. */
+#include <sys/resource.h>
+
 #include "check.h"
 #include "rig.h"
 #include "scratch.h"
@@ -170,8 +172,12 @@ TEST(an_image_file_of_many_names_stays_one_file)
 TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 {
 	uint64_t ids[FILES], rehomed[2];
+	struct rlimit limit;
 	size_t before;
 
+	/* Written files may keep a quarter of the descriptors open. */
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 256, limit.rlim_max }));
 	rig_mount();
 	before = scratch_open_fds();
 	for (int i = 0; i < FILES; i++) {
@@ -196,6 +202,7 @@ TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 		union_close_writer(fs, ids[i]);
 		union_forget(fs, ids[i], 1);
 	}
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 	assert_int_equal(scratch_open_fds(), before);
 	assert_int_equal(rig_parked(), 0);
 }
