@@ -56,7 +56,7 @@ enum {
 	AFTER_DOTDOT
 };
 
-/* An id leaves the top two bits clear. The union keeps the lower of them for its own use. */
+/* An id leaves the top bit clear, which the union sets in its private ids. */
 static inline bool image_is_id(uint64_t id)
 {
 	return id > 1 && !(id >> 63);
