@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
 daemon_sources := $(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c)
-base_objects := $(call objects_of,$(wildcard daemon/base/*.c))
+base_objects := $(call objects_of,$(wildcard daemon/base/*.c daemon/host/*.c daemon/proto/*.c))
 request_objects := $(call objects_of,$(filter-out %/main.c,$(wildcard daemon/helper/*.c)))
 helper_objects := $(request_objects) $(call objects_of,daemon/helper/main.c daemon/fuse/channel.c)
 tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))

@@ -17,7 +17,7 @@
 #include <sys/signalfd.h>
 
 #include "base/log.h"
-#include "base/process.h"
+#include "host/process.h"
 #include "control/server.h"
 #include "keeper/protocol.h"
 #include "store/local.h"

@@ -9,7 +9,7 @@
 #include <sys/vfs.h>
 #include <xxhash.h>
 
-#include "base/batch.h"
+#include "host/batch.h"
 #include "base/log.h"
 #include "store/local.h"
 

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/cpus.h"
+#include "host/cpus.h"
 
 /* In blocks: one read from the store, and how far ahead of a reader to go. */
 #define RUN_MAX 16

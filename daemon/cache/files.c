@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "base/batch.h"
+#include "host/batch.h"
 #include "base/path.h"
 
 /* A new directory takes over the descriptor's number, which others have too. */

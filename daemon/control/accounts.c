@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <sys/param.h>
 
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/path.h"
 #include "control/mount.h"
 

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
-#include "base/traffic.h"
+#include "host/traffic.h"
 #include "fusebpf_meter.h"
 
 struct tenant;

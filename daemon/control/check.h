@@ -3,7 +3,7 @@
 #ifndef CONTROL_CHECK_H
 #define CONTROL_CHECK_H
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "control/tenant.h"
 
 /* It takes @request, and stops if @socket's peer goes. The caller frees @text, which is JSON. */

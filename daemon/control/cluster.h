@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "store/cephfs.h"
 
 #define CLUSTER_MAX_CLIENTS 8

@@ -11,11 +11,11 @@
 #include <sys/socket.h>
 
 #include "base/array.h"
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/process.h"
+#include "host/process.h"
 
 /* A keeper that takes longer is replaced. */
 #define ANSWER_SECONDS 15

@@ -12,7 +12,7 @@
 #include <sys/socket.h>
 
 #include "base/deadline.h"
-#include "base/export.h"
+#include "proto/export.h"
 #include "control/mount.h"
 #include "image/data.h"
 #include "image/diff.h"

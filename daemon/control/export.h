@@ -3,7 +3,7 @@
 #ifndef CONTROL_EXPORT_H
 #define CONTROL_EXPORT_H
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "control/tenant.h"
 
 /* It takes @request, and sends all but the last reply. */

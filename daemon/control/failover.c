@@ -11,7 +11,7 @@
 #include "base/array.h"
 #include "base/deadline.h"
 #include "base/log.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "control/mount.h"
 #include "keeper/protocol.h"
 

@@ -6,11 +6,11 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 
 /* Holds the cgroups that daemons make. The last one to leave removes it. */
 #define PARENT "/tenantfs"

@@ -6,7 +6,7 @@
 #ifndef CONTROL_IMPORTED_H
 #define CONTROL_IMPORTED_H
 
-#include "base/options.h"
+#include "proto/options.h"
 #include "depot/tag.h"
 
 /* A zeroed one may be closed. */

@@ -3,7 +3,7 @@
 #ifndef CONTROL_JOB_H
 #define CONTROL_JOB_H
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "control/tenant.h"
 
 /* @request is a FLATTEN or a WARM. Progress goes to @socket, and the caller sends the reply. */

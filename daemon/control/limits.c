@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/cgroup.h"
-#include "base/cpus.h"
-#include "base/memory.h"
+#include "host/cgroup.h"
+#include "host/cpus.h"
+#include "host/memory.h"
 #include "base/path.h"
 #include "base/throttle.h"
 #include "control/tenant.h"

@@ -5,7 +5,7 @@
 
 #include <sched.h>
 
-#include "base/config.h"
+#include "proto/config.h"
 
 struct tenant;
 

@@ -8,8 +8,8 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
-#include "base/mounts.h"
-#include "base/rundir.h"
+#include "host/mounts.h"
+#include "host/rundir.h"
 #include "base/throttle.h"
 #include "control/keep.h"
 #include "image/backing.h"

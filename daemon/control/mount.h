@@ -3,8 +3,8 @@
 #ifndef CONTROL_MOUNT_H
 #define CONTROL_MOUNT_H
 
-#include "base/message.h"
-#include "base/options.h"
+#include "proto/message.h"
+#include "proto/options.h"
 #include "control/imported.h"
 #include "control/tenant.h"
 #include "fuse/session.h"

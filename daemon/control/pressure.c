@@ -4,7 +4,7 @@
 #include <malloc.h>
 #include <sys/param.h>
 
-#include "base/memory.h"
+#include "host/memory.h"
 #include "control/mount.h"
 
 #define PERIOD_MS 1000U

@@ -3,7 +3,7 @@
 #ifndef CONTROL_REBASE_H
 #define CONTROL_REBASE_H
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "control/tenant.h"
 
 /* It takes @request, and sends the first reply. */

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/memory.h"
+#include "host/memory.h"
 
 /* JSON is UTF-8, and a path need not be. */
 json_t *report_text(const char *text)

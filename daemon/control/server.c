@@ -9,7 +9,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "base/throttle.h"
 #include "control/check.h"
 #include "control/export.h"

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include "base/config.h"
+#include "proto/config.h"
 
 struct tenant;
 

@@ -2,7 +2,7 @@
 /* The report of `tenantctl stats`. */
 #include <string.h>
 
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/throttle.h"
 #include "control/mount.h"
 #include "control/report.h"

@@ -3,7 +3,7 @@
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "control/mount.h"
 #include "control/report.h"
 #include "image/backing.h"

@@ -7,7 +7,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
-#include "base/options.h"
+#include "proto/options.h"
 #include "base/throttle.h"
 #include "layer/owner.h"
 

@@ -3,7 +3,7 @@
 #ifndef CONTROL_TAKEOVER_H
 #define CONTROL_TAKEOVER_H
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "control/tenant.h"
 
 /* It takes @request. @text, which the caller frees, has a line for each layer. */

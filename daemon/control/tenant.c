@@ -13,8 +13,8 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/quota.h"
-#include "base/rundir.h"
+#include "host/quota.h"
+#include "host/rundir.h"
 #include "control/mount.h"
 #include "control/recover.h"
 

@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "base/config.h"
+#include "proto/config.h"
 #include "control/accounts.h"
 #include "control/chore.h"
 #include "control/cluster.h"

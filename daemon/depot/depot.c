@@ -7,7 +7,7 @@
 
 #include "base/array.h"
 #include "base/deadline.h"
-#include "base/options.h"
+#include "proto/options.h"
 
 /* Of a digest, that give the offset of its byte in the lock file. */
 #define LOCK_DIGITS 15

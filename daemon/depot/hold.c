@@ -7,7 +7,7 @@
 #include <sys/statfs.h>
 #include <xxhash.h>
 
-#include "base/process.h"
+#include "host/process.h"
 
 #define NO_HANDLE "-"
 

@@ -11,7 +11,7 @@
 #include <sys/mount.h>
 
 #include "base/cleanup.h"
-#include "base/mounts.h"
+#include "host/mounts.h"
 #include "base/path.h"
 
 /* As in mount(8), contexts mean nothing to a kernel without SELinux, which would refuse them. */

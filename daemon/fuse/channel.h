@@ -3,7 +3,7 @@
 #ifndef FUSE_CHANNEL_H
 #define FUSE_CHANNEL_H
 
-#include "base/options.h"
+#include "proto/options.h"
 
 /* Returns the connection's descriptor. */
 int channel_mount(const char *source, const char *mountpoint, const struct options *options,

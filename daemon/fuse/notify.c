@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/task.h"
+#include "host/task.h"
 
 /* Newer than some systems' headers. What is mounted on such a name stays. */
 #define EXPIRE_ONLY 1

@@ -19,7 +19,7 @@
 #include <time.h>
 
 #include "base/cleanup.h"
-#include "base/cpus.h"
+#include "host/cpus.h"
 
 #define QUIT_KEY 0
 #define EXTRA_THREADS 256

@@ -14,8 +14,8 @@
 #include <sys/mman.h>
 
 #include "base/cleanup.h"
-#include "base/command.h"
-#include "base/cpus.h"
+#include "fuse/ring_port.h"
+#include "host/cpus.h"
 #include "base/log.h"
 #include "base/path.h"
 

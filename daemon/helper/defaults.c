@@ -10,7 +10,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/rundir.h"
+#include "host/rundir.h"
 
 /* The mount point's own mode does not count, since the container's root hides it. */
 static bool is_open_to_all(const char *mountpoint)

@@ -3,7 +3,7 @@
 #ifndef HELPER_DEFAULTS_H
 #define HELPER_DEFAULTS_H
 
-#include "base/options.h"
+#include "proto/options.h"
 
 /* As options. @mountpoint is absolute, and has no symbolic link. */
 const char *defaults_for(const char *mountpoint, const struct options *options);

@@ -3,8 +3,8 @@
 #ifndef HELPER_LAYERS_H
 #define HELPER_LAYERS_H
 
-#include "base/message.h"
-#include "base/options.h"
+#include "proto/message.h"
+#include "proto/options.h"
 
 /* Add a descriptor for each to @request, which the caller frees whatever the result. */
 int layers_open(const struct options *options, struct message *request, struct error *error);

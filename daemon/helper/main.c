@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "base/mounts.h"
+#include "host/mounts.h"
 #include "fuse/channel.h"
 #include "helper/defaults.h"
 #include "helper/request.h"

@@ -10,7 +10,7 @@
 #include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "helper/layers.h"
 #include "helper/spawn.h"
 #include "helper/userns.h"

@@ -3,8 +3,8 @@
 #ifndef HELPER_REQUEST_H
 #define HELPER_REQUEST_H
 
-#include "base/message.h"
-#include "base/options.h"
+#include "proto/message.h"
+#include "proto/options.h"
 
 /* A zeroed one has no options yet, and may be freed. */
 struct request {

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "base/mounts.h"
-#include "base/rundir.h"
+#include "host/mounts.h"
+#include "host/rundir.h"
 
 static int reopen_on(int mount_fd, int fd)
 {

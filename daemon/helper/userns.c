@@ -7,7 +7,7 @@
 #include <sys/socket.h>
 
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 
 /* A line of a map has three numbers, each of ten columns and a separator. */
 #define WIDTH 10

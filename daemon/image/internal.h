@@ -5,7 +5,7 @@
 
 #include <sys/queue.h>
 
-#include "base/idmap.h"
+#include "host/idmap.h"
 #include "base/table.h"
 #include "cache/cache.h"
 #include "image/image.h"

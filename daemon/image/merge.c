@@ -8,7 +8,7 @@
 #include "base/array.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "layer/number.h"
 
 /* One layer's entry for a name. */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/idxattr.h"
+#include "host/idxattr.h"
 #include "image/backing.h"
 #include "image/internal.h"
 

@@ -6,7 +6,7 @@
 #ifndef IMAGE_SHELF_H
 #define IMAGE_SHELF_H
 
-#include "base/idmap.h"
+#include "host/idmap.h"
 #include "cache/cache.h"
 #include "image/image.h"
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
-#include "base/message.h"
+#include "proto/message.h"
 
 struct item {
 	TAILQ_ENTRY(item) link;

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "base/config.h"
+#include "proto/config.h"
 #include "base/deadline.h"
 #include "base/log.h"
 #include "keeper/items.h"

@@ -9,7 +9,7 @@
 #include <xxhash.h>
 
 #include "base/array.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "fusebpf.h"
 
 struct mark_name layer_mark_name(const struct layer *layer, const char *key)

@@ -17,7 +17,7 @@
 #include <sys/xattr.h>
 
 #include "base/deadline.h"
-#include "base/process.h"
+#include "host/process.h"
 
 /* How long another daemon may take to notice that its mount is gone. */
 #define NOTICE_MS 3000

@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 #include <xxhash.h>
 
-#include "base/cpus.h"
+#include "host/cpus.h"
 
 #define CACHED_PAGES 48
 /* A range of up to so many pages is read ahead, once so many of them are in the cache. */

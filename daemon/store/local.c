@@ -20,8 +20,8 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
-#include "base/batch.h"
-#include "base/quota.h"
+#include "host/batch.h"
+#include "host/quota.h"
 #include "store/backend.h"
 
 struct local_obj {

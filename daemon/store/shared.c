@@ -7,7 +7,7 @@
 #include <sys/uio.h>
 #include <xxhash.h>
 
-#include "base/quota.h"
+#include "host/quota.h"
 #include "store/backend.h"
 #include "store/local.h"
 

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/syscall.h>
 
-#include "base/task.h"
+#include "host/task.h"
 
 /* The request may be read before its caller has gone to sleep. */
 #define SLEEP_POLLS 1000

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "base/idxattr.h"
+#include "host/idxattr.h"
 #include "tree/change.h"
 #include "union/attr.h"
 #include "union/override.h"

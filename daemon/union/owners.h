@@ -6,7 +6,7 @@
 #ifndef UNION_OWNERS_H
 #define UNION_OWNERS_H
 
-#include "base/idmap.h"
+#include "host/idmap.h"
 #include "tree/tree.h"
 #include "union/union.h"
 

@@ -9,7 +9,7 @@
  */
 #include <fcntl.h>
 
-#include "base/quota.h"
+#include "host/quota.h"
 #include "union/commit.h"
 #include "union/handle.h"
 

@@ -11,7 +11,7 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "base/options.h"
+#include "proto/options.h"
 #include "base/table.h"
 #include "layer/layer.h"
 #include "volume/cells.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/deadline.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "layer/owner.h"
 #include "store/shared.h"
 #include "volume/attr.h"

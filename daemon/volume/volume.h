@@ -24,7 +24,7 @@ struct volume_keeper {
 struct volume_setup {
 	struct store_obj *root;
 	const char *path; /* of @root from its client's top, in a remote store */
-	int consistency; /* as in base/options.h */
+	int consistency; /* as in proto/options.h */
 	const char *holder;
 	struct timespec deadline;
 	struct book *book;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* A file means the same with other line ends, and when its settings are written out again. */
-#include "base/config.h"
+#include "proto/config.h"
 
 #include "fuzz.h"
 

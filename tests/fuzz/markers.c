@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The input is taken for each kind of marker in turn. What is accepted survives a round trip. */
-#include "base/process.h"
+#include "host/process.h"
 #include "fuzz.h"
 #include "layer/blockmap.h"
 #include "layer/intent.h"

@@ -6,7 +6,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "fuzz.h"
 
 /* The most that the kernel passes in one go. */

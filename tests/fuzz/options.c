@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Options that are accepted are consistent, and mean the same when they are written out again. */
-#include "base/options.h"
+#include "proto/options.h"
 
 #include <sys/mount.h>
 

@@ -65,7 +65,7 @@ def mount_options():
         refusal = run(BIN / "tenantfs", "-f", "/", "-o", option, check=False).stderr
         return "unknown option" not in refusal
 
-    words = set(re.findall(r'"([a-z_]+)"', sources("daemon/base/options.c")))
+    words = set(re.findall(r'"([a-z_]+)"', sources("daemon/proto/options.c")))
     keys = {word for word in words if takes(f"{word}=1")}
     flags = {word for word in words - keys if takes(word)}
     assert {"lowerdir", "ceph_fs", "context"} <= keys and {"ro", "allow_other"} <= flags
@@ -127,7 +127,7 @@ def test_each_flag_of_the_mount_helper_is_in_the_manual_and_completed():
 
 
 def test_each_setting_is_in_the_manual_and_each_limit_is_completed():
-    keys = re.findall(r"= \{ FIELD\((\w+)\)", sources("daemon/base/config.c"))
+    keys = re.findall(r"= \{ FIELD\((\w+)\)", sources("daemon/proto/config.c"))
     assert len(keys) >= 20 and not set(keys) - terms_of("tenantfs.conf.5")
     limits = keys[: keys.index("cache_dir")]
     assert bash_offers("tenantctl set acme ") == {f"{key}=" for key in limits}

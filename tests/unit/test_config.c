@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <sys/stat.h>
 
-#include "base/config.h"
-#include "base/cpus.h"
+#include "proto/config.h"
+#include "host/cpus.h"
 #include "check.h"
 #include "scratch.h"
 

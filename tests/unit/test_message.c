@@ -4,7 +4,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "base/message.h"
+#include "proto/message.h"
 #include "check.h"
 #include "scratch.h"
 

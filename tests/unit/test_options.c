@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <sys/mount.h>
 
-#include "base/options.h"
+#include "proto/options.h"
 #include "check.h"
 
 #define autooptions cleanup(options_free)

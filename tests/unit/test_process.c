@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Whether the process in an owner record may still be running. */
-#include "base/process.h"
+#include "host/process.h"
 #include "check.h"
 
 static struct process parse_self(void)

@@ -7,9 +7,9 @@
 
 #include "base/array.h"
 #include "base/cleanup.h"
-#include "base/message.h"
-#include "base/mounts.h"
-#include "base/rundir.h"
+#include "proto/message.h"
+#include "host/mounts.h"
+#include "host/rundir.h"
 #include "fields.h"
 #include "helper/spawn.h"
 #include "metrics.h"

@@ -5,7 +5,7 @@
 
 #include <jansson.h>
 
-#include "base/message.h"
+#include "proto/message.h"
 
 void print_json(json_t *report);
 void print_check(json_t *report);

@@ -14,11 +14,11 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/path.h"
-#include "base/process.h"
-#include "base/rundir.h"
+#include "host/process.h"
+#include "host/rundir.h"
 #include "fusebpf_meter.h"
 #include "probe.h"
 #include "state/ledger.h"

@@ -13,10 +13,10 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "base/config.h"
-#include "base/mounts.h"
+#include "proto/config.h"
+#include "host/mounts.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "probe.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"

@@ -6,7 +6,7 @@
 
 #include "base/deadline.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "fields.h"
 #include "keeper/protocol.h"
 #include "tenants.h"

@@ -17,11 +17,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-#include "base/cgroup.h"
+#include "host/cgroup.h"
 #include "base/cleanup.h"
-#include "base/config.h"
+#include "proto/config.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "control.h"
 #include "fields.h"
 #include "helper/spawn.h"

@@ -12,7 +12,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/deadline.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "print.h"
 
 #define REPORT_MS 20000

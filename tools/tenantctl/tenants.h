@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #include "base/cleanup.h"
-#include "base/message.h"
+#include "proto/message.h"
 
 #define autojson cleanup(json_decrefp)
 

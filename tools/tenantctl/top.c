@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <time.h>
 
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "fields.h"
 #include "tenants.h"
 

@@ -11,8 +11,8 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "base/mounts.h"
-#include "base/options.h"
+#include "host/mounts.h"
+#include "proto/options.h"
 #include "base/path.h"
 #include "tenants.h"
 

@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "command.h"
 #include "pack.h"
 

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "base/config.h"
+#include "proto/config.h"
 #include "command.h"
 #include "site.h"
 

@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
-#include "base/export.h"
+#include "proto/export.h"
 #include "budget.h"
 #include "padding.h"
 

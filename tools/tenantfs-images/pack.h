@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Making an archive of the members that a daemon sends, as base/export.h describes them. */
+/* Making an archive of the members that a daemon sends, as proto/export.h describes them. */
 #ifndef IMAGES_PACK_H
 #define IMAGES_PACK_H
 
-#include "base/message.h"
+#include "proto/message.h"
 
 enum compression {
 	COMPRESS_NONE,

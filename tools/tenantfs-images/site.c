@@ -13,7 +13,7 @@
 
 #include "base/deadline.h"
 #include "base/path.h"
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "control/cluster.h"
 #include "store/local.h"
 #include "store/shared.h"

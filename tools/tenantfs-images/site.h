@@ -3,7 +3,7 @@
 #ifndef IMAGES_SITE_H
 #define IMAGES_SITE_H
 
-#include "base/options.h"
+#include "proto/options.h"
 #include "store/cephfs.h"
 
 struct site;

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "base/rundir.h"
+#include "host/rundir.h"
 #include "crew.h"
 #include "layer/adopt.h"
 #include "meter.h"

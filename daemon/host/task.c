@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "host/task.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/path.h"
+
+/* This is newer than some systems' headers. */
+#define USER_NS_INIT_INO 0xEFFFFFFDU
+
+struct task_path {
+	char text[48];
+};
+
+static struct task_path path_of(pid_t task, const char *name)
+{
+	struct task_path path;
+
+	snprintf(path.text, sizeof(path.text), "/proc/%d/%s", task, name);
+	return path;
+}
+
+/* Of the decimal numbers in @text, counted from 0. */
+static uint64_t number_at(char *text, unsigned int index)
+{
+	while (index--)
+		strtoull(text, &text, 10);
+	return strtoull(text, NULL, 10);
+}
+
+static bool has_number(char *text, uint64_t wanted)
+{
+	for (char *rest;; text = rest) {
+		uint64_t number = strtoull(text, &rest, 10);
+
+		if (rest == text || number == wanted)
+			return rest != text;
+	}
+}
+
+int task_read_rights(pid_t task, gid_t group, struct task_rights *rights)
+{
+	FILE *status = fopen(path_of(task, "status").text, "re");
+	autofree char *line = NULL;
+	size_t room = 0;
+	int err;
+
+	if (!status)
+		return -errno;
+	*rights = (struct task_rights){ .fsuid = IDMAP_NONE, .fsgid = IDMAP_NONE };
+	while (getline(&line, &room, status) > 0) {
+		char *value = line;
+		const char *key = strsep(&value, ":");
+
+		if (!value)
+			continue;
+		/* The real, effective and saved ids come first. */
+		if (!strcmp(key, "Uid"))
+			rights->fsuid = number_at(value, 3);
+		else if (!strcmp(key, "Gid"))
+			rights->fsgid = number_at(value, 3);
+		else if (!strcmp(key, "Groups"))
+			rights->has_group = has_number(value, group);
+		else if (!strcmp(key, "CapEff"))
+			rights->capabilities = strtoull(value, NULL, 16);
+	}
+	err = ferror(status) ? -EIO : 0;
+	fclose(status);
+	return err;
+}
+
+/* 0 if it cannot be told. */
+static ino_t user_namespace_of(pid_t task)
+{
+	struct stat st;
+
+	if (!stat(path_of(task, "ns/user").text, &st))
+		return st.st_ino;
+	/* A kernel without user namespaces has the others' links, but not this one. */
+	return errno == ENOENT && !stat(path_of(task, "ns/mnt").text, &st) ? USER_NS_INIT_INO : 0;
+}
+
+bool task_is_in_initial_namespace(pid_t task)
+{
+	return user_namespace_of(task) == USER_NS_INIT_INO;
+}
+
+bool task_maps_id(pid_t task, enum id_kind kind, uint32_t id)
+{
+	ino_t namespace = user_namespace_of(task);
+	bool found = false;
+	char line[64];
+	FILE *map;
+
+	/* To a reader in the same namespace, the map shows the parent's ids. */
+	if (!namespace || namespace == user_namespace_of(getpid()))
+		return namespace;
+	map = fopen(path_of(task, kind == ID_USER ? "uid_map" : "gid_map").text, "re");
+	if (!map)
+		return false;
+	while (!found && fgets(line, sizeof(line), map)) {
+		uint64_t first = number_at(line, 1), count = number_at(line, 2);
+
+		found = id >= first && id - first < count;
+	}
+	fclose(map);
+	return found;
+}
+
+long task_sleeping_call(pid_t task)
+{
+	char text[32];
+	ssize_t length = path_read(path_of(task, "syscall").text, text, sizeof(text));
+
+	if (length <= 0)
+		return -ESRCH;
+	return isdigit((unsigned char)*text) ? strtol(text, NULL, 10) : -EAGAIN;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What /proc says about a thread of another process. Ids are those of this user namespace. */
+#ifndef HOST_TASK_H
+#define HOST_TASK_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "host/idmap.h"
+
+struct task_rights {
+	uid_t fsuid;
+	gid_t fsgid;
+	uint64_t capabilities; /* the effective ones, in the thread's own user namespace */
+	bool has_group;
+};
+
+/* @rights says whether @group is one of its supplementary groups. */
+int task_read_rights(pid_t task, gid_t group, struct task_rights *rights);
+/* These two are false if that cannot be told. */
+bool task_is_in_initial_namespace(pid_t task);
+/* Whether its user namespace has the id, so that its capabilities apply to that id's files. */
+bool task_maps_id(pid_t task, enum id_kind kind, uint32_t id);
+/* The system call in which it sleeps. -EAGAIN: it runs, or sleeps in none. Safe after fork(). */
+long task_sleeping_call(pid_t task);
+
+#endif
