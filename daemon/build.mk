@@ -5,7 +5,7 @@ base_objects := $(call objects_of,$(wildcard daemon/base/*.c daemon/host/*.c dae
 request_objects := $(call objects_of,$(filter-out %/main.c,$(wildcard daemon/helper/*.c)))
 helper_objects := $(request_objects) $(call objects_of,daemon/helper/main.c daemon/fuse/channel.c)
 tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))
-keeper_objects := $(call objects_of,$(wildcard daemon/keeper/*.c))
+keeper_objects := $(call objects_of,$(wildcard daemon/failover/keeper/*.c))
 daemon_objects := $(filter-out $(base_objects) $(helper_objects) %/keeper/main.o, \
 	$(call objects_of,$(daemon_sources)))
 

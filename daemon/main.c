@@ -18,8 +18,8 @@
 
 #include "base/log.h"
 #include "host/process.h"
-#include "control/server.h"
-#include "keeper/protocol.h"
+#include "admin/server.h"
+#include "failover/keeper/protocol.h"
 #include "store/local.h"
 
 #define STACK_SIZE (8 << 20)

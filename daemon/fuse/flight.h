@@ -15,7 +15,7 @@
 #include <sys/types.h>
 
 #include "base/table.h"
-#include "state/ledger.h"
+#include "failover/ledger.h"
 
 struct flight {
 	LIST_ENTRY(flight) link; /* flights.lock */

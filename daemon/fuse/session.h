@@ -4,7 +4,7 @@
 #define FUSE_SESSION_H
 
 #include "fuse/pool.h"
-#include "state/ledger.h"
+#include "failover/ledger.h"
 #include "tree/tree.h"
 #include "union/union.h"
 

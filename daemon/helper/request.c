@@ -14,7 +14,7 @@
 #include "helper/layers.h"
 #include "helper/spawn.h"
 #include "helper/userns.h"
-#include "keeper/protocol.h"
+#include "failover/keeper/protocol.h"
 
 #define CONNECT_MS 25000
 #define RETRY_US 20000

@@ -10,7 +10,7 @@
 
 #include "base/cleanup.h"
 #include "base/path.h"
-#include "keeper/protocol.h"
+#include "failover/keeper/protocol.h"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
 static _Noreturn void become_daemon(const char *path, const char *const *argv, int report)

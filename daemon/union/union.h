@@ -12,7 +12,7 @@
 #include "base/progress.h"
 #include "fusebpf.h"
 #include "image/image.h"
-#include "state/journal.h"
+#include "failover/journal.h"
 
 #define UNION_ROOT_ID 1
 

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <time.h>
 
-#include "state/ledger.h"
+#include "failover/ledger.h"
 
 /* By which a successor tells whether others have changed a file since. In nanoseconds. */
 struct redo_marks {

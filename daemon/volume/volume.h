@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "fusebpf.h"
-#include "state/journal.h"
+#include "failover/journal.h"
 #include "tree/tree.h"
 
 /* A time before any other. */

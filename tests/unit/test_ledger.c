@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "state/journal.h"
+#include "failover/journal.h"
 
 #define SEGMENT_BYTES (64UL << 10)
 

@@ -21,7 +21,7 @@
 #include "host/rundir.h"
 #include "fusebpf_meter.h"
 #include "probe.h"
-#include "state/ledger.h"
+#include "failover/ledger.h"
 
 /* Flags of INIT that are newer than some systems' headers. */
 #define INIT_PASSTHROUGH (1ULL << 37)

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "host/rundir.h"
 #include "fields.h"
-#include "keeper/protocol.h"
+#include "failover/keeper/protocol.h"
 #include "tenants.h"
 
 #define RECOVER_MS 60000

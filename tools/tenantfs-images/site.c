@@ -14,7 +14,7 @@
 #include "base/deadline.h"
 #include "base/path.h"
 #include "host/rundir.h"
-#include "control/cluster.h"
+#include "tenant/cluster.h"
 #include "store/local.h"
 #include "store/shared.h"
 

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "admin/check.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "tenant/mount.h"
+#include "admin/report.h"
+
+/* Of those that were repaired, and of the others. */
+#define MAX_LISTED 1000
+#define MAX_PATH_BYTES 4096
+
+static const struct {
+	const char *name, *text;
+} kinds[] = {
+	[DAMAGE_UNFINISHED] = { "unfinished_change", "a crash interrupted a change" },
+	[DAMAGE_RECORD] = { "damaged_record", "the record of an unfinished change is damaged" },
+	[DAMAGE_MARKER] = { "damaged_marker", "a marker is damaged" },
+	[DAMAGE_MAP] = { "damaged_map", "its block map is damaged" },
+	[DAMAGE_ORIGIN] = { "lost_origin", "its origin in the image has changed or gone" },
+	[DAMAGE_SHOWN_TWICE] = { "shown_twice", "its origin is also shown elsewhere" },
+	[DAMAGE_STRAY_MAP] = { "stray_map", "no file has this block map" },
+	[DAMAGE_UNPROVEN] = { "unproven_origin",
+			      "its origin may have changed; if it was only copied, see --trust-origins" },
+	[DAMAGE_UNREADABLE] = { "unreadable", NULL },
+};
+
+struct checker {
+	struct union_check check;
+	struct mount *mount;
+	int socket;
+	json_t *problems;
+	json_int_t repaired, remaining;
+};
+
+static bool is_cancelled(struct union_check *check)
+{
+	struct checker *checker = container_of(check, struct checker, check);
+
+	if (poll(&(struct pollfd){ .fd = checker->socket }, 1, 0) > 0)
+		return true;
+	guard(&checker->mount->tenant->lock);
+	return checker->mount->tenant->stopping;
+}
+
+static int found(struct union_check *check, const struct union_damage *damage)
+{
+	struct checker *checker = container_of(check, struct checker, check);
+	const char *text = kinds[damage->kind].text ?: strerror(-damage->err);
+	char path[MAX_PATH_BYTES] = "";
+
+	if (damage->path)
+		snprintf(path, sizeof(path), "/%s", damage->path);
+	/* The report lists only so many, and its reader may be gone before it comes. */
+	if (damage->remedy)
+		log_info("repair of %s%s: %s: %s", checker->mount->options.upper.path, path, text,
+			 damage->remedy);
+	if (++*(damage->remedy ? &checker->repaired : &checker->remaining) > MAX_LISTED)
+		return 0;
+	return json_array_append_new(
+		       checker->problems,
+		       json_pack("{s:s, s:o, s:s, s:o}", "kind", kinds[damage->kind].name, "path",
+				 damage->path ? report_text(path) : json_null(), "message", text,
+				 "repair",
+				 damage->remedy ? report_text(damage->remedy) : json_null())) ?
+		       -ENOMEM :
+		       0;
+}
+
+static char *summarize(const struct checker *checker)
+{
+	int failure = checker->check.repair_err;
+
+	return report_dump(json_pack(
+		"{s:I, s:I, s:I, s:s?, s:O}", "objects", (json_int_t)checker->check.objects,
+		"repaired", checker->repaired, "remaining", checker->remaining, "repair_error",
+		failure ? strerror(-failure) : NULL, "problems", checker->problems));
+}
+
+int check_run(struct tenant *tenant, struct message *request, int socket, char **text,
+	      struct error *error)
+{
+	cleanup(json_decrefp) json_t *problems = json_array();
+	struct checker checker = { .check = { .found = found, .is_cancelled = is_cancelled },
+				   .socket = socket,
+				   .problems = problems };
+	int err = mount_prepare(tenant, request, &checker.mount, error);
+
+	if (err)
+		return err;
+	/* From here on the client does not send its request again, whatever becomes of the daemon. */
+	message_send_text(socket, MESSAGE_OK, "");
+	err = union_check(checker.mount->fs, &checker.check, error);
+	mount_discard(checker.mount);
+	if (!err && !(*text = summarize(&checker)))
+		err = error_errno(error, -ENOMEM, "the report");
+	return err;
+}

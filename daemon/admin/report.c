@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "admin/report.h"
+
+#include <string.h>
+
+#include "host/memory.h"
+
+/* JSON is UTF-8, and a path need not be. */
+json_t *report_text(const char *text)
+{
+	json_t *string = json_string(text);
+	autofree char *copy = string ? NULL : strdup(text);
+
+	for (char *at = copy; at && *at; at++)
+		if (*at & 0x80)
+			*at = '?';
+	return string ?: json_string(copy);
+}
+
+char *report_dump(json_t *object)
+{
+	char *text = json_dumps(object, JSON_COMPACT);
+
+	json_decref(object);
+	return text;
+}
+
+json_t *report_cache(const struct tenant *tenant)
+{
+	struct cache_usage usage = cache_usage(tenant->cache);
+
+	return json_pack("{s:I, s:I, s:I}", "bytes", (json_int_t)usage.bytes, "files",
+			 (json_int_t)usage.files, "limit", (json_int_t)usage.limit);
+}
+
+json_t *report_memory(void)
+{
+	struct memory memory = memory_sample();
+
+	return json_pack("{s:I, s:I, s:s}", "used", (json_int_t)memory.used, "limit",
+			 (json_int_t)memory.limit, "of", memory.of_cgroup ? "cgroup" : "host");
+}
+
+static json_t *number_or_null(uint64_t number)
+{
+	return number ? json_integer((json_int_t)number) : json_null();
+}
+
+json_t *report_settings(struct tenant *tenant)
+{
+	const struct config *config = &tenant->settings.current;
+
+	guard(&tenant->settings.lock);
+	return json_pack(
+		"{s:s?, s:o, s:o, s:I, s:o, s:o, s:b}", "cpus", *config->cpus ? config->cpus : NULL,
+		"cpu_weight", number_or_null(config->cpu_weight), "memory_limit",
+		number_or_null(config->memory_limit), "cache_size", (json_int_t)config->cache_size,
+		"ceph_bytes_per_second", number_or_null(config->ceph_bytes_per_second),
+		"ceph_ops_per_second", number_or_null(config->ceph_ops_per_second), "accounting",
+		(int)config->accounting);
+}

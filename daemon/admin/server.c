@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "admin/server.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "host/rundir.h"
+#include "base/throttle.h"
+#include "admin/check.h"
+#include "admin/export.h"
+#include "admin/job.h"
+#include "tenant/mount.h"
+#include "admin/rebase.h"
+#include "admin/report.h"
+#include "admin/takeover.h"
+
+#define CLIENT_SECONDS 60
+#define FIRST_MOUNT_MS 30000
+#define LAST_CLIENTS_MS 2000
+
+static struct {
+	struct tenant *tenant;
+	int quit_fd;
+	unsigned int clients; /* tenant.lock */
+	bool has_dismissed; /* tenant.lock */
+} server;
+
+static void reply(int socket, int err, const struct error *error)
+{
+	message_send_text(socket, err ? MESSAGE_ERROR : MESSAGE_OK, err ? error->text : "");
+}
+
+/* Under tenant.lock. A daemon that a check or a refused mount started must not be left behind. */
+static bool give_up_if_alone(unsigned int own_clients)
+{
+	if (server.tenant->has_served || server.clients > own_clients)
+		return false;
+	server.tenant->stopping = true;
+	eventfd_write(server.quit_fd, 1);
+	return true;
+}
+
+/* For a client that has opened layers and leaves no mount. Returns whether the daemon will exit. */
+static bool dismiss(void)
+{
+	guard(&server.tenant->lock);
+	server.has_dismissed = true;
+	return give_up_if_alone(1);
+}
+
+static void refuse(int socket, int err, const struct error *error)
+{
+	/* Silence makes the helper wait for the next daemon. */
+	if (err != -ESHUTDOWN)
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_ERROR : MESSAGE_ERROR,
+				  error->text);
+}
+
+static int finish_mount(int socket, struct mount *mount, struct error *error)
+{
+	cleanup(message_free) struct message request = { 0 };
+	int err = message_send_text(socket, MESSAGE_OK, "") ?: message_receive(socket, &request);
+
+	if (!err && request.kind == MESSAGE_SERVE && request.field_count == 1 &&
+	    request.fd_count == 1)
+		return mount_serve(mount, take_fd(request.fds),
+				   strtoull(request.fields[0], NULL, 10), error);
+	mount_discard(mount);
+	if (!err && request.kind == MESSAGE_CANCEL && request.field_count == 1)
+		return error_set(error, -ECANCELED, "%s", request.fields[0]);
+	return error_errno(error, err ?: -EPROTO, "the mount was not completed");
+}
+
+static void serve_mount(int socket, struct message *request)
+{
+	struct mount *mount = NULL;
+	struct error error;
+	int err;
+
+	throttle_enter(&throttle_exempt);
+	err = mount_prepare(server.tenant, request, &mount, &error) ?:
+		      finish_mount(socket, mount, &error);
+	if (err)
+		refuse(socket, err, &error);
+	else
+		message_send_text(socket, MESSAGE_OK,
+				  settings_check(server.tenant, &error) ? error.text : "");
+}
+
+/* For a request that opens layers and leaves no mount. */
+static void serve_layers(int socket, struct message *request)
+{
+	autofree char *text = NULL;
+	struct error error;
+	int err = request->kind == MESSAGE_TAKEOVER ?
+			  takeover_run(server.tenant, request, &text, &error) :
+		  request->kind == MESSAGE_EXPORT ?
+			  export_run(server.tenant, request, socket, &error) :
+			  check_run(server.tenant, request, socket, &text, &error);
+
+	if (err)
+		refuse(socket, err, &error);
+	else
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text ?: "");
+}
+
+static void serve_rebase(int socket, struct message *request)
+{
+	struct error error;
+	int err = rebase_run(server.tenant, request, socket, &error);
+
+	if (err)
+		refuse(socket, err, &error);
+	else
+		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, "");
+}
+
+static void serve_report(int socket, char *text)
+{
+	message_send_text(socket, text ? MESSAGE_OK : MESSAGE_ERROR,
+			  text ?: "the daemon is out of memory");
+	free(text);
+}
+
+static bool is_trusted(int socket)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return !getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) &&
+	       (!peer.uid || peer.uid == geteuid());
+}
+
+static void serve_request(int socket)
+{
+	cleanup(message_free) struct message request = { 0 };
+	struct error error;
+	int err = message_receive(socket, &request);
+
+	if (err) {
+		reply(socket, error_errno(&error, err, "malformed request"), &error);
+	} else if (request.kind == MESSAGE_PREPARE) {
+		serve_mount(socket, &request);
+	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR ||
+		   request.kind == MESSAGE_TRUST || request.kind == MESSAGE_TAKEOVER ||
+		   request.kind == MESSAGE_EXPORT) {
+		serve_layers(socket, &request);
+	} else if (request.kind == MESSAGE_REBASE || request.kind == MESSAGE_FORCED_REBASE) {
+		serve_rebase(socket, &request);
+	} else if (request.kind == MESSAGE_STATUS) {
+		serve_report(socket, report_status(server.tenant));
+	} else if (request.kind == MESSAGE_STATS) {
+		serve_report(socket, report_stats(server.tenant));
+	} else if (request.kind == MESSAGE_SYNC) {
+		reply(socket, mount_sync_all(server.tenant, &error), &error);
+	} else if (request.kind == MESSAGE_FLATTEN || request.kind == MESSAGE_WARM) {
+		reply(socket, job_run(server.tenant, &request, socket, &error), &error);
+	} else if (request.kind == MESSAGE_SET && request.field_count == 1) {
+		reply(socket, settings_change(server.tenant, request.fields[0], &error), &error);
+	} else if (request.kind == MESSAGE_RELOAD) {
+		reply(socket, settings_reload(server.tenant, &error), &error);
+	} else if (request.kind == MESSAGE_RESTART && request.field_count == 1) {
+		reply(socket, failover_restart(server.tenant, request.fields[0], socket, &error),
+		      &error);
+	} else if (request.kind == MESSAGE_LIFT) {
+		mount_lift_limits();
+		reply(socket, 0, NULL);
+	} else if (request.kind == MESSAGE_STOP) {
+		err = mount_stop_all(server.tenant, &error);
+		/* Before the reply, so that no successor serves a tenant which is said to have stopped. */
+		unlinkat(server.tenant->run_fd, RUNDIR_SOCKET, 0);
+		reply(socket, err, &error);
+		eventfd_write(server.quit_fd, 1);
+	} else {
+		reply(socket, error_set(&error, -EPROTO, "the daemon does not know this request"),
+		      &error);
+	}
+}
+
+static void count_client(int delta)
+{
+	guard(&server.tenant->lock);
+	server.clients += delta;
+	if (server.has_dismissed)
+		give_up_if_alone(0);
+	pthread_cond_broadcast(&server.tenant->changed);
+}
+
+static void *serve_client(void *argument)
+{
+	autofree int *socket = argument;
+
+	serve_request(*socket);
+	close(*socket);
+	count_client(-1);
+	return NULL;
+}
+
+static void accept_client(int listener)
+{
+	autoclose int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	const struct timeval patience = { .tv_sec = CLIENT_SECONDS };
+	int *argument;
+	pthread_t thread;
+
+	if (socket < 0) {
+		/* Out of descriptors, most likely, and the client is still waiting. */
+		usleep(10000);
+		return;
+	}
+	if (!is_trusted(socket)) {
+		message_send_text(socket, MESSAGE_ERROR,
+				  "only root and the daemon's own user may use this tenant");
+		return;
+	}
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	argument = malloc(sizeof(*argument));
+	if (!argument)
+		return;
+	*argument = socket;
+	count_client(1);
+	if (pthread_create(&thread, NULL, serve_client, argument)) {
+		free(argument);
+		count_client(-1);
+		return;
+	}
+	take_fd(&socket);
+	pthread_detach(thread);
+}
+
+static bool await_clients(void)
+{
+	struct timespec deadline = deadline_after(LAST_CLIENTS_MS);
+	struct tenant *tenant = server.tenant;
+	int err = 0;
+
+	guard(&tenant->lock);
+	while (server.clients && !err)
+		err = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					     &deadline);
+	return !server.clients;
+}
+
+bool server_run(struct tenant *tenant, int listener, int signal_fd)
+{
+	struct pollfd events[] = {
+		{ listener, POLLIN, 0 },
+		{ signal_fd, POLLIN, 0 },
+		{ eventfd(0, EFD_CLOEXEC), POLLIN, 0 },
+	};
+	/* A predecessor that had removed the socket was ending, and nobody could ask again. */
+	bool must_stop = faccessat(tenant->run_fd, RUNDIR_SOCKET, F_OK, 0) && errno == ENOENT;
+	int timeout = FIRST_MOUNT_MS;
+	struct error error;
+
+	server.tenant = tenant;
+	server.quit_fd = events[2].fd;
+	while (server.quit_fd >= 0 && !must_stop && !events[2].revents) {
+		int ready = poll(events, ARRAY_SIZE(events), timeout);
+
+		must_stop = events[1].revents;
+		if (ready > 0 && events[0].revents)
+			accept_client(listener);
+		if (!ready) {
+			guard(&tenant->lock);
+			timeout = tenant->has_served ? -1 : timeout;
+			give_up_if_alone(0);
+		}
+	}
+	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);
+	/* The keeper has it open too, and a caller must not wait in its queue for good. */
+	shutdown(listener, SHUT_RDWR);
+	if (must_stop && mount_stop_all(tenant, &error))
+		log_error("%s", error.text);
+	return await_clients();
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: Apache-2.0
+/* The report of `tenantctl status`. */
+#include <sys/mount.h>
+#include <sys/sysmacros.h>
+
+#include "host/rundir.h"
+#include "tenant/mount.h"
+#include "admin/report.h"
+#include "image/backing.h"
+
+#define UNREACHABLE_MS 3000
+
+static json_t *feature(bool enabled, const char *reason)
+{
+	if (enabled)
+		return json_pack("{s:b}", "enabled", true);
+	return json_pack("{s:b, s:o}", "enabled", false, "reason", report_text(reason));
+}
+
+static const char *share_name(uint32_t sharing)
+{
+	return !sharing ? "none" : sharing == BACKING_ELF ? "mapped" : "all";
+}
+
+/* Why BPF does not answer for a mount that is served, or NULL. */
+static const char *why_slow(const struct mount *mount)
+{
+	if (mount->fast_path)
+		return fusebpf_is_answering(mount->fast_path) ?
+			       NULL :
+			       "its changes have outgrown map_withdrawals";
+	if (mount->options.override_xattr)
+		return OPTIONS_OVERRIDE_IS_SLOW;
+	if (mount->options.bpf == BPF_OFF)
+		return "it was mounted with bpf=off";
+	if (mount->tree->is_shared)
+		return "other clients may change the volume";
+	return mount->tenant->fb ? "the BPF program is not attached; see the log" :
+				   mount->tenant->no_fast_path.text;
+}
+
+/* Under tenant.lock. A mount that is recovering may be changing all but its request. */
+static json_t *describe(const struct mount *mount)
+{
+	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
+	const char *cause = served ? "" : failed ? mount->kept->cause : mount->obstacle.text;
+	const char *slow = served ? why_slow(mount) : "it is not served";
+	bool has_ring = served && session_has_ring(mount->session);
+	const char *no_ring = served ? mount->no_ring.text : "";
+
+	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o, s:b, s:o}",
+			 "mountpoint", report_text(mount->request.fields[PREPARE_MOUNTPOINT]),
+			 "device",
+			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
+			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
+			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path", !slow,
+			 "no_fast_path", slow ? report_text(slow) : json_null(), "share",
+			 share_name(served ? mount->sharing : 0), "id",
+			 served ? (int)mount->account : 0, "state",
+			 served ? "served" :
+			 failed ? "failed" :
+				  "recovering",
+			 "cause", *cause ? report_text(cause) : json_null(), "io_uring", has_ring,
+			 "no_io_uring", *no_ring ? report_text(no_ring) : json_null());
+}
+
+static json_t *list_disconnected(struct tenant *tenant)
+{
+	json_t *mounts = json_array();
+
+	guard(&tenant->lock);
+	for (size_t i = 0; i < tenant->failover.disconnected_count; i++)
+		json_array_append_new(mounts,
+				      json_pack("{s:o}", "mountpoint",
+						report_text(tenant->failover.disconnected[i])));
+	return mounts;
+}
+
+static json_t *list_mounts(struct tenant *tenant)
+{
+	json_t *mounts = json_array();
+	struct mount *mount;
+
+	mount_notice_unmounts(tenant);
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state != MOUNT_ENDED)
+			json_array_append_new(mounts, describe(mount));
+	return mounts;
+}
+
+static json_t *describe_ceph(struct tenant *tenant)
+{
+	const char *cause = NULL;
+	struct mount *mount;
+
+	if (cephfs_stalled_ms(&cause) < UNREACHABLE_MS)
+		cause = NULL;
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (mount->state == MOUNT_RECOVERING && *mount->obstacle.text)
+			cause = mount->obstacle.text;
+	if (!cause && !tenant->cluster.is_used)
+		return json_null();
+	return json_pack("{s:b, s:o}", "reachable", !cause, "cause",
+			 cause ? report_text(cause) : json_null());
+}
+
+static json_t *describe_passthrough(const struct tenant *tenant)
+{
+	if (!rundir_is_privileged())
+		return feature(false, "passthrough needs root");
+	if (session_lacks_passthrough())
+		return feature(false,
+			       "this kernel's FUSE has no passthrough (CONFIG_FUSE_PASSTHROUGH)");
+	return feature(
+		cache_can_back(tenant->cache),
+		"only local layers can be shared: the cache is off, or on overlayfs or FUSE");
+}
+
+static json_t *feature_unless(const struct error *reason)
+{
+	return feature(!*reason->text, reason->text);
+}
+
+static json_t *describe_failover(struct tenant *tenant)
+{
+	guard(&tenant->lock);
+	return feature_unless(&tenant->failover.missing);
+}
+
+static json_t *list_features(struct tenant *tenant)
+{
+	const struct accounts *accounts = &tenant->accounts;
+
+	guard(&tenant->settings.lock);
+	return json_pack(
+		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
+		feature(tenant->fb, tenant->no_fast_path.text), "cache",
+		feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
+		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->group.missing),
+		"traffic_accounting", feature_unless(&accounts->no_traffic), "request_accounting",
+		feature_unless(&accounts->no_requests), "passthrough_accounting",
+		feature_unless(&accounts->no_passthrough), "failover", describe_failover(tenant));
+}
+
+static json_t *describe_group(const struct group *group)
+{
+	if (!*group->dir)
+		return json_null();
+	return json_pack("{s:o, s:b}", "path", report_text(group->dir), "created", group->is_own);
+}
+
+static json_t *list_problems(struct settings *settings)
+{
+	json_t *problems = json_object();
+
+	guard(&settings->lock);
+	for (int key = 0; key < CONFIG_LIVE_KEYS; key++)
+		if (*settings->unenforced[key].text)
+			json_object_set_new(problems, config_name(key),
+					    report_text(settings->unenforced[key].text));
+	if (*settings->file_problem.text)
+		json_object_set_new(problems, "file", report_text(settings->file_problem.text));
+	return problems;
+}
+
+char *report_status(struct tenant *tenant)
+{
+	const struct failover *failover = &tenant->failover;
+	pid_t keeper = failover->custody.keeper_pid;
+
+	return report_dump(json_pack(
+		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
+		tenant->name, "pid", getpid(), "keeper_pid",
+		keeper ? json_integer(keeper) : json_null(), "restarts",
+		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "losses",
+		(json_int_t)atomic_load(failover_losses(&tenant->failover)), "ceph",
+		describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
+		list_disconnected(tenant), "features", list_features(tenant), "cache",
+		report_cache(tenant), "memory", report_memory(), "cgroup",
+		describe_group(&tenant->group), "settings", report_settings(tenant),
+		"not_in_effect", list_problems(&tenant->settings)));
+}

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "depot/imported.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "store/local.h"
+
+/* What follows the store in the path of a layer. */
+#define LAYER_PATH_LENGTH (strlen(DEPOT_LAYERS "//" DEPOT_TREE) + DIGEST_LENGTH)
+
+static int find_image(struct imported *imported, const struct imported_request *request,
+		      struct error *error)
+{
+	const struct tag *recorded = request->recorded;
+	struct tag *tag = &imported->tag;
+	autoput struct store_obj *config = NULL;
+	bool means_recorded;
+	int err;
+
+	if (request->resumed) {
+		*tag = (struct tag){ .id = *request->resumed };
+		return 0;
+	}
+	err = tag_find(&imported->depot, request->name, tag, error);
+	if (!recorded || !*recorded->name)
+		return err;
+	if (err == -ENOENT || err == -ENOTUNIQ)
+		means_recorded = tag_answers_to(recorded, request->name);
+	else
+		means_recorded = !err && !strcmp(tag->name, recorded->name);
+	if (!means_recorded)
+		return err;
+
+	*tag = *recorded;
+	if (depot_walk(&imported->depot, DEPOT_IMAGES, tag->id.hex, &config) == -ENOENT)
+		return error_set(
+			error, -ENOENT,
+			"it does not have %s, which the upper layer was written over; import that again, or see tenantctl rebase",
+			tag_describe(tag).text);
+	return 0;
+}
+
+int imported_pin(struct imported *imported, struct store_obj *root,
+		 const struct imported_request *request, struct error *error)
+{
+	int err = depot_open(&imported->depot, root, error) ?: find_image(imported, request, error);
+
+	if (!err && (err = depot_pin(&imported->depot, &imported->tag.id, request->deadline)))
+		error_errno(error, err, "cannot lock image '%s'%s", request->name,
+			    err == -EAGAIN ? ", which is being removed" : "");
+	if (err)
+		imported_close(imported);
+	return err;
+}
+
+int imported_open(struct imported *imported, struct options *options, struct error *error)
+{
+	cleanup(depot_image_free) struct depot_image image = { 0 };
+	cleanup(options_free) struct options spare = { 0 };
+	const struct layer_spec *store = options->lowers;
+	struct layer_spec *layers;
+	/* Only now that it is pinned is it known to stay. */
+	int err = depot_read_image(&imported->depot, &imported->tag.id, &image, error);
+
+	if (err)
+		return err;
+	spare.lowers = layers = calloc(image.count, sizeof(*layers));
+	if (!layers)
+		return error_errno(error, -ENOMEM, "layers");
+	for (size_t i = 0; i < image.count; i++, spare.lower_count++) {
+		layers[i].ceph = store->ceph;
+		if (asprintf(&layers[i].path, "%s/" DEPOT_LAYERS "/%s/" DEPOT_TREE, store->path,
+			     image.layers[image.count - 1 - i].hex) < 0)
+			return error_errno(error, -ENOMEM, "layers");
+	}
+	spare.lowers = options->lowers;
+	spare.lower_count = options->lower_count;
+	options->lowers = layers;
+	options->lower_count = image.count;
+	return 0;
+}
+
+int imported_open_layer(struct imported *imported, const struct options *options, size_t index,
+			struct store_obj **out)
+{
+	const char *path = strchr(options->lowers[index].path, 0) - LAYER_PATH_LENGTH;
+	autoput struct store_obj *tree = NULL;
+	int err = store_walk(imported->depot.root, path, &tree);
+
+	if (err || store_traits(tree).remote) {
+		*out = take(&tree);
+		return err;
+	}
+	/* A layer's root is locked, which takes more than a path's descriptor. */
+	return local_reopen(tree, out);
+}
+
+void imported_close(struct imported *imported)
+{
+	depot_close(&imported->depot);
+}
+
+void imported_describe(const struct imported *imported, int fds[IMPORTED_FDS])
+{
+	fds[0] = local_fd(imported->depot.root);
+	fds[1] = store_locker_fd(imported->depot.locker);
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * A mount's log of the changes that it has acknowledged and that would die with the daemon.
+ *
+ * A change is made, then recorded, then acknowledged. Records say what a file came to hold, so
+ * they can be redone in order whatever part of them the store has. A checkpoint seals the journal,
+ * makes the changes durable, and releases what was sealed.
+ */
+#ifndef FAILOVER_JOURNAL_H
+#define FAILOVER_JOURNAL_H
+
+#include <stdbool.h>
+
+#include "failover/ledger.h"
+#include "store/store.h"
+
+/* The room that a tenant's journals share. */
+struct journal_room {
+	_Atomic uint64_t limit, used;
+	/* Asks for checkpoints, without waiting. It is called once, until @hurried is cleared. */
+	void (*hurry)(struct journal_room *room);
+	atomic_bool hurried;
+};
+
+enum record_kind {
+	RECORD_ATTRIBUTES, /* nothing but those, which the next three have too */
+	RECORD_WRITE, /* @length bytes follow */
+	RECORD_RESIZE, /* to @length */
+	RECORD_ALLOCATE, /* fallocate() with @flags */
+	RECORD_HOLD, /* the store has the range, but the file's stored map may lack it */
+	RECORD_SETTLED, /* the node's records before the position @offset are durable */
+};
+
+struct record {
+	uint32_t kind;
+	uint32_t flags;
+	uint64_t node;
+	uint64_t offset, length;
+	/* After the change */
+	uint32_t mode, uid, gid;
+	uint32_t map_epoch; /* of a union's node, before the change */
+	struct timespec atime, mtime;
+};
+
+struct journal;
+
+void record_set_attr(struct record *record, const struct attr *attr);
+/* Give @obj the attributes that it lacks. A directory's mtime is never buffered, and is left. */
+int record_apply_attr(const struct record *record, struct store_obj *obj);
+
+/* It starts with the records that the book has inherited. */
+int journal_new(struct book *book, struct journal_room *room, struct journal **out);
+/* @journal may be NULL. */
+void journal_free(struct journal *journal);
+
+/* -ENOBUFS: there is no room, so make the change durable with a checkpoint. */
+int journal_add(struct journal *journal, const struct record *record, const void *bytes);
+/* It is past every record so far. */
+uint64_t journal_position(struct journal *journal);
+/* Whether about half of the room is taken. */
+bool journal_is_crowded(const struct journal *journal);
+void journal_hurry(struct journal *journal);
+
+/* Returns the position to release, or 0 if there is no record. */
+uint64_t journal_seal(struct journal *journal);
+void journal_release(struct journal *journal, uint64_t position);
+
+/* Before any other use. Each record that is not settled, in order, until a visit fails. */
+typedef int journal_visit_t(void *context, const struct record *record, const void *bytes);
+int journal_replay(struct journal *journal, journal_visit_t *visit, void *context);
+
+#endif

@@ -1,0 +1,211 @@
+// SPDX-License-Identifier: Apache-2.0
+/*
+ * Keeping an upper layer with its image: the layer records the image, and the store has a hold for
+ * the layer. The mount has pinned its image by now, so no removal can come between those two steps.
+ */
+#include "tenant/binding.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "depot/hold.h"
+#include "depot/record.h"
+#include "store/local.h"
+
+struct fitting {
+	struct union_check check;
+	struct tenant *tenant;
+	int socket; /* or -1 */
+	char misfit[400]; /* the first file that does not find its origin */
+	char unknown[400]; /* the first place that could not be examined */
+};
+
+static bool is_cancelled(struct union_check *check)
+{
+	struct fitting *fitting = container_of(check, struct fitting, check);
+
+	if (poll(&(struct pollfd){ .fd = fitting->socket }, 1, 0) > 0)
+		return true;
+	guard(&fitting->tenant->lock);
+	return fitting->tenant->stopping;
+}
+
+static int note_damage(struct union_check *check, const struct union_damage *damage)
+{
+	struct fitting *fitting = container_of(check, struct fitting, check);
+
+	if (damage->kind == DAMAGE_ORIGIN || damage->kind == DAMAGE_UNPROVEN) {
+		snprintf(fitting->misfit, sizeof(fitting->misfit), "/%s", damage->path);
+		return -ESTALE;
+	}
+	if (*fitting->unknown || damage->kind == DAMAGE_STRAY_MAP ||
+	    damage->kind == DAMAGE_SHOWN_TWICE)
+		return 0;
+	if (damage->path)
+		snprintf(fitting->unknown, sizeof(fitting->unknown), "/%s", damage->path);
+	else
+		stpcpy(fitting->unknown, "a file of an unfinished change");
+	return 0;
+}
+
+static struct tag_text describe_lowers(const struct mount *mount)
+{
+	if (mount->options.image)
+		return tag_describe(&mount->imported.tag);
+	return (struct tag_text){ "the layers of lowerdir" };
+}
+
+/* Whether the mount's lower layers have the origin of every file that is known to borrow. */
+static int check_fit(struct mount *mount, struct fitting *fitting, const char *advice,
+		     struct error *error)
+{
+	int err;
+
+	fitting->check = (struct union_check){ .found = note_damage, .is_cancelled = is_cancelled };
+	fitting->tenant = mount->tenant;
+	err = union_check(mount->fs, &fitting->check, error);
+	if (!*fitting->misfit)
+		return err;
+	return error_set(error, -ESTALE, "%s borrows from a file that is not in %s; %s",
+			 fitting->misfit, describe_lowers(mount).text, advice);
+}
+
+/* The old image may be removed afterwards, so a doubt is enough to refuse. */
+static int check_movable(struct mount *mount, int socket, struct error *error)
+{
+	struct fitting fitting = { .socket = socket };
+	int err = check_fit(
+		mount, &fitting,
+		"mount the layer over its own image and run tenantctl flatten first, or give up those bytes with --force",
+		error);
+
+	if (err || !*fitting.unknown)
+		return err;
+	return error_set(
+		error, -EUCLEAN,
+		"cannot tell whether %s borrows from its image; see tenantctl check, or use --force",
+		fitting.unknown);
+}
+
+static int refuse_other_image(const struct mount *mount, const struct image_record *record,
+			      struct error *error)
+{
+	const struct tag *needed = image_record_needs(record);
+
+	if (!needed || digest_equal(&needed->id, &mount->imported.tag.id))
+		return 0;
+	return error_set(
+		error, -ESTALE,
+		"it was written over %s, not over %s; give image=%.12s, or move it with tenantctl rebase",
+		tag_describe(needed).text, describe_lowers(mount).text, needed->id.hex);
+}
+
+int binding_verify(struct mount *mount, struct error *error)
+{
+	struct image_record record;
+
+	return image_record_read(&record, mount->upper, error) ?:
+		       refuse_other_image(mount, &record, error);
+}
+
+static int locate_upper(const struct mount *mount, int fd, struct hold *hold)
+{
+	const struct options *options = &mount->options;
+
+	if (!options->upper.ceph)
+		return hold_locate_local(hold, fd);
+	return hold_locate_remote(hold, mount->upper, options->upper.path,
+				  hold_remote_filesystem(mount->request.fields[PREPARE_CEPH_CONF],
+							 options->ceph_fs ?: "",
+							 mount->request.fields[PREPARE_CEPH_ARGS]));
+}
+
+/* The request's last descriptors are on the caller's own mounts, which they must not keep busy. */
+static int add_hold(struct mount *mount)
+{
+	const struct options *options = &mount->options;
+	int *end = mount->request.fds + mount->request.fd_count;
+	autoclose int upper_fd = options->upper.ceph ? -1 : take_fd(--end);
+	autoclose int store_fd = options->lowers->ceph ? -1 : take_fd(--end);
+	struct hold hold = { .image = mount->imported.tag.id };
+	autoput struct store_obj *store = NULL;
+	int err = locate_upper(mount, upper_fd, &hold);
+
+	if (err)
+		return err;
+	if (options->lowers->ceph)
+		return hold_add(mount->imported.depot.root, &hold);
+	return local_open(take_fd(&store_fd), &store) ?: hold_add(store, &hold);
+}
+
+static void warn_unprotected(const struct mount *mount, const char *what, int err)
+{
+	log_warning("upperdir %s: cannot %s, so rmi will not know that it needs %s: %s",
+		    mount->options.upper.path, what, describe_lowers(mount).text, strerror(-err));
+}
+
+static int update_record(struct image_record *record, const struct tag *image)
+{
+	/* A mount by id leaves the name, by which the next may ask again. */
+	if (digest_equal(&record->image.id, &image->id) && (*record->image.name || !*image->name))
+		return 0;
+	return image_record_write(record, image);
+}
+
+int binding_establish(struct mount *mount, struct error *error)
+{
+	const struct tag *image = &mount->imported.tag;
+	struct image_record record;
+	bool has_record;
+	int err = image_record_read(&record, mount->upper, error) ?:
+			  refuse_other_image(mount, &record, error);
+
+	if (err)
+		return err;
+	has_record = *record.image.id.hex;
+	/* Such a layer is older than records, or was written over lowerdir=. The name may have moved. */
+	if (!has_record && !record.is_empty && mount->options.image) {
+		err = check_fit(
+			mount, &(struct fitting){ .socket = -1 },
+			"give the id of the image that the layer was written over (see tenantctl images), or see tenantctl rebase",
+			error);
+		if (err)
+			return err;
+	}
+	err = update_record(&record, image);
+	/* A full layer must mount, so that its user can make room. */
+	if (!has_record && (store_is_no_room(err) || err == -EDQUOT))
+		warn_unprotected(mount, "record its image", err);
+	else if (err)
+		return error_errno(error, err, "cannot record its image");
+
+	/* A store that may only be read is enough to mount. */
+	err = mount->options.image ? add_hold(mount) : 0;
+	if (err)
+		warn_unprotected(mount, "write to the store", err);
+	return 0;
+}
+
+int binding_move(struct mount *mount, bool is_forced, int socket, struct error *error)
+{
+	struct image_record record;
+	int err = image_record_read(&record, mount->upper, error);
+
+	if (err && err != -EBADMSG)
+		return err;
+	err = is_forced ? 0 : check_movable(mount, socket, error);
+	if (err)
+		return err;
+	/* Until the record is written, this hold counts for nothing and the former one for all. */
+	err = mount->options.image ? add_hold(mount) : 0;
+	if (err)
+		warn_unprotected(mount, "write to the store", err);
+	if (mount->options.image)
+		err = update_record(&record, &mount->imported.tag);
+	else /* It may be a damaged one, which reads as none. */
+		err = image_record_write(&record, &mount->imported.tag);
+	err = err ?: store_sync_all(mount->upper);
+	return err ? error_errno(error, err, "cannot record its image") : 0;
+}

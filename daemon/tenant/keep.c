@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tenant/keep.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/log.h"
+#include "store/local.h"
+
+#define ITEM_FILE "file/"
+
+struct item_name keep_name(const char *prefix, uint64_t book)
+{
+	struct item_name name;
+
+	snprintf(name.text, sizeof(name.text), "%s%ju", prefix, (uintmax_t)book);
+	return name;
+}
+
+static int keep_item(struct mount *mount, const char *prefix, struct message item)
+{
+	const struct item_name name = keep_name(prefix, book_number(mount->book));
+
+	item.fields[0] = name.text;
+	item.field_count++;
+	return custody_keep(&mount->tenant->failover.custody, &item);
+}
+
+static int keep_fd(struct mount *mount, const char *prefix, int fd)
+{
+	char device[24];
+
+	snprintf(device, sizeof(device), "%ju", (uintmax_t)mount->device);
+	return keep_item(mount, prefix,
+			 (struct message){ .fields = { [1] = device }, 1, &fd, .fd_count = 1 });
+}
+
+/* A lower layer's descriptor is the shelf's, since that is the one with the lock. */
+static int list_fds(struct mount *mount, struct message *item)
+{
+	const struct options *options = &mount->options;
+	size_t lowers = options->lower_count;
+
+	if (options->image && !options->lowers->ceph) {
+		imported_describe(&mount->imported, item->fds);
+		item->fd_count = IMPORTED_FDS;
+	}
+	for (size_t i = 0; i < options_layer_count(options); i++) {
+		struct store_obj *root = i < lowers  ? shelf_root(mount->loan, i) :
+					 i == lowers ? mount->upper :
+						       mount->work;
+
+		if (!options_layer(options, i)->ceph)
+			item->fds[item->fd_count++] = local_fd(root);
+	}
+	if (options->volume.path)
+		return 0;
+	if (!mount->memo)
+		mount->memo = cell_new(mount->book, sizeof(*mount->memo) +
+							    lowers * sizeof(*mount->memo->layers));
+	if (!mount->memo)
+		return -ENOMEM;
+	shelf_describe(mount->loan, mount->memo, item->fds + item->fd_count);
+	item->fd_count += CATALOG_FDS;
+	cell_show(mount->memo, CELL_IMAGE);
+	return 0;
+}
+
+static int keep_items(struct mount *mount)
+{
+	int fds[MESSAGE_MAX_FDS], err = 0;
+	struct message item = { .field_count = PREPARE_FIELDS, fds };
+
+	memcpy(item.fields + 1, mount->request.fields, PREPARE_FIELDS * sizeof(*item.fields));
+	if (mount->tree) {
+		mount->kept->tokens =
+			mount->fs ? union_tokens(mount->fs) :
+				    (struct union_tokens){ .upper = volume_token(mount->tree) };
+		err = list_fds(mount, &item);
+	}
+	mount->kept->device = mount->device;
+	mount->kept->has_fast_path |= !!mount->fast_path;
+	cell_show(mount->kept, CELL_MOUNT);
+	err = err ?: keep_item(mount, ITEM_MOUNT, item);
+	if (!err && mount->fast_path)
+		err = keep_fd(mount, ITEM_LINK, fusebpf_get_link(mount->fast_path));
+	return err   ?:
+		       keep_fd(mount,
+			       session_has_ring(mount->session) ? ITEM_RING : ITEM_CONNECTION,
+			       session_fd(mount->session));
+}
+
+void keep_mount(struct mount *mount)
+{
+	struct tenant *tenant = mount->tenant;
+	bool can_resend = session_can_resend(&mount->kept->init);
+	int err = mount->book && can_resend ? keep_items(mount) : -EOPNOTSUPP;
+
+	/* Its items stay listed whatever has failed, so the next keeper gets them. */
+	if (mount->is_inherited)
+		return;
+	if (!err) {
+		custody_steady(&tenant->failover.custody);
+		return;
+	}
+	keep_drop(mount, ITEM_CONNECTION);
+	keep_drop(mount, ITEM_RING);
+	keep_drop(mount, ITEM_LINK);
+	keep_drop(mount, ITEM_MOUNT);
+	if (mount->book && can_resend)
+		log_warning("%s will not outlive the daemon: %s",
+			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
+	guard(&tenant->lock);
+	if (mount->book && !can_resend)
+		error_set(&tenant->failover.missing, 0,
+			  "this kernel's FUSE cannot send requests again (Linux 6.9)");
+	mount->is_unkept = true;
+	tenant->failover.unkept++;
+}
+
+struct file_prefix {
+	char text[32];
+};
+
+static struct file_prefix file_prefix(const struct mount *mount)
+{
+	struct file_prefix prefix;
+
+	snprintf(prefix.text, sizeof(prefix.text), ITEM_FILE "%ju/",
+		 (uintmax_t)book_number(mount->book));
+	return prefix;
+}
+
+static int keep_file(void *context, uint64_t id, int fd)
+{
+	struct mount *mount = context;
+	const struct item_name name = keep_name(file_prefix(mount).text, id);
+	const struct message item = {
+		.fields = { name.text }, .field_count = 1, .fds = &fd, .fd_count = 1
+	};
+
+	/* No successor would hear of the mount, and so none would drop its files. */
+	if (mount->is_unkept)
+		return -EOPNOTSUPP;
+	return custody_keep(&mount->tenant->failover.custody, &item);
+}
+
+static int fetch_file(void *context, uint64_t id)
+{
+	cleanup(message_free) struct message item = { 0 };
+	struct mount *mount = context;
+	int err = custody_get(&mount->tenant->failover.custody,
+			      keep_name(file_prefix(mount).text, id).text, &item);
+
+	if (err)
+		return err;
+	return item.fd_count ? take_fd(&item.fds[0]) : -ENOENT;
+}
+
+static void drop_file(void *context, uint64_t id)
+{
+	struct mount *mount = context;
+
+	custody_drop(&mount->tenant->failover.custody, keep_name(file_prefix(mount).text, id).text);
+}
+
+struct volume_keeper keep_files(struct mount *mount)
+{
+	return (struct volume_keeper){ keep_file, fetch_file, drop_file, mount };
+}
+
+/* A volume that could not be recovered has not dropped them, and they may have locks. */
+static void drop_files(struct mount *mount)
+{
+	autofree uint64_t *ids = NULL;
+	ssize_t count =
+		custody_list(&mount->tenant->failover.custody, file_prefix(mount).text, &ids);
+
+	for (ssize_t i = 0; i < count; i++)
+		drop_file(mount, ids[i]);
+}
+
+void keep_drop(struct mount *mount, const char *prefix)
+{
+	if (!mount->book)
+		return;
+	if (!strcmp(prefix, ITEM_MOUNT))
+		drop_files(mount);
+	custody_drop(&mount->tenant->failover.custody,
+		     keep_name(prefix, book_number(mount->book)).text);
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tenant/limits.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "host/cgroup.h"
+#include "host/cpus.h"
+#include "host/memory.h"
+#include "base/path.h"
+#include "base/throttle.h"
+#include "tenant/tenant.h"
+
+/*
+ * The kernel cannot reclaim these, so each gets a share of the memory limit. An entry takes about
+ * 1 KiB in the maps and the library together.
+ */
+#define MEMORY_PER_MAP_ENTRY 8192
+#define INLINE_SHARE 16
+#define TMPFS_SHARE 4
+#define JOURNAL_SHARE 16
+
+/*
+ * memory.high, because a cgroup over it is slowed down and never killed, and a successor would only
+ * be killed in its turn.
+ */
+static const struct {
+	const char *file, *none;
+} controls[] = {
+	[CONFIG_CPUS] = { "cpuset.cpus", "" },
+	[CONFIG_CPU_WEIGHT] = { "cpu.weight", "100" },
+	[CONFIG_MEMORY_LIMIT] = { "memory.high", "max" },
+};
+
+/*
+ * Before the daemon first writes a file of the cgroup, it notes the cgroup and what the file held
+ * under the same name in the run-time directory, where a successor finds it too.
+ */
+static int note_control(struct tenant *tenant, size_t key)
+{
+	autofree char *path = path_join(tenant->group.dir, controls[key].file);
+	char note[PATH_MAX + CONFIG_CPUS_SIZE], *value;
+
+	if (!faccessat(tenant->run_fd, controls[key].file, F_OK, 0))
+		return 0;
+	if (!path)
+		return -ENOMEM;
+	value = stpcpy(stpcpy(note, tenant->group.dir), "\n");
+	path_read(path, value, CONFIG_CPUS_SIZE - 1);
+	value[strcspn(value, "\n")] = 0;
+	return path_replace(tenant->run_fd, controls[key].file, note, strlen(note));
+}
+
+static void restore_control(struct tenant *tenant, size_t key)
+{
+	autofree char *path = path_join(tenant->run_path, controls[key].file);
+	char note[PATH_MAX + CONFIG_CPUS_SIZE], *value = note, all[CONFIG_CPUS_SIZE];
+	const char *dir;
+
+	if (!path || path_read(path, note, sizeof(note)) <= 0)
+		return;
+	dir = strsep(&value, "\n");
+	/* The CPUs of a cgroup that has processes cannot be unset. */
+	if (cgroup_write(dir, controls[key].file, value && *value ? value : controls[key].none) ==
+		    -ENOSPC &&
+	    path_read("/sys/devices/system/cpu/possible", all, sizeof(all)) > 0)
+		cgroup_write(dir, controls[key].file, all);
+	unlink(path);
+}
+
+static int write_control(struct tenant *tenant, const struct config *config, enum config_key key,
+			 bool is_set, struct error *error)
+{
+	char text[CONFIG_NUMBER_SIZE];
+	int err;
+
+	if (!is_set) {
+		restore_control(tenant, key);
+		return 0;
+	}
+	err = *tenant->group.dir ? note_control(tenant, key) : 0;
+	if (err)
+		return error_errno(error, err, "%s/%s", tenant->run_path, controls[key].file);
+	return group_set(&tenant->group, controls[key].file, config_format(config, key, text),
+			 error);
+}
+
+static uint64_t memory_limit(void)
+{
+	struct memory memory = memory_sample();
+
+	return memory.of_cgroup ? memory.limit : UINT64_MAX;
+}
+
+void limits_close(struct tenant *tenant)
+{
+	for (size_t key = 0; key < ARRAY_SIZE(controls); key++)
+		restore_control(tenant, key);
+}
+
+uint64_t limits_open(struct tenant *tenant, const struct config *config)
+{
+	struct limits *limits = &tenant->limits;
+	struct error ignored;
+
+	limits_close(tenant);
+	sched_getaffinity(0, sizeof(limits->first_cpus), &limits->first_cpus);
+	limits->memory = UINT64_MAX;
+	write_control(tenant, config, CONFIG_MEMORY_LIMIT, config->memory_limit, &ignored);
+	return memory_limit();
+}
+
+uint32_t limits_map_entries(const struct config *config, uint64_t memory)
+{
+	return MAX(MIN(config->map_entries, memory / MEMORY_PER_MAP_ENTRY), 1);
+}
+
+static void fit(struct tenant *tenant, const struct config *config, uint64_t memory)
+{
+	cache_set_limit(tenant->cache, config->cache_size, memory / TMPFS_SHARE);
+	cluster_fit(&tenant->cluster, memory);
+	memory_fit_heap(memory);
+	tenant->failover.room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
+	if (tenant->fb && memory != tenant->limits.memory)
+		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
+				   memory / INLINE_SHARE);
+	tenant->limits.memory = memory;
+}
+
+void limits_refit(struct tenant *tenant, const struct config *config)
+{
+	fit(tenant, config, memory_limit());
+}
+
+static int apply_memory(struct tenant *tenant, const struct config *config, struct error *error)
+{
+	int err = write_control(tenant, config, CONFIG_MEMORY_LIMIT, config->memory_limit, error);
+
+	limits_refit(tenant, config);
+	return err;
+}
+
+/* Affinity does nearly all that a cpuset would, so a host need not have that controller. */
+static int apply_cpus(struct tenant *tenant, const struct config *config, struct error *error)
+{
+	cpu_set_t cpus = tenant->limits.first_cpus;
+	int err;
+
+	write_control(tenant, config, CONFIG_CPUS, *config->cpus, error);
+	if (*config->cpus)
+		cpus_parse(config->cpus, &cpus);
+	err = cpus_confine(&cpus);
+	if (!err || !*config->cpus)
+		return 0;
+	return err == -EINVAL ? error_set(error, err, "the daemon may not use all of those CPUs") :
+				error_errno(error, err, "cannot confine the daemon's threads");
+}
+
+int limits_apply(struct tenant *tenant, const struct config *config, enum config_key key,
+		 struct error *error)
+{
+	switch (key) {
+	case CONFIG_CPUS:
+		return apply_cpus(tenant, config, error);
+	case CONFIG_CPU_WEIGHT:
+		return write_control(tenant, config, key, config->cpu_weight, error);
+	case CONFIG_MEMORY_LIMIT:
+		return apply_memory(tenant, config, error);
+	case CONFIG_CACHE_SIZE:
+		limits_refit(tenant, config);
+		return 0;
+	case CONFIG_CEPH_BYTES:
+		throttle_set_rate(THROTTLE_BYTES, config->ceph_bytes_per_second);
+		return 0;
+	case CONFIG_CEPH_OPS:
+		throttle_set_rate(THROTTLE_OPS, config->ceph_ops_per_second);
+		return 0;
+	default:
+		accounts_switch(tenant, config->accounting);
+		return 0;
+	}
+}

@@ -1,0 +1,488 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Opening a mount's layers, before the kernel knows of it. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+
+#include "base/deadline.h"
+#include "base/throttle.h"
+#include "tenant/binding.h"
+#include "tenant/keep.h"
+#include "tenant/mount.h"
+#include "depot/record.h"
+#include "store/local.h"
+#include "union/tree.h"
+#include "volume/volume.h"
+
+/* A refusal is promised within 30 seconds. */
+#define CLAIM_MS 20000
+#define CEPH_MS 23000
+
+struct preparation {
+	struct mount *mount;
+	struct timespec deadline;
+	struct store_obj **roots;
+	struct store_obj *upper; /* opened before the others, to learn which image it needs */
+	size_t next_fd; /* of the request's */
+	const char *below; /* the last remote layer, from the top of its client */
+	struct error error;
+	int err;
+};
+
+static int blame(const struct options *options, size_t layer, int err, struct error *error)
+{
+	struct error cause = *error;
+
+	if (layer == options_layer_count(options))
+		return err;
+	return error_set(error, err, "%s %s%.400s: %s", LAYER_ARGS(options, layer), cause.text);
+}
+
+/* A thread that waited for its own daemon could be the last one free. */
+static int open_local(struct tenant *tenant, int fd, struct store_obj **root, struct error *error)
+{
+	autoclose int owned = fd;
+	struct statx stx;
+	int err;
+
+	if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &stx))
+		return error_errno(error, -errno, "cannot open");
+	if (mount_is_own(tenant, makedev(stx.stx_dev_major, stx.stx_dev_minor)))
+		return error_set(error, -ELOOP, "it is inside another mount of this tenant");
+	err = S_ISDIR(stx.stx_mode) ? local_open(take_fd(&owned), root) : -ENOTDIR;
+	return err ? error_errno(error, err, "cannot open") : 0;
+}
+
+static int get_client(struct mount *mount, size_t layer, struct timespec deadline,
+		      struct cephfs **client, const char **below, struct error *error)
+{
+	const struct cephfs_identity identity = {
+		.conf = mount->request.fields[PREPARE_CEPH_CONF],
+		.id = mount->options.ceph_id ?: "",
+		.keyring = mount->request.fields[PREPARE_CEPH_KEYRING],
+		.fs = mount->options.ceph_fs ?: "",
+		.args = mount->request.fields[PREPARE_CEPH_ARGS],
+	};
+
+	return cluster_get(&mount->tenant->cluster, &identity,
+			   options_layer(&mount->options, layer)->path, deadline, client, below,
+			   error);
+}
+
+static int open_remote(struct preparation *preparation, struct store_obj **roots, size_t layer)
+{
+	struct mount *mount = preparation->mount;
+	struct error *error = &preparation->error;
+	struct cephfs *client;
+	int err = get_client(mount, layer, preparation->deadline, &client, &preparation->below,
+			     error);
+
+	if (err)
+		return err;
+	err = cephfs_open(client, preparation->below, &roots[layer]);
+	if (err == -EMLINK)
+		error_set(error, err,
+			  "with a restricted Ceph key, a path cannot have symbolic links");
+	else if (err)
+		error_set(error, err, "%s", strerror(-err));
+	else if (layer > mount->options.lower_count &&
+		 !cephfs_share_client(roots[layer], roots[layer - 1]))
+		err = error_set(error, -EXDEV,
+				"the Ceph key allows no directory that holds both it and upperdir");
+	return err ? blame(&mount->options, layer, err, error) : 0;
+}
+
+static int open_root(struct preparation *preparation, struct store_obj **roots, size_t layer)
+{
+	struct mount *mount = preparation->mount;
+	struct error *error = &preparation->error;
+	int err;
+
+	if (options_layer(&mount->options, layer)->ceph)
+		return open_remote(preparation, roots, layer);
+	if (preparation->next_fd >= mount->request.fd_count)
+		return error_set(error, -EPROTO, "malformed request");
+	err = open_local(mount->tenant, take_fd(&mount->request.fds[preparation->next_fd++]),
+			 &roots[layer], error);
+	return err ? blame(&mount->options, layer, err, error) : 0;
+}
+
+static bool is_rebase(const struct mount *mount)
+{
+	return mount->request.kind == MESSAGE_REBASE ||
+	       mount->request.kind == MESSAGE_FORCED_REBASE;
+}
+
+/* The store is still the only lower layer, so the upper layer is the second. */
+static int read_image_record(struct preparation *preparation, struct image_record *record)
+{
+	struct store_obj *roots[2] = { 0 };
+	int err = open_root(preparation, roots, 1);
+
+	if (err)
+		return err;
+	preparation->upper = roots[1];
+	err = image_record_read(record, preparation->upper, &preparation->error);
+	return err ? blame(&preparation->mount->options, 1, err, &preparation->error) : 0;
+}
+
+static int pin_image(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	struct imported_request request = { mount->options.image,
+					    .deadline = preparation->deadline };
+	autoput struct store_obj *store = NULL;
+	struct image_record record = { 0 };
+	int err = mount->imported.depot.root ? 0 : open_root(preparation, &store, 0);
+
+	if (!store)
+		return err;
+	if (mount->is_inherited)
+		request.resumed = &mount->kept->image;
+	else if (mount->options.upper.path && !is_rebase(mount))
+		err = read_image_record(preparation, &record);
+	if (err)
+		return err;
+	request.recorded = image_record_needs(&record);
+	err = imported_pin(&mount->imported, store, &request, &preparation->error);
+	if (err)
+		return blame(&mount->options, 0, err, &preparation->error);
+	if (!mount->is_inherited)
+		mount->kept->image = mount->imported.tag.id;
+	else if (!store_traits(store).remote)
+		preparation->next_fd = IMPORTED_FDS;
+	return 0;
+}
+
+static int open_image(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	int err = pin_image(preparation);
+
+	if (err)
+		return err;
+	err = imported_open(&mount->imported, &mount->options, &preparation->error);
+	return err ? blame(&mount->options, 0, err, &preparation->error) : 0;
+}
+
+/* A successor is handed the local layers of an image, as it is any others. */
+static bool is_in_store(const struct mount *mount, size_t layer)
+{
+	return mount->options.image && layer < mount->options.lower_count &&
+	       (!mount->is_inherited || mount->options.lowers->ceph);
+}
+
+static int open_roots(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	const struct options *options = &mount->options;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < options_layer_count(options); i++) {
+		if (i == options->lower_count && preparation->upper)
+			preparation->roots[i] = store_get(preparation->upper);
+		else if (!is_in_store(mount, i))
+			err = open_root(preparation, preparation->roots, i);
+		else if ((err = imported_open_layer(&mount->imported, options, i,
+						    &preparation->roots[i])))
+			error_errno(&preparation->error, err, LAYER_FORMAT, LAYER_ARGS(options, i));
+	}
+	return err;
+}
+
+/* The helper has checked the local layers, by paths that the daemon may not see. */
+static bool holds(void *context, size_t outer, size_t inner)
+{
+	struct store_obj **roots = context;
+
+	return store_traits(roots[outer]).remote && store_traits(roots[inner]).remote &&
+	       cephfs_holds(roots[outer], roots[inner]);
+}
+
+static enum union_purpose purpose_of(const struct mount *mount)
+{
+	if (is_rebase(mount))
+		return UNION_CHECK_ALONE;
+	if (mount->request.kind == MESSAGE_PREPARE)
+		return UNION_MOUNT;
+	if (mount->request.kind == MESSAGE_TRUST)
+		return UNION_TRUST;
+	return mount->request.kind == MESSAGE_REPAIR ? UNION_REPAIR : UNION_CHECK;
+}
+
+static void describe_holder(const struct mount *mount, char *text, size_t size)
+{
+	if (purpose_of(mount) == UNION_MOUNT)
+		snprintf(text, size, "tenant %s at %s", mount->tenant->name,
+			 mount->request.fields[PREPARE_MOUNTPOINT]);
+	else
+		snprintf(text, size, "a check by tenant %s", mount->tenant->name);
+}
+
+static int open_volume(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	char holder[512];
+	const struct volume_setup setup = {
+		.root = preparation->roots[0],
+		.path = preparation->below,
+		.consistency = mount->options.consistency,
+		.holder = holder,
+		.deadline = preparation->deadline,
+		.book = mount->book,
+		.room = &mount->tenant->failover.room,
+		.keeper = keep_files(mount),
+		.token = mount->kept->tokens.upper,
+		.inherited_at = mount->inherited_at,
+		.last_alive = mount->kept->last_alive,
+	};
+	int err;
+
+	describe_holder(mount, holder, sizeof(holder));
+	mount->upper = store_get(setup.root);
+	err = volume_new(&setup, &mount->tree, &preparation->error);
+	if (err)
+		return blame(&mount->options, 0, err, &preparation->error);
+	mount->kept->last_alive = 0;
+	return 0;
+}
+
+/* Only now that the upper layer is claimed can its record no longer change. */
+static int bind_upper(struct mount *mount, struct error *error)
+{
+	if (!mount->upper || mount->is_inherited || is_rebase(mount))
+		return 0;
+	if (purpose_of(mount) == UNION_MOUNT)
+		return binding_establish(mount, error);
+	return binding_verify(mount, error);
+}
+
+static int open_union(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	const struct options *options = &mount->options;
+	size_t lowers = options->lower_count;
+	char holder[512];
+	struct shelf_request request = {
+		preparation->roots, lowers, holder, preparation->deadline, .memo = mount->memo,
+		.ids = options->ids
+	};
+	struct union_setup setup = {
+		.upper = preparation->roots[lowers],
+		.work = preparation->roots[lowers + 1],
+		.purpose = purpose_of(mount),
+		.image_id = options->image ? mount->imported.tag.id.hex : NULL,
+		.whole_copies = options->cow == COW_FILE,
+		.is_volatile = options->is_volatile,
+		.holder = holder,
+		.deadline = preparation->deadline,
+		.book = mount->book,
+		.room = &mount->tenant->failover.room,
+		.resumes = mount->is_inherited ? &mount->kept->tokens : NULL,
+	};
+	struct error *error = &preparation->error;
+	int err;
+
+	describe_holder(mount, holder, sizeof(holder));
+	if (mount->is_inherited)
+		request.catalog_fds = mount->request.fds + mount->request.fd_count - CATALOG_FDS;
+	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
+	if (err)
+		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
+	setup.image = mount->image;
+	mount->upper = setup.upper ? store_get(setup.upper) : NULL;
+	mount->work = setup.work ? store_get(setup.work) : NULL;
+	err = union_new(&setup, &mount->fs, error);
+	if (err)
+		return blame(options, lowers + setup.blames_work, err, error);
+	err = bind_upper(mount, error);
+	if (err)
+		return blame(options, lowers, err, error);
+	err = union_tree_new(&(struct owners){ mount->fs, options->ids, options->override_xattr },
+			     &mount->tree);
+	return err ? error_errno(error, err, "mount") : 0;
+}
+
+static int track_changes(struct preparation *preparation)
+{
+	struct mount *mount = preparation->mount;
+	bool is_volume = mount->options.volume.path;
+	struct store_obj **roots =
+		preparation->roots + (is_volume ? 0 : mount->options.lower_count);
+	int err;
+
+	if (!roots[0] || !store_traits(roots[0]).remote)
+		return 0;
+	err = cephfs_track(roots[0], roots[1], is_volume ? CEPHFS_VOLUME : CEPHFS_UNION,
+			   &mount->kept->unsafe, &mount->tracker);
+	return err ? error_errno(&preparation->error, err, "mount") : 0;
+}
+
+static int open_layers(struct preparation *preparation)
+{
+	const struct options *options = &preparation->mount->options;
+	autofree struct store_obj **roots = NULL;
+	int err;
+
+	preparation->roots = roots = calloc(options->lower_count + 2, sizeof(struct store_obj *));
+	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
+	if (!err && !preparation->mount->is_inherited)
+		err = options_check_overlap(options, holds, roots, &preparation->error);
+	err = err ?: track_changes(preparation);
+	err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
+	for (size_t i = 0; roots && i < options_layer_count(options); i++)
+		store_put(roots[i]);
+	return err;
+}
+
+static void prepare(void *argument)
+{
+	struct preparation *preparation = argument;
+	int err;
+
+	throttle_enter(&throttle_exempt);
+	err = preparation->mount->options.image ? open_image(preparation) : 0;
+	preparation->err = err ?: open_layers(preparation);
+	store_put(take(&preparation->upper));
+}
+
+static void abandon(void *argument)
+{
+	struct preparation *preparation = argument;
+
+	mount_discard(preparation->mount);
+	free(preparation);
+}
+
+static size_t count_local_layers(const struct options *options)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < options_layer_count(options); i++)
+		count += !options_layer(options, i)->ceph;
+	return count;
+}
+
+static int check_request(struct mount *mount, struct error *error)
+{
+	const struct options *options = &mount->options;
+	size_t fds;
+	int err;
+
+	if (mount->request.field_count != PREPARE_FIELDS)
+		return error_set(error, -EPROTO, "malformed request");
+	err = options_parse(mount->request.fields[PREPARE_OPTIONS], &mount->options, error);
+	if (err)
+		return err;
+	fds = count_local_layers(options);
+	if (options->image && options->upper.path &&
+	    (purpose_of(mount) == UNION_MOUNT || is_rebase(mount)))
+		fds += !options->lowers->ceph + !options->upper.ceph;
+	if (fds != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
+		return error_set(error, -EPROTO, "malformed request");
+	if (purpose_of(mount) != UNION_MOUNT && !options->upper.path)
+		return error_set(error, -EPROTO, "malformed request");
+	if (options->bpf == BPF_ON && purpose_of(mount) == UNION_MOUNT && !mount->tenant->fb)
+		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",
+				 mount->tenant->no_fast_path.text);
+	return options->cgroup ? group_check(&mount->tenant->group, options->cgroup, error) : 0;
+}
+
+static int admit(struct tenant *tenant, struct timespec deadline, struct error *error)
+{
+	guard(&tenant->lock);
+	/* The predecessor's mounts have the first claim to their layers. */
+	while (tenant->failover.is_recovering && !tenant->stopping)
+		if (pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
+					   &deadline))
+			return error_set(
+				error, -ETIMEDOUT,
+				"the tenant is still recovering its mounts; see tenantctl status");
+	if (tenant->stopping)
+		return error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping");
+	if (tenant->mount_count == MOUNT_LIMIT)
+		return error_set(error, -EMFILE, "the tenant has %d mounts, which is the limit",
+				 MOUNT_LIMIT);
+	tenant->mount_count++;
+	return 0;
+}
+
+static int open_book(struct mount *mount, struct error *error)
+{
+	struct failover *failover = &mount->tenant->failover;
+	bool is_kept;
+
+	pthread_mutex_lock(&mount->tenant->lock);
+	is_kept = purpose_of(mount) == UNION_MOUNT && !*failover->missing.text;
+	pthread_mutex_unlock(&mount->tenant->lock);
+	if ((is_kept && book_open(failover->ledger, 0, &mount->book)) ||
+	    !(mount->kept = cell_new(mount->book, sizeof(*mount->kept))))
+		return error_errno(error, -ENOMEM, "mount");
+	return 0;
+}
+
+int mount_connect(struct mount *mount, struct error *error)
+{
+	struct cephfs *client;
+	const char *below;
+	int err = 0;
+
+	for (size_t i = 0; !err && i < options_layer_count(&mount->options); i++)
+		if (options_layer(&mount->options, i)->ceph)
+			err = get_client(mount, i, deadline_after(CLAIM_MS), &client, &below,
+					 error);
+	/* The pin went with the predecessor's session. mount_reopen() reports a failure. */
+	if (!err && mount->options.image && mount->options.lowers->ceph)
+		pin_image(&(struct preparation){ mount, .deadline = deadline_after(0) });
+	return err;
+}
+
+int mount_reopen(struct mount *mount, struct error *error)
+{
+	struct preparation preparation = { mount, .deadline = deadline_after(CLAIM_MS) };
+
+	prepare(&preparation);
+	*error = preparation.error;
+	return preparation.err;
+}
+
+int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
+		  struct error *error)
+{
+	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
+	struct mount *mount = calloc(1, sizeof(*mount));
+	struct timespec claim = deadline_after(CLAIM_MS), ceph = deadline_after(CEPH_MS);
+	int err = mount && preparation ? admit(tenant, claim, error) : -ENOMEM;
+
+	if (err) {
+		free(mount);
+		return err == -ENOMEM ? error_errno(error, err, "mount") : err;
+	}
+	*mount = (struct mount){ .tenant = tenant, .request = *request };
+	*request = (struct message){ 0 };
+	*preparation = (struct preparation){ mount, claim,
+					     .err = check_request(mount, error) ?:
+							    open_book(mount, error) };
+	if (preparation->err) {
+		mount_discard(mount);
+		return preparation->err;
+	}
+
+	mount_notice_unmounts(tenant);
+	if (count_local_layers(&mount->options) == options_layer_count(&mount->options)) {
+		prepare(preparation);
+	} else if ((err = deadline_run(ceph, prepare, abandon, preparation))) {
+		preparation = NULL;
+		return error_errno(
+			error, err,
+			"the Ceph cluster does not answer, or a dead host holds a layer (see tenantctl takeover)");
+	}
+	*error = preparation->error;
+	if (preparation->err)
+		mount_discard(mount);
+	else
+		*out = mount;
+	return preparation->err;
+}
