@@ -17,7 +17,7 @@
 #include "image/data.h"
 #include "image/diff.h"
 #include "store/local.h"
-#include "union/override.h"
+#include "union/idmap/override.h"
 
 #define CLAIM_MS 20000
 #define WAIT_MS 500

@@ -9,8 +9,8 @@
 #include "image/publish.h"
 #include "tree/change.h"
 #include "union/copy_up.h"
-#include "union/fill.h"
-#include "union/redo.h"
+#include "union/blocks/fill.h"
+#include "union/recover/redo.h"
 #include "union/share.h"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */

@@ -6,13 +6,13 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "union/borrow.h"
+#include "union/blocks/borrow.h"
 #include "union/commit.h"
-#include "union/doubt.h"
-#include "union/fill.h"
+#include "union/recover/doubt.h"
+#include "union/blocks/fill.h"
 #include "union/index.h"
-#include "union/mtime.h"
-#include "union/partial.h"
+#include "union/recover/mtime.h"
+#include "union/blocks/partial.h"
 #include "union/proof.h"
 #include "union/sieve.h"
 

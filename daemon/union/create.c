@@ -5,7 +5,7 @@
 #include "tree/inherit.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 #include "union/listing.h"
 #include "union/sieve.h"
 

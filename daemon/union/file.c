@@ -6,14 +6,14 @@
 #include "image/data.h"
 #include "image/publish.h"
 #include "tree/change.h"
-#include "union/borrow.h"
+#include "union/blocks/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/loss.h"
-#include "union/partial.h"
-#include "union/redo.h"
+#include "union/blocks/partial.h"
+#include "union/recover/redo.h"
 #include "union/share.h"
-#include "union/unsaved.h"
+#include "union/blocks/unsaved.h"
 
 int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader)
 {

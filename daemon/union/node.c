@@ -9,7 +9,7 @@
 #include "cache/cache.h"
 #include "layer/blocks.h"
 #include "union/handle.h"
-#include "union/restore.h"
+#include "union/recover/restore.h"
 #include "union/share.h"
 
 #define PRIVATE_ID (1ULL << 63)

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "union/copy_up.h"
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 #include "union/list.h"
 
 int removal_check(struct node *node)

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "union/copy_up.h"
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 #include "union/index.h"
-#include "union/redo.h"
+#include "union/recover/redo.h"
 #include "union/remove.h"
 
 struct renaming {

@@ -10,7 +10,7 @@
 #include "layer/number.h"
 #include "union/listing.h"
 #include "union/proof.h"
-#include "union/restore.h"
+#include "union/recover/restore.h"
 #include "union/sieve.h"
 
 static int trace_dir(struct image *image, const struct image_entry *parent,

@@ -4,7 +4,7 @@
 #define UNION_TREE_H
 
 #include "tree/tree.h"
-#include "union/owners.h"
+#include "union/idmap/owners.h"
 
 /* The tree takes the union of @owners, unless this fails. The id map must outlive it. */
 int union_tree_new(const struct owners *owners, struct tree **out);

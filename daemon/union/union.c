@@ -7,10 +7,10 @@
 #include "layer/adopt.h"
 #include "layer/owner.h"
 #include "union/commit.h"
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 #include "union/listing.h"
-#include "union/mtime.h"
-#include "union/restore.h"
+#include "union/recover/mtime.h"
+#include "union/recover/restore.h"
 
 static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,
 		 uint64_t token, struct claim **out, struct error *error)

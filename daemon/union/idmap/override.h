@@ -3,8 +3,8 @@
  * Owners, modes and the types of special files that are kept in an xattr, as podman's force_mask
  * stores them. These stand in for the union_*() functions of the same names.
  */
-#ifndef UNION_OVERRIDE_H
-#define UNION_OVERRIDE_H
+#ifndef UNION_IDMAP_OVERRIDE_H
+#define UNION_IDMAP_OVERRIDE_H
 
 #include "union/union.h"
 

@@ -4,7 +4,7 @@
  * BPF learns of borrowed blocks through windows. Those are published and withdrawn under map_lock,
  * together with the change to the map, so a slow reader cannot bring a held block back.
  */
-#include "union/borrow.h"
+#include "union/blocks/borrow.h"
 
 #include <errno.h>
 #include <sys/param.h>

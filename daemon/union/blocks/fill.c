@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/fill.h"
+#include "union/blocks/fill.h"
 
 #include <errno.h>
 #include <string.h>
@@ -8,9 +8,9 @@
 #include "image/data.h"
 #include "layer/blocks.h"
 #include "tree/change.h"
-#include "union/borrow.h"
+#include "union/blocks/borrow.h"
 #include "union/handle.h"
-#include "union/mtime.h"
+#include "union/recover/mtime.h"
 
 #define CHUNK (1UL << 20)
 /* The smallest run of zeros that becomes a hole, where the source cannot tell its holes. */

@@ -3,7 +3,7 @@
  * The value is UID:GID:MODE, the mode in octal, and perhaps :TYPE. A FIFO, socket or device is stored
  * as an empty file, since only files and directories can have a "user." xattr.
  */
-#include "union/override.h"
+#include "union/idmap/override.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Partial files whose map in memory is ahead of the stored one, and saving those maps. */
-#ifndef UNION_UNSAVED_H
-#define UNION_UNSAVED_H
+#ifndef UNION_BLOCKS_UNSAVED_H
+#define UNION_BLOCKS_UNSAVED_H
 
 #include "union/handle.h"
 

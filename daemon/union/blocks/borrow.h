@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Reading a file that takes bytes from the image, and keeping track of which those are. */
-#ifndef UNION_BORROW_H
-#define UNION_BORROW_H
+#ifndef UNION_BLOCKS_BORROW_H
+#define UNION_BLOCKS_BORROW_H
 
 #include "union/node.h"
 

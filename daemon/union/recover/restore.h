@@ -3,8 +3,8 @@
  * Taking up a predecessor's nodes. That reads nothing for most of them, so a pause does not grow
  * with the tree: a node with a copy stays dormant until it is first used.
  */
-#ifndef UNION_RESTORE_H
-#define UNION_RESTORE_H
+#ifndef UNION_RECOVER_RESTORE_H
+#define UNION_RECOVER_RESTORE_H
 
 #include "union/node.h"
 

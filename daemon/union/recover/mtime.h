@@ -5,8 +5,8 @@
  * ledger, and a successor puts it back: at the file's first use, or else at a checkpoint. A lost host
  * has no successor, so such a file is also closed before it is synced, which ends the right to write.
  */
-#ifndef UNION_MTIME_H
-#define UNION_MTIME_H
+#ifndef UNION_RECOVER_MTIME_H
+#define UNION_RECOVER_MTIME_H
 
 #include "union/node.h"
 

@@ -7,7 +7,7 @@
 #include "base/path.h"
 #include "image/data.h"
 #include "layer/blocks.h"
-#include "union/damage.h"
+#include "union/fsck/damage.h"
 #include "union/index.h"
 #include "union/proof.h"
 

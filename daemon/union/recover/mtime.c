@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/mtime.h"
+#include "union/recover/mtime.h"
 
 #include <errno.h>
 

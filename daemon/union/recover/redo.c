@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/redo.h"
+#include "union/recover/redo.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,9 +7,9 @@
 
 #include "store/waiver.h"
 #include "union/copy_up.h"
-#include "union/mtime.h"
-#include "union/partial.h"
-#include "union/unsaved.h"
+#include "union/recover/mtime.h"
+#include "union/blocks/partial.h"
+#include "union/blocks/unsaved.h"
 
 /* Each file costs a successor a few round trips, and this keeps its pause short. */
 #define MANY_FILES 128

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 
 #include <errno.h>
 #include <string.h>

@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/restore.h"
+#include "union/recover/restore.h"
 
 #include <errno.h>
 
 #include "base/array.h"
-#include "union/doubt.h"
+#include "union/recover/doubt.h"
 #include "union/index.h"
-#include "union/mtime.h"
-#include "union/redo.h"
+#include "union/recover/mtime.h"
+#include "union/recover/redo.h"
 #include "union/slot.h"
 
 struct heritage {

@@ -3,8 +3,8 @@
  * A name changes in the store first and in the ledger afterwards. So the names that a change is
  * about are noted before it, and a successor looks at those alone. One change is made at a time.
  */
-#ifndef UNION_DOUBT_H
-#define UNION_DOUBT_H
+#ifndef UNION_RECOVER_DOUBT_H
+#define UNION_RECOVER_DOUBT_H
 
 #include "union/node.h"
 

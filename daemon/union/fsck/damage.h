@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Finding and repairing damage in an upper layer that is not mounted. */
-#ifndef UNION_DAMAGE_H
-#define UNION_DAMAGE_H
+#ifndef UNION_FSCK_DAMAGE_H
+#define UNION_FSCK_DAMAGE_H
 
 #include "union/node.h"
 

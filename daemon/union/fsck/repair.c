@@ -12,7 +12,7 @@
 #include "base/array.h"
 #include "base/path.h"
 #include "union/commit.h"
-#include "union/damage.h"
+#include "union/fsck/damage.h"
 #include "union/proof.h"
 
 #define LOST "lost+found"

@@ -3,8 +3,8 @@
  * The union's use of its journal. libcephfs buffers data and attributes, so those are recorded. A
  * local store has them at once, and lacks only the maps of partial files. No lock is held.
  */
-#ifndef UNION_REDO_H
-#define UNION_REDO_H
+#ifndef UNION_RECOVER_REDO_H
+#define UNION_RECOVER_REDO_H
 
 #include "union/node.h"
 

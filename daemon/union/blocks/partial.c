@@ -3,7 +3,7 @@
  * A change goes into the copy, the blocks at its two ends are completed from the origin, and only
  * then are its blocks marked. Until that, what the copy has in a borrowed block means nothing.
  */
-#include "union/partial.h"
+#include "union/blocks/partial.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,9 +11,9 @@
 
 #include "image/data.h"
 #include "layer/blocks.h"
-#include "union/borrow.h"
-#include "union/fill.h"
-#include "union/unsaved.h"
+#include "union/blocks/borrow.h"
+#include "union/blocks/fill.h"
+#include "union/blocks/unsaved.h"
 
 #define BLOCK BLOCKMAP_BLOCK_SIZE
 /* Copying this much costs no more than keeping a map. */

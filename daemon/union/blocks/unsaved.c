@@ -4,14 +4,14 @@
  * then only the journal has the blocks that it lacks, and losing the host brings back their old
  * bytes.
  */
-#include "union/unsaved.h"
+#include "union/blocks/unsaved.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "layer/blocks.h"
-#include "union/borrow.h"
-#include "union/fill.h"
+#include "union/blocks/borrow.h"
+#include "union/blocks/fill.h"
 #include "union/private.h"
 
 /* Each keeps its file open. Past this many, a change is saved at once. */

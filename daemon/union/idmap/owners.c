@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/owners.h"
+#include "union/idmap/owners.h"
 
 #include <string.h>
 
 #include "host/idxattr.h"
 #include "tree/change.h"
 #include "union/attr.h"
-#include "union/override.h"
+#include "union/idmap/override.h"
 
 #define OVERRIDE(owners) (&(struct override){ (owners)->fs, (owners)->override_xattr })
 

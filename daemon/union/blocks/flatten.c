@@ -8,7 +8,7 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "union/partial.h"
+#include "union/blocks/partial.h"
 #include "union/slot.h"
 
 #define MAX_WALKS 8

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Copying the bytes that a file borrows from the image. All of these are under copy_lock. */
-#ifndef UNION_FILL_H
-#define UNION_FILL_H
+#ifndef UNION_BLOCKS_FILL_H
+#define UNION_BLOCKS_FILL_H
 
 #include "union/node.h"
 

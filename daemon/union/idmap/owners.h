@@ -3,8 +3,8 @@
  * Owners and modes as a mount shows them. The union knows only what the layers store. Over that
  * come the xattrs of override.h, and then the mount's id map.
  */
-#ifndef UNION_OWNERS_H
-#define UNION_OWNERS_H
+#ifndef UNION_IDMAP_OWNERS_H
+#define UNION_IDMAP_OWNERS_H
 
 #include "host/idmap.h"
 #include "tree/tree.h"

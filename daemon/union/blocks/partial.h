@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Changing the bytes of a copy that borrows, or did a moment ago. No lock is held. */
-#ifndef UNION_PARTIAL_H
-#define UNION_PARTIAL_H
+#ifndef UNION_BLOCKS_PARTIAL_H
+#define UNION_BLOCKS_PARTIAL_H
 
 #include "union/handle.h"
 

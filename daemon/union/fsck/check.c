@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "union/commit.h"
-#include "union/damage.h"
+#include "union/fsck/damage.h"
 #include "union/recount.h"
 
 #define MAX_ROUNDS 64
