@@ -31,12 +31,12 @@ all:
 
 # Everything that is compiled waits for this, which installs what the build lacks.
 READY := $(BUILD)/ready
-$(READY): tools/setup tools/deps-build
-	tools/setup build
+$(READY): tools/dev/setup tools/dev/deps-build
+	tools/dev/setup build
 	@mkdir -p $(@D) && touch $@
 
 setup:
-	tools/setup build test lint
+	tools/dev/setup build test lint
 
 # A directory adds its include paths with: $(objects): INCLUDES = ...
 $(BUILD)/obj/%.o: %.c | $(READY)

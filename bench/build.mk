@@ -21,13 +21,13 @@ bench-programs: all $(BENCH_PROGRAMS)
 
 # After $(READY), since only one apt can run at a time. The drivers have no network to build the root.
 bench-setup: $(READY)
-	@tools/setup run $(if $(filter papers,$(BENCHMARKS)),bench)
-	$(if $(filter clones cold_start papers web_servers,$(BENCHMARKS)),@tools/debian-root >/dev/null)
+	@tools/dev/setup run $(if $(filter papers,$(BENCHMARKS)),bench)
+	$(if $(filter clones cold_start papers web_servers,$(BENCHMARKS)),@tools/dev/debian-root >/dev/null)
 
 bench: bench-programs bench-setup
 	$(call run_benchmarks,$(filter papers,$(BENCHMARKS)),$(if $(QUICK),--quick))
 ifndef QUICK
-	@tools/kernel-build >/dev/null
+	@tools/dev/kernel-build >/dev/null
 	$(call run_benchmarks,$(BENCHMARKS),--guest)
 endif
 

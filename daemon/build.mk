@@ -2,20 +2,20 @@
 
 daemon_sources := $(wildcard daemon/*.c daemon/*/*.c daemon/*/*/*.c)
 base_objects := $(call objects_of,$(wildcard daemon/base/*.c daemon/host/*.c daemon/proto/*.c))
-request_objects := $(call objects_of,$(filter-out %/main.c,$(wildcard daemon/helper/*.c)))
-helper_objects := $(request_objects) $(call objects_of,daemon/helper/main.c daemon/fuse/channel.c)
+request_objects := $(call objects_of,$(wildcard tools/client/*.c))
+helper_objects := $(request_objects) $(call objects_of,$(wildcard tools/tenantfs/*.c))
 tenantctl_objects := $(call objects_of,$(wildcard tools/tenantctl/*.c))
 keeper_objects := $(call objects_of,$(wildcard daemon/failover/keeper/*.c))
-daemon_objects := $(filter-out $(base_objects) $(helper_objects) %/keeper/main.o, \
+daemon_objects := $(filter-out $(base_objects) %/keeper/main.o, \
 	$(call objects_of,$(daemon_sources)))
 
-DAEMON_INCLUDES = -iquote daemon -iquote userlib
+DAEMON_INCLUDES = -iquote daemon -iquote tools -iquote userlib
 DAEMON_LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -lrados -ljansson -lxxhash -luring
 LIBBASE := $(BUILD)/lib/libbase.a
 PROGRAMS += $(addprefix $(BUILD)/bin/,tenantfs tenantfsd tenantfs-keeper tenantctl)
 
-$(call objects_of,$(daemon_sources)) $(tenantctl_objects): INCLUDES = $(DAEMON_INCLUDES)
-$(call objects_of,$(wildcard daemon/fuse/*.c)): INCLUDES += $(call lib_cflags,fuse3)
+$(call objects_of,$(daemon_sources)) $(helper_objects) $(tenantctl_objects): INCLUDES = $(DAEMON_INCLUDES)
+$(call objects_of,$(wildcard daemon/fuse/*.c tools/tenantfs/*.c)): INCLUDES += $(call lib_cflags,fuse3)
 
 $(LIBBASE): $(base_objects)
 	@mkdir -p $(@D)
@@ -35,7 +35,7 @@ $(BUILD)/bin/tenantctl: LIBS = -ljansson
 $(BUILD)/bin/tenantctl: $(LIBFUSEBPF)
 $(BUILD)/bin/tenantctl: LIBS += $(LIBFUSEBPF_LIBS)
 
-include tools/tenantfs-images/build.mk
+include tools/images/build.mk
 
 $(PROGRAMS):
 	@mkdir -p $(@D)

@@ -34,7 +34,7 @@ test-host: test-setup
 
 test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/harness/tsan.supp
 test-tsan: test-setup
-	tools/setup tsan
+	tools/dev/setup tsan
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
 
 test-guest: test-programs guest-kernel
@@ -52,7 +52,7 @@ test-ceph-versions: test-programs
 	[ -z "$$failed" ] || { echo "the tests failed on Ceph$$failed" >&2; exit 1; }
 
 test-setup: $(READY)
-	tools/setup build test
+	tools/dev/setup build test
 
 # Collecting compiles the Python files: the guest would be slow at it, and root would own the result.
 test-programs: $(PROGRAMS) $(TEST_PROGRAMS) test-setup
@@ -61,7 +61,7 @@ test-programs: $(PROGRAMS) $(TEST_PROGRAMS) test-setup
 $(TEST_PROGRAMS) $(UNIT_TESTS) $(call objects_of,$(wildcard tests/*/*.c)): | test-setup
 
 guest-kernel: test-setup
-	nice tools/kernel-build $(TENANTFS_KERNEL) >/dev/null
+	nice tools/dev/kernel-build $(TENANTFS_KERNEL) >/dev/null
 
 run-unit: $(UNIT_TESTS)
 	@status=0; for program in $^; do $(AS_ROOT) $$program || status=1; done; exit $$status

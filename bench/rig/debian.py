@@ -15,7 +15,7 @@ WORKLOAD = "lighttpd -v; python3 -c 'import json, sqlite3, http.server'"
 
 @functools.cache
 def archive() -> Path:
-    return Path(os.fsdecode(run(CHECKOUT / "tools/debian-root").rstrip(b"\n")))
+    return Path(os.fsdecode(run(CHECKOUT / "tools/dev/debian-root").rstrip(b"\n")))
 
 
 @functools.cache

@@ -2,6 +2,6 @@
 
 TEST_PROGRAMS += $(BUILD)/tests/snapshotter.test
 
-$(BUILD)/tests/snapshotter.test: $(BUILD)/bin/tenantfs-snapshotter $(wildcard tools/snapshotter/*_test.go)
-	tools/snapshotter/go test -c -vet=off -o $(abspath $@) .
+$(BUILD)/tests/snapshotter.test: $(BUILD)/bin/tenantfs-snapshotter $(wildcard tools/kubernetes/snapshotter/*_test.go)
+	tools/kubernetes/snapshotter/go test -c -vet=off -o $(abspath $@) .
 	@touch $@

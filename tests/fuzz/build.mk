@@ -16,7 +16,7 @@ fuzz_objects := $(fuzzed_objects) $(call fuzz_objects_of,$(wildcard tests/fuzz/*
 $(fuzz_objects) $(fuzz_programs): private SANITIZER = -fsanitize=fuzzer,address,undefined \
 	-fno-sanitize-recover=all -fno-omit-frame-pointer
 
-# tools/lint takes its flags from the ordinary rule.
+# tools/dev/lint takes its flags from the ordinary rule.
 $(call objects_of,$(wildcard tests/fuzz/*.c)): INCLUDES = $(DAEMON_INCLUDES)
 
 $(fuzz_objects): $(BUILD)/obj/fuzz/%.o: %.c | test-setup

@@ -103,7 +103,7 @@ def test_a_verb_has_its_own_help_an_entry_and_completion(verb):
 
 
 def test_each_long_option_of_tenantctl_is_in_the_help_of_a_verb():
-    text = sources("tools/tenantctl/*.c", "tools/tenantfs-images/*.c")
+    text = sources("tools/tenantctl/*.c", "tools/images/*.c")
     real = {f"--{name}" for name in re.findall(r'"([a-z-]+)",\s+\w+_argument', text)}
     real |= set(re.findall(r'strcmp\([^"\n]*"(--[a-z-]+)"', text))
     assert {"--json", "--repair"} <= real
@@ -121,7 +121,7 @@ def test_each_mount_option_of_our_own_is_in_the_help_and_completed(mount_options
 
 
 def test_each_flag_of_the_mount_helper_is_in_the_manual_and_completed():
-    letters = re.search(r'getopt_long\(argc, argv, "(.*?)"', sources("daemon/helper/main.c"))[1]
+    letters = re.search(r'getopt_long\(argc, argv, "(.*?)"', sources("tools/tenantfs/main.c"))[1]
     flags = {f"-{letter}" for letter in letters if letter not in ":h"}
     assert flags <= terms_of("tenantfs.8") and flags <= bash_offers("tenantfs -")
 

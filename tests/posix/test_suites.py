@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""pjdfstest and fsx, which tools/suites-build builds."""
+"""pjdfstest and fsx, which tools/dev/suites-build builds."""
 
 import os
 import re
@@ -51,7 +51,7 @@ copy_file_range = 1
 def suite(name):
     caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     path = Path(os.environ.get("TENANTFS_BUILD_CACHE") or caches / "tenantfs-build", "suites/bin")
-    assert (path / name).exists(), f"{name} is missing; `tools/setup test` builds it"
+    assert (path / name).exists(), f"{name} is missing; `tools/dev/setup test` builds it"
     return path / name
 
 

@@ -32,7 +32,7 @@ def _compiler_files():
 def _files():
     search = "/usr/bin:/usr/sbin:/bin:/sbin"
     programs = {name: shutil.which(name, path=search) for name in PROGRAMS.split()}
-    assert all(programs.values()), f"`tools/setup test` installs what is missing: {programs}"
+    assert all(programs.values()), f"`tools/dev/setup test` installs what is missing: {programs}"
     files = [*programs.values(), *_compiler_files(), "/bin/sh", "/lib", "/sbin"]
     files += ["/usr/lib/git-core/git", *map(str, Path("/usr/share/dpkg").glob("*table"))]
     linked = [*programs.values(), *(path for path in files if path.endswith(("cc1", "collect2")))]

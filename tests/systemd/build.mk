@@ -31,6 +31,6 @@ systemd-packages: all $(SYSTEMD_BUILD)/tenantfsd
 	dpkg-deb --root-owner-group -Znone --build $(SYSTEMD_BUILD)/next $(SYSTEMD_BUILD)/next.deb
 
 test-systemd: systemd-packages guest-kernel
-	. /etc/os-release && root=$$(tools/debian-root $$VERSION_CODENAME $(SYSTEMD_PACKAGES)) && \
+	. /etc/os-release && root=$$(tools/dev/debian-root $$VERSION_CODENAME $(SYSTEMD_PACKAGES)) && \
 		tools/with-ceph tools/vm-run env TENANTFS_BUILD=$(BUILD) TENANTFS_SYSTEMD_ROOT=$$root \
 		$(PYTEST) --require-ceph $(PYTEST_ARGS) tests/systemd

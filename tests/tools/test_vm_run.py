@@ -22,7 +22,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module", autouse=True)
 def kernel_image():
-    run(CHECKOUT / "tools/kernel-build", timeout=KERNEL_BUILD_SECONDS)
+    run(CHECKOUT / "tools/dev/kernel-build", timeout=KERNEL_BUILD_SECONDS)
 
 
 def test_the_command_runs_as_root_in_this_directory_on_the_patched_kernel(scratch):

@@ -106,7 +106,7 @@ def timers_among(settings):
 def test_the_cluster_has_only_the_timers_and_the_version_asked_for(own_cluster):
     for daemon in "mon.a", "osd.0", "mds.a":
         assert timers_among(changed_settings(own_cluster, daemon)) == {"mds_cache_trim_interval"}
-    wrong = run(CHECKOUT / "tools/lib/ceph-setup.py", "check", 1, check=False)
+    wrong = run(CHECKOUT / "tools/dev/lib/ceph-setup.py", "check", 1, check=False)
     assert wrong.returncode == 1 and "wanted Ceph 1, but this is libcephfs" in wrong.stderr
 
 

@@ -54,5 +54,5 @@ deb: all
 	+tools/packaging/deb $(BUILD)
 
 kernel-deb:
-	tools/setup kernel
+	tools/dev/setup kernel
 	tools/packaging/kernel-deb $(if $(KERNEL_CONFIG),--config '$(KERNEL_CONFIG)') $(BUILD)

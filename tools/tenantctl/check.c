@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "fields.h"
-#include "helper/request.h"
+#include "client/request.h"
 #include "print.h"
 #include "tenants.h"
 

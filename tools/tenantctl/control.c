@@ -11,7 +11,7 @@
 #include "host/mounts.h"
 #include "host/rundir.h"
 #include "fields.h"
-#include "helper/spawn.h"
+#include "client/spawn.h"
 #include "metrics.h"
 #include "print.h"
 #include "restart.h"

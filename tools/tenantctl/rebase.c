@@ -5,7 +5,7 @@
 #include <getopt.h>
 
 #include "base/cleanup.h"
-#include "helper/request.h"
+#include "client/request.h"
 
 static int parse_arguments(int argc, char **argv, struct request *request, enum message_kind *kind,
 			   struct error *error)

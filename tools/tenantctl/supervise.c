@@ -24,7 +24,7 @@
 #include "host/rundir.h"
 #include "control.h"
 #include "fields.h"
-#include "helper/spawn.h"
+#include "client/spawn.h"
 #include "restart.h"
 #include "tenants.h"
 

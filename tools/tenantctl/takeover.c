@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "helper/request.h"
+#include "client/request.h"
 
 /* A directory on its own is what a volume is. */
 static int add_layer(struct request *request, const char *layer, struct error *error)
