@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 #
-# Each directory's rules are in its build.mk. docs/development.md describes the targets.
+# Each directory's rules are in its build.mk. docs/internals/development.md describes the targets.
 
 BUILD ?= build
 PREFIX ?= /usr/local

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Accounting: what counting every request adds to the time of a first touch.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib

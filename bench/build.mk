@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 #
-# docs/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
+# docs/internals/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 BENCHMARKS ?= $(if $(QUICK),papers,papers first_touch copy_on_write clones cold_start web_servers sequential \

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Clones: the time and the memory that it takes to start one more container from a Debian root.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Cold start: a host's first container from a Debian image that was imported into CephFS.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Contention: what a file server on one core keeps of its speed beside a neighbour on another.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse

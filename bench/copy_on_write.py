@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Copy-on-write: what a small change to a file of the image costs, by the size of the file.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse

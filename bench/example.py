@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """What libfusebpf gives another filesystem: the example, built with the fast path and without.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import time

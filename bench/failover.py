@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Failover: what a mixed workload on CephFS notices when its daemon is killed at random moments.
 
-It fails on any error or lost byte. docs/development.md has the method.
+It fails on any error or lost byte. docs/internals/development.md has the method.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """First touch: what a fresh clone pays to read an image that another clone has already read.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse

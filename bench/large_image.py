@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Large image: the time to mount very many files, and the daemon's memory while they are walked.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse
@@ -28,7 +28,7 @@ MAP_ENTRIES = 262_144
 HOST_DEFAULTS = {"files": 1_000_000, "ceph_files": 20_000, "map_entries": MAP_ENTRIES}
 # A million files take an emulated guest too long, so smaller maps stand in for a larger image.
 GUEST_DEFAULTS = {"files": 50_000, "ceph_files": 5_000, "map_entries": MAP_ENTRIES // 16}
-# A name, a node and a content, as docs/fast-path.md prices them.
+# A name, a node and a content, as docs/internals/fast-path.md prices them.
 ENTRY_BYTES = 128 + 256 + 256
 
 

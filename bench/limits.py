@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Limits: how closely a tenant's Ceph rates hold, and how it serves a light mount beside a flood.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The workloads of Danaus, DEFUSE and HP-Mapper, on tenantfs and its peers.
 
-docs/papers.md has the method.
+docs/internals/papers.md has the method.
 """
 
 import argparse

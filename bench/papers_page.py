@@ -1,6 +1,6 @@
 #!/usr/bin/python3 -B
 # SPDX-License-Identifier: Apache-2.0
-"""Write the results of bench/papers.py into docs/papers.md, as tables and plots."""
+"""Write the results of bench/papers.py into docs/internals/papers.md, as tables and plots."""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ from rig.report import Machine, Summary
 from workloads.base import TIME
 from workloads.results import OURS, Result, distinct, grid, tables
 
-PAGE = CHECKOUT / "docs/papers.md"
+PAGE = CHECKOUT / "docs/internals/papers.md"
 PLOTS = "papers"
 MARK = "<!-- bench/papers_page.py writes what follows. -->\n"
 MARKERS = {

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Sequential reads: how fast a fresh clone reads a large file that a sibling has already read.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Soak: under endless mounting, churn and unmounting, what a tenant holds must level off.
 
-It fails if anything keeps growing. docs/development.md has the method.
+It fails if anything keeps growing. docs/internals/development.md has the method.
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Web servers: many clones of a Debian root in CephFS, all started at once by a cold tenant.
 
-docs/benchmarks.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib

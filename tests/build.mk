@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 #
 # A directory below adds to TEST_PROGRAMS, which pytest needs, and to UNIT_TESTS, which run by
-# themselves. docs/development.md describes the targets.
+# themselves. docs/internals/development.md describes the targets.
 
 -include $(wildcard tests/*/build.mk)
 

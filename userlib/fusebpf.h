@@ -15,7 +15,7 @@
  * does nothing. So the same calls serve on any kernel.
  *
  * A structure that starts with @size may grow. Zero it, and set @size to its sizeof.
- * docs/libfusebpf.md, in tenantfs's source, has the rules of use and the promise of compatibility.
+ * docs/internals/libfusebpf.md, in tenantfs's source, has the rules of use and the promise of compatibility.
  */
 #ifndef FUSEBPF_H
 #define FUSEBPF_H

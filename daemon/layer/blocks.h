@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Which bytes of a partial file are its own, in memory and as its layer stores that. The caller
- * provides the locking. docs/format.md is the specification.
+ * provides the locking. docs/internals/format.md is the specification.
  */
 #ifndef LAYER_BLOCKS_H
 #define LAYER_BLOCKS_H

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * An inventory holds all the metadata of a finished layer, and the bytes of its small files, so that
- * a few large reads take the place of a walk. docs/inventory.md is the specification.
+ * a few large reads take the place of a walk. docs/internals/inventory.md is the specification.
  *
  * It lies beside the layer's root, which carries a marker that names it. So nothing needs to be
  * handed to a mount: the shelf finds the inventory of any lower layer in a remote store.

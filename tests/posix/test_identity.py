@@ -69,7 +69,7 @@ def test_numbers_fit_32_bits_where_the_layers_own_allow(store, mount, count):
     def own(path):
         return path.stat().st_ino ^ (2**40 if store.kind == "ceph" else 0)
 
-    # These are the numbers of docs/format.md, which later releases must keep.
+    # These are the numbers of docs/internals/format.md, which later releases must keep.
     for n, lower in enumerate(lowers):
         expected = own(lower / f"dir/{n}") * (count + 1) + count - n + 1
         assert (clone / f"dir/{n}").stat().st_ino == expected

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The spellings here are those of docs/format.md. Changing one changes the format. */
+/* The spellings here are those of docs/internals/format.md. Changing one changes the format. */
 #include "check.h"
 #include "layer/marker.h"
 

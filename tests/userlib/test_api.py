@@ -76,7 +76,7 @@ def test_the_headers_the_version_script_and_the_manual_name_what_is_exported(lib
     }
     assert defined(libdir / "libfusebpf.a") == versions.keys()
 
-    manual = (CHECKOUT / "docs/libfusebpf.md").read_text()
+    manual = (CHECKOUT / "docs/internals/libfusebpf.md").read_text()
     rows = re.findall(r"^\| (`fusebpf_.*?) \| ([\d.]+) \|", manual, re.MULTILINE)
     assert {name: since for row, since in rows for name in re.findall(r"\w+", row)} == versions
     inline = re.findall(r"^static inline [^(]*?(\w+)\(", (USERLIB / "fusebpf.h").read_text(), re.M)

@@ -68,7 +68,7 @@ def test_the_fast_path_takes_about_30_added_lines():
     added = [line for text in block.findall(code) for line in text.splitlines() if line.strip()]
     assert 0 < len(added) <= 35
     in_all = len(source.splitlines()) - len(block.sub("", source).splitlines())
-    manual = " ".join((CHECKOUT / "docs/libfusebpf.md").read_text().split())
+    manual = " ".join((CHECKOUT / "docs/internals/libfusebpf.md").read_text().split())
     assert f"{len(added)} added lines of code" in manual
     assert f"{in_all} with comments" in manual
     assert not [line for line in added if line.startswith(("#if", "#el"))]
