@@ -10,8 +10,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "depot/hold.h"
-#include "depot/record.h"
+#include "image_store/hold.h"
+#include "image_store/record.h"
 #include "store/local.h"
 
 struct fitting {
@@ -136,7 +136,7 @@ static int add_hold(struct mount *mount)
 	if (err)
 		return err;
 	if (options->lowers->ceph)
-		return hold_add(mount->imported.depot.root, &hold);
+		return hold_add(mount->imported.image_store.root, &hold);
 	return local_open(take_fd(&store_fd), &store) ?: hold_add(store, &hold);
 }
 

@@ -5,7 +5,7 @@
 
 #include "proto/message.h"
 #include "proto/options.h"
-#include "depot/imported.h"
+#include "image_store/imported.h"
 #include "tenant/tenant.h"
 #include "fuse/session.h"
 #include "store/cephfs.h"

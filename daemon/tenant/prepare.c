@@ -11,7 +11,7 @@
 #include "tenant/binding.h"
 #include "tenant/keep.h"
 #include "tenant/mount.h"
-#include "depot/record.h"
+#include "image_store/record.h"
 #include "store/local.h"
 #include "union/tree.h"
 #include "volume/volume.h"
@@ -135,7 +135,7 @@ static int pin_image(struct preparation *preparation)
 					    .deadline = preparation->deadline };
 	autoput struct store_obj *store = NULL;
 	struct image_record record = { 0 };
-	int err = mount->imported.depot.root ? 0 : open_root(preparation, &store, 0);
+	int err = mount->imported.image_store.root ? 0 : open_root(preparation, &store, 0);
 
 	if (!store)
 		return err;

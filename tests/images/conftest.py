@@ -15,7 +15,7 @@ from harness.programs import run, wait_until
 from images import archives
 
 
-class Depot:
+class ImageStore:
     """A store of images that does not exist until the first import. `path` reaches its files."""
 
     def __init__(self, store, tenant, mounter, scratch):
@@ -107,5 +107,5 @@ class Depot:
 
 
 @pytest.fixture
-def depot(store, tenant, mount, scratch):
-    return Depot(store, tenant, mount, scratch)
+def image_store(store, tenant, mount, scratch):
+    return ImageStore(store, tenant, mount, scratch)

@@ -15,8 +15,8 @@ from harness.programs import BIN, CHECKOUT, run
 from images import archives
 from images.archives import Image, entry, hard_link, symlink, tar
 
-HEADER = (CHECKOUT / "daemon/depot/depot.h").read_text()
-VERSION = int(re.search(r"#define DEPOT_VERSION (\d+)", HEADER)[1])
+HEADER = (CHECKOUT / "daemon/image_store/image_store.h").read_text()
+VERSION = int(re.search(r"#define IMAGE_STORE_VERSION (\d+)", HEADER)[1])
 
 BASE = tar(*(entry(name, b"base") for name in ("kept", "gone", "opaque/old")))
 TOP = tar(

@@ -20,9 +20,9 @@ LAYER = tar(entry("file", images.noise(50_000)))
 IMAGE = Image(GOOD, LAYER)
 
 
-def refusal(depot, what, *arguments):
-    line = depot.refusal("import", depot.save(what), *arguments)
-    assert depot.is_empty()
+def refusal(image_store, what, *arguments):
+    line = image_store.refusal("import", image_store.save(what), *arguments)
+    assert image_store.is_empty()
     return line
 
 
@@ -31,22 +31,24 @@ def flip(data, at):
 
 
 @pytest.mark.parametrize("shape", [archives.oci, archives.docker, archives.old_docker])
-def test_a_flipped_bit_in_any_blob_shows(depot, shape):
+def test_a_flipped_bit_in_any_blob_shows(image_store, shape):
     files = shape(IMAGE)
     unread = {"oci-layout", "index.json", "manifest.json", "repositories"}
     for name in files.keys() - unread:
         if shape is not archives.docker or b"schemaVersion" not in files[name]:
             damaged = Files(files, **{name: flip(files[name], len(files[name]) // 2)})
-            assert "wrong digest" in refusal(depot, damaged), name
+            assert "wrong digest" in refusal(image_store, damaged), name
 
 
-def test_a_sound_blob_must_be_the_layer_that_the_configuration_names(depot):
-    line = refusal(depot, archives.oci(IMAGE, blobs=[gzip.compress(GOOD)] * 2))
+def test_a_sound_blob_must_be_the_layer_that_the_configuration_names(image_store):
+    line = refusal(image_store, archives.oci(IMAGE, blobs=[gzip.compress(GOOD)] * 2))
     assert f"its content has sha256:{IMAGE.diff_ids[0]}, not sha256:{IMAGE.diff_ids[1]}" in line
-    assert "wrong digest" in refusal(depot, archives.oci(IMAGE, blobs=[GOOD, LAYER + b"more"]))
+    assert "wrong digest" in refusal(
+        image_store, archives.oci(IMAGE, blobs=[GOOD, LAYER + b"more"])
+    )
 
 
-def test_no_entry_leaves_its_layer(depot, local_store):
+def test_no_entry_leaves_its_layer(image_store, local_store):
     outside = local_store.layer({"secret": "secret"})
     before, up = outside.snapshot(), "../" * 20 + str(outside.path)
     cases = [
@@ -56,7 +58,7 @@ def test_no_entry_leaves_its_layer(depot, local_store):
         ("names nothing", entry("dir/.wh...")),
     ]
     for cause, *entries in cases:
-        assert cause in refusal(depot, Image(GOOD, tar(*entries)))
+        assert cause in refusal(image_store, Image(GOOD, tar(*entries)))
 
     # These lead to the same path from the layer's root.
     escapes = [
@@ -69,15 +71,15 @@ def test_no_entry_leaves_its_layer(depot, local_store):
         hard_link("also", "relative"),
         entry("also/new"),
     ]
-    depot.add(Image(tar(*escapes), names=["escapes"]))
-    clone = depot.mount("escapes")
+    image_store.add(Image(tar(*escapes), names=["escapes"]))
+    clone = image_store.mount("escapes")
     assert sorted(os.listdir(clone / f".{outside.path}")) == ["climbed", "new", "secret"]
     assert (clone / "sibling").exists()
 
     over = symlink("secret", f"{outside.path}/secret", uid=7), entry("secret", b"new", mode=0o4777)
     away = symlink("out", str(outside.path), uid=7), entry("out/.wh.secret")
-    depot.add(Image(tar(*over, *away, entry(f"{outside.path}/secret", b"absolute"))))
-    clone = depot.mount()
+    image_store.add(Image(tar(*over, *away, entry(f"{outside.path}/secret", b"absolute"))))
+    clone = image_store.mount()
     assert (clone / "secret").read_text() == "new"
     assert (clone / f".{outside.path}/secret").read_text() == "absolute"
     assert not tree.differences(outside.snapshot(), before)
@@ -102,22 +104,22 @@ def test_no_entry_leaves_its_layer(depot, local_store):
         ("'a?[2Jb/.wh.'", [entry("a\x1b[2Jb/.wh.")]),
     ],
 )
-def test_an_entry_that_cannot_be_stored(depot, cause, entries):
-    assert cause in refusal(depot, Image(GOOD, tar(*entries)))
+def test_an_entry_that_cannot_be_stored(image_store, cause, entries):
+    assert cause in refusal(image_store, Image(GOOD, tar(*entries)))
 
 
-def test_the_deepest_layer_can_be_mounted_and_removed(depot):
+def test_the_deepest_layer_can_be_mounted_and_removed(image_store):
     half = "d/" * 1024
-    depot.add(Image(tar(entry(f"{half}{half}f", b"deep"))))
-    clone = depot.mount(checked=None)
+    image_store.add(Image(tar(entry(f"{half}{half}f", b"deep"))))
+    clone = image_store.mount(checked=None)
     assert run("env", "-C", half, "cat", f"{half}f", cwd=clone).stdout == "deep"
     clone.unmount()
-    depot.tenant.sync()
-    depot.run("rmi", "app")
-    assert depot.is_empty()
+    image_store.tenant.sync()
+    image_store.run("rmi", "app")
+    assert image_store.is_empty()
 
 
-def test_an_archive_that_is_not_whole(depot):
+def test_an_archive_that_is_not_whole(image_store):
     files = archives.docker(IMAGE)
     blob = f"blobs/sha256/{IMAGE.diff_ids[1]}"
     item = json.loads(files["manifest.json"])[0]
@@ -151,19 +153,19 @@ def test_an_archive_that_is_not_whole(depot):
         ("the limit is 500", Image(*[GOOD] * 501)),
     ]
     for cause, what in cases:
-        assert cause in refusal(depot, what)
-    assert "No such file" in depot.refusal("import", "/no/such/archive")
+        assert cause in refusal(image_store, what)
+    assert "No such file" in image_store.refusal("import", "/no/such/archive")
 
 
-def test_a_layout_cannot_name_a_file_outside_it(depot, scratch):
+def test_a_layout_cannot_name_a_file_outside_it(image_store, scratch):
     layout = archives.docker(IMAGE).write(scratch / "layout")
     blob = layout / "blobs/sha256" / IMAGE.diff_ids[1]
     blob.rename(scratch / "moved")
     blob.symlink_to(scratch / "moved")
-    assert "leads out of the directory" in depot.refusal("import", layout)
+    assert "leads out of the directory" in image_store.refusal("import", layout)
     blob.unlink()
     os.mkfifo(blob)
-    assert "not a regular file" in depot.refusal("import", layout)
+    assert "not a regular file" in image_store.refusal("import", layout)
 
 
 def zeros_after(head, mebibytes):
@@ -171,55 +173,55 @@ def zeros_after(head, mebibytes):
     return compress(head, "zstd") + compress(bytes(1 << 20), "zstd") * mebibytes
 
 
-def test_a_bomb_is_refused_by_its_header(depot):
+def test_a_bomb_is_refused_by_its_header(image_store):
     """The data stops short, so any refusal that came from reading it would have another cause."""
     info, _ = entry("bomb", size=4 << 30)
     bomb = zeros_after(info.tobuf(tarfile.PAX_FORMAT), 64)
-    assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
-    assert "--max-size" in refusal(depot, bomb)
+    assert "--max-size" in refusal(image_store, archives.oci(Image(GOOD), blobs=[bomb]))
+    assert "--max-size" in refusal(image_store, bomb)
 
 
-def test_a_bomb_that_is_not_of_zeros_is_refused_as_it_unpacks(depot):
+def test_a_bomb_that_is_not_of_zeros_is_refused_as_it_unpacks(image_store):
     info, _ = entry("bomb", size=2 << 30)
     bomb = compress(info.tobuf(), "zstd") + compress(b"x" * (1 << 20), "zstd") * 2048
-    assert "--max-size" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
+    assert "--max-size" in refusal(image_store, archives.oci(Image(GOOD), blobs=[bomb]))
 
 
-def test_a_sparse_file_costs_what_it_would_store(depot):
+def test_a_sparse_file_costs_what_it_would_store(image_store):
     scattered = archives.sparse("file", 1 << 40, {n << 16: b"x" for n in range(50_000)})
-    assert "--max-size" in refusal(depot, archives.oci(Image(tar(scattered))))
+    assert "--max-size" in refusal(image_store, archives.oci(Image(tar(scattered))))
 
 
-def test_a_map_of_holes_cannot_fill_the_memory(depot):
+def test_a_map_of_holes_cannot_fill_the_memory(image_store):
     info, _ = archives.sparse("file", 1, {})
     info.size = 1 << 29
     bomb = compress(info.tobuf(tarfile.PAX_FORMAT) + b"999999999\n", "zstd")
     bomb += compress(b"0\n" * (1 << 19), "zstd") * 512
-    assert "header exceeds" in refusal(depot, archives.oci(Image(GOOD), blobs=[bomb]))
-    assert "header exceeds" in refusal(depot, bomb)
+    assert "header exceeds" in refusal(image_store, archives.oci(Image(GOOD), blobs=[bomb]))
+    assert "header exceeds" in refusal(image_store, bomb)
 
 
-def test_entries_that_add_no_name_count_too(depot):
+def test_entries_that_add_no_name_count_too(image_store):
     repeated = Image(tar(*[archives.directory("same")] * 12))
-    assert "limit of 11 entries" in refusal(depot, repeated, "--max-entries=11")
+    assert "limit of 11 entries" in refusal(image_store, repeated, "--max-entries=11")
 
 
-def test_the_limits_cover_the_whole_import_and_can_be_raised(depot):
+def test_the_limits_cover_the_whole_import_and_can_be_raised(image_store):
     trailing = archives.oci(Image(GOOD), blobs=[zeros_after(GOOD, 100_000)])
-    assert "limit of 16777216 bytes" in refusal(depot, trailing, "--max-size", "16M")
+    assert "limit of 16777216 bytes" in refusal(image_store, trailing, "--max-size", "16M")
     both = Image(*(tar(entry(name, bytes(600_000))) for name in "ab"))
-    assert "--max-size" in refusal(depot, archives.oci(both), "--max-size=1 MiB")
-    assert "must be a size" in refusal(depot, both, "--max-size=lots")
+    assert "--max-size" in refusal(image_store, archives.oci(both), "--max-size=1 MiB")
+    assert "must be a size" in refusal(image_store, both, "--max-size=lots")
 
     implied = Image(*(tar(entry(f"{name}/" * 6)) for name in "ab"))
-    assert "limit of 11 entries" in refusal(depot, implied, "--max-entries=11")
-    depot.add(implied, "--max-entries=12")
-    depot.add(archives.oci(both), "--max-size=2M")
+    assert "limit of 11 entries" in refusal(image_store, implied, "--max-entries=11")
+    image_store.add(implied, "--max-entries=12")
+    image_store.add(archives.oci(both), "--max-size=2M")
 
 
-def test_a_directory_with_other_contents_is_not_made_a_store(depot):
-    (depot.path / "layers" / IMAGE.id).mkdir(parents=True)
-    assert "no image store" in depot.refusal("import", depot.save(IMAGE))
-    assert "nothing has been imported" in depot.refusal("rmi", "--unused")
-    assert os.listdir(depot.path) == ["layers"]
-    assert depot.stored("layers") == {IMAGE.id}
+def test_a_directory_with_other_contents_is_not_made_a_store(image_store):
+    (image_store.path / "layers" / IMAGE.id).mkdir(parents=True)
+    assert "no image store" in image_store.refusal("import", image_store.save(IMAGE))
+    assert "nothing has been imported" in image_store.refusal("rmi", "--unused")
+    assert os.listdir(image_store.path) == ["layers"]
+    assert image_store.stored("layers") == {IMAGE.id}

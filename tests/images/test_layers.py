@@ -22,7 +22,7 @@ ACL = struct.pack("<I", 2) + b"".join(
 )
 
 
-def test_every_kind_of_object_keeps_its_attributes(depot, local_store):
+def test_every_kind_of_object_keeps_its_attributes(image_store, local_store):
     plain = images.add_every_kind(local_store.layer())
     (plain / "run/socket").unlink()
     plain.file("bin/ping", "ping", owner=(3, 4), xattrs={"security.capability": NET_RAW})
@@ -42,11 +42,11 @@ def test_every_kind_of_object_keeps_its_attributes(depot, local_store):
         plain.file(name, "odd")
     plain.set(".", mode=0o751, owner=(1, 2), mtime_ns=5)
 
-    depot.add(Image(archives.tar_of(plain.path)))
-    tree.assert_same_tree(depot.mount(upper=False).path, plain.path)
+    image_store.add(Image(archives.tar_of(plain.path)))
+    tree.assert_same_tree(image_store.mount(upper=False).path, plain.path)
 
 
-def test_whiteouts_hide_only_what_is_below(depot):
+def test_whiteouts_hide_only_what_is_below(image_store):
     names = "gone", "kept", "dir/old", "opaque/old", "again/old", "late/old", "file/old", "twin"
     base = tar(*(entry(name, b"base") for name in names))
     top = tar(
@@ -65,13 +65,13 @@ def test_whiteouts_hide_only_what_is_below(depot):
         entry(".wh.never"),
     )
     image = Image(base, top)
-    depot.add(image)
+    image_store.add(image)
     expected = {"kept": "base", "file": "top", "twin": "top"}
     for name in "opaque", "again", "late":
         expected |= {name: None, f"{name}/new": "top"}
-    assert depot.texts() == expected
+    assert image_store.texts() == expected
 
-    stored = depot.path / "layers" / image.diff_ids[1]
+    stored = image_store.path / "layers" / image.diff_ids[1]
     assert (stored / "index").stat().st_size
     assert os.getxattr(stored / "tree", "trusted.overlay.tenantfs.format") == b"1"
     assert os.getxattr(stored / "tree/opaque", "trusted.overlay.opaque") == b"y"
@@ -81,14 +81,14 @@ def test_whiteouts_hide_only_what_is_below(depot):
 
 
 @pytest.mark.once
-def test_an_opaque_root_and_a_marker_in_an_xattr(depot):
+def test_an_opaque_root_and_a_marker_in_an_xattr(image_store):
     forged = directory("dir", xattrs={"trusted.overlay.opaque": b"y", "ceph.quota.max_files": b"1"})
     layers = archives.layer(lowest="x"), tar(entry(".wh..wh..opq"), entry("dir/seen", b"y"))
-    assert "left out 1 xattrs" in depot.add(Image(*layers, tar(forged))).stderr
-    assert depot.texts() == {"dir": None, "dir/seen": "y"}
+    assert "left out 1 xattrs" in image_store.add(Image(*layers, tar(forged))).stderr
+    assert image_store.texts() == {"dir": None, "dir/seen": "y"}
 
 
-def test_a_later_entry_replaces_an_earlier_one_as_in_tar(depot):
+def test_a_later_entry_replaces_an_earlier_one_as_in_tar(image_store):
     layer = tar(
         entry("first", b"old"),
         hard_link("second", "first"),
@@ -103,8 +103,8 @@ def test_a_later_entry_replaces_an_earlier_one_as_in_tar(depot):
         directory("same", mode=0o700),
         entry("/absolute", b"inside"),
     )
-    depot.add(Image(layer))
-    assert depot.texts() == {
+    image_store.add(Image(layer))
+    assert image_store.texts() == {
         **dict.fromkeys(["sub", "was-file", "same"]),
         "first": "new",
         "second": "old",
@@ -114,17 +114,17 @@ def test_a_later_entry_replaces_an_earlier_one_as_in_tar(depot):
         "same/inner": "kept",
         "absolute": "inside",
     }
-    shown = depot.mount().snapshot()
+    shown = image_store.mount().snapshot()
     assert (shown["second"].links, shown["second"].nlink) == (("second", "sub/third"), 2)
     assert (shown["same"].mode, shown["sub"].mode, shown["was-dir"].type) == (0o700, 0o755, "l")
 
 
-def test_holes_stay_holes(depot, store):
+def test_holes_stay_holes(image_store, store):
     size, pieces = 1 << 36, {0: b"start", (1 << 20) - 3: b"across", 1 << 35: images.noise(5000)}
     layer = tar(sparse("sparse", size, pieces), entry("zeros", bytes(8 << 20)), entry("x", b"x"))
     image = Image(layer)
-    depot.add(image)
-    clone = depot.mount(checked=None)
+    image_store.add(image)
+    clone = image_store.mount(checked=None)
     with open(clone / "sparse", "rb") as file:
         assert os.fstat(file.fileno()).st_size == size
         for offset, data in pieces.items():
@@ -132,26 +132,26 @@ def test_holes_stay_holes(depot, store):
         assert os.pread(file.fileno(), 99, size - 9) == bytes(9)
     assert (clone / "zeros").read_bytes() == bytes(8 << 20)
     if store.kind == "local":
-        assert int(run("du", "-sk", depot.path).stdout.split()[0]) < 1024
+        assert int(run("du", "-sk", image_store.path).stdout.split()[0]) < 1024
 
 
-def test_a_store_hands_down_no_group_and_no_acl(depot):
-    depot.path.mkdir(parents=True)
-    os.chown(depot.path, 0, 55)
-    depot.path.chmod(0o2755)
-    os.setxattr(depot.path, "system.posix_acl_default", ACL)
-    depot.add(Image(tar(entry("dir/file", mode=0o666), entry("fifo", kind=tarfile.FIFOTYPE))))
-    shown = depot.mount(upper=False).snapshot()
+def test_a_store_hands_down_no_group_and_no_acl(image_store):
+    image_store.path.mkdir(parents=True)
+    os.chown(image_store.path, 0, 55)
+    image_store.path.chmod(0o2755)
+    os.setxattr(image_store.path, "system.posix_acl_default", ACL)
+    image_store.add(Image(tar(entry("dir/file", mode=0o666), entry("fifo", kind=tarfile.FIFOTYPE))))
+    shown = image_store.mount(upper=False).snapshot()
     modes = {".": 0o755, "dir": 0o755, "dir/file": 0o666, "fifo": 0o644}
     assert {name: each.mode for name, each in shown.items()} == modes
     assert all(each.owner == (0, 0) and not each.xattrs for each in shown.values())
     # The set-id programs and devices of an image are for its containers alone.
-    assert not (depot.path / "layers").stat().st_mode & 0o077
+    assert not (image_store.path / "layers").stat().st_mode & 0o077
 
 
 @pytest.mark.once
-def test_empty_and_repeated_layers_and_the_most_that_an_image_may_have(depot):
+def test_empty_and_repeated_layers_and_the_most_that_an_image_may_have(image_store):
     first, second = archives.layer(file="first"), archives.layer(file="second", other="other")
-    depot.add(archives.oci(Image(first, b"", second, *[bytes(1024)] * 496, first)))
-    assert depot.texts() == {"file": "first", "other": "other"}
-    assert len(depot.stored("layers")) == 4
+    image_store.add(archives.oci(Image(first, b"", second, *[bytes(1024)] * 496, first)))
+    assert image_store.texts() == {"file": "first", "other": "other"}
+    assert len(image_store.stored("layers")) == 4

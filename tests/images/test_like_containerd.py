@@ -120,45 +120,47 @@ def comparable(snapshot):
     }
 
 
-def assert_agree(depot, containerd, files, *flags):
-    archive = depot.save(files)
+def assert_agree(image_store, containerd, files, *flags):
+    archive = image_store.save(files)
     expected = containerd.tree_of(archive, *flags)
-    depot.run("import", archive, *flags)
-    clone = depot.mount(upper=False)
+    image_store.run("import", archive, *flags)
+    clone = image_store.mount(upper=False)
     tree.assert_same_tree(comparable(clone.snapshot()), comparable(expected))
     clone.unmount()
 
 
 @pytest.mark.parametrize("kind", IMAGES)
-def test_layers_give_containerds_tree(depot, containerd, kind):
-    assert_agree(depot, containerd, archives.oci(Image(*IMAGES[kind])))
+def test_layers_give_containerds_tree(image_store, containerd, kind):
+    assert_agree(image_store, containerd, archives.oci(Image(*IMAGES[kind])))
 
 
 @pytest.mark.once
-def test_one_layer_takes_its_parents_from_each_image_that_has_it(depot, containerd):
+def test_one_layer_takes_its_parents_from_each_image_that_has_it(image_store, containerd):
     top = tar(entry("tmp/file"))
     for base in BASE, tar(directory("tmp", mode=0o700, gid=9)), archives.layer(other="other"):
-        assert_agree(depot, containerd, archives.oci(Image(base, top)))
-    assert len(depot.stored("layers")) == 4
+        assert_agree(image_store, containerd, archives.oci(Image(base, top)))
+    assert len(image_store.stored("layers")) == 4
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("how", ["gzip", "zstd"])
-def test_a_layer_that_is_compressed_in_pieces(depot, containerd, how):
+def test_a_layer_that_is_compressed_in_pieces(image_store, containerd, how):
     """As in eStargz and zstd:chunked, of which the second adds frames that are to be skipped."""
     skipped = struct.pack("<II", 0x184D2A50, 4) + b"note" if how == "zstd" else b""
     pieces = [compress(BASE[at : at + 3000], how) for at in range(0, len(BASE), 3000)]
     blob = skipped + b"".join(pieces) + skipped
-    assert_agree(depot, containerd, archives.oci(Image(BASE), how=how, blobs=[blob]))
+    assert_agree(image_store, containerd, archives.oci(Image(BASE), how=how, blobs=[blob]))
 
 
 @pytest.mark.once
-def test_the_longest_xattr_name_is_kept_or_else_refused(depot, containerd):
+def test_the_longest_xattr_name_is_kept_or_else_refused(image_store, containerd):
     files = archives.oci(Image(tar(entry("file", xattrs={"user." + "n" * 250: b"long"}))))
     if ctypes.CDLL("libarchive.so.13").archive_version_number() <= 3_007_004:
-        assert_agree(depot, containerd, files)
+        assert_agree(image_store, containerd, files)
     else:
-        assert "xattr's name has over 128 bytes" in depot.refusal("import", depot.save(files))
+        assert "xattr's name has over 128 bytes" in image_store.refusal(
+            "import", image_store.save(files)
+        )
 
 
 def index_of(platforms, is_nested=True):
@@ -184,15 +186,15 @@ def index_of(platforms, is_nested=True):
         ["linux/arm64", "linux/x86_64/v1"],
     ],
 )
-def test_the_host_gets_the_variant_that_containerd_takes(depot, containerd, platforms):
-    assert_agree(depot, containerd, index_of(platforms))
+def test_the_host_gets_the_variant_that_containerd_takes(image_store, containerd, platforms):
+    assert_agree(image_store, containerd, index_of(platforms))
 
 
 @pytest.mark.once
 @pytest.mark.parametrize("is_nested", [True, False])
-def test_a_platform_gets_the_latest_variant_that_it_can_run(depot, is_nested):
+def test_a_platform_gets_the_latest_variant_that_it_can_run(image_store, is_nested):
     offered = "amd64/v4 amd64/v2 amd64 arm/v6 arm/v7 arm/v5 arm64/v9 arm64/v8.2 arm64/v8 386"
-    archive = depot.save(index_of([f"linux/{each}" for each in offered.split()], is_nested))
+    archive = image_store.save(index_of([f"linux/{each}" for each in offered.split()], is_nested))
     chosen = {
         "amd64": "amd64",
         "amd64/v3": "amd64/v2",
@@ -203,33 +205,33 @@ def test_a_platform_gets_the_latest_variant_that_it_can_run(depot, is_nested):
         "arm64/v9.1": "arm64/v9",
     }
     for wanted, variant in chosen.items():
-        said = depot.run("import", archive, f"--platform=linux/{wanted}").stdout
+        said = image_store.run("import", archive, f"--platform=linux/{wanted}").stdout
         layer = archives.layer(built_for=f"linux/{variant}")
         assert said.split()[1:] == [f"sha256:{Image(layer, architecture=variant.split('/')[0]).id}"]
 
 
 @pytest.mark.once
 @pytest.mark.skipif(archives.ARCHITECTURE != "amd64", reason="the variants are those of amd64")
-def test_a_host_falls_back_to_32_bits_but_never_to_a_later_variant(depot):
-    assert "no image for linux/amd64" in depot.refusal(
-        "import", depot.save(index_of(["linux/amd64/v4"]))
+def test_a_host_falls_back_to_32_bits_but_never_to_a_later_variant(image_store):
+    assert "no image for linux/amd64" in image_store.refusal(
+        "import", image_store.save(index_of(["linux/amd64/v4"]))
     )
-    archive = depot.save(index_of(["linux/amd64/v4", "linux/386"]))
-    assert "no image for" in depot.refusal("import", archive, "--platform=linux/amd64")
-    depot.run("import", archive)
-    assert depot.texts() == {"built_for": "linux/386"}
+    archive = image_store.save(index_of(["linux/amd64/v4", "linux/386"]))
+    assert "no image for" in image_store.refusal("import", archive, "--platform=linux/amd64")
+    image_store.run("import", archive)
+    assert image_store.texts() == {"built_for": "linux/386"}
 
 
 @pytest.mark.parametrize("shape", [archives.oci, archives.old_docker])
-def test_an_image_with_no_layers_is_an_empty_root(depot, shape):
+def test_an_image_with_no_layers_is_an_empty_root(image_store, shape):
     image = Image()
     config = {"rootfs": {"type": "layers", "diff_ids": None}, "large": 2**70}
     image.config = json.dumps(json.loads(image.config) | config).encode()
     image.id = archives.sha256(image.config)
-    depot.add(shape(image))
-    assert [(each["layers"], each["size"]) for each in depot.images()] == [([], 0)]
-    assert depot.texts() == {}
-    clone = depot.mount()
+    image_store.add(shape(image))
+    assert [(each["layers"], each["size"]) for each in image_store.images()] == [([], 0)]
+    assert image_store.texts() == {}
+    clone = image_store.mount()
     (clone / "file").write_text("written")
     clone.remount()
     assert (clone / "file").read_text() == "written"

@@ -34,17 +34,17 @@ def stop(clone):
     return clone
 
 
-def edited(depot, **keywords):
+def edited(image_store, **keywords):
     """A stopped container of the old image, which borrows most of a file from it."""
-    clone = depot.mount("app", **keywords)
+    clone = image_store.mount("app", **keywords)
     with open(clone / "data", "r+b") as file:
         file.write(b"EDIT")
     return stop(clone)
 
 
-def over(depot, clone, name, **keywords):
+def over(image_store, clone, name, **keywords):
     """The same upper layer with another image=."""
-    return depot.prepare(name, upper=clone.upper, work=clone.work, **keywords)
+    return image_store.prepare(name, upper=clone.upper, work=clone.work, **keywords)
 
 
 def assert_is_whole(clone):
@@ -57,35 +57,35 @@ def ctl(clone, verb, *arguments):
     return clone.tenant.run("tenantctl", verb, "-o", clone.option_string(), *arguments, check=False)
 
 
-def uppers_of(depot, image):
-    return next(each["upper_layers"] for each in depot.images() if each["id"][7:] == image.id)
+def uppers_of(image_store, image):
+    return next(each["upper_layers"] for each in image_store.images() if each["id"][7:] == image.id)
 
 
-def test_a_name_that_has_moved_still_gives_a_container_its_image(depot, scratch):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
+def test_a_name_that_has_moved_still_gives_a_container_its_image(image_store, scratch):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
     for name in "app", OLD.id[:12], "localhost/app:latest":
-        assert_is_whole(over(depot, clone, name))
+        assert_is_whole(over(image_store, clone, name))
     assert clone.check()["problems"] == []
     assert ctl(clone, "export", scratch / "layer.tar").returncode == 0
     run("tar", "-C", scratch, "-xf", scratch / "layer.tar", "data")
     assert (scratch / "data").read_bytes() == EDITED
-    assert (depot.mount("app") / "version").read_text() == "new"
+    assert (image_store.mount("app") / "version").read_text() == "new"
 
 
 @pytest.mark.once
-def test_a_name_that_has_been_removed_does_too(depot):
-    depot.add(Image(*OLD.layers, names=["localhost/app", "spare"]))
-    clone = edited(depot)
-    depot.run("rmi", "app")
+def test_a_name_that_has_been_removed_does_too(image_store):
+    image_store.add(Image(*OLD.layers, names=["localhost/app", "spare"]))
+    clone = edited(image_store)
+    image_store.run("rmi", "app")
     assert_is_whole(clone)
 
 
-def test_another_image_is_refused_by_name(depot, mount, store, scratch):
-    depot.add(archives.docker(OLD, OTHER))
-    clone = edited(depot)
-    wrong = over(depot, clone, "other")
+def test_another_image_is_refused_by_name(image_store, mount, store, scratch):
+    image_store.add(archives.docker(OLD, OTHER))
+    clone = edited(image_store)
+    wrong = over(image_store, clone, "other")
     plain = mount.prepare(store.layer(), upper=clone.upper, work=clone.work)
     own = f"image {OLD.id[:12]} (localhost/app:latest)"
     for each, name in (wrong, f"{OTHER.id[:12]} (other:latest)"), (plain, "lowerdir"):
@@ -102,28 +102,28 @@ def test_another_image_is_refused_by_name(depot, mount, store, scratch):
 
 
 @pytest.mark.once
-def test_an_emptied_upper_layer_takes_any_image(depot):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
+def test_an_emptied_upper_layer_takes_any_image(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
     (clone.upper / "data").unlink()
-    assert uppers_of(depot, OLD) == []
+    assert uppers_of(image_store, OLD) == []
     assert (clone.mount() / "version").read_text() == "new"
     (clone / "file").touch()
-    assert len(uppers_of(depot, NEW)) == 1
+    assert len(uppers_of(image_store, NEW)) == 1
 
 
-def test_a_flattened_layer_can_be_moved_to_another_image(depot, mount, store):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
+def test_a_flattened_layer_can_be_moved_to_another_image(image_store, mount, store):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
     assert "/data borrows" in ctl(clone, "rebase").stderr
     assert_is_whole(clone)
 
     clone.tenant.run("tenantctl", "flatten", clone.mount().path)
     assert str(clone.path) in ctl(clone, "rebase").stderr
     assert ctl(stop(clone), "rebase").returncode == 0
-    assert (len(uppers_of(depot, OLD)), len(uppers_of(depot, NEW))) == (0, 1)
+    assert (len(uppers_of(image_store, OLD)), len(uppers_of(image_store, NEW))) == (0, 1)
     clone.mount()
     assert ((clone / "data").read_bytes(), (clone / "version").read_text()) == (EDITED, "new")
 
@@ -133,10 +133,10 @@ def test_a_flattened_layer_can_be_moved_to_another_image(depot, mount, store):
 
 
 @pytest.mark.once
-def test_a_layer_is_not_moved_while_a_crash_hides_a_file_that_borrows(depot):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
+def test_a_layer_is_not_moved_while_a_crash_hides_a_file_that_borrows(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
     (clone.upper / "own").touch()
     number = (clone.upper / "data").stat().st_ino
     (clone.upper / "data").rename(clone.work / "tenantfs/1")
@@ -147,18 +147,18 @@ def test_a_layer_is_not_moved_while_a_crash_hides_a_file_that_borrows(depot):
 
 
 @pytest.mark.once
-def test_trying_an_image_repairs_nothing(depot):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
+def test_trying_an_image_repairs_nothing(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
     blocks = os.getxattr(clone.upper / "data", PREFIX + "blocks")
     os.setxattr(clone.upper / "data", PREFIX + "blocks", b"damaged")
     assert "cannot tell whether /data borrows" in ctl(clone, "rebase").stderr
     os.removexattr(clone.upper.path, RECORD)
-    stop(over(depot, clone, OLD.id, checked=None).mount())
+    stop(over(image_store, clone, OLD.id, checked=None).mount())
     assert "lost+found" not in os.listdir(clone.upper.path)
     os.setxattr(clone.upper / "data", PREFIX + "blocks", blocks)
-    assert_is_whole(over(depot, clone, OLD.id))
+    assert_is_whole(over(image_store, clone, OLD.id))
 
 
 def lock_name(file, name):
@@ -169,137 +169,142 @@ def lock_name(file, name):
 
 
 @pytest.mark.stores("local")
-def test_an_image_stays_if_its_other_name_moves_during_rmi(depot):
-    depot.add(Image(*OLD.layers, names=["localhost/app", "first", "second"]))
-    clone = edited(depot)
-    command = depot.command("rmi", "first", "second")
-    with open(depot.path / "lock", "r+b") as lock:
+def test_an_image_stays_if_its_other_name_moves_during_rmi(image_store):
+    image_store.add(Image(*OLD.layers, names=["localhost/app", "first", "second"]))
+    clone = edited(image_store)
+    command = image_store.command("rmi", "first", "second")
+    with open(image_store.path / "lock", "r+b") as lock:
         # rmi will wait here, having decided what may go.
         lock_name(lock, "second:latest")
-        rmi = subprocess.Popen(command, env=depot.tenant.env, stdout=subprocess.DEVNULL)
-        wait_until(lambda: len(depot.stored("names")) == 2, "rmi to remove a name")
-        depot.add(NEW)
+        rmi = subprocess.Popen(command, env=image_store.tenant.env, stdout=subprocess.DEVNULL)
+        wait_until(lambda: len(image_store.stored("names")) == 2, "rmi to remove a name")
+        image_store.add(NEW)
     assert rmi.wait() == 0
-    assert depot.stored("images") == {OLD.id, NEW.id}
-    assert len(uppers_of(depot, OLD)) == 1
+    assert image_store.stored("images") == {OLD.id, NEW.id}
+    assert len(uppers_of(image_store, OLD)) == 1
     assert_is_whole(clone)
 
 
 @pytest.mark.once
-def test_rmi_removes_only_what_it_is_asked_to(depot):
+def test_rmi_removes_only_what_it_is_asked_to(image_store):
     for image in OLD, NEW, OTHER:
-        depot.add(image)
-    depot.run("rmi", "other")
-    assert depot.stored("images") == {OLD.id, NEW.id}
-    depot.run("rmi", "--unused")
-    assert depot.stored("images") == {NEW.id}
+        image_store.add(image)
+    image_store.run("rmi", "other")
+    assert image_store.stored("images") == {OLD.id, NEW.id}
+    image_store.run("rmi", "--unused")
+    assert image_store.stored("images") == {NEW.id}
 
 
 @pytest.mark.parametrize("kind", ["local", "ceph"])
-def test_an_image_stays_until_its_upper_layer_is_deleted(depot, request, kind):
-    depot.add(OLD)
+def test_an_image_stays_until_its_upper_layer_is_deleted(image_store, request, kind):
+    image_store.add(OLD)
     upper = request.getfixturevalue(f"{kind}_store").layer(name="an upper")
-    clone = edited(depot, upper=upper)
+    clone = edited(image_store, upper=upper)
     place = upper.spec if kind == "ceph" else f"{socket.gethostname()}:{upper.path}"
-    assert uppers_of(depot, OLD) == [place]
-    assert place in depot.refusal("rmi", "app")
-    depot.add(NEW)
-    assert f"kept image sha256:{OLD.id}" in depot.run("rmi", "--unused").stdout
+    assert uppers_of(image_store, OLD) == [place]
+    assert place in image_store.refusal("rmi", "app")
+    image_store.add(NEW)
+    assert f"kept image sha256:{OLD.id}" in image_store.run("rmi", "--unused").stdout
 
     moved = upper.path.rename(f"{upper.path} moved")
-    assert "is needed by" in depot.refusal("rmi", OLD.id)
+    assert "is needed by" in image_store.refusal("rmi", OLD.id)
     run("cp", "-a", moved, upper.path)
     assert_is_whole(clone)
     shutil.rmtree(moved)
-    assert "is needed by" in depot.refusal("rmi", OLD.id)
+    assert "is needed by" in image_store.refusal("rmi", OLD.id)
 
     shutil.rmtree(upper.path)
-    depot.run("rmi", "--unused")
-    assert (depot.stored("images"), depot.stored("holds")) == ({NEW.id}, set())
+    image_store.run("rmi", "--unused")
+    assert (image_store.stored("images"), image_store.stored("holds")) == ({NEW.id}, set())
 
 
 @pytest.mark.once
-def test_a_layer_that_cannot_be_checked_keeps_its_image(depot, local_store):
+def test_a_layer_that_cannot_be_checked_keeps_its_image(image_store, local_store):
     """Another host cannot tell that it was deleted, nor can this one without its filesystem."""
 
     def on_another_host(*arguments):
         renamed = "unshare", "--uts", "sh", "-c", 'hostname elsewhere && exec "$@"', "sh"
-        return run(*renamed, *depot.command("rmi", *arguments), env=depot.tenant.env, check=False)
+        return run(
+            *renamed,
+            *image_store.command("rmi", *arguments),
+            env=image_store.tenant.env,
+            check=False,
+        )
 
-    depot.add(OLD)
+    image_store.add(OLD)
     disk = local_store.layer(name="disk")
-    clone = edited(depot, upper=Layer(local_store, disk.dir("upper")))
+    clone = edited(image_store, upper=Layer(local_store, disk.dir("upper")))
     run("mount", "-t", "tmpfs", "tmpfs", disk.path)
     try:
-        assert "cannot be checked from here" in depot.refusal("rmi", "app")
+        assert "cannot be checked from here" in image_store.refusal("rmi", "app")
     finally:
         run("umount", disk.path)
     assert_is_whole(clone)
 
     shutil.rmtree(clone.upper.path)
     assert "cannot be checked from here" in on_another_host("app").stderr
-    depot.run("rmi", "--unused")
+    image_store.run("rmi", "--unused")
     assert on_another_host("app").returncode == 0
-    assert depot.is_empty()
+    assert image_store.is_empty()
 
 
 @pytest.mark.once
-def test_a_forced_removal_is_named_at_the_next_mount_and_can_be_undone(depot):
-    depot.add(OLD)
-    clone = edited(depot)
-    depot.add(NEW)
-    assert "only to images that you name" in depot.refusal("rmi", "--force", "--unused")
-    depot.run("rmi", "--force", OLD.id)
-    assert not depot.stored("holds")
+def test_a_forced_removal_is_named_at_the_next_mount_and_can_be_undone(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
+    image_store.add(NEW)
+    assert "only to images that you name" in image_store.refusal("rmi", "--force", "--unused")
+    image_store.run("rmi", "--force", OLD.id)
+    assert not image_store.stored("holds")
     assert f"does not have image {OLD.id[:12]} (localhost/app:latest)" in clone.try_mount().stderr
-    depot.add(OLD, "--name", "again")
+    image_store.add(OLD, "--name", "again")
     assert_is_whole(clone)
-    assert len(uppers_of(depot, OLD)) == 1
+    assert len(uppers_of(image_store, OLD)) == 1
 
 
-def test_a_layer_without_a_record_gets_one_only_for_an_image_that_fits(depot):
-    depot.add(OLD)
-    clone = edited(depot)
+def test_a_layer_without_a_record_gets_one_only_for_an_image_that_fits(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
     os.removexattr(clone.upper.path, RECORD)
-    shutil.rmtree(depot.path / "holds")
-    depot.add(NEW)
+    shutil.rmtree(image_store.path / "holds")
+    image_store.add(NEW)
     assert (
         f"/data borrows from a file that is not in image {NEW.id[:12]}" in clone.try_mount().stderr
     )
-    assert_is_whole(over(depot, clone, OLD.id))
-    assert "is needed by" in depot.refusal("rmi", OLD.id)
+    assert_is_whole(over(image_store, clone, OLD.id))
+    assert "is needed by" in image_store.refusal("rmi", OLD.id)
 
 
 @pytest.mark.once
-def test_a_damaged_record_is_refused_until_a_rebase(depot):
-    depot.add(OLD)
-    clone = edited(depot)
+def test_a_damaged_record_is_refused_until_a_rebase(image_store):
+    image_store.add(OLD)
+    clone = edited(image_store)
     os.setxattr(clone.upper.path, RECORD, b"")
     assert "record of its image is damaged" in clone.try_mount().stderr
-    assert "is needed by" in depot.refusal("rmi", "app")
+    assert "is needed by" in image_store.refusal("rmi", "app")
     assert ctl(clone, "rebase").returncode == 0
     assert_is_whole(clone)
 
 
 @pytest.mark.stores("ceph")
-def test_a_key_that_may_only_read_the_store(depot, new_tenant, local_store, scratch):
-    depot.add(archives.docker(OLD, Image(*OTHER.layers, names=["other", "spare"])))
-    tenant, path = new_tenant(), depot.options.removeprefix("store=ceph@").split("/a\\,b")[0]
+def test_a_key_that_may_only_read_the_store(image_store, new_tenant, local_store, scratch):
+    image_store.add(archives.docker(OLD, Image(*OTHER.layers, names=["other", "spare"])))
+    tenant, path = new_tenant(), image_store.options.removeprefix("store=ceph@").split("/a\\,b")[0]
     name, keyring = f"client.{tenant.name}", scratch / "keyring"
     run("ceph", "fs", "authorize", "cephfs", name, path, "r", "-o", keyring)
     key = f"ceph_id={tenant.name},ceph_keyring={keyring}"
-    clone = edited(depot, tenant=tenant, upper=local_store.layer(), options=key)
-    depot.add(NEW)
+    clone = edited(image_store, tenant=tenant, upper=local_store.layer(), options=key)
+    image_store.add(NEW)
     assert_is_whole(clone)
-    assert uppers_of(depot, OLD) == []
-    assert ctl(over(depot, clone, OLD.id), "rebase").returncode == 0
-    assert "is needed by" in depot.refusal("rmi", OLD.id)
+    assert uppers_of(image_store, OLD) == []
+    assert ctl(over(image_store, clone, OLD.id), "rebase").returncode == 0
+    assert "is needed by" in image_store.refusal("rmi", OLD.id)
     assert_is_whole(clone)
 
 
-def make_version_1(depot, digest):
+def make_version_1(image_store, digest):
     """A stored layer as it was before implied directories had a marker."""
-    stored = depot.path / "layers" / digest
+    stored = image_store.path / "layers" / digest
     (stored / "version").unlink()
     for path, _, _ in os.walk(stored / "tree"):
         for name in os.listxattr(path):
@@ -307,16 +312,16 @@ def make_version_1(depot, digest):
                 os.removexattr(path, name)
 
 
-def test_importing_again_mends_an_old_layer_under_its_containers(depot):
+def test_importing_again_mends_an_old_layer_under_its_containers(image_store):
     base = tar(directory("tmp", mode=0o1777), directory("root", mode=0o700))
     image = Image(base, tar(entry("data", DATA), entry("version", b"old"), entry("root/file")))
-    depot.add(image)
-    make_version_1(depot, image.diff_ids[1])
-    clone = edited(depot)
+    image_store.add(image)
+    make_version_1(image_store, image.diff_ids[1])
+    clone = edited(image_store)
     assert clone.mount().snapshot()["root"].mode == 0o755
     stop(clone)
 
-    assert "upgrading" in depot.add(image).stderr
+    assert "upgrading" in image_store.add(image).stderr
     assert_is_whole(clone)
     assert clone.mount().snapshot()["root"].mode == 0o700
-    assert depot.add(image).stderr.count("already stored") == 2
+    assert image_store.add(image).stderr.count("already stored") == 2

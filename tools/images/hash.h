@@ -3,7 +3,7 @@
 #ifndef IMAGES_HASH_H
 #define IMAGES_HASH_H
 
-#include "depot/depot.h"
+#include "image_store/image_store.h"
 
 /* A zeroed one has been given no bytes yet. */
 struct hash {

@@ -33,7 +33,7 @@ struct import {
 	struct wanted_layer *layers; /* each once */
 	size_t layer_count;
 	struct site *site;
-	struct depot depot;
+	struct image_store image_store;
 	struct staging staging;
 	struct error *error;
 };
@@ -42,7 +42,7 @@ static void import_free(struct import *import)
 {
 	if (!site_is_stuck()) {
 		staging_close(&import->staging);
-		depot_close(&import->depot);
+		image_store_close(&import->image_store);
 	}
 	site_close_scoped(&import->site);
 	for (size_t i = 0; i < import->layer_count; i++)
@@ -124,19 +124,19 @@ static int pin_all(struct import *import)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < import->manifests.count; i++)
-		err = depot_pin(&import->depot, &import->manifests.items[i].id,
-				deadline_after(PIN_MS));
+		err = image_store_pin(&import->image_store, &import->manifests.items[i].id,
+				      deadline_after(PIN_MS));
 	for (size_t i = 0; !err && i < import->layer_count; i++) {
 		const struct digest *id = &import->layers[i].layer->diff_id;
 		autoput struct store_obj *dir = NULL, *version = NULL;
 
-		err = depot_pin(&import->depot, id, deadline_after(PIN_MS));
+		err = image_store_pin(&import->image_store, id, deadline_after(PIN_MS));
 		if (err)
 			break;
-		err = depot_walk(&import->depot, DEPOT_LAYERS, id->hex, &dir);
+		err = image_store_walk(&import->image_store, IMAGE_STORE_LAYERS, id->hex, &dir);
 		import->layers[i].is_stored = !err;
 		if (!err)
-			err = store_walk(dir, DEPOT_LAYER_VERSION, &version);
+			err = store_walk(dir, IMAGE_STORE_LAYER_VERSION, &version);
 		import->layers[i].is_outdated = dir && !version;
 		err = err == -ENOENT ? 0 : err;
 	}
@@ -148,12 +148,14 @@ static int open_store(struct import *import)
 	struct command *command = import->command;
 	int err = site_open(&command->options, true, &import->site, import->error);
 
-	err = err ?: staging_open_depot(&import->depot, site_root(import->site), import->error);
+	err = err   ?:
+		      staging_open_image_store(&import->image_store, site_root(import->site),
+					       import->error);
 	if (err)
 		return command_blame_store(command, err, import->error);
 	/* Leftovers that will not go are no reason to fail, and rmi reports them. */
-	staging_sweep(&import->depot);
-	err = staging_open(&import->staging, &import->depot);
+	staging_sweep(&import->image_store);
+	err = staging_open(&import->staging, &import->image_store);
 	return err ? blame_store(import, err, "write to it") : pin_all(import);
 }
 
@@ -183,15 +185,17 @@ static int stage_layer(struct import *import, struct site *writer, struct wanted
 {
 	autoput struct store_obj *own = NULL, *dir = NULL, *tree = NULL;
 	char size[24];
-	int err = depot_walk(&(struct depot){ .root = site_root(writer) }, DEPOT_STAGING,
-			     import->staging.name.hex, &own);
+	int err = image_store_walk(&(struct image_store){ .root = site_root(writer) },
+				   IMAGE_STORE_STAGING, import->staging.name.hex, &own);
 
 	err = err ?: site_make_dir(own, wanted->layer->diff_id.hex, &dir);
-	err = err ?: site_make_dir(dir, DEPOT_TREE, &tree);
-	err = err ?: staging_write(dir, DEPOT_LAYER_VERSION, LAYER_VERSION, strlen(LAYER_VERSION));
+	err = err ?: site_make_dir(dir, IMAGE_STORE_TREE, &tree);
+	err = err   ?:
+		      staging_write(dir, IMAGE_STORE_LAYER_VERSION, LAYER_VERSION,
+				    strlen(LAYER_VERSION));
 	err = err   ?:
 		      staging_write(
-			      dir, DEPOT_SIZE, size,
+			      dir, IMAGE_STORE_SIZE, size,
 			      snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size));
 	if (err)
 		return blame_store(import, err, "write to it");
@@ -245,12 +249,13 @@ static int publish_layer(struct import *import, const struct wanted_layer *wante
 {
 	const char *name = wanted->layer->diff_id.hex;
 	autoput struct store_obj *dir = NULL, *tree = NULL;
-	int err = store_walk(import->staging.dir, name, &dir) ?: store_walk(dir, DEPOT_TREE, &tree);
+	int err = store_walk(import->staging.dir, name, &dir) ?:
+			  store_walk(dir, IMAGE_STORE_TREE, &tree);
 
 	err = blame_store(import, err, "index a layer") ?: index_layer(import, wanted, dir, tree);
 	if (err)
 		return err;
-	err = staging_publish(&import->staging, name, DEPOT_LAYERS);
+	err = staging_publish(&import->staging, name, IMAGE_STORE_LAYERS);
 	/* Another import has been faster, with the same bytes. */
 	return err == -ENOTEMPTY || err == -EEXIST ? 0 :
 						     blame_store(import, err, "publish a layer");
@@ -260,12 +265,13 @@ static int publish_layer(struct import *import, const struct wanted_layer *wante
 static int upgrade_locked(struct import *import, const struct wanted_layer *wanted)
 {
 	autoput struct store_obj *dir = NULL, *tree = NULL, *version = NULL;
-	int err = depot_walk(&import->depot, DEPOT_LAYERS, wanted->layer->diff_id.hex, &dir) ?:
-			  store_walk(dir, DEPOT_TREE, &tree);
+	int err =
+		image_store_walk(&import->image_store, IMAGE_STORE_LAYERS, wanted->layer->diff_id.hex, &dir) ?:
+			store_walk(dir, IMAGE_STORE_TREE, &tree);
 
 	if (err)
 		return blame_store(import, err, "open a layer");
-	if (!store_walk(dir, DEPOT_LAYER_VERSION, &version))
+	if (!store_walk(dir, IMAGE_STORE_LAYER_VERSION, &version))
 		return 0;
 	start_step(import, wanted, "upgrading");
 	err = upgrade_layer(&wanted->plan, tree, import->error);
@@ -273,34 +279,34 @@ static int upgrade_locked(struct import *import, const struct wanted_layer *want
 	err = blame_source(import, wanted, err) ?: index_layer(import, wanted, dir, tree);
 	if (err)
 		return err;
-	err = staging_write(dir, DEPOT_LAYER_VERSION, LAYER_VERSION, strlen(LAYER_VERSION));
+	err = staging_write(dir, IMAGE_STORE_LAYER_VERSION, LAYER_VERSION, strlen(LAYER_VERSION));
 	return blame_store(import, err ?: store_sync_dir(dir), "upgrade a layer");
 }
 
 /* Others may have pinned the layer, so the lock is that of a name which no image can have. */
 static int upgrade_stored(struct import *import, const struct wanted_layer *wanted)
 {
-	char name[sizeof("/" DEPOT_LAYERS "/") + DIGEST_LENGTH];
+	char name[sizeof("/" IMAGE_STORE_LAYERS "/") + DIGEST_LENGTH];
 	struct digest lock;
 	int err;
 
-	snprintf(name, sizeof(name), "/" DEPOT_LAYERS "/%s", wanted->layer->diff_id.hex);
-	err = names_lock(&import->depot, name, &lock);
+	snprintf(name, sizeof(name), "/" IMAGE_STORE_LAYERS "/%s", wanted->layer->diff_id.hex);
+	err = names_lock(&import->image_store, name, &lock);
 	if (err)
 		return blame_store(import, err, "lock a layer that another import is upgrading");
 	err = upgrade_locked(import, wanted);
-	depot_release(&import->depot, &lock);
+	image_store_release(&import->image_store, &lock);
 	return err;
 }
 
 static int publish_config(struct import *import, const struct manifest *manifest)
 {
-	cleanup(depot_image_free) struct depot_image known = { 0 };
+	cleanup(stored_image_free) struct stored_image known = { 0 };
 
-	if (!depot_read_image(&import->depot, &manifest->id, &known, import->error))
+	if (!image_store_read_image(&import->image_store, &manifest->id, &known, import->error))
 		return 0;
 	return staging_write(import->staging.dir, manifest->id.hex, manifest->config, manifest->config_size) ?:
-		       staging_publish(&import->staging, manifest->id.hex, DEPOT_IMAGES);
+		       staging_publish(&import->staging, manifest->id.hex, IMAGE_STORE_IMAGES);
 }
 
 static int publish_image(struct import *import, const struct manifest *manifest)

@@ -7,19 +7,19 @@
 
 #include "base/array.h"
 #include "command.h"
-#include "depot/tag.h"
+#include "image_store/tag.h"
 #include "site.h"
 #include "uppers.h"
 
 #define NO_NAME "<none>"
 
-static json_int_t layer_size(const struct depot *depot, const struct digest *id)
+static json_int_t layer_size(const struct image_store *image_store, const struct digest *id)
 {
-	char path[sizeof(DEPOT_LAYERS "//" DEPOT_SIZE) + DIGEST_LENGTH];
+	char path[sizeof(IMAGE_STORE_LAYERS "//" IMAGE_STORE_SIZE) + DIGEST_LENGTH];
 	autofree char *text = NULL;
 
-	snprintf(path, sizeof(path), DEPOT_LAYERS "/%s/" DEPOT_SIZE, id->hex);
-	return depot_load(depot->root, path, &text) > 0 ? strtoll(text, NULL, 10) : 0;
+	snprintf(path, sizeof(path), IMAGE_STORE_LAYERS "/%s/" IMAGE_STORE_SIZE, id->hex);
+	return image_store_load(image_store->root, path, &text) > 0 ? strtoll(text, NULL, 10) : 0;
 }
 
 /* JSON holds only UTF-8, and a path may be any bytes. */
@@ -52,18 +52,18 @@ static json_t *list_uppers(const struct uppers *uppers, const struct digest *id)
 	return places;
 }
 
-static int add_image(struct depot *depot, const struct digest *id, const struct tag *tags,
-		     size_t tag_count, const struct uppers *uppers, json_t *images,
-		     struct error *error)
+static int add_image(struct image_store *image_store, const struct digest *id,
+		     const struct tag *tags, size_t tag_count, const struct uppers *uppers,
+		     json_t *images, struct error *error)
 {
-	cleanup(depot_image_free) struct depot_image image = { 0 };
+	cleanup(stored_image_free) struct stored_image image = { 0 };
 	cleanup(json_decrefp) json_t *names = json_array(), *layers = json_array();
 	json_int_t size = 0;
-	int pinned, err = depot_read_image(depot, id, &image, error);
+	int pinned, err = image_store_read_image(image_store, id, &image, error);
 
 	if (err)
 		return err == -ENOENT ? 0 : err;
-	pinned = depot_is_pinned(depot, id);
+	pinned = image_store_is_pinned(image_store, id);
 	if (pinned < 0)
 		return error_errno(error, pinned, "cannot tell whether image %.12s is in use",
 				   id->hex);
@@ -73,7 +73,7 @@ static int add_image(struct depot *depot, const struct digest *id, const struct 
 	for (size_t i = 0; i < image.listed; i++) {
 		json_array_append_new(layers,
 				      json_sprintf(DIGEST_PREFIX "%s", image.layers[i].hex));
-		size += layer_size(depot, &image.layers[i]);
+		size += layer_size(image_store, &image.layers[i]);
 	}
 	if (json_array_append_new(images,
 				  json_pack("{s:s+, s:O, s:s?, s:I, s:O, s:b, s:o}", "id",
@@ -91,14 +91,14 @@ static int compare_ids(const void *a, const void *b)
 }
 
 /* An image that cannot be read does not hide the others. */
-static int gather(struct depot *depot, const struct uppers *uppers, json_t *images,
+static int gather(struct image_store *image_store, const struct uppers *uppers, json_t *images,
 		  struct error *error)
 {
 	autofree struct digest *ids = NULL;
 	autofree struct tag *tags = NULL;
 	size_t count = 0, tag_count;
-	int err =
-		tag_list(depot, &tags, &tag_count) ?: depot_list(depot, DEPOT_IMAGES, &ids, &count);
+	int err = tag_list(image_store, &tags, &tag_count) ?:
+			  image_store_list(image_store, IMAGE_STORE_IMAGES, &ids, &count);
 
 	if (err)
 		return error_errno(error, err, "cannot list its images");
@@ -106,7 +106,8 @@ static int gather(struct depot *depot, const struct uppers *uppers, json_t *imag
 		qsort(ids, count, sizeof(*ids), compare_ids);
 	for (size_t i = 0; ids && i < count; i++) {
 		struct error cause;
-		int result = add_image(depot, &ids[i], tags, tag_count, uppers, images, &cause);
+		int result =
+			add_image(image_store, &ids[i], tags, tag_count, uppers, images, &cause);
 
 		if (result)
 			err = error_set(error, result, "%s", cause.text);
@@ -171,24 +172,26 @@ int list_run(struct command *command, struct error *error)
 {
 	cleanup(json_decrefp) json_t *images = json_array();
 	autosite struct site *site = NULL;
-	cleanup(depot_close) struct depot depot = { 0 };
+	cleanup(image_store_close) struct image_store image_store = { 0 };
 	cleanup(uppers_free) struct uppers uppers = { 0 };
 	int err = site_open(&command->options, false, &site, error);
 
-	err = err ?: depot_open(&depot, site_root(site), error);
+	err = err ?: image_store_open(&image_store, site_root(site), error);
 	/* A store is empty before its first import, but a path that leads nowhere is a mistake. */
 	if (err && (err != -ENOENT || (!site && command->has_store)))
 		return command_blame_store(command, err, error);
 	if (!err && command->as_json) {
-		err = uppers_find(
-			&(struct uppers_query){ site, &command->options, &depot, .tidies = false },
-			&uppers);
+		err = uppers_find(&(struct uppers_query){ site, &command->options, &image_store,
+							  .tidies = false },
+				  &uppers);
 		if (err)
 			return command_blame_store(
 				command, error_errno(error, err, "cannot list the upper layers"),
 				error);
 	}
-	err = err ? 0 : command_blame_store(command, gather(&depot, &uppers, images, error), error);
+	err = err ? 0 :
+		    command_blame_store(command, gather(&image_store, &uppers, images, error),
+					error);
 	if (!command->as_json)
 		return print_table(images) ? error_errno(error, -ENOMEM, "images") : err;
 	json_dumpf(images, stdout, JSON_INDENT(2));

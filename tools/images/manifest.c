@@ -55,9 +55,9 @@ static ssize_t load(struct reader *reader, const struct reference *file, char **
 
 	if (length)
 		return length;
-	if (blob.size > DEPOT_MAX_JSON)
+	if (blob.size > IMAGE_STORE_MAX_JSON)
 		return error_set(reader->error, -EFBIG, "%.300s is larger than the limit of %d MiB",
-				 file->path, DEPOT_MAX_JSON >> 20);
+				 file->path, IMAGE_STORE_MAX_JSON >> 20);
 	*text = malloc(blob.size + 1);
 	length = *text ? blob_read(&blob, *text, blob.size, 0) : -ENOMEM;
 	if (length < 0)
@@ -86,7 +86,7 @@ static int load_json(struct reader *reader, const struct reference *file, json_t
 static int add_image(struct reader *reader, const struct reference *config, size_t layers,
 		     struct manifest **out)
 {
-	cleanup(depot_image_free) struct depot_image image = { 0 };
+	cleanup(stored_image_free) struct stored_image image = { 0 };
 	struct manifest *manifest;
 	struct hash hash = { 0 };
 	ssize_t length;
@@ -102,7 +102,7 @@ static int add_image(struct reader *reader, const struct reference *config, size
 	if (length < 0)
 		return (int)length;
 	manifest->config_size = length;
-	err = depot_parse_image(manifest->config, length, &image, reader->error);
+	err = image_store_parse_image(manifest->config, length, &image, reader->error);
 	if (err)
 		return err;
 	if (image.listed != layers)
@@ -325,7 +325,7 @@ static int check_platforms(struct reader *reader)
 	for (size_t i = 0; i < reader->manifests->count; i++) {
 		const struct manifest *image = &reader->manifests->items[i];
 		autojson json_t *config =
-			json_loadb(image->config, image->config_size, DEPOT_JSON_FLAGS, NULL);
+			json_loadb(image->config, image->config_size, IMAGE_STORE_JSON_FLAGS, NULL);
 
 		if (!platform_has_architecture(&reader->platform, config))
 			return refuse_platform(reader);

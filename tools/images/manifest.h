@@ -3,7 +3,7 @@
 #ifndef IMAGES_MANIFEST_H
 #define IMAGES_MANIFEST_H
 
-#include "depot/tag.h"
+#include "image_store/tag.h"
 #include "source.h"
 
 struct manifest_layer {

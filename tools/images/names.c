@@ -10,7 +10,7 @@
 #define LOCK_MS 60000
 #define POLL_US 20000
 
-int names_lock(struct depot *depot, const char *name, struct digest *lock)
+int names_lock(struct image_store *image_store, const char *name, struct digest *lock)
 {
 	struct timespec deadline = deadline_after(LOCK_MS);
 	struct hash hash = { 0 };
@@ -20,7 +20,8 @@ int names_lock(struct depot *depot, const char *name, struct digest *lock)
 	*lock = hash_finish(&hash);
 	if (!*lock->hex)
 		return -ENOMEM;
-	while ((err = depot_seize(depot, lock)) == -EAGAIN && !deadline_passed(deadline))
+	while ((err = image_store_seize(image_store, lock)) == -EAGAIN &&
+	       !deadline_passed(deadline))
 		usleep(POLL_US);
 	return err;
 }
@@ -35,27 +36,27 @@ int names_set(struct staging *staging, const struct tag *tag)
 	snprintf(target, sizeof(target), TAG_TARGET_PREFIX "%s", tag->id.hex);
 	tag_encode(tag->name, stored);
 	err = store_create(staging->dir, stored, &link, target, NULL) ?:
-		      names_lock(staging->depot, tag->name, &lock);
+		      names_lock(staging->image_store, tag->name, &lock);
 	if (err)
 		return err;
-	err = staging_publish(staging, stored, DEPOT_NAMES);
-	depot_release(staging->depot, &lock);
+	err = staging_publish(staging, stored, IMAGE_STORE_NAMES);
+	image_store_release(staging->image_store, &lock);
 	return err;
 }
 
-int names_remove(struct depot *depot, struct store_obj *dir, const struct tag *tag)
+int names_remove(struct image_store *image_store, struct store_obj *dir, const struct tag *tag)
 {
 	char stored[NAME_MAX + 1];
 	struct tag now = *tag;
 	struct digest lock;
-	int err = names_lock(depot, tag->name, &lock);
+	int err = names_lock(image_store, tag->name, &lock);
 
 	if (err)
 		return err;
 	tag_encode(tag->name, stored);
-	err = tag_read(depot, &now);
+	err = tag_read(image_store, &now);
 	if (!err)
 		err = strcmp(now.id.hex, tag->id.hex) ? -ENOENT : store_remove(dir, stored, false);
-	depot_release(depot, &lock);
+	image_store_release(image_store, &lock);
 	return err;
 }

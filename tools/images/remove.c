@@ -9,8 +9,8 @@
 #include "base/array.h"
 #include "base/deadline.h"
 #include "command.h"
-#include "depot/hold.h"
-#include "depot/tag.h"
+#include "image_store/hold.h"
+#include "image_store/tag.h"
 #include "meter.h"
 #include "names.h"
 #include "site.h"
@@ -31,7 +31,7 @@ struct digests {
 struct removal {
 	const struct command *command;
 	struct site *site;
-	struct depot depot;
+	struct image_store image_store;
 	struct tag *wanted;
 	size_t wanted_count;
 	struct digests images; /* those that may still go */
@@ -71,7 +71,7 @@ static void digests_drop(struct digests *digests, size_t index)
 
 static void removal_free(struct removal *removal)
 {
-	depot_close(&removal->depot);
+	image_store_close(&removal->image_store);
 	site_close_scoped(&removal->site);
 	digests_free(&removal->images);
 	uppers_free(&removal->uppers);
@@ -95,12 +95,12 @@ static int refuse(struct removal *removal, const struct tag *tag, int err)
 static int find_wanted(struct removal *removal, const char *name, struct timespec deadline)
 {
 	struct tag *tag = array_push(&removal->wanted, &removal->wanted_count);
-	int pinned, err = tag ? tag_find(&removal->depot, name, tag, removal->error) :
+	int pinned, err = tag ? tag_find(&removal->image_store, name, tag, removal->error) :
 				fail(removal, -ENOMEM, "list the images");
 
 	if (err || !tag)
 		return err;
-	while ((pinned = depot_is_pinned(&removal->depot, &tag->id)) > 0 &&
+	while ((pinned = image_store_is_pinned(&removal->image_store, &tag->id)) > 0 &&
 	       !deadline_passed(deadline))
 		usleep(POLL_US);
 	if (pinned)
@@ -112,7 +112,7 @@ static int list_named(struct removal *removal, struct digests *named)
 {
 	autofree struct tag *tags = NULL;
 	size_t count;
-	int err = tag_list(&removal->depot, &tags, &count);
+	int err = tag_list(&removal->image_store, &tags, &count);
 
 	for (size_t i = 0; !err && i < count; i++)
 		err = digests_add(named, &tags[i].id);
@@ -122,13 +122,16 @@ static int list_named(struct removal *removal, struct digests *named)
 static int list_needed_layers(struct removal *removal, struct digests *needed)
 {
 	cleanup(digests_free) struct digests ids = { 0 };
-	int err = fail(removal, depot_list(&removal->depot, DEPOT_IMAGES, &ids.items, &ids.count),
-		       "list the images");
+	int err = fail(
+		removal,
+		image_store_list(&removal->image_store, IMAGE_STORE_IMAGES, &ids.items, &ids.count),
+		"list the images");
 
 	for (size_t i = 0; !err && i < ids.count; i++) {
-		cleanup(depot_image_free) struct depot_image image = { 0 };
+		cleanup(stored_image_free) struct stored_image image = { 0 };
 
-		err = depot_read_image(&removal->depot, &ids.items[i], &image, removal->error);
+		err = image_store_read_image(&removal->image_store, &ids.items[i], &image,
+					     removal->error);
 		for (size_t j = 0; !err && j < image.count; j++)
 			err = fail(removal, digests_add(needed, &image.layers[j]),
 				   "list the layers");
@@ -145,12 +148,12 @@ static int find_unused(struct removal *removal, const char *dir, list_needed_t *
 {
 	cleanup(digests_free) struct digests all = { 0 }, needed = { 0 };
 	int err =
-		fail(removal, depot_list(&removal->depot, dir, &all.items, &all.count), "list it") ?:
+		fail(removal, image_store_list(&removal->image_store, dir, &all.items, &all.count), "list it") ?:
 			list_needed(removal, &needed);
 
 	for (size_t i = 0; !err && i < all.count; i++)
 		if (!digests_have(&needed, &all.items[i]) &&
-		    !depot_is_pinned(&removal->depot, &all.items[i]))
+		    !image_store_is_pinned(&removal->image_store, &all.items[i]))
 			err = fail(removal, digests_add(unused, &all.items[i]), "list it");
 	return err;
 }
@@ -164,7 +167,7 @@ static int discard(struct removal *removal, struct store_obj *dir, const char *n
 
 	if (err || !S_ISDIR(attr.mode))
 		return err ?: store_remove(dir, name, false);
-	return staging_abandon(&removal->depot, dir, name);
+	return staging_abandon(&removal->image_store, dir, name);
 }
 
 static int sweep(struct removal *removal, const char *dir_name, const char *noun,
@@ -172,10 +175,10 @@ static int sweep(struct removal *removal, const char *dir_name, const char *noun
 {
 	cleanup(digests_free) struct digests seized = { 0 }, needed = { 0 };
 	autoput struct store_obj *dir = NULL;
-	int err = candidates->count ? store_walk(removal->depot.root, dir_name, &dir) : 0;
+	int err = candidates->count ? store_walk(removal->image_store.root, dir_name, &dir) : 0;
 
 	for (size_t i = 0; !err && i < candidates->count; i++) {
-		err = depot_seize(&removal->depot, &candidates->items[i]);
+		err = image_store_seize(&removal->image_store, &candidates->items[i]);
 		err = err == -EAGAIN ? 0 : err ?: digests_add(&seized, &candidates->items[i]);
 	}
 	if (err || !seized.count)
@@ -191,7 +194,7 @@ static int sweep(struct removal *removal, const char *dir_name, const char *noun
 	}
 	err = err ?: fail(removal, store_sync_dir(dir), "sync it");
 	for (size_t i = 0; i < seized.count; i++)
-		depot_release(&removal->depot, &seized.items[i]);
+		image_store_release(&removal->image_store, &seized.items[i]);
 	return err;
 }
 
@@ -220,7 +223,7 @@ static int seize_images(struct removal *removal)
 {
 	for (size_t i = removal->images.count; i--;) {
 		const struct tag *wanted = find_wanted_image(removal, &removal->images.items[i]);
-		int err = depot_seize(&removal->depot, &removal->images.items[i]);
+		int err = image_store_seize(&removal->image_store, &removal->images.items[i]);
 
 		if (err && wanted)
 			return refuse(removal, wanted, err);
@@ -236,7 +239,7 @@ static int list_still_named(struct removal *removal, struct digests *named)
 {
 	autofree struct tag *tags = NULL;
 	size_t count;
-	int err = tag_list(&removal->depot, &tags, &count);
+	int err = tag_list(&removal->image_store, &tags, &count);
 
 	for (size_t i = 0; !err && i < count; i++)
 		if (!is_wanted(removal, &tags[i]))
@@ -280,7 +283,7 @@ static int spare_named(struct removal *removal)
 static int spare_needed(struct removal *removal)
 {
 	const struct uppers_query query = { removal->site, &removal->command->options,
-					    &removal->depot, .tidies = true };
+					    &removal->image_store, .tidies = true };
 	int err;
 
 	uppers_free(&removal->uppers);
@@ -311,7 +314,7 @@ static int remove_holds(struct removal *removal)
 		const struct upper *upper = &removal->uppers.items[i];
 
 		if (digests_have(&removal->images, &upper->image))
-			err = fail(removal, hold_remove(&removal->depot, upper->hold),
+			err = fail(removal, hold_remove(&removal->image_store, upper->hold),
 				   "forget an upper layer");
 	}
 	return err;
@@ -326,12 +329,12 @@ static int remove_names(struct removal *removal)
 
 	if (!removal->wanted_count)
 		return 0;
-	err = tag_list(&removal->depot, &tags, &count) ?:
-		      store_walk(removal->depot.root, DEPOT_NAMES, &dir);
+	err = tag_list(&removal->image_store, &tags, &count) ?:
+		      store_walk(removal->image_store.root, IMAGE_STORE_NAMES, &dir);
 	for (size_t i = 0; !err && i < count; i++) {
 		if (!is_wanted(removal, &tags[i]))
 			continue;
-		err = names_remove(&removal->depot, dir, &tags[i]);
+		err = names_remove(&removal->image_store, dir, &tags[i]);
 		error_sanitize(tags[i].name);
 		if (!err)
 			printf("removed name %s\n", tags[i].name);
@@ -345,7 +348,7 @@ static int outlast_failover(struct removal *removal)
 	struct timespec deadline = deadline_after(FAILOVER_MS);
 	int err = 0;
 
-	if (!store_traits(removal->depot.root).remote)
+	if (!store_traits(removal->image_store.root).remote)
 		return 0;
 	while (!deadline_passed(deadline) && !(err = meter_tick(removal->error)))
 		usleep(POLL_US);
@@ -361,7 +364,7 @@ static int remove_images(struct removal *removal)
 	err = outlast_failover(removal) ?: seize_images(removal);
 	err = err ?: spare_named(removal) ?: spare_needed(removal);
 	err = err ?: remove_names(removal) ?: remove_holds(removal);
-	return err ?: sweep(removal, DEPOT_IMAGES, "image", &removal->images, list_named);
+	return err ?: sweep(removal, IMAGE_STORE_IMAGES, "image", &removal->images, list_named);
 }
 
 static int remove_all(struct removal *removal, const struct command *command)
@@ -373,13 +376,15 @@ static int remove_all(struct removal *removal, const struct command *command)
 	for (size_t i = 0; !err && i < command->operand_count; i++)
 		err = find_wanted(removal, command->operands[i], deadline);
 	if (!err && command->wants_unused)
-		err = find_unused(removal, DEPOT_IMAGES, list_named, &removal->images);
+		err = find_unused(removal, IMAGE_STORE_IMAGES, list_named, &removal->images);
 	/* Before the locks are waited for, so that a refusal comes at once. */
 	err = err ?: spare_named(removal) ?: spare_needed(removal);
 	err = err ?: remove_images(removal);
-	err = err ?: find_unused(removal, DEPOT_LAYERS, list_needed_layers, &layers);
-	err = err ?: sweep(removal, DEPOT_LAYERS, "layer", &layers, list_needed_layers);
-	return err ?: fail(removal, staging_sweep(&removal->depot), "delete the unused files");
+	err = err ?: find_unused(removal, IMAGE_STORE_LAYERS, list_needed_layers, &layers);
+	err = err ?: sweep(removal, IMAGE_STORE_LAYERS, "layer", &layers, list_needed_layers);
+	return err   ?:
+		       fail(removal, staging_sweep(&removal->image_store),
+			    "delete the unused files");
 }
 
 int remove_run(struct command *command, struct error *error)
@@ -391,6 +396,6 @@ int remove_run(struct command *command, struct error *error)
 		return error_set(error, -EINVAL, "--force applies only to images that you name");
 	meter_init(true);
 	err = site_open(&command->options, false, &removal.site, error);
-	err = err ?: depot_open(&removal.depot, site_root(removal.site), error);
+	err = err ?: image_store_open(&removal.image_store, site_root(removal.site), error);
 	return command_blame_store(command, err ?: remove_all(&removal, command), error);
 }

@@ -7,7 +7,7 @@
 #include "base/deadline.h"
 #include "site.h"
 
-static const char *const contents[] = { DEPOT_LAYERS, DEPOT_IMAGES, DEPOT_NAMES };
+static const char *const contents[] = { IMAGE_STORE_LAYERS, IMAGE_STORE_IMAGES, IMAGE_STORE_NAMES };
 
 static int make_up_name(struct digest *name)
 {
@@ -32,7 +32,7 @@ int staging_write(struct store_obj *dir, const char *name, const void *bytes, si
 }
 
 /* The format comes before all contents, so any that are there without it are somebody else's. */
-static int found_depot(struct store_obj *root, struct error *error)
+static int found_image_store(struct store_obj *root, struct error *error)
 {
 	autoput struct store_obj *area = NULL;
 	struct digest draft;
@@ -46,27 +46,30 @@ static int found_depot(struct store_obj *root, struct error *error)
 			return error_set(error, -EEXIST, "it is no image store, but holds '%s'",
 					 contents[i]);
 	}
-	err = staging_write(root, DEPOT_LOCK, "", 0);
+	err = staging_write(root, IMAGE_STORE_LOCK, "", 0);
 	if (!err || err == -EEXIST)
-		err = site_make_dir(root, DEPOT_STAGING, &area) ?: make_up_name(&draft);
+		err = site_make_dir(root, IMAGE_STORE_STAGING, &area) ?: make_up_name(&draft);
 	err = err   ?:
-		      staging_write(
-			      area, draft.hex, text,
-			      snprintf(text, sizeof(text), DEPOT_MAGIC "%d\n", DEPOT_VERSION));
-	err = err ?: store_rename(area, draft.hex, root, DEPOT_FORMAT) ?: store_sync_dir(root);
+		      staging_write(area, draft.hex, text,
+				    snprintf(text, sizeof(text), IMAGE_STORE_MAGIC "%d\n",
+					     IMAGE_STORE_VERSION));
+	err = err							      ?:
+		      store_rename(area, draft.hex, root, IMAGE_STORE_FORMAT) ?:
+										store_sync_dir(root);
 	return err ? error_errno(error, err, "cannot make it an image store") : 0;
 }
 
-int staging_open_depot(struct depot *depot, struct store_obj *root, struct error *error)
+int staging_open_image_store(struct image_store *image_store, struct store_obj *root,
+			     struct error *error)
 {
-	int err = depot_open(depot, root, error);
+	int err = image_store_open(image_store, root, error);
 
 	if (err == -ENOENT) {
 		struct error cause;
-		int founding = found_depot(root, &cause);
+		int founding = found_image_store(root, &cause);
 
 		/* That also fails if another import is doing the same, and is ahead. */
-		err = depot_open(depot, root, error);
+		err = image_store_open(image_store, root, error);
 		if (err == -ENOENT && founding)
 			return error_set(error, founding, "%s", cause.text);
 	}
@@ -78,24 +81,24 @@ int staging_open_depot(struct depot *depot, struct store_obj *root, struct error
 	return err ? error_errno(error, err, "cannot write to it") : 0;
 }
 
-int staging_open(struct staging *staging, struct depot *depot)
+int staging_open(struct staging *staging, struct image_store *image_store)
 {
 	autoput struct store_obj *area = NULL;
 	int err = make_up_name(&staging->name);
 
-	staging->depot = depot;
-	err = err ?: depot_pin(depot, &staging->name, deadline_after(0));
-	err = err ?: site_make_dir(depot->root, DEPOT_STAGING, &area);
+	staging->image_store = image_store;
+	err = err ?: image_store_pin(image_store, &staging->name, deadline_after(0));
+	err = err ?: site_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
 	return err ?: site_make_dir(area, staging->name.hex, &staging->dir);
 }
 
-static int discard(struct depot *depot, const struct digest *name)
+static int discard(struct image_store *image_store, const struct digest *name)
 {
 	autoput struct store_obj *area = NULL;
-	int err =
-		store_walk(depot->root, DEPOT_STAGING, &area) ?: store_remove_tree(area, name->hex);
+	int err = store_walk(image_store->root, IMAGE_STORE_STAGING, &area) ?:
+			  store_remove_tree(area, name->hex);
 
-	depot_release(depot, name);
+	image_store_release(image_store, name);
 	return err;
 }
 
@@ -104,27 +107,28 @@ int staging_close(struct staging *staging)
 	if (!staging->dir)
 		return 0;
 	store_put(take(&staging->dir));
-	return discard(staging->depot, &staging->name);
+	return discard(staging->image_store, &staging->name);
 }
 
-int staging_abandon(struct depot *depot, struct store_obj *dir, const char *name)
+int staging_abandon(struct image_store *image_store, struct store_obj *dir, const char *name)
 {
 	autoput struct store_obj *area = NULL;
 	struct digest unpinned;
-	int err = make_up_name(&unpinned) ?: site_make_dir(depot->root, DEPOT_STAGING, &area);
+	int err = make_up_name(&unpinned) ?:
+			  site_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
 
 	/* After a crash it must not be back in its place with some of its files gone. */
 	return err ?: store_rename(dir, name, area, unpinned.hex) ?: store_sync_dir(dir);
 }
 
-int staging_sweep(struct depot *depot)
+int staging_sweep(struct image_store *image_store)
 {
 	autofree struct digest *names = NULL;
 	size_t count;
-	int err = depot_list(depot, DEPOT_STAGING, &names, &count);
+	int err = image_store_list(image_store, IMAGE_STORE_STAGING, &names, &count);
 
 	for (size_t i = 0; !err && i < count; i++) {
-		err = depot_seize(depot, &names[i]) ?: discard(depot, &names[i]);
+		err = image_store_seize(image_store, &names[i]) ?: discard(image_store, &names[i]);
 		/* Its command is running, or has just finished. */
 		if (err == -EAGAIN || err == -ENOENT)
 			err = 0;
@@ -135,7 +139,7 @@ int staging_sweep(struct depot *depot)
 int staging_publish(struct staging *staging, const char *name, const char *to)
 {
 	autoput struct store_obj *dir = NULL;
-	int err = store_walk(staging->depot->root, to, &dir);
+	int err = store_walk(staging->image_store->root, to, &dir);
 
 	return err ?: store_rename(staging->dir, name, dir, name) ?: store_sync_dir(dir);
 }

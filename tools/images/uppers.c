@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "base/array.h"
-#include "depot/hold.h"
-#include "depot/record.h"
+#include "image_store/hold.h"
+#include "image_store/record.h"
 #include "store/local.h"
 
 struct search {
@@ -79,15 +79,15 @@ static enum upper_state judge(struct search *search, const struct hold *hold, st
 }
 
 /* A failure only leaves the work for the next time. */
-static void tidy(const struct depot *depot, const struct hold *hold, const struct hold *now,
-		 enum upper_state state)
+static void tidy(const struct image_store *image_store, const struct hold *hold,
+		 const struct hold *now, enum upper_state state)
 {
 	bool has_moved = strcmp(now->inode, hold->inode) != 0 || strcmp(now->path, hold->path) != 0;
 
 	if (state == UPPER_OUT_OF_REACH)
 		return;
-	if (state == UPPER_DELETED || (has_moved && !hold_add(depot->root, now)))
-		hold_remove(depot, hold->name);
+	if (state == UPPER_DELETED || (has_moved && !hold_add(image_store->root, now)))
+		hold_remove(image_store, hold->name);
 }
 
 static char *describe_place(const struct hold *hold)
@@ -96,7 +96,8 @@ static char *describe_place(const struct hold *hold)
 	int length;
 
 	if (!*hold->path)
-		length = asprintf(&text, "unknown (" DEPOT_HOLDS "/%s is damaged)", hold->name);
+		length = asprintf(&text, "unknown (" IMAGE_STORE_HOLDS "/%s is damaged)",
+				  hold->name);
 	else if (hold_is_remote(hold))
 		length = asprintf(&text, "ceph@%s", hold->path);
 	else
@@ -120,14 +121,14 @@ static int add_upper(void *context, const struct hold *hold)
 	upper->hold = strdup(hold->name);
 	upper->place = describe_place(&now);
 	if (query->tidies)
-		tidy(query->depot, hold, &now, upper->state);
+		tidy(query->image_store, hold, &now, upper->state);
 	return upper->hold && upper->place ? 0 : -ENOMEM;
 }
 
 int uppers_find(const struct uppers_query *query, struct uppers *uppers)
 {
 	struct search search = { query, .uppers = uppers };
-	int err = hold_visit(query->depot, add_upper, &search);
+	int err = hold_visit(query->image_store, add_upper, &search);
 
 	site_close_scoped(&search.cephfs);
 	return err;

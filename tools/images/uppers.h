@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Which upper layers need a depot's images: each hold is checked against the layer that it names. */
+/* Which upper layers need an image store's images: each hold is checked against the layer that it names. */
 #ifndef IMAGES_UPPERS_H
 #define IMAGES_UPPERS_H
 
-#include "depot/depot.h"
+#include "image_store/image_store.h"
 #include "site.h"
 
 enum upper_state {
@@ -15,7 +15,7 @@ enum upper_state {
 
 struct upper {
 	struct digest image;
-	char *hold; /* its name in the depot */
+	char *hold; /* its name in the image store */
 	char *place; /* for users: "ceph@PATH" or "HOST:PATH" */
 	enum upper_state state;
 };
@@ -28,7 +28,7 @@ struct uppers {
 struct uppers_query {
 	struct site *site;
 	const struct options *options;
-	const struct depot *depot;
+	const struct image_store *image_store;
 	bool tidies; /* remove the holds of deleted layers, and update those of moved ones */
 };
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* An upper layer's record of the image that it is written over, and of the name that it had then. */
-#ifndef DEPOT_RECORD_H
-#define DEPOT_RECORD_H
+#ifndef IMAGE_STORE_RECORD_H
+#define IMAGE_STORE_RECORD_H
 
-#include "depot/tag.h"
+#include "image_store/tag.h"
 #include "layer/layer.h"
 
 struct image_record {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "depot/depot.h"
+#include "image_store/image_store.h"
 
 #include <jansson.h>
 #include <stdio.h>
@@ -33,7 +33,7 @@ bool digest_equal(const struct digest *a, const struct digest *b)
 	return !strcmp(a->hex, b->hex);
 }
 
-ssize_t depot_load(struct store_obj *dir, const char *path, char **text)
+ssize_t image_store_load(struct store_obj *dir, const char *path, char **text)
 {
 	autoput struct store_obj *obj = NULL;
 	autoclose_file struct store_file *file = NULL;
@@ -44,7 +44,7 @@ ssize_t depot_load(struct store_obj *dir, const char *path, char **text)
 	err = err ?: store_open(obj, false, &file);
 	if (err)
 		return err;
-	if (attr.size > DEPOT_MAX_JSON)
+	if (attr.size > IMAGE_STORE_MAX_JSON)
 		return -EFBIG;
 	*text = malloc(attr.size + 1);
 	if (!*text)
@@ -57,7 +57,7 @@ ssize_t depot_load(struct store_obj *dir, const char *path, char **text)
 static int check_format(struct store_obj *root, struct error *error)
 {
 	autofree char *text = NULL;
-	ssize_t length = depot_load(root, DEPOT_FORMAT, &text);
+	ssize_t length = image_store_load(root, IMAGE_STORE_FORMAT, &text);
 	unsigned long version = 0;
 	char *end = NULL;
 
@@ -65,50 +65,53 @@ static int check_format(struct store_obj *root, struct error *error)
 		return error_set(error, -ENOENT, "nothing has been imported there");
 	if (length < 0)
 		return error_errno(error, (int)length, "cannot read its format");
-	if (text && !strncmp(text, DEPOT_MAGIC, strlen(DEPOT_MAGIC)))
-		version = strtoul(text + strlen(DEPOT_MAGIC), &end, 10);
+	if (text && !strncmp(text, IMAGE_STORE_MAGIC, strlen(IMAGE_STORE_MAGIC)))
+		version = strtoul(text + strlen(IMAGE_STORE_MAGIC), &end, 10);
 	if (!version || *end != '\n')
-		return error_set(error, -EIO, "its file '" DEPOT_FORMAT "' is damaged");
-	if (version > DEPOT_VERSION)
+		return error_set(error, -EIO, "its file '" IMAGE_STORE_FORMAT "' is damaged");
+	if (version > IMAGE_STORE_VERSION)
 		return error_set(error, -EPROTONOSUPPORT,
 				 "its format version %lu is newer than this program's %d", version,
-				 DEPOT_VERSION);
+				 IMAGE_STORE_VERSION);
 	return 0;
 }
 
-int depot_open(struct depot *depot, struct store_obj *root, struct error *error)
+int image_store_open(struct image_store *image_store, struct store_obj *root, struct error *error)
 {
 	autoput struct store_obj *lock = NULL;
 	int err = check_format(root, error);
 
 	if (err)
 		return err;
-	err = store_walk(root, DEPOT_LOCK, &lock) ?: store_locker_for_ranges(lock, &depot->locker);
+	err = store_walk(root, IMAGE_STORE_LOCK, &lock) ?:
+		      store_locker_for_ranges(lock, &image_store->locker);
 	if (err) {
-		error_errno(error, err, "cannot open its file '" DEPOT_LOCK "'");
+		error_errno(error, err, "cannot open its file '" IMAGE_STORE_LOCK "'");
 		return -EIO;
 	}
-	depot->root = store_get(root);
+	image_store->root = store_get(root);
 	return 0;
 }
 
-void depot_close(struct depot *depot)
+void image_store_close(struct image_store *image_store)
 {
-	store_locker_free(take(&depot->locker));
-	store_put(take(&depot->root));
+	store_locker_free(take(&image_store->locker));
+	store_put(take(&image_store->root));
 }
 
-int depot_walk(const struct depot *depot, const char *dir, const char *name, struct store_obj **out)
+int image_store_walk(const struct image_store *image_store, const char *dir, const char *name,
+		     struct store_obj **out)
 {
 	autoput struct store_obj *parent = NULL;
 
-	return store_walk(depot->root, dir, &parent) ?: store_walk(parent, name, out);
+	return store_walk(image_store->root, dir, &parent) ?: store_walk(parent, name, out);
 }
 
-int depot_visit(const struct depot *depot, const char *dir, store_visit_t *visit, void *context)
+int image_store_visit(const struct image_store *image_store, const char *dir, store_visit_t *visit,
+		      void *context)
 {
 	autoput struct store_obj *obj = NULL;
-	int err = store_walk(depot->root, dir, &obj);
+	int err = store_walk(image_store->root, dir, &obj);
 
 	if (err)
 		return err == -ENOENT ? 0 : err;
@@ -137,24 +140,26 @@ static int add_digest(void *context, const char *name, struct store_obj *obj,
 	return 0;
 }
 
-int depot_list(const struct depot *depot, const char *dir, struct digest **digests, size_t *count)
+int image_store_list(const struct image_store *image_store, const char *dir,
+		     struct digest **digests, size_t *count)
 {
 	*digests = NULL;
 	*count = 0;
-	return depot_visit(depot, dir, add_digest, &(struct listing){ digests, count });
+	return image_store_visit(image_store, dir, add_digest, &(struct listing){ digests, count });
 }
 
-int depot_parse_image(const char *text, size_t length, struct depot_image *image,
-		      struct error *error)
+int image_store_parse_image(const char *text, size_t length, struct stored_image *image,
+			    struct error *error)
 {
 	json_error_t cause;
-	cleanup(json_decrefp) json_t *config = json_loadb(text, length, DEPOT_JSON_FLAGS, &cause);
+	cleanup(json_decrefp) json_t *config =
+		json_loadb(text, length, IMAGE_STORE_JSON_FLAGS, &cause);
 	json_t *rootfs = json_object_get(config, "rootfs"),
 	       *ids = json_object_get(rootfs, "diff_ids");
 	const char *created = json_string_value(json_object_get(config, "created")) ?: "";
 	size_t count = json_array_size(ids);
 
-	*image = (struct depot_image){ 0 };
+	*image = (struct stored_image){ 0 };
 	if (!config)
 		return error_set(error, -EINVAL, "the configuration is not JSON: %s", cause.text);
 	if (!json_is_object(rootfs) || (ids && !json_is_null(ids) && !json_is_array(ids)))
@@ -179,25 +184,25 @@ int depot_parse_image(const char *text, size_t length, struct depot_image *image
 	return 0;
 }
 
-int depot_read_image(const struct depot *depot, const struct digest *id, struct depot_image *image,
-		     struct error *error)
+int image_store_read_image(const struct image_store *image_store, const struct digest *id,
+			   struct stored_image *image, struct error *error)
 {
-	char path[sizeof(DEPOT_IMAGES "/") + DIGEST_LENGTH];
+	char path[sizeof(IMAGE_STORE_IMAGES "/") + DIGEST_LENGTH];
 	autofree char *text = NULL;
 	struct error cause;
 	ssize_t length;
 	int err;
 
-	*image = (struct depot_image){ 0 };
-	snprintf(path, sizeof(path), DEPOT_IMAGES "/%s", id->hex);
-	length = depot_load(depot->root, path, &text);
+	*image = (struct stored_image){ 0 };
+	snprintf(path, sizeof(path), IMAGE_STORE_IMAGES "/%s", id->hex);
+	length = image_store_load(image_store->root, path, &text);
 	if (length < 0)
 		return error_errno(error, (int)length, "cannot read image %.12s", id->hex);
-	err = depot_parse_image(text, length, image, &cause);
+	err = image_store_parse_image(text, length, image, &cause);
 	return err ? error_set(error, err, "image %.12s is damaged: %s", id->hex, cause.text) : 0;
 }
 
-void depot_image_free(struct depot_image *image)
+void stored_image_free(struct stored_image *image)
 {
 	free(take(&image->layers));
 }
@@ -210,36 +215,38 @@ static struct flock lock_of(const struct digest *digest, short type)
 	return (struct flock){ .l_type = type, .l_start = strtoll(digits, NULL, 16), .l_len = 1 };
 }
 
-static int set_lock(struct depot *depot, const struct digest *digest, short type)
+static int set_lock(struct image_store *image_store, const struct digest *digest, short type)
 {
 	const struct flock lock = lock_of(digest, type);
 
-	return store_locker_set(depot->locker, &lock);
+	return store_locker_set(image_store->locker, &lock);
 }
 
-int depot_pin(struct depot *depot, const struct digest *digest, struct timespec deadline)
+int image_store_pin(struct image_store *image_store, const struct digest *digest,
+		    struct timespec deadline)
 {
 	int err;
 
-	while ((err = set_lock(depot, digest, F_RDLCK)) == -EAGAIN && !deadline_passed(deadline))
+	while ((err = set_lock(image_store, digest, F_RDLCK)) == -EAGAIN &&
+	       !deadline_passed(deadline))
 		usleep(POLL_US);
 	/* Where nothing can be locked, as in a snapshot, nothing can be removed. */
 	return err == -EROFS ? 0 : err;
 }
 
-int depot_seize(struct depot *depot, const struct digest *digest)
+int image_store_seize(struct image_store *image_store, const struct digest *digest)
 {
-	return set_lock(depot, digest, F_WRLCK);
+	return set_lock(image_store, digest, F_WRLCK);
 }
 
-void depot_release(struct depot *depot, const struct digest *digest)
+void image_store_release(struct image_store *image_store, const struct digest *digest)
 {
-	set_lock(depot, digest, F_UNLCK);
+	set_lock(image_store, digest, F_UNLCK);
 }
 
-int depot_is_pinned(struct depot *depot, const struct digest *digest)
+int image_store_is_pinned(struct image_store *image_store, const struct digest *digest)
 {
 	struct flock lock = lock_of(digest, F_WRLCK);
 
-	return store_locker_test(depot->locker, &lock) ?: lock.l_type != F_UNLCK;
+	return store_locker_test(image_store->locker, &lock) ?: lock.l_type != F_UNLCK;
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A hold tells a depot that an upper layer is written over one of its images, and where to find that
+ * A hold tells an image store that an upper layer is written over one of its images, and where to find that
  * layer. Users delete layers as they do any directory, so only the layer itself can tell whether it
  * still needs the image. A hold is a symbolic link, which is made whole in one step.
  */
-#ifndef DEPOT_HOLD_H
-#define DEPOT_HOLD_H
+#ifndef IMAGE_STORE_HOLD_H
+#define IMAGE_STORE_HOLD_H
 
 #include <fcntl.h>
 
-#include "depot/depot.h"
+#include "image_store/image_store.h"
 
 /* In the place of a host, for a layer in CephFS. */
 #define HOLD_CEPH "ceph"
@@ -20,7 +20,7 @@ struct hold {
 	uint64_t filesystem;
 	char inode[2 * MAX_HANDLE_SZ + 16]; /* a number in CephFS, and else a file handle or "-" */
 	char path[PATH_MAX]; /* empty if the hold is damaged */
-	char name[NAME_MAX + 1]; /* in the depot, of one that was listed */
+	char name[NAME_MAX + 1]; /* in the image store, of one that was listed */
 };
 
 /* These two fill in where the layer is. @fd must be on a mount that shows the layer's path. */
@@ -36,11 +36,11 @@ bool hold_is_remote(const struct hold *hold);
  */
 int hold_open_local(const struct hold *hold);
 
-/* Durably. It is no error if the depot at @root has the same already. */
+/* Durably. It is no error if the image store at @root has the same already. */
 int hold_add(struct store_obj *root, const struct hold *hold);
 /* A result other than 0 ends the listing and is returned. */
-int hold_visit(const struct depot *depot, int (*visit)(void *context, const struct hold *hold),
-	       void *context);
-int hold_remove(const struct depot *depot, const char *name);
+int hold_visit(const struct image_store *image_store,
+	       int (*visit)(void *context, const struct hold *hold), void *context);
+int hold_remove(const struct image_store *image_store, const char *name);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "depot/record.h"
+#include "image_store/record.h"
 
 #include <stdio.h>
 #include <string.h>

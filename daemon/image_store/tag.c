@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "depot/tag.h"
+#include "image_store/tag.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -94,25 +94,27 @@ static int compare_tags(const void *first, const void *second)
 	return strcmp(a->name, b->name);
 }
 
-int tag_list(const struct depot *depot, struct tag **tags, size_t *count)
+int tag_list(const struct image_store *image_store, struct tag **tags, size_t *count)
 {
 	int err;
 
 	*tags = NULL;
 	*count = 0;
-	err = depot_visit(depot, DEPOT_NAMES, add_tag, &(struct listing){ tags, count });
+	err = image_store_visit(image_store, IMAGE_STORE_NAMES, add_tag,
+				&(struct listing){ tags, count });
 	if (*tags)
 		qsort(*tags, *count, sizeof(**tags), compare_tags);
 	return err;
 }
 
-int tag_read(const struct depot *depot, struct tag *tag)
+int tag_read(const struct image_store *image_store, struct tag *tag)
 {
 	autoput struct store_obj *link = NULL;
 	char stored[NAME_MAX + 1];
 
 	tag_encode(tag->name, stored);
-	return depot_walk(depot, DEPOT_NAMES, stored, &link) ?: read_link(link, &tag->id);
+	return image_store_walk(image_store, IMAGE_STORE_NAMES, stored, &link) ?:
+		       read_link(link, &tag->id);
 }
 
 static bool ends_after_slash(const char *name, const char *ending)
@@ -132,12 +134,13 @@ bool tag_answers_to(const struct tag *tag, const char *wanted)
 	       (!strcmp(tag->name, name) || ends_after_slash(tag->name, name));
 }
 
-static int find_by_ending(const struct depot *depot, struct tag *tag, struct error *error)
+static int find_by_ending(const struct image_store *image_store, struct tag *tag,
+			  struct error *error)
 {
 	autofree struct tag *tags = NULL;
 	size_t count;
 	const struct tag *found = NULL;
-	int err = tag_list(depot, &tags, &count);
+	int err = tag_list(image_store, &tags, &count);
 
 	for (size_t i = 0; !err && tags && i < count; i++) {
 		if (!ends_after_slash(tags[i].name, tag->name))
@@ -153,7 +156,7 @@ static int find_by_ending(const struct depot *depot, struct tag *tag, struct err
 	return 0;
 }
 
-static int find_by_id(const struct depot *depot, const char *start, struct tag *tag,
+static int find_by_id(const struct image_store *image_store, const char *start, struct tag *tag,
 		      struct error *error)
 {
 	autofree struct digest *ids = NULL;
@@ -164,7 +167,7 @@ static int find_by_id(const struct depot *depot, const char *start, struct tag *
 		start += strlen(DIGEST_PREFIX);
 	if (strlen(start) < SHORTEST_ID)
 		return -ENOENT;
-	err = depot_list(depot, DEPOT_IMAGES, &ids, &count);
+	err = image_store_list(image_store, IMAGE_STORE_IMAGES, &ids, &count);
 	for (size_t i = 0; !err && i < count; i++) {
 		if (strncmp(ids[i].hex, start, strlen(start)) != 0)
 			continue;
@@ -175,18 +178,19 @@ static int find_by_id(const struct depot *depot, const char *start, struct tag *
 	return err ?: found ? 0 : -ENOENT;
 }
 
-int tag_find(const struct depot *depot, const char *wanted, struct tag *tag, struct error *error)
+int tag_find(const struct image_store *image_store, const char *wanted, struct tag *tag,
+	     struct error *error)
 {
 	int err = tag_complete(wanted, tag->name, error);
 
 	if (err)
 		return err;
-	err = tag_read(depot, tag);
+	err = tag_read(image_store, tag);
 	/* No name may pass itself off as an id. */
 	if (err == -ENOENT || !strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX)))
-		err = find_by_id(depot, wanted, tag, error);
+		err = find_by_id(image_store, wanted, tag, error);
 	if (err == -ENOENT && strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) != 0)
-		err = find_by_ending(depot, tag, error);
+		err = find_by_ending(image_store, tag, error);
 	if (err == -ENOENT)
 		return error_set(error, err, "it has no image '%s'; see tenantctl images", wanted);
 	return err && err != -ENOTUNIQ ? error_errno(error, err, "cannot look up '%s'", wanted) :

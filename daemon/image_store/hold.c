@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "depot/hold.h"
+#include "image_store/hold.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -159,14 +159,14 @@ int hold_open_local(const struct hold *hold)
 static int open_holds(struct store_obj *root, struct store_obj **out)
 {
 	const struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
-	int err = store_walk(root, DEPOT_HOLDS, out);
+	int err = store_walk(root, IMAGE_STORE_HOLDS, out);
 
 	if (err != -ENOENT)
 		return err;
-	err = store_create(root, DEPOT_HOLDS, &attr, NULL, NULL);
+	err = store_create(root, IMAGE_STORE_HOLDS, &attr, NULL, NULL);
 	if (err && err != -EEXIST)
 		return err;
-	return store_sync_dir(root) ?: store_walk(root, DEPOT_HOLDS, out);
+	return store_sync_dir(root) ?: store_walk(root, IMAGE_STORE_HOLDS, out);
 }
 
 int hold_add(struct store_obj *root, const struct hold *hold)
@@ -230,16 +230,18 @@ static int read_hold(void *context, const char *name, struct store_obj *obj,
 	return visitor->visit(visitor->context, &hold);
 }
 
-int hold_visit(const struct depot *depot, int (*visit)(void *context, const struct hold *hold),
-	       void *context)
+int hold_visit(const struct image_store *image_store,
+	       int (*visit)(void *context, const struct hold *hold), void *context)
 {
-	return depot_visit(depot, DEPOT_HOLDS, read_hold, &(struct visitor){ visit, context });
+	return image_store_visit(image_store, IMAGE_STORE_HOLDS, read_hold,
+				 &(struct visitor){ visit, context });
 }
 
-int hold_remove(const struct depot *depot, const char *name)
+int hold_remove(const struct image_store *image_store, const char *name)
 {
 	autoput struct store_obj *dir = NULL;
-	int err = store_walk(depot->root, DEPOT_HOLDS, &dir) ?: store_remove(dir, name, false);
+	int err = store_walk(image_store->root, IMAGE_STORE_HOLDS, &dir) ?:
+			  store_remove(dir, name, false);
 
 	return err == -ENOENT ? 0 : err;
 }

@@ -3,15 +3,15 @@
  * The lower layers of a mount with image=. Its options have the store as their one lower layer,
  * until imported_open() puts the image's layers in its place.
  */
-#ifndef DEPOT_IMPORTED_H
-#define DEPOT_IMPORTED_H
+#ifndef IMAGE_STORE_IMPORTED_H
+#define IMAGE_STORE_IMPORTED_H
 
 #include "proto/options.h"
-#include "depot/tag.h"
+#include "image_store/tag.h"
 
 /* A zeroed one may be closed. */
 struct imported {
-	struct depot depot;
+	struct image_store image_store;
 	struct tag tag; /* it has no name if the image was asked for by its id */
 };
 

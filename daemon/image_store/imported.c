@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "depot/imported.h"
+#include "image_store/imported.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 #include "store/local.h"
 
 /* What follows the store in the path of a layer. */
-#define LAYER_PATH_LENGTH (strlen(DEPOT_LAYERS "//" DEPOT_TREE) + DIGEST_LENGTH)
+#define LAYER_PATH_LENGTH (strlen(IMAGE_STORE_LAYERS "//" IMAGE_STORE_TREE) + DIGEST_LENGTH)
 
 static int find_image(struct imported *imported, const struct imported_request *request,
 		      struct error *error)
@@ -22,7 +22,7 @@ static int find_image(struct imported *imported, const struct imported_request *
 		*tag = (struct tag){ .id = *request->resumed };
 		return 0;
 	}
-	err = tag_find(&imported->depot, request->name, tag, error);
+	err = tag_find(&imported->image_store, request->name, tag, error);
 	if (!recorded || !*recorded->name)
 		return err;
 	if (err == -ENOENT || err == -ENOTUNIQ)
@@ -33,7 +33,8 @@ static int find_image(struct imported *imported, const struct imported_request *
 		return err;
 
 	*tag = *recorded;
-	if (depot_walk(&imported->depot, DEPOT_IMAGES, tag->id.hex, &config) == -ENOENT)
+	if (image_store_walk(&imported->image_store, IMAGE_STORE_IMAGES, tag->id.hex, &config) ==
+	    -ENOENT)
 		return error_set(
 			error, -ENOENT,
 			"it does not have %s, which the upper layer was written over; import that again, or see tenantctl rebase",
@@ -44,9 +45,11 @@ static int find_image(struct imported *imported, const struct imported_request *
 int imported_pin(struct imported *imported, struct store_obj *root,
 		 const struct imported_request *request, struct error *error)
 {
-	int err = depot_open(&imported->depot, root, error) ?: find_image(imported, request, error);
+	int err = image_store_open(&imported->image_store, root, error) ?:
+			  find_image(imported, request, error);
 
-	if (!err && (err = depot_pin(&imported->depot, &imported->tag.id, request->deadline)))
+	if (!err &&
+	    (err = image_store_pin(&imported->image_store, &imported->tag.id, request->deadline)))
 		error_errno(error, err, "cannot lock image '%s'%s", request->name,
 			    err == -EAGAIN ? ", which is being removed" : "");
 	if (err)
@@ -56,12 +59,12 @@ int imported_pin(struct imported *imported, struct store_obj *root,
 
 int imported_open(struct imported *imported, struct options *options, struct error *error)
 {
-	cleanup(depot_image_free) struct depot_image image = { 0 };
+	cleanup(stored_image_free) struct stored_image image = { 0 };
 	cleanup(options_free) struct options spare = { 0 };
 	const struct layer_spec *store = options->lowers;
 	struct layer_spec *layers;
 	/* Only now that it is pinned is it known to stay. */
-	int err = depot_read_image(&imported->depot, &imported->tag.id, &image, error);
+	int err = image_store_read_image(&imported->image_store, &imported->tag.id, &image, error);
 
 	if (err)
 		return err;
@@ -70,8 +73,8 @@ int imported_open(struct imported *imported, struct options *options, struct err
 		return error_errno(error, -ENOMEM, "layers");
 	for (size_t i = 0; i < image.count; i++, spare.lower_count++) {
 		layers[i].ceph = store->ceph;
-		if (asprintf(&layers[i].path, "%s/" DEPOT_LAYERS "/%s/" DEPOT_TREE, store->path,
-			     image.layers[image.count - 1 - i].hex) < 0)
+		if (asprintf(&layers[i].path, "%s/" IMAGE_STORE_LAYERS "/%s/" IMAGE_STORE_TREE,
+			     store->path, image.layers[image.count - 1 - i].hex) < 0)
 			return error_errno(error, -ENOMEM, "layers");
 	}
 	spare.lowers = options->lowers;
@@ -86,7 +89,7 @@ int imported_open_layer(struct imported *imported, const struct options *options
 {
 	const char *path = strchr(options->lowers[index].path, 0) - LAYER_PATH_LENGTH;
 	autoput struct store_obj *tree = NULL;
-	int err = store_walk(imported->depot.root, path, &tree);
+	int err = store_walk(imported->image_store.root, path, &tree);
 
 	if (err || store_traits(tree).remote) {
 		*out = take(&tree);
@@ -98,11 +101,11 @@ int imported_open_layer(struct imported *imported, const struct options *options
 
 void imported_close(struct imported *imported)
 {
-	depot_close(&imported->depot);
+	image_store_close(&imported->image_store);
 }
 
 void imported_describe(const struct imported *imported, int fds[IMPORTED_FDS])
 {
-	fds[0] = local_fd(imported->depot.root);
-	fds[1] = store_locker_fd(imported->depot.locker);
+	fds[0] = local_fd(imported->image_store.root);
+	fds[1] = store_locker_fd(imported->image_store.locker);
 }
