@@ -19,7 +19,7 @@ struct segment {
 };
 
 struct journal {
-	struct book *book;
+	struct ledger_section *section;
 	struct journal_room *room;
 	pthread_mutex_t lock;
 	struct segment **segments; /* lock; oldest first */
@@ -79,7 +79,7 @@ static int enlist(struct journal *journal, struct segment *segment)
 	struct segment **slot = array_push(&journal->segments, &journal->count);
 
 	if (!slot) {
-		cell_free(journal->book, segment);
+		cell_free(journal->section, segment);
 		return -ENOMEM;
 	}
 	*slot = segment;
@@ -88,15 +88,15 @@ static int enlist(struct journal *journal, struct segment *segment)
 	return 0;
 }
 
-int journal_new(struct book *book, struct journal_room *room, struct journal **out)
+int journal_new(struct ledger_section *section, struct journal_room *room, struct journal **out)
 {
 	struct journal *journal = malloc(sizeof(*journal));
 
 	if (!journal)
 		return -ENOMEM;
-	*journal = (struct journal){ book, room, PTHREAD_MUTEX_INITIALIZER, .next_number = 1,
+	*journal = (struct journal){ section, room, PTHREAD_MUTEX_INITIALIZER, .next_number = 1,
 				     .sealed = true };
-	for (struct segment *segment; (segment = book_inherit(book, CELL_SEGMENT));) {
+	for (struct segment *segment; (segment = section_inherit(section, CELL_SEGMENT));) {
 		if (enlist(journal, segment)) {
 			journal_free(journal);
 			return -ENOMEM;
@@ -133,7 +133,7 @@ static struct segment *open_segment(struct journal *journal)
 		return segment;
 	if (journal->room->used + sizeof(*segment) > journal->room->limit)
 		return NULL;
-	segment = cell_new(journal->book, sizeof(*segment));
+	segment = cell_new(journal->section, sizeof(*segment));
 	if (!segment)
 		return NULL;
 	segment->number = journal->next_number;
@@ -217,7 +217,7 @@ void journal_release(struct journal *journal, uint64_t position)
 
 	guard(&journal->lock);
 	while (gone < journal->count && journal->segments[gone]->number < position >> OFFSET_BITS)
-		cell_free(journal->book, journal->segments[gone++]);
+		cell_free(journal->section, journal->segments[gone++]);
 	if (!gone)
 		return;
 	journal->count -= gone;

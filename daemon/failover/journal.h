@@ -48,8 +48,8 @@ void record_set_attr(struct record *record, const struct attr *attr);
 /* Give @obj the attributes that it lacks. A directory's mtime is never buffered, and is left. */
 int record_apply_attr(const struct record *record, struct store_obj *obj);
 
-/* It starts with the records that the book has inherited. */
-int journal_new(struct book *book, struct journal_room *room, struct journal **out);
+/* It starts with the records that the section has inherited. */
+int journal_new(struct ledger_section *section, struct journal_room *room, struct journal **out);
 /* @journal may be NULL. */
 void journal_free(struct journal *journal);
 

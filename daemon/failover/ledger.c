@@ -27,14 +27,14 @@ struct head {
 	uint64_t version;
 	uint64_t generation;
 	_Atomic uint64_t end;
-	_Atomic uint64_t books, serials, losses;
+	_Atomic uint64_t sections, serials, losses;
 	uint64_t spare[2];
 };
 
 struct cell {
 	uint32_t size;
 	_Atomic uint32_t kind;
-	uint64_t book;
+	uint64_t section;
 };
 
 struct free_cell {
@@ -45,7 +45,7 @@ struct free_cell {
 
 _Static_assert(CELL_MAX_SIZE + sizeof(struct cell) == GRAINED_LIMIT << 6, "the largest class");
 
-struct book {
+struct ledger_section {
 	struct table_link link; /* ledger.lock; until it is opened. The key is its number. */
 	struct ledger *ledger;
 	struct {
@@ -94,17 +94,19 @@ static void release(struct ledger *ledger, struct cell *cell)
 
 static int inherit(struct ledger *ledger, struct cell *cell)
 {
-	struct table_link *link = table_find(&ledger->unopened, cell->book);
-	struct book *book = link ? container_of(link, struct book, link) : calloc(1, sizeof(*book));
+	struct table_link *link = table_find(&ledger->unopened, cell->section);
+	struct ledger_section *section = link ? container_of(link, struct ledger_section, link) :
+						calloc(1, sizeof(*section));
 	struct cell **slot;
 
-	if (!book)
+	if (!section)
 		return -ENOMEM;
 	if (!link) {
-		book->ledger = ledger;
-		table_add(&ledger->unopened, &book->link, cell->book);
+		section->ledger = ledger;
+		table_add(&ledger->unopened, &section->link, cell->section);
 	}
-	slot = array_push(&book->inherited[cell->kind].cells, &book->inherited[cell->kind].count);
+	slot = array_push(&section->inherited[cell->kind].cells,
+			  &section->inherited[cell->kind].count);
 	if (slot)
 		*slot = cell;
 	return slot ? 0 : -ENOMEM;
@@ -188,21 +190,21 @@ int ledger_open(int fd, struct ledger **out)
 }
 
 /* It leaves the cells to a daemon that comes later. */
-static void forget_book(struct table_link *link, void *context)
+static void forget_section(struct table_link *link, void *context)
 {
-	struct book *book = container_of(link, struct book, link);
+	struct ledger_section *section = container_of(link, struct ledger_section, link);
 
 	(void)context;
 	for (size_t kind = 0; kind < CELL_KINDS; kind++)
-		free(book->inherited[kind].cells);
-	free(book);
+		free(section->inherited[kind].cells);
+	free(section);
 }
 
 void ledger_free(struct ledger *ledger)
 {
 	if (!ledger)
 		return;
-	table_clear(&ledger->unopened, forget_book, NULL);
+	table_clear(&ledger->unopened, forget_section, NULL);
 	if (ledger->head)
 		munmap(ledger->head, ledger->mapped);
 	cleanup_close(&ledger->fd);
@@ -234,21 +236,21 @@ _Atomic uint64_t *ledger_serials(struct ledger *ledger)
 	return &ledger->head->serials;
 }
 
-static void drop_book(struct table_link *link, void *context)
+static void drop_section(struct table_link *link, void *context)
 {
 	(void)context;
-	book_close(container_of(link, struct book, link));
+	section_close(container_of(link, struct ledger_section, link));
 }
 
 void ledger_drop_unopened(struct ledger *ledger)
 {
-	struct table books;
+	struct table sections;
 
 	pthread_mutex_lock(&ledger->lock);
-	books = ledger->unopened;
+	sections = ledger->unopened;
 	ledger->unopened = (struct table){ 0 };
 	pthread_mutex_unlock(&ledger->lock);
-	table_clear(&books, drop_book, NULL);
+	table_clear(&sections, drop_section, NULL);
 }
 
 void ledger_trim(struct ledger *ledger)
@@ -267,7 +269,7 @@ void ledger_trim(struct ledger *ledger)
 	}
 }
 
-int book_open(struct ledger *ledger, uint64_t number, struct book **out)
+int section_open(struct ledger *ledger, uint64_t number, struct ledger_section **out)
 {
 	struct table_link *link;
 
@@ -275,46 +277,46 @@ int book_open(struct ledger *ledger, uint64_t number, struct book **out)
 	link = number ? table_find(&ledger->unopened, number) : NULL;
 	if (link)
 		table_remove(&ledger->unopened, link);
-	*out = link ? container_of(link, struct book, link) : calloc(1, sizeof(**out));
+	*out = link ? container_of(link, struct ledger_section, link) : calloc(1, sizeof(**out));
 	if (!*out)
 		return -ENOMEM;
 	(*out)->ledger = ledger;
-	(*out)->link.key = number ?: ++ledger->head->books;
+	(*out)->link.key = number ?: ++ledger->head->sections;
 	return 0;
 }
 
-void book_close(struct book *book)
+void section_close(struct ledger_section *section)
 {
-	if (!book)
+	if (!section)
 		return;
 	for (size_t kind = 0; kind < CELL_KINDS; kind++)
-		for (void *cell; (cell = book_inherit(book, kind));)
-			cell_free(book, cell);
-	free(book);
+		for (void *cell; (cell = section_inherit(section, kind));)
+			cell_free(section, cell);
+	free(section);
 }
 
-uint64_t book_number(const struct book *book)
+uint64_t section_number(const struct ledger_section *section)
 {
-	return book->link.key;
+	return section->link.key;
 }
 
-uint64_t book_first_id(const struct book *book)
+uint64_t section_first_id(const struct ledger_section *section)
 {
-	return book ? ledger_first_id(book->ledger) : 0;
+	return section ? ledger_first_id(section->ledger) : 0;
 }
 
-bool book_has(const struct book *book, enum cell_kind kind)
+bool section_has(const struct ledger_section *section, enum cell_kind kind)
 {
-	return book->inherited[kind].count;
+	return section->inherited[kind].count;
 }
 
-void *book_inherit(struct book *book, enum cell_kind kind)
+void *section_inherit(struct ledger_section *section, enum cell_kind kind)
 {
-	if (!book)
+	if (!section)
 		return NULL;
-	if (book->inherited[kind].count)
-		return book->inherited[kind].cells[--book->inherited[kind].count] + 1;
-	free(take(&book->inherited[kind].cells));
+	if (section->inherited[kind].count)
+		return section->inherited[kind].cells[--section->inherited[kind].count] + 1;
+	free(take(&section->inherited[kind].cells));
 	return NULL;
 }
 
@@ -343,16 +345,17 @@ static struct cell *allocate(struct ledger *ledger, size_t size)
 	return cell;
 }
 
-void *cell_new(struct book *book, size_t size)
+void *cell_new(struct ledger_section *section, size_t size)
 {
 	struct cell *cell;
 
 	if (size > CELL_MAX_SIZE)
 		return NULL;
-	cell = book ? allocate(book->ledger, sizeof(*cell) + size) : malloc(sizeof(*cell) + size);
+	cell = section ? allocate(section->ledger, sizeof(*cell) + size) :
+			 malloc(sizeof(*cell) + size);
 	if (!cell)
 		return NULL;
-	cell->book = book ? book_number(book) : 0;
+	cell->section = section ? section_number(section) : 0;
 	return memset(cell + 1, 0, size < CELL_MAX_SIZE ? size : 0);
 }
 
@@ -367,10 +370,10 @@ void cell_hide(void *cell)
 	cell_show(cell, CELL_HIDDEN);
 }
 
-void cell_free(struct book *book, void *cell)
+void cell_free(struct ledger_section *section, void *cell)
 {
-	if (cell && book)
-		release(book->ledger, (struct cell *)cell - 1);
+	if (cell && section)
+		release(section->ledger, (struct cell *)cell - 1);
 	else if (cell)
 		free((struct cell *)cell - 1);
 }

@@ -2,7 +2,7 @@
 /*
  * What a successor must know of each mount, in shared memory that the keeper holds.
  *
- * A mount has a book, and a book has cells. A cell never moves, and its owner changes it in place.
+ * A mount has a section, and a section has cells. A cell never moves, and its owner changes it in place.
  * The daemon may die between any two stores, so fill a cell before showing it, and change it only
  * by single fields, or in an order that makes sense at every step.
  */
@@ -37,11 +37,11 @@ enum cell_kind {
 
 struct ledger;
 /* NULL stands for a mount that has no successor. Its cells are plain memory. */
-struct book;
+struct ledger_section;
 
 /* It takes @fd, a predecessor's ledger, or with -1 makes a new one. -EPROTO: another version. */
 int ledger_open(int fd, struct ledger **out);
-/* Every book is closed. */
+/* Every section is closed. */
 void ledger_free(struct ledger *ledger);
 int ledger_fd(const struct ledger *ledger);
 /* How many daemons had it before this one. */
@@ -52,29 +52,29 @@ uint64_t ledger_first_id(const struct ledger *ledger);
 _Atomic uint64_t *ledger_serials(struct ledger *ledger);
 /* The tenant's count of mounts that may have lost changes. */
 _Atomic uint64_t *ledger_losses(struct ledger *ledger);
-/* Remove the inherited books that have not been opened. */
+/* Remove the inherited sections that have not been opened. */
 void ledger_drop_unopened(struct ledger *ledger);
 /* Give back the memory of large cells that are free. */
 void ledger_trim(struct ledger *ledger);
 
-/* An inherited book, or with the @number 0 a new one. */
-int book_open(struct ledger *ledger, uint64_t number, struct book **out);
+/* An inherited section, or with the @number 0 a new one. */
+int section_open(struct ledger *ledger, uint64_t number, struct ledger_section **out);
 /* It removes the inherited cells that nobody has asked for. All others must have been removed. */
-void book_close(struct book *book);
-uint64_t book_number(const struct book *book);
+void section_close(struct ledger_section *section);
+uint64_t section_number(const struct ledger_section *section);
 /* As ledger_first_id(). */
-uint64_t book_first_id(const struct book *book);
+uint64_t section_first_id(const struct ledger_section *section);
 /* Whether it has inherited cells of this kind that nobody has asked for. */
-bool book_has(const struct book *book, enum cell_kind kind);
+bool section_has(const struct ledger_section *section, enum cell_kind kind);
 /* The predecessor's next cell of this kind, which becomes the caller's, or NULL. One thread asks. */
-void *book_inherit(struct book *book, enum cell_kind kind);
+void *section_inherit(struct ledger_section *section, enum cell_kind kind);
 
 /* It is hidden, and zeroed unless it has the largest size. NULL for want of memory. */
-void *cell_new(struct book *book, size_t size);
+void *cell_new(struct ledger_section *section, size_t size);
 /* A successor gets the cells that are shown, with all that was stored in them before. */
 void cell_show(void *cell, enum cell_kind kind);
 void cell_hide(void *cell);
 /* @cell may be NULL. */
-void cell_free(struct book *book, void *cell);
+void cell_free(struct ledger_section *section, void *cell);
 
 #endif

@@ -32,15 +32,15 @@ struct inherited {
 
 static __thread struct flight *current;
 
-int flights_init(struct flights *flights, int fd, struct book *book)
+int flights_init(struct flights *flights, int fd, struct ledger_section *section)
 {
-	*flights = (struct flights){ fd, book, PTHREAD_MUTEX_INITIALIZER,
+	*flights = (struct flights){ fd, section, PTHREAD_MUTEX_INITIALIZER,
 				     .landed = PTHREAD_COND_INITIALIZER };
-	for (struct change *change; (change = book_inherit(book, CELL_FLIGHT));) {
+	for (struct change *change; (change = section_inherit(section, CELL_FLIGHT));) {
 		struct inherited *inherited = malloc(sizeof(*inherited));
 
 		if (!inherited) {
-			cell_free(book, change);
+			cell_free(section, change);
 			return -ENOMEM;
 		}
 		inherited->change = change;
@@ -60,7 +60,7 @@ static void drop_inherited(struct table_link *link, void *context)
 	struct inherited *inherited = container_of(link, struct inherited, link);
 	struct flights *flights = context;
 
-	cell_free(flights->book, inherited->change);
+	cell_free(flights->section, inherited->change);
 	free(inherited);
 }
 
@@ -122,7 +122,8 @@ static bool layout_of(uint32_t opcode, size_t *start, unsigned int *names)
 	return layouts[opcode].changes;
 }
 
-static struct change *describe(struct book *book, const struct fuse_in_header *header, size_t size)
+static struct change *describe(struct ledger_section *section, const struct fuse_in_header *header,
+			       size_t size)
 {
 	const char *arguments = (const char *)(header + 1), *end = (const char *)header + size;
 	size_t start, length = 0;
@@ -139,7 +140,7 @@ static struct change *describe(struct book *book, const struct fuse_in_header *h
 			return NULL;
 		length += strnlen(name, end - name) + 1;
 	}
-	change = cell_new(book, sizeof(*change) + length + 2);
+	change = cell_new(section, sizeof(*change) + length + 2);
 	if (!change)
 		return NULL;
 	change->unique = header->unique & ~UNIQUE_RESENT;
@@ -181,7 +182,7 @@ bool flight_begin(struct flights *flights, struct flight *flight, const void *re
 				   .caller = (pid_t)header->pid };
 	flight->change = is_resent ? take_inherited(flights, header->unique) : NULL;
 	flight->is_repeat = flight->change;
-	flight->change = flight->change ?: describe(flights->book, header, size);
+	flight->change = flight->change ?: describe(flights->section, header, size);
 	current = flight;
 
 	guard(&flights->lock);
@@ -207,7 +208,7 @@ void flight_end(struct flights *flights, struct flight *flight)
 	pthread_mutex_unlock(&flights->lock);
 	if (strayed || (flight->abandoned && flight->is_repeat))
 		expire(flights->fd, flight->change);
-	cell_free(flights->book, flight->change);
+	cell_free(flights->section, flight->change);
 }
 
 /* Any signal that ends a process shows in each of its threads as SIGKILL. */

@@ -29,7 +29,7 @@ struct flight {
 
 struct flights {
 	int fd;
-	struct book *book;
+	struct ledger_section *section;
 	pthread_mutex_t lock;
 	pthread_cond_t landed;
 	LIST_HEAD(, flight) all; /* lock */
@@ -38,7 +38,7 @@ struct flights {
 	bool saw_new; /* lock; a request that is not a resent one */
 };
 
-int flights_init(struct flights *flights, int fd, struct book *book);
+int flights_init(struct flights *flights, int fd, struct ledger_section *section);
 void flights_destroy(struct flights *flights);
 /* Answer the callers that are being killed, if their requests were there at the last call too. */
 void flights_release_dying(struct flights *flights);

@@ -203,7 +203,7 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 		return -EBADF;
 	}
 	take_fd(&owned);
-	if (flights_init(&session->flights, fd, setup->book)) {
+	if (flights_init(&session->flights, fd, setup->section)) {
 		session_free(take(&session));
 		return -ENOMEM;
 	}

@@ -18,7 +18,7 @@ struct session_init {
 
 struct session_setup {
 	struct tree *tree; /* with NULL, every request gets EIO */
-	struct book *book;
+	struct ledger_section *section;
 	/* It is called, as in pool.h, when the mount has gone. */
 	void (*end)(void *context);
 	void *context;

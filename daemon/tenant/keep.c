@@ -10,17 +10,17 @@
 
 #define ITEM_FILE "file/"
 
-struct item_name keep_name(const char *prefix, uint64_t book)
+struct item_name keep_name(const char *prefix, uint64_t section)
 {
 	struct item_name name;
 
-	snprintf(name.text, sizeof(name.text), "%s%ju", prefix, (uintmax_t)book);
+	snprintf(name.text, sizeof(name.text), "%s%ju", prefix, (uintmax_t)section);
 	return name;
 }
 
 static int keep_item(struct mount *mount, const char *prefix, struct message item)
 {
-	const struct item_name name = keep_name(prefix, book_number(mount->book));
+	const struct item_name name = keep_name(prefix, section_number(mount->section));
 
 	item.fields[0] = name.text;
 	item.field_count++;
@@ -57,8 +57,9 @@ static int list_fds(struct mount *mount, struct message *item)
 	if (options->volume.path)
 		return 0;
 	if (!mount->memo)
-		mount->memo = cell_new(mount->book, sizeof(*mount->memo) +
-							    lowers * sizeof(*mount->memo->layers));
+		mount->memo =
+			cell_new(mount->section,
+				 sizeof(*mount->memo) + lowers * sizeof(*mount->memo->layers));
 	if (!mount->memo)
 		return -ENOMEM;
 	shelf_describe(mount->loan, mount->memo, item->fds + item->fd_count);
@@ -95,7 +96,7 @@ void keep_mount(struct mount *mount)
 {
 	struct tenant *tenant = mount->tenant;
 	bool can_resend = session_can_resend(&mount->kept->init);
-	int err = mount->book && can_resend ? keep_items(mount) : -EOPNOTSUPP;
+	int err = mount->section && can_resend ? keep_items(mount) : -EOPNOTSUPP;
 
 	/* Its items stay listed whatever has failed, so the next keeper gets them. */
 	if (mount->is_inherited)
@@ -108,11 +109,11 @@ void keep_mount(struct mount *mount)
 	keep_drop(mount, ITEM_RING);
 	keep_drop(mount, ITEM_LINK);
 	keep_drop(mount, ITEM_MOUNT);
-	if (mount->book && can_resend)
+	if (mount->section && can_resend)
 		log_warning("%s will not outlive the daemon: %s",
 			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
 	guard(&tenant->lock);
-	if (mount->book && !can_resend)
+	if (mount->section && !can_resend)
 		error_set(&tenant->failover.missing, 0,
 			  "this kernel's FUSE cannot send requests again (Linux 6.9)");
 	mount->is_unkept = true;
@@ -128,7 +129,7 @@ static struct file_prefix file_prefix(const struct mount *mount)
 	struct file_prefix prefix;
 
 	snprintf(prefix.text, sizeof(prefix.text), ITEM_FILE "%ju/",
-		 (uintmax_t)book_number(mount->book));
+		 (uintmax_t)section_number(mount->section));
 	return prefix;
 }
 
@@ -183,10 +184,10 @@ static void drop_files(struct mount *mount)
 
 void keep_drop(struct mount *mount, const char *prefix)
 {
-	if (!mount->book)
+	if (!mount->section)
 		return;
 	if (!strcmp(prefix, ITEM_MOUNT))
 		drop_files(mount);
 	custody_drop(&mount->tenant->failover.custody,
-		     keep_name(prefix, book_number(mount->book)).text);
+		     keep_name(prefix, section_number(mount->section)).text);
 }

@@ -20,7 +20,7 @@ struct item_name {
 	char text[56];
 };
 
-struct item_name keep_name(const char *prefix, uint64_t book);
+struct item_name keep_name(const char *prefix, uint64_t section);
 /* Before its requests are read. If this fails, the mount only lacks failover. */
 void keep_mount(struct mount *mount);
 /* Before that item's descriptors are closed. */

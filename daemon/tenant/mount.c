@@ -122,9 +122,9 @@ void mount_discard(struct mount *mount)
 	close_tree(mount, false);
 	if (mount->account)
 		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
-	cell_free(mount->book, mount->memo);
-	cell_free(mount->book, mount->kept);
-	book_close(mount->book);
+	cell_free(mount->section, mount->memo);
+	cell_free(mount->section, mount->kept);
+	section_close(mount->section);
 	leave_tenant(mount);
 	options_free(&mount->options);
 	message_free(&mount->request);
@@ -256,7 +256,7 @@ static void open_account(struct mount *mount)
 
 static int open_session(struct mount *mount, int fd)
 {
-	return session_new(fd, &(struct session_setup){ mount->tree, mount->book, end, mount },
+	return session_new(fd, &(struct session_setup){ mount->tree, mount->section, end, mount },
 			   &mount->session);
 }
 

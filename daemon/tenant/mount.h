@@ -52,7 +52,7 @@ struct mount {
 	dev_t device;
 	uint32_t account; /* its id in the meter, or 0 */
 
-	struct book *book; /* NULL if it will have no successor */
+	struct ledger_section *section; /* NULL if it will have no successor */
 	struct mount_cell *kept;
 	struct shelf_memo *memo;
 	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */

@@ -231,7 +231,7 @@ static int open_volume(struct preparation *preparation)
 		.consistency = mount->options.consistency,
 		.holder = holder,
 		.deadline = preparation->deadline,
-		.book = mount->book,
+		.section = mount->section,
 		.room = &mount->tenant->failover.room,
 		.keeper = keep_files(mount),
 		.token = mount->kept->tokens.upper,
@@ -278,7 +278,7 @@ static int open_union(struct preparation *preparation)
 		.is_volatile = options->is_volatile,
 		.holder = holder,
 		.deadline = preparation->deadline,
-		.book = mount->book,
+		.section = mount->section,
 		.room = &mount->tenant->failover.room,
 		.resumes = mount->is_inherited ? &mount->kept->tokens : NULL,
 	};
@@ -409,7 +409,7 @@ static int admit(struct tenant *tenant, struct timespec deadline, struct error *
 	return 0;
 }
 
-static int open_book(struct mount *mount, struct error *error)
+static int open_section(struct mount *mount, struct error *error)
 {
 	struct failover *failover = &mount->tenant->failover;
 	bool is_kept;
@@ -417,8 +417,8 @@ static int open_book(struct mount *mount, struct error *error)
 	pthread_mutex_lock(&mount->tenant->lock);
 	is_kept = purpose_of(mount) == UNION_MOUNT && !*failover->missing.text;
 	pthread_mutex_unlock(&mount->tenant->lock);
-	if ((is_kept && book_open(failover->ledger, 0, &mount->book)) ||
-	    !(mount->kept = cell_new(mount->book, sizeof(*mount->kept))))
+	if ((is_kept && section_open(failover->ledger, 0, &mount->section)) ||
+	    !(mount->kept = cell_new(mount->section, sizeof(*mount->kept))))
 		return error_errno(error, -ENOMEM, "mount");
 	return 0;
 }
@@ -464,7 +464,7 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 	*request = (struct message){ 0 };
 	*preparation = (struct preparation){ mount, claim,
 					     .err = check_request(mount, error) ?:
-							    open_book(mount, error) };
+							    open_section(mount, error) };
 	if (preparation->err) {
 		mount_discard(mount);
 		return preparation->err;

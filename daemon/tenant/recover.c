@@ -42,7 +42,7 @@ static int get_fd(struct mount *mount, const char *prefix)
 {
 	cleanup(message_free) struct message item = { 0 };
 	int err = custody_get(&mount->tenant->failover.custody,
-			      keep_name(prefix, book_number(mount->book)).text, &item);
+			      keep_name(prefix, section_number(mount->section)).text, &item);
 
 	return err ?: item.fd_count ? take_fd(item.fds) : -EPROTO;
 }
@@ -142,7 +142,7 @@ static void *recover(void *argument)
 	struct mount *mount = patient->mount;
 	const struct cephfs_unsafe *unsafe = &mount->kept->unsafe;
 	/* A mount that has ended with an empty journal has only its unsafe changes to lose. */
-	bool may_lose = patient->is_connected || book_has(mount->book, CELL_SEGMENT);
+	bool may_lose = patient->is_connected || section_has(mount->section, CELL_SEGMENT);
 	struct error error;
 	int err, fd = -1;
 
@@ -217,12 +217,12 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 {
 	struct failover *failover = &mount->tenant->failover;
 	struct message *request = &mount->request;
-	int err = book_open(failover->ledger, number, &mount->book) ?:
+	int err = section_open(failover->ledger, number, &mount->section) ?:
 			  custody_get(&failover->custody, keep_name(ITEM_MOUNT, number).text,
 				      request);
 
-	mount->kept = book_inherit(mount->book, CELL_MOUNT);
-	mount->memo = book_inherit(mount->book, CELL_IMAGE);
+	mount->kept = section_inherit(mount->section, CELL_MOUNT);
+	mount->memo = section_inherit(mount->section, CELL_IMAGE);
 	if (err || !mount->kept || request->field_count != 1 + PREPARE_FIELDS)
 		return error_errno(error, err ?: -EPROTO, "cannot take over a mount");
 	request->kind = MESSAGE_PREPARE;
@@ -245,7 +245,7 @@ static void disconnect_ring(struct mount *mount)
 	struct tenant *tenant = mount->tenant;
 	bool is_mounted =
 		!custody_get(&tenant->failover.custody,
-			     keep_name(ITEM_RING, book_number(mount->book)).text, &item) &&
+			     keep_name(ITEM_RING, section_number(mount->section)).text, &item) &&
 		item.fd_count && !poll(&(struct pollfd){ .fd = item.fds[0] }, 1, 0);
 
 	item_abort_connection(&item);

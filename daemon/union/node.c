@@ -22,7 +22,7 @@ static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id
 	struct node *node = cell ? calloc(1, sizeof(*node)) : NULL;
 
 	if (!node) {
-		cell_free(fs->book, cell);
+		cell_free(fs->section, cell);
 		return NULL;
 	}
 	node->fs = fs;
@@ -39,7 +39,7 @@ static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id
 
 struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode)
 {
-	return wrap(fs, cell_new(fs->book, sizeof(struct node_cell)), id, mode);
+	return wrap(fs, cell_new(fs->section, sizeof(struct node_cell)), id, mode);
 }
 
 void node_free(struct node *node)
@@ -56,7 +56,7 @@ void node_free(struct node *node)
 	pthread_mutex_destroy(&node->record_lock);
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
-	cell_free(node->fs->book, node->kept);
+	cell_free(node->fs->section, node->kept);
 	free(node->sieve);
 	free(node->indexed);
 	free(node->told);
@@ -409,11 +409,11 @@ void node_free_all(struct unionfs *fs)
 
 struct node_name *node_name_new(struct unionfs *fs, const char *stored)
 {
-	struct node_name *name = cell_new(fs->book, sizeof(*name) + strlen(stored) + 1);
+	struct node_name *name = cell_new(fs->section, sizeof(*name) + strlen(stored) + 1);
 
 	if (!name)
 		return NULL;
-	name->book = fs->book;
+	name->section = fs->section;
 	memcpy(name->stored, stored, strlen(stored) + 1);
 	return name;
 }
@@ -421,7 +421,7 @@ struct node_name *node_name_new(struct unionfs *fs, const char *stored)
 void node_name_drop(struct node_name **name)
 {
 	if (*name)
-		cell_free((*name)->book, *name);
+		cell_free((*name)->section, *name);
 }
 
 static bool name_is(const struct node_name *name, const struct node *dir, const char *stored)

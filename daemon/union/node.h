@@ -30,7 +30,7 @@ enum sharing {
 struct node_name {
 	struct node_name *next;
 	struct node *dir;
-	struct book *book;
+	struct ledger_section *section;
 	/* A successor reads only from here on. */
 	uint64_t node_id, dir_id;
 	char stored[];
@@ -148,8 +148,8 @@ struct unionfs {
 	struct union_kernel kernel;
 	struct node *root;
 
-	struct book *book;
-	struct journal *journal; /* NULL without a book or an upper layer */
+	struct ledger_section *section;
+	struct journal *journal; /* NULL without a section or an upper layer */
 	struct doubt *doubt; /* tree; likewise */
 	bool is_resumed, is_replaying;
 	pthread_mutex_t wake_lock;

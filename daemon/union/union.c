@@ -76,7 +76,7 @@ static int open_upper(struct unionfs *fs, struct union_setup *setup, struct erro
 	setup->blames_work = false;
 	if (fs->purpose != UNION_MOUNT)
 		return open_for_check(fs, setup, error);
-	if (fs->book && journal_new(fs->book, setup->room, &fs->journal))
+	if (fs->section && journal_new(fs->section, setup->room, &fs->journal))
 		return error_errno(error, -ENOMEM, "cannot open its journal");
 	err = adopt_layer(&fs->upper, error);
 	setup->blames_work = !err;
@@ -96,11 +96,11 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.image_proof = marker_hash_image(setup->image_id),
 		.whole_copies = setup->whole_copies,
 		.is_volatile = setup->is_volatile,
-		.book = setup->book,
+		.section = setup->section,
 		.is_resumed = setup->resumes,
 		.changed = setup->resumes && setup->upper,
-		.work.last_name = book_first_id(setup->book),
-		.private_ids = book_first_id(setup->book),
+		.work.last_name = section_first_id(setup->section),
+		.private_ids = section_first_id(setup->section),
 		.wake_lock = PTHREAD_MUTEX_INITIALIZER,
 		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
 		.lock = PTHREAD_MUTEX_INITIALIZER,

@@ -40,8 +40,8 @@ struct union_setup {
 	bool is_volatile; /* only union_sync() need wait for the store */
 	const char *holder;
 	struct timespec deadline;
-	struct book *book; /* NULL if there will be no successor */
-	struct journal_room *room; /* needed with a book */
+	struct ledger_section *section; /* NULL if there will be no successor */
+	struct journal_room *room; /* needed with a section */
 	const struct union_tokens *resumes; /* a predecessor's, or NULL */
 	bool blames_work; /* out: an error is about @work, and not @upper */
 };

@@ -21,7 +21,7 @@ static void keep_descriptor(struct vhandle *handle)
 	const struct volume *volume = handle->node->volume;
 	const struct volume_keeper *keeper = &volume->keeper;
 
-	if (!volume->book || handle->is_kept)
+	if (!volume->section || handle->is_kept)
 		return;
 	handle->cell->was_kept = true;
 	handle->is_kept = !keeper->keep(keeper->context, handle->cell->id, store_fd(handle->file));

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a volume keeps in its book for a successor. STATE_VERSION covers these. */
+/* What a volume keeps in its section for a successor. STATE_VERSION covers these. */
 #ifndef VOLUME_CELLS_H
 #define VOLUME_CELLS_H
 

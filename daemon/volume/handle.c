@@ -70,7 +70,7 @@ int vhandle_restore(struct volume *volume, struct handle_cell *cell)
 		vnode_get(volume, cell->node, &node) ? NULL : calloc(1, sizeof(*handle));
 
 	if (!handle) {
-		cell_free(volume->book, cell);
+		cell_free(volume->section, cell);
 		return node ? -ENOMEM : 0;
 	}
 	handle->node = node;
@@ -155,11 +155,11 @@ int volume_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *o
 
 	if (!handle)
 		return -ENOMEM;
-	handle->cell = cell_new(volume->book, sizeof(*handle->cell));
+	handle->cell = cell_new(volume->section, sizeof(*handle->cell));
 	err = handle->cell ? vref_get(volume, id, &ref) : -ENOMEM;
 	err = err ?: open_handle(&ref, flags, handle, opened);
 	if (err) {
-		cell_free(volume->book, handle->cell);
+		cell_free(volume->section, handle->cell);
 		free(handle);
 	}
 	return err;
@@ -235,7 +235,7 @@ static int vhandle_free(struct vhandle *handle)
 	lock_drop_handle(node, handle->link.key);
 	append_close(handle);
 	err = handle->file ? store_close(handle->file) : 0;
-	cell_free(node->volume->book, handle->cell);
+	cell_free(node->volume->section, handle->cell);
 	if (err)
 		log_error("a file in a volume may have lost writes: %s", strerror(-err));
 	pthread_mutex_lock(&node->volume->lock);

@@ -66,7 +66,7 @@ static struct holder *holder_new(struct vnode *node, uint64_t owner, bool is_flo
 
 static int show_holder(struct holder *holder, uint64_t kept_id, bool is_lost)
 {
-	holder->cell = cell_new(holder->node->volume->book, sizeof(*holder->cell));
+	holder->cell = cell_new(holder->node->volume->section, sizeof(*holder->cell));
 	if (!holder->cell)
 		return -ENOLCK;
 	*holder->cell = (struct lock_cell){ .node = holder->node->cell->id,
@@ -87,7 +87,7 @@ static int keep_locker(struct holder *holder)
 	const struct volume_keeper *keeper = &volume->keeper;
 	int err;
 
-	if (!volume->book || volume_is_remote(volume))
+	if (!volume->section || volume_is_remote(volume))
 		return 0;
 	err = show_holder(holder, volume_new_id(volume), false);
 	/* Without a keeper there is no failover. */
@@ -148,7 +148,7 @@ void holder_cell_free(struct volume *volume, struct lock_cell *cell)
 {
 	if (cell && cell->kept_id)
 		volume->keeper.drop(volume->keeper.context, cell->kept_id);
-	cell_free(volume->book, cell);
+	cell_free(volume->section, cell);
 }
 
 void holder_note_loss(struct vnode *node, uint64_t owner)
@@ -168,20 +168,20 @@ bool holder_is_lost(const struct holder *holder)
 	return holder && holder->cell && holder->cell->is_lost;
 }
 
-static struct held_range *range_new(struct book *book)
+static struct held_range *range_new(struct ledger_section *section)
 {
 	autofree struct held_range *range = calloc(1, sizeof(*range));
 
 	if (!range)
 		return NULL;
-	range->cell = cell_new(book, sizeof(*range->cell));
+	range->cell = cell_new(section, sizeof(*range->cell));
 	return range->cell ? take(&range) : NULL;
 }
 
-static void range_free(struct book *book, struct held_range *range)
+static void range_free(struct ledger_section *section, struct held_range *range)
 {
 	if (range)
-		cell_free(book, range->cell);
+		cell_free(section, range->cell);
 	free(range);
 }
 
@@ -195,7 +195,7 @@ static void range_add(struct holder *holder, struct held_range *range, struct lo
 static void range_remove(struct holder *holder, struct held_range *range)
 {
 	LIST_REMOVE(range, link);
-	range_free(holder->node->volume->book, range);
+	range_free(holder->node->volume->section, range);
 }
 
 void holder_free(struct holder *holder)
@@ -320,8 +320,8 @@ static bool only_gives_up(const struct holder *holder, const struct tree_lock *l
 /* The note never says more than the store, or a successor might retake what was given up. */
 int holder_set(struct holder *holder, const struct tree_lock *lock)
 {
-	struct book *book = holder->node->volume->book;
-	struct held_range *spares[2] = { range_new(book), range_new(book) };
+	struct ledger_section *section = holder->node->volume->section;
+	struct held_range *spares[2] = { range_new(section), range_new(section) };
 	struct flock request = flock_of(lock);
 	bool notes_first = only_gives_up(holder, lock);
 	int err = spares[0] && spares[1] ? 0 : -ENOLCK;
@@ -332,8 +332,8 @@ int holder_set(struct holder *holder, const struct tree_lock *lock)
 		err = store_locker_set(holder->locker, &request);
 	if (!err && !notes_first)
 		note(holder, *lock, spares);
-	range_free(book, spares[0]);
-	range_free(book, spares[1]);
+	range_free(section, spares[0]);
+	range_free(section, spares[1]);
 	return err;
 }
 

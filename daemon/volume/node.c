@@ -31,7 +31,7 @@ static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
 	struct table_link *rival = table_find(&volume->by_ino, cell->ino);
 
 	if (!node) {
-		cell_free(volume->book, cell);
+		cell_free(volume->section, cell);
 		return NULL;
 	}
 	*node = (struct vnode){ .volume = volume,
@@ -53,7 +53,7 @@ static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
 /* Under volume.lock. */
 static struct vnode *vnode_new(struct volume *volume, const struct attr *attr)
 {
-	struct node_cell *cell = cell_new(volume->book, sizeof(*cell));
+	struct node_cell *cell = cell_new(volume->section, sizeof(*cell));
 
 	if (!cell)
 		return NULL;
@@ -96,8 +96,8 @@ int vnode_make_root(struct volume *volume)
 static void vnode_free(struct vnode *node)
 {
 	vnode_drop_object(node);
-	cell_free(node->volume->book, node->cell);
-	cell_free(node->volume->book, node->place);
+	cell_free(node->volume->section, node->cell);
+	cell_free(node->volume->section, node->place);
 	free(node);
 }
 
@@ -186,7 +186,7 @@ static bool is_at(const struct vnode *node, const struct vnode *dir, const char 
 static struct name_cell *name_cell_new(uint64_t id, const struct vnode *dir, const char *name,
 				       bool is_intent)
 {
-	struct name_cell *cell = cell_new(dir->volume->book, sizeof(*cell) + strlen(name) + 1);
+	struct name_cell *cell = cell_new(dir->volume->section, sizeof(*cell) + strlen(name) + 1);
 
 	if (!cell)
 		return NULL;
@@ -202,7 +202,7 @@ static struct name_cell *name_cell_new(uint64_t id, const struct vnode *dir, con
 /* Under volume.lock. It takes @cell. With none, the node has no known name. */
 static void set_place_to(struct vnode *node, struct vnode *dir, struct name_cell *cell)
 {
-	cell_free(node->volume->book, node->place);
+	cell_free(node->volume->section, node->place);
 	node->place = cell;
 	node->is_hidden = hide_is_hidden_name(name_of(node));
 	node->parent = dir;
@@ -225,7 +225,7 @@ void vnode_restore_name(struct volume *volume, struct name_cell *cell)
 	struct vnode *node = own ? vnode_by(own, by_id) : NULL;
 
 	if (!node || !dir || (node->place && node->place->order > cell->order)) {
-		cell_free(volume->book, cell);
+		cell_free(volume->section, cell);
 		return;
 	}
 	if (node->parent)
@@ -290,19 +290,19 @@ struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const ch
 	if (!node)
 		return (struct intent){ 0 };
 	guard(&node->volume->lock);
-	return (struct intent){ node->volume->book,
+	return (struct intent){ node->volume->section,
 				name_cell_new(node->cell->id, dir, name, true) };
 }
 
 struct intent vnode_intend_litter(const struct vnode *dir, const char *name)
 {
 	guard(&dir->volume->lock);
-	return (struct intent){ dir->volume->book, name_cell_new(0, dir, name, true) };
+	return (struct intent){ dir->volume->section, name_cell_new(0, dir, name, true) };
 }
 
 void intent_drop(struct intent *intent)
 {
-	cell_free(intent->book, intent->cell);
+	cell_free(intent->section, intent->cell);
 }
 
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name)

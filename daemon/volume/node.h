@@ -78,7 +78,7 @@ struct volume {
 	int64_t last_death; /* a predecessor wrote nothing after this */
 	struct vnode *root;
 	uint64_t first_id;
-	struct book *book;
+	struct ledger_section *section;
 	struct journal *journal;
 	struct name_cell **intents; /* a predecessor's, until they are checked */
 	size_t intent_count;
@@ -104,7 +104,7 @@ struct vref {
 };
 
 struct intent {
-	struct book *book;
+	struct ledger_section *section;
 	struct name_cell *cell;
 };
 

@@ -28,7 +28,7 @@ static int restore_names(struct volume *volume)
 {
 	int err = 0;
 
-	for (struct name_cell *cell; (cell = book_inherit(volume->book, CELL_NAME));) {
+	for (struct name_cell *cell; (cell = section_inherit(volume->section, CELL_NAME));) {
 		struct name_cell **slot;
 
 		if (!cell->is_intent) {
@@ -36,7 +36,7 @@ static int restore_names(struct volume *volume)
 		} else if ((slot = array_push(&volume->intents, &volume->intent_count))) {
 			*slot = cell;
 		} else {
-			cell_free(volume->book, cell);
+			cell_free(volume->section, cell);
 			err = -ENOMEM;
 		}
 	}
@@ -54,7 +54,8 @@ int restore_tables(struct volume *volume)
 	uint64_t last_id = 0;
 	int err = 0;
 
-	for (struct node_cell *cell; !err && (cell = book_inherit(volume->book, CELL_NODE));) {
+	for (struct node_cell *cell;
+	     !err && (cell = section_inherit(volume->section, CELL_NODE));) {
 		if (cell->id == TREE_ROOT_ID)
 			volume->first_id = cell->published_id;
 		last_id = MAX(last_id, MAX(cell->published_id, cell->id_base));
@@ -63,7 +64,8 @@ int restore_tables(struct volume *volume)
 	err = err ?: vnode_make_root(volume) ?: restore_names(volume);
 	if (!err)
 		vnode_visit_all(volume, take_up);
-	for (struct handle_cell *cell; !err && (cell = book_inherit(volume->book, CELL_HANDLE));) {
+	for (struct handle_cell *cell;
+	     !err && (cell = section_inherit(volume->section, CELL_HANDLE));) {
 		last_id = MAX(last_id, cell->id);
 		err = vhandle_restore(volume, cell);
 	}
@@ -185,19 +187,20 @@ static int restore_locks(struct volume *volume, const struct volume_setup *setup
 	size_t count = 0;
 	int err = 0;
 
-	for (struct lock_cell *cell, **slot; (cell = book_inherit(volume->book, CELL_LOCK));) {
+	for (struct lock_cell *cell, **slot;
+	     (cell = section_inherit(volume->section, CELL_LOCK));) {
 		if (cell->type == F_UNLCK) {
 			restore_holder(volume, cell);
 		} else if ((slot = array_push(&ranges, &count))) {
 			*slot = cell;
 		} else {
-			cell_free(volume->book, cell);
+			cell_free(volume->section, cell);
 			err = -ENOMEM;
 		}
 	}
 	for (size_t i = 0; i < count; i++) {
 		restore_lock(volume, ranges[i], setup);
-		cell_free(volume->book, ranges[i]);
+		cell_free(volume->section, ranges[i]);
 	}
 	return err;
 }
@@ -217,7 +220,7 @@ int restore_store(struct volume *volume, const struct volume_setup *setup)
 		struct name_cell *intent = volume->intents[--volume->intent_count];
 
 		check_intent(volume, intent);
-		cell_free(volume->book, intent);
+		cell_free(volume->section, intent);
 	}
 	vnode_visit_all(volume, append_inherit);
 	err = restore_locks(volume, setup) ?: replay_writes(volume, setup);

@@ -4,7 +4,7 @@
 
 #include "volume/node.h"
 
-/* Build the tables from what the book has inherited. No I/O. */
+/* Build the tables from what the section has inherited. No I/O. */
 int restore_tables(struct volume *volume);
 /* Once the volume is claimed: finish renames, retake locks and redo writes. */
 int restore_store(struct volume *volume, const struct volume_setup *setup);

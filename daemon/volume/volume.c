@@ -59,7 +59,7 @@ static int volume_free(struct tree *tree)
 	vnode_visit_all(volume, abandon_node);
 	vnode_free_all(volume);
 	while (volume->intent_count)
-		cell_free(volume->book, volume->intents[--volume->intent_count]);
+		cell_free(volume->section, volume->intents[--volume->intent_count]);
 	free(volume->intents);
 	free(volume->unmended);
 	journal_free(volume->journal);
@@ -172,7 +172,7 @@ static int open_root(struct volume *volume, const struct volume_setup *setup, st
 	volume->path = strdup(setup->path && *setup->path ? setup->path : "/");
 	err = volume->path ? waiters_new(volume, &volume->waiters) : -ENOMEM;
 	err = err ?: leases_new(&volume->leases);
-	err = err ?: journal_new(setup->book, setup->room, &volume->journal);
+	err = err ?: journal_new(setup->section, setup->room, &volume->journal);
 	err = err ?: restore_tables(volume);
 	return err ? error_errno(error, err, "cannot read it") : 0;
 }
@@ -192,7 +192,7 @@ int volume_new(const struct volume_setup *setup, struct tree **out, struct error
 			  .is_shared = is_shared,
 			  .knows_handles = true,
 			  .keeps_flocks = true },
-		.book = setup->book,
+		.section = setup->section,
 		.keeper = setup->keeper,
 		.last_death = setup->last_alive == VOLUME_LONG_AGO ? setup->inherited_at :
 								     setup->last_alive,

@@ -27,9 +27,9 @@ struct volume_setup {
 	int consistency; /* as in proto/options.h */
 	const char *holder;
 	struct timespec deadline;
-	struct book *book;
+	struct ledger_section *section;
 	struct journal_room *room;
-	struct volume_keeper keeper; /* used only with a book */
+	struct volume_keeper keeper; /* used only with a section */
 	/* For a successor */
 	uint64_t token; /* volume_token() */
 	/* The predecessor had died by the first time. Its Ceph session lasted until the second at least. */

@@ -25,9 +25,9 @@ static struct ledger *succeed(struct ledger *ledger)
 	return next;
 }
 
-static uint64_t *add_cell(struct book *book, uint64_t value, size_t size)
+static uint64_t *add_cell(struct ledger_section *section, uint64_t value, size_t size)
 {
-	uint64_t *cell = cell_new(book, size);
+	uint64_t *cell = cell_new(section, size);
 
 	assert_non_null(cell);
 	*cell = value;
@@ -35,16 +35,16 @@ static uint64_t *add_cell(struct book *book, uint64_t value, size_t size)
 	return cell;
 }
 
-static void a_successor_gets_the_cells_that_are_shown_by_book(void **state)
+static void a_successor_gets_the_cells_that_are_shown_by_section(void **state)
 {
-	struct book *first, *second, *inherited;
+	struct ledger_section *first, *second, *inherited;
 	struct ledger *ledger, *next;
 	uint64_t *cell, sum = 0;
 
 	(void)state;
 	assert_ok(ledger_open(-1, &ledger));
-	assert_ok(book_open(ledger, 0, &first));
-	assert_ok(book_open(ledger, 0, &second));
+	assert_ok(section_open(ledger, 0, &first));
+	assert_ok(section_open(ledger, 0, &second));
 	for (uint64_t i = 1; i <= 1000; i++)
 		add_cell(first, i, 8 + i * 7);
 	cell_hide(add_cell(first, 1 << 20, 8));
@@ -53,15 +53,15 @@ static void a_successor_gets_the_cells_that_are_shown_by_book(void **state)
 
 	next = succeed(ledger);
 	assert_true(ledger_first_id(next) > 0);
-	assert_ok(book_open(next, book_number(first), &inherited));
-	assert_null(book_inherit(inherited, CELL_NAME));
-	while ((cell = book_inherit(inherited, CELL_NODE)))
+	assert_ok(section_open(next, section_number(first), &inherited));
+	assert_null(section_inherit(inherited, CELL_NAME));
+	while ((cell = section_inherit(inherited, CELL_NODE)))
 		sum += *cell;
 	assert_int_equal(sum, 1000 * 1001 / 2);
 
-	book_close(inherited);
-	book_close(first);
-	book_close(second);
+	section_close(inherited);
+	section_close(first);
+	section_close(second);
 	ledger_free(next);
 	ledger_free(ledger);
 }
@@ -69,18 +69,18 @@ static void a_successor_gets_the_cells_that_are_shown_by_book(void **state)
 static void freed_cells_are_used_again(void **state)
 {
 	struct ledger *ledger;
-	struct book *book;
+	struct ledger_section *section;
 	off_t size;
 
 	(void)state;
 	assert_ok(ledger_open(-1, &ledger));
-	assert_ok(book_open(ledger, 0, &book));
+	assert_ok(section_open(ledger, 0, &section));
 	size = lseek(ledger_fd(ledger), 0, SEEK_END);
 	for (int i = 0; i < 100000; i++)
-		cell_free(book, add_cell(book, i, 8 + i % 300));
+		cell_free(section, add_cell(section, i, 8 + i % 300));
 	assert_int_equal(lseek(ledger_fd(ledger), 0, SEEK_END), size);
-	assert_null(cell_new(book, CELL_MAX_SIZE + 1));
-	book_close(book);
+	assert_null(cell_new(section, CELL_MAX_SIZE + 1));
+	section_close(section);
 	ledger_free(ledger);
 }
 
@@ -127,14 +127,14 @@ static void a_replay_has_what_is_neither_released_nor_settled_in_order(void **st
 {
 	struct journal_room room = { 1 << 20, .hurry = count_hurry };
 	struct journal *journal, *inherited;
-	struct book *book, *next_book;
+	struct ledger_section *section, *next_section;
 	struct ledger *ledger, *next;
 	uint64_t position;
 
 	(void)state;
 	assert_ok(ledger_open(-1, &ledger));
-	assert_ok(book_open(ledger, 0, &book));
-	assert_ok(journal_new(book, &room, &journal));
+	assert_ok(section_open(ledger, 0, &section));
+	assert_ok(journal_new(section, &room, &journal));
 	assert_ok(add_write(journal, 0, 'r', 0, 100));
 	position = journal_seal(journal);
 	assert_ok(add_write(journal, 1, 'a', 3, 3 * SEGMENT_BYTES));
@@ -147,8 +147,8 @@ static void a_replay_has_what_is_neither_released_nor_settled_in_order(void **st
 		journal, &(struct record){ RECORD_SETTLED, .node = 2, .offset = position }, NULL));
 
 	next = succeed(ledger);
-	assert_ok(book_open(next, book_number(book), &next_book));
-	assert_ok(journal_new(next_book, &room, &inherited));
+	assert_ok(section_open(next, section_number(section), &next_section));
+	assert_ok(journal_new(next_section, &room, &inherited));
 	assert_ok(journal_replay(inherited, redo, NULL));
 	assert_int_equal(count_of(files[0], 'r'), 0);
 	assert_int_equal(count_of(files[1], 'a'), 3 * SEGMENT_BYTES - 5);
@@ -158,8 +158,8 @@ static void a_replay_has_what_is_neither_released_nor_settled_in_order(void **st
 
 	journal_free(inherited);
 	journal_free(journal);
-	book_close(next_book);
-	book_close(book);
+	section_close(next_section);
+	section_close(section);
 	ledger_free(next);
 	ledger_free(ledger);
 }
@@ -187,7 +187,7 @@ static void a_journal_keeps_within_its_room_and_asks_for_a_checkpoint_once(void 
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
-		cmocka_unit_test(a_successor_gets_the_cells_that_are_shown_by_book),
+		cmocka_unit_test(a_successor_gets_the_cells_that_are_shown_by_section),
 		cmocka_unit_test(freed_cells_are_used_again),
 		cmocka_unit_test(another_version_is_refused),
 		cmocka_unit_test(a_replay_has_what_is_neither_released_nor_settled_in_order),

@@ -87,7 +87,8 @@ int doubt_open(struct unionfs *fs)
 {
 	int err = 0;
 
-	fs->doubt = book_inherit(fs->book, CELL_DOUBT) ?: cell_new(fs->book, sizeof(*fs->doubt));
+	fs->doubt = section_inherit(fs->section, CELL_DOUBT) ?:
+			    cell_new(fs->section, sizeof(*fs->doubt));
 	if (!fs->doubt)
 		return -ENOMEM;
 	cell_show(fs->doubt, CELL_DOUBT);
@@ -100,5 +101,5 @@ int doubt_open(struct unionfs *fs)
 
 void doubt_close(struct unionfs *fs)
 {
-	cell_free(fs->book, take(&fs->doubt));
+	cell_free(fs->section, take(&fs->doubt));
 }

@@ -24,11 +24,11 @@ static void heritage_free(struct heritage *heritage)
 
 static int inherit_nodes(struct unionfs *fs, struct heritage *heritage)
 {
-	for (struct node_cell *cell; (cell = book_inherit(fs->book, CELL_NODE));) {
+	for (struct node_cell *cell; (cell = section_inherit(fs->section, CELL_NODE));) {
 		struct node **slot = array_push(&heritage->nodes, &heritage->count);
 
 		if (!slot)
-			cell_free(fs->book, cell);
+			cell_free(fs->section, cell);
 		if (!slot || !(*slot = node_inherit(fs, cell)))
 			return -ENOMEM;
 	}
@@ -37,11 +37,11 @@ static int inherit_nodes(struct unionfs *fs, struct heritage *heritage)
 
 static void inherit_names(struct unionfs *fs)
 {
-	for (struct node_name *name; (name = book_inherit(fs->book, CELL_NAME));) {
+	for (struct node_name *name; (name = section_inherit(fs->section, CELL_NAME));) {
 		autoput_node struct node *node = node_find(fs, name->node_id);
 		autoput_node struct node *dir = node_find(fs, name->dir_id);
 
-		name->book = fs->book;
+		name->section = fs->section;
 		if (node && dir && node->upper)
 			node_add_name(node, dir, name);
 		else
@@ -66,7 +66,7 @@ static int inherit_upper(struct unionfs *fs)
 {
 	int err = fs->is_resumed ? work_sift(&fs->work, &fs->upper, find_parked, fs) : 0;
 
-	if (!err && fs->book)
+	if (!err && fs->section)
 		err = doubt_open(fs);
 	return err ?: index_load(fs);
 }
