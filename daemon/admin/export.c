@@ -250,12 +250,12 @@ static int refuse_damage(struct union_check *check, const struct union_damage *d
 			 damage->path ?: "");
 }
 
-static int stack_upper(struct exporter *exporter, struct loan **loan)
+static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 {
 	struct mount *mount = exporter->mount;
 	size_t count = mount->options.lower_count + 1;
 	autofree struct store_obj **roots = calloc(count, sizeof(struct store_obj *));
-	struct shelf_request request = {
+	struct image_request request = {
 		roots, count, "an export", .deadline = deadline_after(CLAIM_MS),
 		.base_id = mount->options.image ? mount->imported.tag.id.hex : NULL
 	};
@@ -270,9 +270,9 @@ static int stack_upper(struct exporter *exporter, struct loan **loan)
 	if (err || !roots)
 		return err ?: -ENOMEM;
 	for (size_t i = 0; i < count; i++)
-		roots[i] = i ? shelf_root(mount->loan, i - 1) : top;
-	return shelf_borrow(mount->tenant->shelf, &request, loan, &exporter->image,
-			    exporter->error);
+		roots[i] = i ? image_table_root(mount->image_ref, i - 1) : top;
+	return image_table_get(mount->tenant->images, &request, image_ref, &exporter->image,
+			       exporter->error);
 }
 
 int export_run(struct tenant *tenant, struct message *request, int socket, struct error *error)
@@ -284,7 +284,7 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 		.buffer = buffer,
 		.error = error,
 	};
-	struct loan *loan = NULL;
+	struct image_ref *image_ref = NULL;
 	struct error check_error;
 	int err;
 
@@ -299,14 +299,14 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 	err = union_check(exporter.mount->fs, &exporter.check, &check_error);
 	if (err && !*error->text)
 		*error = check_error;
-	err = err ?: stack_upper(&exporter, &loan);
+	err = err ?: stack_upper(&exporter, &image_ref);
 	err = err ?: diff_top_layer(exporter.image, send_change, &exporter);
 	if (err != -ECANCELED && union_upper_was_taken(exporter.mount->fs))
 		err = error_set(error, -EBUSY, "the upper layer was mounted during the export");
 	if (err && !*error->text)
 		error_errno(error, err, "the export stopped");
-	if (loan)
-		shelf_return(loan);
+	if (image_ref)
+		image_table_put(image_ref);
 	mount_discard(exporter.mount);
 	return err;
 }

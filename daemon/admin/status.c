@@ -168,7 +168,7 @@ static json_t *list_problems(struct settings *settings)
 char *report_status(struct tenant *tenant)
 {
 	const struct failover *failover = &tenant->failover;
-	pid_t keeper = failover->custody.keeper_pid;
+	pid_t keeper = failover->keeper.pid;
 
 	return report_dump(json_pack(
 		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",

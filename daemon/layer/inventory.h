@@ -4,7 +4,7 @@
  * a few large reads take the place of a walk. docs/internals/inventory.md is the specification.
  *
  * It lies beside the layer's root, which carries a marker that names it. So nothing needs to be
- * handed to a mount: the shelf finds the inventory of any lower layer in a remote store.
+ * handed to a mount: the table finds the inventory of any lower layer in a remote store.
  */
 #ifndef LAYER_INVENTORY_H
 #define LAYER_INVENTORY_H

@@ -63,8 +63,8 @@ int failover_inherit(struct tenant *tenant, struct error *error)
 	cleanup(message_free) struct message item = { 0 };
 	struct failover *failover = &tenant->failover;
 	struct settings *settings = &tenant->settings;
-	int err = custody_inherit(&failover->custody) ?:
-			  custody_get(&failover->custody, ITEM_TENANT, &item);
+	int err = keeper_inherit(&failover->keeper) ?:
+			  keeper_get(&failover->keeper, ITEM_TENANT, &item);
 
 	if (!err && (item.field_count != 2 || item.fd_count != TENANT_FDS))
 		err = -EPROTO;
@@ -103,7 +103,7 @@ void failover_open(struct tenant *tenant)
 int failover_load_fast_path(struct tenant *tenant, const struct fusebpf_options *options)
 {
 	cleanup(message_free) struct message item = { 0 };
-	int err = custody_get(&tenant->failover.custody, ITEM_FAST_PATH, &item);
+	int err = keeper_get(&tenant->failover.keeper, ITEM_FAST_PATH, &item);
 
 	if (err == -ENOENT)
 		return fusebpf_new(options, &tenant->fb);
@@ -151,7 +151,7 @@ static void leave_evicted_client(void)
 		return;
 	log_warning("Ceph has evicted the client, so a successor connects anew");
 	mount_note_eviction(evictee);
-	custody_hand_over(&evictee->failover.custody, NULL);
+	keeper_hand_over(&evictee->failover.keeper, NULL);
 }
 
 static int keep_tenant(struct tenant *tenant, int listener)
@@ -161,17 +161,17 @@ static int keep_tenant(struct tenant *tenant, int listener)
 	int fds[TENANT_FDS] = { tenant->run_fd, listener, ledger_fd(failover->ledger) };
 	int legacy[FUSEBPF_LEGACY_FDS], err;
 
-	err = custody_keep(
-		&failover->custody,
+	err = keeper_put(
+		&failover->keeper,
 		&(struct message){
 			.fields = { ITEM_TENANT, config ?: "" }, 2, fds, .fd_count = TENANT_FDS });
 	if (err || !tenant->fb)
 		return err;
 	fusebpf_get_legacy(tenant->fb, legacy);
-	return custody_keep(
-		&failover->custody,
-		&(struct message){
-			.fields = { ITEM_FAST_PATH }, 1, legacy, .fd_count = FUSEBPF_LEGACY_FDS });
+	return keeper_put(&failover->keeper, &(struct message){ .fields = { ITEM_FAST_PATH },
+								1,
+								legacy,
+								.fd_count = FUSEBPF_LEGACY_FDS });
 }
 
 void failover_start(struct tenant *tenant, int listener)
@@ -181,12 +181,12 @@ void failover_start(struct tenant *tenant, int listener)
 
 	if (!failover->ledger)
 		return;
-	err = failover->is_successor ? 0 : custody_start(&failover->custody);
+	err = failover->is_successor ? 0 : keeper_start(&failover->keeper);
 	err = err ?: keep_tenant(tenant, listener);
 	if (err && !failover->is_successor) {
 		error_errno(&failover->missing, err, "cannot start " KEEPER_PROGRAM);
 		log_warning("%s", failover->missing.text);
-		custody_close(&failover->custody);
+		keeper_close(&failover->keeper);
 		return;
 	}
 	evictee = tenant;
@@ -271,7 +271,7 @@ int failover_restart(struct tenant *tenant, const char *program, int socket, str
 		return err;
 	log_info("making way for %s", program);
 	message_send_text(socket, MESSAGE_OK, "");
-	return error_errno(error, custody_hand_over(&tenant->failover.custody, &programs),
+	return error_errno(error, keeper_hand_over(&tenant->failover.keeper, &programs),
 			   "there is no keeper");
 }
 

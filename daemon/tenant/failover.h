@@ -3,14 +3,14 @@
 #ifndef TENANT_FAILOVER_H
 #define TENANT_FAILOVER_H
 
-#include "failover/custody.h"
+#include "failover/keeper_client.h"
 #include "fusebpf.h"
 #include "failover/journal.h"
 
 struct tenant;
 
 struct failover {
-	struct custody custody;
+	struct keeper_client keeper;
 	struct ledger *ledger; /* NULL for @missing */
 	struct error missing;
 	struct journal_room room;

@@ -24,7 +24,7 @@ static int keep_item(struct mount *mount, const char *prefix, struct message ite
 
 	item.fields[0] = name.text;
 	item.field_count++;
-	return custody_keep(&mount->tenant->failover.custody, &item);
+	return keeper_put(&mount->tenant->failover.keeper, &item);
 }
 
 static int keep_fd(struct mount *mount, const char *prefix, int fd)
@@ -36,7 +36,7 @@ static int keep_fd(struct mount *mount, const char *prefix, int fd)
 			 (struct message){ .fields = { [1] = device }, 1, &fd, .fd_count = 1 });
 }
 
-/* A lower layer's descriptor is the shelf's, since that is the one with the lock. */
+/* A lower layer's descriptor is the table's, since that is the one with the lock. */
 static int list_fds(struct mount *mount, struct message *item)
 {
 	const struct options *options = &mount->options;
@@ -47,7 +47,7 @@ static int list_fds(struct mount *mount, struct message *item)
 		item->fd_count = IMPORTED_FDS;
 	}
 	for (size_t i = 0; i < options_layer_count(options); i++) {
-		struct store_obj *root = i < lowers  ? shelf_root(mount->loan, i) :
+		struct store_obj *root = i < lowers  ? image_table_root(mount->image_ref, i) :
 					 i == lowers ? mount->upper :
 						       mount->work;
 
@@ -62,7 +62,7 @@ static int list_fds(struct mount *mount, struct message *item)
 				 sizeof(*mount->memo) + lowers * sizeof(*mount->memo->layers));
 	if (!mount->memo)
 		return -ENOMEM;
-	shelf_describe(mount->loan, mount->memo, item->fds + item->fd_count);
+	image_table_describe(mount->image_ref, mount->memo, item->fds + item->fd_count);
 	item->fd_count += CATALOG_FDS;
 	cell_show(mount->memo, CELL_IMAGE);
 	return 0;
@@ -102,7 +102,7 @@ void keep_mount(struct mount *mount)
 	if (mount->is_inherited)
 		return;
 	if (!err) {
-		custody_steady(&tenant->failover.custody);
+		keeper_steady(&tenant->failover.keeper);
 		return;
 	}
 	keep_drop(mount, ITEM_CONNECTION);
@@ -144,15 +144,15 @@ static int keep_file(void *context, uint64_t id, int fd)
 	/* No successor would hear of the mount, and so none would drop its files. */
 	if (mount->is_unkept)
 		return -EOPNOTSUPP;
-	return custody_keep(&mount->tenant->failover.custody, &item);
+	return keeper_put(&mount->tenant->failover.keeper, &item);
 }
 
 static int fetch_file(void *context, uint64_t id)
 {
 	cleanup(message_free) struct message item = { 0 };
 	struct mount *mount = context;
-	int err = custody_get(&mount->tenant->failover.custody,
-			      keep_name(file_prefix(mount).text, id).text, &item);
+	int err = keeper_get(&mount->tenant->failover.keeper,
+			     keep_name(file_prefix(mount).text, id).text, &item);
 
 	if (err)
 		return err;
@@ -163,7 +163,7 @@ static void drop_file(void *context, uint64_t id)
 {
 	struct mount *mount = context;
 
-	custody_drop(&mount->tenant->failover.custody, keep_name(file_prefix(mount).text, id).text);
+	keeper_drop(&mount->tenant->failover.keeper, keep_name(file_prefix(mount).text, id).text);
 }
 
 struct volume_keeper keep_files(struct mount *mount)
@@ -175,8 +175,7 @@ struct volume_keeper keep_files(struct mount *mount)
 static void drop_files(struct mount *mount)
 {
 	autofree uint64_t *ids = NULL;
-	ssize_t count =
-		custody_list(&mount->tenant->failover.custody, file_prefix(mount).text, &ids);
+	ssize_t count = keeper_list(&mount->tenant->failover.keeper, file_prefix(mount).text, &ids);
 
 	for (ssize_t i = 0; i < count; i++)
 		drop_file(mount, ids[i]);
@@ -188,6 +187,6 @@ void keep_drop(struct mount *mount, const char *prefix)
 		return;
 	if (!strcmp(prefix, ITEM_MOUNT))
 		drop_files(mount);
-	custody_drop(&mount->tenant->failover.custody,
-		     keep_name(prefix, section_number(mount->section)).text);
+	keeper_drop(&mount->tenant->failover.keeper,
+		    keep_name(prefix, section_number(mount->section)).text);
 }

@@ -107,8 +107,8 @@ static void close_tree(struct mount *mount, bool stays_kept)
 	keep_drop(mount, ITEM_LINK);
 	store_put(take(&mount->upper));
 	store_put(take(&mount->work));
-	if (mount->loan)
-		shelf_return(take(&mount->loan));
+	if (mount->image_ref)
+		image_table_put(take(&mount->image_ref));
 	imported_close(&mount->imported);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(take(&mount->fast_path));
@@ -160,8 +160,8 @@ static void end_locked(struct mount *mount)
 		return;
 	if (mount->tree)
 		mount->tree->ops->retire(mount->tree);
-	if (mount->loan)
-		shelf_retire(mount->loan);
+	if (mount->image_ref)
+		image_table_retire(mount->image_ref);
 	/* If there is no thread to be had, the next request to the daemon tries again. */
 	if (pthread_create(&thread, NULL, take_down, mount))
 		return;

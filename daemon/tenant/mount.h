@@ -41,7 +41,7 @@ struct mount {
 	struct message request;
 	struct options options;
 	struct imported imported; /* with image= */
-	struct loan *loan;
+	struct image_ref *image_ref;
 	struct image *image;
 	struct tree *tree;
 	struct unionfs *fs; /* the tree's, unless that is a volume */
@@ -54,7 +54,7 @@ struct mount {
 
 	struct ledger_section *section; /* NULL if it will have no successor */
 	struct mount_cell *kept;
-	struct shelf_memo *memo;
+	struct image_identity *memo;
 	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */
 	struct cephfs_tracker *tracker; /* of those two, if they are in CephFS */
 	bool is_inherited;

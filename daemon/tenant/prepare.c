@@ -265,7 +265,7 @@ static int open_union(struct preparation *preparation)
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
 	char holder[512];
-	struct shelf_request request = {
+	struct image_request request = {
 		preparation->roots, lowers, holder, preparation->deadline, .memo = mount->memo,
 		.ids = options->ids
 	};
@@ -288,7 +288,8 @@ static int open_union(struct preparation *preparation)
 	describe_holder(mount, holder, sizeof(holder));
 	if (mount->is_inherited)
 		request.catalog_fds = mount->request.fds + mount->request.fd_count - CATALOG_FDS;
-	err = shelf_borrow(mount->tenant->shelf, &request, &mount->loan, &mount->image, error);
+	err = image_table_get(mount->tenant->images, &request, &mount->image_ref, &mount->image,
+			      error);
 	if (err)
 		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
 	setup.image = mount->image;

@@ -28,7 +28,7 @@ static bool is_relieved(void *goal)
  */
 static bool may_drop_pages(const struct mount *mount)
 {
-	return mount->fs && !mount->is_unkept && mount->tenant->failover.custody.keeper_pid;
+	return mount->fs && !mount->is_unkept && mount->tenant->failover.keeper.pid;
 }
 
 /* A clone's own pages go first: they come back from the tenant's, and those only from a disk. */

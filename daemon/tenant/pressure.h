@@ -8,11 +8,11 @@
 struct tenant;
 
 struct pressure {
-	unsigned int backoff, turns; /* its chore's */
+	unsigned int backoff, turns; /* its task's */
 	_Atomic uint64_t reliefs; /* how often it has found the high watermark passed */
 };
 
-/* A chore. */
+/* A task. */
 unsigned int pressure_watch(struct tenant *tenant);
 
 #endif

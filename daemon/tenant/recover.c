@@ -41,8 +41,8 @@ static const char *mountpoint_of(const struct mount *mount)
 static int get_fd(struct mount *mount, const char *prefix)
 {
 	cleanup(message_free) struct message item = { 0 };
-	int err = custody_get(&mount->tenant->failover.custody,
-			      keep_name(prefix, section_number(mount->section)).text, &item);
+	int err = keeper_get(&mount->tenant->failover.keeper,
+			     keep_name(prefix, section_number(mount->section)).text, &item);
 
 	return err ?: item.fd_count ? take_fd(item.fds) : -EPROTO;
 }
@@ -200,10 +200,10 @@ static void *recover_all(void *argument)
 	free(recovery->patients);
 	await_tenant(tenant);
 	admit_new_mounts(tenant);
-	chore_wake(&tenant->saver);
+	periodic_wake(&tenant->saver);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
 		session_catch_up(mount->session);
-	custody_steady(&tenant->failover.custody);
+	keeper_steady(&tenant->failover.keeper);
 	if (tenant->fb)
 		fusebpf_drop_legacy(tenant->fb);
 
@@ -217,9 +217,9 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 {
 	struct failover *failover = &mount->tenant->failover;
 	struct message *request = &mount->request;
-	int err = section_open(failover->ledger, number, &mount->section) ?:
-			  custody_get(&failover->custody, keep_name(ITEM_MOUNT, number).text,
-				      request);
+	int err =
+		section_open(failover->ledger, number, &mount->section) ?:
+			keeper_get(&failover->keeper, keep_name(ITEM_MOUNT, number).text, request);
 
 	mount->kept = section_inherit(mount->section, CELL_MOUNT);
 	mount->memo = section_inherit(mount->section, CELL_IMAGE);
@@ -244,8 +244,8 @@ static void disconnect_ring(struct mount *mount)
 	cleanup(message_free) struct message item = { 0 };
 	struct tenant *tenant = mount->tenant;
 	bool is_mounted =
-		!custody_get(&tenant->failover.custody,
-			     keep_name(ITEM_RING, section_number(mount->section)).text, &item) &&
+		!keeper_get(&tenant->failover.keeper,
+			    keep_name(ITEM_RING, section_number(mount->section)).text, &item) &&
 		item.fd_count && !poll(&(struct pollfd){ .fd = item.fds[0] }, 1, 0);
 
 	item_abort_connection(&item);
@@ -310,7 +310,7 @@ int recover_start(struct tenant *tenant, struct error *error)
 	autofree struct recovery *recovery = calloc(1, sizeof(*recovery));
 	autofree uint64_t *numbers = NULL;
 	ssize_t count =
-		recovery ? custody_list(&tenant->failover.custody, ITEM_MOUNT, &numbers) : -ENOMEM;
+		recovery ? keeper_list(&tenant->failover.keeper, ITEM_MOUNT, &numbers) : -ENOMEM;
 	pthread_t thread;
 	int err = 0;
 

@@ -123,7 +123,7 @@ static unsigned int keep_house(struct tenant *tenant)
 {
 	accounts_start(tenant);
 	mount_relieve_all(tenant);
-	custody_watch(&tenant->failover.custody);
+	keeper_watch(&tenant->failover.keeper);
 	settings_watch(tenant);
 	if (!(++tenant->steward_turns % SWEEP_TURNS))
 		accounts_sweep(&tenant->accounts);
@@ -138,7 +138,7 @@ static unsigned int probe_cluster(struct tenant *tenant)
 
 static void hurry_saver(struct journal_room *room)
 {
-	chore_wake(&container_of(room, struct tenant, failover.room)->saver);
+	periodic_wake(&container_of(room, struct tenant, failover.room)->saver);
 }
 
 static unsigned int save_changes(struct tenant *tenant)
@@ -161,19 +161,19 @@ static int start_services(struct tenant *tenant)
 	int err = cache_new(&cache, &tenant->cache);
 
 	err = err   ?:
-		      shelf_new(tenant->cache, tenant->cache_fd, config->catalog_memory, tenant->fb,
-				&tenant->shelf);
+		      image_table_new(tenant->cache, tenant->cache_fd, config->catalog_memory,
+				      tenant->fb, &tenant->images);
 	err = err ?: pool_new(config->threads, config->poll_microseconds, &tenant->pool);
 	if (err)
 		return err;
 	if (ledger)
-		shelf_count_from(tenant->shelf, ledger_serials(ledger));
+		image_table_count_from(tenant->images, ledger_serials(ledger));
 	tenant->failover.room.hurry = hurry_saver;
 	settings_start(tenant);
-	err = chore_start(&tenant->saver, tenant, save_changes);
-	err = err ?: chore_start(&tenant->prober, tenant, probe_cluster);
-	err = err ?: chore_start(&tenant->steward, tenant, keep_house);
-	return err ?: chore_start(&tenant->watcher, tenant, pressure_watch);
+	err = periodic_start(&tenant->saver, tenant, save_changes);
+	err = err ?: periodic_start(&tenant->prober, tenant, probe_cluster);
+	err = err ?: periodic_start(&tenant->steward, tenant, keep_house);
+	return err ?: periodic_start(&tenant->watcher, tenant, pressure_watch);
 }
 
 static int init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error)
@@ -184,7 +184,7 @@ static int init(struct tenant *tenant, const char *name, const char *cgroup, str
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tenant->mounts);
-	custody_init(&tenant->failover.custody, name, cgroup, tenant->group.origin);
+	keeper_init(&tenant->failover.keeper, name, cgroup, tenant->group.origin);
 	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
 }
 
@@ -331,7 +331,7 @@ static bool ends_for_good(struct tenant *tenant)
 /* It may be waiting for the cluster. */
 static void stop_prober(void *tenant)
 {
-	chore_stop(&((struct tenant *)tenant)->prober);
+	periodic_stop(&((struct tenant *)tenant)->prober);
 }
 
 static void keep(void *tenant)
@@ -345,14 +345,14 @@ bool tenant_close(struct tenant *tenant)
 
 	if (tenant->run_fd < 0)
 		return true;
-	custody_close(&tenant->failover.custody);
+	keeper_close(&tenant->failover.keeper);
 	clean = clean && !deadline_run(deadline_after(PROBE_MS), stop_prober, keep, tenant);
 	if (clean) {
-		chore_stop(&tenant->steward);
-		chore_stop(&tenant->saver);
-		chore_stop(&tenant->watcher);
+		periodic_stop(&tenant->steward);
+		periodic_stop(&tenant->saver);
+		periodic_stop(&tenant->watcher);
 		pool_free(tenant->pool);
-		shelf_free(tenant->shelf);
+		image_table_free(tenant->images);
 		cache_free(tenant->cache);
 		fusebpf_free(tenant->fb);
 		fusebpf_meter_free(tenant->accounts.meter);

@@ -7,7 +7,7 @@
 
 #include "proto/config.h"
 #include "tenant/accounts.h"
-#include "tenant/chore.h"
+#include "tenant/periodic.h"
 #include "tenant/cluster.h"
 #include "tenant/failover.h"
 #include "tenant/group.h"
@@ -15,7 +15,7 @@
 #include "tenant/pressure.h"
 #include "tenant/settings.h"
 #include "fuse/pool.h"
-#include "image/shelf.h"
+#include "image/image_table.h"
 
 struct tenant {
 	const char *name;
@@ -31,10 +31,10 @@ struct tenant {
 	struct fusebpf *fb; /* NULL for @no_fast_path */
 	struct error no_cache, no_pins, no_fast_path;
 	struct cache *cache;
-	struct shelf *shelf;
+	struct image_table *images;
 	struct pool *pool;
 	struct cluster cluster;
-	struct chore saver, watcher, steward, prober;
+	struct periodic saver, watcher, steward, prober;
 	unsigned int steward_turns; /* its own */
 	struct pressure pressure;
 

@@ -8,13 +8,13 @@
 
 #include "union/blocks/borrow.h"
 #include "union/commit.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/blocks/fill.h"
 #include "union/index.h"
 #include "union/recover/mtime.h"
 #include "union/blocks/partial.h"
 #include "union/proof.h"
-#include "union/sieve.h"
+#include "union/name_filter.h"
 
 #define WHOLE UINT64_MAX
 
@@ -168,8 +168,8 @@ static int place_by_name(struct copy *copy, struct node *dir)
 	if (!name)
 		return -ENOMEM;
 	slot_note_change(dir, shown);
-	doubt_reset(node->fs);
-	doubt_add(node, dir, stored, copy->stage.ino);
+	pending_names_reset(node->fs);
+	pending_names_add(node, dir, stored, copy->stage.ino);
 	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
 		    copy->stage.ino, node->type);
 	err = commit_run(&commit);
@@ -200,7 +200,7 @@ static int place(struct copy *copy, struct node *dir)
 
 	stage_take(&copy->stage);
 	if (S_ISDIR(node->type))
-		sieve_start(node, NULL);
+		name_filter_start(node, NULL);
 	node->subdirs = node->lower->subdirs;
 	node->has_origin = copy->with_origin;
 	node->unsized = copy->unsized;
@@ -321,7 +321,7 @@ int copy_up_anchor(struct node *node, const struct image_entry *covered)
 	int err;
 
 	guard(&node->copy_lock);
-	if (node->anchored || (!S_ISDIR(node->type) && !node->borrows))
+	if (node->anperiodicd || (!S_ISDIR(node->type) && !node->borrows))
 		return 0;
 	/* Elsewhere, a file that has lost its bytes might find those of another. */
 	if (!node->lower && node->borrows)
@@ -338,7 +338,7 @@ int copy_up_anchor(struct node *node, const struct image_entry *covered)
 	} else if (!err) {
 		err = layer_set_mark(&fs->upper, obj, MARK_OPAQUE, "y");
 	}
-	node->anchored = !err;
+	node->anperiodicd = !err;
 	/* Beside an origin, only overlayfs has a use for the redirect. */
 	return store_is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
 }

@@ -5,11 +5,11 @@
 #include "tree/inherit.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/listing.h"
-#include "union/sieve.h"
+#include "union/name_filter.h"
 
-struct birth {
+struct creation {
 	struct node *dir;
 	struct store_obj *dir_obj;
 	struct attr attr;
@@ -20,59 +20,62 @@ struct birth {
 	struct store_obj *obj;
 };
 
-static void birth_free(struct birth *birth)
+static void creation_free(struct creation *creation)
 {
-	stage_drop(&birth->stage);
-	store_put(birth->obj);
-	store_put(birth->dir_obj);
-	free(birth->acl);
+	stage_drop(&creation->stage);
+	store_put(creation->obj);
+	store_put(creation->dir_obj);
+	free(creation->acl);
 }
 
 /* Under tree_lock. */
-static int inherit(struct birth *birth, const struct caller *caller)
+static int inherit(struct creation *creation, const struct caller *caller)
 {
-	int err = node_open(birth->dir, &birth->dir_obj);
+	int err = node_open(creation->dir, &creation->dir_obj);
 
 	if (err)
 		return err;
-	birth->acl_size = inherit_from(birth->dir_obj, caller->umask, &birth->attr, &birth->acl);
-	return birth->acl_size < 0 ? (int)birth->acl_size : 0;
+	creation->acl_size =
+		inherit_from(creation->dir_obj, caller->umask, &creation->attr, &creation->acl);
+	return creation->acl_size < 0 ? (int)creation->acl_size : 0;
 }
 
 /* The store sets the mode from the ACL. Narrowing that mode then narrows the ACL as POSIX asks. */
-static int apply_acl(struct birth *birth)
+static int apply_acl(struct creation *creation)
 {
-	struct store_obj *obj = birth->stage.obj;
+	struct store_obj *obj = creation->stage.obj;
 	struct attr granted;
 	int err;
 
-	err = store_setxattr(obj, XATTR_ACCESS_ACL, birth->acl, birth->acl_size, 0) ?:
+	err = store_setxattr(obj, XATTR_ACCESS_ACL, creation->acl, creation->acl_size, 0) ?:
 		      store_stat(obj, &granted);
-	if (!err && S_ISDIR(birth->attr.mode))
-		err = store_setxattr(obj, XATTR_DEFAULT_ACL, birth->acl, birth->acl_size, 0);
+	if (!err && S_ISDIR(creation->attr.mode))
+		err = store_setxattr(obj, XATTR_DEFAULT_ACL, creation->acl, creation->acl_size, 0);
 	if (!err)
-		birth->attr.mode &= granted.mode | ~ACCESSPERMS;
+		creation->attr.mode &= granted.mode | ~ACCESSPERMS;
 	return err;
 }
 
 /* In the work area nothing is inherited, so this does it by hand. */
-static int stage_birth(struct birth *birth)
+static int stage_creation(struct creation *creation)
 {
-	struct unionfs *fs = birth->dir->fs;
-	int err = stage_create(&birth->stage, &fs->work, &fs->upper, &birth->attr, birth->target);
+	struct unionfs *fs = creation->dir->fs;
+	int err = stage_create(&creation->stage, &fs->work, &fs->upper, &creation->attr,
+			       creation->target);
 
 	if (err)
 		return err;
-	birth->obj = store_get(birth->stage.obj);
-	if (S_ISREG(birth->attr.mode))
-		err = stage_inherit_layout(&birth->stage, birth->dir_obj);
-	else if (S_ISDIR(birth->attr.mode))
-		err = layer_set_mark(&fs->upper, birth->obj, MARK_OPAQUE, "y");
-	if (!err && birth->acl)
-		err = apply_acl(birth);
-	if (!err && (birth->acl || (S_ISDIR(birth->attr.mode) && (birth->attr.mode & S_ISGID))))
-		err = store_change(birth->obj, &birth->attr, CHANGE_MODE) ?:
-									    store_barrier(birth->obj);
+	creation->obj = store_get(creation->stage.obj);
+	if (S_ISREG(creation->attr.mode))
+		err = stage_inherit_layout(&creation->stage, creation->dir_obj);
+	else if (S_ISDIR(creation->attr.mode))
+		err = layer_set_mark(&fs->upper, creation->obj, MARK_OPAQUE, "y");
+	if (!err && creation->acl)
+		err = apply_acl(creation);
+	if (!err &&
+	    (creation->acl || (S_ISDIR(creation->attr.mode) && (creation->attr.mode & S_ISGID))))
+		err = store_change(creation->obj, &creation->attr, CHANGE_MODE) ?:
+			      store_barrier(creation->obj);
 	return err;
 }
 
@@ -91,12 +94,12 @@ static int place(const struct slot *slot, struct stage *stage, mode_t type)
 }
 
 /* Under tree_lock. It takes @node, which is not yet entered. */
-static int enter(struct birth *birth, struct node *node, struct node_name **name,
+static int enter(struct creation *creation, struct node *node, struct node_name **name,
 		 struct union_entry *entry)
 {
 	autoput_node struct node *entered = NULL;
 	uint64_t upper_ino;
-	int err = store_stat(birth->obj, &entry->attr);
+	int err = store_stat(creation->obj, &entry->attr);
 
 	if (err) {
 		node_free(node);
@@ -104,16 +107,16 @@ static int enter(struct birth *birth, struct node *node, struct node_name **name
 	}
 	upper_ino = layer_ino(&node->fs->upper, &entry->attr);
 	node->ino = slot_own_number(node->fs, upper_ino);
-	node->parked = *name ? 0 : stage_take(&birth->stage);
+	node->parked = *name ? 0 : stage_take(&creation->stage);
 	node->dead = !*name;
 	if (S_ISDIR(node->type))
-		sieve_start(node, NULL);
+		name_filter_start(node, NULL);
 	/* A lookup that revalidates an old name takes no lock, and may have been here first. */
 	entered = node_enter(node, upper_ino);
 	if (*name)
-		node_add_name(entered, birth->dir, take(name));
-	recent_add(entered, birth->obj);
-	entry->attr.rdev = birth->attr.rdev;
+		node_add_name(entered, creation->dir, take(name));
+	recent_add(entered, creation->obj);
+	entry->attr.rdev = creation->attr.rdev;
 	node_adjust(entered, &entry->attr);
 	node_hand_out(entered, entry);
 	return 0;
@@ -125,17 +128,18 @@ static int open_missing(struct slot *slot, struct node *dir, const char *name)
 }
 
 /* Under tree_lock, which is exclusive for a staged object. */
-static int bear(struct birth *birth, const struct slot *slot, struct union_entry *entry)
+static int bear(struct creation *creation, const struct slot *slot, struct union_entry *entry)
 {
-	struct node *node = node_new(birth->dir->fs, 0, birth->attr.mode);
+	struct node *node = node_new(creation->dir->fs, 0, creation->attr.mode);
 	autoname struct node_name *name = slot ? node_name_new(slot->dir->fs, slot->stored) : NULL;
 	int err = node && (name || !slot) ? 0 : -ENOMEM;
 
 	if (!err && slot) {
 		slot_withdraw(slot);
-		err = birth->stage.name ? place(slot, &birth->stage, birth->attr.mode) :
-					  store_create(birth->dir_obj, slot->stored, &birth->attr,
-						       birth->target, &birth->obj);
+		err = creation->stage.name ?
+			      place(slot, &creation->stage, creation->attr.mode) :
+			      store_create(creation->dir_obj, slot->stored, &creation->attr,
+					   creation->target, &creation->obj);
 		/* Again, since the shared lock lets in a listing once the caller has been killed. */
 		listing_note_change(slot->dir, slot->name);
 	}
@@ -143,45 +147,45 @@ static int bear(struct birth *birth, const struct slot *slot, struct union_entry
 		node_free(node);
 		return err;
 	}
-	birth->dir->subdirs += S_ISDIR(birth->attr.mode);
-	return enter(birth, node, &name, entry);
+	creation->dir->subdirs += S_ISDIR(creation->attr.mode);
+	return enter(creation, node, &name, entry);
 }
 
 /* A name that is free in the upper layer takes one step. -EAGAIN: this one needs staging. */
-static int create_directly(struct birth *birth, const struct caller *caller, const char *name,
+static int create_directly(struct creation *creation, const struct caller *caller, const char *name,
 			   struct union_entry *entry)
 {
 	autoslot struct slot slot = { 0 };
 	int err;
 
-	guard_read(&birth->dir->fs->tree_lock);
-	err = name ? open_missing(&slot, birth->dir, name) : 0;
-	err = err ?: inherit(birth, caller);
+	guard_read(&creation->dir->fs->tree_lock);
+	err = name ? open_missing(&slot, creation->dir, name) : 0;
+	err = err ?: inherit(creation, caller);
 	if (err)
 		return err;
-	if (!name || slot.occupied || (S_ISCHR(birth->attr.mode) && !birth->attr.rdev))
+	if (!name || slot.occupied || (S_ISCHR(creation->attr.mode) && !creation->attr.rdev))
 		return -EAGAIN;
-	return bear(birth, &slot, entry);
+	return bear(creation, &slot, entry);
 }
 
-static int create_staged(struct birth *birth, const char *name, struct union_entry *entry)
+static int create_staged(struct creation *creation, const char *name, struct union_entry *entry)
 {
 	autoslot struct slot slot = { 0 };
-	int err = stage_birth(birth);
+	int err = stage_creation(creation);
 
 	if (err)
 		return err;
-	guard_rw(&birth->dir->fs->tree_lock, name != NULL);
+	guard_rw(&creation->dir->fs->tree_lock, name != NULL);
 	if (!name)
-		return bear(birth, NULL, entry);
-	return open_missing(&slot, birth->dir, name) ?: bear(birth, &slot, entry);
+		return bear(creation, NULL, entry);
+	return open_missing(&slot, creation->dir, name) ?: bear(creation, &slot, entry);
 }
 
 int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_id, const char *name,
 		 const struct union_object *object, struct union_entry *entry)
 {
 	autoput_node struct node *dir = NULL;
-	cleanup(birth_free) struct birth birth = {
+	cleanup(creation_free) struct creation creation = {
 		.attr = { .mode = object->mode,
 			  .rdev = object->device,
 			  .uid = caller->uid,
@@ -194,9 +198,9 @@ int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_i
 		err = copy_up(dir);
 	if (err)
 		return err;
-	birth.dir = dir;
-	err = create_directly(&birth, caller, name, entry);
-	return err == -EAGAIN ? create_staged(&birth, name, entry) : err;
+	creation.dir = dir;
+	err = create_directly(&creation, caller, name, entry);
+	return err == -EAGAIN ? create_staged(&creation, name, entry) : err;
 }
 
 /* Under the exclusive tree_lock. */
@@ -211,8 +215,8 @@ static int add_link(struct node *node, const struct slot *slot)
 	if (err)
 		return err;
 	slot_withdraw(slot);
-	doubt_reset(fs);
-	doubt_add(node, slot->dir, slot->stored, 0);
+	pending_names_reset(fs);
+	pending_names_add(node, slot->dir, slot->stored, 0);
 	if (slot->occupied)
 		err = stage_link(&stage, &fs->work, &fs->upper, obj) ?:
 			      place(slot, &stage, node->type);

@@ -57,7 +57,7 @@ void node_free(struct node *node)
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
 	cell_free(node->fs->section, node->kept);
-	free(node->sieve);
+	free(node->name_filter);
 	free(node->indexed);
 	free(node->told);
 	free(node);

@@ -95,7 +95,7 @@ struct node {
 	char *indexed; /* tree; its name in the index */
 	uint32_t lower_links; /* tree */
 	atomic_uint subdirs; /* of a directory that merges */
-	struct sieve *_Atomic sieve; /* likewise; it may be NULL */
+	struct name_filter *_Atomic name_filter; /* likewise; it may be NULL */
 
 	pthread_mutex_t copy_lock;
 	pthread_mutex_t map_lock; /* never held across I/O */
@@ -111,7 +111,7 @@ struct node {
 	atomic_bool unsized; /* copy_lock; @borrowed_size overrides the stored one */
 	bool has_origin; /* copy_lock */
 	bool has_redirect; /* copy_lock */
-	bool anchored; /* copy_lock; its markers hold wherever it is */
+	bool anperiodicd; /* copy_lock; its markers hold wherever it is */
 	bool names_linked; /* copy_lock */
 	bool holds_mtime; /* lock, and copy_lock to change; @mtime overrides the stored one */
 	struct timespec mtime;
@@ -150,7 +150,7 @@ struct unionfs {
 
 	struct ledger_section *section;
 	struct journal *journal; /* NULL without a section or an upper layer */
-	struct doubt *doubt; /* tree; likewise */
+	struct pending_names *pending; /* tree; likewise */
 	bool is_resumed, is_replaying;
 	pthread_mutex_t wake_lock;
 

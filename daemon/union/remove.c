@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "union/copy_up.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/list.h"
 
 int removal_check(struct node *node)
@@ -28,10 +28,10 @@ int removal_begin(struct removal *removal, const struct slot *slot, struct commi
 	*removal =
 		(struct removal){ slot, attr.nlink <= 1, node && node->indexed && !slot->occupied };
 	slot_withdraw(slot);
-	doubt_reset(slot->dir->fs);
+	pending_names_reset(slot->dir->fs);
 	if (node) {
 		node_withdraw(node, FUSEBPF_ATTR);
-		doubt_add(node, slot->dir, slot->stored, 0);
+		pending_names_add(node, slot->dir, slot->stored, 0);
 	}
 	commit_displace(commit, slot);
 	return 0;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "union/copy_up.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/index.h"
 #include "union/recover/redo.h"
 #include "union/remove.h"
@@ -86,10 +86,10 @@ static int prepare(struct renaming *renaming)
 	return renaming->exchange ? make_movable(to, from) : removal_prepare(to->node);
 }
 
-static void doubt_move(const struct slot *from, const struct slot *to)
+static void pending_names_move(const struct slot *from, const struct slot *to)
 {
-	doubt_add(from->node, from->dir, from->stored, 0);
-	doubt_add(from->node, to->dir, to->stored, 0);
+	pending_names_add(from->node, from->dir, from->stored, 0);
+	pending_names_add(from->node, to->dir, to->stored, 0);
 }
 
 static void note_move(const struct slot *from, const struct slot *to, struct node_name **name)
@@ -109,9 +109,9 @@ static int exchange(struct renaming *renaming)
 	int err;
 
 	slot_withdraw(to);
-	doubt_reset(renaming->fs);
-	doubt_move(from, to);
-	doubt_move(to, from);
+	pending_names_reset(renaming->fs);
+	pending_names_move(from, to);
+	pending_names_move(to, from);
 	commit_move(&commit, place_of(to), aside, to->upper_ino, to->node->type);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	commit_move(&commit, aside, place_of(from), to->upper_ino, to->node->type);
@@ -136,7 +136,7 @@ static int replace(struct renaming *renaming)
 	err = err ?: removal_begin(&removal, to, &commit);
 	if (err)
 		return err;
-	doubt_move(from, to);
+	pending_names_move(from, to);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	if (from->lower)
 		commit_move(&commit, place_in_work(whiteout.name), place_of(from), whiteout.ino,

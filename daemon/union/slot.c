@@ -11,7 +11,7 @@
 #include "union/listing.h"
 #include "union/proof.h"
 #include "union/recover/restore.h"
-#include "union/sieve.h"
+#include "union/name_filter.h"
 
 static int trace_dir(struct image *image, const struct image_entry *parent,
 		     const struct layer_entry *entry, struct lineage *lineage)
@@ -82,7 +82,7 @@ void slot_take_marks(struct node *node, const struct layer_entry *entry)
 	node->unsized = marks->unsized;
 	node->has_origin = marks->origin_text;
 	node->has_redirect = marks->redirect;
-	node->anchored = marks->opaque || (marks->redirect && *marks->redirect == '/');
+	node->anperiodicd = marks->opaque || (marks->redirect && *marks->redirect == '/');
 	node->holds_mtime = marks->holds_mtime;
 	node->mtime = entry->attr.mtime;
 }
@@ -111,7 +111,7 @@ int slot_survey(struct node *node, struct store_obj *obj)
 		return err;
 	/* Any but the root may have been moved, and then lists another "..". */
 	node_withdraw(node, FUSEBPF_ATTR | (node == fs->root ? 0 : FUSEBPF_DATA));
-	sieve_start(node, &listing);
+	name_filter_start(node, &listing);
 	node->subdirs = node->lower ? node->lower->subdirs : 0;
 	for (size_t i = 0; !err && i < listing.count; i++) {
 		const struct image_entry *covered;
@@ -230,7 +230,7 @@ int slot_open(struct slot *slot, struct node *dir, const char *name)
 		return -ENOENT;
 	err = marker_encode_name(name, slot->stored) ?:
 		      image_find(dir->fs->image, dir->lower, name, &slot->lower);
-	if (!err && dir->upper && (dir->fs->stuck || sieve_may_have(dir, name)))
+	if (!err && dir->upper && (dir->fs->stuck || name_filter_may_have(dir, name)))
 		err = open_upper(slot);
 	return err || slot->occupied || !slot->lower ? err : open_lower(slot);
 }
@@ -242,7 +242,7 @@ void slot_close(struct slot *slot)
 
 void slot_note_change(struct node *dir, const char *name)
 {
-	sieve_add(dir, name);
+	name_filter_add(dir, name);
 	listing_note_change(dir, name);
 }
 

@@ -7,7 +7,7 @@
 #include "layer/adopt.h"
 #include "layer/owner.h"
 #include "union/commit.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/listing.h"
 #include "union/recover/mtime.h"
 #include "union/recover/restore.h"
@@ -195,7 +195,7 @@ int union_free(struct unionfs *fs)
 	owner_announce(fs->work_claim);
 	unsaved = save_maps(fs);
 	journal_free(fs->journal);
-	doubt_close(fs);
+	pending_names_close(fs);
 	listings_free(fs->listings);
 	node_free_all(fs);
 	if (fs->work.dir)

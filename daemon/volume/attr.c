@@ -70,7 +70,7 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 	err = change(&ref, attr, what) ?: vref_stat(&ref, attr);
 	if (err)
 		return err;
-	pages_doubt(ref.node, attr);
+	pages_mark_stale(ref.node, attr);
 	if (what & CHANGE_MTIME) {
 		ref.node->cell->touched_at = volume_now();
 		mend_note(ref.node, attr);

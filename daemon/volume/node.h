@@ -22,7 +22,7 @@ struct shown {
 	uint64_t size, stamp;
 	int64_t mtime;
 	bool is_known; /* a successor does not know what the kernel has seen */
-	bool is_doubted; /* its pages may be older than that */
+	bool may_be_stale; /* its pages may be older than that */
 };
 
 struct vnode {

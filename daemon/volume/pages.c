@@ -42,7 +42,7 @@ static bool show(struct vnode *node, struct shown now)
 	is_missed = !node->shown.is_known ||
 		    (looks_unchanged(node, &now) && node->shown.stamp != now.stamp);
 	is_missed = is_missed && node->opens;
-	now.is_doubted = is_missed || (looks_unchanged(node, &now) && node->shown.is_doubted);
+	now.may_be_stale = is_missed || (looks_unchanged(node, &now) && node->shown.may_be_stale);
 	node->shown = now;
 	return is_missed;
 }
@@ -55,13 +55,13 @@ void pages_check(struct vnode *node, const struct attr *attr)
 		kernel->drop_pages(kernel->context, node->cell->id, false);
 }
 
-void pages_doubt(struct vnode *node, const struct attr *attr)
+void pages_mark_stale(struct vnode *node, const struct attr *attr)
 {
 	if (!has_pages(node))
 		return;
 	guard(&node->volume->lock);
 	node->shown = shown_of(node, attr);
-	node->shown.is_doubted = true;
+	node->shown.may_be_stale = true;
 }
 
 bool pages_are_stale(struct volume *volume, uint64_t id)
@@ -80,7 +80,7 @@ bool pages_are_stale(struct volume *volume, uint64_t id)
 	guard(&volume->lock);
 	if (shown->is_known && !looks_unchanged(ref.node, &now))
 		return false;
-	return shown->is_doubted || !now.stamp || shown->stamp != now.stamp;
+	return shown->may_be_stale || !now.stamp || shown->stamp != now.stamp;
 }
 
 void pages_drop(struct volume *volume, uint64_t id)

@@ -206,7 +206,7 @@ int ceph_ll_sync_inode(CLIENT, Inode *i, int data)
 	char thread[16] = "";
 
 	prctl(PR_GET_NAME, thread);
-	if (strcmp(thread, "tenantfs-chore") != 0 && step_fails("ceph_ll_sync_inode", IN_PLACE))
+	if (strcmp(thread, "tenantfs-timer") != 0 && step_fails("ceph_ll_sync_inode", IN_PLACE))
 		return -ENOSPC;
 	return NEXT(ceph_ll_sync_inode)(c, i, data);
 }

@@ -5,7 +5,7 @@
 
 #include "base/deadline.h"
 #include "check.h"
-#include "image/shelf.h"
+#include "image/image_table.h"
 #include "scratch.h"
 #include "store/local.h"
 
@@ -13,8 +13,8 @@ struct unionfs *fs;
 bool kernel_holds;
 
 static struct cache *cache;
-static struct shelf *shelf;
-static struct loan *loan;
+static struct image_table *images;
+static struct image_ref *image_ref;
 static size_t open_fds;
 
 int rig_setup(void **state)
@@ -24,20 +24,20 @@ int rig_setup(void **state)
 	open_fds = scratch_open_fds();
 	return scratch_enter(state) || mkdir("lower", 0755) || mkdir("upper", 0755) ||
 	       mkdir("work", 0755) || cache_new(&(struct cache_setup){ .dir_fd = -1 }, &cache) ||
-	       shelf_new(cache, -1, 0, NULL, &shelf);
+	       image_table_new(cache, -1, 0, NULL, &images);
 }
 
 static void unmount(void)
 {
 	union_free(take(&fs));
-	if (loan)
-		shelf_return(take(&loan));
+	if (image_ref)
+		image_table_put(take(&image_ref));
 }
 
 int rig_teardown(void **state)
 {
 	unmount();
-	shelf_free(shelf);
+	image_table_free(images);
 	cache_free(cache);
 	assert_ok(scratch_leave(state));
 	assert_int_equal(scratch_open_fds(), open_fds);
@@ -64,14 +64,14 @@ void rig_mount(void)
 	autoput struct store_obj *lower = open_layer("lower");
 	autoput struct store_obj *upper = open_layer("upper"), *work = open_layer("work");
 	struct timespec deadline = deadline_after(10000);
-	struct shelf_request request = { &lower, 1, "a test", .deadline = deadline };
+	struct image_request request = { &lower, 1, "a test", .deadline = deadline };
 	struct union_setup setup = {
 		.upper = upper, .work = work, .holder = "a test", .deadline = deadline
 	};
 	struct error error;
 
 	unmount();
-	if (shelf_borrow(shelf, &request, &loan, &setup.image, &error) ||
+	if (image_table_get(images, &request, &image_ref, &setup.image, &error) ||
 	    union_new(&setup, &fs, &error))
 		fail_msg("%s", error.text);
 	assert_ok(union_start(fs, &(struct union_kernel){ .holds = holds }));

@@ -9,14 +9,14 @@
 #include <sys/param.h>
 
 #include "host/rundir.h"
-#include "crew.h"
+#include "thread_pool.h"
 #include "layer/adopt.h"
 #include "meter.h"
 #include "stream.h"
 
 #define LOCAL_THREADS 4
 #define REMOTE_THREADS 16
-/* A file of up to this size is handed to the crew. A larger one is written in such pieces. */
+/* A file of up to this size is handed to the pool. A larger one is written in such pieces. */
 #define WINDOW (1 << 20)
 /* Aligned zeros of this length become a hole. On CephFS each hole costs one more write. */
 #define LOCAL_GRAIN (4 << 10)
@@ -26,7 +26,7 @@ struct unpacker {
 	const struct plan *plan;
 	struct layer layer;
 	size_t grain;
-	struct crew *crew;
+	struct thread_pool *pool;
 	uint64_t entry; /* of the stream */
 	size_t next; /* the first node that the stream has not reached */
 };
@@ -40,7 +40,7 @@ struct draft {
 
 static void unpacker_free(struct unpacker *unpacker)
 {
-	crew_free(unpacker->crew);
+	thread_pool_free(unpacker->pool);
 }
 
 static void draft_free(struct draft *draft)
@@ -231,8 +231,9 @@ static int copy_file(struct unpacker *unpacker, const struct plan_node *node, st
 	if (!err && size < 0)
 		return (int)size;
 	if (!err && !draft.obj)
-		return crew_add(unpacker->crew, (struct crew_job){ make_file, node, take(&window) },
-				error);
+		return thread_pool_add(unpacker->pool,
+				       (struct thread_pool_job){ make_file, node, take(&window) },
+				       error);
 	err = err ?: draft_write(unpacker, &draft, window, MIN(WINDOW, node->size - base), base);
 	return blame(unpacker, node, err ?: draft_finish(unpacker, node, &draft), error);
 }
@@ -260,8 +261,9 @@ static int unpack_entry(void *context, struct stream *stream, struct archive_ent
 			continue;
 		meter.files_done++;
 		err = node->is_whiteout ?
-			      crew_add(unpacker->crew, (struct crew_job){ make_name, node, NULL },
-				       error) :
+			      thread_pool_add(unpacker->pool,
+					      (struct thread_pool_job){ make_name, node, NULL },
+					      error) :
 			      copy_file(unpacker, node, stream, error);
 	}
 	return err;
@@ -282,17 +284,17 @@ static int for_each_dir(struct unpacker *unpacker, const struct plan_node **dirs
 	int err = 0;
 
 	for (size_t i = !is_finishing; !err && i < count; i++) {
-		const struct crew_job job = { is_finishing ? finish_dir : make_name,
-					      dirs[is_finishing ? count - 1 - i : i], NULL };
+		const struct thread_pool_job job = { is_finishing ? finish_dir : make_name,
+						     dirs[is_finishing ? count - 1 - i : i], NULL };
 		const struct plan_node *dir = job.subject;
 
 		if (dir->depth != depth)
-			err = crew_wait(unpacker->crew, error);
+			err = thread_pool_wait(unpacker->pool, error);
 		depth = dir->depth;
 		meter.files_done += is_finishing;
-		err = err ?: meter_tick(error) ?: crew_add(unpacker->crew, job, error);
+		err = err ?: meter_tick(error) ?: thread_pool_add(unpacker->pool, job, error);
 	}
-	return err ?: crew_wait(unpacker->crew, error);
+	return err ?: thread_pool_wait(unpacker->pool, error);
 }
 
 static int start_layer(struct unpacker *unpacker, struct store_obj *root, struct error *error)
@@ -307,8 +309,8 @@ static int start_layer(struct unpacker *unpacker, struct store_obj *root, struct
 	err = store_change(root, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = err ?: layer_init(&unpacker->layer, root);
 	err = err   ?:
-		      crew_new(is_remote ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
-			       &unpacker->crew);
+		      thread_pool_new(is_remote ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
+				      &unpacker->pool);
 	if (err)
 		return error_errno(error, err, "cannot store it");
 	return layer_read_format(&unpacker->layer, error) ?: adopt_layer(&unpacker->layer, error);
@@ -344,7 +346,7 @@ int unpack_layer(const struct plan *plan, struct source *source, const struct ma
 	err = err ?: stream_read(source, layer, &budget, unpack_entry, &unpacker, error);
 	if (err == -EFBIG && budget.size > budget.max_size)
 		return refuse_change(error);
-	err = err ?: crew_wait(unpacker.crew, error);
+	err = err ?: thread_pool_wait(unpacker.pool, error);
 	/* CephFS would otherwise wait for its journal once for each directory. */
 	if (!err && store_traits(root).remote)
 		err = sync_layer(root, error);

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "base/array.h"
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 #include "union/index.h"
 #include "union/recover/mtime.h"
 #include "union/recover/redo.h"
@@ -67,7 +67,7 @@ static int inherit_upper(struct unionfs *fs)
 	int err = fs->is_resumed ? work_sift(&fs->work, &fs->upper, find_parked, fs) : 0;
 
 	if (!err && fs->section)
-		err = doubt_open(fs);
+		err = pending_names_open(fs);
 	return err ?: index_load(fs);
 }
 

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "image/shelf.h"
+#include "image/image_table.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,20 +8,20 @@
 #include "layer/inventory.h"
 #include "layer/owner.h"
 
-struct shelved {
-	LIST_ENTRY(shelved) link; /* shelf.lock; while it has users */
-	unsigned int users; /* shelf.lock; loans that are not retired */
-	unsigned int refs; /* shelf.lock; loans */
+struct shared_image {
+	LIST_ENTRY(shared_image) link; /* images.lock; while it has users */
+	unsigned int users; /* images.lock; references that are not retired */
+	unsigned int refs; /* images.lock; references */
 	struct stack stack;
 };
 
-struct loan {
-	struct shelf *shelf;
-	struct shelved *shelved;
-	bool retired; /* shelf.lock */
+struct image_ref {
+	struct image_table *images;
+	struct shared_image *shared;
+	bool retired; /* images.lock */
 };
 
-struct shelf {
+struct image_table {
 	struct cache *cache;
 	struct fusebpf *fb;
 	int catalog_dir;
@@ -29,40 +29,41 @@ struct shelf {
 	_Atomic uint64_t *serials, own_serials;
 	pthread_mutex_t lock; /* never held across I/O */
 	LIST_HEAD(, lower) lowers;
-	LIST_HEAD(, shelved) images;
+	LIST_HEAD(, shared_image) images;
 };
 
-int shelf_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory, struct fusebpf *fb,
-	      struct shelf **out)
+int image_table_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory,
+		    struct fusebpf *fb, struct image_table **out)
 {
 	*out = malloc(sizeof(**out));
 	if (!*out)
 		return -ENOMEM;
-	**out = (struct shelf){ cache,
-				fb,
-				catalog_dir,
-				catalog_memory,
-				&(*out)->own_serials,
-				.lock = PTHREAD_MUTEX_INITIALIZER };
+	**out = (struct image_table){ cache,
+				      fb,
+				      catalog_dir,
+				      catalog_memory,
+				      &(*out)->own_serials,
+				      .lock = PTHREAD_MUTEX_INITIALIZER };
 	return 0;
 }
 
-void shelf_count_from(struct shelf *shelf, _Atomic uint64_t *serials)
+void image_table_count_from(struct image_table *images, _Atomic uint64_t *serials)
 {
-	shelf->serials = serials;
+	images->serials = serials;
 }
 
-void shelf_free(struct shelf *shelf)
+void image_table_free(struct image_table *images)
 {
-	free(shelf);
+	free(images);
 }
 
-/* Under shelf.lock. @space is 0, or the id that a predecessor gave it. */
-static struct lower *lower_get(struct shelf *shelf, const struct layer *layer, uint64_t space)
+/* Under images.lock. @space is 0, or the id that a predecessor gave it. */
+static struct lower *lower_get(struct image_table *images, const struct layer *layer,
+			       uint64_t space)
 {
 	struct lower *lower;
 
-	LIST_FOREACH(lower, &shelf->lowers, link)
+	LIST_FOREACH(lower, &images->lowers, link)
 		if (layer_equal(&lower->layer, layer) &&
 		    (!space || space == cache_space_id(lower->space)))
 			break;
@@ -71,25 +72,25 @@ static struct lower *lower_get(struct shelf *shelf, const struct layer *layer, u
 		if (!lower)
 			return NULL;
 		*lower = (struct lower){ .layer = *layer, .load_lock = PTHREAD_MUTEX_INITIALIZER };
-		if (cache_space_new(shelf->cache, layer->root, layer->dev, space, &lower->space)) {
+		if (cache_space_new(images->cache, layer->root, layer->dev, space, &lower->space)) {
 			free(lower);
 			return NULL;
 		}
 		store_get(layer->root);
-		LIST_INSERT_HEAD(&shelf->lowers, lower, link);
+		LIST_INSERT_HEAD(&images->lowers, lower, link);
 	}
 	lower->users++;
 	lower->refs++;
 	return lower;
 }
 
-static void lower_put(struct shelf *shelf, struct lower *lower)
+static void lower_put(struct image_table *images, struct lower *lower)
 {
 	bool last;
 
-	pthread_mutex_lock(&shelf->lock);
+	pthread_mutex_lock(&images->lock);
 	last = !--lower->refs;
-	pthread_mutex_unlock(&shelf->lock);
+	pthread_mutex_unlock(&images->lock);
 	if (!last)
 		return;
 	owner_release(lower->claim);
@@ -101,7 +102,7 @@ static void lower_put(struct shelf *shelf, struct lower *lower)
 }
 
 /* A local layer is as quick to walk, and nothing would tell that it has changed. */
-static void choose_tree(struct lower *lower, const struct shelf_request *request)
+static void choose_tree(struct lower *lower, const struct image_request *request)
 {
 	struct store_obj *root = lower->layer.root;
 	char name[600];
@@ -114,7 +115,7 @@ static void choose_tree(struct lower *lower, const struct shelf_request *request
 	cache_space_start(lower->space, lower->tree, lower->tree == root ? 0 : lower->layer.ino);
 }
 
-static int lower_load(struct lower *lower, const struct shelf_request *request, struct error *error)
+static int lower_load(struct lower *lower, const struct image_request *request, struct error *error)
 {
 	struct claim *claim = NULL;
 	int err;
@@ -142,7 +143,7 @@ static int lower_load(struct lower *lower, const struct shelf_request *request, 
 }
 
 static bool stack_matches(const struct stack *stack, const struct layer *layers,
-			  const struct shelf_request *request)
+			  const struct image_request *request)
 {
 	if (stack->count != request->count || !idmap_equal(stack->ids, request->ids) ||
 	    stack->base_proof != marker_hash_image(request->base_id) ||
@@ -155,19 +156,19 @@ static bool stack_matches(const struct stack *stack, const struct layer *layers,
 	return true;
 }
 
-/* Under shelf.lock. */
-static void retire(struct loan *loan)
+/* Under images.lock. */
+static void retire(struct image_ref *image_ref)
 {
-	struct shelved *shelved = loan->shelved;
+	struct shared_image *shared = image_ref->shared;
 
-	if (loan->retired || !shelved)
+	if (image_ref->retired || !shared)
 		return;
-	loan->retired = true;
-	if (--shelved->users)
+	image_ref->retired = true;
+	if (--shared->users)
 		return;
-	LIST_REMOVE(shelved, link);
-	for (size_t i = 0; i < shelved->stack.count; i++) {
-		struct lower *lower = shelved->stack.lowers[i];
+	LIST_REMOVE(shared, link);
+	for (size_t i = 0; i < shared->stack.count; i++) {
+		struct lower *lower = shared->stack.lowers[i];
 
 		if (!--lower->users) {
 			LIST_REMOVE(lower, link);
@@ -176,46 +177,47 @@ static void retire(struct loan *loan)
 	}
 }
 
-/* On failure the loan may hold part of a stack, which returning it takes apart. */
-static int lend(struct loan *loan, const struct layer *layers, const struct shelf_request *request)
+/* On failure the reference may hold part of a stack, which returning it takes apart. */
+static int lend(struct image_ref *image_ref, const struct layer *layers,
+		const struct image_request *request)
 {
-	const struct shelf_memo *memo = request->memo;
+	const struct image_identity *memo = request->memo;
 	size_t count = request->count;
-	struct shelf *shelf = loan->shelf;
-	struct shelved *shelved;
+	struct image_table *images = image_ref->images;
+	struct shared_image *shared;
 	struct stack *stack;
 
-	guard(&shelf->lock);
-	LIST_FOREACH(shelved, &shelf->images, link)
-		if (stack_matches(&shelved->stack, layers, request))
+	guard(&images->lock);
+	LIST_FOREACH(shared, &images->images, link)
+		if (stack_matches(&shared->stack, layers, request))
 			break;
-	if (!shelved) {
+	if (!shared) {
 		autofree struct idmap *ids = request->ids ? idmap_copy(request->ids) : NULL;
 
-		shelved = ids || !request->ids ? calloc(1, sizeof(*shelved)) : NULL;
-		if (!shelved)
+		shared = ids || !request->ids ? calloc(1, sizeof(*shared)) : NULL;
+		if (!shared)
 			return -ENOMEM;
-		shelved->stack = (struct stack){
-			.fb = shelf->fb,
+		shared->stack = (struct stack){
+			.fb = images->fb,
 			.ids = take(&ids),
-			.catalog_dir = shelf->catalog_dir,
-			.catalog_memory = shelf->catalog_memory,
-			.serials = shelf->serials,
+			.catalog_dir = images->catalog_dir,
+			.catalog_memory = images->catalog_memory,
+			.serials = images->serials,
 			.base_proof = marker_hash_image(request->base_id),
 			.lowers = calloc(count, sizeof(struct lower *)),
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 			.views = calloc(count, sizeof(struct image *)),
 		};
-		LIST_INSERT_HEAD(&shelf->images, shelved, link);
+		LIST_INSERT_HEAD(&images->images, shared, link);
 	}
-	shelved->users++;
-	shelved->refs++;
-	loan->shelved = shelved;
+	shared->users++;
+	shared->refs++;
+	image_ref->shared = shared;
 
-	stack = &shelved->stack;
+	stack = &shared->stack;
 	for (; stack->lowers && stack->views && stack->count < count; stack->count++) {
 		stack->lowers[stack->count] = lower_get(
-			shelf, &layers[stack->count], memo ? memo->layers[stack->count].space : 0);
+			images, &layers[stack->count], memo ? memo->layers[stack->count].space : 0);
 		if (!stack->lowers[stack->count])
 			break;
 	}
@@ -224,11 +226,11 @@ static int lend(struct loan *loan, const struct layer *layers, const struct shel
 	if (stack->count == count && (!memo || stack->views[0]))
 		return 0;
 	/* Nobody may take what there is of it for a shorter stack. */
-	retire(loan);
+	retire(image_ref);
 	return -ENOMEM;
 }
 
-static int borrow(struct loan *loan, struct shelf_request *request, struct image **image,
+static int borrow(struct image_ref *image_ref, struct image_request *request, struct image **image,
 		  struct error *error)
 {
 	autofree struct layer *layers = calloc(request->count, sizeof(*layers));
@@ -243,38 +245,39 @@ static int borrow(struct loan *loan, struct shelf_request *request, struct image
 			return error_set(error, -ESTALE,
 					 "it is not the directory that was mounted");
 	}
-	err = err ?: lend(loan, layers, request);
+	err = err ?: lend(image_ref, layers, request);
 	if (err)
 		return error_errno(error, err, "cannot open");
 
 	for (*at = 0; *at < request->count; ++*at) {
-		err = lower_load(loan->shelved->stack.lowers[*at], request, error);
+		err = lower_load(image_ref->shared->stack.lowers[*at], request, error);
 		if (err)
 			return err;
 	}
-	err = image_view(&loan->shelved->stack, 0, image);
+	err = image_view(&image_ref->shared->stack, 0, image);
 	return err ? error_errno(error, err, "cannot read the lower layers") : 0;
 }
 
-int shelf_borrow(struct shelf *shelf, struct shelf_request *request, struct loan **loan,
-		 struct image **image, struct error *error)
+int image_table_get(struct image_table *images, struct image_request *request,
+		    struct image_ref **image_ref, struct image **image, struct error *error)
 {
 	int err;
 
 	request->culprit = request->count;
-	*loan = calloc(1, sizeof(**loan));
-	if (!*loan)
+	*image_ref = calloc(1, sizeof(**image_ref));
+	if (!*image_ref)
 		return error_errno(error, -ENOMEM, "cannot open the lower layers");
-	(*loan)->shelf = shelf;
-	err = borrow(*loan, request, image, error);
+	(*image_ref)->images = images;
+	err = borrow(*image_ref, request, image, error);
 	if (err)
-		shelf_return(take(loan));
+		image_table_put(take(image_ref));
 	return err;
 }
 
-void shelf_describe(const struct loan *loan, struct shelf_memo *memo, int catalog_fds[CATALOG_FDS])
+void image_table_describe(const struct image_ref *image_ref, struct image_identity *memo,
+			  int catalog_fds[CATALOG_FDS])
 {
-	const struct stack *stack = &loan->shelved->stack;
+	const struct stack *stack = &image_ref->shared->stack;
 
 	memo->serial = stack->views[0]->serial;
 	for (size_t i = 0; i < stack->count; i++) {
@@ -286,38 +289,38 @@ void shelf_describe(const struct loan *loan, struct shelf_memo *memo, int catalo
 		catalog_fds[i] = stack->views[0]->catalog.fds[i];
 }
 
-struct store_obj *shelf_root(const struct loan *loan, size_t layer)
+struct store_obj *image_table_root(const struct image_ref *image_ref, size_t layer)
 {
-	return loan->shelved->stack.lowers[layer]->layer.root;
+	return image_ref->shared->stack.lowers[layer]->layer.root;
 }
 
-void shelf_retire(struct loan *loan)
+void image_table_retire(struct image_ref *image_ref)
 {
-	guard(&loan->shelf->lock);
-	retire(loan);
+	guard(&image_ref->images->lock);
+	retire(image_ref);
 }
 
-void shelf_return(struct loan *loan)
+void image_table_put(struct image_ref *image_ref)
 {
-	struct shelved *shelved = loan->shelved;
-	struct shelf *shelf = loan->shelf;
+	struct shared_image *shared = image_ref->shared;
+	struct image_table *images = image_ref->images;
 	bool last;
 
-	pthread_mutex_lock(&shelf->lock);
-	retire(loan);
-	last = shelved && !--shelved->refs;
-	pthread_mutex_unlock(&shelf->lock);
-	free(loan);
+	pthread_mutex_lock(&images->lock);
+	retire(image_ref);
+	last = shared && !--shared->refs;
+	pthread_mutex_unlock(&images->lock);
+	free(image_ref);
 	if (!last)
 		return;
 
-	for (size_t i = 0; i < shelved->stack.count; i++)
-		if (shelved->stack.views[i])
-			image_free(shelved->stack.views[i]);
-	for (size_t i = 0; i < shelved->stack.count; i++)
-		lower_put(shelf, shelved->stack.lowers[i]);
-	free(shelved->stack.ids);
-	free(shelved->stack.lowers);
-	free(shelved->stack.views);
-	free(shelved);
+	for (size_t i = 0; i < shared->stack.count; i++)
+		if (shared->stack.views[i])
+			image_free(shared->stack.views[i]);
+	for (size_t i = 0; i < shared->stack.count; i++)
+		lower_put(images, shared->stack.lowers[i]);
+	free(shared->stack.ids);
+	free(shared->stack.lowers);
+	free(shared->stack.views);
+	free(shared);
 }

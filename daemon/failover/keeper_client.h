@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The daemon's side of the keeper. It lists what the keeper holds, and so can replace a dead one. */
-#ifndef FAILOVER_CUSTODY_H
-#define FAILOVER_CUSTODY_H
+#ifndef FAILOVER_KEEPER_CLIENT_H
+#define FAILOVER_KEEPER_CLIENT_H
 
 #include <pthread.h>
 #include <sched.h>
@@ -19,39 +19,39 @@ struct programs {
 int programs_open(const char *path, struct programs *programs, struct error *error);
 void programs_close(struct programs *programs);
 
-struct custody {
+struct keeper_client {
 	const char *tenant, *cgroup;
 	const char *home; /* a cgroup for the keeper, should it not get into the root */
 	cpu_set_t cpus; /* for the keeper, whatever the daemon is confined to */
-	_Atomic pid_t keeper_pid; /* 0 while there is none that has every item */
+	_Atomic pid_t pid; /* 0 while there is none that has every item */
 
 	pthread_mutex_t lock; /* held while the keeper answers */
-	struct peer keeper; /* lock */
+	struct peer peer; /* lock */
 	struct items items; /* lock */
 	bool is_open, is_steady; /* lock */
 };
 
-void custody_init(struct custody *custody, const char *tenant, const char *cgroup,
-		  const char *home);
+void keeper_init(struct keeper_client *keeper, const char *tenant, const char *cgroup,
+		 const char *home);
 /* One of these two: start a keeper, or get the items of the one that has started this daemon. */
-int custody_start(struct custody *custody);
-int custody_inherit(struct custody *custody);
+int keeper_start(struct keeper_client *keeper);
+int keeper_inherit(struct keeper_client *keeper);
 /* End the keeper, which closes all that it holds. */
-void custody_close(struct custody *custody);
+void keeper_close(struct keeper_client *keeper);
 /* Call it every second or so. */
-void custody_watch(struct custody *custody);
+void keeper_watch(struct keeper_client *keeper);
 
 /* The fields are copied. The descriptors must stay open until the item is dropped or replaced. */
-int custody_keep(struct custody *custody, const struct message *item);
-void custody_drop(struct custody *custody, const char *name);
+int keeper_put(struct keeper_client *keeper, const struct message *item);
+void keeper_drop(struct keeper_client *keeper, const char *name);
 /* A copy, with descriptors of its own. -ENOENT: there is no such item. */
-int custody_get(struct custody *custody, const char *name, struct message *copy);
+int keeper_get(struct keeper_client *keeper, const char *name, struct message *copy);
 /* The number that follows @prefix in the name of each such item. The caller frees them. */
-ssize_t custody_list(struct custody *custody, const char *prefix, uint64_t **numbers);
+ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t **numbers);
 
 /* From now on the daemon's death is worth a successor, and no earlier death counts against it. */
-void custody_steady(struct custody *custody);
+void keeper_steady(struct keeper_client *keeper);
 /* Exit, for @programs or with NULL the same ones to take over. It returns if that cannot be. */
-int custody_hand_over(struct custody *custody, const struct programs *programs);
+int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs);
 
 #endif

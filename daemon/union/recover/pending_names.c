@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/recover/doubt.h"
+#include "union/recover/pending_names.h"
 
 #include <errno.h>
 #include <string.h>
@@ -7,7 +7,7 @@
 /* An exchange has that many. */
 #define MAX_SUSPECTS 4
 
-struct doubt {
+struct pending_names {
 	_Atomic uint64_t count;
 	struct suspect {
 		uint64_t node, dir, copy_ino;
@@ -15,17 +15,17 @@ struct doubt {
 	} suspects[MAX_SUSPECTS];
 };
 
-void doubt_reset(struct unionfs *fs)
+void pending_names_reset(struct unionfs *fs)
 {
-	if (fs->doubt)
-		fs->doubt->count = 0;
+	if (fs->pending)
+		fs->pending->count = 0;
 }
 
-void doubt_add(const struct node *node, const struct node *dir, const char *stored,
-	       uint64_t copy_ino)
+void pending_names_add(const struct node *node, const struct node *dir, const char *stored,
+		       uint64_t copy_ino)
 {
-	struct doubt *doubt = node->fs->doubt;
-	struct suspect *suspect = doubt ? &doubt->suspects[doubt->count] : NULL;
+	struct pending_names *pending = node->fs->pending;
+	struct suspect *suspect = pending ? &pending->suspects[pending->count] : NULL;
 
 	if (!suspect)
 		return;
@@ -33,7 +33,7 @@ void doubt_add(const struct node *node, const struct node *dir, const char *stor
 	suspect->dir = dir->id;
 	suspect->copy_ino = copy_ino;
 	memcpy(suspect->stored, stored, strlen(stored) + 1);
-	doubt->count++;
+	pending->count++;
 }
 
 /* @ino becomes 0 if the upper layer has nothing there. */
@@ -83,23 +83,23 @@ static int settle(struct unionfs *fs, const struct suspect *suspect, bool gives)
 	return 0;
 }
 
-int doubt_open(struct unionfs *fs)
+int pending_names_open(struct unionfs *fs)
 {
 	int err = 0;
 
-	fs->doubt = section_inherit(fs->section, CELL_DOUBT) ?:
-			    cell_new(fs->section, sizeof(*fs->doubt));
-	if (!fs->doubt)
+	fs->pending = section_inherit(fs->section, CELL_PENDING_NAMES) ?:
+			      cell_new(fs->section, sizeof(*fs->pending));
+	if (!fs->pending)
 		return -ENOMEM;
-	cell_show(fs->doubt, CELL_DOUBT);
+	cell_show(fs->pending, CELL_PENDING_NAMES);
 	/* A directory has one name, so it must lose the old one first. */
 	for (int gives = 0; gives < 2; gives++)
-		for (size_t i = 0; !err && i < fs->doubt->count; i++)
-			err = settle(fs, &fs->doubt->suspects[i], gives);
+		for (size_t i = 0; !err && i < fs->pending->count; i++)
+			err = settle(fs, &fs->pending->suspects[i], gives);
 	return err;
 }
 
-void doubt_close(struct unionfs *fs)
+void pending_names_close(struct unionfs *fs)
 {
-	cell_free(fs->section, take(&fs->doubt));
+	cell_free(fs->section, take(&fs->pending));
 }

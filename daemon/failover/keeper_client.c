@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "failover/custody.h"
+#include "failover/keeper_client.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,60 +82,61 @@ static int programs_to_item(const struct programs *programs, struct message *ite
 	return err ?: duplicate_fds(item);
 }
 
-void custody_init(struct custody *custody, const char *tenant, const char *cgroup, const char *home)
+void keeper_init(struct keeper_client *keeper, const char *tenant, const char *cgroup,
+		 const char *home)
 {
-	*custody = (struct custody){ tenant, cgroup, home, .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .keeper = NO_PEER };
-	TAILQ_INIT(&custody->items);
-	sched_getaffinity(0, sizeof(custody->cpus), &custody->cpus);
+	*keeper = (struct keeper_client){ tenant, cgroup, home, .lock = PTHREAD_MUTEX_INITIALIZER,
+					  .peer = NO_PEER };
+	TAILQ_INIT(&keeper->items);
+	sched_getaffinity(0, sizeof(keeper->cpus), &keeper->cpus);
 }
 
-/* Under custody.lock, as are the next few. */
-static void note_keeper(struct custody *custody)
+/* Under keeper.lock, as are the next few. */
+static void note_keeper(struct keeper_client *keeper)
 {
 	const struct timeval patience = { .tv_sec = ANSWER_SECONDS };
 
-	setsockopt(custody->keeper.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-	setsockopt(custody->keeper.socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
-	process_set_keeper(custody->keeper.pid);
+	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	process_set_keeper(keeper->peer.pid);
 }
 
-static void end_keeper(struct custody *custody)
+static void end_keeper(struct keeper_client *keeper)
 {
-	if (custody->keeper.pidfd >= 0)
-		pidfd_send_signal(custody->keeper.pidfd, SIGKILL, NULL, 0);
-	peer_reap(&custody->keeper);
-	custody->keeper_pid = 0;
+	if (keeper->peer.pidfd >= 0)
+		pidfd_send_signal(keeper->peer.pidfd, SIGKILL, NULL, 0);
+	peer_reap(&keeper->peer);
+	keeper->pid = 0;
 }
 
 /* After any failure the keeper is gone, so it never holds other items than the list has. */
-static int call(struct custody *custody, const struct message *request)
+static int call(struct keeper_client *keeper, const struct message *request)
 {
 	cleanup(message_free) struct message reply = { 0 };
 	struct error error;
 	int err;
 
-	if (custody->keeper.socket < 0)
+	if (keeper->peer.socket < 0)
 		return -ESRCH;
-	err = message_call(custody->keeper.socket, request, &reply, &error);
+	err = message_call(keeper->peer.socket, request, &reply, &error);
 	if (err) {
 		log_warning("the keeper has failed: %s",
 			    err == -EREMOTEIO ? error.text : strerror(-err));
-		end_keeper(custody);
+		end_keeper(keeper);
 	}
 	return err;
 }
 
-static int tell(struct custody *custody, uint32_t kind, const char *text)
+static int tell(struct keeper_client *keeper, uint32_t kind, const char *text)
 {
-	return call(custody, &(struct message){ kind, { text }, .field_count = 1 });
+	return call(keeper, &(struct message){ kind, { text }, .field_count = 1 });
 }
 
 /* The root cgroup, since that of the first mount's caller may be limited, or be taken away. */
-static int launch_keeper(struct custody *custody)
+static int launch_keeper(struct keeper_client *keeper)
 {
-	const char *argv[] = { KEEPER_PROGRAM, custody->tenant, custody->cgroup, NULL };
-	struct item *item = items_find(&custody->items, ITEM_PROGRAMS);
+	const char *argv[] = { KEEPER_PROGRAM, keeper->tenant, keeper->cgroup, NULL };
+	struct item *item = items_find(&keeper->items, ITEM_PROGRAMS);
 	autoclose int self = pidfd_open(getpid(), 0);
 	char pid[16];
 	int err;
@@ -144,39 +145,39 @@ static int launch_keeper(struct custody *custody)
 		return -errno;
 	if (!item || item->message.fd_count != PROGRAM_FDS)
 		return -EPROTO;
-	err = peer_launch(item->message.fds[PROGRAM_KEEPER], argv, self, &custody->keeper);
+	err = peer_launch(item->message.fds[PROGRAM_KEEPER], argv, self, &keeper->peer);
 	if (err)
 		return err;
-	snprintf(pid, sizeof(pid), "%d", custody->keeper.pid);
-	if (cgroup_root() && cgroup_write(cgroup_root(), "cgroup.procs", pid) && *custody->home)
-		cgroup_write(custody->home, "cgroup.procs", pid);
-	sched_setaffinity(custody->keeper.pid, sizeof(custody->cpus), &custody->cpus);
-	note_keeper(custody);
-	TAILQ_FOREACH(item, &custody->items, link)
-		err = err ?: call(custody, &item->message);
-	if (!err && custody->is_steady)
-		err = tell(custody, KEEPER_STEADY, "");
+	snprintf(pid, sizeof(pid), "%d", keeper->peer.pid);
+	if (cgroup_root() && cgroup_write(cgroup_root(), "cgroup.procs", pid) && *keeper->home)
+		cgroup_write(keeper->home, "cgroup.procs", pid);
+	sched_setaffinity(keeper->peer.pid, sizeof(keeper->cpus), &keeper->cpus);
+	note_keeper(keeper);
+	TAILQ_FOREACH(item, &keeper->items, link)
+		err = err ?: call(keeper, &item->message);
+	if (!err && keeper->is_steady)
+		err = tell(keeper, KEEPER_STEADY, "");
 	if (!err)
-		custody->keeper_pid = custody->keeper.pid;
+		keeper->pid = keeper->peer.pid;
 	return err;
 }
 
-int custody_start(struct custody *custody)
+int keeper_start(struct keeper_client *keeper)
 {
 	cleanup(programs_close) struct programs programs;
 	cleanup(message_free) struct message item = { 0 };
 	int err = programs_open_own(&programs) ?: programs_to_item(&programs, &item);
 
-	guard(&custody->lock);
-	err = err ?: items_put(&custody->items, &item, false) ?: launch_keeper(custody);
-	custody->is_open = !err;
+	guard(&keeper->lock);
+	err = err ?: items_put(&keeper->items, &item, false) ?: launch_keeper(keeper);
+	keeper->is_open = !err;
 	return err;
 }
 
-int custody_inherit(struct custody *custody)
+int keeper_inherit(struct keeper_client *keeper)
 {
-	guard(&custody->lock);
-	custody->keeper = (struct peer){ getppid(), pidfd_open(getppid(), 0), KEEPER_SOCKET_FD };
+	guard(&keeper->lock);
+	keeper->peer = (struct peer){ getppid(), pidfd_open(getppid(), 0), KEEPER_SOCKET_FD };
 	if (fcntl(KEEPER_SOCKET_FD, F_SETFD, FD_CLOEXEC))
 		return -errno;
 	for (;;) {
@@ -185,88 +186,88 @@ int custody_inherit(struct custody *custody)
 
 		if (!err && message.kind == KEEPER_END)
 			break;
-		err = err ?: items_put(&custody->items, &message, false);
+		err = err ?: items_put(&keeper->items, &message, false);
 		if (err)
 			return err;
 	}
 	/* The keeper has spoken since, so that pidfd is not of some other parent. */
-	note_keeper(custody);
-	custody->keeper_pid = custody->keeper.pid;
-	custody->is_open = custody->is_steady = true;
+	note_keeper(keeper);
+	keeper->pid = keeper->peer.pid;
+	keeper->is_open = keeper->is_steady = true;
 	return 0;
 }
 
-void custody_close(struct custody *custody)
+void keeper_close(struct keeper_client *keeper)
 {
-	guard(&custody->lock);
-	custody->is_open = false;
-	end_keeper(custody);
-	items_clear(&custody->items);
+	guard(&keeper->lock);
+	keeper->is_open = false;
+	end_keeper(keeper);
+	items_clear(&keeper->items);
 }
 
-static int ensure_keeper(struct custody *custody)
+static int ensure_keeper(struct keeper_client *keeper)
 {
-	struct pollfd ended = { .fd = custody->keeper.pidfd, .events = POLLIN };
+	struct pollfd ended = { .fd = keeper->peer.pidfd, .events = POLLIN };
 	int err;
 
-	if (!custody->is_open || (ended.fd >= 0 && !poll(&ended, 1, 0)))
-		return custody->is_open ? 0 : -ESRCH;
-	end_keeper(custody);
-	err = launch_keeper(custody);
+	if (!keeper->is_open || (ended.fd >= 0 && !poll(&ended, 1, 0)))
+		return keeper->is_open ? 0 : -ESRCH;
+	end_keeper(keeper);
+	err = launch_keeper(keeper);
 	if (!err)
 		log_warning("the keeper has been replaced");
 	return err;
 }
 
-void custody_watch(struct custody *custody)
+void keeper_watch(struct keeper_client *keeper)
 {
-	if (pthread_mutex_trylock(&custody->lock))
+	if (pthread_mutex_trylock(&keeper->lock))
 		return;
-	ensure_keeper(custody);
-	pthread_mutex_unlock(&custody->lock);
+	ensure_keeper(keeper);
+	pthread_mutex_unlock(&keeper->lock);
 }
 
-int custody_keep(struct custody *custody, const struct message *item)
+int keeper_put(struct keeper_client *keeper, const struct message *item)
 {
 	struct message copy;
 	int err;
 
-	guard(&custody->lock);
-	err = custody->is_open ? message_copy(item, &copy) : -ESRCH;
+	guard(&keeper->lock);
+	err = keeper->is_open ? message_copy(item, &copy) : -ESRCH;
 	if (err)
 		return err;
 	copy.kind = KEEPER_KEEP;
-	call(custody, &copy);
-	return items_put(&custody->items, &copy, true) ?: ensure_keeper(custody);
+	call(keeper, &copy);
+	return items_put(&keeper->items, &copy, true) ?: ensure_keeper(keeper);
 }
 
-void custody_drop(struct custody *custody, const char *name)
+void keeper_drop(struct keeper_client *keeper, const char *name)
 {
-	guard(&custody->lock);
-	if (!items_find(&custody->items, name))
+	guard(&keeper->lock);
+	if (!items_find(&keeper->items, name))
 		return;
-	tell(custody, KEEPER_DROP, name);
-	items_drop(&custody->items, name);
+	tell(keeper, KEEPER_DROP, name);
+	items_drop(&keeper->items, name);
 }
 
-int custody_get(struct custody *custody, const char *name, struct message *copy)
+int keeper_get(struct keeper_client *keeper, const char *name, struct message *copy)
 {
 	const struct item *item;
 	int err;
 
-	guard(&custody->lock);
-	item = items_find(&custody->items, name);
+	guard(&keeper->lock);
+	item = items_find(&keeper->items, name);
 	err = item ? message_copy(&item->message, copy) : -ENOENT;
 	return err ?: duplicate_fds(copy);
 }
 
-ssize_t custody_list(struct custody *custody, const char *prefix, uint64_t **numbers)
+ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t **numbers)
 {
 	struct item *item;
 	size_t count = 0;
 
-	guard(&custody->lock);
-	TAILQ_FOREACH(item, &custody->items, link) {
+	guard(&keeper->lock);
+	TAILQ_FOREACH(item, &keeper->items, link) {
 		uint64_t *number;
 
 		if (!item_has_prefix(item, prefix))
@@ -279,25 +280,25 @@ ssize_t custody_list(struct custody *custody, const char *prefix, uint64_t **num
 	return (ssize_t)count;
 }
 
-void custody_steady(struct custody *custody)
+void keeper_steady(struct keeper_client *keeper)
 {
-	guard(&custody->lock);
-	custody->is_steady = true;
-	tell(custody, KEEPER_STEADY, "");
+	guard(&keeper->lock);
+	keeper->is_steady = true;
+	tell(keeper, KEEPER_STEADY, "");
 }
 
-int custody_hand_over(struct custody *custody, const struct programs *programs)
+int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs)
 {
 	cleanup(message_free) struct message item = { 0 };
 	int err = programs ? programs_to_item(programs, &item) : 0;
 
-	guard(&custody->lock);
+	guard(&keeper->lock);
 	if (!err)
-		err = custody->is_steady ? ensure_keeper(custody) : -ESRCH;
+		err = keeper->is_steady ? ensure_keeper(keeper) : -ESRCH;
 	/* The list keeps the old programs: if a call fails, so does the keeper that had the new. */
 	if (!err && programs)
-		err = call(custody, &item);
-	err = err ?: tell(custody, KEEPER_RENEW, "");
+		err = call(keeper, &item);
+	err = err ?: tell(keeper, KEEPER_RENEW, "");
 	/* Nothing is put in order first: a successor must cope with any moment as it is. */
 	if (!err)
 		_exit(EXIT_SUCCESS);
