@@ -20,7 +20,7 @@
 /* A cell. Each node is a directory with its name, or has an empty one. */
 struct change {
 	uint64_t unique;
-	_Atomic uint64_t witness;
+	_Atomic uint64_t retry_note;
 	uint64_t nodes[2];
 	char names[];
 };
@@ -253,15 +253,15 @@ bool flight_is_repeat(void)
 	return current->is_repeat;
 }
 
-uint64_t flight_witness(void)
+uint64_t flight_retry_note(void)
 {
-	return current->change ? current->change->witness : 0;
+	return current->change ? current->change->retry_note : 0;
 }
 
-void flight_set_witness(uint64_t witness)
+void flight_set_retry_note(uint64_t retry_note)
 {
 	if (current->change)
-		current->change->witness = witness;
+		current->change->retry_note = retry_note;
 }
 
 const void *flight_arguments(void)

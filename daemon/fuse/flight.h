@@ -54,8 +54,8 @@ void flight_end(struct flights *flights, struct flight *flight);
 /* These are about the calling thread's request. Whether a predecessor may have made its change. */
 bool flight_is_repeat(void);
 /* What the first attempt saw before its change, or 0 if it did not get so far. */
-uint64_t flight_witness(void);
-void flight_set_witness(uint64_t witness);
+uint64_t flight_retry_note(void);
+void flight_set_retry_note(uint64_t retry_note);
 /* Its arguments as the kernel sent them, for the flags that libfuse does not pass on. */
 const void *flight_arguments(void);
 

@@ -161,10 +161,10 @@ static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int f
 	autofree char *value = NULL;
 	ssize_t size;
 
-	if (flight_witness())
+	if (flight_retry_note())
 		return true;
 	size = CALL(req, getxattr, id, name, &value);
-	flight_set_witness(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
+	flight_set_retry_note(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
 	return false;
 }
 
@@ -286,7 +286,7 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 		     struct fuse_file_info *file)
 {
 	const struct tree_write write = {
-		bytes, size, offset, file->flags, flight_witness(), flight_set_witness
+		bytes, size, offset, file->flags, flight_retry_note(), flight_set_retry_note
 	};
 	const struct fuse_write_in *in = flight_arguments();
 	/* Only a write that bypasses the kernel's cache names the owner of its locks. */

@@ -88,9 +88,10 @@ static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, struc
 	return -EEXIST;
 }
 
-static struct tree_witness witness_of_request(void)
+static struct tree_retry_note retry_note_of_request(void)
 {
-	return (struct tree_witness){ .value = flight_witness(), .set = flight_set_witness };
+	return (struct tree_retry_note){ .value = flight_retry_note(),
+					 .set = flight_set_retry_note };
 }
 
 static int unless_gone(int err)
@@ -102,16 +103,16 @@ static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree
 		   struct fuse_file_info *file)
 {
 	const struct tree_name name = { dir, text };
-	const struct tree_witness witness = witness_of_request();
+	const struct tree_retry_note retry_note = retry_note_of_request();
 	bool is_exclusive = !file || (file->flags & O_EXCL);
 	struct tree_caller caller = ops_caller(req);
 	struct tree_entry entry;
 	int err;
 
 	if (tree_of(req)->is_shared && is_exclusive && text)
-		object.witness = &witness;
+		object.retry_note = &retry_note;
 	err = CALL(req, create, &caller, name, &object, &entry);
-	if (err == -EEXIST && flight_is_repeat() && !object.witness)
+	if (err == -EEXIST && flight_is_repeat() && !object.retry_note)
 		err = find_made(req, name, 0, &entry);
 	/* Another client was first. The kernel then looks again, and checks the permissions. */
 	if (err == -EEXIST && tree_of(req)->is_shared && !is_exclusive)
@@ -168,7 +169,7 @@ static int peek(fuse_req_t req, struct tree_name name, struct tree_entry *entry)
 }
 
 /*
- * Returns 1 if a predecessor has taken the object from its name. It takes a witness where the name
+ * Returns 1 if a predecessor has taken the object from its name. It takes a retry note where the name
  * may exist either way: after an exchange, or when another client has made it anew.
  */
 static int find_taken(fuse_req_t req, struct tree_name name)
@@ -178,12 +179,12 @@ static int find_taken(fuse_req_t req, struct tree_name name)
 	uint64_t identity;
 
 	if (err || !entry.id)
-		return err ?: flight_witness() ? 1 : -ENOENT;
+		return err ?: flight_retry_note() ? 1 : -ENOENT;
 	/* Another client's new file may have the number of the one that was removed. */
 	identity = tree_of(req)->is_shared ? attr_identity(&entry.attr) : entry.attr.ino;
-	if (!flight_witness())
-		flight_set_witness(identity);
-	return flight_witness() && flight_witness() != identity;
+	if (!flight_retry_note())
+		flight_set_retry_note(identity);
+	return flight_retry_note() && flight_retry_note() != identity;
 }
 
 static void remove_name(fuse_req_t req, struct tree_name name, bool is_dir)
@@ -218,7 +219,8 @@ static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from_name
 	int err;
 
 	if (flags == RENAME_NOREPLACE && tree_of(req)->is_shared) {
-		fuse_reply_err(req, -CALL(req, rename_noreplace, from, to, witness_of_request()));
+		fuse_reply_err(req,
+			       -CALL(req, rename_noreplace, from, to, retry_note_of_request()));
 		return;
 	}
 	err = (flags & RENAME_EXCHANGE) || tree_of(req)->is_shared ? find_taken(req, from) : 0;

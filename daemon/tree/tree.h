@@ -48,7 +48,7 @@ struct tree_name {
 };
 
 /* A note that outlives the daemon, by which a repeated request tells what its first attempt did. */
-struct tree_witness {
+struct tree_retry_note {
 	uint64_t value; /* 0 if no predecessor has set it */
 	void (*set)(uint64_t value);
 };
@@ -58,7 +58,7 @@ struct tree_object {
 	dev_t device;
 	const char *target;
 	/* For a shared tree, if the caller must not take another client's object for its own. */
-	const struct tree_witness *witness;
+	const struct tree_retry_note *retry_note;
 };
 
 struct tree_dirent {
@@ -92,8 +92,8 @@ struct tree_write {
 	uint64_t offset;
 	int flags; /* as of open(); none for pages that the kernel writes back */
 	/* For a tree that chooses the offset: what it noted, if a predecessor had this request. */
-	uint64_t witness;
-	void (*set_witness)(uint64_t witness);
+	uint64_t retry_note;
+	void (*set_retry_note)(uint64_t retry_note);
 };
 
 struct tree_lock {
@@ -137,7 +137,7 @@ struct tree_ops {
 		      unsigned int flags, uint64_t rehomed[2]);
 	/* For a shared tree, in which RENAME_NOREPLACE may take several steps. */
 	int (*rename_noreplace)(struct tree *tree, struct tree_name from, struct tree_name to,
-				struct tree_witness witness);
+				struct tree_retry_note retry_note);
 
 	int (*getattr)(struct tree *tree, uint64_t id, struct attr *attr);
 	/* Optional. Whether its attributes may change without the kernel's knowledge. */

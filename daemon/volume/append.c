@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * An append's witness is one more than where the file ended when it began. A successor that gets
+ * An append's retry note is one more than where the file ended when it began. A successor that gets
  * the request again must find out whether the bytes went in, though others may have appended since.
  */
 #include "volume/append.h"
@@ -13,7 +13,7 @@
 #include "volume/lease.h"
 #include "volume/redo.h"
 
-/* In place of a witness in CephFS: all the bytes have been written, and are in the journal. */
+/* In place of a retry note in CephFS: all the bytes have been written, and are in the journal. */
 #define APPENDED UINT64_MAX
 
 static void keep_descriptor(struct vhandle *handle)
@@ -41,12 +41,12 @@ static ssize_t append_locally(const struct vfile *open, const struct tree_write 
 	int fd = store_fd(open->file);
 	off_t end;
 
-	write->set_witness(0);
+	write->set_retry_note(0);
 	keep_descriptor(open->handle);
 	end = lseek(fd, 0, SEEK_END);
 	if (end < 0 || lseek(fd, 0, SEEK_SET))
 		return -errno;
-	write->set_witness(end + 1);
+	write->set_retry_note(end + 1);
 	return store_append(fd, write->bytes, write->size);
 }
 
@@ -61,7 +61,7 @@ static ssize_t append_locally_again(const struct vfile *open, const struct tree_
 
 	if (position <= 0)
 		return position ? -EIO : append_locally(open, write);
-	done = position - (write->witness - 1);
+	done = position - (write->retry_note - 1);
 	if (done >= write->size)
 		return (ssize_t)write->size;
 	/* The death has cut the write short. The rest must not come after another's bytes. */
@@ -77,7 +77,7 @@ static ssize_t write_remotely(const struct vfile *open, const struct tree_write 
 	ssize_t done = vredo_write(open, write, appends);
 
 	if (done == (ssize_t)write->size)
-		write->set_witness(APPENDED);
+		write->set_retry_note(APPENDED);
 	return done;
 }
 
@@ -120,7 +120,7 @@ static ssize_t append_remotely_again(const struct vfile *open, struct tree_write
 
 	if (err)
 		return err;
-	write.offset = write.witness - 1;
+	write.offset = write.retry_note - 1;
 	size = store_read(open->file, tail, 2 * write.size, write.offset);
 	if (size < 0)
 		return size;
@@ -152,13 +152,13 @@ ssize_t append_write(const struct vfile *open, const struct tree_write *write)
 	int err;
 
 	if (!volume_is_remote(open->ref.node->volume))
-		return write->witness ? append_locally_again(open, write) :
-					append_locally(open, write);
-	if (write->witness == APPENDED)
+		return write->retry_note ? append_locally_again(open, write) :
+					   append_locally(open, write);
+	if (write->retry_note == APPENDED)
 		return (ssize_t)write->size;
 	err = lease_get(open->ref.node, &lease);
 	if (err)
 		return err;
-	return write->witness ? append_remotely_again(open, *write) :
-				write_remotely(open, write, true);
+	return write->retry_note ? append_remotely_again(open, *write) :
+				   write_remotely(open, write, true);
 }

@@ -18,7 +18,7 @@ struct redo_marks {
 };
 
 /* CELL_NODE */
-struct node_cell {
+struct vnode_cell {
 	uint64_t id;
 	uint64_t published_id; /* differs for the root */
 	uint64_t id_base; /* of the root: the latest daemon's ids follow this one */
@@ -44,7 +44,7 @@ struct name_cell {
 	uint64_t node; /* 0 for a hidden name that may be left over */
 	uint64_t dir;
 	uint64_t order;
-	bool is_intent; /* it counts only if the store agrees */
+	bool is_pending; /* it counts only if the store agrees */
 	char name[]; /* empty if none is known */
 };
 

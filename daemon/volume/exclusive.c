@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * There are three ways, and each kind of object takes the cheapest that its store allows. The
- * witness is a verifier that the object is born with, or else the object's identity.
+ * retry note is a verifier that the object is born with, or else the object's identity.
  */
 #include "volume/exclusive.h"
 
@@ -18,7 +18,7 @@
 #define POLL_US 2000
 /* Enough for hosts whose clocks differ a little. */
 #define FRESH_NS (5 * 1000000000LL)
-/* The witness of a directory whose identity is not known yet. */
+/* The retry note of a directory whose identity is not known yet. */
 #define ATTEMPTED UINT64_MAX
 
 static bool is_pending(const struct attr *attr)
@@ -71,31 +71,31 @@ bool pending_is_fresh(const struct volume *volume, const struct attr *attr)
 }
 
 /* The identity goes first, since nothing else tells a directory that is no longer pending. */
-static int claim_pending(struct store_obj *obj, const struct tree_witness *witness)
+static int claim_pending(struct store_obj *obj, const struct tree_retry_note *retry_note)
 {
 	struct attr attr;
 	int err = store_stat(obj, &attr);
 
 	if (err)
 		return err;
-	witness->set(attr_identity(&attr));
+	retry_note->set(attr_identity(&attr));
 	return pending_finish(obj);
 }
 
 /* A directory cannot be linked to its name, and a rename would replace another's empty one. */
 static int create_pending(const struct vref *dir, const char *name, struct attr attr,
-			  const struct tree_witness *witness, struct store_obj **out)
+			  const struct tree_retry_note *retry_note, struct store_obj **out)
 {
-	witness->set(ATTEMPTED);
-	return pending_create(dir, name, attr, out) ?: claim_pending(*out, witness);
+	retry_note->set(ATTEMPTED);
+	return pending_create(dir, name, attr, out) ?: claim_pending(*out, retry_note);
 }
 
 /* The MDS keeps the device number that mknod gives it, though the object is no device. */
 static int create_with_verifier(const struct vref *dir, const char *name, struct attr attr,
-				const struct tree_witness *witness, struct store_obj **out)
+				const struct tree_retry_note *retry_note, struct store_obj **out)
 {
 	attr.rdev = makedev(1 + arc4random_uniform((1U << 11) - 1), arc4random_uniform(1U << 20));
-	witness->set(attr.rdev);
+	retry_note->set(attr.rdev);
 	return names_create(dir, name, &attr, NULL, out);
 }
 
@@ -143,7 +143,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 		store_remove(dir->obj, hidden.text, S_ISDIR(attr->mode));
 		return err;
 	}
-	object->witness->set(attr_identity(&made));
+	object->retry_note->set(attr_identity(&made));
 	err = publish(dir, hidden.text, name, S_ISDIR(attr->mode), obj);
 	/* The filesystem lacks links or the flag, or is nearly full. A repeat then gives EEXIST. */
 	if (err && err != -EEXIST)
@@ -162,25 +162,25 @@ static bool takes_verifier(const struct vref *dir, mode_t mode)
 }
 
 /* -ENOENT if the name is free, and -EEXIST if another client has taken it. */
-static int find_own(const struct vref *dir, const char *name, mode_t mode, uint64_t witness,
+static int find_own(const struct vref *dir, const char *name, mode_t mode, uint64_t retry_note,
 		    struct store_obj **out)
 {
 	autofound struct found found = { 0 };
 	bool is_own;
 	int result;
 
-	if (witness == ATTEMPTED)
+	if (retry_note == ATTEMPTED)
 		result = pending_find(dir, name, &found);
 	else
 		result = names_find(dir, name, &found);
 	if (result < 0)
 		return result;
-	if (witness == ATTEMPTED)
+	if (retry_note == ATTEMPTED)
 		is_own = result;
 	else if (takes_verifier(dir, mode))
-		is_own = found.attr.rdev == witness;
+		is_own = found.attr.rdev == retry_note;
 	else
-		is_own = attr_identity(&found.attr) == witness;
+		is_own = attr_identity(&found.attr) == retry_note;
 	if (!is_own)
 		return -EEXIST;
 	*out = take(&found.ref.obj);
@@ -191,16 +191,17 @@ int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
 		     const struct tree_object *object, struct store_obj **out)
 {
 	bool is_remote_dir = volume_is_remote(dir->node->volume) && S_ISDIR(attr.mode);
-	const struct tree_witness *witness = object->witness;
-	int err = witness->value ? find_own(dir, name, attr.mode, witness->value, out) : -ENOENT;
+	const struct tree_retry_note *retry_note = object->retry_note;
+	int err = retry_note->value ? find_own(dir, name, attr.mode, retry_note->value, out) :
+				      -ENOENT;
 
 	if (!err && is_remote_dir)
-		return claim_pending(*out, witness);
+		return claim_pending(*out, retry_note);
 	if (err != -ENOENT)
 		return err;
 	if (is_remote_dir)
-		return create_pending(dir, name, attr, witness, out);
+		return create_pending(dir, name, attr, retry_note, out);
 	if (takes_verifier(dir, attr.mode))
-		return create_with_verifier(dir, name, attr, witness, out);
+		return create_with_verifier(dir, name, attr, retry_note, out);
 	return create_hidden(dir, name, &attr, object, out);
 }

@@ -25,7 +25,7 @@ void mend_inherit(struct vnode *node)
 }
 
 /* It is then the time of this mount's last write, or a moment before. */
-static bool was_moved_by_mds(const struct node_cell *cell, const struct attr *attr)
+static bool was_moved_by_mds(const struct vnode_cell *cell, const struct attr *attr)
 {
 	int64_t mtime = vredo_nanoseconds(attr->mtime);
 

@@ -130,7 +130,7 @@ static int create_in(const struct vref *dir, const char *name, const struct tree
 	err = (int)inherit_from(dir->obj, caller->umask, &attr, &acl);
 	if (err < 0)
 		return err;
-	if (object->witness && dir->node->volume->section)
+	if (object->retry_note && dir->node->volume->section)
 		err = exclusive_create(dir, name, attr, object, &obj);
 	else
 		err = names_create(dir, name, &attr, object->target, &obj);

@@ -37,7 +37,7 @@ int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tr
 
 /* noreplace.c */
 int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tree_name to,
-			    struct tree_witness witness);
+			    struct tree_retry_note retry_note);
 
 /* remove.c */
 int volume_remove(struct tree *tree, struct tree_name name, bool is_dir);

@@ -25,7 +25,7 @@ uint64_t volume_ino(const struct volume *volume, uint64_t dev, uint64_t ino)
 }
 
 /* Under volume.lock. It takes @cell. */
-static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
+static struct vnode *vnode_of(struct volume *volume, struct vnode_cell *cell)
 {
 	struct vnode *node = malloc(sizeof(*node));
 	struct table_link *rival = table_find(&volume->by_ino, cell->ino);
@@ -53,7 +53,7 @@ static struct vnode *vnode_of(struct volume *volume, struct node_cell *cell)
 /* Under volume.lock. */
 static struct vnode *vnode_new(struct volume *volume, const struct attr *attr)
 {
-	struct node_cell *cell = cell_new(volume->section, sizeof(*cell));
+	struct vnode_cell *cell = cell_new(volume->section, sizeof(*cell));
 
 	if (!cell)
 		return NULL;
@@ -66,7 +66,7 @@ static struct vnode *vnode_new(struct volume *volume, const struct attr *attr)
 	return vnode_of(volume, cell);
 }
 
-int vnode_restore(struct volume *volume, struct node_cell *cell)
+int vnode_restore(struct volume *volume, struct vnode_cell *cell)
 {
 	struct vnode *node = vnode_of(volume, cell);
 
@@ -184,7 +184,7 @@ static bool is_at(const struct vnode *node, const struct vnode *dir, const char 
 
 /* Under volume.lock. */
 static struct name_cell *name_cell_new(uint64_t id, const struct vnode *dir, const char *name,
-				       bool is_intent)
+				       bool is_pending)
 {
 	struct name_cell *cell = cell_new(dir->volume->section, sizeof(*cell) + strlen(name) + 1);
 
@@ -193,7 +193,7 @@ static struct name_cell *name_cell_new(uint64_t id, const struct vnode *dir, con
 	cell->node = id;
 	cell->dir = dir->cell->id;
 	cell->order = ++dir->volume->last_order;
-	cell->is_intent = is_intent;
+	cell->is_pending = is_pending;
 	stpcpy(cell->name, name);
 	cell_show(cell, CELL_NAME);
 	return cell;
@@ -285,24 +285,24 @@ void vnode_move(struct vnode *node, struct vnode *dir, const char *name)
 	place(node, dir, name);
 }
 
-struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const char *name)
+struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name)
 {
 	if (!node)
-		return (struct intent){ 0 };
+		return (struct pending_name){ 0 };
 	guard(&node->volume->lock);
-	return (struct intent){ node->volume->section,
-				name_cell_new(node->cell->id, dir, name, true) };
+	return (struct pending_name){ node->volume->section,
+				      name_cell_new(node->cell->id, dir, name, true) };
 }
 
-struct intent vnode_intend_litter(const struct vnode *dir, const char *name)
+struct pending_name vnode_intend_litter(const struct vnode *dir, const char *name)
 {
 	guard(&dir->volume->lock);
-	return (struct intent){ dir->volume->section, name_cell_new(0, dir, name, true) };
+	return (struct pending_name){ dir->volume->section, name_cell_new(0, dir, name, true) };
 }
 
-void intent_drop(struct intent *intent)
+void pending_name_drop(struct pending_name *pending)
 {
-	cell_free(intent->section, intent->cell);
+	cell_free(pending->section, pending->cell);
 }
 
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name)

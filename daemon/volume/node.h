@@ -27,7 +27,7 @@ struct shown {
 
 struct vnode {
 	struct volume *volume;
-	struct node_cell *cell; /* volume.lock, to change its lookups */
+	struct vnode_cell *cell; /* volume.lock, to change its lookups */
 	_Atomic mode_t mode; /* as last seen */
 
 	struct table_link by_id, by_ino; /* volume.lock */
@@ -54,7 +54,7 @@ struct vnode {
 	struct turn *turn; /* lock; meanwhile */
 	TAILQ_ENTRY(vnode) unsettled; /* volume.lock; meanwhile */
 	atomic_bool is_unmended; /* volume.mend_lock, to change it */
-	atomic_bool has_told_error; /* a close has reported node_cell.write_error */
+	atomic_bool has_told_error; /* a close has reported vnode_cell.write_error */
 
 	pthread_mutex_t holders_lock;
 	LIST_HEAD(, holder) holders; /* holders_lock */
@@ -80,8 +80,8 @@ struct volume {
 	uint64_t first_id;
 	struct ledger_section *section;
 	struct journal *journal;
-	struct name_cell **intents; /* a predecessor's, until they are checked */
-	size_t intent_count;
+	struct name_cell **pending_names; /* a predecessor's, until they are checked */
+	size_t pending_count;
 	struct waiters *waiters;
 	struct leases *leases;
 	pthread_mutex_t mend_lock;
@@ -103,18 +103,18 @@ struct vref {
 	struct store_obj *obj;
 };
 
-struct intent {
+struct pending_name {
 	struct ledger_section *section;
 	struct name_cell *cell;
 };
 
 /* To the end of the scope. */
-#define intending(node, dir, name)                                                        \
-	cleanup(intent_drop) __attribute__((unused)) struct intent GUARD_NAME(__LINE__) = \
-		vnode_intend(node, dir, name)
-#define littering(dir, name)                                                              \
-	cleanup(intent_drop) __attribute__((unused)) struct intent GUARD_NAME(__LINE__) = \
-		vnode_intend_litter(dir, name)
+#define intending(node, dir, name)                                                         \
+	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
+		__LINE__) = vnode_intend(node, dir, name)
+#define littering(dir, name)                                                               \
+	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
+		__LINE__) = vnode_intend_litter(dir, name)
 #define autovref cleanup(vref_put)
 #define autoput_vnode cleanup(vnode_put_scoped)
 
@@ -138,7 +138,7 @@ static inline uint64_t volume_new_id(struct volume *volume)
 /* The inode number that users see: the store's own, where that is unique and small enough. */
 uint64_t volume_ino(const struct volume *volume, uint64_t dev, uint64_t ino);
 /* These two take a predecessor's cell. The root comes between the nodes and their names. */
-int vnode_restore(struct volume *volume, struct node_cell *cell);
+int vnode_restore(struct volume *volume, struct vnode_cell *cell);
 void vnode_restore_name(struct volume *volume, struct name_cell *cell);
 int vnode_make_root(struct volume *volume);
 /* Put a restored node that has no place below the root. */
@@ -156,10 +156,10 @@ bool vnode_forget(struct vnode *node, uint64_t lookups);
 /* This mount has given it that name, or with NULL taken away the one that it had. */
 void vnode_move(struct vnode *node, struct vnode *dir, const char *name);
 /* Before a rename, so that a successor finds the node on either side of it. @node may be NULL. */
-struct intent vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
+struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
 /* Before making a hidden name, so that a successor removes it unless a node has it. */
-struct intent vnode_intend_litter(const struct vnode *dir, const char *name);
-void intent_drop(struct intent *intent);
+struct pending_name vnode_intend_litter(const struct vnode *dir, const char *name);
+void pending_name_drop(struct pending_name *pending);
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name);
 /* Its directory, with a reference, and its name. NULL for the root. The name may be empty. */
 struct vnode *vnode_place(struct vnode *node, char name[NAME_MAX + 1]);

@@ -4,7 +4,7 @@
  * the name exists. So one of those takes the new name, and only then does the old name go. Whenever
  * the host dies, the object has at least one of the two.
  *
- * The witness has the identity of the object, whether it is a directory, and how far the rename has come.
+ * The retry note has the identity of the object, whether it is a directory, and how far the rename has come.
  */
 #include <stdio.h>
 #include <string.h>
@@ -27,7 +27,7 @@ enum stage {
 
 struct move {
 	struct site from, to;
-	struct tree_witness witness;
+	struct tree_retry_note retry_note;
 	uint64_t identity;
 	bool is_dir;
 	enum stage stage;
@@ -42,7 +42,7 @@ static void move_put(struct move *move)
 static void enter_stage(struct move *move, enum stage stage)
 {
 	move->stage = stage;
-	move->witness.set((move->identity * 2 + move->is_dir) * STAGES + stage);
+	move->retry_note.set((move->identity * 2 + move->is_dir) * STAGES + stage);
 }
 
 static bool is_moving(const struct move *move, const struct found *found)
@@ -290,14 +290,14 @@ static int move_remotely(struct move *move)
 }
 
 int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tree_name to,
-			    struct tree_witness witness)
+			    struct tree_retry_note retry_note)
 {
 	cleanup(move_put) struct move move = { .from.name = from.name,
 					       .to.name = to.name,
-					       .witness = witness,
-					       .identity = witness.value / STAGES / 2,
-					       .is_dir = witness.value / STAGES % 2,
-					       .stage = witness.value % STAGES };
+					       .retry_note = retry_note,
+					       .identity = retry_note.value / STAGES / 2,
+					       .is_dir = retry_note.value / STAGES % 2,
+					       .stage = retry_note.value % STAGES };
 	struct volume *volume = volume_of(tree);
 	const struct found *moved;
 	int err = names_check_new(volume, to.name);

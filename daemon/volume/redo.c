@@ -177,7 +177,7 @@ ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bo
 		return err;
 	offset = appends ? attr.size : write->offset;
 	if (appends)
-		write->set_witness(offset + 1);
+		write->set_retry_note(offset + 1);
 	/* Somebody else has changed it, and this write would hide that from a successor. */
 	if (node->volume->tree.is_shared && attr.version != node->cell->marks.version)
 		vredo_settle_locked(node);

@@ -6,7 +6,7 @@
 
 /*
  * Redo a predecessor's writes, once its locks are retaken. A file for which that is not safe gets
- * node_cell.has_lost_writes, unless the store has them all.
+ * vnode_cell.has_lost_writes, unless the store has them all.
  */
 int replay_writes(struct volume *volume, const struct volume_setup *setup);
 

@@ -31,9 +31,9 @@ static int restore_names(struct volume *volume)
 	for (struct name_cell *cell; (cell = section_inherit(volume->section, CELL_NAME));) {
 		struct name_cell **slot;
 
-		if (!cell->is_intent) {
+		if (!cell->is_pending) {
 			vnode_restore_name(volume, cell);
-		} else if ((slot = array_push(&volume->intents, &volume->intent_count))) {
+		} else if ((slot = array_push(&volume->pending_names, &volume->pending_count))) {
 			*slot = cell;
 		} else {
 			cell_free(volume->section, cell);
@@ -54,7 +54,7 @@ int restore_tables(struct volume *volume)
 	uint64_t last_id = 0;
 	int err = 0;
 
-	for (struct node_cell *cell;
+	for (struct vnode_cell *cell;
 	     !err && (cell = section_inherit(volume->section, CELL_NODE));) {
 		if (cell->id == TREE_ROOT_ID)
 			volume->first_id = cell->published_id;
@@ -76,18 +76,18 @@ int restore_tables(struct volume *volume)
 	return err;
 }
 
-static void check_intent(struct volume *volume, const struct name_cell *intent)
+static void check_intent(struct volume *volume, const struct name_cell *pending)
 {
 	autofound struct found found = { 0 };
 	autovref struct vref dir = { 0 };
 
-	if (vref_get(volume, intent->dir, &dir) || names_find(&dir, intent->name, &found))
+	if (vref_get(volume, pending->dir, &dir) || names_find(&dir, pending->name, &found))
 		return;
-	if (found.ref.node && found.ref.node->cell->id == intent->node)
-		vnode_move(found.ref.node, dir.node, intent->name);
-	if (!intent->node &&
-	    !(found.ref.node && vnode_is_at(found.ref.node, dir.node, intent->name)))
-		store_remove(dir.obj, intent->name, S_ISDIR(found.attr.mode));
+	if (found.ref.node && found.ref.node->cell->id == pending->node)
+		vnode_move(found.ref.node, dir.node, pending->name);
+	if (!pending->node &&
+	    !(found.ref.node && vnode_is_at(found.ref.node, dir.node, pending->name)))
+		store_remove(dir.obj, pending->name, S_ISDIR(found.attr.mode));
 }
 
 /*
@@ -97,7 +97,7 @@ static void check_intent(struct volume *volume, const struct name_cell *intent)
 static bool was_written_meanwhile(const struct vref *ref, const struct lock_cell *lock,
 				  const struct volume_setup *setup)
 {
-	const struct node_cell *cell = ref->node->cell;
+	const struct vnode_cell *cell = ref->node->cell;
 	int64_t held_until = MAX(MAX(setup->last_alive, lock->taken_at), cell->touched_at);
 	struct attr attr;
 
@@ -216,11 +216,11 @@ int restore_store(struct volume *volume, const struct volume_setup *setup)
 {
 	int err;
 
-	while (volume->intent_count) {
-		struct name_cell *intent = volume->intents[--volume->intent_count];
+	while (volume->pending_count) {
+		struct name_cell *pending = volume->pending_names[--volume->pending_count];
 
-		check_intent(volume, intent);
-		cell_free(volume->section, intent);
+		check_intent(volume, pending);
+		cell_free(volume->section, pending);
 	}
 	vnode_visit_all(volume, append_inherit);
 	err = restore_locks(volume, setup) ?: replay_writes(volume, setup);

@@ -58,9 +58,9 @@ static int volume_free(struct tree *tree)
 	leases_free(volume->leases);
 	vnode_visit_all(volume, abandon_node);
 	vnode_free_all(volume);
-	while (volume->intent_count)
-		cell_free(volume->section, volume->intents[--volume->intent_count]);
-	free(volume->intents);
+	while (volume->pending_count)
+		cell_free(volume->section, volume->pending_names[--volume->pending_count]);
+	free(volume->pending_names);
 	free(volume->unmended);
 	journal_free(volume->journal);
 	if (volume->kernel.fb)

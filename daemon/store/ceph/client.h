@@ -78,7 +78,7 @@ struct cephfs_file {
 	/* In a union each is opened at its first use. Elsewhere one of them is open from the start. */
 	struct Fh *_Atomic reader, *_Atomic writer;
 	bool is_writable;
-	struct Fh *_Atomic witness; /* with @writer; see take_loss() */
+	struct Fh *_Atomic loss_probe; /* with @writer; see take_loss() */
 	_Atomic uint64_t round; /* the last one in which it got a watch */
 	struct Fh *watch; /* cephfs.watch_lock; that one, while the round lasts */
 	atomic_bool is_synced; /* by an fsync since its last write */

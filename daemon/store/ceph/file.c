@@ -31,7 +31,7 @@ static int open_writer(struct store_file *file)
 	if (!file_of(file)->is_writable)
 		return -EBADF;
 	return open_handle(file, &file_of(file)->writer, O_RDWR) ?:
-		       open_handle(file, &file_of(file)->witness, O_RDWR);
+		       open_handle(file, &file_of(file)->loss_probe, O_RDWR);
 }
 
 static int open_file(struct store_obj *obj, int flags, struct store_file **out)
@@ -79,7 +79,7 @@ int cephfs_open_uncached(struct store_obj *obj, struct store_file **out)
 
 int cephfs_close(struct store_file *file)
 {
-	struct Fh *handles[] = { file_of(file)->witness, file_of(file)->reader,
+	struct Fh *handles[] = { file_of(file)->loss_probe, file_of(file)->reader,
 				 file_of(file)->writer };
 	int err = 0;
 
@@ -194,12 +194,12 @@ static int take_loss(struct store_file *file)
 	struct Fh *fresh, *spare;
 	int err;
 
-	if (!file_of(file)->witness)
+	if (!file_of(file)->loss_probe)
 		return 0;
 	err = ASK_MDS(obj, ceph_ll_open(ON(obj), O_RDWR, &fresh, AS_ROOT(obj)));
 	if (err)
 		return err;
-	spare = atomic_exchange(&file_of(file)->witness, fresh);
+	spare = atomic_exchange(&file_of(file)->loss_probe, fresh);
 	return ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), spare));
 }
 
