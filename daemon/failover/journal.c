@@ -28,7 +28,7 @@ struct journal {
 	bool sealed; /* lock; the last segment takes no more */
 };
 
-struct settled {
+struct synced {
 	struct table_link link;
 	uint64_t position;
 };
@@ -242,23 +242,23 @@ static const struct record *next_record(const struct journal *journal, size_t *i
 	return NULL;
 }
 
-static int find_settled(const struct journal *journal, struct table *table)
+static int find_synced(const struct journal *journal, struct table *table)
 {
 	const struct record *record;
 	uint64_t offset = 0, position;
 
 	for (size_t i = 0; (record = next_record(journal, &i, &offset, &position));) {
-		struct settled *settled = (struct settled *)table_find(table, record->node);
+		struct synced *synced = (struct synced *)table_find(table, record->node);
 
-		if (record->kind != RECORD_SETTLED)
+		if (record->kind != RECORD_SYNCED)
 			continue;
-		if (!settled) {
-			settled = calloc(1, sizeof(*settled));
-			if (!settled)
+		if (!synced) {
+			synced = calloc(1, sizeof(*synced));
+			if (!synced)
 				return -ENOMEM;
-			table_add(table, &settled->link, record->node);
+			table_add(table, &synced->link, record->node);
 		}
-		settled->position = MAX(settled->position, record->offset);
+		synced->position = MAX(synced->position, record->offset);
 	}
 	return 0;
 }
@@ -268,12 +268,12 @@ int journal_replay(struct journal *journal, journal_visit_t *visit, void *contex
 	const struct record *record;
 	uint64_t offset = 0, position;
 	struct table table = { 0 };
-	int err = find_settled(journal, &table);
+	int err = find_synced(journal, &table);
 
 	for (size_t i = 0; !err && (record = next_record(journal, &i, &offset, &position));) {
-		const struct settled *settled = (struct settled *)table_find(&table, record->node);
+		const struct synced *synced = (struct synced *)table_find(&table, record->node);
 
-		if (record->kind != RECORD_SETTLED && (!settled || position >= settled->position))
+		if (record->kind != RECORD_SYNCED && (!synced || position >= synced->position))
 			err = visit(context, record, record + 1);
 	}
 	table_free_all(&table);

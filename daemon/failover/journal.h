@@ -28,7 +28,7 @@ enum record_kind {
 	RECORD_RESIZE, /* to @length */
 	RECORD_ALLOCATE, /* fallocate() with @flags */
 	RECORD_HOLD, /* the store has the range, but the file's stored map may lack it */
-	RECORD_SETTLED, /* the node's records before the position @offset are durable */
+	RECORD_SYNCED, /* the node's records before the position @offset are durable */
 };
 
 struct record {

@@ -75,7 +75,7 @@ static void expire_inherited(struct table_link *link, void *context)
 	drop_inherited(link, context);
 }
 
-void flights_settle(struct flights *flights)
+void flights_drop_inherited(struct flights *flights)
 {
 	struct table left;
 

@@ -45,7 +45,7 @@ void flights_release_dying(struct flights *flights);
 /* Resent requests come first, so once another has been read all of those have. */
 bool flights_saw_new(struct flights *flights);
 /* Once the resent requests have ended: a caller that was killed meanwhile has sent none. */
-void flights_settle(struct flights *flights);
+void flights_drop_inherited(struct flights *flights);
 
 /* False if the request has been answered already. Call flight_end() whatever the result. */
 bool flight_begin(struct flights *flights, struct flight *flight, const void *request, size_t size);

@@ -337,7 +337,7 @@ void session_catch_up(struct session *session)
 	       waiting.revents == POLLIN)
 		usleep(CATCH_UP_US);
 	session_drain(session);
-	flights_settle(&session->flights);
+	flights_drop_inherited(&session->flights);
 }
 
 void session_relieve(struct session *session)

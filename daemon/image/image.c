@@ -252,7 +252,7 @@ size_t image_layer_count(const struct image *image)
 	return image->stack->count;
 }
 
-int image_settle(struct image *image, const struct image_entry *entry)
+int image_load_attr(struct image *image, const struct image_entry *entry)
 {
 	if (entry->damaged)
 		return -EIO;
@@ -260,7 +260,7 @@ int image_settle(struct image *image, const struct image_entry *entry)
 	return S_ISDIR(entry->attr.mode) && entry->source_count > 1 ? image_fill(image, entry) : 0;
 }
 
-bool image_is_settled(const struct image_entry *entry)
+bool image_attr_is_loaded(const struct image_entry *entry)
 {
 	return !entry->damaged &&
 	       (!S_ISDIR(entry->attr.mode) || entry->source_count == 1 || entry->is_read);

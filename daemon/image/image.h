@@ -16,7 +16,7 @@ struct image;
 
 struct image_entry {
 	uint64_t id;
-	struct attr attr; /* as users see it, once image_settle() has succeeded */
+	struct attr attr; /* as users see it, once image_load_attr() has succeeded */
 	uint64_t xattr_filter;
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
 	catalog_ref sources; /* where it is stored, topmost first */
@@ -95,8 +95,8 @@ int image_find_origin(struct image *image, const struct origin *origin, mode_t m
 uint64_t image_identity(const struct image *image, const struct image_entry *entry);
 size_t image_layer_count(const struct image *image);
 /* Complete the entry's attributes. -EIO: its markers are damaged. */
-int image_settle(struct image *image, const struct image_entry *entry);
-bool image_is_settled(const struct image_entry *entry);
+int image_load_attr(struct image *image, const struct image_entry *entry);
+bool image_attr_is_loaded(const struct image_entry *entry);
 
 /* The object that has the entry's attributes. */
 int image_open(struct image *image, const struct image_entry *entry, struct store_obj **out);

@@ -147,8 +147,8 @@ static bool stack_matches(const struct stack *stack, const struct layer *layers,
 {
 	if (stack->count != request->count || !idmap_equal(stack->ids, request->ids) ||
 	    stack->base_proof != marker_hash_image(request->base_id) ||
-	    (request->memo &&
-	     (!stack->views[0] || stack->views[0]->serial != request->memo->serial)))
+	    (request->numbers &&
+	     (!stack->views[0] || stack->views[0]->serial != request->numbers->serial)))
 		return false;
 	for (size_t i = 0; i < stack->count; i++)
 		if (!layer_equal(&stack->lowers[i]->layer, &layers[i]))
@@ -181,7 +181,7 @@ static void retire(struct image_ref *image_ref)
 static int lend(struct image_ref *image_ref, const struct layer *layers,
 		const struct image_request *request)
 {
-	const struct image_identity *memo = request->memo;
+	const struct image_numbers *numbers = request->numbers;
 	size_t count = request->count;
 	struct image_table *images = image_ref->images;
 	struct shared_image *shared;
@@ -216,14 +216,15 @@ static int lend(struct image_ref *image_ref, const struct layer *layers,
 
 	stack = &shared->stack;
 	for (; stack->lowers && stack->views && stack->count < count; stack->count++) {
-		stack->lowers[stack->count] = lower_get(
-			images, &layers[stack->count], memo ? memo->layers[stack->count].space : 0);
+		stack->lowers[stack->count] =
+			lower_get(images, &layers[stack->count],
+				  numbers ? numbers->layers[stack->count].space : 0);
 		if (!stack->lowers[stack->count])
 			break;
 	}
-	if (stack->count == count && memo && !stack->views[0])
-		stack->views[0] = image_resume(stack, memo->serial, request->catalog_fds);
-	if (stack->count == count && (!memo || stack->views[0]))
+	if (stack->count == count && numbers && !stack->views[0])
+		stack->views[0] = image_resume(stack, numbers->serial, request->catalog_fds);
+	if (stack->count == count && (!numbers || stack->views[0]))
 		return 0;
 	/* Nobody may take what there is of it for a shorter stack. */
 	retire(image_ref);
@@ -239,9 +240,9 @@ static int borrow(struct image_ref *image_ref, struct image_request *request, st
 
 	for (*at = 0; !err && *at < request->count; *at += !err) {
 		err = layer_init(&layers[*at], request->roots[*at]);
-		if (!err && request->memo &&
-		    (request->memo->layers[*at].dev != layers[*at].dev ||
-		     request->memo->layers[*at].ino != layers[*at].ino))
+		if (!err && request->numbers &&
+		    (request->numbers->layers[*at].dev != layers[*at].dev ||
+		     request->numbers->layers[*at].ino != layers[*at].ino))
 			return error_set(error, -ESTALE,
 					 "it is not the directory that was mounted");
 	}
@@ -274,16 +275,16 @@ int image_table_get(struct image_table *images, struct image_request *request,
 	return err;
 }
 
-void image_table_describe(const struct image_ref *image_ref, struct image_identity *memo,
+void image_table_describe(const struct image_ref *image_ref, struct image_numbers *numbers,
 			  int catalog_fds[CATALOG_FDS])
 {
 	const struct stack *stack = &image_ref->shared->stack;
 
-	memo->serial = stack->views[0]->serial;
+	numbers->serial = stack->views[0]->serial;
 	for (size_t i = 0; i < stack->count; i++) {
-		memo->layers[i].dev = stack->lowers[i]->layer.dev;
-		memo->layers[i].ino = stack->lowers[i]->layer.ino;
-		memo->layers[i].space = cache_space_id(stack->lowers[i]->space);
+		numbers->layers[i].dev = stack->lowers[i]->layer.dev;
+		numbers->layers[i].ino = stack->lowers[i]->layer.ino;
+		numbers->layers[i].space = cache_space_id(stack->lowers[i]->space);
 	}
 	for (size_t i = 0; i < CATALOG_FDS; i++)
 		catalog_fds[i] = stack->views[0]->catalog.fds[i];

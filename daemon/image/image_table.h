@@ -15,7 +15,7 @@ struct image_table;
 struct image_ref;
 
 /* With the catalog, what a successor needs in order to know an image by the same numbers. */
-struct image_identity {
+struct image_numbers {
 	uint64_t serial;
 	struct {
 		uint64_t dev, ino;
@@ -31,7 +31,7 @@ struct image_request {
 	const char *base_id; /* of the imported image that is all but the top layer, or NULL */
 	size_t culprit; /* out: the layer that an error is about, or @count */
 	/* These are NULL, except to resume a predecessor's image. */
-	const struct image_identity *memo;
+	const struct image_numbers *numbers;
 	const int *catalog_fds;
 	/* Mounts that show other ids get another image, since the fast path has ids as shown. */
 	const struct idmap *ids;
@@ -46,8 +46,8 @@ void image_table_free(struct image_table *images);
 
 int image_table_get(struct image_table *images, struct image_request *request,
 		    struct image_ref **image_ref, struct image **image, struct error *error);
-/* @memo has room for each layer. The descriptors and the roots stay the reference's. */
-void image_table_describe(const struct image_ref *image_ref, struct image_identity *memo,
+/* @numbers has room for each layer. The descriptors and the roots stay the reference's. */
+void image_table_describe(const struct image_ref *image_ref, struct image_numbers *numbers,
 			  int catalog_fds[CATALOG_FDS]);
 struct store_obj *image_table_root(const struct image_ref *image_ref, size_t layer);
 /* The mount is gone, though its last requests may still use the image. No I/O. */

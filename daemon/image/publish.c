@@ -38,7 +38,7 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 {
 	struct fusebpf_node node = { .size = sizeof(node) };
 
-	if (!image_is_settled(entry) || entry->data_lost)
+	if (!image_attr_is_loaded(entry) || entry->data_lost)
 		return;
 	node.attr = attr_to_stat(&entry->attr);
 	node.attr.st_uid = idmap_show(image->stack->ids, ID_USER, entry->attr.uid);

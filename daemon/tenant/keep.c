@@ -56,15 +56,15 @@ static int list_fds(struct mount *mount, struct message *item)
 	}
 	if (options->volume.path)
 		return 0;
-	if (!mount->memo)
-		mount->memo =
-			cell_new(mount->section,
-				 sizeof(*mount->memo) + lowers * sizeof(*mount->memo->layers));
-	if (!mount->memo)
+	if (!mount->numbers)
+		mount->numbers =
+			cell_new(mount->section, sizeof(*mount->numbers) +
+							 lowers * sizeof(*mount->numbers->layers));
+	if (!mount->numbers)
 		return -ENOMEM;
-	image_table_describe(mount->image_ref, mount->memo, item->fds + item->fd_count);
+	image_table_describe(mount->image_ref, mount->numbers, item->fds + item->fd_count);
 	item->fd_count += CATALOG_FDS;
-	cell_show(mount->memo, CELL_IMAGE);
+	cell_show(mount->numbers, CELL_IMAGE);
 	return 0;
 }
 

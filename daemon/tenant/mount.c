@@ -122,7 +122,7 @@ void mount_discard(struct mount *mount)
 	close_tree(mount, false);
 	if (mount->account)
 		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
-	cell_free(mount->section, mount->memo);
+	cell_free(mount->section, mount->numbers);
 	cell_free(mount->section, mount->kept);
 	section_close(mount->section);
 	leave_tenant(mount);

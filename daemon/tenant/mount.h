@@ -54,7 +54,7 @@ struct mount {
 
 	struct ledger_section *section; /* NULL if it will have no successor */
 	struct mount_cell *kept;
-	struct image_identity *memo;
+	struct image_numbers *numbers;
 	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */
 	struct cephfs_tracker *tracker; /* of those two, if they are in CephFS */
 	bool is_inherited;

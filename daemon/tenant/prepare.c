@@ -265,10 +265,12 @@ static int open_union(struct preparation *preparation)
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
 	char holder[512];
-	struct image_request request = {
-		preparation->roots, lowers, holder, preparation->deadline, .memo = mount->memo,
-		.ids = options->ids
-	};
+	struct image_request request = { preparation->roots,
+					 lowers,
+					 holder,
+					 preparation->deadline,
+					 .numbers = mount->numbers,
+					 .ids = options->ids };
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],

@@ -222,7 +222,7 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 			keeper_get(&failover->keeper, keep_name(ITEM_MOUNT, number).text, request);
 
 	mount->kept = section_inherit(mount->section, CELL_MOUNT);
-	mount->memo = section_inherit(mount->section, CELL_IMAGE);
+	mount->numbers = section_inherit(mount->section, CELL_IMAGE);
 	if (err || !mount->kept || request->field_count != 1 + PREPARE_FIELDS)
 		return error_errno(error, err ?: -EPROTO, "cannot take over a mount");
 	request->kind = MESSAGE_PREPARE;

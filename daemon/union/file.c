@@ -201,7 +201,7 @@ static int sync_file(struct node *node, bool data_only)
 		return err;
 	err = sync_data(&handle, data_only);
 	if (!err)
-		redo_settle(node, position);
+		redo_mark_synced(node, position);
 	return loss_take(node, err);
 }
 

@@ -92,7 +92,7 @@ static struct union_dirent describe_lower(const struct cursor *cursor)
 				      .type = entry->attr.mode,
 				      .next = child->hash,
 				      .untouched =
-					      !node && image_is_settled(entry) ? entry : NULL };
+					      !node && image_attr_is_loaded(entry) ? entry : NULL };
 }
 
 static bool is_upper_next(const struct cursor *cursor)

@@ -140,7 +140,7 @@ int node_stat(struct node *node, struct attr *attr)
 
 int node_stat_origin(struct node *node, struct attr *attr)
 {
-	int err = image_settle(node->fs->image, node->lower);
+	int err = image_load_attr(node->fs->image, node->lower);
 
 	if (err)
 		return err;

@@ -215,7 +215,7 @@ int volume_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 	if (!handle)
 		return 0;
 	if (handle->cell->is_writable && tree->is_shared)
-		vredo_settle(handle->node, NULL);
+		vredo_sync(handle->node, NULL);
 	lock_drop_owner(handle->node, owner, false);
 	if (!handle->cell->is_writable)
 		return 0;
@@ -231,7 +231,7 @@ static int vhandle_free(struct vhandle *handle)
 	bool is_writable = handle->cell->is_writable;
 	int err;
 
-	vredo_settle(node, handle);
+	vredo_sync(node, handle);
 	lock_drop_handle(node, handle->link.key);
 	append_close(handle);
 	err = handle->file ? store_close(handle->file) : 0;

@@ -14,7 +14,7 @@ static void release(struct holder *holder)
 	bool had_locks = !LIST_EMPTY(&holder->ranges);
 
 	if (had_locks)
-		vredo_settle(node, NULL);
+		vredo_sync(node, NULL);
 	holder_free(holder);
 	if (had_locks)
 		waiters_wake(node->volume->waiters);
@@ -28,7 +28,7 @@ static int unlock(struct vnode *node, const struct tree_lock *lock)
 
 	if (!holder || LIST_EMPTY(&holder->ranges))
 		return 0;
-	vredo_settle(node, NULL);
+	vredo_sync(node, NULL);
 	err = holder_set(holder, lock);
 	waiters_wake(node->volume->waiters);
 	return err;
@@ -62,7 +62,7 @@ static int acquire(const struct vref *ref, uint64_t handle, const struct tree_lo
 		return err;
 	may_downgrade = lock->type == F_RDLCK && !LIST_EMPTY(&holder->ranges);
 	if (may_downgrade)
-		vredo_settle(ref->node, NULL);
+		vredo_sync(ref->node, NULL);
 	holder->handle = handle;
 	err = holder_set(holder, lock);
 	if (err)

@@ -52,7 +52,7 @@ struct vnode {
 	bool lacks_capability; /* lock; as far as this mount knows */
 	struct vhandle *writer; /* lock; the latest one, while the store may lack some writes */
 	struct turn *turn; /* lock; meanwhile */
-	TAILQ_ENTRY(vnode) unsettled; /* volume.lock; meanwhile */
+	TAILQ_ENTRY(vnode) unsynced; /* volume.lock; meanwhile */
 	atomic_bool is_unmended; /* volume.mend_lock, to change it */
 	atomic_bool has_told_error; /* a close has reported vnode_cell.write_error */
 
@@ -89,8 +89,8 @@ struct volume {
 	pthread_mutex_t lock;
 	struct table by_id, by_ino, handles; /* lock */
 	uint64_t last_id, last_order; /* lock */
-	TAILQ_HEAD(, vnode) unsettled; /* lock; oldest first */
-	atomic_size_t unsettled_count; /* lock, to change it */
+	TAILQ_HEAD(, vnode) unsynced; /* lock; oldest first */
+	atomic_size_t unsynced_count; /* lock, to change it */
 	uint64_t *unmended; /* lock; node ids */
 	size_t unmended_count; /* lock */
 	_Atomic uint64_t moves; /* lock, to change it */

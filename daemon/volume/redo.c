@@ -57,7 +57,7 @@ int64_t volume_now(void)
 	return vredo_nanoseconds(now);
 }
 
-void vredo_settle_locked(struct vnode *node)
+void vredo_write_back_locked(struct vnode *node)
 {
 	cleanup(turn_put) struct turn *turn = take(&node->turn);
 	struct vhandle *writer = take(&node->writer);
@@ -73,21 +73,21 @@ void vredo_settle_locked(struct vnode *node)
 	node->cell->epoch++;
 	turn->recorder = NULL;
 	guard(&node->volume->lock);
-	TAILQ_REMOVE(&node->volume->unsettled, node, unsettled);
-	node->volume->unsettled_count--;
+	TAILQ_REMOVE(&node->volume->unsynced, node, unsynced);
+	node->volume->unsynced_count--;
 }
 
-void vredo_settle(struct vnode *node, const struct vhandle *only)
+void vredo_sync(struct vnode *node, const struct vhandle *only)
 {
 	guard(&node->lock);
 	if (!only || node->writer == only)
-		vredo_settle_locked(node);
+		vredo_write_back_locked(node);
 }
 
 void vredo_before_change(struct vnode *node)
 {
 	if (node && node->volume->tree.is_shared)
-		vredo_settle(node, NULL);
+		vredo_sync(node, NULL);
 }
 
 int vredo_before_naming(struct vnode *node)
@@ -97,7 +97,7 @@ int vredo_before_naming(struct vnode *node)
 	guard(&node->lock);
 	if (!node->writer)
 		return 0;
-	vredo_settle_locked(node);
+	vredo_write_back_locked(node);
 	return node->cell->write_error;
 }
 
@@ -105,7 +105,7 @@ int vredo_make_way(const struct vref *ref)
 {
 	cleanup(turn_put) struct turn *turn = NULL;
 
-	vredo_settle_locked(ref->node);
+	vredo_write_back_locked(ref->node);
 	turn = turn_get(ref->node->cell->ino);
 	return !turn || turn->recorder ? store_barrier(ref->obj) : 0;
 }
@@ -123,8 +123,8 @@ static void begin_recording(struct vnode *node, struct turn *turn, const struct 
 	node->turn = turn_get(turn->link.key);
 	turn->recorder = node;
 	guard(&node->volume->lock);
-	TAILQ_INSERT_TAIL(&node->volume->unsettled, node, unsettled);
-	node->volume->unsettled_count++;
+	TAILQ_INSERT_TAIL(&node->volume->unsynced, node, unsynced);
+	node->volume->unsynced_count++;
 }
 
 static ssize_t write_through(const struct vfile *open, const struct tree_write *write,
@@ -157,7 +157,7 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 	record.length = done;
 	if (done <= 0 || !journal_add(node->volume->journal, &record, write->bytes))
 		return done;
-	vredo_settle_locked(node);
+	vredo_write_back_locked(node);
 	return node->cell->write_error ?: done;
 }
 
@@ -180,7 +180,7 @@ ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bo
 		write->set_retry_note(offset + 1);
 	/* Somebody else has changed it, and this write would hide that from a successor. */
 	if (node->volume->tree.is_shared && attr.version != node->cell->marks.version)
-		vredo_settle_locked(node);
+		vredo_write_back_locked(node);
 	if (turn->recorder && turn->recorder != node)
 		return write_through(open, write, offset);
 	if (!node->writer)
@@ -189,12 +189,12 @@ ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bo
 	return write_recorded(open, write, offset);
 }
 
-static struct vnode *oldest_unsettled(struct volume *volume)
+static struct vnode *oldest_unsynced(struct volume *volume)
 {
 	struct vnode *node;
 
 	guard(&volume->lock);
-	node = TAILQ_FIRST(&volume->unsettled);
+	node = TAILQ_FIRST(&volume->unsynced);
 	if (node)
 		node->refs++;
 	return node;
@@ -207,12 +207,12 @@ int volume_checkpoint(struct tree *tree)
 	int result = 0;
 
 	/* Those that come later have no record before the seal. */
-	for (size_t left = volume->unsettled_count; left; left--) {
-		autoput_vnode struct vnode *node = oldest_unsettled(volume);
+	for (size_t left = volume->unsynced_count; left; left--) {
+		autoput_vnode struct vnode *node = oldest_unsynced(volume);
 
 		if (!node)
 			break;
-		vredo_settle(node, NULL);
+		vredo_sync(node, NULL);
 		result = result ?: node->cell->write_error;
 	}
 	journal_release(volume->journal, position);

@@ -11,9 +11,9 @@
 /* Under vnode.lock. With @appends it writes at the end, wherever that is by now. */
 ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bool appends);
 /* Under vnode.lock. A failure is kept for vredo_take_error(). */
-void vredo_settle_locked(struct vnode *node);
+void vredo_write_back_locked(struct vnode *node);
 /* With @only, just if that handle is the one that it would take. */
-void vredo_settle(struct vnode *node, const struct vhandle *only);
+void vredo_sync(struct vnode *node, const struct vhandle *only);
 /* Before a change of its names or xattrs, which a successor could take for another client's. */
 void vredo_before_change(struct vnode *node);
 /* Before it gets a new name, which CephFS would keep though it lost the data. NULL is accepted. */

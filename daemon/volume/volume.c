@@ -201,7 +201,7 @@ int volume_new(const struct volume_setup *setup, struct tree **out, struct error
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	volume->first_id = volume->last_id = choose_first_id();
-	TAILQ_INIT(&volume->unsettled);
+	TAILQ_INIT(&volume->unsynced);
 	TAILQ_INIT(&volume->recent[0].nodes);
 	TAILQ_INIT(&volume->recent[1].nodes);
 	err = open_root(volume, setup, error) ?: claim(volume, setup, error);

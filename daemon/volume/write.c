@@ -33,7 +33,7 @@ static int sync_file(const struct vfile *open, bool data_only)
 	struct vnode *node = open->ref.node;
 	int err = node->writer ? 0 : store_fsync(open->file, data_only);
 
-	vredo_settle_locked(node);
+	vredo_write_back_locked(node);
 	return vredo_take_error(node) ?: err;
 }
 

@@ -123,7 +123,7 @@ static size_t count_of(const char *file, char byte)
 	return count;
 }
 
-static void a_replay_has_what_is_neither_released_nor_settled_in_order(void **state)
+static void a_replay_has_what_is_neither_released_nor_synced_in_order(void **state)
 {
 	struct journal_room room = { 1 << 20, .hurry = count_hurry };
 	struct journal *journal, *inherited;
@@ -144,7 +144,7 @@ static void a_replay_has_what_is_neither_released_nor_settled_in_order(void **st
 	position = journal_position(journal);
 	assert_ok(add_write(journal, 2, 't', 200, 7));
 	assert_ok(journal_add(
-		journal, &(struct record){ RECORD_SETTLED, .node = 2, .offset = position }, NULL));
+		journal, &(struct record){ RECORD_SYNCED, .node = 2, .offset = position }, NULL));
 
 	next = succeed(ledger);
 	assert_ok(section_open(next, section_number(section), &next_section));
@@ -190,7 +190,7 @@ int main(void)
 		cmocka_unit_test(a_successor_gets_the_cells_that_are_shown_by_section),
 		cmocka_unit_test(freed_cells_are_used_again),
 		cmocka_unit_test(another_version_is_refused),
-		cmocka_unit_test(a_replay_has_what_is_neither_released_nor_settled_in_order),
+		cmocka_unit_test(a_replay_has_what_is_neither_released_nor_synced_in_order),
 		cmocka_unit_test(a_journal_keeps_within_its_room_and_asks_for_a_checkpoint_once),
 	};
 

@@ -333,7 +333,7 @@ static int check_platforms(struct reader *reader)
 	return 0;
 }
 
-static int settle_names(struct reader *reader)
+static int choose_names(struct reader *reader)
 {
 	struct manifests *manifests = reader->manifests;
 
@@ -373,7 +373,7 @@ int manifests_read(struct source *source, const char *name, const char *platform
 				", so it is no OCI layout and not from docker save");
 	if (!err && platform)
 		err = check_platforms(&reader);
-	return err ?: settle_names(&reader);
+	return err ?: choose_names(&reader);
 }
 
 void manifests_free(struct manifests *manifests)

@@ -229,7 +229,7 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		.top_path = strdup(top),
 		.fs = strdup(identity->fs),
 		.top_fd = -1,
-		.settle_lock = PTHREAD_MUTEX_INITIALIZER,
+		.write_back_lock = PTHREAD_MUTEX_INITIALIZER,
 		.watch_lock = PTHREAD_MUTEX_INITIALIZER,
 		.trackers_lock = PTHREAD_MUTEX_INITIALIZER,
 		.ranks_lock = PTHREAD_MUTEX_INITIALIZER,

@@ -38,8 +38,8 @@ struct cephfs {
 	atomic_bool is_evicted;
 	atomic_bool is_asking; /* a probe awaits its answer */
 
-	/* sync.c. Order: settle_lock > watch_lock. */
-	pthread_mutex_t settle_lock, watch_lock;
+	/* sync.c. Order: write_back_lock > watch_lock. */
+	pthread_mutex_t write_back_lock, watch_lock;
 	struct Fh **watches; /* watch_lock */
 	size_t watch_count; /* watch_lock */
 	_Atomic uint64_t round; /* of settling, from 1; changes under watch_lock */
@@ -158,7 +158,7 @@ void cephfs_watch(struct store_file *file);
 /* When the file is closed. */
 void cephfs_unwatch(struct store_file *file);
 /* Write back the watched files, and note what fails. */
-void cephfs_settle(struct cephfs *client);
+void cephfs_write_back(struct cephfs *client);
 void cephfs_drop_watches(struct cephfs *client);
 int cephfs_sync_all(struct store_obj *dir);
 

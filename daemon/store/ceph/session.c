@@ -193,7 +193,7 @@ void cephfs_probe(struct cephfs *client)
 	if (client->is_evicted)
 		return;
 	tracker_sync_all(client);
-	cephfs_settle(client);
+	cephfs_write_back(client);
 	if (client->refresh_ranks)
 		client->refresh_ranks(client, REFRESH_PROBE);
 }

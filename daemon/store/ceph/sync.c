@@ -54,7 +54,7 @@ void cephfs_watch(struct store_file *file)
 	if (err)
 		note_loss(client, err);
 	else if (add_watch(client, handle, file_of(file)) == MAX_WATCHES)
-		cephfs_settle(client);
+		cephfs_write_back(client);
 }
 
 static struct Fh *take_watch(struct cephfs *client, const struct cephfs_file *file)
@@ -94,13 +94,13 @@ static size_t take_watches(struct cephfs *client, struct Fh ***watches)
 	return count;
 }
 
-void cephfs_settle(struct cephfs *client)
+void cephfs_write_back(struct cephfs *client)
 {
 	autofree struct Fh **watches = NULL;
 	size_t count;
 
 	/* A sync must also wait for the watches that another thread has taken. */
-	guard(&client->settle_lock);
+	guard(&client->write_back_lock);
 	count = take_watches(client, &watches);
 	for (size_t i = 0; i < count; i++) {
 		int err = CEPHFS_CALL(client, WAIT_OSDS,
@@ -147,7 +147,7 @@ int cephfs_sync_all(struct store_obj *dir)
 
 	cephfs_charge();
 	/* First, so that a file which nobody has open gives up its write capability with the flush. */
-	cephfs_settle(client);
+	cephfs_write_back(client);
 	leave_request_pending(client);
 	err = ASK_OSDS(dir, ceph_sync_fs(client->mount)) ?: tracker_sync(dir);
 	if (err)

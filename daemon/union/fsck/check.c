@@ -19,7 +19,7 @@ static int report(struct union_check *check, const struct damage *damage, const 
 	return check->found(check, &told);
 }
 
-static int settle_record(struct repair *repair, enum damage_kind *kind, char **remedy)
+static int repair_record(struct repair *repair, enum damage_kind *kind, char **remedy)
 {
 	struct error ignored;
 	int err = *kind == DAMAGE_UNFINISHED ? commit_recover(repair->fs, &ignored) : -EBADMSG;
@@ -42,7 +42,7 @@ static int check_record(struct repair *repair, struct union_check *check, bool r
 	if (!state || (state < 0 && state != -EBADMSG))
 		return state;
 	if (repairs)
-		check->repair_err = settle_record(repair, &damage.kind, &remedy);
+		check->repair_err = repair_record(repair, &damage.kind, &remedy);
 	return report(check, &damage, remedy);
 }
 

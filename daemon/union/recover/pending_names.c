@@ -62,7 +62,7 @@ static int give_name(struct node *node, struct node *dir, const char *stored, ui
 	return 0;
 }
 
-static int settle(struct unionfs *fs, const struct suspect *suspect, bool gives)
+static int resolve(struct unionfs *fs, const struct suspect *suspect, bool gives)
 {
 	autoput_node struct node *node = node_find(fs, suspect->node);
 	autoput_node struct node *dir = node_find(fs, suspect->dir);
@@ -95,7 +95,7 @@ int pending_names_open(struct unionfs *fs)
 	/* A directory has one name, so it must lose the old one first. */
 	for (int gives = 0; gives < 2; gives++)
 		for (size_t i = 0; !err && i < fs->pending->count; i++)
-			err = settle(fs, &fs->pending->suspects[i], gives);
+			err = resolve(fs, &fs->pending->suspects[i], gives);
 	return err;
 }
 

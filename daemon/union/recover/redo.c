@@ -144,7 +144,7 @@ static int append(struct node *node, struct store_file *file, struct store_obj *
 	int err = 0;
 
 	guard(&node->record_lock);
-	if (record->kind != RECORD_HOLD && record->kind != RECORD_SETTLED) {
+	if (record->kind != RECORD_HOLD && record->kind != RECORD_SYNCED) {
 		err = file ? store_file_stat(file, &attr) : store_stat(obj, &attr);
 		if (err)
 			return err;
@@ -238,9 +238,9 @@ uint64_t redo_position(struct node *node)
  * A replay takes a file through its old states. Were the host lost just then, what an fsync had
  * made safe would be gone, so this record is not optional.
  */
-void redo_settle(struct node *node, uint64_t position)
+void redo_mark_synced(struct node *node, uint64_t position)
 {
-	struct record record = { RECORD_SETTLED, .offset = position };
+	struct record record = { RECORD_SYNCED, .offset = position };
 	int unsaved;
 
 	/* An fsync does not save the map of a deleted file. */

@@ -15,7 +15,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 int redo_sync_attributes(struct node *node);
 /* Before and after a sync of the node's file, which makes its records needless. */
 uint64_t redo_position(struct node *node);
-void redo_settle(struct node *node, uint64_t position);
+void redo_mark_synced(struct node *node, uint64_t position);
 
 /* Before a rename, which no crash must keep without the node's earlier data and attributes. */
 int redo_write_back(struct node *node);

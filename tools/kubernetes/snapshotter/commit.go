@@ -36,7 +36,7 @@ func (s *snapshotter) Commit(ctx context.Context, name, key string, opts ...snap
 		return fmt.Errorf("snapshot %s: %w", name, errdefs.ErrAlreadyExists)
 	}
 	h := active.hold
-	mounted, err := s.settle(ctx, h, parents)
+	mounted, err := s.quiesce(ctx, h, parents)
 	if err != nil {
 		return fmt.Errorf("cannot commit %s: %w", key, err)
 	}
@@ -128,8 +128,8 @@ func (s *snapshotter) era(tenant string) (era string, err error) {
 	return era, err
 }
 
-// settle makes a layer fit to be a lower one, and says whether it is still mounted.
-func (s *snapshotter) settle(ctx context.Context, h hold, parents []hold) (mounted bool, err error) {
+// quiesce makes a layer fit to be a lower one, and says whether it is still mounted.
+func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (mounted bool, err error) {
 	era, err := s.era(h.Tenant)
 	if err != nil {
 		return false, err
