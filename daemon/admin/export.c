@@ -263,7 +263,7 @@ static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 	int err = 0;
 
 	/* A mount may come to share this lower layer, so its lock must outlast the check's. */
-	if (store_traits(mount->upper).remote)
+	if (!store_traits(mount->upper).has_fds)
 		top = store_get(mount->upper);
 	else
 		err = local_reopen(mount->upper, &top);

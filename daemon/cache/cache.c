@@ -115,8 +115,9 @@ void cache_space_start(struct cache_space *space, struct store_obj *root, uint64
 {
 	space->root = root;
 	space->realm = realm;
-	space->backs = store_traits(space->root).remote ? space->cache->backs :
-							  fs_backs(magic_of(local_fd(space->root)));
+	space->backs = !store_traits(space->root).has_fds ?
+			       space->cache->backs :
+			       fs_backs(magic_of(local_fd(space->root)));
 }
 
 void cache_space_free(struct cache_space *space)
@@ -179,7 +180,7 @@ struct fusebpf_data_id cache_data_id(const struct cache_source *source)
 
 uint64_t cache_cost(const struct cache_source *source)
 {
-	return store_traits(source->space->root).remote ? roundup(source->size, PAGE) : 0;
+	return store_traits(source->space->root).is_slow ? roundup(source->size, PAGE) : 0;
 }
 
 bool cache_suits(const struct cache_source *source)
@@ -304,7 +305,7 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 	if (store_recall(source->space->root, source->path, buffer, size))
 		return 0;
 	memset(buffer, 0, size);
-	if (store_traits(source->space->root).remote) {
+	if (store_traits(source->space->root).is_slow) {
 		done = cache_read(source, buffer, size, 0);
 		return (int)MIN(done, 0);
 	}
@@ -364,7 +365,7 @@ int cache_load(const struct cache_source *source, uint64_t offset, uint64_t leng
 
 	if (!length)
 		return 0;
-	if (!store_traits(source->space->root).remote)
+	if (!store_traits(source->space->root).is_slow)
 		return load_local(source, offset, length);
 	/* The first try may be what finds that the file was wiped. */
 	err = load_remote(source, span_of(offset, length));
@@ -432,7 +433,7 @@ int cache_pin(const struct cache_source *source, struct cache_pin **pin)
 	int fd;
 
 	*pin = NULL;
-	if (!store_traits(source->space->root).remote)
+	if (store_traits(source->space->root).has_fds)
 		return pin_local(source);
 	content = content_get(source, false);
 	if (!content)

@@ -270,7 +270,7 @@ struct content *content_get(const struct cache_source *source, bool create)
 	struct cache *cache = source->space->cache;
 	struct content *content;
 
-	if (!cache->limit || !store_traits(source->space->root).remote)
+	if (!cache->limit || !store_traits(source->space->root).is_slow)
 		return NULL;
 	guard(&cache->lock);
 	content = find_or_replace(source, create);

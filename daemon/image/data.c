@@ -337,7 +337,7 @@ bool image_file_hides_holes(const struct image_file *file)
 {
 	for (uint32_t i = 0; i < file->entry->source_count; i++)
 		if (store_traits(file->image->stack->lowers[source_at(file, i)->layer]->layer.root)
-			    .remote)
+			    .is_slow)
 			return true;
 	return false;
 }

@@ -91,7 +91,7 @@ int imported_open_layer(struct imported *imported, const struct options *options
 	autoput struct store_obj *tree = NULL;
 	int err = store_walk(imported->image_store.root, path, &tree);
 
-	if (err || store_traits(tree).remote) {
+	if (err || !store_traits(tree).has_fds) {
 		*out = take(&tree);
 		return err;
 	}

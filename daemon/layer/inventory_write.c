@@ -121,7 +121,7 @@ static bool is_worth_copying(const struct writer *writer, struct store_obj *obj,
 			     const struct attr *attr)
 {
 	return S_ISREG(attr->mode) && attr->size && attr->size <= INVENTORY_SMALL_FILE &&
-	       writer->data.length + attr->size <= MAX_DATA && store_traits(obj).remote;
+	       writer->data.length + attr->size <= MAX_DATA && store_traits(obj).is_slow;
 }
 
 static int read_start(struct store_obj *obj, void *buffer, size_t size, bool is_whole)
@@ -272,9 +272,9 @@ static int mark(struct store_obj *tree, uint64_t id)
 	int err = store_setxattr(tree, INVENTORY_MARKER, text, length, 0);
 
 	/* A local store may not take it, and no mount would look for it there. */
-	if ((err == -EPERM || err == -EOPNOTSUPP) && !store_traits(tree).remote)
+	if ((err == -EPERM || err == -EOPNOTSUPP) && !store_traits(tree).is_cephfs)
 		return 0;
-	return err ?: store_traits(tree).remote ? store_sync_all(tree) : 0;
+	return err ?: store_traits(tree).buffers_writes ? store_sync_all(tree) : 0;
 }
 
 static void writer_free(struct writer *writer)

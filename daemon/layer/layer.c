@@ -68,7 +68,7 @@ int layer_init(struct layer *layer, struct store_obj *root)
 bool layer_equal(const struct layer *a, const struct layer *b)
 {
 	return a->dev == b->dev && a->ino == b->ino &&
-	       store_traits(a->root).remote == store_traits(b->root).remote;
+	       store_traits(a->root).is_cephfs == store_traits(b->root).is_cephfs;
 }
 
 int layer_read_format(struct layer *layer, struct error *error)
@@ -95,11 +95,11 @@ int layer_read_format(struct layer *layer, struct error *error)
 		layer->native = true;
 		return 0;
 	}
-	if (!rundir_is_privileged() && !store_traits(layer->root).remote &&
+	if (!rundir_is_privileged() && !store_traits(layer->root).is_cephfs &&
 	    store_getxattr(layer->root, USER_PREFIX MARK_NEEDS_ROOT, NULL, 0) >= 0)
 		return error_set(error, -EPERM,
 				 "root wrote it, and only root can read its markers");
-	layer->prefix = rundir_is_privileged() || store_traits(layer->root).remote ?
+	layer->prefix = rundir_is_privileged() || store_traits(layer->root).is_cephfs ?
 				TRUSTED_PREFIX :
 				USER_PREFIX;
 	return 0;

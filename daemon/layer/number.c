@@ -22,14 +22,14 @@ static uint64_t interleave(uint64_t index, size_t level, size_t lower_count)
 
 uint64_t number_in_lower(const struct layer *layer, uint64_t ino, size_t level, size_t lower_count)
 {
-	bool is_cephfs = store_traits(layer->root).remote;
+	bool is_cephfs = store_traits(layer->root).is_cephfs;
 
 	return interleave(is_cephfs ? ino ^ CEPHFS_FIRST_INO : ino, level, lower_count);
 }
 
 uint64_t number_in_upper(const struct layer *layer, uint64_t ino, size_t lower_count)
 {
-	bool is_cephfs = store_traits(layer->root).remote;
+	bool is_cephfs = store_traits(layer->root).is_cephfs;
 
 	/* The odd indexes are reserved for objects that need a number before the MDS has them. */
 	return interleave(is_cephfs ? 2 * (ino ^ CEPHFS_FIRST_INO) : ino, 0, lower_count);

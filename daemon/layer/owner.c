@@ -156,7 +156,7 @@ static int blame(const struct layer *layer, const struct record *record, struct 
 				 "it is in use, as a lower layer of another tenant");
 	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
 			 "it is in use by %s%s", describe(record).text,
-			 store_traits(layer->root).remote ?
+			 !store_traits(layer->root).has_flock ?
 				 "; if that owner is dead, 'tenantctl takeover' frees it" :
 				 "");
 }
@@ -188,21 +188,21 @@ static int record_succeed(struct claim *claim, const struct record *last, const 
 static int try_store(struct claim *claim, struct error *error)
 {
 	const struct layer *layer = claim->layer;
-	bool remote = store_traits(layer->root).remote;
+	bool by_record = !store_traits(layer->root).has_flock;
 	int locked = store_lock(layer->root, claim->shared ? LOCK_SH : LOCK_EX);
 	struct record record;
 	int err;
 
 	/* A filesystem without locks is no worse off than CephFS. */
-	remote |= locked && locked != -EWOULDBLOCK;
+	by_record |= locked && locked != -EWOULDBLOCK;
 	if (!locked && claim->shared)
 		return 0;
 	err = record_read(layer, 0, &record);
-	if (err && (remote || locked))
+	if (err && (by_record || locked))
 		return err;
-	if (claim->resumes && (remote ? record.token != claim->token : locked))
+	if (claim->resumes && (by_record ? record.token != claim->token : locked))
 		return blame_taker(layer, &record, error);
-	if (!claim->resumes && (remote ? record_is_live(layer, &record) : locked))
+	if (!claim->resumes && (by_record ? record_is_live(layer, &record) : locked))
 		return blame(layer, &record, error);
 	if (claim->shared) {
 		claim->is_unlocked = true;
@@ -212,7 +212,7 @@ static int try_store(struct claim *claim, struct error *error)
 
 	err = record_succeed(claim, &record, SERVING);
 	/* A full local store must still mount, or nothing could be deleted from it. */
-	return remote ? err : 0;
+	return by_record ? err : 0;
 }
 
 static int try_list(struct claim *claim, struct error *error)

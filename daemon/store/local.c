@@ -575,7 +575,7 @@ static int local_lock(struct store_obj *root, int operation)
 }
 
 static const struct store_ops local_ops = {
-	.traits = { .replaces_links = true },
+	.traits = { .has_fds = true, .has_flock = true, .replaces_links = true },
 	.free = local_free,
 	.walk = local_walk,
 	.stat = local_stat,

@@ -157,7 +157,7 @@ static int read_by_offset(struct store_obj *dir, uint64_t offset, struct store_n
 int store_names_read(struct store_obj *dir, uint64_t offset, struct store_names *names)
 {
 	*names = (struct store_names){ 0 };
-	if (store_traits(dir).remote)
+	if (store_traits(dir).is_cephfs)
 		return cephfs_read_names(dir, offset, names);
 	if (has_lasting_offsets(dir))
 		return read_by_offset(dir, offset, names);

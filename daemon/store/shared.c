@@ -11,17 +11,17 @@
 #include "store/backend.h"
 #include "store/local.h"
 
-static bool is_remote(const struct store_obj *obj)
+static bool is_cephfs(const struct store_obj *obj)
 {
-	return store_traits(obj).remote;
+	return store_traits(obj).is_cephfs;
 }
 
 static int open_locker(struct store_locker *locker, const char *path)
 {
-	if (is_remote(locker->obj) && locker->is_flock)
+	if (is_cephfs(locker->obj) && locker->is_flock)
 		return cephfs_open_flock(locker, path);
 	/* Linux wants a writable file for a write lock on a range. CephFS does not. */
-	if (!is_remote(locker->obj) && !locker->is_flock &&
+	if (!is_cephfs(locker->obj) && !locker->is_flock &&
 	    !store_open(locker->obj, true, &locker->file))
 		return 0;
 	return store_open(locker->obj, false, &locker->file);
@@ -71,7 +71,7 @@ void store_locker_free(struct store_locker *locker)
 		return;
 	if (locker->file)
 		store_close(locker->file);
-	else if (is_remote(locker->obj))
+	else if (is_cephfs(locker->obj))
 		cephfs_close_flock(locker);
 	else
 		close(locker->fd);
@@ -81,7 +81,7 @@ void store_locker_free(struct store_locker *locker)
 
 int store_locker_fd(const struct store_locker *locker)
 {
-	if (is_remote(locker->obj))
+	if (is_cephfs(locker->obj))
 		return -1;
 	return locker->file ? store_fd(locker->file) : locker->fd;
 }
@@ -90,7 +90,7 @@ static int set_flock(struct store_locker *locker, int type)
 {
 	int operation = (type == F_UNLCK ? LOCK_UN : type == F_RDLCK ? LOCK_SH : LOCK_EX) | LOCK_NB;
 
-	if (is_remote(locker->obj))
+	if (is_cephfs(locker->obj))
 		return cephfs_flock(locker, operation);
 	return flock(store_locker_fd(locker), operation) ? -errno : 0;
 }
@@ -108,13 +108,13 @@ int store_locker_set(struct store_locker *locker, const struct flock *lock)
 
 	if (locker->is_flock)
 		return set_flock(locker, lock->l_type);
-	return is_remote(locker->obj) ? cephfs_set_range(locker, copy) :
+	return is_cephfs(locker->obj) ? cephfs_set_range(locker, copy) :
 					control_range(locker, F_OFD_SETLK, &copy);
 }
 
 int store_locker_test(struct store_locker *locker, struct flock *lock)
 {
-	return is_remote(locker->obj) ? cephfs_test_range(locker, lock) :
+	return is_cephfs(locker->obj) ? cephfs_test_range(locker, lock) :
 					control_range(locker, F_OFD_GETLK, lock);
 }
 
@@ -127,12 +127,12 @@ uint64_t attr_identity(const struct attr *attr)
 
 int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
 {
-	return is_remote(near) ? cephfs_find(near, ino, out) : -ESTALE;
+	return is_cephfs(near) ? cephfs_find(near, ino, out) : -ESTALE;
 }
 
 void store_recall_name(struct store_obj *dir, const char *name)
 {
-	if (is_remote(dir))
+	if (is_cephfs(dir))
 		cephfs_recall_name(dir, name);
 }
 
@@ -141,7 +141,7 @@ int store_rename_with(struct store_obj *from_dir, const char *from, struct store
 {
 	if (!flags)
 		return store_rename(from_dir, from, to_dir, to);
-	if (is_remote(from_dir))
+	if (is_cephfs(from_dir))
 		return -EINVAL;
 	return renameat2(local_fd(from_dir), from, local_fd(to_dir), to, flags) ? -errno : 0;
 }

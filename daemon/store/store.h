@@ -59,7 +59,11 @@ enum {
 
 /* What a store can do. */
 struct store_traits {
-	bool remote; /* worth caching; has no descriptors and no dependable locks */
+	bool is_slow; /* a call may cross the network, so caching and parallel calls pay */
+	bool buffers_writes; /* in this process, so what is not synced dies with it */
+	bool has_fds; /* its objects are files that this host's kernel can be given */
+	bool has_flock; /* store_lock() works, and ends when its holder does */
+	bool is_cephfs; /* for what is CephFS's own: its numbers, layouts, quotas and sessions */
 	bool replaces_links; /* store_rename() may replace a file that has other names */
 };
 
@@ -147,7 +151,7 @@ int64_t store_seek(struct store_file *file, uint64_t offset, int whence);
 /* Where the data or the hole at @offset ends, or else @end. Past the file's end is a hole. */
 int64_t store_extent(struct store_file *file, uint64_t offset, uint64_t end, bool *is_data);
 int store_fsync(struct store_file *file, bool data_only);
-/* The file's descriptor, or -1 on a remote store. */
+/* The file's descriptor, or -1 unless the store has_fds. */
 int store_fd(struct store_file *file);
 
 /* After a crash, no later operation is kept without the attribute changes made to @obj so far. */
@@ -156,7 +160,7 @@ int store_sync_dir(struct store_obj *dir);
 /* 0 proves that all changes made before the call are safe. A lost write is reported once. */
 int store_sync_all(struct store_obj *dir);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
-/* flock() that does not wait, on a layer's root in a store that is not remote. */
+/* flock() that does not wait, on a layer's root in a store that has_flock. */
 int store_lock(struct store_obj *root, int operation);
 /* What a remote store knows this client by, as one word. Empty for a local store. */
 const char *store_address(struct store_obj *obj);

@@ -151,7 +151,7 @@ static int pin_image(struct preparation *preparation)
 		return blame(&mount->options, 0, err, &preparation->error);
 	if (!mount->is_inherited)
 		mount->kept->image = mount->imported.tag.id;
-	else if (!store_traits(store).remote)
+	else if (store_traits(store).has_fds)
 		preparation->next_fd = IMPORTED_FDS;
 	return 0;
 }
@@ -197,7 +197,7 @@ static bool holds(void *context, size_t outer, size_t inner)
 {
 	struct store_obj **roots = context;
 
-	return store_traits(roots[outer]).remote && store_traits(roots[inner]).remote &&
+	return store_traits(roots[outer]).is_cephfs && store_traits(roots[inner]).is_cephfs &&
 	       cephfs_holds(roots[outer], roots[inner]);
 }
 
@@ -316,7 +316,7 @@ static int track_changes(struct preparation *preparation)
 		preparation->roots + (is_volume ? 0 : mount->options.lower_count);
 	int err;
 
-	if (!roots[0] || !store_traits(roots[0]).remote)
+	if (!roots[0] || !store_traits(roots[0]).is_cephfs)
 		return 0;
 	err = cephfs_track(roots[0], roots[1], is_volume ? CEPHFS_VOLUME : CEPHFS_UNION,
 			   &mount->kept->unsafe, &mount->tracker);

@@ -60,7 +60,7 @@ static int inherit_layout(struct copy *copy)
 	struct store_obj *root = copy->node->fs->upper.root;
 	autoput struct store_obj *dir = NULL;
 
-	if (!S_ISREG(copy->node->type) || !store_traits(root).remote)
+	if (!S_ISREG(copy->node->type) || !store_traits(root).is_cephfs)
 		return 0;
 	/* Its directory may have been deleted by now. */
 	if (!copy->dir || node_reach(copy->dir, &dir))

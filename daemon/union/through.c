@@ -19,7 +19,7 @@
 static bool is_candidate(const struct unionfs *fs, uint64_t id)
 {
 	return fs->kernel.passes_upper && !image_is_id(id) && fs->upper.root &&
-	       !store_traits(fs->upper.root).remote;
+	       store_traits(fs->upper.root).has_fds;
 }
 
 static bool is_self_contained(struct node *node)

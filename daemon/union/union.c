@@ -172,7 +172,7 @@ static int close_upper(struct unionfs *fs)
 	if (err)
 		log_warning("cannot clear the work directory: %s", strerror(-err));
 	/* The next owner may be on another host, and this client may not outlive its buffers. */
-	return store_traits(fs->upper.root).remote ? store_sync_all(fs->upper.root) : 0;
+	return store_traits(fs->upper.root).buffers_writes ? store_sync_all(fs->upper.root) : 0;
 }
 
 static int save_maps(struct unionfs *fs)
@@ -205,7 +205,7 @@ int union_free(struct unionfs *fs)
 	owner_release(fs->work_claim);
 	owner_release(fs->upper_claim);
 	/* On this host the next owner need not wait for the disk. */
-	if (fs->changed && !fs->is_volatile && !store_traits(fs->upper.root).remote)
+	if (fs->changed && !fs->is_volatile && !store_traits(fs->upper.root).buffers_writes)
 		err = store_sync_all(fs->upper.root);
 	store_put(fs->index);
 	store_put(fs->workdir.root);

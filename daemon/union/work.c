@@ -55,7 +55,7 @@ static bool is_in_use(const struct layer *upper, struct store_obj *dir, const ch
  */
 static bool belongs_in_layer(const struct layer *upper, struct store_obj *workdir)
 {
-	if (!store_traits(workdir).remote)
+	if (!store_traits(workdir).is_cephfs)
 		return false;
 	if (!store_can_rename(workdir, upper->root))
 		return true;
@@ -243,7 +243,7 @@ void work_check_reserve(struct work *work)
 	autoput struct store_obj *dir = NULL, *last = NULL;
 
 	/* A quota of bytes in CephFS does not count what deleting takes. */
-	if (store_traits(work->dir).remote)
+	if (store_traits(work->dir).is_cephfs)
 		return;
 	work->reserve_missing = RESERVE_FILES;
 	if (!store_walk(work->dir, RESERVE, &dir))

@@ -66,7 +66,7 @@ bool pending_is_fresh(const struct volume *volume, const struct attr *attr)
 	int64_t born = vredo_nanoseconds(attr->btime);
 
 	/* A user who sets the bit moves the ctime. */
-	return volume->tree.is_shared && volume_is_remote(volume) && is_pending(attr) &&
+	return volume->tree.is_shared && volume_traits(volume).is_cephfs && is_pending(attr) &&
 	       vredo_nanoseconds(attr->ctime) == born && llabs(volume_now() - born) < FRESH_NS;
 }
 
@@ -157,7 +157,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 
 static bool takes_verifier(const struct vref *dir, mode_t mode)
 {
-	return volume_is_remote(dir->node->volume) &&
+	return volume_traits(dir->node->volume).is_cephfs &&
 	       (S_ISREG(mode) || S_ISFIFO(mode) || S_ISSOCK(mode));
 }
 
@@ -190,16 +190,16 @@ static int find_own(const struct vref *dir, const char *name, mode_t mode, uint6
 int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
 		     const struct tree_object *object, struct store_obj **out)
 {
-	bool is_remote_dir = volume_is_remote(dir->node->volume) && S_ISDIR(attr.mode);
+	bool is_cephfs_dir = volume_traits(dir->node->volume).is_cephfs && S_ISDIR(attr.mode);
 	const struct tree_retry_note *retry_note = object->retry_note;
 	int err = retry_note->value ? find_own(dir, name, attr.mode, retry_note->value, out) :
 				      -ENOENT;
 
-	if (!err && is_remote_dir)
+	if (!err && is_cephfs_dir)
 		return claim_pending(*out, retry_note);
 	if (err != -ENOENT)
 		return err;
-	if (is_remote_dir)
+	if (is_cephfs_dir)
 		return create_pending(dir, name, attr, retry_note, out);
 	if (takes_verifier(dir, attr.mode))
 		return create_with_verifier(dir, name, attr, retry_note, out);

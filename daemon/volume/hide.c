@@ -40,7 +40,7 @@ bool hide_is_hidden_name(const char *name)
 bool hide_is_reserved(const struct volume *volume, const char *name)
 {
 	return hide_is_hidden_name(name) || !strcmp(name, "..") ||
-	       (volume_is_remote(volume) && !strcmp(name, ".snap"));
+	       (volume_traits(volume).is_cephfs && !strcmp(name, ".snap"));
 }
 
 /*

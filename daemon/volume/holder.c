@@ -46,7 +46,7 @@ static int open_locker(const struct vref *ref, bool is_flock, struct store_locke
 
 	if (!is_flock)
 		return store_locker_for_ranges(ref->obj, locker);
-	if (!volume_is_remote(ref->node->volume))
+	if (volume_traits(ref->node->volume).has_fds)
 		return store_locker_for_flock(ref->obj, NULL, locker);
 	path = vnode_path(ref->node);
 	err = path ? store_locker_for_flock(ref->obj, path, locker) : -ESTALE;
@@ -87,7 +87,7 @@ static int keep_locker(struct holder *holder)
 	const struct volume_keeper *keeper = &volume->keeper;
 	int err;
 
-	if (!volume->section || volume_is_remote(volume))
+	if (!volume->section || !volume_traits(volume).has_fds)
 		return 0;
 	err = show_holder(holder, volume_new_id(volume), false);
 	/* Without a keeper there is no failover. */

@@ -23,7 +23,7 @@ int names_find(const struct vref *dir, const char *name, struct found *found)
 	if (err)
 		return err;
 	/* The directory of snapshots, if the cluster's configuration has given it another name. */
-	if (volume_is_remote(volume) && found->attr.dev != volume->layer.dev)
+	if (volume_traits(volume).is_cephfs && found->attr.dev != volume->layer.dev)
 		return -ENOENT;
 	found->ref.node = vnode_find(volume, &found->attr);
 	if (!found->ref.node)

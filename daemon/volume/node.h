@@ -123,9 +123,9 @@ static inline struct volume *volume_of(struct tree *tree)
 	return container_of(tree, struct volume, tree);
 }
 
-static inline bool volume_is_remote(const struct volume *volume)
+static inline struct store_traits volume_traits(const struct volume *volume)
 {
-	return store_traits(volume->layer.root).remote;
+	return store_traits(volume->layer.root);
 }
 
 static inline uint64_t volume_new_id(struct volume *volume)

@@ -306,7 +306,7 @@ int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tre
 	err = err ?: vref_get(volume, to.dir, &move.to.dir);
 	if (err)
 		return err;
-	err = volume_is_remote(volume) ? move_remotely(&move) : move_locally(&move);
+	err = volume_traits(volume).is_cephfs ? move_remotely(&move) : move_locally(&move);
 	if (err)
 		return err;
 	moved = is_moving(&move, &move.from.found) ? &move.from.found : &move.to.found;

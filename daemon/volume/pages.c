@@ -9,7 +9,8 @@
 
 uint64_t pages_stamp(const struct volume *volume, const struct attr *attr)
 {
-	if (!volume_is_remote(volume) && volume_now() - vredo_nanoseconds(attr->ctime) < TICK_NS)
+	if (!volume_traits(volume).is_cephfs &&
+	    volume_now() - vredo_nanoseconds(attr->ctime) < TICK_NS)
 		return 0;
 	return cache_stamp(attr) ^ attr->size;
 }

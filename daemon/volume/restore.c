@@ -101,7 +101,7 @@ static bool was_written_meanwhile(const struct vref *ref, const struct lock_cell
 	int64_t held_until = MAX(MAX(setup->last_alive, lock->taken_at), cell->touched_at);
 	struct attr attr;
 
-	if (!volume_is_remote(ref->node->volume))
+	if (volume_traits(ref->node->volume).has_fds)
 		return false;
 	if (cell->marks.since)
 		held_until = MAX(held_until, cell->marks.until ?: setup->inherited_at);
@@ -121,7 +121,7 @@ static int retake(struct vnode *node, const struct lock_cell *cell,
 	if (holder_is_lost(holder))
 		return 0;
 	/* A lock that the keeper has held is good even if its file can no longer be found. */
-	if (!holder || volume_is_remote(node->volume))
+	if (!holder || !volume_traits(node->volume).has_fds)
 		err = vnode_open(node, &obj);
 	err = err ?: holder_get(&(struct vref){ node, obj }, &lock, cell->handle, &holder);
 	if (err)

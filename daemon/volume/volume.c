@@ -123,7 +123,7 @@ static int show_presence(struct volume *volume, struct error *error)
 	const struct flock lock = { .l_type = volume->tree.is_shared ? F_RDLCK : F_WRLCK };
 	struct timespec deadline = deadline_after(NOTICE_MS);
 
-	if (!volume_is_remote(volume) ||
+	if (!volume_traits(volume).is_cephfs ||
 	    store_locker_for_flock(volume->layer.root, volume->path, &volume->presence))
 		return 0;
 	while (store_locker_set(volume->presence, &lock) == -EAGAIN) {
@@ -167,7 +167,7 @@ static int open_root(struct volume *volume, const struct volume_setup *setup, st
 	if (err)
 		return error_errno(error, err, "cannot read it");
 	store_get(setup->root);
-	if (!rundir_is_privileged() && !volume_is_remote(volume))
+	if (!rundir_is_privileged() && !volume_traits(volume).is_cephfs)
 		volume->layer.prefix = USER_PREFIX;
 	volume->path = strdup(setup->path && *setup->path ? setup->path : "/");
 	err = volume->path ? waiters_new(volume, &volume->waiters) : -ENOMEM;

@@ -19,7 +19,7 @@ ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size
 
 static ssize_t write_in_place(const struct vfile *open, const struct tree_write *write)
 {
-	if (volume_is_remote(open->ref.node->volume))
+	if (volume_traits(open->ref.node->volume).buffers_writes)
 		return vredo_write(open, write, false);
 	/* A write through a mapping takes no privileges from a file. */
 	if (!write->flags && change_is_privileged(open->ref.obj))

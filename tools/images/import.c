@@ -240,7 +240,7 @@ static int index_layer(struct import *import, const struct wanted_layer *wanted,
 	if (err == -EINTR)
 		return meter_tick(import->error);
 	/* Without root a mode may keep its own owner out, and a local layer can do without. */
-	if (err == -EACCES && !store_traits(tree).remote)
+	if (err == -EACCES && !store_traits(tree).is_cephfs)
 		return 0;
 	return blame_store(import, err, "index a layer");
 }

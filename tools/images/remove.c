@@ -348,7 +348,7 @@ static int outlast_failover(struct removal *removal)
 	struct timespec deadline = deadline_after(FAILOVER_MS);
 	int err = 0;
 
-	if (!store_traits(removal->image_store.root).remote)
+	if (!store_traits(removal->image_store.root).is_cephfs)
 		return 0;
 	while (!deadline_passed(deadline) && !(err = meter_tick(removal->error)))
 		usleep(POLL_US);

@@ -54,7 +54,7 @@ static int blame(const struct unpacker *unpacker, const struct plan_node *node, 
 {
 	autofree char *path = err ? plan_path(node->first_name) : NULL;
 	bool needs_root = (err == -EPERM || err == -EINVAL) && !rundir_is_privileged() &&
-			  !store_traits(unpacker->layer.root).remote;
+			  !store_traits(unpacker->layer.root).is_cephfs;
 
 	if (!err)
 		return 0;
@@ -299,17 +299,17 @@ static int for_each_dir(struct unpacker *unpacker, const struct plan_node **dirs
 
 static int start_layer(struct unpacker *unpacker, struct store_obj *root, struct error *error)
 {
-	bool is_remote = store_traits(root).remote;
+	bool is_slow = store_traits(root).is_slow;
 	int err;
 
-	unpacker->grain = is_remote ? REMOTE_GRAIN : LOCAL_GRAIN;
+	unpacker->grain = is_slow ? REMOTE_GRAIN : LOCAL_GRAIN;
 	/* The store's own directory may have handed these down. */
 	store_removexattr(root, XATTR_DEFAULT_ACL);
 	store_removexattr(root, XATTR_ACCESS_ACL);
 	err = store_change(root, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = err ?: layer_init(&unpacker->layer, root);
 	err = err   ?:
-		      thread_pool_new(is_remote ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
+		      thread_pool_new(is_slow ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
 				      &unpacker->pool);
 	if (err)
 		return error_errno(error, err, "cannot store it");
@@ -348,7 +348,7 @@ int unpack_layer(const struct plan *plan, struct source *source, const struct ma
 		return refuse_change(error);
 	err = err ?: thread_pool_wait(unpacker.pool, error);
 	/* CephFS would otherwise wait for its journal once for each directory. */
-	if (!err && store_traits(root).remote)
+	if (!err && store_traits(root).is_cephfs)
 		err = sync_layer(root, error);
 	return err ?: for_each_dir(&unpacker, dirs, count, true, error) ?: sync_layer(root, error);
 }

@@ -376,7 +376,10 @@ const struct store_ops cephfs_ops = {
 	 * After a rename over a file, libcephfs drops the file's other names from its cache but still
 	 * takes their directories for complete, and so reports them missing.
 	 */
-	.traits = { .remote = true, .replaces_links = false },
+	.traits = { .is_slow = true,
+		    .buffers_writes = true,
+		    .is_cephfs = true,
+		    .replaces_links = false },
 	.free = cephfs_free,
 	.walk = cephfs_walk,
 	.parent = cephfs_parent,

@@ -13,7 +13,7 @@ void mtime_keep(struct node *node, const struct timespec *mtime)
 	struct node_cell *cell = node->kept;
 
 	if (!node->fs->journal || !S_ISREG(node->type) ||
-	    !store_traits(node->fs->upper.root).remote)
+	    !store_traits(node->fs->upper.root).buffers_writes)
 		return;
 	guard(&node->fs->lock);
 	cell->has_mtime = false;

@@ -15,9 +15,9 @@
 #define MANY_FILES 128
 #define BEING_RECORDED UINT64_MAX
 
-static bool is_remote(const struct unionfs *fs)
+static bool buffers_writes(const struct unionfs *fs)
 {
-	return store_traits(fs->upper.root).remote;
+	return store_traits(fs->upper.root).buffers_writes;
 }
 
 /* The node stays for as long as its records. Returns how many nodes have any. */
@@ -115,7 +115,7 @@ static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 	*unsaved = unsaved_flush_all(fs);
 	save_deleted(fs);
 	mtime_close_files(fs);
-	err = (sealed || even_if_empty) && is_remote(fs) ? store_sync_all(fs->upper.root) : 0;
+	err = (sealed || even_if_empty) && buffers_writes(fs) ? store_sync_all(fs->upper.root) : 0;
 	if (err)
 		note_loss(fs, err);
 	if (err || !may_release(fs))
@@ -175,7 +175,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 
 	if (!fs->journal || fs->is_replaying)
 		return 0;
-	if (!is_remote(fs)) {
+	if (!buffers_writes(fs)) {
 		if (!gives_blocks(&record) || !node->partial || !(node->unsaved || node->dead))
 			return 0;
 		record.kind = RECORD_HOLD;
@@ -208,7 +208,7 @@ int redo_write_back(struct node *node)
 		return 0;
 	err = unsaved_flush(node);
 	/* Without a journal, only the store knows whether it has buffered anything. */
-	if (err || !is_remote(fs) || (fs->journal && !has_records(node)))
+	if (err || !buffers_writes(fs) || (fs->journal && !has_records(node)))
 		return err;
 	return node_reach(node, &obj) ?: store_barrier(obj);
 }
@@ -221,7 +221,7 @@ int redo_sync_attributes(struct node *node)
 {
 	int unsaved;
 
-	if (!is_remote(node->fs) || !has_records(node))
+	if (!buffers_writes(node->fs) || !has_records(node))
 		return 0;
 	if (S_ISREG(node->type) && !node->kept->has_mtime)
 		return 0;
