@@ -7,9 +7,9 @@
 #include "image/internal.h"
 
 enum {
-	NATURE_UNKNOWN,
-	NATURE_ELF,
-	NATURE_OTHER
+	FILE_FORMAT_UNKNOWN,
+	FILE_FORMAT_ELF,
+	FILE_FORMAT_OTHER
 };
 
 /* One stored file must have all of its bytes, and no more. */
@@ -26,14 +26,14 @@ static bool is_shareable(const struct image *image, const struct image_entry *en
 
 bool backing_is_known(const struct image *image, const struct image_entry *entry)
 {
-	return entry->nature != NATURE_UNKNOWN || !is_shareable(image, entry);
+	return entry->format != FILE_FORMAT_UNKNOWN || !is_shareable(image, entry);
 }
 
 uint32_t backing_classes(const struct image *image, const struct image_entry *entry)
 {
 	if (!is_shareable(image, entry))
 		return 0;
-	return BACKING_ANY | (entry->nature == NATURE_OTHER ? 0 : BACKING_ELF) |
+	return BACKING_ANY | (entry->format == FILE_FORMAT_OTHER ? 0 : BACKING_ELF) |
 	       (entry->attr.size > FUSEBPF_INLINE_MAX ? BACKING_LARGE : 0);
 }
 
@@ -48,17 +48,17 @@ void backing_classify(struct image *image, const struct image_entry *entry)
 	if (entry->attr.size > FUSEBPF_INLINE_MAX)
 		data_note_use(image, entry);
 	source = data_last_source(image, entry);
-	if (entry->nature != NATURE_UNKNOWN)
+	if (entry->format != FILE_FORMAT_UNKNOWN)
 		cache_touch(&source);
 	else if (!cache_peek(&source, magic, sizeof(magic)))
-		((struct image_entry *)entry)->nature =
-			memcmp(magic, ELFMAG, SELFMAG) ? NATURE_OTHER : NATURE_ELF;
+		((struct image_entry *)entry)->format =
+			memcmp(magic, ELFMAG, SELFMAG) ? FILE_FORMAT_OTHER : FILE_FORMAT_ELF;
 }
 
 int backing_pin(struct image *image, const struct image_entry *entry, struct cache_pin **pin)
 {
 	struct cache_source source = data_last_source(image, entry);
-	uint64_t most = entry->nature == NATURE_ELF ? BACKING_FETCH_MAX : FUSEBPF_BLOCK_SIZE;
+	uint64_t most = entry->format == FILE_FORMAT_ELF ? BACKING_FETCH_MAX : FUSEBPF_BLOCK_SIZE;
 	int fd = cache_pin(&source, pin);
 
 	if (fd == -ENODATA && source.size <= most && cache_fits(&source))

@@ -29,7 +29,7 @@ struct image_entry {
 	bool data_lost; /* even its last source borrows */
 	bool partial; /* one of its sources is */
 	atomic_bool is_read; /* of a directory */
-	_Atomic uint8_t nature; /* of a file; see backing.c */
+	_Atomic uint8_t format; /* of a file; see backing.c */
 	_Atomic uint32_t
 		noted_at; /* of a file: image.notes when it was last among the recent ones */
 	catalog_ref previous_linked; /* a list of those that are @linked */

@@ -9,16 +9,16 @@
 #include "layer/owner.h"
 
 struct shared_image {
-	LIST_ENTRY(shared_image) link; /* images.lock; while it has users */
-	unsigned int users; /* images.lock; references that are not retired */
-	unsigned int refs; /* images.lock; references */
+	LIST_ENTRY(shared_image) link; /* image_table.lock; while it has users */
+	unsigned int users; /* image_table.lock; references that are not retired */
+	unsigned int refs; /* image_table.lock; references */
 	struct stack stack;
 };
 
 struct image_ref {
-	struct image_table *images;
+	struct image_table *table;
 	struct shared_image *shared;
-	bool retired; /* images.lock */
+	bool retired; /* image_table.lock */
 };
 
 struct image_table {
@@ -47,23 +47,22 @@ int image_table_new(struct cache *cache, int catalog_dir, uint64_t catalog_memor
 	return 0;
 }
 
-void image_table_count_from(struct image_table *images, _Atomic uint64_t *serials)
+void image_table_count_from(struct image_table *table, _Atomic uint64_t *serials)
 {
-	images->serials = serials;
+	table->serials = serials;
 }
 
-void image_table_free(struct image_table *images)
+void image_table_free(struct image_table *table)
 {
-	free(images);
+	free(table);
 }
 
-/* Under images.lock. @space is 0, or the id that a predecessor gave it. */
-static struct lower *lower_get(struct image_table *images, const struct layer *layer,
-			       uint64_t space)
+/* Under image_table.lock. @space is 0, or the id that a predecessor gave it. */
+static struct lower *lower_get(struct image_table *table, const struct layer *layer, uint64_t space)
 {
 	struct lower *lower;
 
-	LIST_FOREACH(lower, &images->lowers, link)
+	LIST_FOREACH(lower, &table->lowers, link)
 		if (layer_equal(&lower->layer, layer) &&
 		    (!space || space == cache_space_id(lower->space)))
 			break;
@@ -72,25 +71,25 @@ static struct lower *lower_get(struct image_table *images, const struct layer *l
 		if (!lower)
 			return NULL;
 		*lower = (struct lower){ .layer = *layer, .load_lock = PTHREAD_MUTEX_INITIALIZER };
-		if (cache_space_new(images->cache, layer->root, layer->dev, space, &lower->space)) {
+		if (cache_space_new(table->cache, layer->root, layer->dev, space, &lower->space)) {
 			free(lower);
 			return NULL;
 		}
 		store_get(layer->root);
-		LIST_INSERT_HEAD(&images->lowers, lower, link);
+		LIST_INSERT_HEAD(&table->lowers, lower, link);
 	}
 	lower->users++;
 	lower->refs++;
 	return lower;
 }
 
-static void lower_put(struct image_table *images, struct lower *lower)
+static void lower_put(struct image_table *table, struct lower *lower)
 {
 	bool last;
 
-	pthread_mutex_lock(&images->lock);
+	pthread_mutex_lock(&table->lock);
 	last = !--lower->refs;
-	pthread_mutex_unlock(&images->lock);
+	pthread_mutex_unlock(&table->lock);
 	if (!last)
 		return;
 	owner_release(lower->claim);
@@ -156,14 +155,14 @@ static bool stack_matches(const struct stack *stack, const struct layer *layers,
 	return true;
 }
 
-/* Under images.lock. */
-static void retire(struct image_ref *image_ref)
+/* Under image_table.lock. */
+static void retire(struct image_ref *ref)
 {
-	struct shared_image *shared = image_ref->shared;
+	struct shared_image *shared = ref->shared;
 
-	if (image_ref->retired || !shared)
+	if (ref->retired || !shared)
 		return;
-	image_ref->retired = true;
+	ref->retired = true;
 	if (--shared->users)
 		return;
 	LIST_REMOVE(shared, link);
@@ -178,17 +177,17 @@ static void retire(struct image_ref *image_ref)
 }
 
 /* On failure the reference may hold part of a stack, which returning it takes apart. */
-static int lend(struct image_ref *image_ref, const struct layer *layers,
-		const struct image_request *request)
+static int find_or_add(struct image_ref *ref, const struct layer *layers,
+		       const struct image_request *request)
 {
 	const struct image_numbers *numbers = request->numbers;
 	size_t count = request->count;
-	struct image_table *images = image_ref->images;
+	struct image_table *table = ref->table;
 	struct shared_image *shared;
 	struct stack *stack;
 
-	guard(&images->lock);
-	LIST_FOREACH(shared, &images->images, link)
+	guard(&table->lock);
+	LIST_FOREACH(shared, &table->images, link)
 		if (stack_matches(&shared->stack, layers, request))
 			break;
 	if (!shared) {
@@ -198,26 +197,26 @@ static int lend(struct image_ref *image_ref, const struct layer *layers,
 		if (!shared)
 			return -ENOMEM;
 		shared->stack = (struct stack){
-			.fb = images->fb,
+			.fb = table->fb,
 			.ids = take(&ids),
-			.catalog_dir = images->catalog_dir,
-			.catalog_memory = images->catalog_memory,
-			.serials = images->serials,
+			.catalog_dir = table->catalog_dir,
+			.catalog_memory = table->catalog_memory,
+			.serials = table->serials,
 			.base_proof = marker_hash_image(request->base_id),
 			.lowers = calloc(count, sizeof(struct lower *)),
 			.lock = PTHREAD_MUTEX_INITIALIZER,
 			.views = calloc(count, sizeof(struct image *)),
 		};
-		LIST_INSERT_HEAD(&images->images, shared, link);
+		LIST_INSERT_HEAD(&table->images, shared, link);
 	}
 	shared->users++;
 	shared->refs++;
-	image_ref->shared = shared;
+	ref->shared = shared;
 
 	stack = &shared->stack;
 	for (; stack->lowers && stack->views && stack->count < count; stack->count++) {
 		stack->lowers[stack->count] =
-			lower_get(images, &layers[stack->count],
+			lower_get(table, &layers[stack->count],
 				  numbers ? numbers->layers[stack->count].space : 0);
 		if (!stack->lowers[stack->count])
 			break;
@@ -227,12 +226,12 @@ static int lend(struct image_ref *image_ref, const struct layer *layers,
 	if (stack->count == count && (!numbers || stack->views[0]))
 		return 0;
 	/* Nobody may take what there is of it for a shorter stack. */
-	retire(image_ref);
+	retire(ref);
 	return -ENOMEM;
 }
 
-static int borrow(struct image_ref *image_ref, struct image_request *request, struct image **image,
-		  struct error *error)
+static int load_image(struct image_ref *ref, struct image_request *request, struct image **image,
+		      struct error *error)
 {
 	autofree struct layer *layers = calloc(request->count, sizeof(*layers));
 	size_t *at = &request->culprit;
@@ -246,39 +245,39 @@ static int borrow(struct image_ref *image_ref, struct image_request *request, st
 			return error_set(error, -ESTALE,
 					 "it is not the directory that was mounted");
 	}
-	err = err ?: lend(image_ref, layers, request);
+	err = err ?: find_or_add(ref, layers, request);
 	if (err)
 		return error_errno(error, err, "cannot open");
 
 	for (*at = 0; *at < request->count; ++*at) {
-		err = lower_load(image_ref->shared->stack.lowers[*at], request, error);
+		err = lower_load(ref->shared->stack.lowers[*at], request, error);
 		if (err)
 			return err;
 	}
-	err = image_view(&image_ref->shared->stack, 0, image);
+	err = image_view(&ref->shared->stack, 0, image);
 	return err ? error_errno(error, err, "cannot read the lower layers") : 0;
 }
 
-int image_table_get(struct image_table *images, struct image_request *request,
-		    struct image_ref **image_ref, struct image **image, struct error *error)
+int image_table_get(struct image_table *table, struct image_request *request,
+		    struct image_ref **ref, struct image **image, struct error *error)
 {
 	int err;
 
 	request->culprit = request->count;
-	*image_ref = calloc(1, sizeof(**image_ref));
-	if (!*image_ref)
+	*ref = calloc(1, sizeof(**ref));
+	if (!*ref)
 		return error_errno(error, -ENOMEM, "cannot open the lower layers");
-	(*image_ref)->images = images;
-	err = borrow(*image_ref, request, image, error);
+	(*ref)->table = table;
+	err = load_image(*ref, request, image, error);
 	if (err)
-		image_table_put(take(image_ref));
+		image_table_put(take(ref));
 	return err;
 }
 
-void image_table_describe(const struct image_ref *image_ref, struct image_numbers *numbers,
+void image_table_describe(const struct image_ref *ref, struct image_numbers *numbers,
 			  int catalog_fds[CATALOG_FDS])
 {
-	const struct stack *stack = &image_ref->shared->stack;
+	const struct stack *stack = &ref->shared->stack;
 
 	numbers->serial = stack->views[0]->serial;
 	for (size_t i = 0; i < stack->count; i++) {
@@ -290,28 +289,28 @@ void image_table_describe(const struct image_ref *image_ref, struct image_number
 		catalog_fds[i] = stack->views[0]->catalog.fds[i];
 }
 
-struct store_obj *image_table_root(const struct image_ref *image_ref, size_t layer)
+struct store_obj *image_table_root(const struct image_ref *ref, size_t layer)
 {
-	return image_ref->shared->stack.lowers[layer]->layer.root;
+	return ref->shared->stack.lowers[layer]->layer.root;
 }
 
-void image_table_retire(struct image_ref *image_ref)
+void image_table_retire(struct image_ref *ref)
 {
-	guard(&image_ref->images->lock);
-	retire(image_ref);
+	guard(&ref->table->lock);
+	retire(ref);
 }
 
-void image_table_put(struct image_ref *image_ref)
+void image_table_put(struct image_ref *ref)
 {
-	struct shared_image *shared = image_ref->shared;
-	struct image_table *images = image_ref->images;
+	struct shared_image *shared = ref->shared;
+	struct image_table *table = ref->table;
 	bool last;
 
-	pthread_mutex_lock(&images->lock);
-	retire(image_ref);
+	pthread_mutex_lock(&table->lock);
+	retire(ref);
 	last = shared && !--shared->refs;
-	pthread_mutex_unlock(&images->lock);
-	free(image_ref);
+	pthread_mutex_unlock(&table->lock);
+	free(ref);
 	if (!last)
 		return;
 
@@ -319,7 +318,7 @@ void image_table_put(struct image_ref *image_ref)
 		if (shared->stack.views[i])
 			image_free(shared->stack.views[i]);
 	for (size_t i = 0; i < shared->stack.count; i++)
-		lower_put(images, shared->stack.lowers[i]);
+		lower_put(table, shared->stack.lowers[i]);
 	free(shared->stack.ids);
 	free(shared->stack.lowers);
 	free(shared->stack.views);

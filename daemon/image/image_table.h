@@ -41,17 +41,17 @@ struct image_request {
 int image_table_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory,
 		    struct fusebpf *fb, struct image_table **out);
 /* Before any reference: take serial numbers from a counter that outlasts the daemon. */
-void image_table_count_from(struct image_table *images, _Atomic uint64_t *serials);
-void image_table_free(struct image_table *images);
+void image_table_count_from(struct image_table *table, _Atomic uint64_t *serials);
+void image_table_free(struct image_table *table);
 
-int image_table_get(struct image_table *images, struct image_request *request,
-		    struct image_ref **image_ref, struct image **image, struct error *error);
+int image_table_get(struct image_table *table, struct image_request *request,
+		    struct image_ref **ref, struct image **image, struct error *error);
 /* @numbers has room for each layer. The descriptors and the roots stay the reference's. */
-void image_table_describe(const struct image_ref *image_ref, struct image_numbers *numbers,
+void image_table_describe(const struct image_ref *ref, struct image_numbers *numbers,
 			  int catalog_fds[CATALOG_FDS]);
-struct store_obj *image_table_root(const struct image_ref *image_ref, size_t layer);
+struct store_obj *image_table_root(const struct image_ref *ref, size_t layer);
 /* The mount is gone, though its last requests may still use the image. No I/O. */
-void image_table_retire(struct image_ref *image_ref);
-void image_table_put(struct image_ref *image_ref);
+void image_table_retire(struct image_ref *ref);
+void image_table_put(struct image_ref *ref);
 
 #endif

@@ -15,9 +15,9 @@
 #define IMAGE_MAX_SERIAL ((1ULL << (62 - IMAGE_ID_SHIFT)) - 1)
 
 struct lower {
-	LIST_ENTRY(lower) link; /* images.lock; while it has users */
-	unsigned int users; /* images.lock; images that have users */
-	unsigned int refs; /* images.lock; images */
+	LIST_ENTRY(lower) link; /* image_table.lock; while it has users */
+	unsigned int users; /* image_table.lock; images that have users */
+	unsigned int refs; /* image_table.lock; images */
 	struct layer layer;
 	struct store_obj *tree; /* load_lock; the root to read from, set with @claim */
 	bool names_inventory; /* likewise; even if it is refused now, a predecessor may have used it */

@@ -319,7 +319,7 @@ static void entry_free(struct layer_entry *entry)
 }
 
 /* ".wh.NAME" beside NAME hides only what is below. */
-static void fold_twins(struct layer_listing *listing)
+static void merge_duplicates(struct layer_listing *listing)
 {
 	size_t kept = 0;
 
@@ -352,7 +352,7 @@ int layer_list(const struct layer *layer, struct store_obj *dir, struct layer_li
 	if (err || !listing->count)
 		return err;
 	qsort(listing->entries, listing->count, sizeof(*listing->entries), compare_entries);
-	fold_twins(listing);
+	merge_duplicates(listing);
 	return 0;
 }
 

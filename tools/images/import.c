@@ -7,9 +7,9 @@
 #include "base/deadline.h"
 #include "command.h"
 #include "layer/inventory.h"
-#include "meter.h"
+#include "progress_bar.h"
 #include "names.h"
-#include "site.h"
+#include "connection.h"
 #include "staging.h"
 #include "unpack.h"
 #include "upgrade.h"
@@ -32,7 +32,7 @@ struct import {
 	struct manifests manifests;
 	struct wanted_layer *layers; /* each once */
 	size_t layer_count;
-	struct site *site;
+	struct connection *connection;
 	struct image_store image_store;
 	struct staging staging;
 	struct error *error;
@@ -40,11 +40,11 @@ struct import {
 
 static void import_free(struct import *import)
 {
-	if (!site_is_stuck()) {
+	if (!connection_is_stuck()) {
 		staging_close(&import->staging);
 		image_store_close(&import->image_store);
 	}
-	site_close_scoped(&import->site);
+	connection_close_scoped(&import->connection);
 	for (size_t i = 0; i < import->layer_count; i++)
 		plan_free(&import->layers[i].plan);
 	free(import->layers);
@@ -146,11 +146,11 @@ static int pin_all(struct import *import)
 static int open_store(struct import *import)
 {
 	struct command *command = import->command;
-	int err = site_open(&command->options, true, &import->site, import->error);
+	int err = connection_open(&command->options, true, &import->connection, import->error);
 
 	err = err   ?:
-		      staging_open_image_store(&import->image_store, site_root(import->site),
-					       import->error);
+		      staging_open_image_store(&import->image_store,
+					       connection_root(import->connection), import->error);
 	if (err)
 		return command_blame_store(command, err, import->error);
 	/* Leftovers that will not go are no reason to fail, and rmi reports them. */
@@ -161,8 +161,8 @@ static int open_store(struct import *import)
 
 static void start_step(struct import *import, const struct wanted_layer *wanted, const char *step)
 {
-	meter_start(0, 0, "layer %zu of %zu, %.12s: %s", wanted - import->layers + 1,
-		    import->layer_count, wanted->layer->diff_id.hex, step);
+	progress_bar_start(0, 0, "layer %zu of %zu, %.12s: %s", wanted - import->layers + 1,
+			   import->layer_count, wanted->layer->diff_id.hex, step);
 }
 
 static int verify_layer(struct import *import, struct wanted_layer *wanted)
@@ -174,22 +174,24 @@ static int verify_layer(struct import *import, struct wanted_layer *wanted)
 	if (!is_ready)
 		err = plan_make(&wanted->plan, import->source, wanted->layer,
 				&import->command->budget, import->error);
-	meter_end();
+	progress_bar_end();
 	if (wanted->plan.dropped_xattrs)
-		meter_note("layer %.12s: left out %ju xattrs that a mount could not show",
-			   wanted->layer->diff_id.hex, (uintmax_t)wanted->plan.dropped_xattrs);
+		progress_bar_note("layer %.12s: left out %ju xattrs that a mount could not show",
+				  wanted->layer->diff_id.hex,
+				  (uintmax_t)wanted->plan.dropped_xattrs);
 	return blame_source(import, wanted, err);
 }
 
-static int stage_layer(struct import *import, struct site *writer, struct wanted_layer *wanted)
+static int stage_layer(struct import *import, struct connection *writer,
+		       struct wanted_layer *wanted)
 {
 	autoput struct store_obj *own = NULL, *dir = NULL, *tree = NULL;
 	char size[24];
-	int err = image_store_walk(&(struct image_store){ .root = site_root(writer) },
+	int err = image_store_walk(&(struct image_store){ .root = connection_root(writer) },
 				   IMAGE_STORE_STAGING, import->staging.name.hex, &own);
 
-	err = err ?: site_make_dir(own, wanted->layer->diff_id.hex, &dir);
-	err = err ?: site_make_dir(dir, IMAGE_STORE_TREE, &tree);
+	err = err ?: connection_make_dir(own, wanted->layer->diff_id.hex, &dir);
+	err = err ?: connection_make_dir(dir, IMAGE_STORE_TREE, &tree);
 	err = err   ?:
 		      staging_write(dir, IMAGE_STORE_LAYER_VERSION, LAYER_VERSION,
 				    strlen(LAYER_VERSION));
@@ -201,7 +203,7 @@ static int stage_layer(struct import *import, struct site *writer, struct wanted
 		return blame_store(import, err, "write to it");
 	start_step(import, wanted, "unpacking");
 	err = unpack_layer(&wanted->plan, import->source, wanted->layer, tree, import->error);
-	meter_end();
+	progress_bar_end();
 	plan_free(&wanted->plan);
 	return blame_source(import, wanted, err);
 }
@@ -212,21 +214,24 @@ static int stage_layer(struct import *import, struct site *writer, struct wanted
  */
 static int stage_layers(struct import *import)
 {
-	autosite struct site *writer = NULL;
+	autoconnection struct connection *writer = NULL;
 	int err = 0;
 
 	for (size_t i = 0; !err && i < import->layer_count; i++) {
 		if (import->layers[i].is_stored)
 			continue;
 		if (!writer)
-			err = command_blame_store(
-				import->command,
-				site_open(&import->command->options, false, &writer, import->error),
-				import->error);
+			err = command_blame_store(import->command,
+						  connection_open(&import->command->options, false,
+								  &writer, import->error),
+						  import->error);
 		err = err ?: stage_layer(import, writer, &import->layers[i]);
 	}
-	site_close_scoped(&writer);
-	return err ?: site_is_stuck() ? blame_store(import, -ETIMEDOUT, "close a Ceph session") : 0;
+	connection_close_scoped(&writer);
+	return err ?:
+		       connection_is_stuck() ?
+		       blame_store(import, -ETIMEDOUT, "close a Ceph session") :
+		       0;
 }
 
 static int index_layer(struct import *import, const struct wanted_layer *wanted,
@@ -235,10 +240,10 @@ static int index_layer(struct import *import, const struct wanted_layer *wanted,
 	int err;
 
 	start_step(import, wanted, "indexing");
-	err = inventory_write(dir, tree, &meter);
-	meter_end();
+	err = inventory_write(dir, tree, &progress_bar);
+	progress_bar_end();
 	if (err == -EINTR)
-		return meter_tick(import->error);
+		return progress_bar_tick(import->error);
 	/* Without root a mode may keep its own owner out, and a local layer can do without. */
 	if (err == -EACCES && !store_traits(tree).is_cephfs)
 		return 0;
@@ -275,7 +280,7 @@ static int upgrade_locked(struct import *import, const struct wanted_layer *want
 		return 0;
 	start_step(import, wanted, "upgrading");
 	err = upgrade_layer(&wanted->plan, tree, import->error);
-	meter_end();
+	progress_bar_end();
 	err = blame_source(import, wanted, err) ?: index_layer(import, wanted, dir, tree);
 	if (err)
 		return err;
@@ -329,7 +334,7 @@ int import_run(struct command *command, struct error *error)
 
 	if (err)
 		return err;
-	meter_init(command->is_quiet);
+	progress_bar_init(command->is_quiet);
 	err = open_store(&import);
 	for (size_t i = 0; !err && i < import.layer_count; i++)
 		err = verify_layer(&import, &import.layers[i]);

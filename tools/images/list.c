@@ -8,7 +8,7 @@
 #include "base/array.h"
 #include "command.h"
 #include "image_store/tag.h"
-#include "site.h"
+#include "connection.h"
 #include "uppers.h"
 
 #define NO_NAME "<none>"
@@ -171,18 +171,18 @@ static int print_table(json_t *images)
 int list_run(struct command *command, struct error *error)
 {
 	cleanup(json_decrefp) json_t *images = json_array();
-	autosite struct site *site = NULL;
+	autoconnection struct connection *connection = NULL;
 	cleanup(image_store_close) struct image_store image_store = { 0 };
 	cleanup(uppers_free) struct uppers uppers = { 0 };
-	int err = site_open(&command->options, false, &site, error);
+	int err = connection_open(&command->options, false, &connection, error);
 
-	err = err ?: image_store_open(&image_store, site_root(site), error);
+	err = err ?: image_store_open(&image_store, connection_root(connection), error);
 	/* A store is empty before its first import, but a path that leads nowhere is a mistake. */
-	if (err && (err != -ENOENT || (!site && command->has_store)))
+	if (err && (err != -ENOENT || (!connection && command->has_store)))
 		return command_blame_store(command, err, error);
 	if (!err && command->as_json) {
-		err = uppers_find(&(struct uppers_query){ site, &command->options, &image_store,
-							  .tidies = false },
+		err = uppers_find(&(struct uppers_query){ connection, &command->options,
+							  &image_store, .tidies = false },
 				  &uppers);
 		if (err)
 			return command_blame_store(

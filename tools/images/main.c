@@ -10,7 +10,7 @@
 
 #include "proto/config.h"
 #include "command.h"
-#include "site.h"
+#include "connection.h"
 
 static const char usage[] = "usage: tenantfs-images import|images|rmi|export [ARGUMENT...]\n"
 			    "\n"
@@ -173,7 +173,7 @@ int main(int argc, char **argv)
 		err = error_errno(&error, -errno, "output");
 	if (err)
 		fprintf(stderr, "tenantctl: %s\n", error.text);
-	if (site_is_stuck())
+	if (connection_is_stuck())
 		_exit(err ? EXIT_FAILURE : EXIT_SUCCESS);
 	options_free(&command.options);
 	request_free(&command.request);

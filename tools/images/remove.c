@@ -11,9 +11,9 @@
 #include "command.h"
 #include "image_store/hold.h"
 #include "image_store/tag.h"
-#include "meter.h"
+#include "progress_bar.h"
 #include "names.h"
-#include "site.h"
+#include "connection.h"
 #include "staging.h"
 #include "uppers.h"
 
@@ -30,7 +30,7 @@ struct digests {
 
 struct removal {
 	const struct command *command;
-	struct site *site;
+	struct connection *connection;
 	struct image_store image_store;
 	struct tag *wanted;
 	size_t wanted_count;
@@ -72,7 +72,7 @@ static void digests_drop(struct digests *digests, size_t index)
 static void removal_free(struct removal *removal)
 {
 	image_store_close(&removal->image_store);
-	site_close_scoped(&removal->site);
+	connection_close_scoped(&removal->connection);
 	digests_free(&removal->images);
 	uppers_free(&removal->uppers);
 	free(removal->wanted);
@@ -282,7 +282,7 @@ static int spare_named(struct removal *removal)
 /* Of the images that upper layers need, refuse one that the user has named, and leave out others. */
 static int spare_needed(struct removal *removal)
 {
-	const struct uppers_query query = { removal->site, &removal->command->options,
+	const struct uppers_query query = { removal->connection, &removal->command->options,
 					    &removal->image_store, .tidies = true };
 	int err;
 
@@ -350,7 +350,7 @@ static int outlast_failover(struct removal *removal)
 
 	if (!store_traits(removal->image_store.root).is_cephfs)
 		return 0;
-	while (!deadline_passed(deadline) && !(err = meter_tick(removal->error)))
+	while (!deadline_passed(deadline) && !(err = progress_bar_tick(removal->error)))
 		usleep(POLL_US);
 	return err;
 }
@@ -394,8 +394,10 @@ int remove_run(struct command *command, struct error *error)
 
 	if (command->is_forced && !command->operand_count)
 		return error_set(error, -EINVAL, "--force applies only to images that you name");
-	meter_init(true);
-	err = site_open(&command->options, false, &removal.site, error);
-	err = err ?: image_store_open(&removal.image_store, site_root(removal.site), error);
+	progress_bar_init(true);
+	err = connection_open(&command->options, false, &removal.connection, error);
+	err = err   ?:
+		      image_store_open(&removal.image_store, connection_root(removal.connection),
+				       error);
 	return command_blame_store(command, err ?: remove_all(&removal, command), error);
 }

@@ -5,7 +5,7 @@
 #include <sys/random.h>
 
 #include "base/deadline.h"
-#include "site.h"
+#include "connection.h"
 
 static const char *const contents[] = { IMAGE_STORE_LAYERS, IMAGE_STORE_IMAGES, IMAGE_STORE_NAMES };
 
@@ -48,7 +48,7 @@ static int found_image_store(struct store_obj *root, struct error *error)
 	}
 	err = staging_write(root, IMAGE_STORE_LOCK, "", 0);
 	if (!err || err == -EEXIST)
-		err = site_make_dir(root, IMAGE_STORE_STAGING, &area) ?: make_up_name(&draft);
+		err = connection_make_dir(root, IMAGE_STORE_STAGING, &area) ?: make_up_name(&draft);
 	err = err   ?:
 		      staging_write(area, draft.hex, text,
 				    snprintf(text, sizeof(text), IMAGE_STORE_MAGIC "%d\n",
@@ -76,7 +76,7 @@ int staging_open_image_store(struct image_store *image_store, struct store_obj *
 	if (err)
 		return err;
 	for (size_t i = 0; !err && i < ARRAY_SIZE(contents); i++)
-		err = site_make_dir(root, contents[i], NULL);
+		err = connection_make_dir(root, contents[i], NULL);
 	err = err ?: store_sync_dir(root);
 	return err ? error_errno(error, err, "cannot write to it") : 0;
 }
@@ -88,8 +88,8 @@ int staging_open(struct staging *staging, struct image_store *image_store)
 
 	staging->image_store = image_store;
 	err = err ?: image_store_pin(image_store, &staging->name, deadline_after(0));
-	err = err ?: site_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
-	return err ?: site_make_dir(area, staging->name.hex, &staging->dir);
+	err = err ?: connection_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
+	return err ?: connection_make_dir(area, staging->name.hex, &staging->dir);
 }
 
 static int discard(struct image_store *image_store, const struct digest *name)
@@ -115,7 +115,7 @@ int staging_abandon(struct image_store *image_store, struct store_obj *dir, cons
 	autoput struct store_obj *area = NULL;
 	struct digest unpinned;
 	int err = make_up_name(&unpinned) ?:
-			  site_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
+			  connection_make_dir(image_store->root, IMAGE_STORE_STAGING, &area);
 
 	/* After a crash it must not be back in its place with some of its files gone. */
 	return err ?: store_rename(dir, name, area, unpinned.hex) ?: store_sync_dir(dir);

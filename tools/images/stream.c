@@ -6,7 +6,7 @@
 #include <sys/param.h>
 
 #include "hash.h"
-#include "meter.h"
+#include "progress_bar.h"
 #include "ustar.h"
 
 struct stream {
@@ -53,7 +53,7 @@ static la_ssize_t feed_raw(struct archive *raw, void *context, const void **byte
 	}
 	if (stream->hashes_blob)
 		hash_add(&stream->blob_hash, stream->buffer, done);
-	meter.bytes_done = stream->offset += done;
+	progress_bar.bytes_done = stream->offset += done;
 	*bytes = stream->buffer;
 	return done;
 }
@@ -75,7 +75,7 @@ static bool decompress(struct stream *stream)
 		stream->err = tar_explain(stream->raw, &stream->cause);
 	if (!stream->err)
 		stream->err = budget_spend(stream->budget, bytes, size, &stream->cause) ?:
-				      meter_tick(&stream->cause);
+				      progress_bar_tick(&stream->cause);
 	if (stream->err)
 		return false;
 	hash_add(&stream->diff_hash, bytes, size);
@@ -216,7 +216,7 @@ int stream_read(struct source *source, const struct manifest_layer *layer, struc
 
 	if (err)
 		return err;
-	meter.bytes = stream.blob.size;
+	progress_bar.bytes = stream.blob.size;
 	err = visit_all(&stream, visit, context);
 	/* A wrong digest says more than whatever the damage has led to. */
 	if (stream.hashes_blob && (!err || err == -EBADMSG))

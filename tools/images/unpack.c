@@ -11,7 +11,7 @@
 #include "host/rundir.h"
 #include "thread_pool.h"
 #include "layer/adopt.h"
-#include "meter.h"
+#include "progress_bar.h"
 #include "stream.h"
 
 #define LOCAL_THREADS 4
@@ -249,7 +249,7 @@ static int unpack_entry(void *context, struct stream *stream, struct archive_ent
 {
 	struct unpacker *unpacker = context;
 	const struct plan *plan = unpacker->plan;
-	int err = meter_tick(error);
+	int err = progress_bar_tick(error);
 
 	(void)entry;
 	unpacker->entry++;
@@ -259,7 +259,7 @@ static int unpack_entry(void *context, struct stream *stream, struct archive_ent
 
 		if (!is_file(node))
 			continue;
-		meter.files_done++;
+		progress_bar.files_done++;
 		err = node->is_whiteout ?
 			      thread_pool_add(unpacker->pool,
 					      (struct thread_pool_job){ make_name, node, NULL },
@@ -291,8 +291,10 @@ static int for_each_dir(struct unpacker *unpacker, const struct plan_node **dirs
 		if (dir->depth != depth)
 			err = thread_pool_wait(unpacker->pool, error);
 		depth = dir->depth;
-		meter.files_done += is_finishing;
-		err = err ?: meter_tick(error) ?: thread_pool_add(unpacker->pool, job, error);
+		progress_bar.files_done += is_finishing;
+		err = err			       ?:
+			      progress_bar_tick(error) ?:
+							 thread_pool_add(unpacker->pool, job, error);
 	}
 	return err ?: thread_pool_wait(unpacker->pool, error);
 }
@@ -335,7 +337,7 @@ int unpack_layer(const struct plan *plan, struct source *source, const struct ma
 	if (!dirs)
 		return error_errno(error, -ENOMEM, "its directories");
 	for (size_t i = 0; i < plan->count; i++) {
-		meter.files += !!plan->nodes[i]->first_name;
+		progress_bar.files += !!plan->nodes[i]->first_name;
 		if (plan->nodes[i]->first_name && S_ISDIR(plan->nodes[i]->mode))
 			dirs[count++] = plan->nodes[i];
 	}

@@ -2,7 +2,7 @@
 #include "upgrade.h"
 
 #include "layer/layer.h"
-#include "meter.h"
+#include "progress_bar.h"
 
 static bool is_as_planned(const struct plan_node *node, const struct attr *attr)
 {
@@ -51,7 +51,7 @@ int upgrade_layer(const struct plan *plan, struct store_obj *tree, struct error 
 	err = layer_read_format(&layer, error);
 	for (size_t i = 0; !err && i < plan->count; i++)
 		if (!plan->nodes[i]->is_replaced)
-			err = meter_tick(error) ?: compare(plan->nodes[i], tree, error);
+			err = progress_bar_tick(error) ?: compare(plan->nodes[i], tree, error);
 	if (err)
 		return err;
 

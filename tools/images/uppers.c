@@ -12,7 +12,7 @@
 struct search {
 	const struct uppers_query *query;
 	struct uppers *uppers;
-	struct site *cephfs; /* for a local store's layers there, once one has been met */
+	struct connection *cephfs; /* for a local store's layers there, once one has been met */
 	bool has_tried_cephfs;
 };
 
@@ -30,22 +30,22 @@ static int open_local(const struct hold *hold, struct hold *now, struct store_ob
 }
 
 /* A mount has one CephFS, so a store that is in one shares it with all layers that are. */
-static struct site *reach_cephfs(struct search *search, const struct hold *hold)
+static struct connection *reach_cephfs(struct search *search, const struct hold *hold)
 {
 	const struct uppers_query *query = search->query;
-	const struct cephfs_identity *identity = site_identity(query->site);
+	const struct cephfs_identity *identity = connection_identity(query->connection);
 	struct layer_spec dir = { (char *)hold->path, .ceph = true };
 	struct options options = *query->options;
 	struct error ignored;
 
 	if (options.lowers->ceph)
-		return query->site;
+		return query->connection;
 	if (hold->filesystem !=
 	    hold_remote_filesystem(identity->conf, identity->fs, identity->args))
 		return NULL;
 	if (!search->has_tried_cephfs) {
 		options.lowers = &dir;
-		site_connect(&options, &search->cephfs, &ignored);
+		connection_connect(&options, &search->cephfs, &ignored);
 	}
 	search->has_tried_cephfs = true;
 	return search->cephfs;
@@ -54,8 +54,10 @@ static struct site *reach_cephfs(struct search *search, const struct hold *hold)
 static int open_remote(struct search *search, const struct hold *hold, struct hold *now,
 		       struct store_obj **out)
 {
-	struct site *site = reach_cephfs(search, hold);
-	int err = site ? site_find(site, hold->path, strtoull(hold->inode, NULL, 10), out) : -EXDEV;
+	struct connection *connection = reach_cephfs(search, hold);
+	int err = connection ? connection_find(connection, hold->path,
+					       strtoull(hold->inode, NULL, 10), out) :
+			       -EXDEV;
 
 	return err ?: hold_locate_remote(now, *out, hold->path, hold->filesystem);
 }
@@ -130,7 +132,7 @@ int uppers_find(const struct uppers_query *query, struct uppers *uppers)
 	struct search search = { query, .uppers = uppers };
 	int err = hold_visit(query->image_store, add_upper, &search);
 
-	site_close_scoped(&search.cephfs);
+	connection_close_scoped(&search.cephfs);
 	return err;
 }
 

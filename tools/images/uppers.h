@@ -4,7 +4,7 @@
 #define IMAGES_UPPERS_H
 
 #include "image_store/image_store.h"
-#include "site.h"
+#include "connection.h"
 
 enum upper_state {
 	UPPER_DELETED, /* or replaced by a directory that does not record the image */
@@ -26,7 +26,7 @@ struct uppers {
 };
 
 struct uppers_query {
-	struct site *site;
+	struct connection *connection;
 	const struct options *options;
 	const struct image_store *image_store;
 	bool tidies; /* remove the holds of deleted layers, and update those of moved ones */

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "meter.h"
+#include "progress_bar.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -25,12 +25,12 @@ static void show(void)
 	if (is_silent)
 		return;
 	fprintf(stderr, "%s%s", on_terminal ? "\r" : "", step);
-	if (meter.files)
-		fprintf(stderr, ", %ju of %ju files", (uintmax_t)meter.files_done,
-			(uintmax_t)meter.files);
-	if (meter.bytes)
-		fprintf(stderr, ", %.1f of %.1f MiB", (double)meter.bytes_done / MEBIBYTE,
-			(double)meter.bytes / MEBIBYTE);
+	if (progress_bar.files)
+		fprintf(stderr, ", %ju of %ju files", (uintmax_t)progress_bar.files_done,
+			(uintmax_t)progress_bar.files);
+	if (progress_bar.bytes)
+		fprintf(stderr, ", %.1f of %.1f MiB", (double)progress_bar.bytes_done / MEBIBYTE,
+			(double)progress_bar.bytes / MEBIBYTE);
 	if (!on_terminal)
 		fputc('\n', stderr);
 }
@@ -43,7 +43,7 @@ static int report(struct progress *progress)
 	return is_interrupted ? -EINTR : 0;
 }
 
-struct progress meter = { .report = report };
+struct progress progress_bar = { .report = report };
 
 static void interrupt(int number)
 {
@@ -51,7 +51,7 @@ static void interrupt(int number)
 	is_interrupted = true;
 }
 
-void meter_init(bool is_quiet)
+void progress_bar_init(bool is_quiet)
 {
 	const struct sigaction action = { .sa_handler = interrupt,
 					  .sa_flags = SA_RESTART | SA_RESETHAND };
@@ -65,23 +65,23 @@ void meter_init(bool is_quiet)
 			sigaction(*number, &action, NULL);
 }
 
-void meter_start(uint64_t files, uint64_t bytes, const char *format, ...)
+void progress_bar_start(uint64_t files, uint64_t bytes, const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
 	vsnprintf(step, sizeof(step), format, args);
 	va_end(args);
-	meter = (struct progress){ .files = files, .bytes = bytes, .report = report };
+	progress_bar = (struct progress){ .files = files, .bytes = bytes, .report = report };
 	next_report = deadline_after(on_terminal ? 0 : LOG_MS);
 }
 
-int meter_tick(struct error *error)
+int progress_bar_tick(struct error *error)
 {
-	return report(&meter) ? error_set(error, -EINTR, "interrupted") : 0;
+	return report(&progress_bar) ? error_set(error, -EINTR, "interrupted") : 0;
 }
 
-void meter_end(void)
+void progress_bar_end(void)
 {
 	show();
 	if (on_terminal && !is_silent)
@@ -89,7 +89,7 @@ void meter_end(void)
 	*step = 0;
 }
 
-void meter_note(const char *format, ...)
+void progress_bar_note(const char *format, ...)
 {
 	va_list args;
 

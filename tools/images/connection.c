@@ -3,7 +3,7 @@
  * A killed client holds up others for a minute, and keeps its locks for five. So each session is
  * recorded in a locked directory, as a daemon's is, and the next command on this host ends it.
  */
-#include "site.h"
+#include "connection.h"
 
 #include <fcntl.h>
 #include <glob.h>
@@ -22,16 +22,16 @@
 #define OPEN_MS 90000
 #define MAX_SESSIONS 1024
 
-enum site_use {
+enum connection_use {
 	SITE_CONNECT,
 	SITE_OPEN,
 	SITE_CREATE
 };
 
-struct site {
+struct connection {
 	struct store_obj *root;
 	const char *path;
-	enum site_use use;
+	enum connection_use use;
 	/* The rest is for CephFS. */
 	char *conf, *keyring;
 	struct cephfs_identity identity;
@@ -43,12 +43,12 @@ struct site {
 
 static atomic_bool is_stuck;
 
-bool site_is_stuck(void)
+bool connection_is_stuck(void)
 {
 	return is_stuck;
 }
 
-int site_make_dir(struct store_obj *dir, const char *name, struct store_obj **out)
+int connection_make_dir(struct store_obj *dir, const char *name, struct store_obj **out)
 {
 	const struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
 	autoput struct store_obj *unwanted = NULL;
@@ -59,17 +59,17 @@ int site_make_dir(struct store_obj *dir, const char *name, struct store_obj **ou
 	return err == -EEXIST ? store_walk(dir, name, out ?: &unwanted) : err;
 }
 
-static int open_local(struct site *site)
+static int open_local(struct connection *connection)
 {
-	int fd = open(site->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	int err = fd < 0 ? -errno : 0;
 
-	if (err == -ENOENT && site->use == SITE_CREATE &&
-	    !(err = path_make_private_dir(site->path)) &&
-	    (fd = open(site->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
+	if (err == -ENOENT && connection->use == SITE_CREATE &&
+	    !(err = path_make_private_dir(connection->path)) &&
+	    (fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		err = -errno;
-	err = err ?: local_open(fd, &site->root);
-	return err ? error_errno(&site->error, err, "cannot open") : 0;
+	err = err ?: local_open(fd, &connection->root);
+	return err ? error_errno(&connection->error, err, "cannot open") : 0;
 }
 
 static int open_remote_dir(struct cephfs *client, const char *path, bool creates, mode_t mode,
@@ -103,7 +103,7 @@ static bool end_session(struct cluster *cluster, const char *record)
 }
 
 /* Only those of the same identity: any other's cluster may be gone, and would be waited for. */
-static int reclaim_sessions(struct site *site, const char *stem)
+static int reclaim_sessions(struct connection *connection, const char *stem)
 {
 	autofree char *pattern = NULL;
 	cleanup(globfree) glob_t found = { 0 };
@@ -115,22 +115,22 @@ static int reclaim_sessions(struct site *site, const char *stem)
 
 		if (fd < 0)
 			continue;
-		cluster_init(&site->cluster, fd);
-		cluster_reclaim(&site->cluster);
-		if (!end_session(&site->cluster, found.gl_pathv[i]))
-			return error_set(&site->error, -ETIMEDOUT,
+		cluster_init(&connection->cluster, fd);
+		cluster_reclaim(&connection->cluster);
+		if (!end_session(&connection->cluster, found.gl_pathv[i]))
+			return error_set(&connection->error, -ETIMEDOUT,
 					 "the Ceph cluster does not answer");
 	}
 	return 0;
 }
 
-static int start_record(struct site *site)
+static int start_record(struct connection *connection)
 {
-	const struct cephfs_identity *identity = &site->identity;
+	const struct cephfs_identity *identity = &connection->identity;
 	autofree char *stem = NULL;
 	char run[PATH_MAX];
 	uint64_t hash = 0;
-	int fd = -EBUSY, err = rundir_path(NULL, run, &site->error);
+	int fd = -EBUSY, err = rundir_path(NULL, run, &connection->error);
 
 	if (err)
 		return err;
@@ -140,38 +140,41 @@ static int start_record(struct site *site)
 	     *field; field++)
 		hash = XXH3_64bits_withSeed(*field, strlen(*field), hash);
 	if (asprintf(&stem, "%.*s-images/%016jx-", (int)strlen(run) - 1, run, (uintmax_t)hash) < 0)
-		return error_errno(&site->error, -ENOMEM, "cannot record the Ceph session");
-	err = reclaim_sessions(site, stem);
+		return error_errno(&connection->error, -ENOMEM, "cannot record the Ceph session");
+	err = reclaim_sessions(connection, stem);
 	if (err)
 		return err;
 	for (int i = 0; (fd == -EBUSY || fd == -ENOENT) && i < MAX_SESSIONS; i++) {
-		snprintf(site->record, sizeof(site->record), "%s%d", stem, i);
-		fd = path_lock_private_dir(site->record);
+		snprintf(connection->record, sizeof(connection->record), "%s%d", stem, i);
+		fd = path_lock_private_dir(connection->record);
 	}
 	if (fd >= 0) {
-		cluster_init(&site->cluster, fd);
+		cluster_init(&connection->cluster, fd);
 		return 0;
 	}
-	error_errno(&site->error, fd, "cannot record the Ceph session in %s", site->record);
-	*site->record = 0;
+	error_errno(&connection->error, fd, "cannot record the Ceph session in %s",
+		    connection->record);
+	*connection->record = 0;
 	return fd;
 }
 
 static void open_remote(void *argument)
 {
-	struct site *site = argument;
+	struct connection *connection = argument;
 	struct cephfs *client = NULL;
 	const char *below = NULL;
-	int err = start_record(site);
+	int err = start_record(connection);
 
-	site->err = err	  ?:
-			    cluster_get(&site->cluster, &site->identity, site->path,
-					deadline_after(OPEN_MS), &client, &below, &site->error);
-	if (site->err || site->use == SITE_CONNECT)
+	connection->err =
+		err   ?:
+			cluster_get(&connection->cluster, &connection->identity, connection->path,
+				    deadline_after(OPEN_MS), &client, &below, &connection->error);
+	if (connection->err || connection->use == SITE_CONNECT)
 		return;
-	site->err = open_remote_dir(client, below, site->use == SITE_CREATE, S_IRWXU, &site->root);
-	if (site->err)
-		error_errno(&site->error, site->err, "cannot open");
+	connection->err = open_remote_dir(client, below, connection->use == SITE_CREATE, S_IRWXU,
+					  &connection->root);
+	if (connection->err)
+		error_errno(&connection->error, connection->err, "cannot open");
 }
 
 static char *resolve_setting(const char *option, const char *variable)
@@ -181,62 +184,65 @@ static char *resolve_setting(const char *option, const char *variable)
 	return path && *path ? path_absolute(path) : strdup("");
 }
 
-static void forget(void *site)
+static void forget(void *connection)
 {
-	(void)site;
+	(void)connection;
 }
 
-static bool open_remote_in_time(struct site *site)
+static bool open_remote_in_time(struct connection *connection)
 {
 	int flags = fcntl(STDERR_FILENO, F_GETFL);
 
-	is_stuck = deadline_run(deadline_after(OPEN_MS), open_remote, forget, site) || is_stuck;
+	is_stuck =
+		deadline_run(deadline_after(OPEN_MS), open_remote, forget, connection) || is_stuck;
 	/* libcephfs makes a pipe there non-blocking, so a slow reader would lose output. */
 	fcntl(STDERR_FILENO, F_SETFL, flags);
 	return !is_stuck;
 }
 
-static int site_new(const struct options *options, enum site_use use, struct site **out,
-		    struct error *error)
+static int connection_new(const struct options *options, enum connection_use use,
+			  struct connection **out, struct error *error)
 {
-	autosite struct site *site = calloc(1, sizeof(*site));
+	autoconnection struct connection *connection = calloc(1, sizeof(*connection));
 
-	if (!site)
+	if (!connection)
 		return error_errno(error, -ENOMEM, "cannot open");
-	site->path = options->lowers->path;
-	site->use = use;
-	site->conf = resolve_setting(options->ceph_conf, "CEPH_CONF");
-	site->keyring = resolve_setting(options->ceph_keyring, "CEPH_KEYRING");
-	if (!site->conf || !site->keyring)
+	connection->path = options->lowers->path;
+	connection->use = use;
+	connection->conf = resolve_setting(options->ceph_conf, "CEPH_CONF");
+	connection->keyring = resolve_setting(options->ceph_keyring, "CEPH_KEYRING");
+	if (!connection->conf || !connection->keyring)
 		return error_errno(error, -errno, "cannot resolve the paths of Ceph's files");
-	site->identity =
-		(struct cephfs_identity){ site->conf, options->ceph_id ?: "", site->keyring,
-					  options->ceph_fs ?: "", getenv("CEPH_ARGS") ?: "" };
+	connection->identity =
+		(struct cephfs_identity){ connection->conf, options->ceph_id ?: "",
+					  connection->keyring, options->ceph_fs ?: "",
+					  getenv("CEPH_ARGS") ?: "" };
 	if (!options->lowers->ceph) {
 		local_init();
-		site->err = open_local(site);
-	} else if (!open_remote_in_time(site)) {
+		connection->err = open_local(connection);
+	} else if (!open_remote_in_time(connection)) {
 		return error_set(error, -ETIMEDOUT, "the Ceph cluster does not answer");
 	}
-	if (site->err)
-		return error_set(error, site->err, "%s", site->error.text);
-	*out = take(&site);
+	if (connection->err)
+		return error_set(error, connection->err, "%s", connection->error.text);
+	*out = take(&connection);
 	return 0;
 }
 
-int site_open(const struct options *options, bool creates, struct site **out, struct error *error)
+int connection_open(const struct options *options, bool creates, struct connection **out,
+		    struct error *error)
 {
-	return site_new(options, creates ? SITE_CREATE : SITE_OPEN, out, error);
+	return connection_new(options, creates ? SITE_CREATE : SITE_OPEN, out, error);
 }
 
-int site_connect(const struct options *options, struct site **out, struct error *error)
+int connection_connect(const struct options *options, struct connection **out, struct error *error)
 {
-	return site_new(options, SITE_CONNECT, out, error);
+	return connection_new(options, SITE_CONNECT, out, error);
 }
 
-const struct cephfs_identity *site_identity(const struct site *site)
+const struct cephfs_identity *connection_identity(const struct connection *connection)
 {
-	return &site->identity;
+	return &connection->identity;
 }
 
 static bool has_number(struct store_obj *dir, uint64_t ino)
@@ -246,14 +252,15 @@ static bool has_number(struct store_obj *dir, uint64_t ino)
 	return !store_stat(dir, &attr) && attr.ino == ino && attr.nlink;
 }
 
-int site_find(struct site *site, const char *path, uint64_t ino, struct store_obj **out)
+int connection_find(struct connection *connection, const char *path, uint64_t ino,
+		    struct store_obj **out)
 {
 	autoput struct store_obj *top = NULL, *named = NULL, *numbered = NULL;
 	struct cephfs *client;
 	struct error ignored;
 	const char *below;
-	int err = cluster_get(&site->cluster, &site->identity, path, deadline_after(OPEN_MS),
-			      &client, &below, &ignored);
+	int err = cluster_get(&connection->cluster, &connection->identity, path,
+			      deadline_after(OPEN_MS), &client, &below, &ignored);
 
 	/* That says nothing of the directory. */
 	if (err || cephfs_open(client, "/", &top))
@@ -270,22 +277,22 @@ int site_find(struct site *site, const char *path, uint64_t ino, struct store_ob
 	return *out ? 0 : -ENOENT;
 }
 
-struct store_obj *site_root(const struct site *site)
+struct store_obj *connection_root(const struct connection *connection)
 {
-	return site->root;
+	return connection->root;
 }
 
-void site_close_scoped(struct site **scoped)
+void connection_close_scoped(struct connection **scoped)
 {
-	struct site *site = take(scoped);
+	struct connection *connection = take(scoped);
 
 	/* The thread that is stuck may yet use it. */
-	if (!site || is_stuck)
+	if (!connection || is_stuck)
 		return;
-	store_put(site->root);
-	if (*site->record && !end_session(&site->cluster, site->record))
+	store_put(connection->root);
+	if (*connection->record && !end_session(&connection->cluster, connection->record))
 		return;
-	free(site->conf);
-	free(site->keyring);
-	free(site);
+	free(connection->conf);
+	free(connection->keyring);
+	free(connection);
 }
