@@ -113,7 +113,9 @@ int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t
 	*catalog = (struct catalog){ .dir_fd = -1, .budget = MAX(memory / STRETCH, 1) };
 	for (size_t i = 0; i < CATALOG_FDS; i++)
 		catalog->fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
-	err = map_head(catalog) ?: catalog->head->has_gaps ? -ENOMEM : 0;
+	err = map_head(catalog);
+	if (!err && catalog->head->has_gaps)
+		err = -ENOMEM;
 	for (unsigned int chunk = 0; !err && chunk < CATALOG_CHUNKS; chunk++) {
 		bool on_disk = catalog->head->on_disk & 1U << chunk;
 

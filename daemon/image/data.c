@@ -151,9 +151,14 @@ static int view_check_stamp(struct view view, const struct stamp *stamp)
 	struct stamp now;
 	int err = stamp_inodes(view, &now);
 
-	if (err || now.identity == stamp->identity)
-		return err ?: now.change == stamp->change ? 0 : -ESTALE;
-	return stamp_sample(view, &now) ?: now.sample == stamp->sample ? 0 : -ESTALE;
+	if (err)
+		return err;
+	if (now.identity == stamp->identity)
+		return now.change == stamp->change ? 0 : -ESTALE;
+	err = stamp_sample(view, &now);
+	if (err)
+		return err;
+	return now.sample == stamp->sample ? 0 : -ESTALE;
 }
 
 /* The links below @index are loaded. */
@@ -346,10 +351,9 @@ int image_stamp(struct image *image, const struct image_entry *entry, struct sta
 {
 	autoclose_image struct image_file file = { image, entry, NULL };
 	struct view view;
+	int err = view_open(&file, &view) ?: stamp_inodes(view, stamp);
 
-	return view_open(&file, &view)		 ?:
-		       stamp_inodes(view, stamp) ?:
-						   for_readers(stamp_sample(view, stamp));
+	return err ?: for_readers(stamp_sample(view, stamp));
 }
 
 int image_check_stamp(struct image *image, const struct image_entry *entry,

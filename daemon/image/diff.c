@@ -65,7 +65,9 @@ static int report_dirs(struct diff *diff, struct level *level)
 
 static int report(struct diff *diff, struct level *dir, const struct change *change)
 {
-	return diff->reports ? report_dirs(diff, dir) ?: diff->visit(diff->context, change) : 0;
+	if (!diff->reports)
+		return 0;
+	return report_dirs(diff, dir) ?: diff->visit(diff->context, change);
 }
 
 static int count_name(struct diff *diff, struct linked *linked, const struct attr *attr)
@@ -91,7 +93,8 @@ static int walk_file(struct diff *diff, struct level *dir, struct change *change
 		return is_changed && attr->nlink > 1 ? count_name(diff, linked, attr) : 0;
 	if (linked) {
 		change->twin = linked->first_path;
-		if (!linked->first_path && !(linked->first_path = strdup(change->path)))
+		linked->first_path = linked->first_path ?: strdup(change->path);
+		if (!linked->first_path)
 			return -ENOMEM;
 	}
 	return is_changed || linked ? report(diff, dir, change) : 0;
@@ -185,8 +188,10 @@ int diff_top_layer(struct image *image, diff_visit_t *visit, void *context)
 	struct level root = { .change = { "", "", image_root(image) } };
 	int err = image_view(image->stack, image->top + 1, &diff.base);
 
-	if (err || !diff.base)
-		return err ?: -EINVAL;
+	if (err)
+		return err;
+	if (!diff.base)
+		return -EINVAL;
 	root.old = image_root(diff.base);
 	diff.searches = has_lower_names(image);
 	err = walk_dir(&diff, &root, true);

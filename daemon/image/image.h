@@ -20,8 +20,8 @@ struct image_entry {
 	uint64_t xattr_filter;
 	_Atomic catalog_ref names; /* the first struct image_name; none for the root */
 	catalog_ref sources; /* where it is stored, topmost first */
-	catalog_ref
-		attr_source; /* the one with its attributes; for an implied directory, a lower one */
+	/* The source with its attributes. For an implied directory that is a lower one. */
+	catalog_ref attr_source;
 	uint32_t source_count;
 	uint16_t depth; /* of a directory */
 	bool linked; /* it may have other names */
@@ -30,8 +30,7 @@ struct image_entry {
 	bool partial; /* one of its sources is */
 	atomic_bool is_read; /* of a directory */
 	_Atomic uint8_t format; /* of a file; see backing.c */
-	_Atomic uint32_t
-		noted_at; /* of a file: image.notes when it was last among the recent ones */
+	_Atomic uint32_t noted_at; /* of a file: image.notes at its last recorded use */
 	catalog_ref previous_linked; /* a list of those that are @linked */
 	catalog_ref children;
 	uint32_t child_count;

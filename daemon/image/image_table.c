@@ -128,11 +128,13 @@ static int lower_load(struct lower *lower, const struct image_request *request, 
 					 error);
 	if (!err && !lower->layer.native)
 		err = layer_read_format(&lower->layer, error);
-	if (!err && (err = layer_list_index(&lower->layer, &lower->index))) {
-		layer_listing_free(&lower->index);
-		error_errno(error, err, "cannot read its index of hard links");
+	if (!err) {
+		err = layer_list_index(&lower->layer, &lower->index);
+		if (err)
+			error_errno(error, err, "cannot read its index of hard links");
 	}
 	if (err) {
+		layer_listing_free(&lower->index);
 		owner_release(claim);
 		return err;
 	}
@@ -176,7 +178,7 @@ static void retire(struct image_ref *ref)
 	}
 }
 
-/* On failure the reference may hold part of a stack, which returning it takes apart. */
+/* On failure the reference may hold part of a stack, which image_table_put() takes apart. */
 static int find_or_add(struct image_ref *ref, const struct layer *layers,
 		       const struct image_request *request)
 {

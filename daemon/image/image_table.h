@@ -40,13 +40,13 @@ struct image_request {
 /* @catalog_dir may be -1 and @fb NULL. They and @cache must outlive the table. */
 int image_table_new(struct cache *cache, int catalog_dir, uint64_t catalog_memory,
 		    struct fusebpf *fb, struct image_table **out);
-/* Before any reference: take serial numbers from a counter that outlasts the daemon. */
+/* Before the first image: take serial numbers from a counter that outlasts the daemon. */
 void image_table_count_from(struct image_table *table, _Atomic uint64_t *serials);
 void image_table_free(struct image_table *table);
 
 int image_table_get(struct image_table *table, struct image_request *request,
 		    struct image_ref **ref, struct image **image, struct error *error);
-/* @numbers has room for each layer. The descriptors and the roots stay the reference's. */
+/* @numbers has room for each layer. The descriptors and the roots last as long as @ref. */
 void image_table_describe(const struct image_ref *ref, struct image_numbers *numbers,
 			  int catalog_fds[CATALOG_FDS]);
 struct store_obj *image_table_root(const struct image_ref *ref, size_t layer);

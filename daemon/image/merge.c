@@ -309,7 +309,10 @@ static struct image_entry *record_once(struct image *image, const struct draft *
 	if (known)
 		return container_of(known, struct hard_link, link)->entry;
 	link = malloc(sizeof(*link));
-	if (!link || !(link->entry = record_entry(image, draft)))
+	if (!link)
+		return NULL;
+	link->entry = record_entry(image, draft);
+	if (!link->entry)
 		return NULL;
 	link->entry->previous_linked = image->catalog.head->last_linked;
 	image->catalog.head->last_linked = ref_of(link->entry);
@@ -351,12 +354,12 @@ static const struct found *follow_aliases(struct image *image, const struct foun
 	for (;;) {
 		struct table_link *link = table_find(
 			&image->aliases, inode_key(found->layer, found->entry->attr.ino));
-		const struct found *copy =
-			link ? &container_of(link, struct alias, link)->found : found;
+		struct alias *alias = link ? container_of(link, struct alias, link) : NULL;
 
-		if (copy == found)
+		/* The last copy is its own alias. */
+		if (!alias || &alias->found == found)
 			return found;
-		found = copy;
+		found = &alias->found;
 	}
 }
 
@@ -576,8 +579,10 @@ int merge_load(struct image *image)
 
 	for (size_t i = image->stack->count; !err && i-- > image->top;)
 		err = load_aliases(image, i);
-	if (err || image->catalog.head->root)
-		return err ?: resume(image);
+	if (err)
+		return err;
+	if (image->catalog.head->root)
+		return resume(image);
 	pthread_mutex_lock(&image->lock);
 	root = record_entry(image, &draft);
 	pthread_mutex_unlock(&image->lock);

@@ -72,7 +72,9 @@ static int step(struct image *image, const char *name, const struct image_entry 
 		*at = image_parent(image, dir);
 		return 0;
 	}
-	err = image_find(image, dir, name, at) ?: *at ? image_load_attr(image, *at) : -ENOENT;
+	err = image_find(image, dir, name, at);
+	if (!err)
+		err = *at ? image_load_attr(image, *at) : -ENOENT;
 	if (!err && image->stack->fb)
 		publish_lookup(image, dir, name, *at);
 	return err;

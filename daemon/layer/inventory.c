@@ -431,9 +431,10 @@ static int load(struct inventory *inventory, struct store_obj **out, struct erro
 	if (err)
 		return error_set(error, -EIO, "%s", describe_failure(err));
 	err = check_tree(inventory, &root->attr, sealed, error);
-	if (!err && (err = wrap(inventory, take(&root), strdup(""), out)))
-		error_set(error, err, "%s", strerror(-err));
-	return err;
+	if (err)
+		return err;
+	err = wrap(inventory, take(&root), strdup(""), out);
+	return err ? error_set(error, err, "%s", strerror(-err)) : 0;
 }
 
 struct store_obj *inventory_open(struct store_obj *dir, struct store_obj *tree, const char *name)

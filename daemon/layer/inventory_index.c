@@ -132,8 +132,10 @@ int inventory_root(struct pages *index, struct inventory_entry **out, struct tim
 	    le32toh(trailer.version) != INVENTORY_VERSION || !decode_time(trailer.sealed, sealed))
 		return -EBADMSG;
 	err = read_entry(index, le64toh(trailer.root), end, &root);
-	if (err || !S_ISDIR(root->attr.mode))
-		return err ?: -EBADMSG;
+	if (err)
+		return err;
+	if (!S_ISDIR(root->attr.mode))
+		return -EBADMSG;
 	*out = take(&root);
 	return 0;
 }
@@ -218,8 +220,10 @@ int inventory_list(struct pages *index, const struct inventory_entry *dir,
 		uint64_t hash, record;
 		int err = read_slot(index, dir, i, &hash, &record);
 
-		if (err || hash < previous || record != next)
-			return err ?: -EBADMSG;
+		if (err)
+			return err;
+		if (hash < previous || record != next)
+			return -EBADMSG;
 		err = read_child(index, dir, hash, record, &entries[i]);
 		if (err)
 			return err;

@@ -85,12 +85,12 @@ static int add_xattr(struct item *item, struct store_obj *obj, const char *name)
 	autofree char *value = NULL;
 	ssize_t length = store_load_xattr(obj, name, &value);
 	uint32_t stored = htole32(length);
+	int err;
 
 	if (length < 0)
 		return (int)length;
-	return item_add(item, name, strlen(name) + 1)	       ?:
-		       item_add(item, &stored, sizeof(stored)) ?:
-								 item_add(item, value, length);
+	err = item_add(item, name, strlen(name) + 1) ?: item_add(item, &stored, sizeof(stored));
+	return err ?: item_add(item, value, length);
 }
 
 static int add_xattrs(struct item *item, struct store_obj *obj)
@@ -103,7 +103,9 @@ static int add_xattrs(struct item *item, struct store_obj *obj)
 	for (ssize_t at = 0; !err && at < length; at += (ssize_t)strlen(names + at) + 1)
 		err = add_xattr(item, obj, names + at);
 	record_of(item)->xattrs_size = htole32(item->size - start);
-	return err ?: item->size - start > INVENTORY_MAX_XATTRS ? -E2BIG : 0;
+	if (!err && item->size - start > INVENTORY_MAX_XATTRS)
+		return -E2BIG;
+	return err;
 }
 
 static int add_target(struct writer *writer, struct item *item, struct store_obj *obj)
@@ -152,8 +154,10 @@ static int describe(struct writer *writer, const char *name, struct store_obj *o
 	struct inventory_record record = encode_attr(attr);
 	int err = writer->progress ? writer->progress->report(writer->progress) : 0;
 
-	if (err || attr->dev != writer->dev)
-		return err ?: -EXDEV;
+	if (err)
+		return err;
+	if (attr->dev != writer->dev)
+		return -EXDEV;
 	if (inventory_is_later(attr->ctime, writer->sealed))
 		writer->sealed = attr->ctime;
 	item->hash = inventory_hash(name, strlen(name));
@@ -274,7 +278,9 @@ static int mark(struct store_obj *tree, uint64_t id)
 	/* A local store may not take it, and no mount would look for it there. */
 	if ((err == -EPERM || err == -EOPNOTSUPP) && !store_traits(tree).is_cephfs)
 		return 0;
-	return err ?: store_traits(tree).buffers_writes ? store_sync_all(tree) : 0;
+	if (!err && store_traits(tree).buffers_writes)
+		err = store_sync_all(tree);
+	return err;
 }
 
 static void writer_free(struct writer *writer)

@@ -38,8 +38,7 @@ struct marks {
 	struct proof proof; /* of that origin */
 	uint32_t lower_links; /* of an indexed file: its names that only lower layers have */
 	uint64_t xattr_filter; /* of the xattrs that users see */
-	uint64_t
-		identity; /* of this object itself, for the proofs of its copies; 0 if it has none */
+	uint64_t identity; /* of this object, for the proofs of its copies, or 0 */
 };
 
 #define automarks cleanup(marks_free)

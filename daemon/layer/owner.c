@@ -69,7 +69,7 @@ static struct mark_name record_name(const struct layer *layer, uint32_t epoch)
 	return layer_mark_name(layer, key);
 }
 
-/* Older versions neither write nor read the second line. */
+/* The second line, with the token and the address, is optional. */
 static void record_parse(const char *text, struct record *record)
 {
 	char process[PROCESS_TEXT_SIZE], ino[24], token[17] = "0";
@@ -120,11 +120,12 @@ static int record_write(const struct claim *claim, const char *state, int flags)
 	int length;
 
 	process_format_self(process);
-	length = strcmp(state, FREE) ?
-			 snprintf(text, sizeof(text), "%s %ju %s %s\n%016jx %s", state,
+	if (!strcmp(state, FREE))
+		length = snprintf(text, sizeof(text), FREE);
+	else
+		length = snprintf(text, sizeof(text), "%s %ju %s %s\n%016jx %s", state,
 				  (uintmax_t)claim->layer->ino, process, claim->holder,
-				  (uintmax_t)claim->token, store_address(claim->layer->root)) :
-			 snprintf(text, sizeof(text), FREE);
+				  (uintmax_t)claim->token, store_address(claim->layer->root));
 	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text,
 			      text, length, flags);
 }
@@ -156,9 +157,9 @@ static int blame(const struct layer *layer, const struct record *record, struct 
 				 "it is in use, as a lower layer of another tenant");
 	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
 			 "it is in use by %s%s", describe(record).text,
-			 !store_traits(layer->root).has_flock ?
-				 "; if that owner is dead, 'tenantctl takeover' frees it" :
-				 "");
+			 store_traits(layer->root).has_flock ?
+				 "" :
+				 "; if that owner is dead, 'tenantctl takeover' frees it");
 }
 
 static int blame_taker(const struct layer *layer, const struct record *record, struct error *error)
@@ -182,7 +183,9 @@ static int record_succeed(struct claim *claim, const struct record *last, const 
 	}
 	/* The name was also free if later owners have come, and have removed it. */
 	err = record_read(claim->layer, claim->epoch, &newest);
-	return err ?: newest.epoch == claim->epoch ? 0 : -EAGAIN;
+	if (!err && newest.epoch != claim->epoch)
+		return -EAGAIN;
+	return err;
 }
 
 static int try_store(struct claim *claim, struct error *error)

@@ -52,11 +52,12 @@ int connection_make_dir(struct store_obj *dir, const char *name, struct store_ob
 {
 	const struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
 	autoput struct store_obj *unwanted = NULL;
-	int err = store_walk(dir, name, out ?: &unwanted);
+	struct store_obj **found = out ?: &unwanted;
+	int err = store_walk(dir, name, found);
 
 	if (err == -ENOENT)
 		err = store_create(dir, name, &attr, NULL, out);
-	return err == -EEXIST ? store_walk(dir, name, out ?: &unwanted) : err;
+	return err == -EEXIST ? store_walk(dir, name, found) : err;
 }
 
 static int open_local(struct connection *connection)

@@ -187,18 +187,16 @@ static int stage_layer(struct import *import, struct connection *writer,
 {
 	autoput struct store_obj *own = NULL, *dir = NULL, *tree = NULL;
 	char size[24];
+	int length = snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size);
 	int err = image_store_walk(&(struct image_store){ .root = connection_root(writer) },
 				   IMAGE_STORE_STAGING, import->staging.name.hex, &own);
 
 	err = err ?: connection_make_dir(own, wanted->layer->diff_id.hex, &dir);
 	err = err ?: connection_make_dir(dir, IMAGE_STORE_TREE, &tree);
-	err = err   ?:
-		      staging_write(dir, IMAGE_STORE_LAYER_VERSION, LAYER_VERSION,
+	if (!err)
+		err = staging_write(dir, IMAGE_STORE_LAYER_VERSION, LAYER_VERSION,
 				    strlen(LAYER_VERSION));
-	err = err   ?:
-		      staging_write(
-			      dir, IMAGE_STORE_SIZE, size,
-			      snprintf(size, sizeof(size), "%ju\n", (uintmax_t)wanted->plan.size));
+	err = err ?: staging_write(dir, IMAGE_STORE_SIZE, size, length);
 	if (err)
 		return blame_store(import, err, "write to it");
 	start_step(import, wanted, "unpacking");
@@ -228,10 +226,9 @@ static int stage_layers(struct import *import)
 		err = err ?: stage_layer(import, writer, &import->layers[i]);
 	}
 	connection_close_scoped(&writer);
-	return err ?:
-		       connection_is_stuck() ?
-		       blame_store(import, -ETIMEDOUT, "close a Ceph session") :
-		       0;
+	if (!err && connection_is_stuck())
+		return blame_store(import, -ETIMEDOUT, "close a Ceph session");
+	return err;
 }
 
 static int index_layer(struct import *import, const struct wanted_layer *wanted,

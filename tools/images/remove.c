@@ -165,8 +165,10 @@ static int discard(struct removal *removal, struct store_obj *dir, const char *n
 	struct attr attr;
 	int err = store_walk(dir, name, &obj) ?: store_stat(obj, &attr);
 
-	if (err || !S_ISDIR(attr.mode))
-		return err ?: store_remove(dir, name, false);
+	if (err)
+		return err;
+	if (!S_ISDIR(attr.mode))
+		return store_remove(dir, name, false);
 	return staging_abandon(&removal->image_store, dir, name);
 }
 
@@ -179,7 +181,10 @@ static int sweep(struct removal *removal, const char *dir_name, const char *noun
 
 	for (size_t i = 0; !err && i < candidates->count; i++) {
 		err = image_store_seize(&removal->image_store, &candidates->items[i]);
-		err = err == -EAGAIN ? 0 : err ?: digests_add(&seized, &candidates->items[i]);
+		if (!err)
+			err = digests_add(&seized, &candidates->items[i]);
+		else if (err == -EAGAIN)
+			err = 0;
 	}
 	if (err || !seized.count)
 		return fail(removal, err, "lock what is unused");

@@ -2,6 +2,7 @@
 #include "staging.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <sys/random.h>
 
 #include "base/deadline.h"
@@ -32,7 +33,7 @@ int staging_write(struct store_obj *dir, const char *name, const void *bytes, si
 }
 
 /* The format comes before all contents, so any that are there without it are somebody else's. */
-static int found_image_store(struct store_obj *root, struct error *error)
+static int create_image_store(struct store_obj *root, struct error *error)
 {
 	autoput struct store_obj *area = NULL;
 	struct digest draft;
@@ -49,13 +50,10 @@ static int found_image_store(struct store_obj *root, struct error *error)
 	err = staging_write(root, IMAGE_STORE_LOCK, "", 0);
 	if (!err || err == -EEXIST)
 		err = connection_make_dir(root, IMAGE_STORE_STAGING, &area) ?: make_up_name(&draft);
-	err = err   ?:
-		      staging_write(area, draft.hex, text,
-				    snprintf(text, sizeof(text), IMAGE_STORE_MAGIC "%d\n",
-					     IMAGE_STORE_VERSION));
-	err = err							      ?:
-		      store_rename(area, draft.hex, root, IMAGE_STORE_FORMAT) ?:
-										store_sync_dir(root);
+	snprintf(text, sizeof(text), IMAGE_STORE_MAGIC "%d\n", IMAGE_STORE_VERSION);
+	err = err ?: staging_write(area, draft.hex, text, strlen(text));
+	err = err ?: store_rename(area, draft.hex, root, IMAGE_STORE_FORMAT);
+	err = err ?: store_sync_dir(root);
 	return err ? error_errno(error, err, "cannot make it an image store") : 0;
 }
 
@@ -66,7 +64,7 @@ int staging_open_image_store(struct image_store *image_store, struct store_obj *
 
 	if (err == -ENOENT) {
 		struct error cause;
-		int founding = found_image_store(root, &cause);
+		int founding = create_image_store(root, &cause);
 
 		/* That also fails if another import is doing the same, and is ahead. */
 		err = image_store_open(image_store, root, error);

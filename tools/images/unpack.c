@@ -111,8 +111,10 @@ static int set_attributes(const struct unpacker *unpacker, const struct plan_nod
 		err = layer_set_mark(&unpacker->layer, obj, MARK_IMPLIED, "y");
 	if (!err && is_zero_device(node))
 		err = layer_set_mark(&unpacker->layer, obj, MARK_ZERO_DEVICE, "y");
+	if (err)
+		return err;
 	has_mode |= S_ISLNK(node->mode);
-	return err ?: store_change(obj, &attr, CHANGE_TIMES | (has_mode ? 0 : CHANGE_MODE));
+	return store_change(obj, &attr, CHANGE_TIMES | (has_mode ? 0 : CHANGE_MODE));
 }
 
 static int draft_start(const struct unpacker *unpacker, const struct plan_node *node,
