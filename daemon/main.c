@@ -129,7 +129,7 @@ static int serve(const char *name, const char *cgroup, const char *mode)
 	}
 	if (!strcmp(mode, "--stay")) {
 		tenant_note_served(&tenant);
-		keeper_steady(&tenant.failover.keeper);
+		keeper_arm(&tenant.failover.keeper);
 	}
 	announce_ready();
 	if (!server_run(&tenant, listener, signal_fd)) {

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "admin/report.h"
 
 /* Of those that were repaired, and of the others. */

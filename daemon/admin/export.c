@@ -13,7 +13,7 @@
 
 #include "base/deadline.h"
 #include "proto/export.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "image/data.h"
 #include "image/diff.h"
 #include "store/local.h"
@@ -257,7 +257,7 @@ static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 	autofree struct store_obj **roots = calloc(count, sizeof(struct store_obj *));
 	struct image_request request = {
 		roots, count, "an export", .deadline = deadline_after(CLAIM_MS),
-		.base_id = mount->options.image ? mount->imported.tag.id.hex : NULL
+		.base_id = mount->options.image ? mount->pinned.tag.id.hex : NULL
 	};
 	autoput struct store_obj *top = NULL;
 	int err = 0;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "admin/rebase.h"
 
-#include "tenant/binding.h"
+#include "tenant/mount/upper_image.h"
 
 int rebase_run(struct tenant *tenant, struct message *request, int socket, struct error *error)
 {
@@ -13,7 +13,7 @@ int rebase_run(struct tenant *tenant, struct message *request, int socket, struc
 	if (err)
 		return err;
 	message_send_text(socket, MESSAGE_OK, "");
-	err = binding_move(mount, is_forced, socket, &cause);
+	err = upper_image_rebase(mount, is_forced, socket, &cause);
 	if (err)
 		error_set(error, err, LAYER_FORMAT ": %s",
 			  LAYER_ARGS(&mount->options, mount->options.lower_count), cause.text);

@@ -13,8 +13,8 @@
 #include "base/throttle.h"
 #include "admin/check.h"
 #include "admin/export.h"
-#include "admin/job.h"
-#include "tenant/mount.h"
+#include "admin/warm_flatten.h"
+#include "tenant/mount/mount.h"
 #include "admin/rebase.h"
 #include "admin/report.h"
 #include "admin/takeover.h"
@@ -159,7 +159,7 @@ static void serve_request(int socket)
 	} else if (request.kind == MESSAGE_SYNC) {
 		reply(socket, mount_sync_all(server.tenant, &error), &error);
 	} else if (request.kind == MESSAGE_FLATTEN || request.kind == MESSAGE_WARM) {
-		reply(socket, job_run(server.tenant, &request, socket, &error), &error);
+		reply(socket, warm_flatten_run(server.tenant, &request, socket, &error), &error);
 	} else if (request.kind == MESSAGE_SET && request.field_count == 1) {
 		reply(socket, settings_change(server.tenant, request.fields[0], &error), &error);
 	} else if (request.kind == MESSAGE_RELOAD) {

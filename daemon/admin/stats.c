@@ -4,7 +4,7 @@
 
 #include "host/cgroup.h"
 #include "base/throttle.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "admin/report.h"
 
 static void set_count(json_t *object, const char *key, uint64_t count)

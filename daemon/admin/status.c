@@ -4,7 +4,7 @@
 #include <sys/sysmacros.h>
 
 #include "host/rundir.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "admin/report.h"
 #include "image/backing.h"
 
@@ -43,7 +43,7 @@ static const char *why_slow(const struct mount *mount)
 static json_t *describe(const struct mount *mount)
 {
 	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
-	const char *cause = served ? "" : failed ? mount->kept->cause : mount->obstacle.text;
+	const char *cause = served ? "" : failed ? mount->cell->cause : mount->obstacle.text;
 	const char *slow = served ? why_slow(mount) : "it is not served";
 	bool has_ring = served && session_has_ring(mount->session);
 	const char *no_ring = served ? mount->no_ring.text : "";
@@ -138,17 +138,17 @@ static json_t *list_features(struct tenant *tenant)
 		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
 		feature(tenant->fb, tenant->no_fast_path.text), "cache",
 		feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
-		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->group.missing),
+		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->cgroup.missing),
 		"traffic_accounting", feature_unless(&accounts->no_traffic), "request_accounting",
 		feature_unless(&accounts->no_requests), "passthrough_accounting",
 		feature_unless(&accounts->no_passthrough), "failover", describe_failover(tenant));
 }
 
-static json_t *describe_group(const struct group *group)
+static json_t *describe_group(const struct tenant_cgroup *cgroup)
 {
-	if (!*group->dir)
+	if (!*cgroup->dir)
 		return json_null();
-	return json_pack("{s:o, s:b}", "path", report_text(group->dir), "created", group->is_own);
+	return json_pack("{s:o, s:b}", "path", report_text(cgroup->dir), "created", cgroup->is_own);
 }
 
 static json_t *list_problems(struct settings *settings)
@@ -179,6 +179,6 @@ char *report_status(struct tenant *tenant)
 		describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
 		list_disconnected(tenant), "features", list_features(tenant), "cache",
 		report_cache(tenant), "memory", report_memory(), "cgroup",
-		describe_group(&tenant->group), "settings", report_settings(tenant),
+		describe_group(&tenant->cgroup), "settings", report_settings(tenant),
 		"not_in_effect", list_problems(&tenant->settings)));
 }

@@ -155,8 +155,8 @@ static int launch_keeper(struct keeper_client *keeper)
 	note_keeper(keeper);
 	TAILQ_FOREACH(item, &keeper->items, link)
 		err = err ?: call(keeper, &item->message);
-	if (!err && keeper->is_steady)
-		err = tell(keeper, KEEPER_STEADY, "");
+	if (!err && keeper->is_armed)
+		err = tell(keeper, KEEPER_ARM, "");
 	if (!err)
 		keeper->pid = keeper->peer.pid;
 	return err;
@@ -193,7 +193,7 @@ int keeper_inherit(struct keeper_client *keeper)
 	/* The keeper has spoken since, so that pidfd is not of some other parent. */
 	note_keeper(keeper);
 	keeper->pid = keeper->peer.pid;
-	keeper->is_open = keeper->is_steady = true;
+	keeper->is_open = keeper->is_armed = true;
 	return 0;
 }
 
@@ -280,11 +280,11 @@ ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t *
 	return (ssize_t)count;
 }
 
-void keeper_steady(struct keeper_client *keeper)
+void keeper_arm(struct keeper_client *keeper)
 {
 	guard(&keeper->lock);
-	keeper->is_steady = true;
-	tell(keeper, KEEPER_STEADY, "");
+	keeper->is_armed = true;
+	tell(keeper, KEEPER_ARM, "");
 }
 
 int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs)
@@ -294,7 +294,7 @@ int keeper_hand_over(struct keeper_client *keeper, const struct programs *progra
 
 	guard(&keeper->lock);
 	if (!err)
-		err = keeper->is_steady ? ensure_keeper(keeper) : -ESRCH;
+		err = keeper->is_armed ? ensure_keeper(keeper) : -ESRCH;
 	/* The list keeps the old programs: if a call fails, so does the keeper that had the new. */
 	if (!err && programs)
 		err = call(keeper, &item);

@@ -28,7 +28,7 @@ struct keeper_client {
 	pthread_mutex_t lock; /* held while the keeper answers */
 	struct peer peer; /* lock */
 	struct items items; /* lock */
-	bool is_open, is_steady; /* lock */
+	bool is_open, is_armed; /* lock */
 };
 
 void keeper_init(struct keeper_client *keeper, const char *tenant, const char *cgroup,
@@ -50,7 +50,7 @@ int keeper_get(struct keeper_client *keeper, const char *name, struct message *c
 ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t **numbers);
 
 /* From now on the daemon's death is worth a successor, and no earlier death counts against it. */
-void keeper_steady(struct keeper_client *keeper);
+void keeper_arm(struct keeper_client *keeper);
 /* Exit, for @programs or with NULL the same ones to take over. It returns if that cannot be. */
 int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs);
 

@@ -7,7 +7,7 @@
 
 #include "host/cgroup.h"
 #include "base/path.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 
 #define TOTALS "totals"
 
@@ -32,16 +32,16 @@ static int start(struct accounts *accounts, enum fusebpf_probe probe, const char
 	return err ? error_errno(reason, err, "cannot attach the %s programs", kind) : 0;
 }
 
-static void start_traffic(struct accounts *accounts, const struct group *group)
+static void start_traffic(struct accounts *accounts, const struct tenant_cgroup *cgroup)
 {
 	struct error *reason = &accounts->no_traffic;
 
 	/* A cgroup that was given may hold others too. */
-	if (!*group->dir)
-		*reason = group->missing;
+	if (!*cgroup->dir)
+		*reason = cgroup->missing;
 	else
-		start(accounts, group->is_own ? FUSEBPF_PROBE_TRAFFIC : FUSEBPF_PROBE_OWN_TRAFFIC,
-		      group->dir, "cgroup_skb", reason);
+		start(accounts, cgroup->is_own ? FUSEBPF_PROBE_TRAFFIC : FUSEBPF_PROBE_OWN_TRAFFIC,
+		      cgroup->dir, "cgroup_skb", reason);
 }
 
 static void inherit(void *sum, const struct fusebpf_usage_key *key, const struct fusebpf_usage *row)
@@ -94,7 +94,7 @@ void accounts_open(struct tenant *tenant)
 	if (accounts->meter)
 		fusebpf_meter_read(accounts->meter, inherit, &accounts->inherited);
 	inherit_totals(tenant);
-	start_traffic(accounts, &tenant->group);
+	start_traffic(accounts, &tenant->cgroup);
 }
 
 static void switch_fast_path(struct tenant *tenant, bool on)

@@ -12,7 +12,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "host/rundir.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "failover/keeper/protocol.h"
 
 #define ITEM_TENANT "tenant"

@@ -39,14 +39,14 @@ static const struct {
  */
 static int note_control(struct tenant *tenant, size_t key)
 {
-	autofree char *path = path_join(tenant->group.dir, controls[key].file);
+	autofree char *path = path_join(tenant->cgroup.dir, controls[key].file);
 	char note[PATH_MAX + CONFIG_CPUS_SIZE], *value;
 
 	if (!faccessat(tenant->run_fd, controls[key].file, F_OK, 0))
 		return 0;
 	if (!path)
 		return -ENOMEM;
-	value = stpcpy(stpcpy(note, tenant->group.dir), "\n");
+	value = stpcpy(stpcpy(note, tenant->cgroup.dir), "\n");
 	path_read(path, value, CONFIG_CPUS_SIZE - 1);
 	value[strcspn(value, "\n")] = 0;
 	return path_replace(tenant->run_fd, controls[key].file, note, strlen(note));
@@ -79,11 +79,11 @@ static int write_control(struct tenant *tenant, const struct config *config, enu
 		restore_control(tenant, key);
 		return 0;
 	}
-	err = *tenant->group.dir ? note_control(tenant, key) : 0;
+	err = *tenant->cgroup.dir ? note_control(tenant, key) : 0;
 	if (err)
 		return error_errno(error, err, "%s/%s", tenant->run_path, controls[key].file);
-	return group_set(&tenant->group, controls[key].file, config_format(config, key, text),
-			 error);
+	return tenant_cgroup_set(&tenant->cgroup, controls[key].file,
+				 config_format(config, key, text), error);
 }
 
 static uint64_t memory_limit(void)

@@ -5,7 +5,7 @@
 #include <sys/param.h>
 
 #include "host/memory.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 
 #define PERIOD_MS 1000U
 #define BACKOFF_MAX 6

@@ -10,7 +10,7 @@
 #include "tenant/periodic.h"
 #include "tenant/cluster.h"
 #include "tenant/failover.h"
-#include "tenant/group.h"
+#include "tenant/tenant_cgroup.h"
 #include "tenant/limits.h"
 #include "tenant/pressure.h"
 #include "tenant/settings.h"
@@ -22,7 +22,7 @@ struct tenant {
 	struct config config; /* as the daemon started; see @settings for the keys that change */
 	struct settings settings;
 	struct limits limits; /* settings.lock */
-	struct group group;
+	struct tenant_cgroup cgroup;
 	struct accounts accounts;
 	struct failover failover;
 	char run_path[PATH_MAX], cache_path[PATH_MAX], pin_path[PATH_MAX];

@@ -54,7 +54,7 @@ static int obey(struct message *request)
 		return -EPROTO;
 	if (request->kind == KEEPER_DROP) {
 		items_drop(&keeper.items, request->fields[0]);
-	} else if (request->kind == KEEPER_STEADY) {
+	} else if (request->kind == KEEPER_ARM) {
 		keeper.is_armed = true;
 		keeper.deaths = 0;
 	} else if (request->kind == KEEPER_RENEW) {

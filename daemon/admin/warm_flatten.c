@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/job.h"
+#include "admin/warm_flatten.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 
 #include "base/deadline.h"
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "image/warm.h"
 
 #define REPORT_MS 500
@@ -64,7 +64,8 @@ static int warm(struct mount *mount, const char *paths, struct progress *progres
 	return warm_image(mount->image, &request, progress, error);
 }
 
-int job_run(struct tenant *tenant, const struct message *request, int socket, struct error *error)
+int warm_flatten_run(struct tenant *tenant, const struct message *request, int socket,
+		     struct error *error)
 {
 	struct reporter reporter = { .progress.report = report, .socket = socket };
 	bool warms = request->kind == MESSAGE_WARM;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Each mount has a thread for this, so that one which waits for Ceph holds up no other. */
-#include "tenant/recover.h"
+#include "tenant/mount/recover.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -10,7 +10,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/throttle.h"
-#include "tenant/keep.h"
+#include "tenant/mount/items.h"
 #include "failover/keeper/items.h"
 #include "volume/volume.h"
 
@@ -42,7 +42,7 @@ static int get_fd(struct mount *mount, const char *prefix)
 {
 	cleanup(message_free) struct message item = { 0 };
 	int err = keeper_get(&mount->tenant->failover.keeper,
-			     keep_name(prefix, section_number(mount->section)).text, &item);
+			     item_name(prefix, section_number(mount->section)).text, &item);
 
 	return err ?: item.fd_count ? take_fd(item.fds) : -EPROTO;
 }
@@ -73,9 +73,9 @@ static void await_tenant(struct tenant *tenant)
 /* A refused key may yet be mended, like a cluster, and giving up would lose the journal. */
 static int reopen(struct mount *mount, struct error *error)
 {
-	int err = mount->kept->has_failed ? error_set(error, -EIO, "%s", mount->kept->cause) : 0;
+	int err = mount->cell->has_failed ? error_set(error, -EIO, "%s", mount->cell->cause) : 0;
 
-	while (!mount->kept->has_failed && (err = mount_connect(mount, error)) &&
+	while (!mount->cell->has_failed && (err = mount_connect(mount, error)) &&
 	       await_retry(mount, error))
 		;
 	await_tenant(mount->tenant);
@@ -87,7 +87,7 @@ static void end_link(struct mount *mount)
 {
 	int fd = get_fd(mount, ITEM_LINK);
 
-	keep_drop(mount, ITEM_LINK);
+	mount_item_drop(mount, ITEM_LINK);
 	if (fd >= 0)
 		fusebpf_end_link(fd);
 }
@@ -96,7 +96,7 @@ static void note_loss(struct mount *mount, const struct error *cause)
 {
 	struct tenant *tenant = mount->tenant;
 
-	if (mount->kept->has_failed)
+	if (mount->cell->has_failed)
 		return;
 	guard(&tenant->lock);
 	error_set(&tenant->lost, 0,
@@ -140,7 +140,7 @@ static void *recover(void *argument)
 {
 	struct patient *patient = argument;
 	struct mount *mount = patient->mount;
-	const struct cephfs_unsafe *unsafe = &mount->kept->unsafe;
+	const struct cephfs_unsafe *unsafe = &mount->cell->unsafe;
 	/* A mount that has ended with an empty journal has only its unsafe changes to lose. */
 	bool may_lose = patient->is_connected || section_has(mount->section, CELL_SEGMENT);
 	struct error error;
@@ -203,7 +203,7 @@ static void *recover_all(void *argument)
 	periodic_wake(&tenant->saver);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
 		session_catch_up(mount->session);
-	keeper_steady(&tenant->failover.keeper);
+	keeper_arm(&tenant->failover.keeper);
 	if (tenant->fb)
 		fusebpf_drop_legacy(tenant->fb);
 
@@ -219,19 +219,19 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 	struct message *request = &mount->request;
 	int err =
 		section_open(failover->ledger, number, &mount->section) ?:
-			keeper_get(&failover->keeper, keep_name(ITEM_MOUNT, number).text, request);
+			keeper_get(&failover->keeper, item_name(ITEM_MOUNT, number).text, request);
 
-	mount->kept = section_inherit(mount->section, CELL_MOUNT);
+	mount->cell = section_inherit(mount->section, CELL_MOUNT);
 	mount->numbers = section_inherit(mount->section, CELL_IMAGE);
-	if (err || !mount->kept || request->field_count != 1 + PREPARE_FIELDS)
+	if (err || !mount->cell || request->field_count != 1 + PREPARE_FIELDS)
 		return error_errno(error, err ?: -EPROTO, "cannot take over a mount");
 	request->kind = MESSAGE_PREPARE;
 	memmove(request->fields, request->fields + 1,
 		--request->field_count * sizeof(*request->fields));
-	mount->device = mount->kept->device;
+	mount->device = mount->cell->device;
 	mount->inherited_at = volume_now();
-	if (!mount->kept->last_alive)
-		mount->kept->last_alive = mount->inherited_at;
+	if (!mount->cell->last_alive)
+		mount->cell->last_alive = mount->inherited_at;
 	return options_parse(request->fields[PREPARE_OPTIONS], &mount->options, error);
 }
 
@@ -245,11 +245,11 @@ static void disconnect_ring(struct mount *mount)
 	struct tenant *tenant = mount->tenant;
 	bool is_mounted =
 		!keeper_get(&tenant->failover.keeper,
-			    keep_name(ITEM_RING, section_number(mount->section)).text, &item) &&
+			    item_name(ITEM_RING, section_number(mount->section)).text, &item) &&
 		item.fd_count && !poll(&(struct pollfd){ .fd = item.fds[0] }, 1, 0);
 
 	item_abort_connection(&item);
-	keep_drop(mount, ITEM_RING);
+	mount_item_drop(mount, ITEM_RING);
 	if (!is_mounted)
 		return;
 	log_error("%s is disconnected, since a mount with io_uring does not outlive its daemon",

@@ -3,7 +3,7 @@
  * Keeping an upper layer with its image: the layer records the image, and the store has a hold for
  * the layer. The mount has pinned its image by now, so no removal can come between those two steps.
  */
-#include "tenant/binding.h"
+#include "tenant/mount/upper_image.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -53,7 +53,7 @@ static int note_damage(struct union_check *check, const struct union_damage *dam
 static struct tag_text describe_lowers(const struct mount *mount)
 {
 	if (mount->options.image)
-		return tag_describe(&mount->imported.tag);
+		return tag_describe(&mount->pinned.tag);
 	return (struct tag_text){ "the layers of lowerdir" };
 }
 
@@ -94,7 +94,7 @@ static int refuse_other_image(const struct mount *mount, const struct image_reco
 {
 	const struct tag *needed = image_record_needs(record);
 
-	if (!needed || digest_equal(&needed->id, &mount->imported.tag.id))
+	if (!needed || digest_equal(&needed->id, &mount->pinned.tag.id))
 		return 0;
 	return error_set(
 		error, -ESTALE,
@@ -102,7 +102,7 @@ static int refuse_other_image(const struct mount *mount, const struct image_reco
 		tag_describe(needed).text, describe_lowers(mount).text, needed->id.hex);
 }
 
-int binding_verify(struct mount *mount, struct error *error)
+int upper_image_verify(struct mount *mount, struct error *error)
 {
 	struct image_record record;
 
@@ -129,14 +129,14 @@ static int add_hold(struct mount *mount)
 	int *end = mount->request.fds + mount->request.fd_count;
 	autoclose int upper_fd = options->upper.ceph ? -1 : take_fd(--end);
 	autoclose int store_fd = options->lowers->ceph ? -1 : take_fd(--end);
-	struct hold hold = { .image = mount->imported.tag.id };
+	struct hold hold = { .image = mount->pinned.tag.id };
 	autoput struct store_obj *store = NULL;
 	int err = locate_upper(mount, upper_fd, &hold);
 
 	if (err)
 		return err;
 	if (options->lowers->ceph)
-		return hold_add(mount->imported.image_store.root, &hold);
+		return hold_add(mount->pinned.image_store.root, &hold);
 	return local_open(take_fd(&store_fd), &store) ?: hold_add(store, &hold);
 }
 
@@ -154,9 +154,9 @@ static int update_record(struct image_record *record, const struct tag *image)
 	return image_record_write(record, image);
 }
 
-int binding_establish(struct mount *mount, struct error *error)
+int upper_image_bind(struct mount *mount, struct error *error)
 {
-	const struct tag *image = &mount->imported.tag;
+	const struct tag *image = &mount->pinned.tag;
 	struct image_record record;
 	bool has_record;
 	int err = image_record_read(&record, mount->upper, error) ?:
@@ -188,7 +188,7 @@ int binding_establish(struct mount *mount, struct error *error)
 	return 0;
 }
 
-int binding_move(struct mount *mount, bool is_forced, int socket, struct error *error)
+int upper_image_rebase(struct mount *mount, bool is_forced, int socket, struct error *error)
 {
 	struct image_record record;
 	int err = image_record_read(&record, mount->upper, error);
@@ -203,9 +203,9 @@ int binding_move(struct mount *mount, bool is_forced, int socket, struct error *
 	if (err)
 		warn_unprotected(mount, "write to the store", err);
 	if (mount->options.image)
-		err = update_record(&record, &mount->imported.tag);
+		err = update_record(&record, &mount->pinned.tag);
 	else /* It may be a damaged one, which reads as none. */
-		err = image_record_write(&record, &mount->imported.tag);
+		err = image_record_write(&record, &mount->pinned.tag);
 	err = err ?: store_sync_all(mount->upper);
 	return err ? error_errno(error, err, "cannot record its image") : 0;
 }

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The life of a mount: prepared, served, and taken down. */
-#ifndef TENANT_MOUNT_H
-#define TENANT_MOUNT_H
+#ifndef TENANT_MOUNT_MOUNT_H
+#define TENANT_MOUNT_MOUNT_H
 
 #include "proto/message.h"
 #include "proto/options.h"
-#include "image_store/imported.h"
+#include "image_store/pinned_image.h"
 #include "tenant/tenant.h"
 #include "fuse/session.h"
 #include "store/cephfs.h"
@@ -40,7 +40,7 @@ struct mount {
 	struct tenant *tenant;
 	struct message request;
 	struct options options;
-	struct imported imported; /* with image= */
+	struct pinned_image pinned; /* with image= */
 	struct image_ref *image_ref;
 	struct image *image;
 	struct tree *tree;
@@ -53,7 +53,7 @@ struct mount {
 	uint32_t account; /* its id in the meter, or 0 */
 
 	struct ledger_section *section; /* NULL if it will have no successor */
-	struct mount_cell *kept;
+	struct mount_cell *cell;
 	struct image_numbers *numbers;
 	struct store_obj *upper, *work; /* the keeper has their descriptors; a volume is @upper */
 	struct cephfs_tracker *tracker; /* of those two, if they are in CephFS */

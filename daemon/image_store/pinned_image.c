@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "image_store/imported.h"
+#include "image_store/pinned_image.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,11 +9,11 @@
 /* What follows the store in the path of a layer. */
 #define LAYER_PATH_LENGTH (strlen(IMAGE_STORE_LAYERS "//" IMAGE_STORE_TREE) + DIGEST_LENGTH)
 
-static int find_image(struct imported *imported, const struct imported_request *request,
+static int find_image(struct pinned_image *pinned, const struct pinned_image_request *request,
 		      struct error *error)
 {
 	const struct tag *recorded = request->recorded;
-	struct tag *tag = &imported->tag;
+	struct tag *tag = &pinned->tag;
 	autoput struct store_obj *config = NULL;
 	bool means_recorded;
 	int err;
@@ -22,7 +22,7 @@ static int find_image(struct imported *imported, const struct imported_request *
 		*tag = (struct tag){ .id = *request->resumed };
 		return 0;
 	}
-	err = tag_find(&imported->image_store, request->name, tag, error);
+	err = tag_find(&pinned->image_store, request->name, tag, error);
 	if (!recorded || !*recorded->name)
 		return err;
 	if (err == -ENOENT || err == -ENOTUNIQ)
@@ -33,7 +33,7 @@ static int find_image(struct imported *imported, const struct imported_request *
 		return err;
 
 	*tag = *recorded;
-	if (image_store_walk(&imported->image_store, IMAGE_STORE_IMAGES, tag->id.hex, &config) ==
+	if (image_store_walk(&pinned->image_store, IMAGE_STORE_IMAGES, tag->id.hex, &config) ==
 	    -ENOENT)
 		return error_set(
 			error, -ENOENT,
@@ -42,29 +42,29 @@ static int find_image(struct imported *imported, const struct imported_request *
 	return 0;
 }
 
-int imported_pin(struct imported *imported, struct store_obj *root,
-		 const struct imported_request *request, struct error *error)
+int pinned_image_find(struct pinned_image *pinned, struct store_obj *root,
+		      const struct pinned_image_request *request, struct error *error)
 {
-	int err = image_store_open(&imported->image_store, root, error) ?:
-			  find_image(imported, request, error);
+	int err = image_store_open(&pinned->image_store, root, error) ?:
+			  find_image(pinned, request, error);
 
 	if (!err &&
-	    (err = image_store_pin(&imported->image_store, &imported->tag.id, request->deadline)))
+	    (err = image_store_pin(&pinned->image_store, &pinned->tag.id, request->deadline)))
 		error_errno(error, err, "cannot lock image '%s'%s", request->name,
 			    err == -EAGAIN ? ", which is being removed" : "");
 	if (err)
-		imported_close(imported);
+		pinned_image_close(pinned);
 	return err;
 }
 
-int imported_open(struct imported *imported, struct options *options, struct error *error)
+int pinned_image_open(struct pinned_image *pinned, struct options *options, struct error *error)
 {
 	cleanup(stored_image_free) struct stored_image image = { 0 };
 	cleanup(options_free) struct options spare = { 0 };
 	const struct layer_spec *store = options->lowers;
 	struct layer_spec *layers;
 	/* Only now that it is pinned is it known to stay. */
-	int err = image_store_read_image(&imported->image_store, &imported->tag.id, &image, error);
+	int err = image_store_read_image(&pinned->image_store, &pinned->tag.id, &image, error);
 
 	if (err)
 		return err;
@@ -84,12 +84,12 @@ int imported_open(struct imported *imported, struct options *options, struct err
 	return 0;
 }
 
-int imported_open_layer(struct imported *imported, const struct options *options, size_t index,
-			struct store_obj **out)
+int pinned_image_open_layer(struct pinned_image *pinned, const struct options *options,
+			    size_t index, struct store_obj **out)
 {
 	const char *path = strchr(options->lowers[index].path, 0) - LAYER_PATH_LENGTH;
 	autoput struct store_obj *tree = NULL;
-	int err = store_walk(imported->image_store.root, path, &tree);
+	int err = store_walk(pinned->image_store.root, path, &tree);
 
 	if (err || !store_traits(tree).has_fds) {
 		*out = take(&tree);
@@ -99,13 +99,13 @@ int imported_open_layer(struct imported *imported, const struct options *options
 	return local_reopen(tree, out);
 }
 
-void imported_close(struct imported *imported)
+void pinned_image_close(struct pinned_image *pinned)
 {
-	image_store_close(&imported->image_store);
+	image_store_close(&pinned->image_store);
 }
 
-void imported_describe(const struct imported *imported, int fds[IMPORTED_FDS])
+void pinned_image_describe(const struct pinned_image *pinned, int fds[PINNED_IMAGE_FDS])
 {
-	fds[0] = local_fd(imported->image_store.root);
-	fds[1] = store_locker_fd(imported->image_store.locker);
+	fds[0] = local_fd(pinned->image_store.root);
+	fds[1] = store_locker_fd(pinned->image_store.locker);
 }

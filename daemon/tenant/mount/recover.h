@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Taking over a predecessor's mounts. */
-#ifndef TENANT_RECOVER_H
-#define TENANT_RECOVER_H
+#ifndef TENANT_MOUNT_RECOVER_H
+#define TENANT_MOUNT_RECOVER_H
 
 #include "tenant/tenant.h"
 

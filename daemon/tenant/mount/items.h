@@ -3,10 +3,10 @@
  * A mount's three items with the keeper. The connection comes last and goes first, so a successor
  * that finds a mount without one only has to finish taking it down.
  */
-#ifndef TENANT_KEEP_H
-#define TENANT_KEEP_H
+#ifndef TENANT_MOUNT_ITEMS_H
+#define TENANT_MOUNT_ITEMS_H
 
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 #include "failover/keeper/protocol.h"
 #include "volume/volume.h"
 
@@ -20,12 +20,12 @@ struct item_name {
 	char text[56];
 };
 
-struct item_name keep_name(const char *prefix, uint64_t section);
+struct item_name item_name(const char *prefix, uint64_t section);
 /* Before its requests are read. If this fails, the mount only lacks failover. */
-void keep_mount(struct mount *mount);
+void mount_items_put(struct mount *mount);
 /* Before that item's descriptors are closed. */
-void keep_drop(struct mount *mount, const char *prefix);
+void mount_item_drop(struct mount *mount, const char *prefix);
 /* For the descriptors of a volume's files. They go with the mount's item, if not before. */
-struct volume_keeper keep_files(struct mount *mount);
+struct volume_keeper mount_items_for_files(struct mount *mount);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tenant/group.h"
+#include "tenant/tenant_cgroup.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -33,14 +33,14 @@ static int move_to(const char *dir)
 	return cgroup_write(dir, "cgroup.procs", "0");
 }
 
-static int make_and_move(struct group *group, const char *dir)
+static int make_and_move(struct tenant_cgroup *cgroup, const char *dir)
 {
 	int err = mkdir(dir, 0755) && errno != EEXIST ? -errno : move_to(dir);
 
 	if (err)
 		rmdir(dir);
 	else
-		snprintf(group->made, PATH_MAX, "%s", dir);
+		snprintf(cgroup->made, PATH_MAX, "%s", dir);
 	return err;
 }
 
@@ -53,7 +53,7 @@ static void enable(const char *controller)
 		cgroup_write(parent_dir(parent), "cgroup.subtree_control", change);
 }
 
-static int enter_own(struct group *group, const char *tenant, struct error *error)
+static int enter_own(struct tenant_cgroup *cgroup, const char *tenant, struct error *error)
 {
 	char parent[PATH_MAX], dir[PATH_MAX];
 	int err = -ENOENT;
@@ -67,13 +67,13 @@ static int enter_own(struct group *group, const char *tenant, struct error *erro
 	for (int tries = 0; (err == -ENOENT || err == -ENODEV) && tries < TRIES; tries++)
 		err = mkdir(parent_dir(parent), 0755) && errno != EEXIST ?
 			      -errno :
-			      make_and_move(group, dir);
+			      make_and_move(cgroup, dir);
 	if (err) {
 		rmdir(parent);
 		return error_errno(error, err, "cannot make the cgroup %s", dir);
 	}
-	memcpy(group->dir, dir, sizeof(dir));
-	group->is_own = true;
+	memcpy(cgroup->dir, dir, sizeof(dir));
+	cgroup->is_own = true;
 	/* At once, since what is already cached would not be charged to it later. */
 	enable("memory");
 	return 0;
@@ -88,7 +88,7 @@ static bool is_for_children(const char *dir)
 	return path && strcmp(dir, cgroup_root()) != 0 && path_read(path, text, sizeof(text)) > 1;
 }
 
-static int enter_named(struct group *group, const char *named, struct error *error)
+static int enter_named(struct tenant_cgroup *cgroup, const char *named, struct error *error)
 {
 	char dir[PATH_MAX], leaf[PATH_MAX + sizeof(LEAF)];
 	int err = cgroup_dir(named, dir);
@@ -97,13 +97,13 @@ static int enter_named(struct group *group, const char *named, struct error *err
 		return error_set(error, err, "cgroup %s: %s", named, no_hierarchy);
 	if (!err && is_for_children(dir)) {
 		snprintf(leaf, sizeof(leaf), "%s" LEAF, dir);
-		err = make_and_move(group, leaf);
+		err = make_and_move(cgroup, leaf);
 	} else if (!err) {
 		err = move_to(dir);
 	}
 	if (err)
 		return error_errno(error, err, "cannot enter the cgroup %s", named);
-	memcpy(group->dir, dir, sizeof(dir));
+	memcpy(cgroup->dir, dir, sizeof(dir));
 	return 0;
 }
 
@@ -127,39 +127,40 @@ static void leave_user_unit(void)
 		move_to(dir);
 }
 
-int group_enter(struct group *group, const char *tenant, const char *named, struct error *error)
+int tenant_cgroup_enter(struct tenant_cgroup *cgroup, const char *tenant, const char *named,
+			struct error *error)
 {
 	if (!rundir_is_privileged())
 		leave_user_unit();
-	if (cgroup_own_dir(group->origin))
-		*group->origin = 0;
+	if (cgroup_own_dir(cgroup->origin))
+		*cgroup->origin = 0;
 	if (*named)
-		return enter_named(group, named, error);
-	enter_own(group, tenant, &group->missing);
+		return enter_named(cgroup, named, error);
+	enter_own(cgroup, tenant, &cgroup->missing);
 	return 0;
 }
 
-void group_leave(struct group *group)
+void tenant_cgroup_leave(struct tenant_cgroup *cgroup)
 {
 	struct timespec deadline = deadline_after(EMPTY_MS);
 	char parent[PATH_MAX];
 
-	if (!*group->made)
+	if (!*cgroup->made)
 		return;
-	if (!*group->origin || !strcmp(group->origin, group->made) || move_to(group->origin))
+	if (!*cgroup->origin || !strcmp(cgroup->origin, cgroup->made) || move_to(cgroup->origin))
 		move_to(cgroup_root());
 	/* A thread that is exiting does not move, nor do the last threads of a killed daemon. */
-	while (rmdir(group->made) && errno == EBUSY && !deadline_passed(deadline))
+	while (rmdir(cgroup->made) && errno == EBUSY && !deadline_passed(deadline))
 		usleep(EMPTY_POLL_US);
-	if (group->is_own)
+	if (cgroup->is_own)
 		rmdir(parent_dir(parent));
 }
 
-int group_check(const struct group *group, const char *named, struct error *error)
+int tenant_cgroup_check(const struct tenant_cgroup *cgroup, const char *named, struct error *error)
 {
 	char dir[PATH_MAX];
 
-	if (!cgroup_dir(named, dir) && !strcmp(dir, group->dir))
+	if (!cgroup_dir(named, dir) && !strcmp(dir, cgroup->dir))
 		return 0;
 	return error_set(
 		error, -EINVAL,
@@ -167,21 +168,22 @@ int group_check(const struct group *group, const char *named, struct error *erro
 		named);
 }
 
-int group_set(const struct group *group, const char *file, const char *value, struct error *error)
+int tenant_cgroup_set(const struct tenant_cgroup *cgroup, const char *file, const char *value,
+		      struct error *error)
 {
 	char controller[16];
 	int err;
 
-	if (!*group->dir)
-		return error_set(error, -EOPNOTSUPP, "%s", group->missing.text);
+	if (!*cgroup->dir)
+		return error_set(error, -EOPNOTSUPP, "%s", cgroup->missing.text);
 	snprintf(controller, sizeof(controller), "%.*s", (int)strcspn(file, "."), file);
-	err = cgroup_write(group->dir, file, value);
-	if (err == -ENOENT && group->is_own) {
+	err = cgroup_write(cgroup->dir, file, value);
+	if (err == -ENOENT && cgroup->is_own) {
 		enable(controller);
-		err = cgroup_write(group->dir, file, value);
+		err = cgroup_write(cgroup->dir, file, value);
 	}
 	if (err == -ENOENT)
 		return error_set(error, -EOPNOTSUPP, "the cgroup %.400s has no %s controller",
-				 group->dir, controller);
-	return err ? error_errno(error, err, "cannot write %s/%s", group->dir, file) : 0;
+				 cgroup->dir, controller);
+	return err ? error_errno(error, err, "cannot write %s/%s", cgroup->dir, file) : 0;
 }

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The tenant's cgroup, which the daemon lives in. */
-#ifndef TENANT_GROUP_H
-#define TENANT_GROUP_H
+#ifndef TENANT_TENANT_CGROUP_H
+#define TENANT_TENANT_CGROUP_H
 
 #include <limits.h>
 #include <stdbool.h>
 
 #include "base/error.h"
 
-struct group {
+struct tenant_cgroup {
 	char dir[PATH_MAX]; /* empty for @missing */
 	struct error missing;
 	bool is_own; /* the daemon has made it */
@@ -17,11 +17,13 @@ struct group {
 };
 
 /* Before any thread starts. Failing to make a cgroup is no error, but failing to enter @named is. */
-int group_enter(struct group *group, const char *tenant, const char *named, struct error *error);
-void group_leave(struct group *group);
+int tenant_cgroup_enter(struct tenant_cgroup *cgroup, const char *tenant, const char *named,
+			struct error *error);
+void tenant_cgroup_leave(struct tenant_cgroup *cgroup);
 /* Whether @named, as a mount gave it, is this cgroup. */
-int group_check(const struct group *group, const char *named, struct error *error);
+int tenant_cgroup_check(const struct tenant_cgroup *cgroup, const char *named, struct error *error);
 /* Write one of its files, such as cpu.weight. In a cgroup of its own it enables the controller. */
-int group_set(const struct group *group, const char *file, const char *value, struct error *error);
+int tenant_cgroup_set(const struct tenant_cgroup *cgroup, const char *file, const char *value,
+		      struct error *error);
 
 #endif

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tenant/mount.h"
+#include "tenant/mount/mount.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@
 #include "host/mounts.h"
 #include "host/rundir.h"
 #include "base/throttle.h"
-#include "tenant/keep.h"
+#include "tenant/mount/items.h"
 #include "image/backing.h"
 #include "volume/volume.h"
 
@@ -63,7 +63,7 @@ static int report_failed(struct tenant *tenant, struct error *error)
 			return error_set(
 				error, -EIO,
 				"%.300s has failed, so changes that were not synced may be lost: %s",
-				mount->request.fields[PREPARE_MOUNTPOINT], mount->kept->cause);
+				mount->request.fields[PREPARE_MOUNTPOINT], mount->cell->cause);
 	return 0;
 }
 
@@ -75,17 +75,17 @@ static void close_session(struct mount *mount)
 /* With the fast path, they are in a table of the whole tenant's. */
 static void visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb, int32_t id))
 {
-	if (mount->fs && (mount->fast_path || (mount->kept && mount->kept->has_fast_path)))
+	if (mount->fs && (mount->fast_path || (mount->cell && mount->cell->has_fast_path)))
 		union_visit_backings(mount->fs, visit, mount->tenant->fb);
 }
 
 /* An aborted connection sends no RELEASE. The id may then go to another mount. */
 static void close_shares(struct mount *mount)
 {
-	if (!mount->kept)
+	if (!mount->cell)
 		return;
-	fusebpf_close_shares(mount->tenant->fb, mount->kept->fast_path_id);
-	mount->kept->fast_path_id = 0;
+	fusebpf_close_shares(mount->tenant->fb, mount->cell->fast_path_id);
+	mount->cell->fast_path_id = 0;
 }
 
 /* The keeper has the layers for as long as the journal may have anything for them. */
@@ -100,30 +100,30 @@ static void close_tree(struct mount *mount, bool stays_kept)
 	mount->fs = NULL;
 	err = cephfs_untrack(take(&mount->tracker)) ?: err;
 	/* A failed mount has been counted. */
-	if (err && !(mount->kept && mount->kept->has_failed))
+	if (err && !(mount->cell && mount->cell->has_failed))
 		note_loss(mount, err);
 	if (!stays_kept)
-		keep_drop(mount, ITEM_MOUNT);
-	keep_drop(mount, ITEM_LINK);
+		mount_item_drop(mount, ITEM_MOUNT);
+	mount_item_drop(mount, ITEM_LINK);
 	store_put(take(&mount->upper));
 	store_put(take(&mount->work));
 	if (mount->image_ref)
 		image_table_put(take(&mount->image_ref));
-	imported_close(&mount->imported);
+	pinned_image_close(&mount->pinned);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(take(&mount->fast_path));
 }
 
 void mount_discard(struct mount *mount)
 {
-	keep_drop(mount, ITEM_CONNECTION);
-	keep_drop(mount, ITEM_RING);
+	mount_item_drop(mount, ITEM_CONNECTION);
+	mount_item_drop(mount, ITEM_RING);
 	close_session(mount);
 	close_tree(mount, false);
 	if (mount->account)
 		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
 	cell_free(mount->section, mount->numbers);
-	cell_free(mount->section, mount->kept);
+	cell_free(mount->section, mount->cell);
 	section_close(mount->section);
 	leave_tenant(mount);
 	options_free(&mount->options);
@@ -192,19 +192,19 @@ static int attach(struct mount *mount, struct error *error)
 
 	/* What another client may change at any moment, BPF cannot know. */
 	if (!fb || mount->tree->is_shared ||
-	    (mount->is_inherited ? !mount->kept->fast_path_id : mount->options.bpf == BPF_OFF))
+	    (mount->is_inherited ? !mount->cell->fast_path_id : mount->options.bpf == BPF_OFF))
 		return 0;
 	root = mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
 	if (mount->is_inherited)
-		err = fusebpf_reattach(fb, mount->kept->fast_path_id, fd, root, &mount->fast_path);
+		err = fusebpf_reattach(fb, mount->cell->fast_path_id, fd, root, &mount->fast_path);
 	else
 		err = fusebpf_attach(fb, fd, root, &mount->fast_path);
 	if (err)
 		close_shares(mount);
-	mount->kept->fast_path_id = fusebpf_get_id(mount->fast_path);
+	mount->cell->fast_path_id = fusebpf_get_id(mount->fast_path);
 	/* A mount that the keeper did not have may have left opens under this id when it died. */
 	if (!mount->is_inherited && mount->tenant->failover.is_successor)
-		fusebpf_close_shares(fb, mount->kept->fast_path_id);
+		fusebpf_close_shares(fb, mount->cell->fast_path_id);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
@@ -279,7 +279,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 								   .expire = session_expire,
 								   .drop_pages = session_drop_pages,
 								   .context = mount->session });
-	err = session_init(mount->session, &mount->kept->init, &passthrough,
+	err = session_init(mount->session, &mount->cell->init, &passthrough,
 			   mount->options.io_uring ? &mount->no_ring : NULL, error);
 	if (err)
 		return err;
@@ -302,7 +302,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 
 static int go_live(struct mount *mount, struct error *error)
 {
-	keep_mount(mount);
+	mount_items_put(mount);
 	return session_start(mount->session, mount->tenant->pool, error);
 }
 
@@ -367,9 +367,9 @@ int mount_fail(struct mount *mount, int fd, const char *cause)
 	struct error ignored;
 	int err;
 
-	if (!mount->kept->has_failed) {
-		snprintf(mount->kept->cause, sizeof(mount->kept->cause), "%s", cause);
-		mount->kept->has_failed = true;
+	if (!mount->cell->has_failed) {
+		snprintf(mount->cell->cause, sizeof(mount->cell->cause), "%s", cause);
+		mount->cell->has_failed = true;
 	}
 	close_tree(mount, true);
 	close_session(mount);
@@ -390,7 +390,7 @@ void mount_note_eviction(struct tenant *tenant)
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		if (mount->state == MOUNT_SERVED)
-			mount->kept->last_alive = VOLUME_LONG_AGO;
+			mount->cell->last_alive = VOLUME_LONG_AGO;
 }
 
 int mount_checkpoint(struct mount *mount)

@@ -15,8 +15,8 @@
 #include "base/path.h"
 #include "host/quota.h"
 #include "host/rundir.h"
-#include "tenant/mount.h"
-#include "tenant/recover.h"
+#include "tenant/mount/mount.h"
+#include "tenant/mount/recover.h"
 
 #define BPFFS "/sys/fs/bpf"
 /* In the run-time directory, from a tenant's first mount until it is stopped. */
@@ -184,7 +184,7 @@ static int init(struct tenant *tenant, const char *name, const char *cgroup, str
 				   .lock = PTHREAD_MUTEX_INITIALIZER,
 				   .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&tenant->mounts);
-	keeper_init(&tenant->failover.keeper, name, cgroup, tenant->group.origin);
+	keeper_init(&tenant->failover.keeper, name, cgroup, tenant->cgroup.origin);
 	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
 }
 
@@ -236,11 +236,12 @@ static int set_up(struct tenant *tenant, const char *cgroup, struct error *error
 	if (err)
 		return error_errno(error, err, "cannot give up CAP_SYS_RESOURCE");
 	/* First, so that the cgroup pays for all that follows. */
-	err = group_enter(&tenant->group, tenant->name, cgroup ?: tenant->config.cgroup, error);
+	err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, cgroup ?: tenant->config.cgroup,
+				  error);
 	/* A cgroup may be removed as soon as its daemon has died, which must not cost the mounts. */
 	if (err && tenant->failover.is_successor) {
 		log_warning("%s", error->text);
-		err = group_enter(&tenant->group, tenant->name, "", error);
+		err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, "", error);
 	}
 	if (err)
 		return err == -EBUSY ? -EINVAL : err;
@@ -298,7 +299,7 @@ bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error
 		return true;
 	cluster_init(&tenant->cluster, tenant->run_fd);
 	/* Each of these takes up what is there, and closing the tenant then removes it. */
-	group_enter(&tenant->group, name, tenant->config.cgroup, &(struct error){ "" });
+	tenant_cgroup_enter(&tenant->cgroup, name, tenant->config.cgroup, &(struct error){ "" });
 	open_cache_dir(tenant);
 	make_pin_dir(tenant, &tenant->no_pins);
 	cluster_reclaim(&tenant->cluster);
@@ -363,7 +364,7 @@ bool tenant_close(struct tenant *tenant)
 	for_good = ends_for_good(tenant);
 	accounts_close(tenant, for_good);
 	settings_close(tenant, for_good);
-	group_leave(&tenant->group);
+	tenant_cgroup_leave(&tenant->cgroup);
 	if (tenant->cache_fd >= 0)
 		remove_dir(tenant->cache_path);
 	/* Last, since it is what tells of a tenant that has left something. */

@@ -8,9 +8,9 @@
 
 #include "base/deadline.h"
 #include "base/throttle.h"
-#include "tenant/binding.h"
-#include "tenant/keep.h"
-#include "tenant/mount.h"
+#include "tenant/mount/upper_image.h"
+#include "tenant/mount/items.h"
+#include "tenant/mount/mount.h"
 #include "image_store/record.h"
 #include "store/local.h"
 #include "union/tree.h"
@@ -131,28 +131,28 @@ static int read_image_record(struct preparation *preparation, struct image_recor
 static int pin_image(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
-	struct imported_request request = { mount->options.image,
-					    .deadline = preparation->deadline };
+	struct pinned_image_request request = { mount->options.image,
+						.deadline = preparation->deadline };
 	autoput struct store_obj *store = NULL;
 	struct image_record record = { 0 };
-	int err = mount->imported.image_store.root ? 0 : open_root(preparation, &store, 0);
+	int err = mount->pinned.image_store.root ? 0 : open_root(preparation, &store, 0);
 
 	if (!store)
 		return err;
 	if (mount->is_inherited)
-		request.resumed = &mount->kept->image;
+		request.resumed = &mount->cell->image;
 	else if (mount->options.upper.path && !is_rebase(mount))
 		err = read_image_record(preparation, &record);
 	if (err)
 		return err;
 	request.recorded = image_record_needs(&record);
-	err = imported_pin(&mount->imported, store, &request, &preparation->error);
+	err = pinned_image_find(&mount->pinned, store, &request, &preparation->error);
 	if (err)
 		return blame(&mount->options, 0, err, &preparation->error);
 	if (!mount->is_inherited)
-		mount->kept->image = mount->imported.tag.id;
+		mount->cell->image = mount->pinned.tag.id;
 	else if (store_traits(store).has_fds)
-		preparation->next_fd = IMPORTED_FDS;
+		preparation->next_fd = PINNED_IMAGE_FDS;
 	return 0;
 }
 
@@ -163,7 +163,7 @@ static int open_image(struct preparation *preparation)
 
 	if (err)
 		return err;
-	err = imported_open(&mount->imported, &mount->options, &preparation->error);
+	err = pinned_image_open(&mount->pinned, &mount->options, &preparation->error);
 	return err ? blame(&mount->options, 0, err, &preparation->error) : 0;
 }
 
@@ -185,8 +185,8 @@ static int open_roots(struct preparation *preparation)
 			preparation->roots[i] = store_get(preparation->upper);
 		else if (!is_in_store(mount, i))
 			err = open_root(preparation, preparation->roots, i);
-		else if ((err = imported_open_layer(&mount->imported, options, i,
-						    &preparation->roots[i])))
+		else if ((err = pinned_image_open_layer(&mount->pinned, options, i,
+							&preparation->roots[i])))
 			error_errno(&preparation->error, err, LAYER_FORMAT, LAYER_ARGS(options, i));
 	}
 	return err;
@@ -233,10 +233,10 @@ static int open_volume(struct preparation *preparation)
 		.deadline = preparation->deadline,
 		.section = mount->section,
 		.room = &mount->tenant->failover.room,
-		.keeper = keep_files(mount),
-		.token = mount->kept->tokens.upper,
+		.keeper = mount_items_for_files(mount),
+		.token = mount->cell->tokens.upper,
 		.inherited_at = mount->inherited_at,
-		.last_alive = mount->kept->last_alive,
+		.last_alive = mount->cell->last_alive,
 	};
 	int err;
 
@@ -245,7 +245,7 @@ static int open_volume(struct preparation *preparation)
 	err = volume_new(&setup, &mount->tree, &preparation->error);
 	if (err)
 		return blame(&mount->options, 0, err, &preparation->error);
-	mount->kept->last_alive = 0;
+	mount->cell->last_alive = 0;
 	return 0;
 }
 
@@ -255,8 +255,8 @@ static int bind_upper(struct mount *mount, struct error *error)
 	if (!mount->upper || mount->is_inherited || is_rebase(mount))
 		return 0;
 	if (purpose_of(mount) == UNION_MOUNT)
-		return binding_establish(mount, error);
-	return binding_verify(mount, error);
+		return upper_image_bind(mount, error);
+	return upper_image_verify(mount, error);
 }
 
 static int open_union(struct preparation *preparation)
@@ -275,14 +275,14 @@ static int open_union(struct preparation *preparation)
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
 		.purpose = purpose_of(mount),
-		.image_id = options->image ? mount->imported.tag.id.hex : NULL,
+		.image_id = options->image ? mount->pinned.tag.id.hex : NULL,
 		.whole_copies = options->cow == COW_FILE,
 		.is_volatile = options->is_volatile,
 		.holder = holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
 		.room = &mount->tenant->failover.room,
-		.resumes = mount->is_inherited ? &mount->kept->tokens : NULL,
+		.resumes = mount->is_inherited ? &mount->cell->tokens : NULL,
 	};
 	struct error *error = &preparation->error;
 	int err;
@@ -319,7 +319,7 @@ static int track_changes(struct preparation *preparation)
 	if (!roots[0] || !store_traits(roots[0]).is_cephfs)
 		return 0;
 	err = cephfs_track(roots[0], roots[1], is_volume ? CEPHFS_VOLUME : CEPHFS_UNION,
-			   &mount->kept->unsafe, &mount->tracker);
+			   &mount->cell->unsafe, &mount->tracker);
 	return err ? error_errno(&preparation->error, err, "mount") : 0;
 }
 
@@ -390,7 +390,9 @@ static int check_request(struct mount *mount, struct error *error)
 	if (options->bpf == BPF_ON && purpose_of(mount) == UNION_MOUNT && !mount->tenant->fb)
 		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",
 				 mount->tenant->no_fast_path.text);
-	return options->cgroup ? group_check(&mount->tenant->group, options->cgroup, error) : 0;
+	return options->cgroup ?
+		       tenant_cgroup_check(&mount->tenant->cgroup, options->cgroup, error) :
+		       0;
 }
 
 static int admit(struct tenant *tenant, struct timespec deadline, struct error *error)
@@ -421,7 +423,7 @@ static int open_section(struct mount *mount, struct error *error)
 	is_kept = purpose_of(mount) == UNION_MOUNT && !*failover->missing.text;
 	pthread_mutex_unlock(&mount->tenant->lock);
 	if ((is_kept && section_open(failover->ledger, 0, &mount->section)) ||
-	    !(mount->kept = cell_new(mount->section, sizeof(*mount->kept))))
+	    !(mount->cell = cell_new(mount->section, sizeof(*mount->cell))))
 		return error_errno(error, -ENOMEM, "mount");
 	return 0;
 }

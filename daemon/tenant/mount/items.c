@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tenant/keep.h"
+#include "tenant/mount/items.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,7 +10,7 @@
 
 #define ITEM_FILE "file/"
 
-struct item_name keep_name(const char *prefix, uint64_t section)
+struct item_name item_name(const char *prefix, uint64_t section)
 {
 	struct item_name name;
 
@@ -20,7 +20,7 @@ struct item_name keep_name(const char *prefix, uint64_t section)
 
 static int keep_item(struct mount *mount, const char *prefix, struct message item)
 {
-	const struct item_name name = keep_name(prefix, section_number(mount->section));
+	const struct item_name name = item_name(prefix, section_number(mount->section));
 
 	item.fields[0] = name.text;
 	item.field_count++;
@@ -43,8 +43,8 @@ static int list_fds(struct mount *mount, struct message *item)
 	size_t lowers = options->lower_count;
 
 	if (options->image && !options->lowers->ceph) {
-		imported_describe(&mount->imported, item->fds);
-		item->fd_count = IMPORTED_FDS;
+		pinned_image_describe(&mount->pinned, item->fds);
+		item->fd_count = PINNED_IMAGE_FDS;
 	}
 	for (size_t i = 0; i < options_layer_count(options); i++) {
 		struct store_obj *root = i < lowers  ? image_table_root(mount->image_ref, i) :
@@ -75,14 +75,14 @@ static int keep_items(struct mount *mount)
 
 	memcpy(item.fields + 1, mount->request.fields, PREPARE_FIELDS * sizeof(*item.fields));
 	if (mount->tree) {
-		mount->kept->tokens =
+		mount->cell->tokens =
 			mount->fs ? union_tokens(mount->fs) :
 				    (struct union_tokens){ .upper = volume_token(mount->tree) };
 		err = list_fds(mount, &item);
 	}
-	mount->kept->device = mount->device;
-	mount->kept->has_fast_path |= !!mount->fast_path;
-	cell_show(mount->kept, CELL_MOUNT);
+	mount->cell->device = mount->device;
+	mount->cell->has_fast_path |= !!mount->fast_path;
+	cell_show(mount->cell, CELL_MOUNT);
 	err = err ?: keep_item(mount, ITEM_MOUNT, item);
 	if (!err && mount->fast_path)
 		err = keep_fd(mount, ITEM_LINK, fusebpf_get_link(mount->fast_path));
@@ -92,23 +92,23 @@ static int keep_items(struct mount *mount)
 			       session_fd(mount->session));
 }
 
-void keep_mount(struct mount *mount)
+void mount_items_put(struct mount *mount)
 {
 	struct tenant *tenant = mount->tenant;
-	bool can_resend = session_can_resend(&mount->kept->init);
+	bool can_resend = session_can_resend(&mount->cell->init);
 	int err = mount->section && can_resend ? keep_items(mount) : -EOPNOTSUPP;
 
 	/* Its items stay listed whatever has failed, so the next keeper gets them. */
 	if (mount->is_inherited)
 		return;
 	if (!err) {
-		keeper_steady(&tenant->failover.keeper);
+		keeper_arm(&tenant->failover.keeper);
 		return;
 	}
-	keep_drop(mount, ITEM_CONNECTION);
-	keep_drop(mount, ITEM_RING);
-	keep_drop(mount, ITEM_LINK);
-	keep_drop(mount, ITEM_MOUNT);
+	mount_item_drop(mount, ITEM_CONNECTION);
+	mount_item_drop(mount, ITEM_RING);
+	mount_item_drop(mount, ITEM_LINK);
+	mount_item_drop(mount, ITEM_MOUNT);
 	if (mount->section && can_resend)
 		log_warning("%s will not outlive the daemon: %s",
 			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
@@ -136,7 +136,7 @@ static struct file_prefix file_prefix(const struct mount *mount)
 static int keep_file(void *context, uint64_t id, int fd)
 {
 	struct mount *mount = context;
-	const struct item_name name = keep_name(file_prefix(mount).text, id);
+	const struct item_name name = item_name(file_prefix(mount).text, id);
 	const struct message item = {
 		.fields = { name.text }, .field_count = 1, .fds = &fd, .fd_count = 1
 	};
@@ -152,7 +152,7 @@ static int fetch_file(void *context, uint64_t id)
 	cleanup(message_free) struct message item = { 0 };
 	struct mount *mount = context;
 	int err = keeper_get(&mount->tenant->failover.keeper,
-			     keep_name(file_prefix(mount).text, id).text, &item);
+			     item_name(file_prefix(mount).text, id).text, &item);
 
 	if (err)
 		return err;
@@ -163,10 +163,10 @@ static void drop_file(void *context, uint64_t id)
 {
 	struct mount *mount = context;
 
-	keeper_drop(&mount->tenant->failover.keeper, keep_name(file_prefix(mount).text, id).text);
+	keeper_drop(&mount->tenant->failover.keeper, item_name(file_prefix(mount).text, id).text);
 }
 
-struct volume_keeper keep_files(struct mount *mount)
+struct volume_keeper mount_items_for_files(struct mount *mount)
 {
 	return (struct volume_keeper){ keep_file, fetch_file, drop_file, mount };
 }
@@ -181,12 +181,12 @@ static void drop_files(struct mount *mount)
 		drop_file(mount, ids[i]);
 }
 
-void keep_drop(struct mount *mount, const char *prefix)
+void mount_item_drop(struct mount *mount, const char *prefix)
 {
 	if (!mount->section)
 		return;
 	if (!strcmp(prefix, ITEM_MOUNT))
 		drop_files(mount);
 	keeper_drop(&mount->tenant->failover.keeper,
-		    keep_name(prefix, section_number(mount->section)).text);
+		    item_name(prefix, section_number(mount->section)).text);
 }
