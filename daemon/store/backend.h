@@ -70,6 +70,9 @@ struct store_ops {
 	int (*barrier)(struct store_obj *obj); /* optional */
 	int (*sync_dir)(struct store_obj *dir);
 	int (*sync_all)(struct store_obj *dir);
+	/* Both or neither */
+	void (*suspend_quotas)(struct store_obj *obj);
+	void (*resume_quotas)(struct store_obj *obj);
 	int (*statfs)(struct store_obj *dir, struct statvfs *st);
 	int (*lock)(struct store_obj *root, int operation); /* optional */
 	const char *(*address)(struct store_obj *obj); /* optional */

@@ -16,6 +16,12 @@
 #define FIRST_BATCH 64
 #define LATER_BATCH 1024
 
+uint64_t store_name_hash(const char *name)
+{
+	/* It serves as an offset, which is positive and follows those of "." and "..". */
+	return XXH3_64bits(name, strlen(name)) >> 2 | 4;
+}
+
 int store_names_add(struct store_names *names, const char *text, uint64_t next,
 		    const struct attr *attr)
 {
@@ -81,7 +87,7 @@ struct hashing {
 static int add_hashed(void *context, const char *text)
 {
 	const struct hashing *hashing = context;
-	uint64_t next = STORE_NAMES_START + 1 + (XXH3_64bits(text, strlen(text)) >> 2);
+	uint64_t next = store_name_hash(text);
 
 	if (next <= hashing->offset)
 		return 0;

@@ -24,6 +24,9 @@ struct store_names {
 	bool is_last; /* no name follows these */
 };
 
+/* Where a store has no order of its own, listings go by this. Inventories store its values. */
+uint64_t store_name_hash(const char *name);
+
 /* At least one name that follows @offset, if there is any. Free @names whatever the result. */
 int store_names_read(struct store_obj *dir, uint64_t offset, struct store_names *names);
 void store_names_free(struct store_names *names);

@@ -70,6 +70,16 @@ ssize_t store_readlink(struct store_obj *obj, char *target, size_t size)
 	return obj->ops->readlink(obj, target, size);
 }
 
+int store_read_target(struct store_obj *obj, char target[PATH_MAX])
+{
+	ssize_t length = store_readlink(obj, target, PATH_MAX - 1);
+
+	if (length < 0)
+		return (int)length;
+	target[length] = 0;
+	return 0;
+}
+
 int store_list(struct store_obj *dir, store_visit_t *visit, void *context)
 {
 	return dir->ops->list(dir, visit, context);
@@ -358,6 +368,18 @@ int store_sync_dir(struct store_obj *dir)
 int store_sync_all(struct store_obj *dir)
 {
 	return dir->ops->sync_all(dir);
+}
+
+void store_suspend_quotas(struct store_obj *obj)
+{
+	if (obj->ops->suspend_quotas)
+		obj->ops->suspend_quotas(obj);
+}
+
+void store_resume_quotas(struct store_obj *obj)
+{
+	if (obj->ops->resume_quotas)
+		obj->ops->resume_quotas(obj);
 }
 
 int store_statfs(struct store_obj *dir, struct statvfs *st)

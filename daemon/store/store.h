@@ -9,6 +9,7 @@
 #define STORE_STORE_H
 
 #include <errno.h>
+#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/stat.h>
@@ -91,6 +92,8 @@ int store_stat_rights(struct store_obj *obj, struct attr *attr);
 int store_change(struct store_obj *obj, const struct attr *attr, unsigned int what);
 /* The target is not terminated. */
 ssize_t store_readlink(struct store_obj *obj, char *target, size_t size);
+/* The same with a NUL after it. It returns 0, not the length. */
+int store_read_target(struct store_obj *obj, char target[PATH_MAX]);
 
 /*
  * Leaves out "." and "..". A result other than 0 ends the listing and is returned. No reference to
@@ -159,6 +162,12 @@ int store_barrier(struct store_obj *obj);
 int store_sync_dir(struct store_obj *dir);
 /* 0 proves that all changes made before the call are safe. A lost write is reported once. */
 int store_sync_all(struct store_obj *dir);
+/*
+ * CephFS enforces a quota late, and in the client. So it may refuse a second time what it has
+ * already accepted, and a replay has to go past it. Calls nest, and bind all users of the client.
+ */
+void store_suspend_quotas(struct store_obj *obj);
+void store_resume_quotas(struct store_obj *obj);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that has_flock. */
 int store_lock(struct store_obj *root, int operation);

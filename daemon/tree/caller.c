@@ -79,18 +79,9 @@ static bool is_trusted(const char *name)
 	return !strncmp(name, XATTR_TRUSTED_PREFIX, XATTR_TRUSTED_PREFIX_LEN);
 }
 
-static size_t drop_trusted(char *names, size_t length)
+static bool show_untrusted(const char *name, char shown[XATTR_NAME_MAX + 1])
 {
-	size_t kept = 0;
-
-	for (size_t at = 0, size; at < length; at += size) {
-		size = strlen(names + at) + 1;
-		if (is_trusted(names + at))
-			continue;
-		memmove(names + kept, names + at, size);
-		kept += size;
-	}
-	return kept;
+	return !is_trusted(name) && memccpy(shown, name, 0, XATTR_NAME_MAX + 1);
 }
 
 size_t caller_filter_xattrs(const struct tree_caller *caller, char *names, size_t length)
@@ -101,5 +92,5 @@ size_t caller_filter_xattrs(const struct tree_caller *caller, char *names, size_
 		at += strlen(names + at) + 1;
 	if (at == length || caller_is_capable(caller, CAP_SYS_ADMIN))
 		return length;
-	return drop_trusted(names, length);
+	return tree_decode_xattr_names(names, (ssize_t)length, show_untrusted);
 }

@@ -182,4 +182,16 @@ struct tree_ops {
 	void (*dismiss)(struct tree *tree);
 };
 
+/* For the trees themselves, in tree.c */
+
+/* List "." and "..", or what follows @offset of them. False if @visit has ended the listing. */
+bool tree_visit_dots(uint64_t offset, uint64_t ino, uint64_t parent_ino, tree_visit_t *visit,
+		     void *context);
+/* False if users do not see the xattr. Else @shown gets their name for it, which is no longer. */
+typedef bool tree_decode_xattr_t(const char *stored, char shown[XATTR_NAME_MAX + 1]);
+/* Rewrite a list of xattrs in place. Returns its new length, or @length if that is an error. */
+ssize_t tree_decode_xattr_names(char *names, ssize_t length, tree_decode_xattr_t *decode);
+/* @err, except that removing a missing ACL succeeds. */
+int tree_removexattr_result(const char *name, int err);
+
 #endif

@@ -81,13 +81,8 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 int volume_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
 {
 	autovref struct vref ref = { 0 };
-	ssize_t length = vref_get(volume_of(tree), id, &ref) ?:
-				 store_readlink(ref.obj, target, PATH_MAX - 1);
 
-	if (length < 0)
-		return (int)length;
-	target[length] = 0;
-	return 0;
+	return vref_get(volume_of(tree), id, &ref) ?: store_read_target(ref.obj, target);
 }
 
 ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char **value)
@@ -108,20 +103,11 @@ ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char *
 ssize_t volume_listxattr(struct tree *tree, uint64_t id, char **names)
 {
 	autovref struct vref ref = { 0 };
-	ssize_t length, kept = 0;
+	ssize_t length;
 
 	*names = NULL;
 	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
-	for (ssize_t at = 0, size; *names && at < length; at += size) {
-		char name[XATTR_NAME_MAX + 1];
-
-		size = (ssize_t)strlen(*names + at) + 1;
-		if (!hide_decode_xattr(*names + at, name))
-			continue;
-		/* It is no longer than the stored name. */
-		kept = stpcpy(*names + kept, name) + 1 - *names;
-	}
-	return length < 0 ? length : kept;
+	return tree_decode_xattr_names(*names, length, hide_decode_xattr);
 }
 
 /* Setgid goes first, or a crash could leave it on a file that the ACL has made executable. */
@@ -165,7 +151,6 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 
 int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
-	bool is_acl = !strcmp(name, XATTR_ACCESS_ACL) || !strcmp(name, XATTR_DEFAULT_ACL);
 	autovref struct vref ref = { 0 };
 	char stored[XATTR_NAME_MAX + 1];
 	int err = hide_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
@@ -176,6 +161,5 @@ int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 	offer_drop_xattrs(ref.node);
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
-	err = store_removexattr(ref.obj, stored);
-	return err == -ENODATA && is_acl ? 0 : err;
+	return tree_removexattr_result(name, store_removexattr(ref.obj, stored));
 }

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "failover/ledger.h"
+#include "tree/kept_mtime.h"
 
 /* By which a successor tells whether others have changed a file since. In nanoseconds. */
 struct redo_marks {
@@ -30,8 +31,7 @@ struct vnode_cell {
 	struct redo_marks marks;
 	_Atomic int64_t
 		touched_at; /* when this mount last moved the mtime, other than by a write */
-	struct timespec set_mtime;
-	atomic_bool has_set_mtime; /* since the last write, and there was one */
+	struct kept_mtime mtime; /* as set since the last write, if there was one */
 	_Atomic int32_t
 		write_error; /* until an fsync reports it, or a close has and none is left */
 	atomic_bool has_lost_lock, has_lost_writes; /* until the failover is over */

@@ -93,14 +93,8 @@ static bool list_dots(struct vnode *dir, uint64_t offset, tree_visit_t *visit, v
 {
 	char name[NAME_MAX + 1];
 	autoput_vnode struct vnode *parent = vnode_place(dir, name);
-	const struct tree_dirent dots[] = { { ".", dir->cell->ino, S_IFDIR, 1, NULL },
-					    { "..", (parent ?: dir)->cell->ino, S_IFDIR, 2,
-					      NULL } };
 
-	for (; offset < ARRAY_SIZE(dots); offset++)
-		if (!visit(context, &dots[offset]))
-			return false;
-	return true;
+	return tree_visit_dots(offset, dir->cell->ino, (parent ?: dir)->cell->ino, visit, context);
 }
 
 /* Returns 1 if the batch had nothing to show and another follows. @offset is then its start. */

@@ -1,27 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/mend.h"
 
-#include "base/array.h"
 #include "volume/redo.h"
-
-#define AT_A_TIME 256
 
 void mend_note(struct vnode *node, const struct attr *attr)
 {
-	node->cell->has_set_mtime = false;
-	node->cell->set_mtime = attr->mtime;
-	node->cell->has_set_mtime = node->cell->marks.since;
+	kept_mtime_set(&node->cell->mtime, node->cell->marks.since ? &attr->mtime : NULL);
 }
 
 void mend_inherit(struct vnode *node)
 {
-	struct volume *volume = node->volume;
-	uint64_t *slot;
-
-	node->is_unmended = node->cell->has_set_mtime;
-	slot = node->is_unmended ? array_push(&volume->unmended, &volume->unmended_count) : NULL;
-	if (slot)
-		*slot = node->cell->id;
+	node->is_unmended = node->cell->mtime.is_set;
+	/* If this fails, the check waits for the node's first use. */
+	if (node->is_unmended)
+		mtime_queue_push(&node->volume->mtime_queue, node->cell->id);
 }
 
 /* It is then the time of this mount's last write, or a moment before. */
@@ -29,7 +21,7 @@ static bool was_moved_by_mds(const struct vnode_cell *cell, const struct attr *a
 {
 	int64_t mtime = vredo_nanoseconds(attr->mtime);
 
-	return mtime > vredo_nanoseconds(cell->set_mtime) && mtime >= cell->marks.since &&
+	return mtime > vredo_nanoseconds(cell->mtime.time) && mtime >= cell->marks.since &&
 	       mtime <= cell->marks.until;
 }
 
@@ -40,26 +32,20 @@ bool mend_node(struct vnode *node, struct store_obj *obj)
 	if (!node->is_unmended)
 		return false;
 	guard(&node->volume->mend_lock);
-	if (node->is_unmended && !store_stat(obj, &attr) && was_moved_by_mds(node->cell, &attr) &&
-	    !store_change(obj, &(struct attr){ .mtime = node->cell->set_mtime }, CHANGE_MTIME))
-		store_barrier(obj);
+	if (node->is_unmended && !store_stat(obj, &attr) && was_moved_by_mds(node->cell, &attr))
+		kept_mtime_restore(&node->cell->mtime, obj);
 	node->is_unmended = false;
 	return true;
 }
 
-static uint64_t take_unmended(struct volume *volume)
+static void use_node(void *volume, uint64_t id)
 {
-	guard(&volume->lock);
-	return volume->unmended_count ? volume->unmended[--volume->unmended_count] : 0;
+	autovref struct vref ref = { 0 };
+
+	vref_get(volume, id, &ref);
 }
 
 void mend_some(struct volume *volume)
 {
-	uint64_t id;
-
-	for (int i = 0; i < AT_A_TIME && (id = take_unmended(volume)); i++) {
-		autovref struct vref ref = { 0 };
-
-		vref_get(volume, id, &ref);
-	}
+	mtime_queue_drain(&volume->mtime_queue, use_node, volume);
 }

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/*
- * When a client dies, the MDS moves the mtime of a file that it had written up to that of the data.
- * So a successor puts back one that was set since: at the file's first use, or at a checkpoint.
- */
+/* Putting back the mtimes that the MDS moved when a predecessor died. See tree/kept_mtime.h. */
 #ifndef VOLUME_MEND_H
 #define VOLUME_MEND_H
 

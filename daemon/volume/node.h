@@ -85,14 +85,13 @@ struct volume {
 	struct waiters *waiters;
 	struct leases *leases;
 	pthread_mutex_t mend_lock;
+	struct mtime_queue mtime_queue;
 
 	pthread_mutex_t lock;
 	struct table by_id, by_ino, handles; /* lock */
 	uint64_t last_id, last_order; /* lock */
 	TAILQ_HEAD(, vnode) unsynced; /* lock; oldest first */
 	atomic_size_t unsynced_count; /* lock, to change it */
-	uint64_t *unmended; /* lock; node ids */
-	size_t unmended_count; /* lock */
 	_Atomic uint64_t moves; /* lock, to change it */
 	struct vnode_queue recent[2]; /* lock; files and directories that have their objects */
 };

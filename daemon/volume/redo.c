@@ -147,7 +147,7 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 	ssize_t done;
 
 	node->writer = open->handle;
-	node->cell->has_set_mtime = false;
+	kept_mtime_set(&node->cell->mtime, NULL);
 	node->cell->was_overtaken = false;
 	node->cell->marks.latest = volume_now();
 	node->cell->marks.until = 0;

@@ -61,7 +61,7 @@ static int volume_free(struct tree *tree)
 	while (volume->pending_count)
 		cell_free(volume->section, volume->pending_names[--volume->pending_count]);
 	free(volume->pending_names);
-	free(volume->unmended);
+	mtime_queue_free(&volume->mtime_queue);
 	journal_free(volume->journal);
 	if (volume->kernel.fb)
 		fusebpf_drop_nodes(volume->kernel.fb, volume->first_id, volume->last_id);

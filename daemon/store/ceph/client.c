@@ -233,6 +233,7 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		.watch_lock = PTHREAD_MUTEX_INITIALIZER,
 		.trackers_lock = PTHREAD_MUTEX_INITIALIZER,
 		.ranks_lock = PTHREAD_MUTEX_INITIALIZER,
+		.quota_lock = PTHREAD_MUTEX_INITIALIZER,
 		.stale_lock = PTHREAD_MUTEX_INITIALIZER,
 		.round = 1,
 	};

@@ -59,6 +59,11 @@ struct cephfs {
 	/* Set once a mount is tracked. A program that tracks none need not link librados. */
 	void (*_Atomic refresh_ranks)(struct cephfs *client, enum refresh_cause cause);
 
+	/* quota.c */
+	pthread_mutex_t quota_lock;
+	unsigned int quota_suspensions; /* quota_lock */
+	char quota_setting[8]; /* quota_lock; to go back to, or empty */
+
 	/* stale.c */
 	pthread_mutex_t stale_lock;
 	struct Inode *_Atomic stale_dir; /* stale_lock to change; it is held */
@@ -203,6 +208,8 @@ int cephfs_narrow_time(struct store_obj *obj, const char *xattr, struct timespec
 int cephfs_widen_time(struct store_obj *obj, const char *xattr, struct timespec *time);
 
 /* quota.c */
+void cephfs_suspend_quotas(struct store_obj *obj);
+void cephfs_resume_quotas(struct store_obj *obj);
 int cephfs_statfs(struct store_obj *dir, struct statvfs *st);
 bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
 

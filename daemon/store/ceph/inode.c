@@ -414,6 +414,8 @@ const struct store_ops cephfs_ops = {
 	.barrier = cephfs_sync,
 	.sync_dir = cephfs_sync_dir,
 	.sync_all = cephfs_sync_all,
+	.suspend_quotas = cephfs_suspend_quotas,
+	.resume_quotas = cephfs_resume_quotas,
 	.statfs = cephfs_statfs,
 	.address = cephfs_address,
 };

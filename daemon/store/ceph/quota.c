@@ -5,6 +5,29 @@
 #include <errno.h>
 #include <sys/param.h>
 
+#define QUOTA_SETTING "client_quota"
+
+void cephfs_suspend_quotas(struct store_obj *obj)
+{
+	struct cephfs *client = cephfs_obj(obj)->client;
+
+	guard(&client->quota_lock);
+	if (client->quota_suspensions++)
+		return;
+	if (!ceph_conf_get(client->mount, QUOTA_SETTING, client->quota_setting,
+			   sizeof(client->quota_setting)))
+		ceph_conf_set(client->mount, QUOTA_SETTING, "false");
+}
+
+void cephfs_resume_quotas(struct store_obj *obj)
+{
+	struct cephfs *client = cephfs_obj(obj)->client;
+
+	guard(&client->quota_lock);
+	if (!--client->quota_suspensions && *client->quota_setting)
+		ceph_conf_set(client->mount, QUOTA_SETTING, client->quota_setting);
+}
+
 static uint64_t number_of(struct store_obj *dir, const char *name)
 {
 	char text[32] = "";
