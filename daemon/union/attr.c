@@ -75,7 +75,7 @@ int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned i
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
 	err = err ?: apply_change(node, attr, what) ?: redo_note(node, NULL, record, NULL);
 	if (!err && record.kind == RECORD_RESIZE && !record.length)
-		node->kept->has_lost_data = false;
+		node->cell->has_lost_data = false;
 	return err;
 }
 

@@ -69,16 +69,17 @@ void commit_move(struct commit *commit, struct place from, struct place to, uint
 	commit->moves++;
 }
 
-void commit_displace(struct commit *commit, const struct slot *slot)
+void commit_displace(struct commit *commit, const struct dentry *dentry)
 {
-	if (!slot->occupied)
+	if (!dentry->occupied)
 		return;
 	commit->displaced = work_new_name(&commit->fs->work);
 	/* The daemon cannot know what is open, so an object stays until the kernel forgets it. */
-	commit->keeps_displaced = slot->node && !node_outlasts(slot->node, slot->dir, slot->stored);
-	commit->needs_record = slot->node && !store_traits(commit->fs->upper.root).replaces_links;
-	commit_move(commit, place_of(slot), place_in_work(commit->displaced), slot->upper_ino,
-		    slot->node ? slot->node->type : S_IFCHR);
+	commit->keeps_displaced =
+		dentry->node && !node_has_other_path(dentry->node, dentry->dir, dentry->stored);
+	commit->needs_record = dentry->node && !store_traits(commit->fs->upper.root).replaces_links;
+	commit_move(commit, place_of(dentry), place_in_work(commit->displaced), dentry->upper_ino,
+		    dentry->node ? dentry->node->type : S_IFCHR);
 }
 
 void commit_drop_lower_link(struct commit *commit, const struct node *node)

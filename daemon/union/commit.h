@@ -7,7 +7,7 @@
 #define UNION_COMMIT_H
 
 #include "layer/intent.h"
-#include "union/slot.h"
+#include "union/lookup.h"
 
 /* In the upper layer, a name in @dir or else a whole path. Without @stored, in the work area. */
 struct place {
@@ -32,9 +32,9 @@ struct commit {
 
 #define autocommit cleanup(commit_free)
 
-static inline struct place place_of(const struct slot *slot)
+static inline struct place place_of(const struct dentry *dentry)
 {
-	return (struct place){ slot->dir, slot->stored, 0 };
+	return (struct place){ dentry->dir, dentry->stored, 0 };
 }
 
 static inline struct place place_at(const char *path)
@@ -47,8 +47,8 @@ static inline struct place place_in_work(work_name name)
 	return (struct place){ .name = name };
 }
 
-/* Free the slot's name, if it is occupied. What was there is parked, or else removed. First step. */
-void commit_displace(struct commit *commit, const struct slot *slot);
+/* Free the dentry's name, if it is occupied. What was there is parked, or else removed. First step. */
+void commit_displace(struct commit *commit, const struct dentry *dentry);
 void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
 		 mode_t type);
 /* One name of the indexed @node is no longer a lower one. Last step. */

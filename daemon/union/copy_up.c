@@ -25,7 +25,7 @@ struct copy {
 	uint64_t size;
 	bool with_origin;
 	bool unsized; /* out: a quota has refused it its length */
-	bool crowded; /* out: the markers found no room beside the file's own xattrs */
+	bool no_room; /* out: the markers found no room beside the file's own xattrs */
 	struct stage stage;
 };
 
@@ -107,7 +107,7 @@ static int set_marks(struct copy *copy)
 		err = layer_set_mark(&fs->upper, obj, MARK_UNSIZED, "y");
 	if (!err && lower->linked)
 		err = layer_set_number(&fs->upper, obj, MARK_LINKS, lower->attr.nlink);
-	copy->crowded = store_is_no_room(err) && !lower->linked && lower->xattr_filter;
+	copy->no_room = store_is_no_room(err) && !lower->linked && lower->xattr_filter;
 	return err;
 }
 
@@ -167,7 +167,7 @@ static int place_by_name(struct copy *copy, struct node *dir)
 	name = node_name_new(node->fs, stored);
 	if (!name)
 		return -ENOMEM;
-	slot_note_change(dir, shown);
+	dentry_note_change(dir, shown);
 	pending_names_reset(node->fs);
 	pending_names_add(node, dir, stored, copy->stage.ino);
 	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
@@ -225,7 +225,7 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 	int err = S_ISDIR(node->type) ? image_fill(node->fs->image, node->lower) : 0;
 
 	err = err ?: prepare(&copy);
-	if (copy.crowded) {
+	if (copy.no_room) {
 		/* Such a copy needs no marker, at the price of a new inode number at the next mount. */
 		stage_drop(&copy.stage);
 		copy.with_data = true;
@@ -321,7 +321,7 @@ int copy_up_anchor(struct node *node, const struct image_entry *covered)
 	int err;
 
 	guard(&node->copy_lock);
-	if (node->anperiodicd || (!S_ISDIR(node->type) && !node->borrows))
+	if (node->anchored || (!S_ISDIR(node->type) && !node->borrows))
 		return 0;
 	/* Elsewhere, a file that has lost its bytes might find those of another. */
 	if (!node->lower && node->borrows)
@@ -338,7 +338,7 @@ int copy_up_anchor(struct node *node, const struct image_entry *covered)
 	} else if (!err) {
 		err = layer_set_mark(&fs->upper, obj, MARK_OPAQUE, "y");
 	}
-	node->anperiodicd = !err;
+	node->anchored = !err;
 	/* Beside an origin, only overlayfs has a use for the redirect. */
 	return store_is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
 }

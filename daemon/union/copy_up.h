@@ -3,7 +3,7 @@
 #ifndef UNION_COPY_UP_H
 #define UNION_COPY_UP_H
 
-#include "union/slot.h"
+#include "union/lookup.h"
 
 /* Enough to change its attributes: a file may go on borrowing its bytes. */
 int copy_up(struct node *node);

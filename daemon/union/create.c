@@ -6,7 +6,7 @@
 #include "union/commit.h"
 #include "union/copy_up.h"
 #include "union/recover/pending_names.h"
-#include "union/listing.h"
+#include "union/dir_cache.h"
 #include "union/name_filter.h"
 
 struct creation {
@@ -80,13 +80,13 @@ static int stage_creation(struct creation *creation)
 }
 
 /* Under the exclusive tree_lock: move a staged object to a name that is missing. */
-static int place(const struct slot *slot, struct stage *stage, mode_t type)
+static int place(const struct dentry *dentry, struct stage *stage, mode_t type)
 {
-	autocommit struct commit commit = { .fs = slot->dir->fs };
+	autocommit struct commit commit = { .fs = dentry->dir->fs };
 	int err;
 
-	commit_displace(&commit, slot);
-	commit_move(&commit, place_in_work(stage->name), place_of(slot), stage->ino, type);
+	commit_displace(&commit, dentry);
+	commit_move(&commit, place_in_work(stage->name), place_of(dentry), stage->ino, type);
 	err = commit_run(&commit);
 	if (!err)
 		stage_take(stage);
@@ -95,7 +95,7 @@ static int place(const struct slot *slot, struct stage *stage, mode_t type)
 
 /* Under tree_lock. It takes @node, which is not yet entered. */
 static int enter(struct creation *creation, struct node *node, struct node_name **name,
-		 struct union_entry *entry)
+		 struct tree_entry *entry)
 {
 	autoput_node struct node *entered = NULL;
 	uint64_t upper_ino;
@@ -106,7 +106,7 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 		return err;
 	}
 	upper_ino = layer_ino(&node->fs->upper, &entry->attr);
-	node->ino = slot_own_number(node->fs, upper_ino);
+	node->ino = lineage_own_number(node->fs, upper_ino);
 	node->parked = *name ? 0 : stage_take(&creation->stage);
 	node->dead = !*name;
 	if (S_ISDIR(node->type))
@@ -115,33 +115,35 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 	entered = node_enter(node, upper_ino);
 	if (*name)
 		node_add_name(entered, creation->dir, take(name));
-	recent_add(entered, creation->obj);
+	object_cache_add(entered, creation->obj);
 	entry->attr.rdev = creation->attr.rdev;
 	node_adjust(entered, &entry->attr);
 	node_hand_out(entered, entry);
 	return 0;
 }
 
-static int open_missing(struct slot *slot, struct node *dir, const char *name)
+static int open_missing(struct dentry *dentry, struct node *dir, const char *name)
 {
-	return slot_open(slot, dir, name) ?: slot->node ? -EEXIST : 0;
+	return dentry_open(dentry, dir, name) ?: dentry->node ? -EEXIST : 0;
 }
 
 /* Under tree_lock, which is exclusive for a staged object. */
-static int bear(struct creation *creation, const struct slot *slot, struct union_entry *entry)
+static int make_object(struct creation *creation, const struct dentry *dentry,
+		       struct tree_entry *entry)
 {
 	struct node *node = node_new(creation->dir->fs, 0, creation->attr.mode);
-	autoname struct node_name *name = slot ? node_name_new(slot->dir->fs, slot->stored) : NULL;
-	int err = node && (name || !slot) ? 0 : -ENOMEM;
+	autoname struct node_name *name =
+		dentry ? node_name_new(dentry->dir->fs, dentry->stored) : NULL;
+	int err = node && (name || !dentry) ? 0 : -ENOMEM;
 
-	if (!err && slot) {
-		slot_withdraw(slot);
+	if (!err && dentry) {
+		dentry_withdraw(dentry);
 		err = creation->stage.name ?
-			      place(slot, &creation->stage, creation->attr.mode) :
-			      store_create(creation->dir_obj, slot->stored, &creation->attr,
+			      place(dentry, &creation->stage, creation->attr.mode) :
+			      store_create(creation->dir_obj, dentry->stored, &creation->attr,
 					   creation->target, &creation->obj);
 		/* Again, since the shared lock lets in a listing once the caller has been killed. */
-		listing_note_change(slot->dir, slot->name);
+		dir_cache_note_change(dentry->dir, dentry->name);
 	}
 	if (err) {
 		node_free(node);
@@ -153,36 +155,36 @@ static int bear(struct creation *creation, const struct slot *slot, struct union
 
 /* A name that is free in the upper layer takes one step. -EAGAIN: this one needs staging. */
 static int create_directly(struct creation *creation, const struct caller *caller, const char *name,
-			   struct union_entry *entry)
+			   struct tree_entry *entry)
 {
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	int err;
 
 	guard_read(&creation->dir->fs->tree_lock);
-	err = name ? open_missing(&slot, creation->dir, name) : 0;
+	err = name ? open_missing(&dentry, creation->dir, name) : 0;
 	err = err ?: inherit(creation, caller);
 	if (err)
 		return err;
-	if (!name || slot.occupied || (S_ISCHR(creation->attr.mode) && !creation->attr.rdev))
+	if (!name || dentry.occupied || (S_ISCHR(creation->attr.mode) && !creation->attr.rdev))
 		return -EAGAIN;
-	return bear(creation, &slot, entry);
+	return make_object(creation, &dentry, entry);
 }
 
-static int create_staged(struct creation *creation, const char *name, struct union_entry *entry)
+static int create_staged(struct creation *creation, const char *name, struct tree_entry *entry)
 {
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	int err = stage_creation(creation);
 
 	if (err)
 		return err;
 	guard_rw(&creation->dir->fs->tree_lock, name != NULL);
 	if (!name)
-		return bear(creation, NULL, entry);
-	return open_missing(&slot, creation->dir, name) ?: bear(creation, &slot, entry);
+		return make_object(creation, NULL, entry);
+	return open_missing(&dentry, creation->dir, name) ?: make_object(creation, &dentry, entry);
 }
 
 int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_id, const char *name,
-		 const struct union_object *object, struct union_entry *entry)
+		 const struct tree_object *object, struct tree_entry *entry)
 {
 	autoput_node struct node *dir = NULL;
 	cleanup(creation_free) struct creation creation = {
@@ -204,9 +206,9 @@ int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_i
 }
 
 /* Under the exclusive tree_lock. */
-static int add_link(struct node *node, const struct slot *slot)
+static int add_link(struct node *node, const struct dentry *dentry)
 {
-	autoname struct node_name *name = node_name_new(slot->dir->fs, slot->stored);
+	autoname struct node_name *name = node_name_new(dentry->dir->fs, dentry->stored);
 	autoput struct store_obj *obj = NULL, *dir_obj = NULL;
 	autostage struct stage stage = { 0 };
 	struct unionfs *fs = node->fs;
@@ -214,17 +216,17 @@ static int add_link(struct node *node, const struct slot *slot)
 
 	if (err)
 		return err;
-	slot_withdraw(slot);
+	dentry_withdraw(dentry);
 	pending_names_reset(fs);
-	pending_names_add(node, slot->dir, slot->stored, 0);
-	if (slot->occupied)
+	pending_names_add(node, dentry->dir, dentry->stored, 0);
+	if (dentry->occupied)
 		err = stage_link(&stage, &fs->work, &fs->upper, obj) ?:
-			      place(slot, &stage, node->type);
+			      place(dentry, &stage, node->type);
 	else
-		err = node_open(slot->dir, &dir_obj) ?: store_link(obj, dir_obj, slot->stored);
+		err = node_open(dentry->dir, &dir_obj) ?: store_link(obj, dir_obj, dentry->stored);
 	if (err)
 		return err;
-	node_add_name(node, slot->dir, take(&name));
+	node_add_name(node, dentry->dir, take(&name));
 	node_set_dead(node, false);
 	fs->moves += node->borrows;
 	node_unpark(node);
@@ -232,10 +234,10 @@ static int add_link(struct node *node, const struct slot *slot)
 }
 
 int union_link(struct unionfs *fs, uint64_t id, uint64_t dir_id, const char *name,
-	       struct union_entry *entry)
+	       struct tree_entry *entry)
 {
 	autoput_node struct node *node = NULL, *dir = NULL;
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	struct attr after;
 	int err;
 
@@ -244,8 +246,8 @@ int union_link(struct unionfs *fs, uint64_t id, uint64_t dir_id, const char *nam
 	if (err)
 		return err;
 	guard_write(&fs->tree_lock);
-	err = open_missing(&slot, dir, name) ?: node_stat(node, &entry->attr);
-	err = err ?: add_link(node, &slot);
+	err = open_missing(&dentry, dir, name) ?: node_stat(node, &entry->attr);
+	err = err ?: add_link(node, &dentry);
 	if (err)
 		return err;
 	/* The link is made, so it is too late to fail. */

@@ -9,7 +9,7 @@
 #include "union/blocks/borrow.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/loss.h"
+#include "union/write_error.h"
 #include "union/blocks/partial.h"
 #include "union/recover/redo.h"
 #include "union/share.h"
@@ -25,7 +25,7 @@ int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *read
 	if (err)
 		return err;
 	publishes = node->borrows && node_publishes(node);
-	if (image_is_id(id) && node->kept->sharing == SHARING_ALLOWED &&
+	if (image_is_id(id) && node->cell->sharing == SHARING_ALLOWED &&
 	    (publishes || fs->kernel.sharing))
 		backing_classify(fs->image, node->lower);
 	share_open(node, reader);
@@ -41,7 +41,7 @@ int union_open_writer(struct unionfs *fs, uint64_t id)
 	int err = node_get_writable(fs, id, &node) ?: share_prepare_write(node);
 
 	if (!err)
-		node_hold(node)->kept->writers++;
+		node_hold(node)->cell->writers++;
 	return err;
 }
 
@@ -54,7 +54,7 @@ void union_drop_duplicates(struct unionfs *fs)
 		const struct image_entry *entry = image_recent(fs->image, i);
 		autoput_node struct node *node = entry ? node_find(fs, entry->id) : NULL;
 
-		if (entry && (!node || (!node->upper && !node->kept->writers)))
+		if (entry && (!node || (!node->upper && !node->cell->writers)))
 			ids[count++] = entry->id;
 	}
 	fs->kernel.drop_pages(fs->kernel.context, ids, count);
@@ -64,22 +64,22 @@ bool union_has_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	return node && node->kept->writers;
+	return node && node->cell->writers;
 }
 
 int union_flush(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	return node ? node->kept->lost_write : 0;
+	return node ? node->cell->lost_write : 0;
 }
 
 void union_close_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	if (node && node_count_out_writer(node)) {
-		if (!node->kept->writers) {
+	if (node && node_drop_writer(node)) {
+		if (!node->cell->writers) {
 			unsaved_flush(node);
 			handle_end_writing(node);
 		}
@@ -93,7 +93,7 @@ ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, u
 	autohandle struct handle handle = { 0 };
 	int err = node_get(fs, id, &node);
 
-	if (!err && node->kept->has_lost_data)
+	if (!err && node->cell->has_lost_data)
 		return -EIO;
 	if (!err && node->borrows)
 		return borrow_read(node, buffer, size, offset);
@@ -111,7 +111,7 @@ static ssize_t write_file(const struct handle *handle, typeof(store_write) *writ
 {
 	struct node *node = handle->node;
 	struct record record = { RECORD_WRITE, .offset = offset,
-				 .map_epoch = node->kept->map_epoch };
+				 .map_epoch = node->cell->map_epoch };
 	ssize_t done = node->borrows ? partial_write(handle, writer, buffer, size, offset) :
 				       writer(handle->file, buffer, size, offset);
 
@@ -155,7 +155,7 @@ int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, u
 
 	if (err)
 		return err;
-	record.map_epoch = node->kept->map_epoch;
+	record.map_epoch = node->cell->map_epoch;
 	err = node->borrows ? partial_allocate(&handle, mode, offset, length) :
 			      store_allocate(handle.file, mode, offset, length);
 	return err ?: redo_note(node, handle.file, record, NULL);
@@ -185,7 +185,7 @@ static int sync_data(const struct handle *handle, bool data_only)
 	/* The markers say where the data is, so they count as data. */
 	err = store_fsync(handle->file, data_only && node->marks_synced);
 	if (err)
-		node->kept->lost_write = err;
+		node->cell->lost_write = err;
 	else
 		node->marks_synced = true;
 	return err;
@@ -202,7 +202,7 @@ static int sync_file(struct node *node, bool data_only)
 	err = sync_data(&handle, data_only);
 	if (!err)
 		redo_mark_synced(node, position);
-	return loss_take(node, err);
+	return write_error_take(node, err);
 }
 
 int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
@@ -214,10 +214,10 @@ int union_fsync(struct unionfs *fs, uint64_t id, bool data_only)
 	if (err || !node->upper)
 		return err;
 	if (fs->is_volatile)
-		return loss_take(node, 0);
+		return write_error_take(node, 0);
 	err = redo_sync_attributes(node);
 	if (err)
-		return loss_take(node, err);
+		return write_error_take(node, err);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else

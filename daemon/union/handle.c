@@ -66,7 +66,7 @@ static struct node *use_oldest(struct unionfs *fs)
 /* A store is sure to tell of a lost write only while the file stays open, and a writer may yet ask. */
 static bool owes_report(const struct node *node)
 {
-	return node->kept->writers && node->written;
+	return node->cell->writers && node->written;
 }
 
 /* For a local file that takes no commit of the journal, and no flush of the disk's cache. */
@@ -89,7 +89,7 @@ static void collect_report(struct node *node)
 		err = await_write_back(node->file);
 	}
 	if (err)
-		node->kept->lost_write = err;
+		node->cell->lost_write = err;
 	pthread_mutex_unlock(&node->copy_lock);
 }
 
@@ -128,7 +128,7 @@ static bool retire_oldest(struct unionfs *fs)
 	if (file)
 		err = store_close(file);
 	if (err)
-		node->kept->lost_write = err;
+		node->cell->lost_write = err;
 	return retired;
 }
 

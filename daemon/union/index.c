@@ -10,7 +10,7 @@
 #include "layer/blocks.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/private.h"
+#include "union/private_dir.h"
 #include "union/proof.h"
 #include "union/recount.h"
 
@@ -23,7 +23,7 @@ static int resume_entry(struct node *node, const struct layer_entry *entry)
 	node->indexed = strdup(entry->name);
 	if (!node->indexed)
 		return -ENOMEM;
-	slot_take_marks(node, entry);
+	node_take_marks(node, entry);
 	node->dormant = false;
 	node->damaged = entry->marks.damaged;
 	node->lower_links = image_is_id(node->id) ? entry->marks.lower_links : 0;
@@ -50,7 +50,7 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 
 	/* The origin's names must give the error too, and not fall through to the image. */
 	readable.marks.damaged = false;
-	err = slot_trace(fs, NULL, &readable, &lineage);
+	err = lineage_trace(fs, NULL, &readable, &lineage);
 	if (err)
 		return err;
 	if (entry->marks.origin_text && lineage.lower &&
@@ -65,19 +65,19 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		log_error("upper layer, /" PATH_INDEX "/%s: %s", entry->name,
 			  entry->marks.damaged ? "damaged marker" :
 						 "its origin has changed or gone");
-	else if (slot_lacks_proof(entry, &lineage))
+	else if (lineage_lacks_proof(entry, &lineage))
 		supply_proof(fs, entry->name, origin);
 
-	node = slot_new_node(fs, origin ? origin->id : 0, entry, &lineage);
+	node = lineage_new_node(fs, origin ? origin->id : 0, entry, &lineage);
 	if (!node || !(node->indexed = strdup(entry->name))) {
 		node_free(node);
 		return -ENOMEM;
 	}
-	node->kept->sharing = SHARING_ENDED;
+	node->cell->sharing = SHARING_ENDED;
 	if (node->origin_changed)
-		log_error("upper layer, /" PATH_INDEX "/%s: " SLOT_UNPROVEN, entry->name);
+		log_error("upper layer, /" PATH_INDEX "/%s: " UNPROVEN_MESSAGE, entry->name);
 	node->damaged = entry->marks.damaged;
-	node->ino = origin ? origin->attr.ino : slot_own_number(fs, entry->attr.ino);
+	node->ino = origin ? origin->attr.ino : lineage_own_number(fs, entry->attr.ino);
 	node->lower_links = origin ? entry->marks.lower_links : 0;
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
 	node_put(node_enter(node, entry->attr.ino));
@@ -120,7 +120,7 @@ int index_add(struct node *node, const struct stage *stage)
 	struct unionfs *fs = node->fs;
 	autofree char *name = NULL;
 	uint64_t random[2];
-	int err = fs->index ? 0 : private_make_dir(fs, NAME_INDEX, &fs->index);
+	int err = fs->index ? 0 : private_dir_open(fs, NAME_INDEX, &fs->index);
 
 	if (err)
 		return err;
@@ -139,11 +139,11 @@ int index_add(struct node *node, const struct stage *stage)
 	return 0;
 }
 
-static bool is_lower_name(struct slot *slot, struct node *node, struct node *dir, const char *name,
-			  int *err)
+static bool is_lower_name(struct dentry *dentry, struct node *node, struct node *dir,
+			  const char *name, int *err)
 {
-	*err = slot_open(slot, dir, name);
-	return !*err && slot->node == node && !slot->occupied && node->indexed;
+	*err = dentry_open(dentry, dir, name);
+	return !*err && dentry->node == node && !dentry->occupied && node->indexed;
 }
 
 int index_link_name(struct node *node, struct node *dir, const char *name)
@@ -158,15 +158,15 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 	autocommit struct commit commit = { .fs = fs, .quiet = true };
 	autoput struct store_obj *obj = NULL;
 	autostage struct stage stage = { 0 };
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 
-	if (!is_lower_name(&slot, node, dir, name, &err))
+	if (!is_lower_name(&dentry, node, dir, name, &err))
 		return err;
 	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, &fs->upper, obj);
 	if (err)
 		return err;
-	slot_note_change(dir, name);
-	commit_move(&commit, place_in_work(stage.name), place_of(&slot), stage.ino, node->type);
+	dentry_note_change(dir, name);
+	commit_move(&commit, place_in_work(stage.name), place_of(&dentry), stage.ino, node->type);
 	commit_drop_lower_link(&commit, node);
 	err = commit_run(&commit);
 	if (!err && stage_take(&stage))
@@ -179,28 +179,28 @@ static struct node *find_shown(struct unionfs *fs, uint64_t id)
 {
 	const struct image_name *name =
 		image_next_name(fs->image, image_entry(fs->image, id), NULL);
-	autoput_node struct node *node = node_find(fs, name ? id : UNION_ROOT_ID);
+	autoput_node struct node *node = node_find(fs, name ? id : TREE_ROOT_ID);
 	autoput_node struct node *parent = NULL;
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 
 	if (node && (node->upper || node->dead))
 		return node->dead || !node_is_named(node) ? NULL : take(&node);
 	parent = name ? find_shown(fs, name->dir) : NULL;
-	if (!parent || slot_open(&slot, parent, image_string(fs->image, name->text)))
+	if (!parent || dentry_open(&dentry, parent, image_string(fs->image, name->text)))
 		return NULL;
-	return slot.node && slot.node->id == id ? take(&slot.node) : NULL;
+	return dentry.node && dentry.node->id == id ? take(&dentry.node) : NULL;
 }
 
 static struct node *find_lower_name(struct node *node, const struct image_name *name)
 {
 	struct unionfs *fs = node->fs;
 	autoput_node struct node *dir = NULL;
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	int err;
 
 	guard_read(&fs->tree_lock);
 	dir = node->lower_links ? find_shown(fs, name->dir) : NULL;
-	if (!dir || !is_lower_name(&slot, node, dir, image_string(fs->image, name->text), &err))
+	if (!dir || !is_lower_name(&dentry, node, dir, image_string(fs->image, name->text), &err))
 		return NULL;
 	return take(&dir);
 }

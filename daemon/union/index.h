@@ -6,7 +6,7 @@
 #ifndef UNION_INDEX_H
 #define UNION_INDEX_H
 
-#include "union/slot.h"
+#include "union/lookup.h"
 
 int index_load(struct unionfs *fs);
 /* Under the exclusive tree_lock: move the node's staged copy there. */

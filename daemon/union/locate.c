@@ -58,11 +58,11 @@ int node_open(const struct node *node, struct store_obj **out)
 		return image_open(node->fs->image, node->lower, out);
 	if (node->damaged)
 		return -EIO;
-	if (!node->fs->stuck && (*out = recent_get(node)))
+	if (!node->fs->stuck && (*out = object_cache_get(node)))
 		return 0;
 	err = walk_to_copy(node, out);
 	if (!err && node != node->fs->root)
-		recent_add(node, *out);
+		object_cache_add(node, *out);
 	return err;
 }
 
@@ -85,7 +85,7 @@ char *node_describe(const struct node *node)
 	return asprintf(&text, "(inode %ju)", (uintmax_t)node->ino) < 0 ? NULL : text;
 }
 
-void node_complain(const struct node *node, const char *format, ...)
+void node_log_error(const struct node *node, const char *format, ...)
 {
 	autofree char *path = node_describe(node);
 	char problem[256];
@@ -155,7 +155,7 @@ static uint64_t published_id(const struct node *node)
 {
 	if (!node->fs->kernel.fast_path)
 		return 0;
-	if (node->id == UNION_ROOT_ID)
+	if (node->id == TREE_ROOT_ID)
 		return image_root(node->fs->image)->id;
 	return image_is_id(node->id) ? node->id : 0;
 }

@@ -26,7 +26,7 @@ static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id
 		return NULL;
 	}
 	node->fs = fs;
-	node->kept = cell;
+	node->cell = cell;
 	node->id = id;
 	node->type = mode & S_IFMT;
 	node->refs = 1;
@@ -56,7 +56,7 @@ void node_free(struct node *node)
 	pthread_mutex_destroy(&node->record_lock);
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
-	cell_free(node->fs->section, node->kept);
+	cell_free(node->fs->section, node->cell);
 	free(node->name_filter);
 	free(node->indexed);
 	free(node->told);
@@ -66,7 +66,7 @@ void node_free(struct node *node)
 /* Under unionfs.lock. */
 static void add_to_tables(struct node *node, uint64_t upper_ino)
 {
-	struct node_cell *cell = node->kept;
+	struct node_cell *cell = node->cell;
 
 	node->upper = upper_ino;
 	table_add(&node->fs->by_id, &node->by_id, node->id);
@@ -153,7 +153,7 @@ int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out)
 	struct node *node;
 
 	if (entry == image_root(fs->image))
-		id = UNION_ROOT_ID;
+		id = TREE_ROOT_ID;
 	guard(&fs->lock);
 	*out = hold_by_id(fs, id);
 	if (*out || !entry)
@@ -208,13 +208,13 @@ void node_set_copy(struct node *node, uint64_t upper_ino)
 	guard(&node->fs->lock);
 	table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
 	node->upper = true;
-	node->kept->upper_ino = upper_ino;
+	node->cell->upper_ino = upper_ino;
 }
 
 void node_set_dead(struct node *node, bool dead)
 {
 	node->dead = dead;
-	node->kept->dead = dead;
+	node->cell->dead = dead;
 }
 
 void node_unrecord(struct node *node)
@@ -226,22 +226,22 @@ void node_unrecord(struct node *node)
 	node->fs->recorded_count--;
 }
 
-void node_hand_out(struct node *node, struct union_entry *entry)
+void node_hand_out(struct node *node, struct tree_entry *entry)
 {
 	entry->id = node->id;
 	guard(&node->fs->lock);
-	node->kept->lookups++;
+	node->cell->lookups++;
 }
 
 /* Under unionfs.lock. */
 static bool is_needed(const struct node *node)
 {
-	if (node->refs || ((node->recorded || node->kept->has_lost_data) && !node->dead))
+	if (node->refs || ((node->recorded || node->cell->has_lost_data) && !node->dead))
 		return true;
 	if (image_is_id(node->id))
-		return (node->upper || node->dead || node->kept->sharing != SHARING_ALLOWED) &&
+		return (node->upper || node->dead || node->cell->sharing != SHARING_ALLOWED) &&
 		       !node->forgotten;
-	return node->kept->lookups || (!node->dead && (node->indexed || node->parked));
+	return node->cell->lookups || (!node->dead && (node->indexed || node->parked));
 }
 
 /* Nothing leads to a forgotten object, so its withdrawals only take up room. */
@@ -275,10 +275,10 @@ static void node_release(struct node *node)
 	int err = node->file ? store_close(node->file) : 0;
 
 	if (node->upper)
-		recent_drop(node);
-	if ((err || node->kept->lost_write) && !node->dead)
+		object_cache_drop(node);
+	if ((err || node->cell->lost_write) && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
-			  strerror(-(err ?: node->kept->lost_write)));
+			  strerror(-(err ?: node->cell->lost_write)));
 	if (node->forgotten)
 		restore_forgotten(node);
 	if (node->upper && node->borrows && fs->kernel.fast_path)
@@ -290,36 +290,36 @@ static void node_release(struct node *node)
 		work_refill_reserve(&fs->work);
 }
 
-/* If that was its last use, the node leaves the tables and joins @doomed. */
-static void drop_ref(struct node *node, struct table_link **doomed)
+/* If that was its last use, the node leaves the tables and joins @unused. */
+static void drop_ref(struct node *node, struct table_link **unused)
 {
 	guard(&node->fs->lock);
 	node->refs--;
 	if (is_needed(node))
 		return;
-	cell_hide(node->kept);
+	cell_hide(node->cell);
 	node_unrecord(node);
 	table_remove(&node->fs->by_id, &node->by_id);
 	if (node->upper)
 		table_remove(&node->fs->by_ino, &node->by_ino);
 	node->file = handle_take(node);
-	node->by_id.next = *doomed;
-	*doomed = &node->by_id;
+	node->by_id.next = *unused;
+	*unused = &node->by_id;
 }
 
 /* A node may be all that holds its ancestors, and a user can make those too many to recurse. */
 void node_put(struct node *node)
 {
-	struct table_link *doomed = NULL;
+	struct table_link *unused = NULL;
 
 	if (node)
-		drop_ref(node, &doomed);
-	while (doomed) {
-		node = container_of(doomed, struct node, by_id);
-		doomed = doomed->next;
+		drop_ref(node, &unused);
+	while (unused) {
+		node = container_of(unused, struct node, by_id);
+		unused = unused->next;
 		node_release(node);
 		for (struct node_name *name = node->names; name; name = name->next)
-			drop_ref(name->dir, &doomed);
+			drop_ref(name->dir, &unused);
 		node_free(node);
 	}
 }
@@ -327,8 +327,8 @@ void node_put(struct node *node)
 static bool count_down(struct node *node, uint64_t lookups)
 {
 	guard(&node->fs->lock);
-	node->kept->lookups -= lookups < node->kept->lookups ? lookups : node->kept->lookups;
-	return !node->kept->lookups;
+	node->cell->lookups -= lookups < node->cell->lookups ? lookups : node->cell->lookups;
+	return !node->cell->lookups;
 }
 
 static bool is_parked_alive(struct node *node)
@@ -344,25 +344,25 @@ static bool kernel_holds(const struct node *node)
 	return kernel->holds(kernel->context, node->id);
 }
 
-bool node_count_out_writer(struct node *node)
+bool node_drop_writer(struct node *node)
 {
 	guard(&node->fs->lock);
-	if (!node->kept->writers)
+	if (!node->cell->writers)
 		return false;
-	node->kept->writers--;
+	node->cell->writers--;
 	return true;
 }
 
-void node_write_off(struct node *node)
+void node_drop_stale_counts(struct node *node)
 {
 	unsigned int opens;
 
 	if (!node->inherited || !node->dead || kernel_holds(node))
 		return;
-	opens = share_write_off(node);
+	opens = share_drop_opens(node);
 	guard(&node->fs->lock);
-	node->refs -= opens + atomic_exchange(&node->kept->writers, 0);
-	node->kept->lookups = 0;
+	node->refs -= opens + atomic_exchange(&node->cell->writers, 0);
+	node->cell->lookups = 0;
 	node->forgotten = image_is_id(node->id);
 }
 
@@ -372,7 +372,7 @@ void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
 
 	if (!node)
 		return;
-	node_write_off(node);
+	node_drop_stale_counts(node);
 	if (image_is_id(id)) {
 		/* This FORGET may be an old one, since which BPF has handed the id out again. */
 		bool gone = node->dead && !kernel_holds(node);
@@ -393,7 +393,7 @@ static void free_at_unmount(struct table_link *link, void *context)
 	int err = node->file ? store_close(node->file) : 0;
 
 	(void)context;
-	recent_drop(node);
+	object_cache_drop(node);
 	if (err && !node->dead)
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
 	if (node->indexed && node->dead)
@@ -476,7 +476,7 @@ void node_unpark(struct node *node)
 		node->parked = 0;
 }
 
-bool node_outlasts(const struct node *node, const struct node *dir, const char *stored)
+bool node_has_other_path(const struct node *node, const struct node *dir, const char *stored)
 {
 	const struct node_name *first = node->names;
 

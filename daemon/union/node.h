@@ -16,14 +16,14 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
-#include "union/recent.h"
+#include "union/object_cache.h"
 #include "union/union.h"
 #include "union/work.h"
 
 enum sharing {
 	SHARING_ALLOWED,
 	SHARING_ENDED,
-	SHARING_THROUGH, /* of a private id: its own copy backs every open. See through.c. */
+	SHARING_UPPER, /* of a private id: its own copy backs every open. See upper_passthrough.c. */
 };
 
 /* A name in the upper layer. It holds a reference to its directory, and is a cell of the ledger. */
@@ -56,7 +56,7 @@ struct node_cell {
 	_Atomic int32_t lost_write;
 	/* An error that only this daemon would report, and that a successor takes for a lost write. */
 	_Atomic int32_t owed_error;
-	_Atomic uint64_t last_writer; /* see loss.h */
+	_Atomic uint64_t last_writer; /* see write_error.h */
 	uint64_t last_loser; /* copy_lock; the writers up to this one must hear of @last_loss */
 	int32_t last_loss; /* copy_lock */
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
@@ -75,7 +75,7 @@ struct node_cell {
  */
 struct node {
 	struct unionfs *fs;
-	struct node_cell *kept;
+	struct node_cell *cell;
 	bool inherited; /* from a predecessor */
 	atomic_bool dormant; /* wake_lock; its markers have not been read since */
 	uint64_t id;
@@ -111,7 +111,7 @@ struct node {
 	atomic_bool unsized; /* copy_lock; @borrowed_size overrides the stored one */
 	bool has_origin; /* copy_lock */
 	bool has_redirect; /* copy_lock */
-	bool anperiodicd; /* copy_lock; its markers hold wherever it is */
+	bool anchored; /* copy_lock; its markers hold wherever it is */
 	bool names_linked; /* copy_lock */
 	bool holds_mtime; /* lock, and copy_lock to change; @mtime overrides the stored one */
 	struct timespec mtime;
@@ -167,14 +167,14 @@ struct unionfs {
 	uint64_t private_ids; /* lock */
 	TAILQ_HEAD(, node) files; /* lock; least recently used first */
 	unsigned int file_count; /* lock */
-	struct recent recent[RECENT_COUNT]; /* lock; the latest first */
+	struct cached_object objects[OBJECT_CACHE_SIZE]; /* lock; the latest first */
 	TAILQ_HEAD(, node) unsaved; /* lock; it holds them */
 	unsigned int unsaved_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
-	struct node **unmended; /* lock; it holds them. See mtime.h. */
-	size_t unmended_count; /* lock */
-	struct listings *listings; /* see listing.h */
+	struct node **unrestored; /* lock; it holds them. See mtime.h. */
+	size_t unrestored_count; /* lock */
+	struct dir_caches *dir_caches; /* see dir_cache.h */
 };
 
 #define autoput_node cleanup(node_put_scoped)
@@ -198,9 +198,9 @@ void node_free(struct node *node);
 /* Enter a predecessor's node, and return it held. It takes @cell. */
 struct node *node_inherit(struct unionfs *fs, struct node_cell *cell);
 /* If it is dead and the kernel has let go of it, drop what a predecessor has counted too often. */
-void node_write_off(struct node *node);
+void node_drop_stale_counts(struct node *node);
 /* False if it has no writer. The caller drops that one's reference. */
-bool node_count_out_writer(struct node *node);
+bool node_drop_writer(struct node *node);
 /*
  * Enter @node, the upper layer's @upper_ino, and return it held. If that object has a node by now,
  * that one is returned in its place. NULL: the id belongs to another object. It takes @node.
@@ -212,7 +212,7 @@ void node_set_dead(struct node *node, bool dead);
 /* Under unionfs.lock: the journal has nothing more of it. */
 void node_unrecord(struct node *node);
 /* Count a lookup, and give @entry the id. Under tree_lock. */
-void node_hand_out(struct node *node, struct union_entry *entry);
+void node_hand_out(struct node *node, struct tree_entry *entry);
 void node_free_all(struct unionfs *fs);
 
 /* A name is allocated before the change that it records, which must not fail afterwards. */
@@ -226,7 +226,7 @@ bool node_is_named(struct node *node);
 void node_drop_name(struct node *node, const struct node *dir, const char *stored);
 void node_unpark(struct node *node);
 /* Whether the copy could still be reached without this name. */
-bool node_outlasts(const struct node *node, const struct node *dir, const char *stored);
+bool node_has_other_path(const struct node *node, const struct node *dir, const char *stored);
 
 /* These under tree_lock. The path of @stored in @dir; with "" that of @dir. The caller frees it. */
 char *node_path(const struct node *dir, const char *stored);
@@ -238,7 +238,7 @@ int node_stat_origin(struct node *node, struct attr *attr);
 int node_reach(const struct node *node, struct store_obj **out);
 /* Where a copy is in the upper layer, for a message. The caller frees it. It may be NULL. */
 char *node_describe(const struct node *node);
-void node_complain(const struct node *node, const char *format, ...)
+void node_log_error(const struct node *node, const char *format, ...)
 	__attribute__((format(printf, 2, 3)));
 /* Turn the stored attributes of a copy into those that users see. */
 void node_adjust(struct node *node, struct attr *attr);

@@ -8,9 +8,9 @@
 #include "base/array.h"
 #include "base/path.h"
 #include "union/proof.h"
-#include "union/slot.h"
+#include "union/lookup.h"
 
-struct tally {
+struct link_count {
 	struct table_link by_origin;
 	struct layer_entry *copy;
 	const struct image_entry *origin;
@@ -24,7 +24,7 @@ struct unread_dir {
 
 struct recount {
 	struct unionfs *fs;
-	struct table tallies;
+	struct table counts;
 	struct unread_dir *dirs;
 	size_t dir_count;
 	bool has_gaps; /* some directory is damaged, and may hold any name */
@@ -36,26 +36,26 @@ static void recount_free(struct recount *recount)
 	for (size_t i = 0; i < recount->dir_count; i++)
 		free(recount->dirs[i].path);
 	free(recount->dirs);
-	table_free_all(&recount->tallies);
+	table_free_all(&recount->counts);
 }
 
-static int add_tally(struct recount *recount, struct layer_entry *copy)
+static int add_count(struct recount *recount, struct layer_entry *copy)
 {
 	const struct image_entry *origin = NULL;
 	struct unionfs *fs = recount->fs;
-	struct tally *tally;
+	struct link_count *count;
 	int err = 0;
 
 	if (copy->marks.origin_text && !copy->marks.damaged)
 		err = image_find_origin(fs->image, &copy->marks.origin, copy->attr.mode, &origin);
 	if (err || !origin || !proof_fails(fs, &copy->marks, origin) ||
-	    table_find(&recount->tallies, origin->id))
+	    table_find(&recount->counts, origin->id))
 		return err;
-	tally = malloc(sizeof(*tally));
-	if (!tally)
+	count = malloc(sizeof(*count));
+	if (!count)
 		return -ENOMEM;
-	*tally = (struct tally){ .copy = copy, .origin = origin };
-	table_add(&recount->tallies, &tally->by_origin, origin->id);
+	*count = (struct link_count){ .copy = copy, .origin = origin };
+	table_add(&recount->counts, &count->by_origin, origin->id);
 	return 0;
 }
 
@@ -77,7 +77,7 @@ static int add_upper_dir(struct recount *recount, const struct unread_dir *paren
 {
 	char stored[NAME_MAX + 1], *path;
 	struct lineage lineage;
-	int err = slot_trace(recount->fs, parent->lower, entry, &lineage) ?:
+	int err = lineage_trace(recount->fs, parent->lower, entry, &lineage) ?:
 			  marker_encode_name(entry->name, stored);
 
 	if (err)
@@ -95,14 +95,14 @@ static int count_lower_names(struct recount *recount, const struct image_entry *
 	for (uint32_t i = 0; !err && i < dir->child_count; i++) {
 		const struct image_child *child = &image_children(image, dir)[i];
 		const struct image_entry *entry = image_entry(image, child->id);
-		struct table_link *link = table_find(&recount->tallies, entry->id);
+		struct table_link *link = table_find(&recount->counts, entry->id);
 
 		if (layer_listing_has(upper, image_string(image, child->name)))
 			continue;
 		if (S_ISDIR(entry->attr.mode))
 			err = add_dir(recount, NULL, entry);
 		else if (link)
-			container_of(link, struct tally, by_origin)->names++;
+			container_of(link, struct link_count, by_origin)->names++;
 	}
 	return err;
 }
@@ -142,38 +142,38 @@ static int walk(struct recount *recount)
 	return err;
 }
 
-static int store_tally(const struct recount *recount, const struct tally *tally)
+static int store_count(const struct recount *recount, const struct link_count *count)
 {
-	struct marks *marks = &tally->copy->marks;
+	struct marks *marks = &count->copy->marks;
 	autoput struct store_obj *index = NULL, *obj = NULL;
 	struct unionfs *fs = recount->fs;
-	uint32_t names = tally->names;
+	uint32_t names = count->names;
 	int err = store_walk(fs->upper.root, PATH_INDEX, &index) ?:
-			  store_walk(index, tally->copy->name, &obj);
+			  store_walk(index, count->copy->name, &obj);
 
 	/* Too high a count only keeps the copy for too long. */
 	if (recount->has_gaps)
-		names = MAX(names, tally->origin->attr.nlink);
+		names = MAX(names, count->origin->attr.nlink);
 	if (!err && names != marks->lower_links)
 		err = layer_set_number(&fs->upper, obj, MARK_LINKS, names);
 	marks->lower_links = names;
 	/* The proof of a copy that borrows also stands for its bytes, so it must go on failing. */
 	if (err || marks->metacopy || recount->has_gaps)
 		return err;
-	return proof_store(fs, obj, tally->origin);
+	return proof_store(fs, obj, count->origin);
 }
 
-static void visit_tally(struct table_link *link, void *context)
+static void visit_count(struct table_link *link, void *context)
 {
 	struct recount *recount = context;
-	int err = store_tally(recount, container_of(link, struct tally, by_origin));
+	int err = store_count(recount, container_of(link, struct link_count, by_origin));
 
 	/* A full layer must still mount. Its proofs go on failing, so the next mount counts again. */
 	if (err && !store_is_no_room(err) && err != -EDQUOT)
 		recount->err = err;
 }
 
-_Static_assert(!offsetof(struct tally, by_origin), "for table_free_all()");
+_Static_assert(!offsetof(struct link_count, by_origin), "for table_free_all()");
 
 int recount_links(struct unionfs *fs, struct layer_listing *index)
 {
@@ -181,12 +181,12 @@ int recount_links(struct unionfs *fs, struct layer_listing *index)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < index->count; i++)
-		err = add_tally(&recount, &index->entries[i]);
-	if (err || !recount.tallies.count)
+		err = add_count(&recount, &index->entries[i]);
+	if (err || !recount.counts.count)
 		return err;
 	err = walk(&recount);
 	if (err)
 		return err;
-	table_visit(&recount.tallies, visit_tally, &recount);
+	table_visit(&recount.counts, visit_count, &recount);
 	return recount.err;
 }

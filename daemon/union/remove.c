@@ -5,11 +5,11 @@
 
 #include "union/copy_up.h"
 #include "union/recover/pending_names.h"
-#include "union/list.h"
+#include "union/readdir.h"
 
 int removal_check(struct node *node)
 {
-	return S_ISDIR(node->type) ? list_check_empty(node) : 0;
+	return S_ISDIR(node->type) ? readdir_check_empty(node) : 0;
 }
 
 int removal_prepare(struct node *node)
@@ -17,39 +17,39 @@ int removal_prepare(struct node *node)
 	return !node->upper && node->lower->linked ? copy_up_alone(node) : 0;
 }
 
-int removal_begin(struct removal *removal, const struct slot *slot, struct commit *commit)
+int removal_begin(struct removal *removal, const struct dentry *dentry, struct commit *commit)
 {
-	struct node *node = slot->node;
+	struct node *node = dentry->node;
 	struct attr attr = { .nlink = 1 };
 	int err = node && node->upper && !S_ISDIR(node->type) ? node_stat(node, &attr) : 0;
 
 	if (err)
 		return err;
-	*removal =
-		(struct removal){ slot, attr.nlink <= 1, node && node->indexed && !slot->occupied };
-	slot_withdraw(slot);
-	pending_names_reset(slot->dir->fs);
+	*removal = (struct removal){ dentry, attr.nlink <= 1,
+				     node && node->indexed && !dentry->occupied };
+	dentry_withdraw(dentry);
+	pending_names_reset(dentry->dir->fs);
 	if (node) {
 		node_withdraw(node, FUSEBPF_ATTR);
-		pending_names_add(node, slot->dir, slot->stored, 0);
+		pending_names_add(node, dentry->dir, dentry->stored, 0);
 	}
-	commit_displace(commit, slot);
+	commit_displace(commit, dentry);
 	return 0;
 }
 
 static void removal_finish(const struct removal *removal, const struct commit *commit)
 {
-	const struct slot *slot = removal->slot;
-	struct node *node = slot->node;
+	const struct dentry *dentry = removal->dentry;
+	struct node *node = dentry->node;
 
 	if (!node)
 		return;
 	if (removal->lower_link)
 		node->lower_links = commit->links;
 	node->parked = node->parked ?: commit->displaced;
-	node_drop_name(node, slot->dir, slot->stored);
+	node_drop_name(node, dentry->dir, dentry->stored);
 	node_set_dead(node, removal->last);
-	slot->dir->subdirs -= S_ISDIR(node->type);
+	dentry->dir->subdirs -= S_ISDIR(node->type);
 }
 
 int removal_commit(const struct removal *removal, struct commit *commit)
@@ -57,22 +57,22 @@ int removal_commit(const struct removal *removal, struct commit *commit)
 	int err;
 
 	if (removal->lower_link)
-		commit_drop_lower_link(commit, removal->slot->node);
+		commit_drop_lower_link(commit, removal->dentry->node);
 	err = commit_run(commit);
 	if (!err)
 		removal_finish(removal, commit);
 	return err;
 }
 
-static int open_present(struct slot *slot, struct node *dir, const char *name)
+static int open_present(struct dentry *dentry, struct node *dir, const char *name)
 {
-	return slot_open(slot, dir, name) ?: slot->node ? 0 : -ENOENT;
+	return dentry_open(dentry, dir, name) ?: dentry->node ? 0 : -ENOENT;
 }
 
-static int check(struct slot *slot, struct node *dir, const char *name)
+static int check(struct dentry *dentry, struct node *dir, const char *name)
 {
 	guard_read(&dir->fs->tree_lock);
-	return open_present(slot, dir, name) ?: removal_check(slot->node);
+	return open_present(dentry, dir, name) ?: removal_check(dentry->node);
 }
 
 static int remove_name(struct node *dir, const char *name)
@@ -81,31 +81,31 @@ static int remove_name(struct node *dir, const char *name)
 	autocommit struct commit commit = { .fs = fs };
 	autoput struct store_obj *dir_obj = NULL;
 	autostage struct stage whiteout = { 0 };
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	struct removal removal;
 	int err;
 
 	guard_write(&fs->tree_lock);
-	err = open_present(&slot, dir, name) ?: removal_begin(&removal, &slot, &commit);
+	err = open_present(&dentry, dir, name) ?: removal_begin(&removal, &dentry, &commit);
 	if (err)
 		return err;
-	if (!slot.occupied && !removal.lower_link) {
-		err = node_open(dir, &dir_obj) ?: layer_make_whiteout(dir_obj, slot.stored);
+	if (!dentry.occupied && !removal.lower_link) {
+		err = node_open(dir, &dir_obj) ?: layer_make_whiteout(dir_obj, dentry.stored);
 		if (!err)
 			removal_finish(&removal, &commit);
 		return err;
 	}
-	if (slot.lower) {
+	if (dentry.lower) {
 		err = stage_whiteout(&whiteout, &fs->work, &fs->upper);
 		if (err)
 			return err;
-		commit_move(&commit, place_in_work(whiteout.name), place_of(&slot), whiteout.ino,
+		commit_move(&commit, place_in_work(whiteout.name), place_of(&dentry), whiteout.ino,
 			    S_IFCHR);
 	}
 	err = removal_commit(&removal, &commit);
 	if (!err) {
 		stage_take(&whiteout);
-		slot_restore(&slot);
+		dentry_restore(&dentry);
 	}
 	return err;
 }
@@ -113,13 +113,13 @@ static int remove_name(struct node *dir, const char *name)
 int union_remove(struct unionfs *fs, uint64_t dir_id, const char *name)
 {
 	autoput_node struct node *dir = NULL;
-	autoslot struct slot slot = { 0 };
-	int err = node_get_writable(fs, dir_id, &dir) ?: check(&slot, dir, name);
+	autodentry struct dentry dentry = { 0 };
+	int err = node_get_writable(fs, dir_id, &dir) ?: check(&dentry, dir, name);
 
 	if (err)
 		return err;
 	do
-		err = copy_up(dir) ?: removal_prepare(slot.node) ?: remove_name(dir, name);
+		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(dir, name);
 	while ((err == -ENOSPC || err == -EDQUOT) && work_spend_reserve(&fs->work));
 	return err;
 }

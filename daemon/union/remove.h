@@ -6,7 +6,7 @@
 #include "union/commit.h"
 
 struct removal {
-	const struct slot *slot;
+	const struct dentry *dentry;
 	bool last; /* no other name leads to the object */
 	bool lower_link; /* the name is one that only the image has, of an indexed file */
 };
@@ -17,7 +17,7 @@ int removal_check(struct node *node);
 int removal_prepare(struct node *node);
 
 /* Under the exclusive tree_lock: before and after the caller's own moves. The second runs it. */
-int removal_begin(struct removal *removal, const struct slot *slot, struct commit *commit);
+int removal_begin(struct removal *removal, const struct dentry *dentry, struct commit *commit);
 int removal_commit(const struct removal *removal, struct commit *commit);
 
 #endif

@@ -14,14 +14,14 @@ struct renaming {
 	struct node *from_dir, *to_dir;
 	const char *from_name, *to_name;
 	bool exchange;
-	struct slot from, to;
+	struct dentry from, to;
 	struct node_name *new_from, *new_to;
 };
 
 static void renaming_free(struct renaming *renaming)
 {
-	slot_close(&renaming->from);
-	slot_close(&renaming->to);
+	dentry_close(&renaming->from);
+	dentry_close(&renaming->to);
 	node_put(renaming->from_dir);
 	node_put(renaming->to_dir);
 	node_name_drop(&renaming->new_from);
@@ -29,15 +29,15 @@ static void renaming_free(struct renaming *renaming)
 }
 
 /* Under tree_lock. */
-static int open_slots(struct renaming *renaming)
+static int open_dentries(struct renaming *renaming)
 {
-	/* Each node is held throughout, since an untouched one would not outlive its slot. */
-	autoslot struct slot from = renaming->from, to = renaming->to;
+	/* Each node is held throughout, since an untouched one would not outlive its dentry. */
+	autodentry struct dentry from = renaming->from, to = renaming->to;
 	int err;
 
 	renaming->from.node = renaming->to.node = NULL;
-	err = slot_open(&renaming->from, renaming->from_dir, renaming->from_name) ?:
-		      slot_open(&renaming->to, renaming->to_dir, renaming->to_name);
+	err = dentry_open(&renaming->from, renaming->from_dir, renaming->from_name) ?:
+		      dentry_open(&renaming->to, renaming->to_dir, renaming->to_name);
 	if (!err && (!renaming->from.node || (renaming->exchange && !renaming->to.node)))
 		return -ENOENT;
 	return err;
@@ -49,7 +49,7 @@ static int check(struct renaming *renaming, unsigned int flags)
 	int err;
 
 	guard_read(&renaming->fs->tree_lock);
-	err = open_slots(renaming);
+	err = open_dentries(renaming);
 	target = renaming->to.node;
 	if (err || !target || renaming->exchange)
 		return err;
@@ -58,22 +58,22 @@ static int check(struct renaming *renaming, unsigned int flags)
 	return target == renaming->from.node ? 0 : removal_check(target);
 }
 
-static int make_movable(const struct slot *slot, const struct slot *destination)
+static int make_movable(const struct dentry *dentry, const struct dentry *destination)
 {
-	struct node *node = slot->node;
+	struct node *node = dentry->node;
 	int err = copy_up_alone(node) ?: redo_write_back(node);
 
 	/* It will list another "..". */
 	if (!err && S_ISDIR(node->type))
 		node_withdraw(node, FUSEBPF_DATA);
-	if (!err && !slot->occupied && node->indexed)
-		err = index_link_name(node, slot->dir, slot->name);
+	if (!err && !dentry->occupied && node->indexed)
+		err = index_link_name(node, dentry->dir, dentry->name);
 	return err ?: copy_up_anchor(node, destination->lower);
 }
 
 static int prepare(struct renaming *renaming)
 {
-	struct slot *from = &renaming->from, *to = &renaming->to;
+	struct dentry *from = &renaming->from, *to = &renaming->to;
 	int err;
 
 	renaming->new_from = node_name_new(renaming->fs, from->stored);
@@ -86,13 +86,13 @@ static int prepare(struct renaming *renaming)
 	return renaming->exchange ? make_movable(to, from) : removal_prepare(to->node);
 }
 
-static void pending_names_move(const struct slot *from, const struct slot *to)
+static void pending_names_move(const struct dentry *from, const struct dentry *to)
 {
 	pending_names_add(from->node, from->dir, from->stored, 0);
 	pending_names_add(from->node, to->dir, to->stored, 0);
 }
 
-static void note_move(const struct slot *from, const struct slot *to, struct node_name **name)
+static void note_move(const struct dentry *from, const struct dentry *to, struct node_name **name)
 {
 	from->dir->fs->moves += S_ISDIR(from->node->type) || from->node->borrows;
 	node_drop_name(from->node, from->dir, from->stored);
@@ -103,12 +103,12 @@ static void note_move(const struct slot *from, const struct slot *to, struct nod
 
 static int exchange(struct renaming *renaming)
 {
-	const struct slot *from = &renaming->from, *to = &renaming->to;
+	const struct dentry *from = &renaming->from, *to = &renaming->to;
 	struct place aside = place_in_work(work_new_name(&renaming->fs->work));
 	autocommit struct commit commit = { .fs = renaming->fs };
 	int err;
 
-	slot_withdraw(to);
+	dentry_withdraw(to);
 	pending_names_reset(renaming->fs);
 	pending_names_move(from, to);
 	pending_names_move(to, from);
@@ -125,7 +125,7 @@ static int exchange(struct renaming *renaming)
 
 static int replace(struct renaming *renaming)
 {
-	const struct slot *from = &renaming->from, *to = &renaming->to;
+	const struct dentry *from = &renaming->from, *to = &renaming->to;
 	struct unionfs *fs = renaming->fs;
 	autocommit struct commit commit = { .fs = fs };
 	autostage struct stage whiteout = { 0 };
@@ -146,7 +146,7 @@ static int replace(struct renaming *renaming)
 		return err;
 	stage_take(&whiteout);
 	note_move(from, to, &renaming->new_to);
-	slot_restore(from);
+	dentry_restore(from);
 	return 0;
 }
 
@@ -155,10 +155,10 @@ static int run(struct renaming *renaming)
 	int err;
 
 	guard_write(&renaming->fs->tree_lock);
-	err = open_slots(renaming);
+	err = open_dentries(renaming);
 	if (err)
 		return err;
-	slot_withdraw(&renaming->from);
+	dentry_withdraw(&renaming->from);
 	return renaming->exchange ? exchange(renaming) : replace(renaming);
 }
 
@@ -167,8 +167,8 @@ static uint64_t id_if_dir(const struct node *node)
 	return S_ISDIR(node->type) ? node->id : 0;
 }
 
-int union_rename(struct unionfs *fs, struct union_name from, struct union_name to,
-		 unsigned int flags, uint64_t rehomed[2])
+int union_rename(struct unionfs *fs, struct tree_name from, struct tree_name to, unsigned int flags,
+		 uint64_t rehomed[2])
 {
 	cleanup(renaming_free) struct renaming renaming = {
 		.fs = fs,

@@ -28,7 +28,7 @@ static bool may_share(const struct node *node)
 	const struct unionfs *fs = node->fs;
 
 	return fs->kernel.sharing && image_is_id(node->id) &&
-	       node->kept->sharing == SHARING_ALLOWED &&
+	       node->cell->sharing == SHARING_ALLOWED &&
 	       (backing_classes(fs->image, node->lower) & fs->kernel.sharing);
 }
 
@@ -51,26 +51,26 @@ static bool join(struct node *node, int fd, struct cache_pin **pin, struct union
 	const struct union_kernel *kernel = &node->fs->kernel;
 
 	/* In this order, since a file that is not known may yet leave its class. */
-	if (node->kept->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
+	if (node->cell->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
 	    !may_share(node))
 		return false;
 	if (kernel->fast_path)
 		return join_fast_path(node, fd, reader);
-	if (!node->kept->shared_opens) {
-		node->kept->backing_id = fd < 0 ? fd : kernel->open_backing(kernel->context, fd);
-		if (node->kept->backing_id <= 0)
+	if (!node->cell->shared_opens) {
+		node->cell->backing_id = fd < 0 ? fd : kernel->open_backing(kernel->context, fd);
+		if (node->cell->backing_id <= 0)
 			return false;
 		node->pin = take(pin);
 	}
-	node_hold(node)->kept->shared_opens++;
+	node_hold(node)->cell->shared_opens++;
 	reader->handle = HANDLE_SHARED;
-	reader->backing_id = node->kept->backing_id;
+	reader->backing_id = node->cell->backing_id;
 	return true;
 }
 
 static void restore(const struct node *node)
 {
-	if (node->fs->kernel.fast_path && node->kept->sharing == SHARING_ALLOWED)
+	if (node->fs->kernel.fast_path && node->cell->sharing == SHARING_ALLOWED)
 		fusebpf_restore_share(node->fs->kernel.fast_path, node->id);
 }
 
@@ -78,9 +78,9 @@ static void restore(const struct node *node)
 static bool try_open(struct node *node, struct union_reader *reader)
 {
 	guard(&node->share_lock);
-	if (!node->kept->plain_opens)
+	if (!node->cell->plain_opens)
 		return join(node, -1, NULL, reader);
-	node_hold(node)->kept->plain_opens++;
+	node_hold(node)->cell->plain_opens++;
 	reader->handle = HANDLE_PLAIN;
 	return true;
 }
@@ -91,7 +91,7 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin,
 	guard(&node->share_lock);
 	if (join(node, fd, pin, reader) || !may_share(node))
 		return;
-	if (!node->kept->plain_opens && node->fs->kernel.fast_path) {
+	if (!node->cell->plain_opens && node->fs->kernel.fast_path) {
 		node_withdraw(node, FUSEBPF_SHARE);
 		/* Another mount may just have made the share, and BPF have opened it here. */
 		if (join(node, -1, NULL, reader)) {
@@ -99,7 +99,7 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin,
 			return;
 		}
 	}
-	node_hold(node)->kept->plain_opens++;
+	node_hold(node)->cell->plain_opens++;
 	reader->handle = HANDLE_PLAIN;
 }
 
@@ -121,7 +121,7 @@ static void close_backing(struct node *node)
 {
 	const struct union_kernel *kernel = &node->fs->kernel;
 
-	kernel->close_backing(kernel->context, node->kept->backing_id);
+	kernel->close_backing(kernel->context, node->cell->backing_id);
 	cache_unpin(take(&node->pin));
 }
 
@@ -129,7 +129,7 @@ static void close_backing(struct node *node)
 static bool count_close(struct node *node, uint64_t handle)
 {
 	_Atomic uint32_t *opens =
-		handle == HANDLE_PLAIN ? &node->kept->plain_opens : &node->kept->shared_opens;
+		handle == HANDLE_PLAIN ? &node->cell->plain_opens : &node->cell->shared_opens;
 
 	guard(&node->share_lock);
 	if (!*opens)
@@ -143,15 +143,15 @@ static bool count_close(struct node *node, uint64_t handle)
 	return true;
 }
 
-unsigned int share_write_off(struct node *node)
+unsigned int share_drop_opens(struct node *node)
 {
 	unsigned int shared;
 
 	guard(&node->share_lock);
-	shared = atomic_exchange(&node->kept->shared_opens, 0);
+	shared = atomic_exchange(&node->cell->shared_opens, 0);
 	if (shared)
 		close_backing(node);
-	return shared + atomic_exchange(&node->kept->plain_opens, 0);
+	return shared + atomic_exchange(&node->cell->plain_opens, 0);
 }
 
 void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle)
@@ -178,9 +178,9 @@ static bool has_shared_opens(const struct node *node)
 	const struct unionfs *fs = node->fs;
 
 	if (!fs->kernel.fast_path)
-		return node->kept->shared_opens;
+		return node->cell->shared_opens;
 	/* Another node may have the same content, but a plain open rules out any of this one. */
-	return !node->kept->plain_opens &&
+	return !node->cell->plain_opens &&
 	       fusebpf_share_is_open_on(fs->kernel.fast_path,
 					backing_data_id(fs->image, node->lower));
 }
@@ -198,7 +198,7 @@ static bool try_end(struct node *node)
 		restore(node);
 		return false;
 	}
-	node->kept->sharing = SHARING_ENDED;
+	node->cell->sharing = SHARING_ENDED;
 	return true;
 }
 

@@ -10,6 +10,6 @@ void share_open(struct node *node, struct union_reader *reader);
 /* Before the bytes may change. -ETXTBSY: this mount has the file open for passthrough. */
 int share_prepare_write(struct node *node);
 /* Forget its opens, and return how many references they held. */
-unsigned int share_write_off(struct node *node);
+unsigned int share_drop_opens(struct node *node);
 
 #endif

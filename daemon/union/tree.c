@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 
-#include "union/loss.h"
+#include "union/write_error.h"
 
 /* A writer's handle has its kind in these low bits, and its number above them. */
 #define KIND_BITS 8
@@ -23,7 +23,7 @@ static struct unionfs *fs_of(struct tree *tree)
 	return owners_of(tree)->fs;
 }
 
-static int give_entry(int err, const struct union_entry *found, struct tree_entry *entry)
+static int give_entry(int err, const struct tree_entry *found, struct tree_entry *entry)
 {
 	if (!err)
 		*entry = (struct tree_entry){ found->id, found->attr };
@@ -59,7 +59,7 @@ static int tree_statfs(struct tree *tree, struct statvfs *st)
 
 static int tree_lookup(struct tree *tree, struct tree_name name, struct tree_entry *entry)
 {
-	struct union_entry found;
+	struct tree_entry found;
 	int err = union_lookup(fs_of(tree), name.dir, name.name, &found);
 
 	return give_entry(err ?: owners_show_entry(owners_of(tree), &found), &found, entry);
@@ -104,17 +104,16 @@ static int tree_list(struct tree *tree, uint64_t dir, uint64_t offset, tree_visi
 static int tree_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,
 		       const struct tree_object *object, struct tree_entry *entry)
 {
-	const struct union_object inner = { object->mode, object->device, object->target };
-	struct union_entry made;
+	struct tree_entry made;
 
-	return give_entry(owners_create(owners_of(tree), caller, name, &inner, &made), &made,
+	return give_entry(owners_create(owners_of(tree), caller, name, object, &made), &made,
 			  entry);
 }
 
 static int tree_link(struct tree *tree, uint64_t id, struct tree_name name,
 		     struct tree_entry *entry)
 {
-	struct union_entry made;
+	struct tree_entry made;
 	int err = union_link(fs_of(tree), id, name.dir, name.name, &made);
 
 	return give_entry(err ?: owners_show_entry(owners_of(tree), &made), &made, entry);
@@ -129,8 +128,8 @@ static int tree_remove(struct tree *tree, struct tree_name name, bool is_dir)
 static int tree_rename(struct tree *tree, struct tree_name from, struct tree_name to,
 		       unsigned int flags, uint64_t rehomed[2])
 {
-	return union_rename(fs_of(tree), (struct union_name){ from.dir, from.name },
-			    (struct union_name){ to.dir, to.name }, flags, rehomed);
+	return union_rename(fs_of(tree), (struct tree_name){ from.dir, from.name },
+			    (struct tree_name){ to.dir, to.name }, flags, rehomed);
 }
 
 static int tree_getattr(struct tree *tree, uint64_t id, struct attr *attr)
@@ -177,7 +176,7 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 
 static uint64_t writer_handle(struct tree *tree, uint64_t id, uint64_t kind)
 {
-	return loss_number_writer(fs_of(tree), id) << KIND_BITS | kind;
+	return write_error_number_writer(fs_of(tree), id) << KIND_BITS | kind;
 }
 
 /* 0 for a reader. */
@@ -280,7 +279,7 @@ static int tree_fsync(struct tree *tree, struct tree_file file, bool data_only)
 	uint64_t writer = writer_of(file.handle);
 	int err = union_fsync(fs_of(tree), file.id, data_only);
 
-	return writer ? loss_tell_writer(fs_of(tree), file.id, writer, err) : err;
+	return writer ? write_error_report(fs_of(tree), file.id, writer, err) : err;
 }
 
 static const struct tree_ops union_ops = {

@@ -8,7 +8,7 @@
 #include "layer/owner.h"
 #include "union/commit.h"
 #include "union/recover/pending_names.h"
-#include "union/listing.h"
+#include "union/dir_cache.h"
 #include "union/recover/mtime.h"
 #include "union/recover/restore.h"
 
@@ -141,21 +141,21 @@ static int start_upper(struct unionfs *fs)
 		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
 		fs->root->lower = NULL;
 	}
-	return slot_survey(fs->root, fs->upper.root);
+	return lookup_scan_dir(fs->root, fs->upper.root);
 }
 
 int union_start(struct unionfs *fs, const struct union_kernel *kernel)
 {
 	fs->kernel = *kernel;
-	fs->listings = listings_new();
-	if (!fs->listings)
+	fs->dir_caches = dir_caches_new();
+	if (!fs->dir_caches)
 		return -ENOMEM;
-	fs->root = node_new(fs, UNION_ROOT_ID, S_IFDIR);
+	fs->root = node_new(fs, TREE_ROOT_ID, S_IFDIR);
 	if (!fs->root)
 		return -ENOMEM;
 	fs->root->lower = image_root(fs->image);
 	fs->root->ino = fs->root->lower->attr.ino;
-	table_add(&fs->by_id, &fs->root->by_id, UNION_ROOT_ID);
+	table_add(&fs->by_id, &fs->root->by_id, TREE_ROOT_ID);
 	return (fs->upper.root ? start_upper(fs) : 0) ?: restore_nodes(fs);
 }
 
@@ -179,7 +179,7 @@ static int save_maps(struct unionfs *fs)
 {
 	int err;
 
-	while (mtime_mend_some(fs))
+	while (mtime_restore_some(fs))
 		;
 	err = union_checkpoint(fs);
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
@@ -196,7 +196,7 @@ int union_free(struct unionfs *fs)
 	unsaved = save_maps(fs);
 	journal_free(fs->journal);
 	pending_names_close(fs);
-	listings_free(fs->listings);
+	dir_caches_free(fs->dir_caches);
 	node_free_all(fs);
 	if (fs->work.dir)
 		err = close_upper(fs);

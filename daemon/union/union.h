@@ -13,8 +13,7 @@
 #include "fusebpf.h"
 #include "image/image.h"
 #include "failover/journal.h"
-
-#define UNION_ROOT_ID 1
+#include "tree/tree.h"
 
 struct unionfs;
 
@@ -63,12 +62,6 @@ struct caller {
 	uid_t uid;
 	gid_t gid;
 	mode_t umask;
-};
-
-/* Counts as one lookup, to be given back with union_forget(). */
-struct union_entry {
-	uint64_t id;
-	struct attr attr;
 };
 
 /* Claim the upper layer. For a mount, roll back what a crash left half done. */
@@ -125,7 +118,7 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 bool union_upper_was_taken(struct unionfs *fs);
 
 /* A missing name is no error: it has the id 0. */
-int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct union_entry *entry);
+int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct tree_entry *entry);
 void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups);
 
 struct union_dirent {
@@ -142,27 +135,16 @@ typedef bool union_visit_t(void *context, const struct union_dirent *dirent);
 int union_list(struct unionfs *fs, uint64_t dir, uint64_t offset, union_visit_t *visit,
 	       void *context);
 
-struct union_object {
-	mode_t mode; /* before the umask */
-	dev_t device;
-	const char *target;
-};
-
 /* Without a @name the file is a temporary one. */
 int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir, const char *name,
-		 const struct union_object *object, struct union_entry *entry);
+		 const struct tree_object *object, struct tree_entry *entry);
 int union_link(struct unionfs *fs, uint64_t id, uint64_t dir, const char *name,
-	       struct union_entry *entry);
+	       struct tree_entry *entry);
 int union_remove(struct unionfs *fs, uint64_t dir, const char *name);
 
-struct union_name {
-	uint64_t dir;
-	const char *name;
-};
-
 /* @flags are renameat2()'s. @rehomed gets the ids of directories whose ".." changed, or zeros. */
-int union_rename(struct unionfs *fs, struct union_name from, struct union_name to,
-		 unsigned int flags, uint64_t rehomed[2]);
+int union_rename(struct unionfs *fs, struct tree_name from, struct tree_name to, unsigned int flags,
+		 uint64_t rehomed[2]);
 
 int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
 /* Whether its attributes may change through a mapping of its backing file. */

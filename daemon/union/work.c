@@ -143,10 +143,11 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 
 int work_clear(struct work *work, const struct layer *upper)
 {
-	return work_sift(work, upper, NULL, NULL);
+	return work_clear_except(work, upper, NULL, NULL);
 }
 
-int work_sift(struct work *work, const struct layer *upper, work_keep_t *keeps, void *context)
+int work_clear_except(struct work *work, const struct layer *upper, work_keep_t *keeps,
+		      void *context)
 {
 	cleanup(leftovers_free) struct leftovers leftovers = { .keeps = keeps, .context = context };
 	int err = store_list(work->dir, note_leftover, &leftovers);
@@ -201,7 +202,7 @@ bool work_spend_reserve(struct work *work)
 	return spent;
 }
 
-bool work_spare_reserve(struct work *work)
+bool work_spend_spare_reserve(struct work *work)
 {
 	return work->reserve_missing < RESERVE_FILES / 2 && work_spend_reserve(work);
 }

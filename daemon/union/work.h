@@ -40,7 +40,8 @@ void work_close(struct work *work);
 int work_clear(struct work *work, const struct layer *upper);
 /* The same, but for those of which @keeps says so. */
 typedef bool work_keep_t(void *context, work_name name, const struct attr *attr);
-int work_sift(struct work *work, const struct layer *upper, work_keep_t *keeps, void *context);
+int work_clear_except(struct work *work, const struct layer *upper, work_keep_t *keeps,
+		      void *context);
 /* Move all but the reserve and @except to @dir. */
 int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 
@@ -51,7 +52,7 @@ int work_remove(struct work *work, work_name name);
 /* Deleting takes inodes and blocks, so some are set aside. False once all have been spent. */
 bool work_spend_reserve(struct work *work);
 /* The same for other needs than deleting, which get only half. */
-bool work_spare_reserve(struct work *work);
+bool work_spend_spare_reserve(struct work *work);
 void work_check_reserve(struct work *work);
 void work_refill_reserve(struct work *work);
 

@@ -84,19 +84,19 @@ size_t rig_parked(void)
 
 uint64_t rig_lookup(const char *name)
 {
-	struct union_entry entry;
+	struct tree_entry entry;
 
-	assert_ok(union_lookup(fs, UNION_ROOT_ID, name, &entry));
+	assert_ok(union_lookup(fs, TREE_ROOT_ID, name, &entry));
 	return entry.id;
 }
 
 uint64_t rig_create(const char *name)
 {
 	const struct caller caller = { .uid = geteuid(), .gid = getegid() };
-	const struct union_object file = { .mode = S_IFREG | 0644 };
-	struct union_entry entry;
+	const struct tree_object file = { .mode = S_IFREG | 0644 };
+	struct tree_entry entry;
 
-	assert_ok(union_create(fs, &caller, UNION_ROOT_ID, name, &file, &entry));
+	assert_ok(union_create(fs, &caller, TREE_ROOT_ID, name, &file, &entry));
 	return entry.id;
 }
 

@@ -56,7 +56,7 @@ TEST(a_deleted_file_lasts_until_it_is_forgotten_and_closed)
 	rig_mount();
 	id = rig_create("file");
 	assert_ok(union_open_writer(fs, id));
-	assert_ok(union_remove(fs, UNION_ROOT_ID, "file"));
+	assert_ok(union_remove(fs, TREE_ROOT_ID, "file"));
 	assert_int_not_equal(rig_create("file"), id);
 	union_forget(fs, id, 1);
 	rig_write(id, "late");
@@ -84,7 +84,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 
 		if (row->changed_first)
 			rig_write(id, "new");
-		assert_ok(union_remove(fs, UNION_ROOT_ID, row->name));
+		assert_ok(union_remove(fs, TREE_ROOT_ID, row->name));
 		kernel_holds = true;
 		union_forget(fs, id, 1);
 		check_int(row->name, rig_attr(id).nlink, 0);
@@ -104,7 +104,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 static void remove_links(uint64_t id, int left)
 {
 	for (int i = 0; i < LINKS - left; i++) {
-		assert_ok(union_remove(fs, UNION_ROOT_ID, rig_name("link", i).text));
+		assert_ok(union_remove(fs, TREE_ROOT_ID, rig_name("link", i).text));
 		assert_int_equal(rig_attr(id).nlink, LINKS - 1 - i);
 		assert_true(rig_reads(id, "new"));
 	}
@@ -113,10 +113,10 @@ static void remove_links(uint64_t id, int left)
 static uint64_t create_links(void)
 {
 	uint64_t id = rig_create("link0");
-	struct union_entry entry;
+	struct tree_entry entry;
 
 	for (int i = 1; i < LINKS; i++) {
-		assert_ok(union_link(fs, id, UNION_ROOT_ID, rig_name("link", i).text, &entry));
+		assert_ok(union_link(fs, id, TREE_ROOT_ID, rig_name("link", i).text, &entry));
 		assert_true(entry.id == id && entry.attr.nlink == i + 1U);
 	}
 	rig_write(id, "new");
@@ -189,7 +189,7 @@ TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 
 	for (int i = 0; i < FILES; i++) {
 		struct name old = rig_name("file", i), new = rig_name("moved", i);
-		struct union_name from = { UNION_ROOT_ID, old.text }, to = { from.dir, new.text };
+		struct tree_name from = { TREE_ROOT_ID, old.text }, to = { from.dir, new.text };
 
 		assert_ok(i % 2 ? union_remove(fs, from.dir, from.name) :
 				  union_rename(fs, from, to, 0, rehomed));

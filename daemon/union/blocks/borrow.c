@@ -58,7 +58,7 @@ static int load(struct node *node, struct blocks **blocks)
 	if (err != -ESTALE)
 		return err;
 	node->origin_changed = true;
-	node_complain(node, "its origin has changed or gone");
+	node_log_error(node, "its origin has changed or gone");
 	return 0;
 }
 
@@ -85,7 +85,7 @@ int borrow_load(struct node *node)
 	if (err != -EBADMSG)
 		return err;
 	node->map_damaged = true;
-	node_complain(node, "damaged block map");
+	node_log_error(node, "damaged block map");
 	return -EIO;
 }
 
@@ -142,11 +142,11 @@ int borrow_sync(struct node *node, struct store_file *file)
 
 	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
 	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit) {
-		node->kept->map_epoch++;
+		node->cell->map_epoch++;
 		set_blocks(node, NULL, node->blocks->stored);
 	}
 	if (err)
-		node->kept->lost_write = err;
+		node->cell->lost_write = err;
 	return err;
 }
 

@@ -9,7 +9,7 @@
 
 #include "base/array.h"
 #include "union/blocks/partial.h"
-#include "union/slot.h"
+#include "union/lookup.h"
 
 #define MAX_WALKS 8
 
@@ -71,15 +71,15 @@ static int add(struct walk *walk, struct node *node)
 
 static int visit(struct walk *walk, struct node *dir, const char *name)
 {
-	autoslot struct slot slot = { 0 };
-	int err = slot_open(&slot, dir, name);
+	autodentry struct dentry dentry = { 0 };
+	int err = dentry_open(&dentry, dir, name);
 
-	if (err || !slot.node)
+	if (err || !dentry.node)
 		return err;
 	/* A hostile layer may show a directory twice. */
-	if (S_ISDIR(slot.node->type) && slot.node->names->dir != dir)
+	if (S_ISDIR(dentry.node->type) && dentry.node->names->dir != dir)
 		return 0;
-	return S_ISDIR(slot.node->type) || slot.node->borrows ? add(walk, slot.node) : 0;
+	return S_ISDIR(dentry.node->type) || dentry.node->borrows ? add(walk, dentry.node) : 0;
 }
 
 /* Exclusive, since the kernel keeps changes out of a directory only for its own lookups. */

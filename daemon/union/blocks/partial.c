@@ -29,7 +29,7 @@ bool partial_suits(const struct unionfs *fs, uint64_t size)
 /* Only an origin marker ties a map to the bytes that it leaves out. */
 static bool can_have_map(const struct node *node)
 {
-	return node->has_origin && (!node->has_redirect || node->anperiodicd) &&
+	return node->has_origin && (!node->has_redirect || node->anchored) &&
 	       node->borrowed_size <= MARKER_MAX_LIMIT;
 }
 

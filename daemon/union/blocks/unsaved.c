@@ -12,7 +12,7 @@
 #include "layer/blocks.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/fill.h"
-#include "union/private.h"
+#include "union/private_dir.h"
 
 /* Each keeps its file open. Past this many, a change is saved at once. */
 #define MAX_UNSAVED 128
@@ -69,7 +69,7 @@ static int get_maps(struct unionfs *fs, struct store_obj **out)
 	if (err != -ENOENT)
 		return err;
 	guard_write(&fs->tree_lock);
-	return private_make_dir(fs, NAME_MAPS, out);
+	return private_dir_open(fs, NAME_MAPS, out);
 }
 
 static int spill(struct node *node, struct store_obj *obj)
@@ -95,7 +95,7 @@ static int save(struct node *node)
 		do
 			err = spill(node, obj);
 		while (err == -ENOSPC && node->blocks->stored &&
-		       work_spare_reserve(&node->fs->work));
+		       work_spend_spare_reserve(&node->fs->work));
 	}
 	/* A whole file needs no marker, and a CephFS quota has already charged for all of it. */
 	if (err == -EDQUOT || (store_is_no_room(err) && !node->blocks->stored))
@@ -106,7 +106,7 @@ static int save(struct node *node)
 static void note_saved(struct node *node)
 {
 	node->save_error = 0;
-	node->kept->map_is_behind = false;
+	node->cell->map_is_behind = false;
 }
 
 int unsaved_save(struct node *node)
@@ -133,7 +133,7 @@ int unsaved_flush(struct node *node)
 	guard(&node->copy_lock);
 	err = unsaved_save(node);
 	if (err && err != node->save_error)
-		node_complain(node, "cannot save its block map: %s", strerror(-err));
+		node_log_error(node, "cannot save its block map: %s", strerror(-err));
 	/* What is still listed will be tried again. Otherwise no save is left that could fail. */
 	node->save_error = node->unsaved ? err : 0;
 	if (err && !node->unsaved && !node->dead)

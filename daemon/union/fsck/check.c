@@ -50,8 +50,8 @@ static int check_record(struct repair *repair, struct union_check *check, bool r
 static int compare_depth(const void *first, const void *second)
 {
 	const struct damage *a = first, *b = second;
-	size_t length_a = a->twin ? SIZE_MAX : strlen(a->path);
-	size_t length_b = b->twin ? SIZE_MAX : strlen(b->path);
+	size_t length_a = a->uncovered ? SIZE_MAX : strlen(a->path);
+	size_t length_b = b->uncovered ? SIZE_MAX : strlen(b->path);
 
 	return (length_a < length_b) - (length_a > length_b) ?: strcmp(a->path, b->path);
 }

@@ -211,7 +211,7 @@ static bool is_needed(const struct object *object, const char *key)
 	return marks->metacopy && !strcmp(key, MARK_BLOCKS);
 }
 
-static int mend_marker(const struct layer *upper, const struct object *object, const char *key)
+static int reset_marker(const struct layer *upper, const struct object *object, const char *key)
 {
 	autofree char *text = NULL;
 	ssize_t length = layer_get_mark(upper, object->obj, key, &text);
@@ -236,7 +236,7 @@ static int repair_marker(struct repair *repair, const char *path, struct object 
 	int err = 0;
 
 	for (size_t i = 0; !err && i < ARRAY_SIZE(keys); i++)
-		err = mend_marker(&repair->fs->upper, object, keys[i]);
+		err = reset_marker(&repair->fs->upper, object, keys[i]);
 	err = err ?: object_read(repair->fs, path, object);
 	if (err)
 		return err;
@@ -272,9 +272,9 @@ int repair_damage(struct repair *repair, const struct damage *damage, char **rem
 		return 0;
 	if (damage->kind == DAMAGE_STRAY_MAP)
 		return remove_map(repair->fs, damage->path, remedy);
-	if (damage->twin)
-		return put_whiteout(repair->fs, damage->twin, NULL, NULL) ?:
-			       format(remedy, "hid /%s", damage->twin);
+	if (damage->uncovered)
+		return put_whiteout(repair->fs, damage->uncovered, NULL, NULL) ?:
+			       format(remedy, "hid /%s", damage->uncovered);
 	err = object_read(repair->fs, damage->path, &object);
 	if (err)
 		return err;

@@ -27,7 +27,7 @@ struct scan {
 	struct table merged; /* of @dirs, by the id of what they merge with */
 	struct table maps; /* the map files that markers name, without the bit that alternates */
 	bool has_gaps; /* some marker was not read, and so may name any map file */
-	bool has_rivals; /* so @merged may have the wrong one of two directories */
+	bool has_duplicates; /* so @merged may have the wrong one of two directories */
 };
 
 static void scan_free(struct scan *scan)
@@ -45,7 +45,7 @@ void damages_free(struct damages *found)
 {
 	for (size_t i = 0; i < found->count; i++) {
 		free(found->items[i].path);
-		free(found->items[i].twin);
+		free(found->items[i].uncovered);
 	}
 	free(found->items);
 	*found = (struct damages){ 0 };
@@ -90,7 +90,7 @@ static struct dir *merged_with(struct scan *scan, const struct image_entry *lowe
 static int add_dir(struct scan *scan, const char *path, const struct image_entry *lower,
 		   bool redirected)
 {
-	struct dir *rival = lower ? merged_with(scan, lower) : NULL;
+	struct dir *duplicate = lower ? merged_with(scan, lower) : NULL;
 	autofree struct dir *dir = malloc(sizeof(*dir));
 	autofree char *copy = strdup(path);
 	struct dir **slot = dir && copy ? array_push(&scan->dirs, &scan->dir_count) : NULL;
@@ -99,15 +99,15 @@ static int add_dir(struct scan *scan, const char *path, const struct image_entry
 		return -ENOMEM;
 	*dir = (struct dir){ .path = take(&copy), .lower = lower, .redirected = redirected };
 	*slot = take(&dir);
-	if (lower && !rival)
+	if (lower && !duplicate)
 		table_add(&scan->merged, &(*slot)->link, lower->id);
 	/* If neither has a redirect, their parents are the ones to blame. */
-	if (!rival || (!redirected && !rival->redirected))
+	if (!duplicate || (!redirected && !duplicate->redirected))
 		return 0;
-	scan->has_rivals = true;
+	scan->has_duplicates = true;
 	if (!redirected)
-		path = rival->path;
-	(redirected ? *slot : rival)->redirected = false;
+		path = duplicate->path;
+	(redirected ? *slot : duplicate)->redirected = false;
 	return note(scan, DAMAGE_SHOWN_TWICE, path);
 }
 
@@ -160,7 +160,7 @@ static int check_entry(struct scan *scan, const struct image_entry *parent, cons
 
 	if (marks->damaged)
 		return note(scan, DAMAGE_MARKER, path);
-	err = slot_trace(scan->fs, parent, entry, &lineage);
+	err = lineage_trace(scan->fs, parent, entry, &lineage);
 	if (err)
 		return err;
 	if (S_ISDIR(entry->attr.mode)) {
@@ -267,7 +267,7 @@ static int check_redirect(struct scan *scan, const struct dir *dir)
 		return err;
 	err = note(scan, DAMAGE_SHOWN_TWICE, dir->path);
 	if (!err && below == dir->lower)
-		last_found(scan)->twin = take(&path);
+		last_found(scan)->uncovered = take(&path);
 	return err;
 }
 
@@ -326,7 +326,7 @@ int scan_upper(struct unionfs *fs, struct union_check *check, struct damages *fo
 	err = add_root(&scan) ?: read_index(&scan);
 	for (size_t i = 0; !err && i < scan.dir_count; i++)
 		err = read_dir(&scan, scan.dirs[i]);
-	for (size_t i = 0; !err && !scan.has_rivals && i < scan.dir_count; i++) {
+	for (size_t i = 0; !err && !scan.has_duplicates && i < scan.dir_count; i++) {
 		const struct dir *dir = scan.dirs[i];
 
 		if (dir->redirected && dir->lower)

@@ -95,7 +95,7 @@ int override_apply(const struct override *override, uint64_t id, struct attr *at
 	if (length && parse(text, attr))
 		return 0;
 	if (!node_get(override->fs, id, &node))
-		node_complain(node, "its xattr %s is damaged", override->xattr);
+		node_log_error(node, "its xattr %s is damaged", override->xattr);
 	return -EIO;
 }
 
@@ -173,10 +173,10 @@ int override_setattr(const struct override *override, uint64_t id, struct attr *
 
 /* What is stored is the daemon's own, and closed to everyone else. */
 static int create_plain(struct unionfs *fs, uint64_t dir, const char *name,
-			const struct union_object *object, struct union_entry *entry)
+			const struct tree_object *object, struct tree_entry *entry)
 {
 	const struct caller self = { .uid = geteuid(), .gid = getegid() };
-	struct union_object plain = { .mode = S_IFREG | S_IRUSR | S_IWUSR };
+	struct tree_object plain = { .mode = S_IFREG | S_IRUSR | S_IWUSR };
 
 	if (S_ISDIR(object->mode))
 		plain.mode = S_IFDIR | S_IRWXU;
@@ -191,7 +191,7 @@ static int finish_repeat(const struct override *override, uint64_t dir, const ch
 			 const struct attr *wanted)
 {
 	autofree char *text = NULL;
-	struct union_entry entry;
+	struct tree_entry entry;
 	int err = union_lookup(override->fs, dir, name, &entry);
 
 	if (err || !entry.id)
@@ -204,7 +204,7 @@ static int finish_repeat(const struct override *override, uint64_t dir, const ch
 }
 
 int override_create(const struct override *override, const struct caller *caller, uint64_t dir,
-		    const char *name, const struct union_object *object, struct union_entry *entry)
+		    const char *name, const struct tree_object *object, struct tree_entry *entry)
 {
 	struct attr parent, wanted = { .mode = object->mode & ~caller->umask,
 				       .rdev = object->device,

@@ -24,7 +24,7 @@ int owners_show(const struct owners *owners, uint64_t id, struct attr *attr)
 	return err;
 }
 
-int owners_show_entry(const struct owners *owners, struct union_entry *entry)
+int owners_show_entry(const struct owners *owners, struct tree_entry *entry)
 {
 	int err = entry->id ? owners_show(owners, entry->id, &entry->attr) : 0;
 
@@ -34,8 +34,7 @@ int owners_show_entry(const struct owners *owners, struct union_entry *entry)
 }
 
 int owners_create(const struct owners *owners, const struct tree_caller *caller,
-		  struct tree_name name, const struct union_object *object,
-		  struct union_entry *entry)
+		  struct tree_name name, const struct tree_object *object, struct tree_entry *entry)
 {
 	const struct caller maker = { .uid = idmap_store(owners->ids, ID_USER, caller->uid),
 				      .gid = idmap_store(owners->ids, ID_GROUP, caller->gid),

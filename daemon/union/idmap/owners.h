@@ -19,12 +19,12 @@ struct owners {
 /* Turn the attributes that the union has given for @id into those to show. */
 int owners_show(const struct owners *owners, uint64_t id, struct attr *attr);
 /* The same for an entry, which is forgotten if that fails. */
-int owners_show_entry(const struct owners *owners, struct union_entry *entry);
+int owners_show_entry(const struct owners *owners, struct tree_entry *entry);
 
 /* As the union_*() functions, with ids as they are shown. -EOVERFLOW: one cannot be stored. */
 int owners_create(const struct owners *owners, const struct tree_caller *caller,
-		  struct tree_name name, const struct union_object *object,
-		  struct union_entry *entry);
+		  struct tree_name name, const struct tree_object *object,
+		  struct tree_entry *entry);
 int owners_setattr(const struct owners *owners, const struct tree_caller *caller, uint64_t id,
 		   struct attr *attr, unsigned int what);
 ssize_t owners_getxattr(const struct owners *owners, uint64_t id, const char *name, char **value);

@@ -10,7 +10,7 @@
 
 void mtime_keep(struct node *node, const struct timespec *mtime)
 {
-	struct node_cell *cell = node->kept;
+	struct node_cell *cell = node->cell;
 
 	if (!node->fs->journal || !S_ISREG(node->type) ||
 	    !store_traits(node->fs->upper.root).buffers_writes)
@@ -29,25 +29,25 @@ int mtime_inherit(struct node *node)
 	struct unionfs *fs = node->fs;
 	struct node **slot;
 
-	if (!node->kept->has_mtime || !node->upper || node->damaged)
+	if (!node->cell->has_mtime || !node->upper || node->damaged)
 		return 0;
 	if (!node->dormant)
-		return node_reach(node, &obj) ?: mtime_mend(node, obj);
+		return node_reach(node, &obj) ?: mtime_restore(node, obj);
 	if (node->dead)
 		return 0;
-	slot = array_push(&fs->unmended, &fs->unmended_count);
+	slot = array_push(&fs->unrestored, &fs->unrestored_count);
 	if (slot)
 		*slot = node_hold(node);
 	return slot ? 0 : -ENOMEM;
 }
 
-int mtime_mend(struct node *node, struct store_obj *obj)
+int mtime_restore(struct node *node, struct store_obj *obj)
 {
-	const struct attr kept = { .mtime = node->kept->mtime };
+	const struct attr kept = { .mtime = node->cell->mtime };
 	struct attr stored;
 	int err;
 
-	if (!node->kept->has_mtime)
+	if (!node->cell->has_mtime)
 		return 0;
 	err = store_stat(obj, &stored);
 	if (!err && (stored.mtime.tv_sec != kept.mtime.tv_sec ||
@@ -58,19 +58,19 @@ int mtime_mend(struct node *node, struct store_obj *obj)
 	return err;
 }
 
-static struct node *take_unmended(struct unionfs *fs)
+static struct node *take_unrestored(struct unionfs *fs)
 {
 	guard(&fs->lock);
-	if (fs->unmended_count)
-		return fs->unmended[--fs->unmended_count];
-	free(take(&fs->unmended));
+	if (fs->unrestored_count)
+		return fs->unrestored[--fs->unrestored_count];
+	free(take(&fs->unrestored));
 	return NULL;
 }
 
-bool mtime_mend_some(struct unionfs *fs)
+bool mtime_restore_some(struct unionfs *fs)
 {
 	for (int i = 0; i < AT_A_TIME; i++) {
-		autoput_node struct node *node = take_unmended(fs), *awake = NULL;
+		autoput_node struct node *node = take_unrestored(fs), *awake = NULL;
 
 		if (!node)
 			return false;
@@ -82,7 +82,7 @@ bool mtime_mend_some(struct unionfs *fs)
 /* Under unionfs.lock. */
 static bool may_close(const struct node *node)
 {
-	return node->kept->has_mtime && !node->file_users;
+	return node->cell->has_mtime && !node->file_users;
 }
 
 static void close_file(struct node *node, struct store_file *file)
@@ -90,7 +90,7 @@ static void close_file(struct node *node, struct store_file *file)
 	int err = file ? store_close(file) : 0;
 
 	if (err)
-		node->kept->lost_write = err;
+		node->cell->lost_write = err;
 }
 
 void mtime_close_file(struct node *node)
@@ -110,7 +110,7 @@ static struct node *take_file(struct unionfs *fs, struct store_file **file)
 
 	guard(&fs->lock);
 	TAILQ_FOREACH(node, &fs->files, file_age) {
-		if (may_close(node) && !(node->kept->writers && node->written)) {
+		if (may_close(node) && !(node->cell->writers && node->written)) {
 			node->refs++;
 			*file = handle_take(node);
 			break;

@@ -15,9 +15,9 @@ void mtime_keep(struct node *node, const struct timespec *mtime);
 /* For a node that has just been taken up. */
 int mtime_inherit(struct node *node);
 /* Before such a node's first use. @obj is its copy. */
-int mtime_mend(struct node *node, struct store_obj *obj);
+int mtime_restore(struct node *node, struct store_obj *obj);
 /* With no lock held. False once none is left. */
-bool mtime_mend_some(struct unionfs *fs);
+bool mtime_restore_some(struct unionfs *fs);
 /* These two with no lock held, before a sync of the store. The second spares what a writer has. */
 void mtime_close_file(struct node *node);
 void mtime_close_files(struct unionfs *fs);

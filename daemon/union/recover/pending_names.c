@@ -5,14 +5,14 @@
 #include <string.h>
 
 /* An exchange has that many. */
-#define MAX_SUSPECTS 4
+#define MAX_NAMES 4
 
 struct pending_names {
 	_Atomic uint64_t count;
-	struct suspect {
+	struct pending_name {
 		uint64_t node, dir, copy_ino;
 		char stored[NAME_MAX + 1];
-	} suspects[MAX_SUSPECTS];
+	} names[MAX_NAMES];
 };
 
 void pending_names_reset(struct unionfs *fs)
@@ -25,14 +25,14 @@ void pending_names_add(const struct node *node, const struct node *dir, const ch
 		       uint64_t copy_ino)
 {
 	struct pending_names *pending = node->fs->pending;
-	struct suspect *suspect = pending ? &pending->suspects[pending->count] : NULL;
+	struct pending_name *name = pending ? &pending->names[pending->count] : NULL;
 
-	if (!suspect)
+	if (!name)
 		return;
-	suspect->node = node->id;
-	suspect->dir = dir->id;
-	suspect->copy_ino = copy_ino;
-	memcpy(suspect->stored, stored, strlen(stored) + 1);
+	name->node = node->id;
+	name->dir = dir->id;
+	name->copy_ino = copy_ino;
+	memcpy(name->stored, stored, strlen(stored) + 1);
 	pending->count++;
 }
 
@@ -62,22 +62,22 @@ static int give_name(struct node *node, struct node *dir, const char *stored, ui
 	return 0;
 }
 
-static int resolve(struct unionfs *fs, const struct suspect *suspect, bool gives)
+static int resolve(struct unionfs *fs, const struct pending_name *name, bool gives)
 {
-	autoput_node struct node *node = node_find(fs, suspect->node);
-	autoput_node struct node *dir = node_find(fs, suspect->dir);
+	autoput_node struct node *node = node_find(fs, name->node);
+	autoput_node struct node *dir = node_find(fs, name->dir);
 	uint64_t ino;
 	int err;
 
 	if (!node || !dir)
 		return 0;
-	err = look(dir, suspect->stored, &ino);
+	err = look(dir, name->stored, &ino);
 	if (err)
 		return err;
-	if (ino && ino == (node->upper ? node->kept->upper_ino : suspect->copy_ino))
-		return gives ? give_name(node, dir, suspect->stored, ino) : 0;
+	if (ino && ino == (node->upper ? node->cell->upper_ino : name->copy_ino))
+		return gives ? give_name(node, dir, name->stored, ino) : 0;
 	if (node->upper)
-		node_drop_name(node, dir, suspect->stored);
+		node_drop_name(node, dir, name->stored);
 	else if (ino && !node->lower->linked)
 		node_set_dead(node, true);
 	return 0;
@@ -95,7 +95,7 @@ int pending_names_open(struct unionfs *fs)
 	/* A directory has one name, so it must lose the old one first. */
 	for (int gives = 0; gives < 2; gives++)
 		for (size_t i = 0; !err && i < fs->pending->count; i++)
-			err = resolve(fs, &fs->pending->suspects[i], gives);
+			err = resolve(fs, &fs->pending->names[i], gives);
 	return err;
 }
 

@@ -88,7 +88,7 @@ static void note_loss(struct unionfs *fs, int err)
 	fs->lost_write = err;
 	guard(&fs->lock);
 	TAILQ_FOREACH(node, &fs->recorded, recorded_link)
-		node->kept->owed_error = err;
+		node->cell->owed_error = err;
 }
 
 /* A map that cannot be saved keeps its records, but not once the room for them runs short. */
@@ -102,7 +102,7 @@ static bool may_release(struct unionfs *fs)
 		if (node->save_error && node->partial && !is_short)
 			return false;
 		if (node->save_error && node->partial)
-			node->kept->map_is_behind = true;
+			node->cell->map_is_behind = true;
 	}
 	return true;
 }
@@ -130,7 +130,7 @@ int union_checkpoint(struct unionfs *fs)
 {
 	int unsaved;
 
-	if (mtime_mend_some(fs))
+	if (mtime_restore_some(fs))
 		journal_hurry(fs->journal);
 	return fs->journal ? checkpoint(fs, false, &unsaved) ?: unsaved : unsaved_flush_all(fs);
 }
@@ -188,7 +188,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 	err = checkpoint(fs, true, &unsaved);
 	/* Readers see the change, so it is not refused. An fsync fails until the map is saved. */
 	if (!err && node->partial && node->save_error)
-		node->kept->map_is_behind = true;
+		node->cell->map_is_behind = true;
 	return err;
 }
 
@@ -223,7 +223,7 @@ int redo_sync_attributes(struct node *node)
 
 	if (!buffers_writes(node->fs) || !has_records(node))
 		return 0;
-	if (S_ISREG(node->type) && !node->kept->has_mtime)
+	if (S_ISREG(node->type) && !node->cell->has_mtime)
 		return 0;
 	mtime_close_file(node);
 	return checkpoint(node->fs, true, &unsaved);
@@ -276,7 +276,7 @@ static int apply(struct node *node, const struct record *record, const void *byt
 				      record->length);
 	case RECORD_HOLD:
 		/* A sync has failed since, and the store may have zeros there. */
-		if (record->map_epoch != node->kept->map_epoch)
+		if (record->map_epoch != node->cell->map_epoch)
 			return 0;
 		return partial_hold(node, record->offset, record->offset + record->length);
 	default:
@@ -286,10 +286,10 @@ static int apply(struct node *node, const struct record *record, const void *byt
 
 void redo_give_up(struct node *node, int err)
 {
-	node_complain(node, "changes are lost, since they cannot be made again: %s",
-		      strerror(-err));
-	node->kept->lost_write = node->fs->lost_write = -EIO;
-	node->kept->has_lost_data = true;
+	node_log_error(node, "changes are lost, since they cannot be made again: %s",
+		       strerror(-err));
+	node->cell->lost_write = node->fs->lost_write = -EIO;
+	node->cell->has_lost_data = true;
 }
 
 static int replay_one(void *context, const struct record *record, const void *bytes)
@@ -299,7 +299,7 @@ static int replay_one(void *context, const struct record *record, const void *by
 	int err;
 
 	/* It has been deleted and forgotten since. */
-	if (!node || !node->upper || node->forgotten || node->kept->has_lost_data)
+	if (!node || !node->upper || node->forgotten || node->cell->has_lost_data)
 		return 0;
 	set_recorded(node, journal_position(fs->journal));
 	node->last_record = record->kind == RECORD_HOLD ? NULL : record;
@@ -324,7 +324,7 @@ int redo_replay(struct unionfs *fs)
 		autoput struct store_obj *obj = NULL;
 		int err = 0;
 
-		if (node->last_record && !node->kept->has_lost_data) {
+		if (node->last_record && !node->cell->has_lost_data) {
 			mtime_keep(node, &node->last_record->mtime);
 			err = node_reach(node, &obj) ?: record_apply_attr(node->last_record, obj);
 		}

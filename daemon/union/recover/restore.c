@@ -8,24 +8,24 @@
 #include "union/index.h"
 #include "union/recover/mtime.h"
 #include "union/recover/redo.h"
-#include "union/slot.h"
+#include "union/lookup.h"
 
-struct heritage {
+struct inherited {
 	struct node **nodes;
 	size_t count;
 };
 
-static void heritage_free(struct heritage *heritage)
+static void inherited_free(struct inherited *inherited)
 {
-	for (size_t i = 0; i < heritage->count; i++)
-		node_put(heritage->nodes[i]);
-	free(heritage->nodes);
+	for (size_t i = 0; i < inherited->count; i++)
+		node_put(inherited->nodes[i]);
+	free(inherited->nodes);
 }
 
-static int inherit_nodes(struct unionfs *fs, struct heritage *heritage)
+static int inherit_nodes(struct unionfs *fs, struct inherited *inherited)
 {
 	for (struct node_cell *cell; (cell = section_inherit(fs->section, CELL_NODE));) {
-		struct node **slot = array_push(&heritage->nodes, &heritage->count);
+		struct node **slot = array_push(&inherited->nodes, &inherited->count);
 
 		if (!slot)
 			cell_free(fs->section, cell);
@@ -64,7 +64,7 @@ static bool find_parked(void *context, work_name name, const struct attr *attr)
 
 static int inherit_upper(struct unionfs *fs)
 {
-	int err = fs->is_resumed ? work_sift(&fs->work, &fs->upper, find_parked, fs) : 0;
+	int err = fs->is_resumed ? work_clear_except(&fs->work, &fs->upper, find_parked, fs) : 0;
 
 	if (!err && fs->section)
 		err = pending_names_open(fs);
@@ -74,12 +74,12 @@ static int inherit_upper(struct unionfs *fs)
 /* The maps are new. Until a directory is awake, nobody knows which of its names have changed. */
 static void withdraw(const struct node *node)
 {
-	bool is_changed = node->upper || node->dead || node->kept->sharing != SHARING_ALLOWED;
+	bool is_changed = node->upper || node->dead || node->cell->sharing != SHARING_ALLOWED;
 	uint32_t what = is_changed ? FUSEBPF_ATTR | FUSEBPF_DATA : 0;
 
 	if (node->dormant && S_ISDIR(node->type))
 		what |= FUSEBPF_NAMES;
-	if (node->kept->plain_opens)
+	if (node->cell->plain_opens)
 		what |= FUSEBPF_SHARE;
 	if (what)
 		node_withdraw(node, what);
@@ -87,7 +87,7 @@ static void withdraw(const struct node *node)
 
 static void inherit_losses(struct node *node)
 {
-	struct node_cell *cell = node->kept;
+	struct node_cell *cell = node->cell;
 
 	if (cell->owed_error)
 		cell->lost_write = node->fs->lost_write = cell->owed_error;
@@ -98,19 +98,19 @@ static void inherit_losses(struct node *node)
 
 int restore_nodes(struct unionfs *fs)
 {
-	cleanup(heritage_free) struct heritage heritage = { 0 };
-	int err = inherit_nodes(fs, &heritage);
+	cleanup(inherited_free) struct inherited inherited = { 0 };
+	int err = inherit_nodes(fs, &inherited);
 
 	if (err)
 		return err;
 	inherit_names(fs);
 	err = fs->upper.root ? inherit_upper(fs) : 0;
-	for (size_t i = 0; !err && i < heritage.count; i++) {
-		withdraw(heritage.nodes[i]);
+	for (size_t i = 0; !err && i < inherited.count; i++) {
+		withdraw(inherited.nodes[i]);
 		/* Its FORGET may have died with the predecessor. */
-		node_write_off(heritage.nodes[i]);
-		inherit_losses(heritage.nodes[i]);
-		err = mtime_inherit(heritage.nodes[i]);
+		node_drop_stale_counts(inherited.nodes[i]);
+		inherit_losses(inherited.nodes[i]);
+		err = mtime_inherit(inherited.nodes[i]);
 	}
 	return err || !fs->journal ? err : redo_replay(fs);
 }
@@ -128,15 +128,15 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	if (!node->dormant)
 		return 0;
 	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
-	if (err || marks.damaged || entry.attr.ino != node->kept->upper_ino)
+	if (err || marks.damaged || entry.attr.ino != node->cell->upper_ino)
 		return err ?: -EIO;
-	err = mtime_mend(node, obj);
+	err = mtime_restore(node, obj);
 	if (err)
 		return err;
 	entry.marks = marks;
-	slot_take_marks(node, &entry);
+	node_take_marks(node, &entry);
 	if (S_ISDIR(node->type) && node->lower) {
-		err = slot_survey(node, obj);
+		err = lookup_scan_dir(node, obj);
 		if (err)
 			return err;
 		if (fs->kernel.fast_path)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Looking up a name: the upper layer first, then the image. */
-#include "union/slot.h"
+#include "union/lookup.h"
 
 #include <errno.h>
 #include <string.h>
@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "image/publish.h"
 #include "layer/number.h"
-#include "union/listing.h"
+#include "union/dir_cache.h"
 #include "union/proof.h"
 #include "union/recover/restore.h"
 #include "union/name_filter.h"
@@ -54,15 +54,15 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	return err;
 }
 
-uint64_t slot_own_number(const struct unionfs *fs, uint64_t upper_ino)
+uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino)
 {
 	return number_in_upper(&fs->upper, upper_ino, image_layer_count(fs->image));
 }
 
-int slot_trace(struct unionfs *fs, const struct image_entry *parent,
-	       const struct layer_entry *entry, struct lineage *lineage)
+int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
+		  const struct layer_entry *entry, struct lineage *lineage)
 {
-	*lineage = (struct lineage){ slot_own_number(fs, entry->attr.ino), NULL };
+	*lineage = (struct lineage){ lineage_own_number(fs, entry->attr.ino), NULL };
 	if (entry->marks.damaged)
 		return -EIO;
 	if (S_ISDIR(entry->attr.mode))
@@ -70,7 +70,7 @@ int slot_trace(struct unionfs *fs, const struct image_entry *parent,
 	return trace_file(fs->image, parent, entry, lineage);
 }
 
-void slot_take_marks(struct node *node, const struct layer_entry *entry)
+void node_take_marks(struct node *node, const struct layer_entry *entry)
 {
 	const struct marks *marks = &entry->marks;
 
@@ -82,13 +82,13 @@ void slot_take_marks(struct node *node, const struct layer_entry *entry)
 	node->unsized = marks->unsized;
 	node->has_origin = marks->origin_text;
 	node->has_redirect = marks->redirect;
-	node->anperiodicd = marks->opaque || (marks->redirect && *marks->redirect == '/');
+	node->anchored = marks->opaque || (marks->redirect && *marks->redirect == '/');
 	node->holds_mtime = marks->holds_mtime;
 	node->mtime = entry->attr.mtime;
 }
 
-struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
-			   const struct lineage *lineage)
+struct node *lineage_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
+			      const struct lineage *lineage)
 {
 	struct node *node = node_new(fs, id, entry->attr.mode);
 
@@ -96,11 +96,11 @@ struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_e
 		return NULL;
 	node->ino = lineage->ino;
 	node->lower = lineage->lower;
-	slot_take_marks(node, entry);
+	node_take_marks(node, entry);
 	return node;
 }
 
-int slot_survey(struct node *node, struct store_obj *obj)
+int lookup_scan_dir(struct node *node, struct store_obj *obj)
 {
 	autolisting struct layer_listing listing = { 0 };
 	struct unionfs *fs = node->fs;
@@ -124,7 +124,7 @@ int slot_survey(struct node *node, struct store_obj *obj)
 	return err;
 }
 
-bool slot_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage)
+bool lineage_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage)
 {
 	const struct marks *marks = &entry->marks;
 
@@ -132,18 +132,18 @@ bool slot_lacks_proof(const struct layer_entry *entry, const struct lineage *lin
 	return lineage->lower && marks->origin_text && !marks->has_proof && !marks->partial;
 }
 
-static int complain(const struct slot *slot, const char *problem)
+static int log_damage(const struct dentry *dentry, const char *problem)
 {
-	autofree char *path = node_path(slot->dir, slot->stored);
+	autofree char *path = node_path(dentry->dir, dentry->stored);
 
-	log_error("upper layer, /%s: %s", path ?: slot->stored, problem);
+	log_error("upper layer, /%s: %s", path ?: dentry->stored, problem);
 	return -EIO;
 }
 
-static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *attr)
+static int instantiate(struct dentry *dentry, struct store_obj *obj, struct attr *attr)
 {
-	struct layer_entry entry = { (char *)slot->name, .attr = *attr };
-	struct unionfs *fs = slot->dir->fs;
+	struct layer_entry entry = { (char *)dentry->name, .attr = *attr };
+	struct unionfs *fs = dentry->dir->fs;
 	automarks struct marks marks = { 0 };
 	struct lineage lineage;
 	struct node *node;
@@ -154,126 +154,127 @@ static int instantiate(struct slot *slot, struct store_obj *obj, struct attr *at
 	if (err || marks.whiteout)
 		return err;
 	if (marks.damaged)
-		return complain(slot, "damaged marker");
+		return log_damage(dentry, "damaged marker");
 	entry.marks = marks;
-	err = slot_trace(fs, slot->dir->lower, &entry, &lineage);
+	err = lineage_trace(fs, dentry->dir->lower, &entry, &lineage);
 	if (err)
 		return err;
 	if (marks.metacopy && !lineage.lower)
-		complain(slot, "its origin has changed or gone");
+		log_damage(dentry, "its origin has changed or gone");
 
-	if (marks.metacopy && slot_lacks_proof(&entry, &lineage))
+	if (marks.metacopy && lineage_lacks_proof(&entry, &lineage))
 		proof_supply(fs, obj, lineage.lower);
 
 	merges = S_ISDIR(attr->mode) && lineage.lower;
-	node = slot_new_node(fs, merges ? lineage.lower->id : 0, &entry, &lineage);
+	node = lineage_new_node(fs, merges ? lineage.lower->id : 0, &entry, &lineage);
 	if (!node)
 		return -ENOMEM;
 	if (node->origin_changed)
-		complain(slot, SLOT_UNPROVEN);
+		log_damage(dentry, UNPROVEN_MESSAGE);
 	/* Before the kernel has the id, by which BPF would show what the copy hides. */
-	err = merges ? slot_survey(node, obj) : 0;
+	err = merges ? lookup_scan_dir(node, obj) : 0;
 	if (err) {
 		node_free(node);
 		return err;
 	}
-	slot->node = node_enter(node, slot->upper_ino);
-	return slot->node ?
+	dentry->node = node_enter(node, dentry->upper_ino);
+	return dentry->node ?
 		       0 :
-		       complain(slot, "its redirect leads to a directory that is shown elsewhere");
+		       log_damage(dentry,
+				  "its redirect leads to a directory that is shown elsewhere");
 }
 
-static int open_upper(struct slot *slot)
+static int open_upper(struct dentry *dentry)
 {
-	struct unionfs *fs = slot->dir->fs;
+	struct unionfs *fs = dentry->dir->fs;
 	autoput struct store_obj *dir = NULL, *obj = NULL;
-	autoname struct node_name *name = node_name_new(slot->dir->fs, slot->stored);
+	autoname struct node_name *name = node_name_new(dentry->dir->fs, dentry->stored);
 	struct attr attr;
 	int err;
 
 	if (!name || fs->stuck)
 		return fs->stuck ? -EIO : -ENOMEM;
-	err = node_open(slot->dir, &dir) ?: store_walk(dir, slot->stored, &obj);
+	err = node_open(dentry->dir, &dir) ?: store_walk(dir, dentry->stored, &obj);
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	err = store_stat(obj, &attr);
 	if (err)
 		return err;
 
-	slot->occupied = true;
-	slot->upper_ino = layer_ino(&fs->upper, &attr);
-	slot->node = node_find_copy(fs, slot->upper_ino);
-	err = slot->node ? restore_wake(slot->node, obj) : instantiate(slot, obj, &attr);
-	if (!slot->node)
+	dentry->occupied = true;
+	dentry->upper_ino = layer_ino(&fs->upper, &attr);
+	dentry->node = node_find_copy(fs, dentry->upper_ino);
+	err = dentry->node ? restore_wake(dentry->node, obj) : instantiate(dentry, obj, &attr);
+	if (!dentry->node)
 		return err;
-	node_add_name(slot->node, slot->dir, take(&name));
-	recent_add(slot->node, obj);
+	node_add_name(dentry->node, dentry->dir, take(&name));
+	object_cache_add(dentry->node, obj);
 	return err;
 }
 
-static int open_lower(struct slot *slot)
+static int open_lower(struct dentry *dentry)
 {
-	int err = node_get_as_is(slot->dir->fs, slot->lower->id, &slot->node);
+	int err = node_get_as_is(dentry->dir->fs, dentry->lower->id, &dentry->node);
 
-	if (!err && slot->node->upper && !slot->node->indexed)
-		return complain(slot, "a redirect shows this directory elsewhere");
+	if (!err && dentry->node->upper && !dentry->node->indexed)
+		return log_damage(dentry, "a redirect shows this directory elsewhere");
 	return err;
 }
 
-int slot_open(struct slot *slot, struct node *dir, const char *name)
+int dentry_open(struct dentry *dentry, struct node *dir, const char *name)
 {
 	int err;
 
-	slot_close(slot);
-	*slot = (struct slot){ .dir = dir, .name = name };
+	dentry_close(dentry);
+	*dentry = (struct dentry){ .dir = dir, .name = name };
 	if (dir->dead || !strcmp(name, ".") || !strcmp(name, ".."))
 		return -ENOENT;
-	err = marker_encode_name(name, slot->stored) ?:
-		      image_find(dir->fs->image, dir->lower, name, &slot->lower);
+	err = marker_encode_name(name, dentry->stored) ?:
+		      image_find(dir->fs->image, dir->lower, name, &dentry->lower);
 	if (!err && dir->upper && (dir->fs->stuck || name_filter_may_have(dir, name)))
-		err = open_upper(slot);
-	return err || slot->occupied || !slot->lower ? err : open_lower(slot);
+		err = open_upper(dentry);
+	return err || dentry->occupied || !dentry->lower ? err : open_lower(dentry);
 }
 
-void slot_close(struct slot *slot)
+void dentry_close(struct dentry *dentry)
 {
-	node_put(take(&slot->node));
+	node_put(take(&dentry->node));
 }
 
-void slot_note_change(struct node *dir, const char *name)
+void dentry_note_change(struct node *dir, const char *name)
 {
 	name_filter_add(dir, name);
-	listing_note_change(dir, name);
+	dir_cache_note_change(dir, name);
 }
 
-void slot_withdraw(const struct slot *slot)
+void dentry_withdraw(const struct dentry *dentry)
 {
-	slot_note_change(slot->dir, slot->name);
-	node_withdraw_name(slot->dir, slot->name);
+	dentry_note_change(dentry->dir, dentry->name);
+	node_withdraw_name(dentry->dir, dentry->name);
 }
 
-void slot_restore(const struct slot *slot)
+void dentry_restore(const struct dentry *dentry)
 {
-	if (!slot->lower)
-		node_restore_name(slot->dir, slot->name);
+	if (!dentry->lower)
+		node_restore_name(dentry->dir, dentry->name);
 }
 
-int union_lookup(struct unionfs *fs, uint64_t dir_id, const char *name, struct union_entry *entry)
+int union_lookup(struct unionfs *fs, uint64_t dir_id, const char *name, struct tree_entry *entry)
 {
 	autoput_node struct node *dir = NULL;
-	autoslot struct slot slot = { 0 };
+	autodentry struct dentry dentry = { 0 };
 	int err = node_get(fs, dir_id, &dir);
 
-	*entry = (struct union_entry){ 0 };
+	*entry = (struct tree_entry){ 0 };
 	if (err)
 		return err;
 	guard_read(&fs->tree_lock);
-	err = slot_open(&slot, dir, name);
-	if (!err && slot.node)
-		err = node_stat(slot.node, &entry->attr);
-	if (!err && slot.node)
-		node_hand_out(slot.node, entry);
+	err = dentry_open(&dentry, dir, name);
+	if (!err && dentry.node)
+		err = node_stat(dentry.node, &entry->attr);
+	if (!err && dentry.node)
+		node_hand_out(dentry.node, entry);
 	if (!err && node_publishes(dir))
-		publish_lookup(fs->image, dir->lower, name, slot.occupied ? NULL : slot.lower);
+		publish_lookup(fs->image, dir->lower, name, dentry.occupied ? NULL : dentry.lower);
 	return err;
 }

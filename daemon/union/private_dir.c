@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/private.h"
+#include "union/private_dir.h"
 
 #include <errno.h>
 
@@ -22,7 +22,7 @@ static int make_parent(struct unionfs *fs, const struct attr *attr, struct store
 	return err;
 }
 
-int private_make_dir(struct unionfs *fs, const char *name, struct store_obj **out)
+int private_dir_open(struct unionfs *fs, const char *name, struct store_obj **out)
 {
 	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
 	autoput struct store_obj *parent = NULL;

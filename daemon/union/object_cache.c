@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/recent.h"
+#include "union/object_cache.h"
 
 #include <string.h>
 
@@ -10,20 +10,20 @@ static size_t find(const struct node *node)
 {
 	size_t at = 0;
 
-	while (at < RECENT_COUNT - 1 && node->fs->recent[at].node != node)
+	while (at < OBJECT_CACHE_SIZE - 1 && node->fs->objects[at].node != node)
 		at++;
 	return at;
 }
 
-static void put_first(struct recent *list, size_t from, struct recent entry)
+static void put_first(struct cached_object *list, size_t from, struct cached_object entry)
 {
 	memmove(list + 1, list, from * sizeof(*list));
 	list[0] = entry;
 }
 
-struct store_obj *recent_get(const struct node *node)
+struct store_obj *object_cache_get(const struct node *node)
 {
-	struct recent *list = node->fs->recent;
+	struct cached_object *list = node->fs->objects;
 	size_t at;
 
 	guard(&node->fs->lock);
@@ -34,25 +34,25 @@ struct store_obj *recent_get(const struct node *node)
 	return store_get(list[0].obj);
 }
 
-void recent_add(const struct node *node, struct store_obj *obj)
+void object_cache_add(const struct node *node, struct store_obj *obj)
 {
 	autoput struct store_obj *old = NULL;
-	struct recent *list = node->fs->recent;
+	struct cached_object *list = node->fs->objects;
 	size_t at;
 
 	guard(&node->fs->lock);
 	at = find(node);
 	old = list[at].obj;
-	put_first(list, at, (struct recent){ node, store_get(obj) });
+	put_first(list, at, (struct cached_object){ node, store_get(obj) });
 }
 
-void recent_drop(const struct node *node)
+void object_cache_drop(const struct node *node)
 {
 	autoput struct store_obj *old = NULL;
-	struct recent *entry;
+	struct cached_object *entry;
 
 	guard(&node->fs->lock);
-	entry = &node->fs->recent[find(node)];
+	entry = &node->fs->objects[find(node)];
 	if (entry->node != node)
 		return;
 	entry->node = NULL;

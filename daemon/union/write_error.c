@@ -1,18 +1,18 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/loss.h"
+#include "union/write_error.h"
 
 #include "base/array.h"
 
-uint64_t loss_number_writer(struct unionfs *fs, uint64_t id)
+uint64_t write_error_number_writer(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = node_find(fs, id);
 
-	return node ? ++node->kept->last_writer : 0;
+	return node ? ++node->cell->last_writer : 0;
 }
 
-int loss_take(struct node *node, int err)
+int write_error_take(struct node *node, int err)
 {
-	struct node_cell *cell = node->kept;
+	struct node_cell *cell = node->cell;
 	int lost;
 
 	guard(&node->copy_lock);
@@ -27,7 +27,7 @@ int loss_take(struct node *node, int err)
 	return lost;
 }
 
-int loss_tell_writer(struct unionfs *fs, uint64_t id, uint64_t writer, int err)
+int write_error_report(struct unionfs *fs, uint64_t id, uint64_t writer, int err)
 {
 	autoput_node struct node *node = node_find(fs, id);
 	uint64_t *slot;
@@ -35,7 +35,7 @@ int loss_tell_writer(struct unionfs *fs, uint64_t id, uint64_t writer, int err)
 	if (!node)
 		return err;
 	guard(&node->copy_lock);
-	if (writer > node->kept->last_loser)
+	if (writer > node->cell->last_loser)
 		return err;
 	for (size_t i = 0; i < node->told_count; i++)
 		if (node->told[i] == writer)
@@ -44,5 +44,5 @@ int loss_tell_writer(struct unionfs *fs, uint64_t id, uint64_t writer, int err)
 	slot = array_push(&node->told, &node->told_count);
 	if (slot)
 		*slot = writer;
-	return err ?: node->kept->last_loss;
+	return err ?: node->cell->last_loss;
 }

@@ -26,7 +26,7 @@ static bool is_self_contained(struct node *node)
 {
 	guard(&node->fs->lock);
 	return S_ISREG(node->type) && !node->borrows && !node->holds_mtime && !node->unsized &&
-	       !node->kept->has_lost_data && !node->kept->lost_write;
+	       !node->cell->has_lost_data && !node->cell->lost_write;
 }
 
 /* The kernel writes to it with the credentials that this thread has now. */
@@ -40,7 +40,7 @@ static int open_backing(const struct union_kernel *kernel, int fd)
 static int join(struct node *node, struct store_file *file)
 {
 	const struct union_kernel *kernel = &node->fs->kernel;
-	struct node_cell *cell = node->kept;
+	struct node_cell *cell = node->cell;
 
 	guard(&node->share_lock);
 	if (cell->sharing == SHARING_ENDED)
@@ -48,14 +48,14 @@ static int join(struct node *node, struct store_file *file)
 	if (!cell->shared_opens) {
 		int id = file ? open_backing(kernel, store_fd(file)) : -EIO;
 
-		if (id <= 0 && cell->sharing == SHARING_THROUGH)
+		if (id <= 0 && cell->sharing == SHARING_UPPER)
 			return id ?: -EIO;
-		cell->sharing = id > 0 ? SHARING_THROUGH : SHARING_ENDED;
+		cell->sharing = id > 0 ? SHARING_UPPER : SHARING_ENDED;
 		if (id <= 0)
 			return 0;
 		cell->backing_id = id;
 	}
-	node_hold(node)->kept->shared_opens++;
+	node_hold(node)->cell->shared_opens++;
 	return cell->backing_id;
 }
 
@@ -68,9 +68,9 @@ int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 	if (!is_candidate(fs, id))
 		return 0;
 	result = (access == O_RDONLY ? node_get : node_get_writable)(fs, id, &node);
-	if (result || node->kept->sharing == SHARING_ENDED)
+	if (result || node->cell->sharing == SHARING_ENDED)
 		return result;
-	if (node->kept->sharing == SHARING_THROUGH)
+	if (node->cell->sharing == SHARING_UPPER)
 		result = handle_get(node, &handle);
 	else if (!(flags & STICKY_FLAGS) && is_self_contained(node))
 		handle_get(node, &handle);
@@ -81,9 +81,9 @@ int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 	if (result <= 0)
 		return result;
 	if (access != O_RDONLY)
-		node_hold(node)->kept->writers++;
+		node_hold(node)->cell->writers++;
 	/* A write through a mapping moves the mtime, and FUSE is not told. */
-	if (access == O_RDWR && !atomic_exchange(&node->kept->may_be_mapped, true))
+	if (access == O_RDWR && !atomic_exchange(&node->cell->may_be_mapped, true))
 		fs->kernel.holds(fs->kernel.context, id);
 	return result;
 }
@@ -92,7 +92,7 @@ bool union_changes_unseen(struct unionfs *fs, uint64_t id)
 {
 	autoput_node struct node *node = is_candidate(fs, id) ? node_find(fs, id) : NULL;
 
-	return node && node->kept->may_be_mapped;
+	return node && node->cell->may_be_mapped;
 }
 
 struct backing_visitor {
@@ -102,7 +102,7 @@ struct backing_visitor {
 
 static void visit_backing(struct table_link *link, void *context)
 {
-	const struct node_cell *cell = container_of(link, struct node, by_id)->kept;
+	const struct node_cell *cell = container_of(link, struct node, by_id)->cell;
 	const struct backing_visitor *visitor = context;
 
 	if (cell->shared_opens)

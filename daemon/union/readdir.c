@@ -3,30 +3,30 @@
  * Names are listed in the order of their hashes, and an offset is a hash. So a reader needs no
  * state: it resumes at the right place whatever has changed, or been forgotten, meanwhile.
  */
-#include "union/list.h"
+#include "union/readdir.h"
 
 #include <errno.h>
 #include <string.h>
 
 #include "image/publish.h"
-#include "union/listing.h"
+#include "union/dir_cache.h"
 
 struct cursor {
 	struct node *dir;
-	struct listing *listing; /* NULL if the directory has no copy */
-	struct listed_name *upper;
+	struct dir_cache *cache; /* NULL if the directory has no copy */
+	struct cached_name *upper;
 	const struct image_child *children;
 	uint32_t lower, lower_count; /* the next of the @children that is shown, and their number */
 };
 
 static void cursor_close(struct cursor *cursor)
 {
-	listing_put(&cursor->listing);
+	dir_cache_put(&cursor->cache);
 }
 
 static void seek_lower(struct cursor *cursor, uint32_t index)
 {
-	cursor->lower = cursor->listing ? listing_skip_covered(cursor->listing, index) : index;
+	cursor->lower = cursor->cache ? dir_cache_skip_covered(cursor->cache, index) : index;
 }
 
 /* How many of the image's names have a hash of at most @offset. */
@@ -52,8 +52,8 @@ static int cursor_open(struct cursor *cursor, struct node *dir, uint64_t offset)
 
 	*cursor = (struct cursor){ .dir = dir };
 	if (!err && dir->upper)
-		err = listing_get(dir, &cursor->listing) ?:
-			      listing_seek(cursor->listing, offset, &cursor->upper);
+		err = dir_cache_get(dir, &cursor->cache) ?:
+			      dir_cache_seek(cursor->cache, offset, &cursor->upper);
 	if (err)
 		return err;
 	if (dir->lower) {
@@ -71,7 +71,7 @@ static bool is_at_end(const struct cursor *cursor)
 
 static struct union_dirent describe_upper(const struct cursor *cursor)
 {
-	const struct listed_name *name = cursor->upper;
+	const struct cached_name *name = cursor->upper;
 	autoput_node struct node *node = node_find_copy(cursor->dir->fs, name->upper_ino);
 
 	return (struct union_dirent){ .name = name->text,
@@ -101,7 +101,7 @@ static bool is_upper_next(const struct cursor *cursor)
 				 cursor->upper->hash <= cursor->children[cursor->lower].hash);
 }
 
-int list_check_empty(struct node *dir)
+int readdir_check_empty(struct node *dir)
 {
 	cleanup(cursor_close) struct cursor cursor;
 	int err = cursor_open(&cursor, dir, 0);
@@ -110,8 +110,8 @@ int list_check_empty(struct node *dir)
 		return err;
 	if (!is_at_end(&cursor))
 		return -ENOTEMPTY;
-	if (cursor.listing)
-		listing_finish(cursor.listing);
+	if (cursor.cache)
+		dir_cache_finish(cursor.cache);
 	return 0;
 }
 
@@ -143,7 +143,7 @@ static int visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *vis
 
 		more = visit(context, &dirent);
 		if (is_upper)
-			err = listing_next(cursor->listing, &cursor->upper);
+			err = dir_cache_next(cursor->cache, &cursor->upper);
 		else
 			seek_lower(cursor, cursor->lower + 1);
 	}
@@ -169,8 +169,8 @@ static int list(struct node *dir, uint64_t offset, union_visit_t *visit, void *c
 
 	if (err)
 		return err;
-	if (cursor.listing && offset >= AFTER_DOTDOT && is_at_end(&cursor))
-		listing_finish(cursor.listing);
+	if (cursor.cache && offset >= AFTER_DOTDOT && is_at_end(&cursor))
+		dir_cache_finish(cursor.cache);
 	err = visit_from(&cursor, offset, visit, context);
 	if (!err && node_publishes(dir))
 		publish(&cursor, offset, first);

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* What a name in a directory of the union stands for. */
-#ifndef UNION_SLOT_H
-#define UNION_SLOT_H
+#ifndef UNION_LOOKUP_H
+#define UNION_LOOKUP_H
 
 #include "union/node.h"
 
-struct slot {
+struct dentry {
 	struct node *dir; /* borrowed */
 	const char *name;
 	char stored[NAME_MAX + 1];
@@ -15,9 +15,9 @@ struct slot {
 	struct node *node; /* NULL if the name is missing */
 };
 
-#define autoslot cleanup(slot_close)
+#define autodentry cleanup(dentry_close)
 
-#define SLOT_UNPROVEN "its origin has changed or gone, or was copied; see tenantctl check"
+#define UNPROVEN_MESSAGE "its origin has changed or gone, or was copied; see tenantctl check"
 
 /* How an object of the upper layer relates to the image. */
 struct lineage {
@@ -25,27 +25,27 @@ struct lineage {
 	const struct image_entry *lower;
 };
 
-/* Under tree_lock. Call slot_close() whatever the result. */
-int slot_open(struct slot *slot, struct node *dir, const char *name);
-void slot_close(struct slot *slot);
+/* Under tree_lock. Call dentry_close() whatever the result. */
+int dentry_open(struct dentry *dentry, struct node *dir, const char *name);
+void dentry_close(struct dentry *dentry);
 /* Under tree_lock, before the upper layer gets or loses @name. */
-void slot_note_change(struct node *dir, const char *name);
+void dentry_note_change(struct node *dir, const char *name);
 /* Before a change that users see to the name, and after one that leaves nothing of it in either layer. */
-void slot_withdraw(const struct slot *slot);
-void slot_restore(const struct slot *slot);
+void dentry_withdraw(const struct dentry *dentry);
+void dentry_restore(const struct dentry *dentry);
 
 /* What users see of an object of the upper layer that stands for nothing in the image. */
-uint64_t slot_own_number(const struct unionfs *fs, uint64_t upper_ino);
+uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino);
 /* @parent is what the directory of @entry merges with, or NULL. */
-int slot_trace(struct unionfs *fs, const struct image_entry *parent,
-	       const struct layer_entry *entry, struct lineage *lineage);
-void slot_take_marks(struct node *node, const struct layer_entry *entry);
+int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
+		  const struct layer_entry *entry, struct lineage *lineage);
+void node_take_marks(struct node *node, const struct layer_entry *entry);
 /* Whether it is time for proof_supply(). */
-bool slot_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage);
+bool lineage_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage);
 /* A node for @entry, which is not yet entered. */
-struct node *slot_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
-			   const struct lineage *lineage);
+struct node *lineage_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
+			      const struct lineage *lineage);
 /* Take in what the upper layer already holds in @obj, the copy of the directory @node. */
-int slot_survey(struct node *node, struct store_obj *obj);
+int lookup_scan_dir(struct node *node, struct store_obj *obj);
 
 #endif
