@@ -20,7 +20,7 @@
 #include "host/process.h"
 #include "admin/server.h"
 #include "failover/keeper/protocol.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 #define STACK_SIZE (8 << 20)
 #define DESCRIPTOR_TABLE 4096

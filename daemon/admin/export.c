@@ -16,7 +16,7 @@
 #include "tenant/mount/mount.h"
 #include "image/data.h"
 #include "image/diff.h"
-#include "store/local.h"
+#include "store/local/local.h"
 #include "union/idmap/override.h"
 
 #define CLAIM_MS 20000

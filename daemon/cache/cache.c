@@ -11,7 +11,7 @@
 
 #include "host/batch.h"
 #include "base/log.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 static uint32_t magic_of(int fd)
 {

@@ -7,7 +7,7 @@
 #include <sys/param.h>
 
 #include "fuse/ops.h"
-#include "store/shared.h"
+#include "store/locker.h"
 
 struct tree_caller ops_caller(fuse_req_t req)
 {

@@ -9,7 +9,7 @@
 #include <limits.h>
 
 #include "base/error.h"
-#include "store/shared.h"
+#include "store/locker.h"
 
 #define IMAGE_STORE_VERSION 1
 #define IMAGE_STORE_MAGIC "tenantfs image store "

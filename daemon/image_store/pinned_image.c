@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "store/local.h"
+#include "store/local/local.h"
 
 /* What follows the store in the path of a layer. */
 #define LAYER_PATH_LENGTH (strlen(IMAGE_STORE_LAYERS "//" IMAGE_STORE_TREE) + DIGEST_LENGTH)

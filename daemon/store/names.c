@@ -9,8 +9,8 @@
 #include <xxhash.h>
 
 #include "base/array.h"
-#include "store/ceph/shared.h"
-#include "store/local.h"
+#include "store/ceph/locker.h"
+#include "store/local/local.h"
 
 /* The first batch is small, for a reader that wants only one name. */
 #define FIRST_BATCH 64

@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 
 #include "proto/message.h"
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 #define CLUSTER_MAX_CLIENTS 8
 

@@ -9,7 +9,7 @@
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/lease.h"
 #include "volume/redo.h"
 

@@ -9,7 +9,7 @@
 #include <sys/sysmacros.h>
 
 #include "base/deadline.h"
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/hide.h"
 #include "volume/redo.h"
 

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/hide.h"
 #include "volume/names.h"
 

@@ -2,7 +2,7 @@
 #include "volume/lease.h"
 
 #include "base/deadline.h"
-#include "store/shared.h"
+#include "store/locker.h"
 
 /* Also the longest that a busy writer keeps each other one waiting. */
 #define LEASE_MS 10

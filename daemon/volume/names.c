@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "store/shared.h"
+#include "store/locker.h"
 #include "tree/inherit.h"
 #include "volume/exclusive.h"
 #include "volume/hide.h"

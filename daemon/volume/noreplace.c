@@ -11,7 +11,7 @@
 #include <xxhash.h>
 
 #include "base/log.h"
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/exclusive.h"
 #include "volume/hide.h"
 #include "volume/redo.h"

@@ -2,7 +2,7 @@
 /* Taking a name from an object, by removing it or by a rename. */
 #include <stdio.h>
 
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/hide.h"
 #include "volume/names.h"
 #include "volume/offer.h"

@@ -5,7 +5,7 @@
 #include "base/deadline.h"
 #include "host/rundir.h"
 #include "layer/owner.h"
-#include "store/shared.h"
+#include "store/locker.h"
 #include "volume/attr.h"
 #include "volume/hide.h"
 #include "volume/lease.h"

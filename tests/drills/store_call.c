@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 static struct cephfs *client;
 static struct store_obj *dir, *obj;

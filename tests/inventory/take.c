@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "layer/inventory.h"
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 int main(int argc, char **argv)
 {

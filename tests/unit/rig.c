@@ -7,7 +7,7 @@
 #include "check.h"
 #include "image/image_table.h"
 #include "scratch.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 struct unionfs *fs;
 bool kernel_holds;

@@ -6,8 +6,8 @@
 #include "cache/cache.h"
 #include "check.h"
 #include "scratch.h"
-#include "store/cephfs.h"
-#include "store/local.h"
+#include "store/ceph/cephfs.h"
+#include "store/local/local.h"
 
 #define BLOCK ((size_t)FUSEBPF_BLOCK_SIZE)
 #define SIZE (3 * BLOCK + 100)

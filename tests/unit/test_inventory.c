@@ -9,7 +9,7 @@
 #include "layer/pages.h"
 #include "rig.h"
 #include "scratch.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 #define MANY 4000
 

@@ -7,7 +7,7 @@
 #include "check.h"
 #include "layer/owner.h"
 #include "scratch.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 static struct store_obj *open_layer(int fd, struct layer *layer)
 {

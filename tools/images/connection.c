@@ -15,8 +15,8 @@
 #include "base/path.h"
 #include "host/rundir.h"
 #include "tenant/cluster.h"
-#include "store/local.h"
-#include "store/shared.h"
+#include "store/local/local.h"
+#include "store/locker.h"
 
 /* Longer than another host's dead client can hide a directory. */
 #define OPEN_MS 90000

@@ -4,7 +4,7 @@
 #define IMAGES_CONNECTION_H
 
 #include "proto/options.h"
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 struct connection;
 

@@ -7,7 +7,7 @@
 #include "base/array.h"
 #include "image_store/hold.h"
 #include "image_store/record.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 struct search {
 	const struct uppers_query *query;

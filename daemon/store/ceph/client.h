@@ -8,7 +8,7 @@
 
 #include "base/throttle.h"
 #include "store/backend.h"
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 #define CEPHFS_CACHES 4
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */

@@ -17,7 +17,7 @@
 #include <sys/sysmacros.h>
 
 #include "store/ceph/tracker.h"
-#include "store/shared.h"
+#include "store/locker.h"
 
 #define LOOP_NAME_SIZE (sizeof(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS)
 

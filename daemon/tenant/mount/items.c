@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 #define ITEM_FILE "file/"
 

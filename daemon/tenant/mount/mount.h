@@ -8,7 +8,7 @@
 #include "image_store/pinned_image.h"
 #include "tenant/tenant.h"
 #include "fuse/session.h"
-#include "store/cephfs.h"
+#include "store/ceph/cephfs.h"
 
 /* libfuse and libfusebpf both stop at 1,024. */
 #define MOUNT_LIMIT 1000

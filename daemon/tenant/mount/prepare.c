@@ -12,7 +12,7 @@
 #include "tenant/mount/items.h"
 #include "tenant/mount/mount.h"
 #include "image_store/record.h"
-#include "store/local.h"
+#include "store/local/local.h"
 #include "union/tree.h"
 #include "volume/volume.h"
 

@@ -12,7 +12,7 @@
 #include "base/log.h"
 #include "image_store/hold.h"
 #include "image_store/record.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 struct fitting {
 	struct union_check check;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* What store.h lacks for a directory that other clients use at the same time. */
-#ifndef STORE_SHARED_H
-#define STORE_SHARED_H
+#ifndef STORE_LOCKER_H
+#define STORE_LOCKER_H
 
 #include <fcntl.h>
 

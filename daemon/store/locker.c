@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The calls of shared.h on local directories, and the choice between those and CephFS. */
-#include "store/ceph/shared.h"
+#include "store/ceph/locker.h"
 
 #include <stdio.h>
 #include <sys/file.h>
@@ -9,7 +9,7 @@
 
 #include "host/quota.h"
 #include "store/backend.h"
-#include "store/local.h"
+#include "store/local/local.h"
 
 static bool is_cephfs(const struct store_obj *obj)
 {

@@ -4,7 +4,7 @@
  * of one hash by their order, which shifts when one is removed. So an offset here is that hash
  * followed by a second one, and a batch has all the names of a hash or none.
  */
-#include "store/ceph/shared.h"
+#include "store/ceph/locker.h"
 
 #include <dirent.h>
 #include <string.h>

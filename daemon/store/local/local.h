@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Layers in local directories. */
-#ifndef STORE_LOCAL_H
-#define STORE_LOCAL_H
+#ifndef STORE_LOCAL_LOCAL_H
+#define STORE_LOCAL_LOCAL_H
 
 #include "store/store.h"
 

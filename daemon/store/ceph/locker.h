@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The CephFS half of store/shared.h and store/names.h, which describe the calls. */
-#ifndef STORE_CEPH_SHARED_H
-#define STORE_CEPH_SHARED_H
+/* The CephFS half of store/locker.h and store/names.h, which describe the calls. */
+#ifndef STORE_CEPH_LOCKER_H
+#define STORE_CEPH_LOCKER_H
 
 #include "store/names.h"
-#include "store/shared.h"
+#include "store/locker.h"
 
 struct store_locker {
 	struct store_obj *obj;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* Layers in CephFS. With the cluster down, any of these calls may block without limit. */
-#ifndef STORE_CEPHFS_H
-#define STORE_CEPHFS_H
+#ifndef STORE_CEPH_CEPHFS_H
+#define STORE_CEPH_CEPHFS_H
 
 #include <stdatomic.h>
 

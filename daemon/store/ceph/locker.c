@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Locks in CephFS, and finding what has lost its name. */
-#include "store/ceph/shared.h"
+#include "store/ceph/locker.h"
 
 #include "store/ceph/client.h"
 

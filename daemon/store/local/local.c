@@ -3,7 +3,7 @@
  * An object is an O_PATH descriptor. Calls that do not take one go through /proc/self/fd, which
  * leads to the inode itself, even a symbolic link's.
  */
-#include "store/local.h"
+#include "store/local/local.h"
 
 #include <dirent.h>
 #include <errno.h>
