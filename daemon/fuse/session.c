@@ -302,8 +302,8 @@ void session_free(struct session *session)
 	ring_free(session->ring);
 	if (session->pool)
 		pool_remove(session->pool, &session->member);
-	if (session->pool && session->tree && session->tree->ops->dismiss)
-		session->tree->ops->dismiss(session->tree);
+	if (session->pool && session->tree && session->tree->ops->finish_waiters)
+		session->tree->ops->finish_waiters(session->tree);
 	release_interrupts(session);
 	flights_destroy(&session->flights);
 	fuse_session_destroy(session->fuse);
@@ -340,12 +340,12 @@ void session_catch_up(struct session *session)
 	flights_drop_inherited(&session->flights);
 }
 
-void session_relieve(struct session *session)
+void session_finish_interrupted(struct session *session)
 {
 	pool_resume(session->pool, &session->member);
 	flights_release_dying(&session->flights);
-	if (session->tree->ops->relieve)
-		session->tree->ops->relieve(session->tree);
+	if (session->tree->ops->finish_interrupted)
+		session->tree->ops->finish_interrupted(session->tree);
 }
 
 /* With a negative offset this touches no page, so it cannot wait for a request. */

@@ -49,7 +49,7 @@ void session_drain(struct session *session);
 /* Wait for the requests that a predecessor left. */
 void session_catch_up(struct session *session);
 /* Call it every second or so while a store stalls. */
-void session_relieve(struct session *session);
+void session_finish_interrupted(struct session *session);
 /* Have the kernel ask for a node's attributes again. It does not wait. */
 void session_expire(void *session, uint64_t id);
 /* Have it drop the node's pages too. With @waits, the caller must not be a thread of the pool. */

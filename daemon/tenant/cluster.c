@@ -185,7 +185,7 @@ static void fit_clients(struct cluster *cluster)
 		uint64_t share = memory == UINT64_MAX ? memory : memory / cluster->count;
 
 		if (client->memory != share)
-			cephfs_fit(client->cephfs, share);
+			cephfs_limit_caches(client->cephfs, share);
 		client->memory = share;
 	}
 }
@@ -287,7 +287,7 @@ void cluster_probe(struct cluster *cluster)
 
 void cluster_make_way(struct cluster *cluster)
 {
-	visit_clients(cluster, cephfs_make_way);
+	visit_clients(cluster, cephfs_prepare_exit);
 }
 
 struct trial {

@@ -38,11 +38,11 @@ void cluster_init(struct cluster *cluster, int run_fd);
 int cluster_get(struct cluster *cluster, const struct cephfs_identity *identity, const char *path,
 		struct timespec deadline, struct cephfs **out, const char **below,
 		struct error *error);
-/* As cephfs_fit(), for all clients together. It never waits for one that is connecting. */
+/* As cephfs_limit_caches(), for all clients together. It never waits for one that is connecting. */
 void cluster_fit(struct cluster *cluster, uint64_t memory);
 /* As cephfs_probe(), for each client. */
 void cluster_probe(struct cluster *cluster);
-/* As cephfs_make_way(), for each client. */
+/* As cephfs_prepare_exit(), for each client. */
 void cluster_make_way(struct cluster *cluster);
 /* Whether a new client could connect, with the files as they are now. */
 int cluster_try_key(struct cluster *cluster, struct error *error);

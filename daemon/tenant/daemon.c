@@ -122,7 +122,7 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 static unsigned int keep_house(struct tenant *tenant)
 {
 	accounts_start(tenant);
-	mount_relieve_all(tenant);
+	mount_finish_interrupted(tenant);
 	keeper_watch(&tenant->failover.keeper);
 	settings_watch(tenant);
 	if (!(++tenant->steward_turns % SWEEP_TURNS))

@@ -109,7 +109,7 @@ struct tree_waiter {
 	bool (*is_interrupted)(void *context);
 	void (*finish)(void *context, int err);
 	void *context;
-	bool is_patient; /* it waits for as long as there is a conflict */
+	bool is_blocking; /* it waits for as long as there is a conflict */
 };
 
 struct tree_ops {
@@ -177,9 +177,9 @@ struct tree_ops {
 	void (*set_lock)(struct tree *tree, struct tree_file file, const struct tree_lock *lock,
 			 const struct tree_waiter *waiter);
 	/* Finish the waiters that have been interrupted, though the store stalls. No I/O. */
-	void (*relieve)(struct tree *tree);
+	void (*finish_interrupted)(struct tree *tree);
 	/* Finish every waiter. No request is in progress, and none will come. */
-	void (*dismiss)(struct tree *tree);
+	void (*finish_waiters)(struct tree *tree);
 };
 
 /* For the trees themselves, in tree.c */

@@ -110,8 +110,8 @@ static const struct tree_ops volume_ops = {
 	.fsync = volume_fsync,
 	.test_lock = volume_test_lock,
 	.set_lock = volume_set_lock,
-	.relieve = volume_relieve,
-	.dismiss = volume_dismiss,
+	.finish_interrupted = volume_finish_interrupted,
+	.finish_waiters = volume_finish_waiters,
 };
 
 /*

@@ -73,14 +73,14 @@ static void answer_leavers(struct waiters *waiters)
 	TAILQ_FOREACH(wait, &waiters->queue, link) {
 		if (waiters->is_dismissed)
 			answer(wait, -ENOLCK);
-		else if (!wait->is_answered && !wait->is_granted && wait->waiter.is_patient &&
+		else if (!wait->is_answered && !wait->is_granted && wait->waiter.is_blocking &&
 			 wait->waiter.is_interrupted(wait->waiter.context))
 			answer(wait, -EINTR);
 	}
 }
 
 /* An attempt that is stalling may yet succeed. That lock then lasts until its file is closed. */
-void volume_relieve(struct tree *tree)
+void volume_finish_interrupted(struct tree *tree)
 {
 	struct waiters *waiters = volume_of(tree)->waiters;
 
@@ -91,7 +91,7 @@ void volume_relieve(struct tree *tree)
 /* Under waiters.lock, which it lets go of meanwhile. */
 static void try_again(struct waiters *waiters, struct wait *wait, bool is_woken)
 {
-	bool is_last = !wait->waiter.is_patient && deadline_passed(wait->last_try);
+	bool is_last = !wait->waiter.is_blocking && deadline_passed(wait->last_try);
 	int result;
 
 	if (wait->is_answered || (!is_woken && !is_last && !deadline_passed(wait->next_try)))
@@ -173,7 +173,7 @@ void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree
 			     .pause_ms = FIRST_PAUSE_MS };
 	struct volume *volume = volume_of(tree);
 	int result = lock_try(volume, file, lock);
-	bool waits = waiter->is_patient ? result > 0 : result == LOCK_HELD_HERE && lock->is_flock;
+	bool waits = waiter->is_blocking ? result > 0 : result == LOCK_HELD_HERE && lock->is_flock;
 
 	wait.is_granted = !result && lock->type != F_UNLCK && pages_are_stale(volume, file.id);
 	if ((waits || wait.is_granted) && enqueue(volume->waiters, &wait))
@@ -183,7 +183,7 @@ void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree
 	answer(&wait, waits ? -ENOLCK : result);
 }
 
-void volume_dismiss(struct tree *tree)
+void volume_finish_waiters(struct tree *tree)
 {
 	struct waiters *waiters = volume_of(tree)->waiters;
 

@@ -16,7 +16,7 @@ void waiters_wake(struct waiters *waiters);
 
 void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree_lock *lock,
 		     const struct tree_waiter *waiter);
-void volume_relieve(struct tree *tree);
-void volume_dismiss(struct tree *tree);
+void volume_finish_interrupted(struct tree *tree);
+void volume_finish_waiters(struct tree *tree);
 
 #endif

@@ -30,7 +30,7 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 struct cephfs *cephfs_get(struct cephfs *client);
 void cephfs_put(struct cephfs *client);
 /* Keep its caches well within @memory, or with UINT64_MAX as they were configured. */
-void cephfs_fit(struct cephfs *client, uint64_t memory);
+void cephfs_limit_caches(struct cephfs *client, uint64_t memory);
 
 /*
  * Call @hook, on any thread and perhaps on several, as soon as a client is seen to have lost its
@@ -72,7 +72,7 @@ int cephfs_track(struct store_obj *root, struct store_obj *work, enum cephfs_use
 /* It makes the last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
 int cephfs_untrack(struct cephfs_tracker *tracker);
 /* Before a planned exit, so that a successor does not take a new rank for an MDS that has crashed. */
-void cephfs_make_way(struct cephfs *client);
+void cephfs_prepare_exit(struct cephfs *client);
 
 /*
  * The directory at @path from the client's top. Unless that is the root, a symbolic link on the way

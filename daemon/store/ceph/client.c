@@ -203,7 +203,7 @@ static int start(struct cephfs *client, const struct cephfs_identity *identity, 
 	return 0;
 }
 
-void cephfs_fit(struct cephfs *client, uint64_t memory)
+void cephfs_limit_caches(struct cephfs *client, uint64_t memory)
 {
 	for (size_t i = 0; i < CEPHFS_CACHES; i++) {
 		char text[32];

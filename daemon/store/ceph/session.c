@@ -198,7 +198,7 @@ void cephfs_probe(struct cephfs *client)
 		client->refresh_ranks(client, REFRESH_PROBE);
 }
 
-void cephfs_make_way(struct cephfs *client)
+void cephfs_prepare_exit(struct cephfs *client)
 {
 	if (client->refresh_ranks)
 		client->refresh_ranks(client, REFRESH_EXIT);

@@ -398,13 +398,13 @@ int mount_checkpoint(struct mount *mount)
 	return mount->tree->ops->checkpoint(mount->tree);
 }
 
-void mount_relieve_all(struct tenant *tenant)
+void mount_finish_interrupted(struct tenant *tenant)
 {
 	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS;
 
 	pool_stretch(tenant->pool, stalls);
 	for (struct mount *mount = NULL; stalls && (mount = mount_next_served(tenant, mount));)
-		session_relieve(mount->session);
+		session_finish_interrupted(mount->session);
 }
 
 void mount_notice_unmounts(struct tenant *tenant)

@@ -90,7 +90,7 @@ void mount_note_eviction(struct tenant *tenant);
 
 int mount_checkpoint(struct mount *mount);
 /* Call it every second or so. While Ceph stalls, callers stay killable and other requests go on. */
-void mount_relieve_all(struct tenant *tenant);
+void mount_finish_interrupted(struct tenant *tenant);
 
 /* Under tenant.lock. Have the fast path count its answers, or not, as the accounts say. */
 void mount_update_account(struct mount *mount);
