@@ -173,7 +173,7 @@ int image_fill(struct image *image, const struct image_entry *dir)
 const struct image_child *image_child(const struct image *image, const struct image_entry *dir,
 				      const char *name)
 {
-	uint64_t hash = layer_hash(name);
+	uint64_t hash = store_name_hash(name);
 
 	for (size_t low = 0, high = dir->child_count; low < high;) {
 		size_t middle = (low + high) / 2;

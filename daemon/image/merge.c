@@ -193,7 +193,7 @@ static int compare_found(const void *first, const void *second)
 /* The topmost entry for @name in the layers below @layer. */
 static const struct found *find_below(const struct merge *merge, const char *name, uint32_t layer)
 {
-	const struct layer_entry entry = { (char *)name, .hash = layer_hash(name) };
+	const struct layer_entry entry = { (char *)name, .hash = store_name_hash(name) };
 	const struct found key = { &entry, NULL, layer + 1 };
 	size_t low = 0, high = merge->count;
 

@@ -51,11 +51,10 @@ static void fail_at(struct warming *warming, const struct image_entry *entry, in
 static int read_link(struct image *image, const struct image_entry *link, char target[PATH_MAX])
 {
 	autoput struct store_obj *obj = NULL;
-	ssize_t length = image_open(image, link, &obj) ?: store_readlink(obj, target, PATH_MAX - 1);
+	int err = image_open(image, link, &obj) ?: store_read_target(obj, target);
 
-	if (length < 0)
-		return (int)length;
-	target[length] = 0;
+	if (err)
+		return err;
 	if (image->stack->fb)
 		publish_target(image, link, target);
 	return 0;

@@ -257,11 +257,6 @@ uint64_t layer_shown_blocks(const struct attr *attr, bool partial, uint64_t belo
 	return partial ? MAX(attr->blocks, MIN(attr->blocks + below, dense)) : below;
 }
 
-uint64_t layer_hash(const char *name)
-{
-	return XXH3_64bits(name, strlen(name)) >> 2 | 4;
-}
-
 int layer_compare(uint64_t hash_a, const char *a, uint64_t hash_b, const char *b)
 {
 	return hash_a != hash_b ? (hash_a < hash_b ? -1 : 1) : strcmp(a, b);
@@ -305,7 +300,7 @@ static int add_entry(void *context, const char *stored, struct store_obj *obj,
 	if (!entry)
 		return -ENOMEM;
 	*entry = (struct layer_entry){
-		strdup(name), layer_hash(name), *attr, { .whiteout = hides }
+		strdup(name), store_name_hash(name), *attr, { .whiteout = hides }
 	};
 	if (!entry->name)
 		return -ENOMEM;
@@ -369,7 +364,7 @@ int layer_list_index(const struct layer *layer, struct layer_listing *listing)
 
 bool layer_listing_has(const struct layer_listing *listing, const char *name)
 {
-	const struct layer_entry key = { (char *)name, .hash = layer_hash(name) };
+	const struct layer_entry key = { (char *)name, .hash = store_name_hash(name) };
 
 	return listing->count &&
 	       bsearch(&key, listing->entries, listing->count, sizeof(key), compare_entries);

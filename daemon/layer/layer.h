@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "layer/marker.h"
+#include "store/names.h"
 #include "store/store.h"
 
 /* Inode numbers within a layer fit in this many bits. */
@@ -80,8 +81,7 @@ int layer_list_index(const struct layer *layer, struct layer_listing *listing);
 bool layer_listing_has(const struct layer_listing *listing, const char *name);
 void layer_listing_free(struct layer_listing *listing);
 
-/* A name's place in a listing, which is also its offset for readdir: above 2, below 2^62. */
-uint64_t layer_hash(const char *name);
+/* Names are in the order of store_name_hash(), which is also their offset for readdir. */
 int layer_compare(uint64_t hash_a, const char *a, uint64_t hash_b, const char *b);
 
 /* Like store_load_xattr(). */

@@ -230,7 +230,7 @@ static struct cached_name *add_name(struct dir_cache *cache, const char *text)
 	if (!name)
 		return NULL;
 	*name = (struct cached_name){ .text = memcpy(name + 1, text, size),
-				      .hash = layer_hash(text) };
+				      .hash = store_name_hash(text) };
 	RB_INSERT(name_tree, &cache->names, name);
 	cache->name_count++;
 	set_covered(cache, text, true);
@@ -332,7 +332,7 @@ static int load(struct dir_cache *cache)
 
 static int reload_name(struct dir_cache *cache, const char *text)
 {
-	struct cached_name key = { .text = text, .hash = layer_hash(text) };
+	struct cached_name key = { .text = text, .hash = store_name_hash(text) };
 	struct cached_name *name = RB_FIND(name_tree, &cache->names, &key);
 	int err;
 

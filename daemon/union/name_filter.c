@@ -10,7 +10,7 @@ struct name_filter {
 /* Three bits of one word. The lowest bits of a name's hash are not random. */
 static uint64_t mask_of(const char *name, size_t *word)
 {
-	uint64_t hash = layer_hash(name) >> 8;
+	uint64_t hash = store_name_hash(name) >> 8;
 
 	*word = (hash >> 18) % WORDS;
 	return 1ULL << hash % 64 | 1ULL << (hash >> 6) % 64 | 1ULL << (hash >> 12) % 64;
