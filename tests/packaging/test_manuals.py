@@ -40,7 +40,7 @@ def manual(page):
 
 def entries_of(page):
     """The lines that head a paragraph, which is indented further."""
-    return re.findall(r"^ {7}(\S.*)\n {8,}\S", manual(page), re.MULTILINE)
+    return re.findall(r"^ {7}(?:o )?(\S.*)\n {8,}\S", manual(page), re.MULTILINE)
 
 
 def terms_of(page):
