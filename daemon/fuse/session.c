@@ -12,6 +12,7 @@
 #include "fuse/ops.h"
 #include "fuse/reply.h"
 #include "fuse/ring.h"
+#include "fusebpf.h"
 
 #define INIT_WAIT_MS 5000
 #define CATCH_UP_US 2000
@@ -349,12 +350,12 @@ void session_finish_interrupted(struct session *session)
 }
 
 /* With a negative offset this touches no page, so it cannot wait for a request. */
-void session_expire(void *session, uint64_t id)
+static void expire(void *session, uint64_t id)
 {
 	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0);
 }
 
-void session_drop_pages(void *session, uint64_t id, bool waits)
+static void invalidate(void *session, uint64_t id, bool waits)
 {
 	if (waits)
 		notify_drop_pages(session_fd(session), &id, 1);
@@ -390,11 +391,15 @@ static void close_backing(void *session, int backing_id)
 	ioctl(session_fd(session), IOC_BACKING_CLOSE, &backing_id);
 }
 
-struct union_kernel session_kernel(struct session *session)
+struct tree_kernel session_kernel(struct session *session)
 {
-	return (struct union_kernel){ .holds = holds,
-				      .drop_pages = drop_pages,
-				      .open_backing = open_backing,
-				      .close_backing = close_backing,
-				      .context = session };
+	return (struct tree_kernel){
+		.context = session,
+		.expire = expire,
+		.holds = holds,
+		.invalidate = invalidate,
+		.drop_pages = drop_pages,
+		.open_backing = open_backing,
+		.close_backing = close_backing,
+	};
 }

@@ -3,10 +3,11 @@
 #ifndef FUSE_SESSION_H
 #define FUSE_SESSION_H
 
+#include "base/error.h"
 #include "fuse/pool.h"
 #include "failover/ledger.h"
+#include "tree/kernel.h"
 #include "tree/tree.h"
-#include "union/union.h"
 
 struct session;
 
@@ -50,12 +51,8 @@ void session_drain(struct session *session);
 void session_catch_up(struct session *session);
 /* Call it every second or so while a store stalls. */
 void session_finish_interrupted(struct session *session);
-/* Have the kernel ask for a node's attributes again. It does not wait. */
-void session_expire(void *session, uint64_t id);
-/* Have it drop the node's pages too. With @waits, the caller must not be a thread of the pool. */
-void session_drop_pages(void *session, uint64_t id, bool waits);
 /* With its calls set. */
-struct union_kernel session_kernel(struct session *session);
+struct tree_kernel session_kernel(struct session *session);
 
 /* NULL if @opcode, which is below FUSEBPF_MAX_OPCODE, is not a request that is counted. */
 const char *session_opcode_name(unsigned int opcode);

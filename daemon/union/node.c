@@ -339,7 +339,7 @@ static bool is_parked_alive(struct node *node)
 
 static bool kernel_holds(const struct node *node)
 {
-	const struct union_kernel *kernel = &node->fs->kernel;
+	const struct tree_kernel *kernel = &node->fs->kernel;
 
 	return kernel->holds(kernel->context, node->id);
 }

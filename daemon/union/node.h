@@ -145,7 +145,7 @@ struct unionfs {
 	struct store_obj *index; /* tree; NULL until it exists */
 	bool whole_copies;
 	bool is_volatile;
-	struct union_kernel kernel;
+	struct tree_kernel kernel;
 	struct node *root;
 
 	struct ledger_section *section;

@@ -48,7 +48,7 @@ static bool join_fast_path(struct node *node, int fd, struct union_reader *reade
 /* Open for passthrough, if the file has a backing id or @fd can get one. It may take @pin. */
 static bool join(struct node *node, int fd, struct cache_pin **pin, struct union_reader *reader)
 {
-	const struct union_kernel *kernel = &node->fs->kernel;
+	const struct tree_kernel *kernel = &node->fs->kernel;
 
 	/* In this order, since a file that is not known may yet leave its class. */
 	if (node->cell->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
@@ -119,7 +119,7 @@ void share_open(struct node *node, struct union_reader *reader)
 /* Under share_lock, once it has no shared_opens. */
 static void close_backing(struct node *node)
 {
-	const struct union_kernel *kernel = &node->fs->kernel;
+	const struct tree_kernel *kernel = &node->fs->kernel;
 
 	kernel->close_backing(kernel->context, node->cell->backing_id);
 	cache_unpin(take(&node->pin));

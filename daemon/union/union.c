@@ -144,7 +144,7 @@ static int start_upper(struct unionfs *fs)
 	return lookup_scan_dir(fs->root, fs->upper.root);
 }
 
-int union_start(struct unionfs *fs, const struct union_kernel *kernel)
+int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 {
 	fs->kernel = *kernel;
 	fs->dir_caches = dir_caches_new();

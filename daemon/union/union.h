@@ -14,6 +14,7 @@
 #include "image/image.h"
 #include "failover/journal.h"
 #include "tree/tree.h"
+#include "tree/kernel.h"
 
 struct unionfs;
 
@@ -45,19 +46,6 @@ struct union_setup {
 	bool blames_work; /* out: an error is about @work, and not @upper */
 };
 
-struct union_kernel {
-	struct fusebpf_conn *fast_path; /* may be NULL */
-	uint32_t sharing; /* the classes of files to open for passthrough, as in fusebpf.h */
-	bool passes_upper; /* the files of a local upper layer may use passthrough too */
-	/* It also makes the kernel ask for the attributes again. */
-	bool (*holds)(void *context, uint64_t id);
-	void (*drop_pages)(void *context, const uint64_t *ids, size_t count);
-	/* Returns a backing id. With the fast path, its shares serve instead. */
-	int (*open_backing)(void *context, int fd);
-	void (*close_backing)(void *context, int backing_id);
-	void *context;
-};
-
 struct caller {
 	uid_t uid;
 	gid_t gid;
@@ -71,7 +59,7 @@ struct union_tokens union_tokens(const struct unionfs *fs);
  * Read what the upper layer already holds, and take up a predecessor's nodes and journal. Afterwards
  * the fast path may be enabled.
  */
-int union_start(struct unionfs *fs, const struct union_kernel *kernel);
+int union_start(struct unionfs *fs, const struct tree_kernel *kernel);
 /* The mount is gone, so the next one should wait for union_free(). No I/O. */
 void union_retire(struct unionfs *fs);
 /* It syncs the upper layer, and says whether that worked. */
@@ -167,7 +155,7 @@ bool union_has_writer(struct unionfs *fs, uint64_t id);
  */
 int union_open_through(struct unionfs *fs, uint64_t id, int flags);
 void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle);
-/* Pass @fb each id from union_kernel.open_backing() that is in use. No request is in progress. */
+/* Pass @fb each id from tree_kernel.open_backing() that is in use. No request is in progress. */
 void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
 			  struct fusebpf *fb);
 

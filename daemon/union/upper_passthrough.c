@@ -30,7 +30,7 @@ static bool is_self_contained(struct node *node)
 }
 
 /* The kernel writes to it with the credentials that this thread has now. */
-static int open_backing(const struct union_kernel *kernel, int fd)
+static int open_backing(const struct tree_kernel *kernel, int fd)
 {
 	without_root_reserve_on(fd);
 	return kernel->open_backing(kernel->context, fd);
@@ -39,7 +39,7 @@ static int open_backing(const struct union_kernel *kernel, int fd)
 /* As union_open_through(). @file is NULL if the node cannot be a backing file. */
 static int join(struct node *node, struct store_file *file)
 {
-	const struct union_kernel *kernel = &node->fs->kernel;
+	const struct tree_kernel *kernel = &node->fs->kernel;
 	struct node_cell *cell = node->cell;
 
 	guard(&node->share_lock);

@@ -73,7 +73,7 @@ struct volume {
 	int consistency;
 	struct claim *claim;
 	struct store_locker *presence;
-	struct volume_kernel kernel;
+	struct tree_kernel kernel;
 	struct volume_keeper keeper;
 	int64_t last_death; /* a predecessor wrote nothing after this */
 	struct vnode *root;

@@ -31,7 +31,7 @@ static uint64_t xattr_filter(struct store_obj *obj)
 static void publish(const struct vref *ref)
 {
 	struct vnode *node = ref->node;
-	const struct volume_kernel *kernel = &node->volume->kernel;
+	const struct tree_kernel *kernel = &node->volume->kernel;
 	struct fusebpf_node facts = { .size = sizeof(facts) };
 	struct attr attr;
 

@@ -50,10 +50,10 @@ static bool show(struct vnode *node, struct shown now)
 
 void pages_check(struct vnode *node, const struct attr *attr)
 {
-	const struct volume_kernel *kernel = &node->volume->kernel;
+	const struct tree_kernel *kernel = &node->volume->kernel;
 
 	if (has_pages(node) && show(node, shown_of(node, attr)))
-		kernel->drop_pages(kernel->context, node->cell->id, false);
+		kernel->invalidate(kernel->context, node->cell->id, false);
 }
 
 void pages_mark_stale(struct vnode *node, const struct attr *attr)
@@ -91,7 +91,7 @@ void pages_drop(struct volume *volume, uint64_t id)
 	bool is_known = !vref_get(volume, id, &ref) && !vref_stat(&ref, &attr);
 	struct shown before = is_known ? shown_of(ref.node, &attr) : (struct shown){ 0 };
 
-	volume->kernel.drop_pages(volume->kernel.context, id, true);
+	volume->kernel.invalidate(volume->kernel.context, id, true);
 	guard(&volume->lock);
 	if (is_known && looks_unchanged(ref.node, &before))
 		ref.node->shown = before;

@@ -224,7 +224,7 @@ uint64_t volume_root_alias(struct tree *tree)
 	return volume_of(tree)->root->cell->published_id;
 }
 
-void volume_start(struct tree *tree, const struct volume_kernel *kernel)
+void volume_start(struct tree *tree, const struct tree_kernel *kernel)
 {
 	volume_of(tree)->kernel = *kernel;
 	/* Closing a file that BPF has opened tells nobody, so its range locks would never end. */

@@ -7,6 +7,7 @@
 #include "fusebpf.h"
 #include "failover/journal.h"
 #include "tree/tree.h"
+#include "tree/kernel.h"
 
 /* A time before any other. */
 #define VOLUME_LONG_AGO 1
@@ -36,16 +37,6 @@ struct volume_setup {
 	int64_t inherited_at, last_alive;
 };
 
-struct volume_kernel {
-	struct fusebpf *fb;
-	struct fusebpf_conn *fast_path; /* may be NULL */
-	/* Have it ask for the attributes again. */
-	void (*expire)(void *context, uint64_t id);
-	void *context;
-	/* Have it drop the pages too. With @waits, other requests may have to be served meanwhile. */
-	void (*drop_pages)(void *context, uint64_t id, bool waits);
-};
-
 /* In nanoseconds, by the wall clock. */
 int64_t volume_now(void);
 
@@ -54,6 +45,6 @@ uint64_t volume_token(struct tree *tree);
 /* The id under which the root is published. */
 uint64_t volume_root_alias(struct tree *tree);
 /* Before the kernel's INIT is answered, since this decides which locks it keeps. */
-void volume_start(struct tree *tree, const struct volume_kernel *kernel);
+void volume_start(struct tree *tree, const struct tree_kernel *kernel);
 
 #endif

@@ -74,7 +74,7 @@ void rig_mount(void)
 	if (image_table_get(images, &request, &image_ref, &setup.image, &error) ||
 	    union_new(&setup, &fs, &error))
 		fail_msg("%s", error.text);
-	assert_ok(union_start(fs, &(struct union_kernel){ .holds = holds }));
+	assert_ok(union_start(fs, &(struct tree_kernel){ .holds = holds }));
 }
 
 size_t rig_parked(void)

@@ -264,7 +264,7 @@ static int open_session(struct mount *mount, int fd)
 static int start(struct mount *mount, int fd, struct error *error)
 {
 	bool passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);
-	struct union_kernel kernel;
+	struct tree_kernel kernel;
 	int err = open_session(mount, fd);
 
 	if (err)
@@ -273,18 +273,15 @@ static int start(struct mount *mount, int fd, struct error *error)
 	if (err)
 		return err;
 	open_account(mount);
+	kernel = session_kernel(mount->session);
+	kernel.fb = mount->tenant->fb;
+	kernel.fast_path = mount->fast_path;
 	if (!mount->fs)
-		volume_start(mount->tree, &(struct volume_kernel){ .fb = mount->tenant->fb,
-								   .fast_path = mount->fast_path,
-								   .expire = session_expire,
-								   .drop_pages = session_drop_pages,
-								   .context = mount->session });
+		volume_start(mount->tree, &kernel);
 	err = session_init(mount->session, &mount->cell->init, &passthrough,
 			   mount->options.io_uring ? &mount->no_ring : NULL, error);
 	if (err)
 		return err;
-	kernel = session_kernel(mount->session);
-	kernel.fast_path = mount->fast_path;
 	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
 	/* Such writes would go on when a ring has ended with its daemon. */
 	kernel.passes_upper =
@@ -353,7 +350,7 @@ static void close_nothing(void *context, int backing_id)
 
 int mount_resume(struct mount *mount, int fd, struct error *error)
 {
-	const struct union_kernel gone = { .holds = holds_nothing, .close_backing = close_nothing };
+	const struct tree_kernel gone = { .holds = holds_nothing, .close_backing = close_nothing };
 	int err;
 
 	if (fd >= 0)

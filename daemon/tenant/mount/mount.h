@@ -9,6 +9,7 @@
 #include "tenant/tenant.h"
 #include "fuse/session.h"
 #include "store/ceph/cephfs.h"
+#include "union/union.h"
 
 /* libfuse and libfusebpf both stop at 1,024. */
 #define MOUNT_LIMIT 1000
@@ -47,7 +48,7 @@ struct mount {
 	struct unionfs *fs; /* the tree's, unless that is a volume */
 	struct session *session;
 	struct fusebpf_conn *fast_path;
-	uint32_t sharing; /* as in struct union_kernel */
+	uint32_t sharing; /* as in struct tree_kernel */
 	struct error no_ring; /* why the option io_uring is not in effect */
 	dev_t device;
 	uint32_t account; /* its id in the meter, or 0 */
