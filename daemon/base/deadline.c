@@ -52,7 +52,8 @@ static void *run(void *argument)
 	pthread_mutex_unlock(&lock);
 
 	if (abandoned) {
-		call->abandon(call->argument);
+		if (call->abandon)
+			call->abandon(call->argument);
 		free(call);
 	}
 	return NULL;
@@ -72,7 +73,8 @@ int deadline_run(struct timespec deadline, void (*work)(void *argument),
 	}
 	if (err) {
 		free(call);
-		abandon(argument);
+		if (abandon)
+			abandon(argument);
 		return -err;
 	}
 

@@ -12,7 +12,7 @@ bool deadline_passed(struct timespec deadline);
 
 /*
  * Run @work on a thread of its own and wait for it. Returns 0 if it finished. Otherwise
- * @argument is no longer the caller's: @abandon gets it, if ever @work returns.
+ * @argument is no longer the caller's: @abandon, unless NULL, gets it if ever @work returns.
  */
 int deadline_run(struct timespec deadline, void (*work)(void *argument),
 		 void (*abandon)(void *argument), void *argument);
