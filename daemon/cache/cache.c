@@ -9,7 +9,6 @@
 #include <sys/vfs.h>
 #include <xxhash.h>
 
-#include "host/batch.h"
 #include "base/log.h"
 #include "store/local/local.h"
 
@@ -320,22 +319,13 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 static int load_local(const struct cache_source *source, uint64_t offset, uint64_t length)
 {
 	autoclose_file struct store_file *file = NULL;
-	autobatch struct batch batch = { 0 };
 	int err = cache_open_source(source, &file);
 
 	if (err)
 		return err;
 	/* The kernel cuts longer advice short. */
-	for (uint64_t at = offset; at < offset + length;) {
-		struct batch_call calls[BATCH_SIZE];
-		size_t count = 0;
-
-		for (; count < BATCH_SIZE && at < offset + length; at += BLOCK)
-			calls[count++] =
-				(struct batch_call){ BATCH_READ_AHEAD, store_fd(file),
-						     .offset = (off_t)at, .length = BLOCK };
-		batch_run(&batch, calls, count);
-	}
+	for (uint64_t at = offset; at < offset + length; at += BLOCK)
+		posix_fadvise(store_fd(file), (off_t)at, BLOCK, POSIX_FADV_WILLNEED);
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
 	return 0;
 }

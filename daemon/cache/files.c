@@ -4,11 +4,12 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/param.h>
 
 #include "base/array.h"
-#include "host/batch.h"
 #include "base/path.h"
+
+/* Asking whether enough memory is free reads several files, so it is not done for each. */
+#define DROPS_PER_CHECK 32
 
 /* A new directory takes over the descriptor's number, which others have too. */
 static void revive_dir(struct cache *cache)
@@ -96,41 +97,22 @@ static size_t take_doomed(struct cache *cache, struct file_name **names)
 void files_sweep(struct cache *cache)
 {
 	autofree struct file_name *names = NULL;
-	autobatch struct batch batch = { 0 };
-	size_t total = take_doomed(cache, &names);
+	size_t count = take_doomed(cache, &names);
 
-	for (size_t first = 0; first < total; first += BATCH_SIZE) {
-		size_t count = MIN(total - first, BATCH_SIZE);
-		struct batch_call calls[BATCH_SIZE];
-
-		for (size_t i = 0; i < count; i++)
-			calls[i] = (struct batch_call){ BATCH_UNLINK, cache->setup.dir_fd,
-							.path = names[first + i].text };
-		batch_run(&batch, calls, count);
-	}
+	for (size_t i = 0; i < count; i++)
+		unlinkat(cache->setup.dir_fd, names[i].text, 0);
 }
 
-void files_drop_pages(struct cache *cache, const struct file_name *names, size_t total,
+void files_drop_pages(struct cache *cache, const struct file_name *names, size_t count,
 		      bool (*is_enough)(void *context), void *context)
 {
-	static const struct open_how how = { .flags = O_RDONLY | O_CLOEXEC };
-	autobatch struct batch batch = { 0 };
+	for (size_t i = 0; i < count; i++) {
+		autoclose int fd = -1;
 
-	for (size_t first = 0; first < total && !is_enough(context); first += BATCH_SIZE) {
-		size_t count = MIN(total - first, BATCH_SIZE), opened = 0;
-		struct batch_call calls[BATCH_SIZE];
-
-		for (size_t i = 0; i < count; i++)
-			calls[i] = (struct batch_call){ BATCH_OPEN, cache->setup.dir_fd,
-							names[first + i].text, .how = &how };
-		batch_run(&batch, calls, count);
-		for (size_t i = 0; i < count; i++)
-			if (calls[i].result >= 0)
-				calls[opened++] = (struct batch_call){ BATCH_DROP_PAGES,
-								       .fd = calls[i].result };
-		batch_run(&batch, calls, opened);
-		for (size_t i = 0; i < opened; i++)
-			calls[i].kind = BATCH_CLOSE;
-		batch_run(&batch, calls, opened);
+		if (i % DROPS_PER_CHECK == 0 && is_enough(context))
+			return;
+		fd = openat(cache->setup.dir_fd, names[i].text, O_RDONLY | O_CLOEXEC);
+		if (fd >= 0)
+			posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
 	}
 }
