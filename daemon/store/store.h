@@ -191,6 +191,9 @@ static inline void store_close_scoped(struct store_file **file)
 		store_close(*file);
 }
 
+/* Tells an object from others, also from a later one with its number. It has at most 60 bits. */
+uint64_t attr_identity(const struct attr *attr);
+
 static inline struct stat attr_to_stat(const struct attr *attr)
 {
 	return (struct stat){
