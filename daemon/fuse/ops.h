@@ -7,7 +7,7 @@
 #include <fuse_lowlevel.h>
 
 #include "base/throttle.h"
-#include "fuse/flight.h"
+#include "fuse/inflight.h"
 #include "fuse/session.h"
 
 struct session {
@@ -21,7 +21,7 @@ struct session {
 	bool initialized;
 	bool passthrough; /* wanted before INIT, and granted after it */
 	struct throttle_flow flow;
-	struct flights flights;
+	struct inflight_list inflight;
 	atomic_uint parked; /* at least as many as the interrupts that libfuse is holding */
 };
 

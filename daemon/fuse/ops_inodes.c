@@ -161,17 +161,17 @@ static bool passed_before(fuse_req_t req, fuse_ino_t id, const char *name, int f
 	autofree char *value = NULL;
 	ssize_t size;
 
-	if (flight_retry_note())
+	if (inflight_retry_note())
 		return true;
 	size = CALL(req, getxattr, id, name, &value);
-	flight_set_retry_note(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
+	inflight_set_retry_note(flags & XATTR_CREATE ? size == -ENODATA : size >= 0);
 	return false;
 }
 
 static void op_setxattr(fuse_req_t req, fuse_ino_t id, const char *name, const char *value,
 			size_t size, int flags)
 {
-	const struct fuse_setxattr_in *in = flight_arguments();
+	const struct fuse_setxattr_in *in = inflight_arguments();
 	struct tree_caller caller =
 		caller_of(req, in->setxattr_flags & FUSE_SETXATTR_ACL_KILL_SGID);
 
@@ -286,9 +286,9 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 		     struct fuse_file_info *file)
 {
 	const struct tree_write write = {
-		bytes, size, offset, file->flags, flight_retry_note(), flight_set_retry_note
+		bytes, size, offset, file->flags, inflight_retry_note(), inflight_set_retry_note
 	};
-	const struct fuse_write_in *in = flight_arguments();
+	const struct fuse_write_in *in = inflight_arguments();
 	/* Only a write that bypasses the kernel's cache names the owner of its locks. */
 	bool is_direct = in->write_flags & FUSE_WRITE_LOCKOWNER;
 	struct tree_caller caller = caller_of(req, in->write_flags & FUSE_WRITE_KILL_SUIDGID);

@@ -90,13 +90,13 @@ static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, struc
 
 static struct tree_retry_note retry_note_of_request(void)
 {
-	return (struct tree_retry_note){ .value = flight_retry_note(),
-					 .set = flight_set_retry_note };
+	return (struct tree_retry_note){ .value = inflight_retry_note(),
+					 .set = inflight_set_retry_note };
 }
 
 static int unless_gone(int err)
 {
-	return err == -ENOENT && flight_is_repeat() ? 0 : err;
+	return err == -ENOENT && inflight_is_repeat() ? 0 : err;
 }
 
 static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree_object object,
@@ -112,7 +112,7 @@ static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree
 	if (tree_of(req)->is_shared && is_exclusive && text)
 		object.retry_note = &retry_note;
 	err = CALL(req, create, &caller, name, &object, &entry);
-	if (err == -EEXIST && flight_is_repeat() && !object.retry_note)
+	if (err == -EEXIST && inflight_is_repeat() && !object.retry_note)
 		err = find_made(req, name, 0, &entry);
 	/* Another client was first. The kernel then looks again, and checks the permissions. */
 	if (err == -EEXIST && tree_of(req)->is_shared && !is_exclusive)
@@ -153,7 +153,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t dir, const char *t
 	struct tree_entry entry;
 	int err = CALL(req, link, id, name, &entry);
 
-	if (err == -EEXIST && flight_is_repeat())
+	if (err == -EEXIST && inflight_is_repeat())
 		err = find_made(req, name, id, &entry);
 	reply_entry(req, err, &entry, NULL);
 }
@@ -179,12 +179,12 @@ static int find_taken(fuse_req_t req, struct tree_name name)
 	uint64_t identity;
 
 	if (err || !entry.id)
-		return err ?: flight_retry_note() ? 1 : -ENOENT;
+		return err ?: inflight_retry_note() ? 1 : -ENOENT;
 	/* Another client's new file may have the number of the one that was removed. */
 	identity = tree_of(req)->is_shared ? attr_identity(&entry.attr) : entry.attr.ino;
-	if (!flight_retry_note())
-		flight_set_retry_note(identity);
-	return flight_retry_note() && flight_retry_note() != identity;
+	if (!inflight_retry_note())
+		inflight_set_retry_note(identity);
+	return inflight_retry_note() && inflight_retry_note() != identity;
 }
 
 static void remove_name(fuse_req_t req, struct tree_name name, bool is_dir)
@@ -225,7 +225,7 @@ static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from_name
 	}
 	err = (flags & RENAME_EXCHANGE) || tree_of(req)->is_shared ? find_taken(req, from) : 0;
 	err = err ? MIN(err, 0) : unless_gone(CALL(req, rename, from, to, flags, rehomed));
-	if (!err && flight_is_repeat() && from_dir != to_dir) {
+	if (!err && inflight_is_repeat() && from_dir != to_dir) {
 		rehomed[0] = id_if_dir(req, to);
 		rehomed[1] = id_if_dir(req, from);
 	}

@@ -14,7 +14,7 @@
 #include <sys/mman.h>
 
 #include "base/cleanup.h"
-#include "fuse/ring_port.h"
+#include "fuse/uring_cmd.h"
 #include "host/cpus.h"
 #include "base/log.h"
 #include "base/path.h"
@@ -177,17 +177,18 @@ static void serve(struct entry *entry)
 	unanswered = NULL;
 }
 
-static void prepare(struct entry *entry, struct command_port *port, uint32_t operation,
+static void prepare(struct entry *entry, struct uring_cmd_queue *commands, uint32_t operation,
 		    const struct iovec buffers[2])
 {
 	const struct ring_argument argument = { .commit_id = entry->buffer->header.commit_id,
 						.queue = cpu_of(entry->queue) };
 
-	command_prepare(port, &(struct command){ entry->queue->ring->member->fd, operation, buffers,
-						 2, &argument, sizeof(argument) });
+	uring_cmd_prepare(commands, &(struct uring_cmd){ entry->queue->ring->member->fd, operation,
+							 buffers, 2, &argument, sizeof(argument) });
 }
 
-static int serve_all(struct entry *entry, struct command_port *port, const struct iovec buffers[2])
+static int serve_all(struct entry *entry, struct uring_cmd_queue *commands,
+		     const struct iovec buffers[2])
 {
 	struct queue *queue = entry->queue;
 
@@ -197,7 +198,7 @@ static int serve_all(struct entry *entry, struct command_port *port, const struc
 
 		/* A caller then sleeps where the thread wakes, and no other CPU is roused. */
 		cpus_pin(cpu_of(queue));
-		err = command_await(port);
+		err = uring_cmd_await(commands);
 		if (queue->ring->is_ending && (!err || err == -EINTR))
 			return -ESHUTDOWN;
 		if (err == -EINTR) {
@@ -212,7 +213,7 @@ static int serve_all(struct entry *entry, struct command_port *port, const struc
 		serve(entry);
 		queue->idle++;
 		entry->is_busy = false;
-		prepare(entry, port, COMMAND_COMMIT_AND_FETCH, buffers);
+		prepare(entry, commands, COMMAND_COMMIT_AND_FETCH, buffers);
 	}
 }
 
@@ -233,18 +234,18 @@ static void *work(void *argument)
 	struct ring *ring = entry->queue->ring;
 	const struct iovec buffers[2] = { { &entry->buffer->header, sizeof(struct ring_header) },
 					  { entry->buffer->payload, POOL_MAX_WRITE } };
-	struct command_port *port = NULL;
-	int err = command_port_new(ring->wake_fd, &port);
+	struct uring_cmd_queue *commands = NULL;
+	int err = uring_cmd_queue_new(ring->wake_fd, &commands);
 
 	pthread_setname_np(pthread_self(), "tenantfs-ring");
 	if (!err) {
-		prepare(entry, port, COMMAND_REGISTER, buffers);
-		err = command_send(port);
+		prepare(entry, commands, COMMAND_REGISTER, buffers);
+		err = uring_cmd_send(commands);
 	}
 	if (entry->is_awaited) {
 		ring->refusal = err;
 		sem_post(&ring->registered);
-	} else if (!port) {
+	} else if (!commands) {
 		/* The kernel does not know of this entry, so the others can go on. */
 		log_warning("cannot add a thread to a mount's io_uring: %s", strerror(-err));
 		entry->queue->idle--;
@@ -252,8 +253,8 @@ static void *work(void *argument)
 		fail(ring, err);
 	}
 	if (!err)
-		fail(ring, serve_all(entry, port, buffers));
-	command_port_free(port);
+		fail(ring, serve_all(entry, commands, buffers));
+	uring_cmd_queue_free(commands);
 	entry->has_ended = true;
 	return NULL;
 }
@@ -270,12 +271,12 @@ static bool read_cpus(const char *path, cpu_set_t *cpus)
 int ring_new(struct pool_member *member, struct ring **out, struct error *error)
 {
 	autoclose int wake_fd = eventfd(0, EFD_CLOEXEC);
-	struct command_port *trial = NULL;
-	int err = wake_fd < 0 ? -errno : command_port_new(wake_fd, &trial);
+	struct uring_cmd_queue *trial = NULL;
+	int err = wake_fd < 0 ? -errno : uring_cmd_queue_new(wake_fd, &trial);
 	struct ring *ring;
 	cpu_set_t cpus;
 
-	command_port_free(trial);
+	uring_cmd_queue_free(trial);
 	if (err)
 		return error_errno(error, err, "the daemon cannot use io_uring");
 	if (!read_cpus("/sys/devices/system/cpu/possible", &cpus))

@@ -152,7 +152,7 @@ static void process(struct pool_member *member, void *request, size_t size)
 {
 	struct session *session = container_of(member, struct session, member);
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
-	struct flight flight;
+	struct inflight entry;
 
 	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
 	if (!session->tree) {
@@ -160,9 +160,9 @@ static void process(struct pool_member *member, void *request, size_t size)
 		return;
 	}
 	throttle_enter(&session->flow);
-	if (flight_begin(&session->flights, &flight, request, size))
+	if (inflight_begin(&session->inflight, &entry, request, size))
 		dispatch(session, request, size);
-	flight_end(&session->flights, &flight);
+	inflight_end(&session->inflight, &entry);
 	throttle_enter(NULL);
 }
 
@@ -204,7 +204,7 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 		return -EBADF;
 	}
 	take_fd(&owned);
-	if (flights_init(&session->flights, fd, setup->section)) {
+	if (inflight_list_init(&session->inflight, fd, setup->section)) {
 		session_free(take(&session));
 		return -ENOMEM;
 	}
@@ -306,7 +306,7 @@ void session_free(struct session *session)
 	if (session->pool && session->tree && session->tree->ops->finish_waiters)
 		session->tree->ops->finish_waiters(session->tree);
 	release_interrupts(session);
-	flights_destroy(&session->flights);
+	inflight_list_destroy(&session->inflight);
 	fuse_session_destroy(session->fuse);
 	free(session);
 }
@@ -334,17 +334,17 @@ void session_catch_up(struct session *session)
 {
 	struct pollfd waiting = { .fd = session->member.fd, .events = POLLIN };
 
-	while (!flights_saw_new(&session->flights) && poll(&waiting, 1, 0) == 1 &&
+	while (!inflight_saw_new(&session->inflight) && poll(&waiting, 1, 0) == 1 &&
 	       waiting.revents == POLLIN)
 		usleep(CATCH_UP_US);
 	session_drain(session);
-	flights_drop_inherited(&session->flights);
+	inflight_drop_inherited(&session->inflight);
 }
 
 void session_finish_interrupted(struct session *session)
 {
 	pool_resume(session->pool, &session->member);
-	flights_release_dying(&session->flights);
+	inflight_release_dying(&session->inflight);
 	if (session->tree->ops->finish_interrupted)
 		session->tree->ops->finish_interrupted(session->tree);
 }

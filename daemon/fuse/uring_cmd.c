@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "fuse/ring_port.h"
+#include "fuse/uring_cmd.h"
 
 #include <errno.h>
 #include <liburing.h>
@@ -20,46 +20,46 @@ enum {
 	TAGS
 };
 
-struct command_port {
+struct uring_cmd_queue {
 	struct io_uring ring;
 	int wake_fd;
 };
 
-static void watch(struct command_port *port)
+static void watch(struct uring_cmd_queue *queue)
 {
-	struct io_uring_sqe *sqe = io_uring_get_sqe(&port->ring);
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&queue->ring);
 
-	io_uring_prep_poll_multishot(sqe, port->wake_fd, POLLIN);
+	io_uring_prep_poll_multishot(sqe, queue->wake_fd, POLLIN);
 	io_uring_sqe_set_data64(sqe, TAG_WAKE);
 }
 
-int command_port_new(int wake_fd, struct command_port **out)
+int uring_cmd_queue_new(int wake_fd, struct uring_cmd_queue **out)
 {
 	/* The kernel then finishes commands only while the thread waits, and interrupts no other call. */
 	const unsigned int deferred = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN;
-	autofree struct command_port *port = malloc(sizeof(*port));
-	int err = port ? io_uring_queue_init(TAGS, &port->ring, IORING_SETUP_SQE128 | deferred) :
-			 -ENOMEM;
+	autofree struct uring_cmd_queue *queue = malloc(sizeof(*queue));
+	int err = queue ? io_uring_queue_init(TAGS, &queue->ring, IORING_SETUP_SQE128 | deferred) :
+			  -ENOMEM;
 
 	if (err)
 		return err;
-	io_uring_ring_dontfork(&port->ring);
-	port->wake_fd = wake_fd;
-	watch(port);
-	*out = take(&port);
+	io_uring_ring_dontfork(&queue->ring);
+	queue->wake_fd = wake_fd;
+	watch(queue);
+	*out = take(&queue);
 	return 0;
 }
 
-void command_port_free(struct command_port *port)
+void uring_cmd_queue_free(struct uring_cmd_queue *queue)
 {
-	if (port)
-		io_uring_queue_exit(&port->ring);
-	free(port);
+	if (queue)
+		io_uring_queue_exit(&queue->ring);
+	free(queue);
 }
 
-void command_prepare(struct command_port *port, const struct command *command)
+void uring_cmd_prepare(struct uring_cmd_queue *queue, const struct uring_cmd *command)
 {
-	struct io_uring_sqe *sqe = io_uring_get_sqe(&port->ring);
+	struct io_uring_sqe *sqe = io_uring_get_sqe(&queue->ring);
 
 	memset(sqe, 0, 2 * sizeof(*sqe));
 	io_uring_prep_rw(IORING_OP_URING_CMD, sqe, command->fd, command->buffers,
@@ -82,21 +82,21 @@ static int enter(struct io_uring *ring, unsigned int awaited)
 	return result < 0 && result != -EINTR && result != -EAGAIN ? result : 0;
 }
 
-int command_send(struct command_port *port)
+int uring_cmd_send(struct uring_cmd_queue *queue)
 {
 	struct io_uring_cqe *cqe;
 	unsigned int head;
 	int err = 0;
 
-	while (!err && io_uring_sq_ready(&port->ring))
-		err = enter(&port->ring, 0);
-	io_uring_for_each_cqe(&port->ring, head, cqe) err = err ?: MIN(cqe->res, 0);
+	while (!err && io_uring_sq_ready(&queue->ring))
+		err = enter(&queue->ring, 0);
+	io_uring_for_each_cqe(&queue->ring, head, cqe) err = err ?: MIN(cqe->res, 0);
 	return err;
 }
 
-int command_await(struct command_port *port)
+int uring_cmd_await(struct uring_cmd_queue *queue)
 {
-	struct io_uring *ring = &port->ring;
+	struct io_uring *ring = &queue->ring;
 
 	/* After a wake it looks once more, since the kernel may have posted that one first. */
 	for (bool is_woken = false;; is_woken = true) {
@@ -115,6 +115,6 @@ int command_await(struct command_port *port)
 			return seen.res;
 		/* The kernel ends the watch when there is no room for another completion. */
 		if (!(seen.flags & IORING_CQE_F_MORE))
-			watch(port);
+			watch(queue);
 	}
 }

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Commands to a device through io_uring, one at a time. Only the thread that made a port uses it. */
-#ifndef FUSE_RING_PORT_H
-#define FUSE_RING_PORT_H
+/* Commands to a device through io_uring, one at a time. Only the thread that made a queue uses it. */
+#ifndef FUSE_URING_CMD_H
+#define FUSE_URING_CMD_H
 
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/uio.h>
 
-struct command_port;
+struct uring_cmd_queue;
 
-struct command {
+struct uring_cmd {
 	int fd;
 	uint32_t operation;
 	const struct iovec *buffers;
@@ -19,15 +19,15 @@ struct command {
 };
 
 /* Each write to the eventfd @wake_fd, which nobody reads, ends a wait. */
-int command_port_new(int wake_fd, struct command_port **out);
+int uring_cmd_queue_new(int wake_fd, struct uring_cmd_queue **out);
 /* The kernel cancels a command that has not ended, a little later, and leaves its buffers alone. */
-void command_port_free(struct command_port *port);
+void uring_cmd_queue_free(struct uring_cmd_queue *queue);
 
 /* It is sent by the next of the two calls below. */
-void command_prepare(struct command_port *port, const struct command *command);
+void uring_cmd_prepare(struct uring_cmd_queue *queue, const struct uring_cmd *command);
 /* Fails if the device refuses the command at once. */
-int command_send(struct command_port *port);
+int uring_cmd_send(struct uring_cmd_queue *queue);
 /* Returns the command's result, or -EINTR if it was woken and the command has not ended. */
-int command_await(struct command_port *port);
+int uring_cmd_await(struct uring_cmd_queue *queue);
 
 #endif

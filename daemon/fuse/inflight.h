@@ -6,8 +6,8 @@
  * may have had its effect from one that is new. While a store stalls, a caller that is being killed
  * is answered at once, and its request runs on without it.
  */
-#ifndef FUSE_FLIGHT_H
-#define FUSE_FLIGHT_H
+#ifndef FUSE_INFLIGHT_H
+#define FUSE_INFLIGHT_H
 
 #include <pthread.h>
 #include <stdbool.h>
@@ -17,46 +17,47 @@
 #include "base/table.h"
 #include "failover/ledger.h"
 
-struct flight {
-	LIST_ENTRY(flight) link; /* flights.lock */
+struct inflight {
+	LIST_ENTRY(inflight) link; /* inflight_list.lock */
 	const void *request;
 	uint64_t unique;
 	pid_t caller;
 	struct change *change; /* NULL if it changes nothing */
 	bool is_repeat;
-	bool is_changing, was_seen, abandoned; /* flights.lock */
+	bool is_changing, was_seen, abandoned; /* inflight_list.lock */
 };
 
-struct flights {
+struct inflight_list {
 	int fd;
 	struct ledger_section *section;
 	pthread_mutex_t lock;
-	pthread_cond_t landed;
-	LIST_HEAD(, flight) all; /* lock */
-	unsigned int strays; /* lock; changes that run on without their callers */
+	pthread_cond_t orphans_changed;
+	LIST_HEAD(, inflight) all; /* lock */
+	unsigned int orphans; /* lock; changes that run on without their callers */
 	struct table inherited; /* lock; by request */
 	bool saw_new; /* lock; a request that is not a resent one */
 };
 
-int flights_init(struct flights *flights, int fd, struct ledger_section *section);
-void flights_destroy(struct flights *flights);
+int inflight_list_init(struct inflight_list *list, int fd, struct ledger_section *section);
+void inflight_list_destroy(struct inflight_list *list);
 /* Answer the callers that are being killed, if their requests were there at the last call too. */
-void flights_release_dying(struct flights *flights);
+void inflight_release_dying(struct inflight_list *list);
 /* Resent requests come first, so once another has been read all of those have. */
-bool flights_saw_new(struct flights *flights);
+bool inflight_saw_new(struct inflight_list *list);
 /* Once the resent requests have ended: a caller that was killed meanwhile has sent none. */
-void flights_drop_inherited(struct flights *flights);
+void inflight_drop_inherited(struct inflight_list *list);
 
-/* False if the request has been answered already. Call flight_end() whatever the result. */
-bool flight_begin(struct flights *flights, struct flight *flight, const void *request, size_t size);
-void flight_end(struct flights *flights, struct flight *flight);
+/* False if the request has been answered already. Call inflight_end() whatever the result. */
+bool inflight_begin(struct inflight_list *list, struct inflight *entry, const void *request,
+		    size_t size);
+void inflight_end(struct inflight_list *list, struct inflight *entry);
 
 /* These are about the calling thread's request. Whether a predecessor may have made its change. */
-bool flight_is_repeat(void);
+bool inflight_is_repeat(void);
 /* What the first attempt saw before its change, or 0 if it did not get so far. */
-uint64_t flight_retry_note(void);
-void flight_set_retry_note(uint64_t retry_note);
+uint64_t inflight_retry_note(void);
+void inflight_set_retry_note(uint64_t retry_note);
 /* Its arguments as the kernel sent them, for the flags that libfuse does not pass on. */
-const void *flight_arguments(void);
+const void *inflight_arguments(void);
 
 #endif

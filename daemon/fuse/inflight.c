@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "fuse/flight.h"
+#include "fuse/inflight.h"
 
 #include <errno.h>
 #include <linux/fuse.h>
@@ -30,12 +30,12 @@ struct inherited {
 	struct change *change;
 };
 
-static __thread struct flight *current;
+static __thread struct inflight *current;
 
-int flights_init(struct flights *flights, int fd, struct ledger_section *section)
+int inflight_list_init(struct inflight_list *list, int fd, struct ledger_section *section)
 {
-	*flights = (struct flights){ fd, section, PTHREAD_MUTEX_INITIALIZER,
-				     .landed = PTHREAD_COND_INITIALIZER };
+	*list = (struct inflight_list){ fd, section, PTHREAD_MUTEX_INITIALIZER,
+					.orphans_changed = PTHREAD_COND_INITIALIZER };
 	for (struct change *change; (change = section_inherit(section, CELL_FLIGHT));) {
 		struct inherited *inherited = malloc(sizeof(*inherited));
 
@@ -44,7 +44,7 @@ int flights_init(struct flights *flights, int fd, struct ledger_section *section
 			return -ENOMEM;
 		}
 		inherited->change = change;
-		table_add(&flights->inherited, &inherited->link, change->unique);
+		table_add(&list->inherited, &inherited->link, change->unique);
 	}
 	return 0;
 }
@@ -58,38 +58,39 @@ static void expire(int fd, const struct change *change)
 static void drop_inherited(struct table_link *link, void *context)
 {
 	struct inherited *inherited = container_of(link, struct inherited, link);
-	struct flights *flights = context;
+	struct inflight_list *list = context;
 
-	cell_free(flights->section, inherited->change);
+	cell_free(list->section, inherited->change);
 	free(inherited);
 }
 
-void flights_destroy(struct flights *flights)
+void inflight_list_destroy(struct inflight_list *list)
 {
-	table_clear(&flights->inherited, drop_inherited, flights);
+	table_clear(&list->inherited, drop_inherited, list);
 }
 
 static void expire_inherited(struct table_link *link, void *context)
 {
-	expire(((struct flights *)context)->fd, container_of(link, struct inherited, link)->change);
+	expire(((struct inflight_list *)context)->fd,
+	       container_of(link, struct inherited, link)->change);
 	drop_inherited(link, context);
 }
 
-void flights_drop_inherited(struct flights *flights)
+void inflight_drop_inherited(struct inflight_list *list)
 {
 	struct table left;
 
-	pthread_mutex_lock(&flights->lock);
-	left = flights->inherited;
-	flights->inherited = (struct table){ 0 };
-	pthread_mutex_unlock(&flights->lock);
-	table_clear(&left, expire_inherited, flights);
+	pthread_mutex_lock(&list->lock);
+	left = list->inherited;
+	list->inherited = (struct table){ 0 };
+	pthread_mutex_unlock(&list->lock);
+	table_clear(&left, expire_inherited, list);
 }
 
-bool flights_saw_new(struct flights *flights)
+bool inflight_saw_new(struct inflight_list *list)
 {
-	guard(&flights->lock);
-	return flights->saw_new;
+	guard(&list->lock);
+	return list->saw_new;
 }
 
 /* Where a change's names start among its arguments, or 0 with @names 0. False for other requests. */
@@ -153,15 +154,15 @@ static struct change *describe(struct ledger_section *section, const struct fuse
 	return change;
 }
 
-static struct change *take_inherited(struct flights *flights, uint64_t unique)
+static struct change *take_inherited(struct inflight_list *list, uint64_t unique)
 {
 	autofree struct inherited *inherited = NULL;
 
-	guard(&flights->lock);
-	inherited = (struct inherited *)table_find(&flights->inherited, unique & ~UNIQUE_RESENT);
+	guard(&list->lock);
+	inherited = (struct inherited *)table_find(&list->inherited, unique & ~UNIQUE_RESENT);
 	if (!inherited)
 		return NULL;
-	table_remove(&flights->inherited, &inherited->link);
+	table_remove(&list->inherited, &inherited->link);
 	return inherited->change;
 }
 
@@ -172,43 +173,44 @@ static bool waits_its_turn(uint32_t opcode)
 	       opcode != FUSE_INTERRUPT;
 }
 
-bool flight_begin(struct flights *flights, struct flight *flight, const void *request, size_t size)
+bool inflight_begin(struct inflight_list *list, struct inflight *entry, const void *request,
+		    size_t size)
 {
 	const struct fuse_in_header *header = request;
 	bool is_resent = header->unique & UNIQUE_RESENT;
 
-	*flight = (struct flight){ .request = request,
-				   .unique = header->unique,
-				   .caller = (pid_t)header->pid };
-	flight->change = is_resent ? take_inherited(flights, header->unique) : NULL;
-	flight->is_repeat = flight->change;
-	flight->change = flight->change ?: describe(flights->section, header, size);
-	current = flight;
+	*entry = (struct inflight){ .request = request,
+				    .unique = header->unique,
+				    .caller = (pid_t)header->pid };
+	entry->change = is_resent ? take_inherited(list, header->unique) : NULL;
+	entry->is_repeat = entry->change;
+	entry->change = entry->change ?: describe(list->section, header, size);
+	current = entry;
 
-	guard(&flights->lock);
-	LIST_INSERT_HEAD(&flights->all, flight, link);
-	flights->saw_new |= !is_resent && waits_its_turn(header->opcode);
-	/* A stray has lost the kernel's locks, and must not land on top of a later change. */
-	while (flight->change && flights->strays && !flight->abandoned)
-		pthread_cond_wait(&flights->landed, &flights->lock);
-	flight->is_changing = flight->change && !flight->abandoned;
-	return !flight->abandoned;
+	guard(&list->lock);
+	LIST_INSERT_HEAD(&list->all, entry, link);
+	list->saw_new |= !is_resent && waits_its_turn(header->opcode);
+	/* An orphan has lost the kernel's locks, and must not land on top of a later change. */
+	while (entry->change && list->orphans && !entry->abandoned)
+		pthread_cond_wait(&list->orphans_changed, &list->lock);
+	entry->is_changing = entry->change && !entry->abandoned;
+	return !entry->abandoned;
 }
 
-void flight_end(struct flights *flights, struct flight *flight)
+void inflight_end(struct inflight_list *list, struct inflight *entry)
 {
-	bool strayed;
+	bool was_orphan;
 
 	current = NULL;
-	pthread_mutex_lock(&flights->lock);
-	LIST_REMOVE(flight, link);
-	strayed = flight->abandoned && flight->is_changing;
-	if (strayed && !--flights->strays)
-		pthread_cond_broadcast(&flights->landed);
-	pthread_mutex_unlock(&flights->lock);
-	if (strayed || (flight->abandoned && flight->is_repeat))
-		expire(flights->fd, flight->change);
-	cell_free(flights->section, flight->change);
+	pthread_mutex_lock(&list->lock);
+	LIST_REMOVE(entry, link);
+	was_orphan = entry->abandoned && entry->is_changing;
+	if (was_orphan && !--list->orphans)
+		pthread_cond_broadcast(&list->orphans_changed);
+	pthread_mutex_unlock(&list->lock);
+	if (was_orphan || (entry->abandoned && entry->is_repeat))
+		expire(list->fd, entry->change);
+	cell_free(list->section, entry->change);
 }
 
 /* Any signal that ends a process shows in each of its threads as SIGKILL. */
@@ -229,42 +231,42 @@ static bool is_dying(pid_t thread)
 	return (flags & PF_EXITING) || (pending & 1U << (SIGKILL - 1));
 }
 
-void flights_release_dying(struct flights *flights)
+void inflight_release_dying(struct inflight_list *list)
 {
-	struct flight *flight;
+	struct inflight *entry;
 
-	guard(&flights->lock);
-	LIST_FOREACH(flight, &flights->all, link) {
-		const struct fuse_out_header reply = { sizeof(reply), -EINTR, flight->unique };
+	guard(&list->lock);
+	LIST_FOREACH(entry, &list->all, link) {
+		const struct fuse_out_header reply = { sizeof(reply), -EINTR, entry->unique };
 
 		/* Writeback has no caller. */
-		if (flight->was_seen && !flight->abandoned && flight->caller &&
-		    is_dying(flight->caller) && write(flights->fd, &reply, sizeof(reply)) > 0) {
-			flight->abandoned = true;
-			flights->strays += flight->is_changing;
-			pthread_cond_broadcast(&flights->landed);
+		if (entry->was_seen && !entry->abandoned && entry->caller &&
+		    is_dying(entry->caller) && write(list->fd, &reply, sizeof(reply)) > 0) {
+			entry->abandoned = true;
+			list->orphans += entry->is_changing;
+			pthread_cond_broadcast(&list->orphans_changed);
 		}
-		flight->was_seen = true;
+		entry->was_seen = true;
 	}
 }
 
-bool flight_is_repeat(void)
+bool inflight_is_repeat(void)
 {
 	return current->is_repeat;
 }
 
-uint64_t flight_retry_note(void)
+uint64_t inflight_retry_note(void)
 {
 	return current->change ? current->change->retry_note : 0;
 }
 
-void flight_set_retry_note(uint64_t retry_note)
+void inflight_set_retry_note(uint64_t retry_note)
 {
 	if (current->change)
 		current->change->retry_note = retry_note;
 }
 
-const void *flight_arguments(void)
+const void *inflight_arguments(void)
 {
 	return (const struct fuse_in_header *)current->request + 1;
 }
