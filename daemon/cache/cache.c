@@ -38,7 +38,7 @@ int cache_new(const struct cache_setup *setup, struct cache **out)
 		.serial = setup->first_id,
 		.backs = fs_backs(magic),
 		.in_memory = magic == TMPFS_MAGIC,
-		.revive_lock = PTHREAD_MUTEX_INITIALIZER,
+		.recreate_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.work = PTHREAD_COND_INITIALIZER,
 		.fetcher_left = PTHREAD_COND_INITIALIZER,
@@ -46,7 +46,7 @@ int cache_new(const struct cache_setup *setup, struct cache **out)
 	cache->limit = setup->dir_fd < 0 ? 0 : setup->limit;
 	TAILQ_INIT(&cache->by_age);
 	TAILQ_INIT(&cache->pending);
-	TAILQ_INIT(&cache->wanted);
+	TAILQ_INIT(&cache->readahead);
 	*out = cache;
 	return 0;
 }
@@ -124,14 +124,14 @@ void cache_space_free(struct cache_space *space)
 	struct cache *cache = space->cache;
 
 	fetch_cancel(space);
-	spares_close(space);
+	idle_files_close(space);
 	if (cache->setup.fb)
 		fusebpf_drop_space(cache->setup.fb, space->link.key);
 	pthread_mutex_lock(&cache->lock);
 	content_forget_space(space);
 	table_remove(&cache->spaces, &space->link);
 	pthread_mutex_unlock(&cache->lock);
-	files_sweep(cache);
+	files_unlink_queued(cache);
 	store_put(space->view);
 	free(space);
 }
@@ -268,12 +268,12 @@ static int read_direct(const struct cache_source *source, void *buffer, size_t s
 		       uint64_t offset)
 {
 	autoclose_file struct store_file *file = NULL;
-	int err = spares_open(source, &file) ?: fetch_exactly(file, buffer, size, offset);
+	int err = idle_files_open(source, &file) ?: fetch_exactly(file, buffer, size, offset);
 
 	if (err || store_fd(file) < 0)
 		return err;
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
-	spares_keep(source, &file);
+	idle_files_keep(source, &file);
 	return 0;
 }
 
@@ -312,7 +312,7 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 	if (done || pread(store_fd(file), buffer, size, 0) < 0)
 		return (int)done ?: -errno;
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
-	spares_keep(source, &file);
+	idle_files_keep(source, &file);
 	return 0;
 }
 

@@ -10,13 +10,14 @@
 #include "base/deadline.h"
 
 /* How often all files are asked for their uses by BPF, while as many as there are get evicted. */
-#define SURVEYS_PER_TURNOVER 8
+#define SCANS_PER_TURNOVER 8
 /* Asking whether a file is mapped takes it off the fast path, and several system calls. */
 #define IN_USE_MS 2000
 
-static struct fusebpf_data_id id_in(const struct content *content, const struct visitor *visitor)
+static struct fusebpf_data_id id_in(const struct content *content,
+				    const struct publisher *publisher)
 {
-	return (struct fusebpf_data_id){ visitor->space, content->object };
+	return (struct fusebpf_data_id){ publisher->space, content->object };
 }
 
 static void mark_used(struct content *content)
@@ -32,13 +33,13 @@ static uint64_t take_bpf_use(struct content *content)
 	struct fusebpf *fb = content->cache->setup.fb;
 	uint64_t latest = 0;
 
-	for (size_t i = 0; fb && i < content->visitor_count; i++) {
-		struct visitor *visitor = &content->visitors[i];
-		uint64_t last_use = fusebpf_last_use(fb, id_in(content, visitor));
+	for (size_t i = 0; fb && i < content->publisher_count; i++) {
+		struct publisher *publisher = &content->publishers[i];
+		uint64_t last_use = fusebpf_last_use(fb, id_in(content, publisher));
 
-		if (last_use != visitor->last_use)
+		if (last_use != publisher->last_use)
 			latest = MAX(latest, last_use);
-		visitor->last_use = last_use;
+		publisher->last_use = last_use;
 	}
 	return latest;
 }
@@ -73,7 +74,7 @@ static void note_bpf_uses(struct cache *cache)
 		qsort(uses, count, sizeof(*uses), compare_uses);
 	for (size_t i = 0; i < count; i++)
 		mark_used(uses[i].content);
-	cache->next_survey = cache->evictions + cache->contents.count / SURVEYS_PER_TURNOVER;
+	cache->next_scan = cache->evictions + cache->contents.count / SCANS_PER_TURNOVER;
 }
 
 /* False if a passthrough open still has the file. */
@@ -82,8 +83,8 @@ static bool drop_shares(const struct content *content)
 	struct fusebpf *fb = content->cache->setup.fb;
 	bool dropped = true;
 
-	for (size_t i = 0; fb && i < content->visitor_count; i++)
-		dropped &= !fusebpf_drop_share(fb, id_in(content, &content->visitors[i]));
+	for (size_t i = 0; fb && i < content->publisher_count; i++)
+		dropped &= !fusebpf_drop_share(fb, id_in(content, &content->publishers[i]));
 	return dropped;
 }
 
@@ -91,8 +92,8 @@ static void drop_data(const struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
 
-	for (size_t i = 0; fb && i < content->visitor_count; i++)
-		fusebpf_drop_data(fb, id_in(content, &content->visitors[i]));
+	for (size_t i = 0; fb && i < content->publisher_count; i++)
+		fusebpf_drop_data(fb, id_in(content, &content->publishers[i]));
 }
 
 static void content_free(struct content *content)
@@ -100,7 +101,7 @@ static void content_free(struct content *content)
 	content->cache->bytes -= content->bytes;
 	pthread_mutex_destroy(&content->create_lock);
 	pthread_cond_destroy(&content->arrived);
-	free(content->visitors);
+	free(content->publishers);
 	free(content);
 }
 
@@ -113,7 +114,7 @@ static void remove_content(struct content *content)
 	drop_data(content);
 	table_remove(&cache->contents, &content->link);
 	TAILQ_REMOVE(&cache->by_age, content, age);
-	files_doom(cache, content->name);
+	files_queue_unlink(cache, content->name);
 	content->evicted = true;
 	if (!content->pins)
 		content_free(content);
@@ -140,10 +141,10 @@ static bool try_evict(struct content *content)
 	return true;
 }
 
-/* Between surveys, a file that BPF has used gets a second chance. */
+/* Between scans, a file that BPF has used gets a second chance. */
 static void evict_down_to(struct cache *cache, uint64_t bytes)
 {
-	if (cache->bytes > bytes && cache->setup.fb && cache->evictions >= cache->next_survey)
+	if (cache->bytes > bytes && cache->setup.fb && cache->evictions >= cache->next_scan)
 		note_bpf_uses(cache);
 	for (size_t steps = 2 * cache->contents.count;
 	     steps && cache->contents.count && cache->bytes > bytes; steps--) {
@@ -197,39 +198,39 @@ static struct content *content_new(const struct cache_source *source, uint64_t k
 	return content;
 }
 
-static bool has_visitor(const struct content *content, const struct cache_space *space)
+static bool has_publisher(const struct content *content, const struct cache_space *space)
 {
-	for (size_t i = 0; i < content->visitor_count; i++)
-		if (content->visitors[i].space == space->link.key)
+	for (size_t i = 0; i < content->publisher_count; i++)
+		if (content->publishers[i].space == space->link.key)
 			return true;
 	return false;
 }
 
-static bool has_live_visitor(const struct content *content)
+static bool has_live_publisher(const struct content *content)
 {
-	for (size_t i = 0; i < content->visitor_count; i++)
-		if (table_find(&content->cache->spaces, content->visitors[i].space))
+	for (size_t i = 0; i < content->publisher_count; i++)
+		if (table_find(&content->cache->spaces, content->publishers[i].space))
 			return true;
 	return false;
 }
 
 /* It takes the place of a space that is gone, if there is one. */
-static bool add_visitor(struct content *content, const struct cache_space *space)
+static bool add_publisher(struct content *content, const struct cache_space *space)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
-	struct visitor *visitor;
+	struct publisher *publisher;
 	size_t index = 0;
 
-	while (index < content->visitor_count &&
-	       table_find(&content->cache->spaces, content->visitors[index].space))
+	while (index < content->publisher_count &&
+	       table_find(&content->cache->spaces, content->publishers[index].space))
 		index++;
-	visitor = index < content->visitor_count ?
-			  &content->visitors[index] :
-			  array_push(&content->visitors, &content->visitor_count);
-	if (!visitor)
+	publisher = index < content->publisher_count ?
+			    &content->publishers[index] :
+			    array_push(&content->publishers, &content->publisher_count);
+	if (!publisher)
 		return false;
-	visitor->space = space->link.key;
-	visitor->last_use = fb ? fusebpf_last_use(fb, id_in(content, visitor)) : 0;
+	publisher->space = space->link.key;
+	publisher->last_use = fb ? fusebpf_last_use(fb, id_in(content, publisher)) : 0;
 	return true;
 }
 
@@ -239,9 +240,9 @@ static bool is_source(const struct content *content, const struct cache_source *
 	if (content->dev != source->space->dev || content->realm != source->space->realm ||
 	    content->object != source->object || content->size != source->size)
 		return false;
-	if (has_visitor(content, source->space))
+	if (has_publisher(content, source->space))
 		return true;
-	return content->stamp == source->stamp && (content->users || !files_is_disturbed(content));
+	return content->stamp == source->stamp && (content->users || !files_was_modified(content));
 }
 
 /* A space never has two contents for one file, since it publishes both under one id. */
@@ -256,7 +257,7 @@ static struct content *find_or_replace(const struct cache_source *source, bool c
 	if (!create)
 		return NULL;
 	if (content && key == key_of(source) && content->stamp != source->stamp &&
-	    !has_visitor(content, source->space) && has_live_visitor(content))
+	    !has_publisher(content, source->space) && has_live_publisher(content))
 		return content_new(source, second_key_of(source));
 	if (content && content->users)
 		return NULL;
@@ -278,7 +279,7 @@ struct content *content_get(const struct cache_source *source, bool create)
 		return NULL;
 	content->users++;
 	mark_used(content);
-	if (has_visitor(content, source->space) || add_visitor(content, source->space))
+	if (has_publisher(content, source->space) || add_publisher(content, source->space))
 		return content;
 	content_put_locked(content);
 	return NULL;
@@ -312,7 +313,7 @@ void content_put(struct content *content, int err)
 	content->broken |= err == -ENOMEDIUM;
 	content_put_locked(content);
 	pthread_mutex_unlock(&cache->lock);
-	files_sweep(cache);
+	files_unlink_queued(cache);
 }
 
 void cache_unpin(struct cache_pin *pin)
@@ -350,7 +351,7 @@ bool content_charge(struct content *content, uint64_t bytes)
 		content->bytes += bytes;
 	}
 	pthread_mutex_unlock(&cache->lock);
-	files_sweep(cache);
+	files_unlink_queued(cache);
 	return fits;
 }
 
@@ -365,7 +366,7 @@ bool content_evict_some(struct cache *cache, uint64_t bytes)
 	evict_down_to(cache, before - MIN(before, bytes));
 	evicted = cache->bytes < before;
 	pthread_mutex_unlock(&cache->lock);
-	files_sweep(cache);
+	files_unlink_queued(cache);
 	return evicted;
 }
 

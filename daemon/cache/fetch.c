@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Bringing blocks from the store. Whoever marks a block as coming fetches it, and others wait for
+ * Bringing blocks from the store. Whoever marks a block as BLOCK_FETCHING fetches it, and others wait for
  * that. A reader never waits for a block that is merely wanted, so it does not depend on the
  * fetchers, which only work ahead of it.
  */
@@ -42,7 +42,7 @@ static struct span claim(struct content *content, struct span span)
 		run.first++;
 	span.end = MIN(span.end, roundup(run.first + 1, run_size(content)));
 	for (run.end = run.first; run.end < span.end && content->blocks[run.end] == BLOCK_MISSING;)
-		content->blocks[run.end++] = BLOCK_COMING;
+		content->blocks[run.end++] = BLOCK_FETCHING;
 	return run;
 }
 
@@ -131,12 +131,12 @@ static int fetch_run(struct content *content, const struct cache_source *source,
 	return err;
 }
 
-/* Under cache.lock, as are work_on() and want(). */
-static void unwant(struct content *content)
+/* Under cache.lock, as are work_on() and queue_readahead(). */
+static void cancel_readahead(struct content *content)
 {
 	if (!content->ahead_source.path)
 		return;
-	TAILQ_REMOVE(&content->cache->wanted, content, turn);
+	TAILQ_REMOVE(&content->cache->readahead, content, turn);
 	free((char *)take(&content->ahead_source.path));
 	content_put_locked(content);
 }
@@ -151,13 +151,13 @@ static void work_on(struct content *content)
 	int err;
 
 	if (run.first == run.end) {
-		unwant(content);
+		cancel_readahead(content);
 		return;
 	}
 	source.path = path;
 	content->ahead.first = run.end;
-	TAILQ_REMOVE(&cache->wanted, content, turn);
-	TAILQ_INSERT_TAIL(&cache->wanted, content, turn);
+	TAILQ_REMOVE(&cache->readahead, content, turn);
+	TAILQ_INSERT_TAIL(&cache->readahead, content, turn);
 	content->users++;
 	source.space->fetchers++;
 	pthread_mutex_unlock(&cache->lock);
@@ -166,7 +166,7 @@ static void work_on(struct content *content)
 
 	pthread_mutex_lock(&cache->lock);
 	if (err)
-		unwant(content);
+		cancel_readahead(content);
 	content_put_locked(content);
 	if (!--source.space->fetchers)
 		pthread_cond_broadcast(&cache->fetcher_left);
@@ -182,10 +182,10 @@ static void *run_fetcher(void *argument)
 	while (!cache->closing) {
 		if (writeback_finish_one(cache))
 			continue;
-		if (TAILQ_EMPTY(&cache->wanted))
+		if (TAILQ_EMPTY(&cache->readahead))
 			pthread_cond_wait(&cache->work, &cache->lock);
 		else
-			work_on(TAILQ_FIRST(&cache->wanted));
+			work_on(TAILQ_FIRST(&cache->readahead));
 	}
 	return NULL;
 }
@@ -199,19 +199,20 @@ bool fetch_start(struct cache *cache)
 }
 
 /* It replaces what was wanted of the content before. The caller is a user. */
-static void want(struct content *content, const struct cache_source *source, struct span span)
+static void queue_readahead(struct content *content, const struct cache_source *source,
+			    struct span span)
 {
 	struct cache *cache = content->cache;
 	char *path = fetch_start(cache) ? strdup(source->path) : NULL;
 
 	if (!path)
 		return;
-	unwant(content);
+	cancel_readahead(content);
 	content->users++;
 	content->ahead = span;
 	content->ahead_source = *source;
 	content->ahead_source.path = path;
-	TAILQ_INSERT_TAIL(&cache->wanted, content, turn);
+	TAILQ_INSERT_TAIL(&cache->readahead, content, turn);
 	pthread_cond_broadcast(&cache->work);
 }
 
@@ -228,7 +229,7 @@ static struct span claim_next(struct content *content, const struct cache_source
 		run = claim(content, *span);
 		if (run.first < run.end && span->end - run.end >= run_size(content) &&
 		    !content->ahead_source.path)
-			want(content, source, (struct span){ run.end, span->end });
+			queue_readahead(content, source, (struct span){ run.end, span->end });
 		if (run.first < run.end || span->first == span->end)
 			return run;
 		pthread_cond_wait(&content->arrived, &content->cache->lock);
@@ -275,7 +276,7 @@ void fetch_ahead(struct content *content, const struct cache_source *source, str
 		end -= end % RUN_MAX;
 	end = MIN(end, howmany(content->size, BLOCK));
 	if (memchr(content->blocks + span.end, BLOCK_MISSING, end - span.end))
-		want(content, source, (struct span){ span.end, end });
+		queue_readahead(content, source, (struct span){ span.end, end });
 }
 
 void fetch_cancel(struct cache_space *space)
@@ -285,10 +286,10 @@ void fetch_cancel(struct cache_space *space)
 
 	writeback_await(cache, NULL);
 	guard(&cache->lock);
-	for (content = TAILQ_FIRST(&cache->wanted); content; content = next) {
+	for (content = TAILQ_FIRST(&cache->readahead); content; content = next) {
 		next = TAILQ_NEXT(content, turn);
 		if (content->ahead_source.space == space)
-			unwant(content);
+			cancel_readahead(content);
 	}
 	while (space->fetchers)
 		pthread_cond_wait(&cache->fetcher_left, &cache->lock);

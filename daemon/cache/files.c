@@ -12,12 +12,12 @@
 #define DROPS_PER_CHECK 32
 
 /* A new directory takes over the descriptor's number, which others have too. */
-static void revive_dir(struct cache *cache)
+static void recreate_dir(struct cache *cache)
 {
 	autoclose int fd = -1;
 	struct stat st;
 
-	guard(&cache->revive_lock);
+	guard(&cache->recreate_lock);
 	if (fstat(cache->setup.dir_fd, &st) || st.st_nlink)
 		return;
 	fd = path_lock_private_dir(cache->setup.path);
@@ -42,7 +42,7 @@ int files_open_for_writing(struct content *content)
 		return open_with(content, O_WRONLY);
 	fd = open_with(content, O_WRONLY | O_CREAT | O_EXCL);
 	if (fd == -ENOENT) {
-		revive_dir(content->cache);
+		recreate_dir(content->cache);
 		fd = open_with(content, O_WRONLY | O_CREAT | O_EXCL);
 	}
 	content->created = fd >= 0;
@@ -54,7 +54,7 @@ int files_open(const struct content *content)
 	return open_with(content, O_RDONLY | O_NOATIME);
 }
 
-bool files_is_disturbed(const struct content *content)
+bool files_was_modified(const struct content *content)
 {
 	struct stat st;
 
@@ -73,9 +73,9 @@ bool files_is_in_use(const struct content *content)
 	       errno == EAGAIN;
 }
 
-void files_doom(struct cache *cache, struct file_name name)
+void files_queue_unlink(struct cache *cache, struct file_name name)
 {
-	struct file_name *slot = array_push(&cache->doomed, &cache->doomed_count);
+	struct file_name *slot = array_push(&cache->unlink_queue, &cache->unlink_count);
 
 	if (slot)
 		*slot = name;
@@ -83,21 +83,21 @@ void files_doom(struct cache *cache, struct file_name name)
 		unlinkat(cache->setup.dir_fd, name.text, 0);
 }
 
-static size_t take_doomed(struct cache *cache, struct file_name **names)
+static size_t take_unlink_queue(struct cache *cache, struct file_name **names)
 {
 	size_t count;
 
 	guard(&cache->lock);
-	*names = take(&cache->doomed);
-	count = cache->doomed_count;
-	cache->doomed_count = 0;
+	*names = take(&cache->unlink_queue);
+	count = cache->unlink_count;
+	cache->unlink_count = 0;
 	return count;
 }
 
-void files_sweep(struct cache *cache)
+void files_unlink_queued(struct cache *cache)
 {
 	autofree struct file_name *names = NULL;
-	size_t count = take_doomed(cache, &names);
+	size_t count = take_unlink_queue(cache, &names);
 
 	for (size_t i = 0; i < count; i++)
 		unlinkat(cache->setup.dir_fd, names[i].text, 0);

@@ -20,7 +20,7 @@
 #define BLOCK ((uint64_t)FUSEBPF_BLOCK_SIZE)
 #define PAGE 4096
 #define FETCHERS 4
-#define SPARES 7
+#define IDLE_FILES 7
 
 /* Blocks, from @first up to but not including @end. */
 struct span {
@@ -34,7 +34,7 @@ static inline struct span span_of(uint64_t offset, uint64_t length)
 
 enum {
 	BLOCK_MISSING,
-	BLOCK_COMING,
+	BLOCK_FETCHING,
 	BLOCK_PENDING, /* in the cache file, but the disk has not taken it; see writeback.c */
 	BLOCK_PRESENT
 };
@@ -52,7 +52,7 @@ struct file_name {
 };
 
 /* A space that has found a content to be its file, and may have published it. */
-struct visitor {
+struct publisher {
 	uint64_t space;
 	uint64_t last_use; /* as the fast path last told it */
 };
@@ -69,8 +69,8 @@ struct content {
 	bool created; /* create_lock */
 	struct timespec written; /* cache.lock; the ctime of its cache file */
 
-	struct visitor *visitors; /* cache.lock */
-	size_t visitor_count; /* cache.lock */
+	struct publisher *publishers; /* cache.lock */
+	size_t publisher_count; /* cache.lock */
 	unsigned int users, pins; /* cache.lock */
 	bool broken; /* cache.lock; it goes with its last user */
 	bool evicted; /* cache.lock; only pins hold it */
@@ -79,7 +79,7 @@ struct content {
 	bool recent; /* cache.lock; used since the last cache_shed() */
 	uint64_t bytes; /* cache.lock; charged against the limit */
 
-	/* cache.lock. While it has a path, the content is in cache.wanted and has a user for that. */
+	/* cache.lock. While it has a path, the content is in cache.readahead and has a user for that. */
 	struct cache_source ahead_source;
 	struct span ahead;
 	TAILQ_ENTRY(content) turn;
@@ -101,7 +101,7 @@ struct cache_space {
 	struct store_obj *view; /* view_lock; of a local layer, once a file has been pinned */
 };
 
-struct spare {
+struct idle_file {
 	const struct cache_space *space;
 	uint64_t object;
 	struct store_file *file; /* NULL if there is none */
@@ -113,21 +113,21 @@ struct cache {
 	struct cache_setup setup;
 	bool backs, in_memory;
 	_Atomic uint64_t limit;
-	pthread_mutex_t revive_lock;
+	pthread_mutex_t recreate_lock;
 
 	pthread_mutex_t lock;
 	struct table spaces, contents; /* lock */
 	struct content_list by_age; /* lock; least recently used first */
 	uint64_t bytes, evictions, serial; /* lock */
-	uint64_t next_survey; /* lock; in evictions */
-	struct file_name *doomed; /* lock; files that are still to be unlinked */
-	size_t doomed_count; /* lock */
-	struct spare spares[SPARES]; /* lock */
+	uint64_t next_scan; /* lock; in evictions */
+	struct file_name *unlink_queue; /* lock; files that are still to be unlinked */
+	size_t unlink_count; /* lock */
+	struct idle_file idle_files[IDLE_FILES]; /* lock */
 
 	TAILQ_HEAD(, pending_run) pending; /* lock; oldest first */
 	uint64_t pending_runs, pending_bytes, pending_serial; /* lock */
 
-	struct content_list wanted; /* lock; for the fetchers */
+	struct content_list readahead; /* lock; for the fetchers */
 	pthread_cond_t work, fetcher_left;
 	pthread_t fetchers[FETCHERS]; /* lock */
 	unsigned int fetcher_count; /* lock */
@@ -138,7 +138,7 @@ struct cache {
 struct content *content_get(const struct cache_source *source, bool create);
 /* @err is what using it gave. */
 void content_put(struct content *content, int err);
-/* Under cache.lock. Afterwards call files_sweep(). */
+/* Under cache.lock. Afterwards call files_unlink_queued(). */
 void content_put_locked(struct content *content);
 /* Under cache.lock. */
 void content_set_present(struct content *content, struct span span);
@@ -154,13 +154,13 @@ void content_forget_space(struct cache_space *space);
 int files_open_for_writing(struct content *content);
 int files_open(const struct content *content);
 /* Whether anybody else has removed or changed the file. Under cache.lock, with no writer. */
-bool files_is_disturbed(const struct content *content);
+bool files_was_modified(const struct content *content);
 /* Whether anybody has the file open or mapped. The daemon's own backing files count. */
 bool files_is_in_use(const struct content *content);
 /* Under cache.lock. */
-void files_doom(struct cache *cache, struct file_name name);
-/* Unlink the files that are doomed. */
-void files_sweep(struct cache *cache);
+void files_queue_unlink(struct cache *cache, struct file_name name);
+/* Unlink the files that are in the queue. */
+void files_unlink_queued(struct cache *cache);
 void files_drop_pages(struct cache *cache, const struct file_name *names, size_t count,
 		      bool (*is_enough)(void *context), void *context);
 
@@ -187,10 +187,10 @@ bool writeback_await(struct cache *cache, const struct content *content);
 /* After a read from the cache file, put right what it got of pending blocks. */
 int writeback_correct(struct content *content, char *buffer, size_t size, uint64_t offset);
 
-/* spares.c. As cache_open_source(), but the file may have been kept. The second may take @file. */
-int spares_open(const struct cache_source *source, struct store_file **out);
-void spares_keep(const struct cache_source *source, struct store_file **file);
-void spares_close(struct cache_space *space);
+/* idle_files.c. As cache_open_source(), but the file may have been kept. The second may take @file. */
+int idle_files_open(const struct cache_source *source, struct store_file **out);
+void idle_files_keep(const struct cache_source *source, struct store_file **file);
+void idle_files_close(struct cache_space *space);
 
 /* cache.c. Offer the blocks to the fast path, if all of them are present. */
 int cache_publish(struct content *content, const struct cache_source *source, struct span span);
