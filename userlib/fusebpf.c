@@ -59,17 +59,17 @@ static uint64_t tail_limit(const struct data_table *data, unsigned int class)
 }
 
 /* With the counts of running programs, a drain waits for the predecessor's too. */
-static int reuse_maps(struct fusebpf *fb, const int *legacy)
+static int reuse_maps(struct fusebpf *fb, const int *inherited_fds)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
-	int err = bpf_map__reuse_fd(maps->cpus, legacy[LEGACY_CPUS]) ?:
-			  bpf_map__reuse_fd(maps->shares, legacy[LEGACY_SHARES]);
+	int err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]) ?:
+			  bpf_map__reuse_fd(maps->shares, inherited_fds[HANDOVER_SHARES]);
 
 	fb->shares.limit = bpf_map__max_entries(maps->shares);
-	return err ?: bpf_map__reuse_fd(maps->share_opens, legacy[LEGACY_SHARE_OPENS]);
+	return err ?: bpf_map__reuse_fd(maps->share_opens, inherited_fds[HANDOVER_SHARE_OPENS]);
 }
 
-static int set_up_maps(struct fusebpf *fb, const int *legacy)
+static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
 	uint64_t withdrawals = fb->withdrawals.room;
@@ -106,8 +106,8 @@ static int set_up_maps(struct fusebpf *fb, const int *legacy)
 
 	for (size_t i = 0; i < count && !err; i++)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
-	if (!err && legacy)
-		err = reuse_maps(fb, legacy);
+	if (!err && inherited_fds)
+		err = reuse_maps(fb, inherited_fds);
 	fb->shares.count_room = bpf_map__max_entries(maps->share_opens);
 	fb->object->rodata->share_opens_size = fb->shares.count_room;
 	err = err ?: fastpath__load(fb->object);
@@ -136,7 +136,7 @@ static void array_unmap(const void *array, const struct bpf_map *map)
 		munmap((void *)array, array_size(map));
 }
 
-static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *legacy)
+static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inherited_fds)
 {
 	const struct layout layout = { .version = LAYOUT_VERSION };
 	const uint32_t zero = 0;
@@ -154,7 +154,7 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *lega
 	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
 	err = meter ? meter_lend_maps(meter, object->obj) :
 		      bpf_map__set_max_entries(object->maps.usage, 1);
-	err = err ?: set_up_maps(fb, legacy);
+	err = err ?: set_up_maps(fb, inherited_fds);
 	if (err)
 		return err;
 
@@ -229,16 +229,17 @@ static int pin_maps(struct fusebpf *fb, const char *dir)
 	return fb->pin_dir ? for_each_pin(fb, pin_add) : -errno;
 }
 
-static int take_up_legacy(struct fusebpf *fb)
+static int take_over(struct fusebpf *fb)
 {
 	struct fusebpf_stats counted = { .size = sizeof(counted) };
 
 	fusebpf_get_stats(fb, &counted);
-	fb->inherited = counted;
-	return legacy_list(fb) ?: shares_inherit(fb);
+	fb->inherited_stats = counted;
+	return inherit_list_backings(fb) ?: shares_inherit(fb);
 }
 
-static int make(const struct fusebpf_options *options, const int *legacy, struct fusebpf **out)
+static int make(const struct fusebpf_options *options, const int *inherited_fds,
+		struct fusebpf **out)
 {
 	struct fusebpf *fb;
 	int err;
@@ -259,10 +260,11 @@ static int make(const struct fusebpf_options *options, const int *legacy, struct
 	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
 
-	err = legacy ? hook_inherit(&fb->hook, legacy[LEGACY_TABLE]) : hook_open(&fb->hook);
-	err = err ?: load(fb, options->meter, legacy);
-	if (!err && legacy)
-		err = take_up_legacy(fb);
+	err = inherited_fds ? hook_inherit(&fb->hook, inherited_fds[HANDOVER_TABLE]) :
+			      hook_open(&fb->hook);
+	err = err ?: load(fb, options->meter, inherited_fds);
+	if (!err && inherited_fds)
+		err = take_over(fb);
 	if (!err && options->pin_dir)
 		err = pin_maps(fb, options->pin_dir);
 	if (err) {
@@ -296,10 +298,10 @@ void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS])
 			fds[i] = -1;
 		return;
 	}
-	fds[LEGACY_TABLE] = fb->hook.table_fd;
-	fds[LEGACY_CPUS] = bpf_map__fd(fb->object->maps.cpus);
-	fds[LEGACY_SHARES] = bpf_map__fd(fb->object->maps.shares);
-	fds[LEGACY_SHARE_OPENS] = bpf_map__fd(fb->object->maps.share_opens);
+	fds[HANDOVER_TABLE] = fb->hook.table_fd;
+	fds[HANDOVER_CPUS] = bpf_map__fd(fb->object->maps.cpus);
+	fds[HANDOVER_SHARES] = bpf_map__fd(fb->object->maps.shares);
+	fds[HANDOVER_SHARE_OPENS] = bpf_map__fd(fb->object->maps.share_opens);
 }
 
 void fusebpf_free(struct fusebpf *fb)
@@ -322,7 +324,7 @@ void fusebpf_free(struct fusebpf *fb)
 	data_free(&fb->data);
 	fastpath__destroy(fb->object);
 	hook_close(&fb->hook);
-	free(fb->legacy);
+	free(fb->inherited);
 	free(fb->pin_dir);
 	free(fb);
 }
@@ -360,8 +362,8 @@ int fusebpf_get_stats(struct fusebpf *fb, struct fusebpf_stats *stats)
 		for (unsigned int op = 0; op < OPCODE_COUNT; op++)
 			stats->answers[op] += __atomic_load_n(&cpu->answers[op], __ATOMIC_RELAXED);
 	}
-	stats->read_bytes -= fb->inherited.read_bytes;
+	stats->read_bytes -= fb->inherited_stats.read_bytes;
 	for (unsigned int op = 0; op < OPCODE_COUNT; op++)
-		stats->answers[op] -= fb->inherited.answers[op];
+		stats->answers[op] -= fb->inherited_stats.answers[op];
 	return 0;
 }

@@ -17,7 +17,7 @@
 struct known_share {
 	struct data_key key;
 	struct share value;
-	struct known_share *next_spare;
+	struct known_share *next_free;
 	UT_hash_handle hh;
 };
 
@@ -92,10 +92,10 @@ static struct known_share *share_find(struct share_table *table, struct fusebpf_
 	return share;
 }
 
-static void share_spare(struct share_table *table, struct known_share *share)
+static void share_recycle(struct share_table *table, struct known_share *share)
 {
-	share->next_spare = table->spares;
-	table->spares = share;
+	share->next_free = table->free_list;
+	table->free_list = share;
 }
 
 static int share_remove(struct fusebpf *fb, struct known_share *share, bool even_if_open)
@@ -117,7 +117,7 @@ static int share_remove(struct fusebpf *fb, struct known_share *share, bool even
 	if (table->hand == share)
 		table->hand = share->hh.next;
 	HASH_DEL(table->shares, share);
-	share_spare(table, share);
+	share_recycle(table, share);
 	return 0;
 }
 
@@ -137,16 +137,16 @@ static void evict_one(struct fusebpf *fb)
 	}
 }
 
-static struct known_share *take_spare(struct fusebpf *fb)
+static struct known_share *share_alloc(struct fusebpf *fb)
 {
 	struct share_table *table = &fb->shares;
 	struct known_share *share;
 
-	if (!table->spares && table->slots == table->limit)
+	if (!table->free_list && table->slots == table->limit)
 		evict_one(fb);
-	if (table->spares) {
-		share = table->spares;
-		table->spares = share->next_spare;
+	if (table->free_list) {
+		share = table->free_list;
+		table->free_list = share->next_free;
 		return share;
 	}
 	share = table->slots < table->limit ? calloc(1, sizeof(*share)) : NULL;
@@ -164,7 +164,7 @@ static int share_add(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 
 	if (backing_id < 0)
 		return backing_id;
-	share = take_spare(fb);
+	share = share_alloc(fb);
 	if (!share)
 		goto close_backing;
 	share->key = (struct data_key){ id.space, id.object };
@@ -172,7 +172,7 @@ static int share_add(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 	HASH_ADD(hh, table->shares, key, sizeof(share->key), share);
 	if (!share->hh.tbl) {
 		err = -ENOMEM;
-		goto spare;
+		goto recycle;
 	}
 	err = map_insert(&table->map, &share->key, &share->value);
 	if (err)
@@ -182,8 +182,8 @@ static int share_add(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 
 forget:
 	HASH_DEL(table->shares, share);
-spare:
-	share_spare(table, share);
+recycle:
+	share_recycle(table, share);
 close_backing:
 	hook_close_backing(&fb->hook, backing_id);
 	return err;
@@ -321,16 +321,16 @@ static int inherit_slots(struct share_table *table, bool *taken)
 			taken[count_slot(word)] = true;
 	}
 	for (uint32_t slot = table->limit; slot--;) {
-		struct known_share *spare;
+		struct known_share *unused;
 
 		if (taken[slot]) {
 			table->slots = table->slots ?: slot + 1;
 		} else if (table->slots) {
-			spare = calloc(1, sizeof(*spare));
-			if (!spare)
+			unused = calloc(1, sizeof(*unused));
+			if (!unused)
 				return -ENOMEM;
-			spare->value.slot = slot;
-			share_spare(table, spare);
+			unused->value.slot = slot;
+			share_recycle(table, unused);
 		}
 	}
 	return 0;
@@ -343,7 +343,7 @@ int shares_inherit(struct fusebpf *fb)
 	int err = taken ? 0 : -ENOMEM;
 	struct data_key key;
 
-	fb->has_legacy = true;
+	fb->is_taking_over = true;
 	/* The predecessor may have deleted one a moment before it died. */
 	drain_wait(&fb->drain);
 	for (void *last = NULL; !err && !bpf_map_get_next_key(table->map.fd, last, &key);
@@ -354,12 +354,13 @@ int shares_inherit(struct fusebpf *fb)
 	return err;
 }
 
-void shares_drop_legacy(struct fusebpf *fb)
+void shares_drop_inherited(struct fusebpf *fb)
 {
 	struct known_share *share, *next;
 
 	HASH_ITER(hh, fb->shares.shares, share, next) {
-		struct legacy_backing *backing = legacy_find(fb, share->value.backing_id);
+		struct inherited_backing *backing =
+			inherit_find_backing(fb, share->value.backing_id);
 
 		if (backing && share_remove(fb, share, false))
 			backing->is_spared = true;
@@ -373,7 +374,7 @@ void shares_drop(struct fusebpf *fb, uint64_t space)
 	pthread_mutex_lock(&fb->shares.lock);
 	HASH_ITER(hh, fb->shares.shares, share, next)
 		if (share->key.space == space)
-			share_remove(fb, share, !fb->has_legacy);
+			share_remove(fb, share, !fb->is_taking_over);
 	pthread_mutex_unlock(&fb->shares.lock);
 }
 
@@ -385,8 +386,8 @@ void shares_free(struct share_table *table)
 		HASH_DEL(table->shares, share);
 		free(share);
 	}
-	for (share = table->spares; share; share = next) {
-		next = share->next_spare;
+	for (share = table->free_list; share; share = next) {
+		next = share->next_free;
 		free(share);
 	}
 }

@@ -70,7 +70,7 @@ struct share_table {
 	struct known_share *shares; /* lock */
 	struct known_share
 		*hand; /* lock; the next to be tried for eviction, or NULL for the oldest */
-	struct known_share *spares; /* lock; each keeps its slot */
+	struct known_share *free_list; /* lock; each keeps its slot */
 	uint32_t slots; /* lock; so many have been given out */
 	size_t limit;
 };
@@ -89,13 +89,13 @@ struct withdrawal_table {
 
 /* The descriptors of fusebpf_get_legacy() */
 enum {
-	LEGACY_TABLE,
-	LEGACY_CPUS,
-	LEGACY_SHARES,
-	LEGACY_SHARE_OPENS
+	HANDOVER_TABLE,
+	HANDOVER_CPUS,
+	HANDOVER_SHARES,
+	HANDOVER_SHARE_OPENS
 };
 
-struct legacy_backing {
+struct inherited_backing {
 	uint32_t id;
 	bool is_spared;
 };
@@ -125,10 +125,10 @@ struct fusebpf {
 
 	_Atomic uint64_t evictions, overflows;
 
-	bool has_legacy; /* shares.lock; a connection that is still to be attached may have opens */
-	struct legacy_backing *legacy; /* shares.lock; by id, until it is dropped */
-	size_t legacy_count; /* shares.lock */
-	struct fusebpf_stats inherited; /* what the predecessor's programs had counted */
+	bool is_taking_over; /* shares.lock; a connection that is still to be attached may have opens */
+	struct inherited_backing *inherited; /* shares.lock; by id, until it is dropped */
+	size_t inherited_count; /* shares.lock */
+	struct fusebpf_stats inherited_stats; /* what the predecessor's programs had counted */
 };
 
 struct fusebpf_conn {
@@ -138,7 +138,7 @@ struct fusebpf_conn {
 	pthread_mutex_t lock;
 	struct connection *record; /* lock; the program reads it at any time */
 	struct withdrawn_node *nodes; /* lock */
-	struct withdrawn_node *crowded; /* lock: directories whose widening would free room */
+	struct withdrawn_node *widenable; /* lock: directories whose widening would free room */
 	long used; /* lock: entries taken from withdrawal_table.room */
 };
 
@@ -146,8 +146,8 @@ void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 /* Take up those that the map already has. */
 int shares_inherit(struct fusebpf *fb);
-/* Under shares.lock. It spares the backing files of those that are open. */
-void shares_drop_legacy(struct fusebpf *fb);
+/* Under shares.lock. It free_list the backing files of those that are open. */
+void shares_drop_inherited(struct fusebpf *fb);
 void shares_drop(struct fusebpf *fb, uint64_t space);
 void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
 
@@ -170,8 +170,8 @@ void data_free(struct data_table *table);
 void withdrawals_drop(struct fusebpf_conn *conn);
 void windows_drop(struct fusebpf_conn *conn);
 
-int legacy_list(struct fusebpf *fb);
+int inherit_list_backings(struct fusebpf *fb);
 /* Under shares.lock. NULL if @id is not a predecessor's. */
-struct legacy_backing *legacy_find(struct fusebpf *fb, uint32_t id);
+struct inherited_backing *inherit_find_backing(struct fusebpf *fb, uint32_t id);
 
 #endif

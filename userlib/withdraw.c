@@ -20,14 +20,14 @@ _Static_assert(FUSEBPF_ATTR == 1 << ASPECT_ATTR && FUSEBPF_DATA == 1 << ASPECT_D
 /* A directory with more changed names than this is not worth its room. */
 #define DIR_NAMES_MAX 1024
 /* From this many names on, widening a directory frees room. */
-#define CROWD 2
+#define WIDEN_NAMES_MIN 2
 
 struct withdrawn_node {
 	uint64_t id;
 	uint32_t what;
 	bool widened; /* FUSEBPF_NAMES stands for names that are no longer recorded */
 	struct nameset *names;
-	struct withdrawn_node *prev, *next; /* in fusebpf_conn.crowded */
+	struct withdrawn_node *prev, *next; /* in fusebpf_conn.widenable */
 	UT_hash_handle hh;
 };
 
@@ -150,8 +150,8 @@ static int name_insert(struct fusebpf_conn *conn, struct withdrawn_node *dir, co
 		return err;
 	}
 	count(&conn->record->withdrawn_names, 1);
-	if (HASH_COUNT(dir->names) == CROWD)
-		DL_APPEND(conn->crowded, dir);
+	if (HASH_COUNT(dir->names) == WIDEN_NAMES_MIN)
+		DL_APPEND(conn->widenable, dir);
 	return 0;
 }
 
@@ -162,8 +162,8 @@ static void name_delete(struct fusebpf_conn *conn, struct withdrawn_node *dir,
 
 	map_delete(name_map_and_key(conn, dir->id, member->name, &key), &key);
 	count(&conn->record->withdrawn_names, -1);
-	if (HASH_COUNT(dir->names) == CROWD)
-		DL_DELETE(conn->crowded, dir);
+	if (HASH_COUNT(dir->names) == WIDEN_NAMES_MIN)
+		DL_DELETE(conn->widenable, dir);
 	nameset_remove(&dir->names, member);
 }
 
@@ -221,7 +221,7 @@ static int widen_to_dir(struct fusebpf_conn *conn, struct withdrawn_node *dir)
 static int room_take_or_make(struct fusebpf_conn *conn)
 {
 	while (!room_take(conn)) {
-		int err = conn->crowded ? widen_to_dir(conn, conn->crowded) : -ENOSPC;
+		int err = conn->widenable ? widen_to_dir(conn, conn->widenable) : -ENOSPC;
 
 		if (err)
 			return err;
