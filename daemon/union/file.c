@@ -81,7 +81,7 @@ void union_close_writer(struct unionfs *fs, uint64_t id)
 	if (node && node_drop_writer(node)) {
 		if (!node->cell->writers) {
 			unsaved_flush(node);
-			handle_end_writing(node);
+			file_cache_end_writing(node);
 		}
 		node_put(node);
 	}
@@ -90,91 +90,91 @@ void union_close_writer(struct unionfs *fs, uint64_t id)
 ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, uint64_t offset)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	int err = node_get(fs, id, &node);
 
 	if (!err && node->cell->has_lost_data)
 		return -EIO;
 	if (!err && node->borrows)
 		return borrow_read(node, buffer, size, offset);
-	return err ?: handle_get(node, &handle) ?: store_read(handle.file, buffer, size, offset);
+	return err ?: file_cache_get(node, &ref) ?: store_read(ref.file, buffer, size, offset);
 }
 
 static int open_for_change(struct unionfs *fs, uint64_t id, struct node **node,
-			   struct handle *handle)
+			   struct file_ref *ref)
 {
-	return node_get_writable(fs, id, node) ?: copy_up_data(*node) ?: handle_get(*node, handle);
+	return node_get_writable(fs, id, node) ?: copy_up_data(*node) ?: file_cache_get(*node, ref);
 }
 
-static ssize_t write_file(const struct handle *handle, typeof(store_write) *writer,
+static ssize_t write_file(const struct file_ref *ref, typeof(store_write) *writer,
 			  const void *buffer, size_t size, uint64_t offset)
 {
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	struct record record = { RECORD_WRITE, .offset = offset,
 				 .map_epoch = node->cell->map_epoch };
-	ssize_t done = node->borrows ? partial_write(handle, writer, buffer, size, offset) :
-				       writer(handle->file, buffer, size, offset);
+	ssize_t done = node->borrows ? partial_write(ref, writer, buffer, size, offset) :
+				       writer(ref->file, buffer, size, offset);
 
 	node->written = true;
 	if (done <= 0)
 		return done;
 	record.length = done;
-	return redo_note(node, handle->file, record, buffer) ?: done;
+	return redo_note(node, ref->file, record, buffer) ?: done;
 }
 
 ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
 		    uint64_t offset)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
-	int err = open_for_change(fs, id, &node, &handle);
+	autoput_file struct file_ref ref = { 0 };
+	int err = open_for_change(fs, id, &node, &ref);
 
-	return err ?: write_file(&handle, store_write, buffer, size, offset);
+	return err ?: write_file(&ref, store_write, buffer, size, offset);
 }
 
 ssize_t union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
 			 uint64_t offset)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
-	int err = open_for_change(fs, id, &node, &handle) ?: node_reach(node, &obj);
+	int err = open_for_change(fs, id, &node, &ref) ?: node_reach(node, &obj);
 
 	if (err)
 		return err;
-	return write_file(&handle, change_is_privileged(obj) ? change_write_quietly : store_write,
+	return write_file(&ref, change_is_privileged(obj) ? change_write_quietly : store_write,
 			  buffer, size, offset);
 }
 
 int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	struct record record = { RECORD_ALLOCATE, mode, .offset = offset, .length = length };
-	int err = open_for_change(fs, id, &node, &handle);
+	int err = open_for_change(fs, id, &node, &ref);
 
 	if (err)
 		return err;
 	record.map_epoch = node->cell->map_epoch;
-	err = node->borrows ? partial_allocate(&handle, mode, offset, length) :
-			      store_allocate(handle.file, mode, offset, length);
-	return err ?: redo_note(node, handle.file, record, NULL);
+	err = node->borrows ? partial_allocate(&ref, mode, offset, length) :
+			      store_allocate(ref.file, mode, offset, length);
+	return err ?: redo_note(node, ref.file, record, NULL);
 }
 
 int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	int err = node_get(fs, id, &node);
 
 	if (!err && node->borrows)
 		return borrow_seek(node, offset, whence);
-	return err ?: handle_get(node, &handle) ?: store_seek(handle.file, offset, whence);
+	return err ?: file_cache_get(node, &ref) ?: store_seek(ref.file, offset, whence);
 }
 
-static int sync_data(const struct handle *handle, bool data_only)
+static int sync_data(const struct file_ref *ref, bool data_only)
 {
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	int err;
 
 	guard(&node->copy_lock);
@@ -183,7 +183,7 @@ static int sync_data(const struct handle *handle, bool data_only)
 	if (err)
 		return err;
 	/* The markers say where the data is, so they count as data. */
-	err = store_fsync(handle->file, data_only && node->marks_synced);
+	err = store_fsync(ref->file, data_only && node->marks_synced);
 	if (err)
 		node->cell->lost_write = err;
 	else
@@ -193,13 +193,13 @@ static int sync_data(const struct handle *handle, bool data_only)
 
 static int sync_file(struct node *node, bool data_only)
 {
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	uint64_t position = redo_position(node);
-	int err = handle_get(node, &handle);
+	int err = file_cache_get(node, &ref);
 
 	if (err)
 		return err;
-	err = sync_data(&handle, data_only);
+	err = sync_data(&ref, data_only);
 	if (!err)
 		redo_mark_synced(node, position);
 	return write_error_take(node, err);

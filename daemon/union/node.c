@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "cache/cache.h"
 #include "layer/blocks.h"
-#include "union/handle.h"
+#include "union/file_cache.h"
 #include "union/recover/restore.h"
 #include "union/share.h"
 
@@ -302,7 +302,7 @@ static void drop_ref(struct node *node, struct table_link **unused)
 	table_remove(&node->fs->by_id, &node->by_id);
 	if (node->upper)
 		table_remove(&node->fs->by_ino, &node->by_ino);
-	node->file = handle_take(node);
+	node->file = file_cache_take(node);
 	node->by_id.next = *unused;
 	*unused = &node->by_id;
 }

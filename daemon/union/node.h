@@ -121,7 +121,7 @@ struct node {
 
 	struct store_file *file; /* lock; fixed while it has users */
 	TAILQ_ENTRY(node) file_age; /* lock; while @file_is_listed */
-	bool file_is_listed; /* lock; if not, any file is kept open for its writers. See handle.c. */
+	bool file_is_listed; /* lock; if not, any file is kept open for its writers. See file_cache.c. */
 	unsigned int file_users; /* lock */
 	atomic_bool written; /* since the last fsync */
 	atomic_bool marks_synced;

@@ -11,7 +11,7 @@
 
 #include "host/quota.h"
 #include "union/commit.h"
-#include "union/handle.h"
+#include "union/file_cache.h"
 
 /* fcntl() could not take these from the backing file again, as dd does before a short block. */
 #define STICKY_FLAGS (O_APPEND | O_DIRECT)
@@ -62,7 +62,7 @@ static int join(struct node *node, struct store_file *file)
 int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 {
 	autoput_node struct node *node = NULL;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	int access = flags & O_ACCMODE, result;
 
 	if (!is_candidate(fs, id))
@@ -71,13 +71,13 @@ int union_open_through(struct unionfs *fs, uint64_t id, int flags)
 	if (result || node->cell->sharing == SHARING_ENDED)
 		return result;
 	if (node->cell->sharing == SHARING_UPPER)
-		result = handle_get(node, &handle);
+		result = file_cache_get(node, &ref);
 	else if (!(flags & STICKY_FLAGS) && is_self_contained(node))
-		handle_get(node, &handle);
+		file_cache_get(node, &ref);
 	/* Its writes will sync the backing file alone, whose name must not be undone by a crash. */
-	if (!result && handle.file && (flags & O_DSYNC))
+	if (!result && ref.file && (flags & O_DSYNC))
 		result = commit_sync(fs);
-	result = result ?: join(node, handle.file);
+	result = result ?: join(node, ref.file);
 	if (result <= 0)
 		return result;
 	if (access != O_RDONLY)

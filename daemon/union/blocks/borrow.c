@@ -12,7 +12,7 @@
 #include "image/data.h"
 #include "image/publish.h"
 #include "layer/blocks.h"
-#include "union/handle.h"
+#include "union/file_cache.h"
 #include "union/proof.h"
 
 #define SAMPLED_RUNS 1024
@@ -257,19 +257,19 @@ static void publish(struct node *node, uint64_t offset, uint64_t end)
 		publish_window(node, index);
 }
 
-static ssize_t read_run(struct node *node, struct handle *handle, struct run run, void *buffer,
+static ssize_t read_run(struct node *node, struct file_ref *ref, struct run run, void *buffer,
 			uint64_t offset)
 {
 	if (run.own)
-		return (handle->file ? 0 : handle_get(node, handle)) ?:
-			       store_read(handle->file, buffer, run.end - offset, offset);
+		return (ref->file ? 0 : file_cache_get(node, ref)) ?:
+			       store_read(ref->file, buffer, run.end - offset, offset);
 	return borrow_check_origin(node) ?:
 		       image_read(node->fs->image, node->lower, buffer, run.end - offset, offset);
 }
 
 ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset)
 {
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	uint64_t at = offset;
 
 	while (at < offset + size) {
@@ -277,7 +277,7 @@ ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offse
 		ssize_t done = find_run(node, at, &run);
 
 		if (!done && run.end > at)
-			done = read_run(node, &handle, run, (char *)buffer + (at - offset), at);
+			done = read_run(node, &ref, run, (char *)buffer + (at - offset), at);
 		/* A short read would pass for the end of the file. */
 		if (done < 0)
 			return done;
@@ -293,7 +293,7 @@ ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offse
 int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 {
 	autoclose_image struct image_file origin = { node->fs->image, node->lower, NULL };
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	uint64_t size;
 	int err = get_size(node, &size);
 
@@ -307,8 +307,8 @@ int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 		if (!end && run.end == offset)
 			break;
 		if (!end && run.own)
-			end = (handle.file ? 0 : handle_get(node, &handle)) ?:
-				      store_extent(handle.file, offset, run.end, &is_data);
+			end = (ref.file ? 0 : file_cache_get(node, &ref)) ?:
+				      store_extent(ref.file, offset, run.end, &is_data);
 		else if (!end)
 			end = borrow_check_origin(node) ?:
 				      image_file_extent(&origin, offset, run.end, &is_data);

@@ -9,7 +9,7 @@
 #include "layer/blocks.h"
 #include "tree/change.h"
 #include "union/blocks/borrow.h"
-#include "union/handle.h"
+#include "union/file_cache.h"
 #include "union/recover/mtime.h"
 
 #define CHUNK (1UL << 20)
@@ -180,13 +180,13 @@ static int restore_mtime(struct node *node, struct store_obj *obj)
 int fill_range(struct node *node, uint64_t offset, uint64_t end)
 {
 	cleanup(filling_free) struct filling filling = { .from = { node->fs->image, node->lower } };
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
-	int err = node_reach(node, &obj) ?: handle_get(node, &handle), restored;
+	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref), restored;
 
 	if (err)
 		return err;
-	filling.to = handle.file;
+	filling.to = ref.file;
 	filling.quietly = change_is_privileged(obj);
 	for (uint64_t next; !err && offset < end; offset = next) {
 		bool own;
@@ -204,13 +204,13 @@ int fill_range(struct node *node, uint64_t offset, uint64_t end)
 int fill_finish(struct node *node)
 {
 	const struct layer *upper = &node->fs->upper;
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
 	bool partial = node->partial;
-	int err = node_reach(node, &obj) ?: handle_get(node, &handle);
+	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref);
 
 	/* Sync first: after a crash, a file without the marker must hold its data. */
-	err = err ?: restore_mtime(node, obj) ?: borrow_sync(node, handle.file);
+	err = err ?: restore_mtime(node, obj) ?: borrow_sync(node, ref.file);
 	if (!err && partial)
 		borrow_cut(node, 0);
 	err = err ?: store_barrier(obj);

@@ -69,9 +69,9 @@ static int begin(struct node *node, uint64_t end)
 }
 
 /* Of a range within one block. */
-static int copy_if_borrowed(const struct handle *handle, uint64_t offset, uint64_t end)
+static int copy_if_borrowed(const struct file_ref *ref, uint64_t offset, uint64_t end)
 {
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	char bytes[BLOCK];
 	ssize_t done;
 	bool own;
@@ -83,24 +83,24 @@ static int copy_if_borrowed(const struct handle *handle, uint64_t offset, uint64
 		       image_read(node->fs->image, node->lower, bytes, end - offset, offset);
 	if (done != (ssize_t)(end - offset))
 		return done < 0 ? (int)done : -EIO;
-	return store_write_all(handle->file, bytes, done, offset);
+	return store_write_all(ref->file, bytes, done, offset);
 }
 
 /* Give the copy what a change to the range leaves as it was of its first and last blocks. */
-static int prepare_edges(const struct handle *handle, uint64_t offset, uint64_t end)
+static int prepare_edges(const struct file_ref *ref, uint64_t offset, uint64_t end)
 {
-	int err = release_mtime(handle->node);
+	int err = release_mtime(ref->node);
 
-	if (err || offset >= handle->node->borrowed_size)
+	if (err || offset >= ref->node->borrowed_size)
 		return err;
-	return copy_if_borrowed(handle, offset - offset % BLOCK, offset) ?:
-		       copy_if_borrowed(handle, end, roundup(end, BLOCK));
+	return copy_if_borrowed(ref, offset - offset % BLOCK, offset) ?:
+		       copy_if_borrowed(ref, end, roundup(end, BLOCK));
 }
 
-ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, const void *buffer,
+ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, const void *buffer,
 		      size_t size, uint64_t offset)
 {
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	ssize_t done;
 	uint64_t end;
 	bool own;
@@ -108,9 +108,8 @@ ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, 
 	guard(&node->copy_lock);
 	done = begin(node, offset + size);
 	if (done || !node->blocks)
-		return done ?: writer(handle->file, buffer, size, offset);
-	done = prepare_edges(handle, offset, offset + size) ?:
-		       writer(handle->file, buffer, size, offset);
+		return done ?: writer(ref->file, buffer, size, offset);
+	done = prepare_edges(ref, offset, offset + size) ?: writer(ref->file, buffer, size, offset);
 	if (done <= 0)
 		return done;
 
@@ -121,45 +120,45 @@ ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, 
 		end -= end % BLOCK;
 	if (end <= offset)
 		return -ENOSPC;
-	return borrow_hold(node, offset, end) ?: unsaved_note(handle) ?: (ssize_t)(end - offset);
+	return borrow_hold(node, offset, end) ?: unsaved_note(ref) ?: (ssize_t)(end - offset);
 }
 
-int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length)
+int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint64_t length)
 {
 	bool zeroes = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	uint64_t end = offset + length;
 	int err;
 
 	guard(&node->copy_lock);
 	err = begin(node, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
 	if (err || !node->blocks)
-		return err ?: store_allocate(handle->file, mode, offset, length);
-	err = zeroes ? prepare_edges(handle, offset, end) : release_mtime(node);
-	err = err ?: store_allocate(handle->file, mode, offset, length);
+		return err ?: store_allocate(ref->file, mode, offset, length);
+	err = zeroes ? prepare_edges(ref, offset, end) : release_mtime(node);
+	err = err ?: store_allocate(ref->file, mode, offset, length);
 	if (!err && zeroes)
 		err = borrow_hold(node, offset, end);
-	return err ?: unsaved_note(handle);
+	return err ?: unsaved_note(ref);
 }
 
 int partial_hold(struct node *node, uint64_t offset, uint64_t end)
 {
-	autohandle struct handle handle = { 0 };
-	int err = handle_get(node, &handle);
+	autoput_file struct file_ref ref = { 0 };
+	int err = file_cache_get(node, &ref);
 
 	guard(&node->copy_lock);
 	err = err ?: borrow_load(node);
 	if (err || !node->borrows)
 		return err;
 	err = node->blocks ? 0 : borrow_start(node);
-	return err ?: borrow_hold(node, offset, end) ?: unsaved_note(&handle);
+	return err ?: borrow_hold(node, offset, end) ?: unsaved_note(&ref);
 }
 
 /* Even a file with a damaged map can be emptied. */
-static int shrink(const struct handle *handle, uint64_t size)
+static int shrink(const struct file_ref *ref, uint64_t size)
 {
 	struct attr attr = { .size = size, .mtime.tv_nsec = UTIME_NOW };
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	autoput struct store_obj *obj = NULL;
 	int err = (size ? borrow_load(node) : 0) ?: node_reach(node, &obj);
 
@@ -177,14 +176,14 @@ static int shrink(const struct handle *handle, uint64_t size)
 		fill_whole(node);
 	else
 		make_changeable(node);
-	unsaved_note(handle);
+	unsaved_note(ref);
 	return 0;
 }
 
 int partial_resize(struct node *node, uint64_t size, bool *cut)
 {
-	autohandle struct handle handle = { 0 };
-	int err = handle_get(node, &handle);
+	autoput_file struct file_ref ref = { 0 };
+	int err = file_cache_get(node, &ref);
 
 	guard(&node->copy_lock);
 	if (!err && node->unsized)
@@ -192,18 +191,18 @@ int partial_resize(struct node *node, uint64_t size, bool *cut)
 	if (err || !node->borrows)
 		return err;
 	if (size > node->borrowed_size)
-		return begin(node, size) ?: unsaved_note(&handle);
+		return begin(node, size) ?: unsaved_note(&ref);
 	if (size == node->borrowed_size && partial_suits(node->fs, size))
 		return 0;
-	err = shrink(&handle, size);
+	err = shrink(&ref, size);
 	*cut = !err;
 	return err;
 }
 
 int partial_fill_some(struct node *node, uint64_t *offset)
 {
-	autohandle struct handle handle = { 0 };
-	int err = handle_get(node, &handle);
+	autoput_file struct file_ref ref = { 0 };
+	int err = file_cache_get(node, &ref);
 	uint64_t end;
 
 	guard(&node->copy_lock);
@@ -220,5 +219,5 @@ int partial_fill_some(struct node *node, uint64_t *offset)
 	err = node->blocks ? 0 : borrow_start(node);
 	err = err ?: fill_range(node, *offset, end) ?: borrow_hold(node, *offset, end);
 	*offset = end;
-	return err ?: unsaved_note(&handle) ?: unsaved_save(node);
+	return err ?: unsaved_note(&ref) ?: unsaved_save(node);
 }

@@ -3,14 +3,14 @@
 #ifndef UNION_BLOCKS_PARTIAL_H
 #define UNION_BLOCKS_PARTIAL_H
 
-#include "union/handle.h"
+#include "union/file_cache.h"
 
 /* Whether a file that would borrow @size bytes is better off partial than whole. */
 bool partial_suits(const struct unionfs *fs, uint64_t size);
 
-ssize_t partial_write(const struct handle *handle, typeof(store_write) *writer, const void *buffer,
+ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, const void *buffer,
 		      size_t size, uint64_t offset);
-int partial_allocate(const struct handle *handle, int mode, uint64_t offset, uint64_t length);
+int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint64_t length);
 /* Mark the blocks of a change that a predecessor has made. */
 int partial_hold(struct node *node, uint64_t offset, uint64_t end);
 /* Make it ready to have @size bytes. @cut says that it was shortened to them. */

@@ -50,9 +50,9 @@ static void delist(struct node *node)
 	node->fs->unsaved_count--;
 }
 
-int unsaved_note(const struct handle *handle)
+int unsaved_note(const struct file_ref *ref)
 {
-	struct node *node = handle->node;
+	struct node *node = ref->node;
 	int err;
 
 	if (node->unsaved || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
@@ -81,12 +81,12 @@ static int spill(struct node *node, struct store_obj *obj)
 
 static int save(struct node *node)
 {
-	autohandle struct handle handle = { 0 };
+	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
-	int err = node_reach(node, &obj) ?: handle_get(node, &handle);
+	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref);
 
 	/* Sync first: after a crash, a block that the map names must hold its data. */
-	err = err ?: borrow_sync(node, handle.file);
+	err = err ?: borrow_sync(node, ref.file);
 	if (err)
 		return err;
 	node->marks_synced = false;

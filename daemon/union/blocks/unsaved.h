@@ -3,10 +3,10 @@
 #ifndef UNION_BLOCKS_UNSAVED_H
 #define UNION_BLOCKS_UNSAVED_H
 
-#include "union/handle.h"
+#include "union/file_cache.h"
 
-/* These two under copy_lock. Call this one after each change to the file behind @handle. */
-int unsaved_note(const struct handle *handle);
+/* These two under copy_lock. Call this one after each change to the file behind @ref. */
+int unsaved_note(const struct file_ref *ref);
 /* A file that has come to have all its bytes stops borrowing. */
 int unsaved_save(struct node *node);
 

@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "base/array.h"
-#include "union/handle.h"
+#include "union/file_cache.h"
 
 #define AT_A_TIME 256
 
@@ -98,7 +98,7 @@ void mtime_close_file(struct node *node)
 	struct store_file *file;
 
 	pthread_mutex_lock(&node->fs->lock);
-	file = may_close(node) ? handle_take(node) : NULL;
+	file = may_close(node) ? file_cache_take(node) : NULL;
 	pthread_mutex_unlock(&node->fs->lock);
 	close_file(node, file);
 }
@@ -112,7 +112,7 @@ static struct node *take_file(struct unionfs *fs, struct store_file **file)
 	TAILQ_FOREACH(node, &fs->files, file_age) {
 		if (may_close(node) && !(node->cell->writers && node->written)) {
 			node->refs++;
-			*file = handle_take(node);
+			*file = file_cache_take(node);
 			break;
 		}
 	}

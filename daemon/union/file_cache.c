@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/handle.h"
+#include "union/file_cache.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -26,7 +26,7 @@ static void enlist(struct node *node)
 	node->file_is_listed = true;
 }
 
-struct store_file *handle_take(struct node *node)
+struct store_file *file_cache_take(struct node *node)
 {
 	delist(node);
 	return take(&node->file);
@@ -120,7 +120,7 @@ static bool retire_oldest(struct unionfs *fs)
 		collect_report(node);
 	pthread_mutex_lock(&fs->lock);
 	if (!--node->file_users && !owes_report(node))
-		file = handle_take(node);
+		file = file_cache_take(node);
 	else if (!node->file_users && may_stay)
 		delist(node);
 	retired = !node->file_is_listed;
@@ -147,7 +147,7 @@ static bool relist(struct node *node)
 	return true;
 }
 
-void handle_end_writing(struct node *node)
+void file_cache_end_writing(struct node *node)
 {
 	if (relist(node))
 		trim(node->fs);
@@ -161,26 +161,26 @@ static int open_file(struct node *node, struct store_file **file)
 	return node_open(node, &obj) ?: store_open(obj, true, file);
 }
 
-int handle_get(struct node *node, struct handle *handle)
+int file_cache_get(struct node *node, struct file_ref *ref)
 {
 	autoclose_file struct store_file *fresh = NULL;
 	int err;
 
-	*handle = (struct handle){ node, use(node, &fresh) };
-	if (handle->file)
+	*ref = (struct file_ref){ node, use(node, &fresh) };
+	if (ref->file)
 		return 0;
 	err = open_file(node, &fresh);
 	if (err)
 		return err;
-	handle->file = use(node, &fresh);
+	ref->file = use(node, &fresh);
 	trim(node->fs);
 	return 0;
 }
 
-void handle_put(struct handle *handle)
+void file_cache_put(struct file_ref *ref)
 {
-	if (!handle->file)
+	if (!ref->file)
 		return;
-	guard(&handle->node->fs->lock);
-	handle->node->file_users--;
+	guard(&ref->node->fs->lock);
+	ref->node->file_users--;
 }
