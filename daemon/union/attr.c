@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Attributes, extended attributes and link targets. */
-#include "union/attr.h"
-
 #include <errno.h>
 #include <string.h>
 #include <sys/xattr.h>
@@ -11,7 +9,7 @@
 #include "union/copy_up.h"
 #include "union/blocks/fill.h"
 #include "union/recover/redo.h"
-#include "union/share.h"
+#include "union/open.h"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)
@@ -79,22 +77,19 @@ int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned i
 	return err;
 }
 
-int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX])
+int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
 {
 	autoput_node struct node *node = NULL;
 	autoput struct store_obj *obj = NULL;
-	ssize_t length = node_get(fs, id, &node);
+	int err = node_get(union_of(tree), id, &node);
 
-	if (length)
-		return (int)length;
-	guard_read(&fs->tree_lock);
-	length = node_open(node, &obj) ?: store_readlink(obj, target, PATH_MAX - 1);
-	if (length < 0)
-		return (int)length;
-	target[length] = 0;
-	if (!node->upper && node_publishes(node))
-		publish_target(fs->image, node->lower, target);
-	return 0;
+	if (err)
+		return err;
+	guard_read(&node->fs->tree_lock);
+	err = node_open(node, &obj) ?: store_read_target(obj, target);
+	if (!err && !node->upper && node_publishes(node))
+		publish_target(node->fs->image, node->lower, target);
+	return err;
 }
 
 static ssize_t load_xattr(struct node *node, const char *name, char **value)
@@ -132,7 +127,7 @@ ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names)
 {
 	autoput_node struct node *node = NULL;
 	autoput struct store_obj *obj = NULL;
-	ssize_t length = node_get(fs, id, &node), kept = 0;
+	ssize_t length = node_get(fs, id, &node);
 
 	*names = NULL;
 	if (length)
@@ -141,16 +136,7 @@ ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names)
 	if (!node->upper && !node->lower->xattr_filter)
 		return 0;
 	length = node_open(node, &obj) ?: store_load_xattr_names(obj, names);
-
-	/* Decoding never makes a name longer, so the list is rewritten in place. */
-	for (ssize_t at = 0, size; *names && at < length; at += size) {
-		char shown[XATTR_NAME_MAX + 1];
-
-		size = (ssize_t)strlen(*names + at) + 1;
-		if (marker_decode_xattr(*names + at, shown))
-			kept = stpcpy(*names + kept, shown) + 1 - *names;
-	}
-	return length < 0 ? length : kept;
+	return tree_decode_xattr_names(*names, length, marker_decode_xattr);
 }
 
 /* A change that is bound to fail must not copy the file up. */
@@ -204,7 +190,6 @@ static int remove_xattr(struct node *node, const char *stored)
 
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
 {
-	bool is_acl = !strcmp(name, XATTR_ACCESS_ACL) || !strcmp(name, XATTR_DEFAULT_ACL);
 	autoput_node struct node *node = NULL;
 	char stored[XATTR_NAME_MAX + 1];
 	int err;
@@ -212,5 +197,5 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name)
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
 	err = err ?: check_xattr(node, name, XATTR_REPLACE);
 	err = err ?: copy_up(node) ?: remove_xattr(node, stored);
-	return err == -ENODATA && is_acl ? 0 : err;
+	return tree_removexattr_result(name, err);
 }

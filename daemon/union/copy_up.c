@@ -127,12 +127,10 @@ static int prepare(struct copy *copy)
 			return err;
 	}
 	if (S_ISLNK(attr.mode)) {
-		ssize_t length;
-
-		target = calloc(1, PATH_MAX);
-		length = target ? store_readlink(source, target, PATH_MAX - 1) : -ENOMEM;
-		if (length < 0)
-			return (int)length;
+		target = malloc(PATH_MAX);
+		err = target ? store_read_target(source, target) : -ENOMEM;
+		if (err)
+			return err;
 	}
 	/* A daemon without root needs the right to write, to set xattrs and to move a directory. */
 	attr.mode |= S_IRUSR | S_IWUSR;

@@ -29,7 +29,7 @@ static void creation_free(struct creation *creation)
 }
 
 /* Under tree_lock. */
-static int inherit(struct creation *creation, const struct caller *caller)
+static int inherit(struct creation *creation, const struct tree_caller *caller)
 {
 	int err = node_open(creation->dir, &creation->dir_obj);
 
@@ -154,8 +154,8 @@ static int make_object(struct creation *creation, const struct dentry *dentry,
 }
 
 /* A name that is free in the upper layer takes one step. -EAGAIN: this one needs staging. */
-static int create_directly(struct creation *creation, const struct caller *caller, const char *name,
-			   struct tree_entry *entry)
+static int create_directly(struct creation *creation, const struct tree_caller *caller,
+			   const char *name, struct tree_entry *entry)
 {
 	autodentry struct dentry dentry = { 0 };
 	int err;
@@ -183,7 +183,7 @@ static int create_staged(struct creation *creation, const char *name, struct tre
 	return open_missing(&dentry, creation->dir, name) ?: make_object(creation, &dentry, entry);
 }
 
-int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_id, const char *name,
+int union_create(struct unionfs *fs, const struct tree_caller *caller, struct tree_name name,
 		 const struct tree_object *object, struct tree_entry *entry)
 {
 	autoput_node struct node *dir = NULL;
@@ -194,15 +194,15 @@ int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir_i
 			  .gid = caller->gid },
 		.target = object->target,
 	};
-	int err = node_get_writable(fs, dir_id, &dir);
+	int err = node_get_writable(fs, name.dir, &dir);
 
-	if (!err && name)
+	if (!err && name.name)
 		err = copy_up(dir);
 	if (err)
 		return err;
 	creation.dir = dir;
-	err = create_directly(&creation, caller, name, entry);
-	return err == -EAGAIN ? create_staged(&creation, name, entry) : err;
+	err = create_directly(&creation, caller, name.name, entry);
+	return err == -EAGAIN ? create_staged(&creation, name.name, entry) : err;
 }
 
 /* Under the exclusive tree_lock. */
@@ -233,20 +233,19 @@ static int add_link(struct node *node, const struct dentry *dentry)
 	return 0;
 }
 
-int union_link(struct unionfs *fs, uint64_t id, uint64_t dir_id, const char *name,
-	       struct tree_entry *entry)
+int union_link(struct unionfs *fs, uint64_t id, struct tree_name name, struct tree_entry *entry)
 {
 	autoput_node struct node *node = NULL, *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
 	struct attr after;
 	int err;
 
-	err = node_get_writable(fs, id, &node) ?: node_get(fs, dir_id, &dir);
+	err = node_get_writable(fs, id, &node) ?: node_get(fs, name.dir, &dir);
 	err = err ?: copy_up(dir) ?: copy_up(node) ?: copy_up_anchor(node, NULL);
 	if (err)
 		return err;
 	guard_write(&fs->tree_lock);
-	err = open_missing(&dentry, dir, name) ?: node_stat(node, &entry->attr);
+	err = open_missing(&dentry, dir, name.name) ?: node_stat(node, &entry->attr);
 	err = err ?: add_link(node, &dentry);
 	if (err)
 		return err;

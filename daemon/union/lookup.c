@@ -259,22 +259,23 @@ void dentry_restore(const struct dentry *dentry)
 		node_restore_name(dentry->dir, dentry->name);
 }
 
-int union_lookup(struct unionfs *fs, uint64_t dir_id, const char *name, struct tree_entry *entry)
+int union_lookup(struct unionfs *fs, struct tree_name name, struct tree_entry *entry)
 {
 	autoput_node struct node *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
-	int err = node_get(fs, dir_id, &dir);
+	int err = node_get(fs, name.dir, &dir);
 
 	*entry = (struct tree_entry){ 0 };
 	if (err)
 		return err;
 	guard_read(&fs->tree_lock);
-	err = dentry_open(&dentry, dir, name);
+	err = dentry_open(&dentry, dir, name.name);
 	if (!err && dentry.node)
 		err = node_stat(dentry.node, &entry->attr);
 	if (!err && dentry.node)
 		node_hand_out(dentry.node, entry);
 	if (!err && node_publishes(dir))
-		publish_lookup(fs->image, dir->lower, name, dentry.occupied ? NULL : dentry.lower);
+		publish_lookup(fs->image, dir->lower, name.name,
+			       dentry.occupied ? NULL : dentry.lower);
 	return err;
 }

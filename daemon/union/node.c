@@ -10,7 +10,7 @@
 #include "layer/blocks.h"
 #include "union/file_cache.h"
 #include "union/recover/restore.h"
-#include "union/share.h"
+#include "union/open.h"
 
 #define PRIVATE_ID (1ULL << 63)
 /* Names past this many are not remembered, which at worst parks a link needlessly. */
@@ -344,15 +344,6 @@ static bool kernel_holds(const struct node *node)
 	return kernel->holds(kernel->context, node->id);
 }
 
-bool node_drop_writer(struct node *node)
-{
-	guard(&node->fs->lock);
-	if (!node->cell->writers)
-		return false;
-	node->cell->writers--;
-	return true;
-}
-
 void node_drop_stale_counts(struct node *node)
 {
 	unsigned int opens;
@@ -366,8 +357,9 @@ void node_drop_stale_counts(struct node *node)
 	node->forgotten = image_is_id(node->id);
 }
 
-void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups)
+void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 {
+	struct unionfs *fs = union_of(tree);
 	autoput_node struct node *node = node_find(fs, id);
 
 	if (!node)

@@ -16,6 +16,7 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
+#include "tree/kept_mtime.h"
 #include "union/object_cache.h"
 #include "union/union.h"
 #include "union/work.h"
@@ -56,14 +57,13 @@ struct node_cell {
 	_Atomic int32_t lost_write;
 	/* An error that only this daemon would report, and that a successor takes for a lost write. */
 	_Atomic int32_t owed_error;
-	_Atomic uint64_t last_writer; /* see write_error.h */
+	_Atomic uint64_t last_writer; /* see fsync.c */
 	uint64_t last_loser; /* copy_lock; the writers up to this one must hear of @last_loss */
 	int32_t last_loss; /* copy_lock */
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	atomic_bool dead;
-	atomic_bool has_mtime; /* lock; see mtime.h */
-	struct timespec mtime;
+	struct kept_mtime mtime; /* lock */
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 	atomic_bool may_be_mapped; /* for writing, by passthrough */
 };
@@ -135,6 +135,10 @@ struct node {
 };
 
 struct unionfs {
+	struct tree tree;
+	const struct idmap *ids; /* these two are for idmap/ alone, and may be NULL */
+	const char *override_xattr;
+
 	enum union_purpose purpose;
 	struct image *image;
 	uint64_t image_proof; /* see struct proof */
@@ -172,10 +176,14 @@ struct unionfs {
 	unsigned int unsaved_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
-	struct node **unrestored; /* lock; it holds them. See mtime.h. */
-	size_t unrestored_count; /* lock */
+	struct mtime_queue unrestored; /* it holds their nodes */
 	struct dir_caches *dir_caches; /* see dir_cache.h */
 };
+
+static inline struct unionfs *union_of(struct tree *tree)
+{
+	return container_of(tree, struct unionfs, tree);
+}
 
 #define autoput_node cleanup(node_put_scoped)
 
@@ -199,8 +207,6 @@ void node_free(struct node *node);
 struct node *node_inherit(struct unionfs *fs, struct node_cell *cell);
 /* If it is dead and the kernel has let go of it, drop what a predecessor has counted too often. */
 void node_drop_stale_counts(struct node *node);
-/* False if it has no writer. The caller drops that one's reference. */
-bool node_drop_writer(struct node *node);
 /*
  * Enter @node, the upper layer's @upper_ino, and return it held. If that object has a node by now,
  * that one is returned in its place. NULL: the id belongs to another object. It takes @node.

@@ -69,30 +69,33 @@ static bool is_at_end(const struct cursor *cursor)
 	return !cursor->upper && cursor->lower == cursor->lower_count;
 }
 
-static struct union_dirent describe_upper(const struct cursor *cursor)
+static struct tree_dirent describe_upper(const struct cursor *cursor)
 {
 	const struct cached_name *name = cursor->upper;
 	autoput_node struct node *node = node_find_copy(cursor->dir->fs, name->upper_ino);
 
-	return (struct union_dirent){ .name = name->text,
-				      .ino = node ? node->ino : name->ino,
-				      .type = name->type,
-				      .next = name->hash };
+	return (struct tree_dirent){ .name = name->text,
+				     .ino = node ? node->ino : name->ino,
+				     .type = name->type,
+				     .next = name->hash };
 }
 
-static struct union_dirent describe_lower(const struct cursor *cursor)
+/* @found is room for what the result points to. */
+static struct tree_dirent describe_lower(const struct cursor *cursor, struct tree_entry *found)
 {
 	const struct image_child *child = &cursor->children[cursor->lower];
 	struct unionfs *fs = cursor->dir->fs;
 	const struct image_entry *entry = image_entry(fs->image, child->id);
 	autoput_node struct node *node = node_find(fs, entry->id);
+	bool is_known = !node && image_attr_is_loaded(entry);
 
-	return (struct union_dirent){ .name = image_string(fs->image, child->name),
-				      .ino = entry->attr.ino,
-				      .type = entry->attr.mode,
-				      .next = child->hash,
-				      .untouched =
-					      !node && image_attr_is_loaded(entry) ? entry : NULL };
+	if (is_known)
+		*found = (struct tree_entry){ entry->id, entry->attr };
+	return (struct tree_dirent){ .name = image_string(fs->image, child->name),
+				     .ino = entry->attr.ino,
+				     .type = entry->attr.mode,
+				     .next = child->hash,
+				     .entry = is_known ? found : NULL };
 }
 
 static bool is_upper_next(const struct cursor *cursor)
@@ -124,22 +127,18 @@ static uint64_t parent_ino(const struct node *dir)
 	return image_parent(dir->fs->image, dir->lower)->attr.ino;
 }
 
-static int visit_from(struct cursor *cursor, uint64_t offset, union_visit_t *visit, void *context)
+static int visit_from(struct cursor *cursor, uint64_t offset, tree_visit_t *visit, void *context)
 {
 	struct node *dir = cursor->dir;
-	bool more = true;
+	bool more = offset >= AFTER_DOTDOT ||
+		    tree_visit_dots(offset, dir->ino, parent_ino(dir), visit, context);
 	int err = 0;
 
-	if (offset < AFTER_DOT)
-		more = visit(context,
-			     &(struct union_dirent){ ".", dir->ino, S_IFDIR, .next = AFTER_DOT });
-	if (more && offset < AFTER_DOTDOT)
-		more = visit(context, &(struct union_dirent){ "..", parent_ino(dir), S_IFDIR,
-							      .next = AFTER_DOTDOT });
 	while (more && !err && !is_at_end(cursor)) {
 		bool is_upper = is_upper_next(cursor);
-		struct union_dirent dirent =
-			is_upper ? describe_upper(cursor) : describe_lower(cursor);
+		struct tree_entry found;
+		struct tree_dirent dirent =
+			is_upper ? describe_upper(cursor) : describe_lower(cursor, &found);
 
 		more = visit(context, &dirent);
 		if (is_upper)
@@ -160,31 +159,26 @@ static void publish(const struct cursor *cursor, uint64_t offset, uint32_t first
 	publish_listing(dir->fs->image, dir->lower, first, cursor->lower);
 }
 
-/* Under tree_lock. */
-static int list(struct node *dir, uint64_t offset, union_visit_t *visit, void *context)
+int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, tree_visit_t *visit,
+	       void *context)
 {
-	cleanup(cursor_close) struct cursor cursor;
-	int err = cursor_open(&cursor, dir, offset);
-	uint32_t first = cursor.lower;
+	autoput_node struct node *dir = NULL;
+	int err = node_get(fs, dir_id, &dir);
+	uint32_t first;
 
 	if (err)
 		return err;
+	guard_read(&fs->tree_lock);
+	cleanup(cursor_close) struct cursor cursor;
+
+	err = cursor_open(&cursor, dir, offset);
+	if (err)
+		return err;
+	first = cursor.lower;
 	if (cursor.cache && offset >= AFTER_DOTDOT && is_at_end(&cursor))
 		dir_cache_finish(cursor.cache);
 	err = visit_from(&cursor, offset, visit, context);
 	if (!err && node_publishes(dir))
 		publish(&cursor, offset, first);
 	return err;
-}
-
-int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, union_visit_t *visit,
-	       void *context)
-{
-	autoput_node struct node *dir = NULL;
-	int err = node_get(fs, dir_id, &dir);
-
-	if (err)
-		return err;
-	guard_read(&fs->tree_lock);
-	return list(dir, offset, visit, context);
 }

@@ -110,16 +110,18 @@ static int remove_name(struct node *dir, const char *name)
 	return err;
 }
 
-int union_remove(struct unionfs *fs, uint64_t dir_id, const char *name)
+int union_remove(struct tree *tree, struct tree_name name, bool is_dir)
 {
+	struct unionfs *fs = union_of(tree);
 	autoput_node struct node *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
-	int err = node_get_writable(fs, dir_id, &dir) ?: check(&dentry, dir, name);
+	int err = node_get_writable(fs, name.dir, &dir) ?: check(&dentry, dir, name.name);
 
+	(void)is_dir;
 	if (err)
 		return err;
 	do
-		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(dir, name);
+		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(dir, name.name);
 	while ((err == -ENOSPC || err == -EDQUOT) && work_spend_reserve(&fs->work));
 	return err;
 }

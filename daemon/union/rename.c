@@ -167,9 +167,10 @@ static uint64_t id_if_dir(const struct node *node)
 	return S_ISDIR(node->type) ? node->id : 0;
 }
 
-int union_rename(struct unionfs *fs, struct tree_name from, struct tree_name to, unsigned int flags,
+int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
 		 uint64_t rehomed[2])
 {
+	struct unionfs *fs = union_of(tree);
 	cleanup(renaming_free) struct renaming renaming = {
 		.fs = fs,
 		.from_name = from.name,

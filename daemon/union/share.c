@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
+ * Passthrough, by which all clones map the same pages of an image's file.
+ *
  * The kernel wants all opens of an inode to be alike: with one backing file, or with none. So the
  * opens of a file that may be shared are counted by kind, and the next one follows those that exist.
  *
@@ -7,7 +9,7 @@
  * the backing file. So a change of the bytes is refused while the mount has passthrough opens, as it
  * is for a running program. Otherwise it ends the sharing of that file in this mount.
  */
-#include "union/share.h"
+#include "union/open.h"
 
 #include <unistd.h>
 
@@ -17,11 +19,6 @@
 /* close() does not wait for its RELEASE, so the next open may overtake that. */
 #define RELEASE_WAIT_MS 1000
 #define RELEASE_POLL_US 1000
-
-enum {
-	HANDLE_PLAIN = UNION_THROUGH_WRITER + 1,
-	HANDLE_SHARED,
-};
 
 static bool may_share(const struct node *node)
 {
@@ -33,7 +30,7 @@ static bool may_share(const struct node *node)
 }
 
 /* Under share_lock, as are the next two. */
-static bool join_fast_path(struct node *node, int fd, struct union_reader *reader)
+static bool join_fast_path(struct node *node, int fd, struct tree_opened *reader)
 {
 	struct fusebpf_shared_open open;
 
@@ -46,7 +43,7 @@ static bool join_fast_path(struct node *node, int fd, struct union_reader *reade
 }
 
 /* Open for passthrough, if the file has a backing id or @fd can get one. It may take @pin. */
-static bool join(struct node *node, int fd, struct cache_pin **pin, struct union_reader *reader)
+static bool join(struct node *node, int fd, struct cache_pin **pin, struct tree_opened *reader)
 {
 	const struct tree_kernel *kernel = &node->fs->kernel;
 
@@ -75,7 +72,7 @@ static void restore(const struct node *node)
 }
 
 /* True if that settles it, and no backing file is needed. */
-static bool try_open(struct node *node, struct union_reader *reader)
+static bool try_open(struct node *node, struct tree_opened *reader)
 {
 	guard(&node->share_lock);
 	if (!node->cell->plain_opens)
@@ -85,8 +82,7 @@ static bool try_open(struct node *node, struct union_reader *reader)
 	return true;
 }
 
-static void open_with(struct node *node, int fd, struct cache_pin **pin,
-		      struct union_reader *reader)
+static void open_with(struct node *node, int fd, struct cache_pin **pin, struct tree_opened *reader)
 {
 	guard(&node->share_lock);
 	if (join(node, fd, pin, reader) || !may_share(node))
@@ -103,7 +99,7 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin,
 	reader->handle = HANDLE_PLAIN;
 }
 
-void share_open(struct node *node, struct union_reader *reader)
+void share_open(struct node *node, struct tree_opened *reader)
 {
 	struct cache_pin *pin = NULL;
 	autoclose int fd = -1;
@@ -125,22 +121,27 @@ static void close_backing(struct node *node)
 	cache_unpin(take(&node->pin));
 }
 
-/* False if the open has been written off. */
-static bool count_close(struct node *node, uint64_t handle)
+/* False if share_drop_opens() has been there first. */
+static bool count_close(struct node *node, bool is_plain)
 {
-	_Atomic uint32_t *opens =
-		handle == HANDLE_PLAIN ? &node->cell->plain_opens : &node->cell->shared_opens;
+	_Atomic uint32_t *opens = is_plain ? &node->cell->plain_opens : &node->cell->shared_opens;
 
 	guard(&node->share_lock);
 	if (!*opens)
 		return false;
 	if (--*opens)
 		return true;
-	if (handle == HANDLE_PLAIN)
+	if (is_plain)
 		restore(node);
 	else
 		close_backing(node);
 	return true;
+}
+
+void share_close(struct node *node, bool is_plain)
+{
+	if (count_close(node, is_plain))
+		node_put(node);
 }
 
 unsigned int share_drop_opens(struct node *node)
@@ -152,24 +153,6 @@ unsigned int share_drop_opens(struct node *node)
 	if (shared)
 		close_backing(node);
 	return shared + atomic_exchange(&node->cell->plain_opens, 0);
-}
-
-void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle)
-{
-	if (handle == UNION_THROUGH_WRITER)
-		union_close_writer(fs, id);
-	union_close_reader(fs, id, HANDLE_SHARED);
-}
-
-void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle)
-{
-	autoput_node struct node *node = NULL;
-
-	if (fusebpf_is_share_handle(handle)) {
-		backing_close_share(fs->image, handle);
-	} else if (handle && (node = node_find(fs, id)) && count_close(node, handle)) {
-		node_put(node);
-	}
 }
 
 /* Under share_lock. Once FUSEBPF_SHARE is withdrawn, a result of false holds. */

@@ -1,12 +1,20 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* A union, as the tree that a session serves. */
+/* The former interface of idmap/tree.h. */
 #ifndef UNION_TREE_H
 #define UNION_TREE_H
 
-#include "tree/tree.h"
-#include "union/idmap/owners.h"
+#include "union/idmap/tree.h"
 
-/* The tree takes the union of @owners, unless this fails. The id map must outlive it. */
-int union_tree_new(const struct owners *owners, struct tree **out);
+struct owners {
+	struct unionfs *fs;
+	const struct idmap *ids;
+	const char *override_xattr;
+};
+
+static inline int union_tree_new(const struct owners *owners, struct tree **out)
+{
+	*out = union_tree(owners->fs, owners->ids, owners->override_xattr);
+	return 0;
+}
 
 #endif

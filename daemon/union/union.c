@@ -159,10 +159,10 @@ int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 	return (fs->upper.root ? start_upper(fs) : 0) ?: restore_nodes(fs);
 }
 
-void union_retire(struct unionfs *fs)
+void union_retire(struct tree *tree)
 {
-	owner_retire(fs->upper_claim);
-	owner_retire(fs->work_claim);
+	owner_retire(union_of(tree)->upper_claim);
+	owner_retire(union_of(tree)->work_claim);
 }
 
 static int close_upper(struct unionfs *fs)
@@ -181,7 +181,7 @@ static int save_maps(struct unionfs *fs)
 
 	while (mtime_restore_some(fs))
 		;
-	err = union_checkpoint(fs);
+	err = union_checkpoint(&fs->tree);
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
 }
 
@@ -194,6 +194,7 @@ int union_free(struct unionfs *fs)
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
 	unsaved = save_maps(fs);
+	mtime_queue_free(&fs->unrestored);
 	journal_free(fs->journal);
 	pending_names_close(fs);
 	dir_caches_free(fs->dir_caches);
@@ -214,8 +215,9 @@ int union_free(struct unionfs *fs)
 	return unsaved ?: err;
 }
 
-int union_statfs(struct unionfs *fs, struct statvfs *st)
+int union_statfs(struct tree *tree, struct statvfs *st)
 {
+	struct unionfs *fs = union_of(tree);
 	autoput struct store_obj *root = fs->upper.root ? store_get(fs->upper.root) : NULL;
 	int err = root ? 0 : image_open(fs->image, image_root(fs->image), &root);
 
@@ -224,8 +226,9 @@ int union_statfs(struct unionfs *fs, struct statvfs *st)
 	return err;
 }
 
-int union_sync(struct unionfs *fs)
+int union_sync(struct tree *tree)
 {
+	struct unionfs *fs = union_of(tree);
 	int unsaved;
 
 	if (!fs->upper.root)

@@ -13,8 +13,8 @@
 #include "fusebpf.h"
 #include "image/image.h"
 #include "failover/journal.h"
-#include "tree/tree.h"
 #include "tree/kernel.h"
+#include "tree/tree.h"
 
 struct unionfs;
 
@@ -46,12 +46,6 @@ struct union_setup {
 	bool blames_work; /* out: an error is about @work, and not @upper */
 };
 
-struct caller {
-	uid_t uid;
-	gid_t gid;
-	mode_t umask;
-};
-
 /* Claim the upper layer. For a mount, roll back what a crash left half done. */
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
 struct union_tokens union_tokens(const struct unionfs *fs);
@@ -60,15 +54,12 @@ struct union_tokens union_tokens(const struct unionfs *fs);
  * the fast path may be enabled.
  */
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel);
-/* The mount is gone, so the next one should wait for union_free(). No I/O. */
-void union_retire(struct unionfs *fs);
 /* It syncs the upper layer, and says whether that worked. */
 int union_free(struct unionfs *fs);
-int union_statfs(struct unionfs *fs, struct statvfs *st);
-int union_sync(struct unionfs *fs);
-/* Store the maps of the partial files that are being written, and what the journal holds. */
-int union_checkpoint(struct unionfs *fs);
 
+/* Pass @fb each id from the kernel's open_backing() that is in use. No request is in progress. */
+void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
+			  struct fusebpf *fb);
 /* Have the kernel drop the pages that it has of untouched files, which the tenant has as well. */
 void union_drop_duplicates(struct unionfs *fs);
 /* Give every copy all of its bytes, durably. */
@@ -105,84 +96,53 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 /* After UNION_CHECK: whether it may have been mounted meanwhile, which CephFS does not prevent. */
 bool union_upper_was_taken(struct unionfs *fs);
 
-/* A missing name is no error: it has the id 0. */
-int union_lookup(struct unionfs *fs, uint64_t dir, const char *name, struct tree_entry *entry);
-void union_forget(struct unionfs *fs, uint64_t id, uint64_t lookups);
-
-struct union_dirent {
-	const char *name;
-	uint64_t ino;
-	mode_t type;
-	uint64_t next; /* the offset that resumes after this name */
-	/* What a lookup would find, if that is known for free. It need not be forgotten. */
-	const struct image_entry *untouched;
-};
-
-/* A result of false ends the listing. */
-typedef bool union_visit_t(void *context, const struct union_dirent *dirent);
-int union_list(struct unionfs *fs, uint64_t dir, uint64_t offset, union_visit_t *visit,
-	       void *context);
-
-/* Without a @name the file is a temporary one. */
-int union_create(struct unionfs *fs, const struct caller *caller, uint64_t dir, const char *name,
-		 const struct tree_object *object, struct tree_entry *entry);
-int union_link(struct unionfs *fs, uint64_t id, uint64_t dir, const char *name,
-	       struct tree_entry *entry);
-int union_remove(struct unionfs *fs, uint64_t dir, const char *name);
-
-/* @flags are renameat2()'s. @rehomed gets the ids of directories whose ".." changed, or zeros. */
-int union_rename(struct unionfs *fs, struct tree_name from, struct tree_name to, unsigned int flags,
-		 uint64_t rehomed[2]);
-
-int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
-/* Whether its attributes may change through a mapping of its backing file. */
-bool union_changes_unseen(struct unionfs *fs, uint64_t id);
-int union_readlink(struct unionfs *fs, uint64_t id, char target[PATH_MAX]);
-
-/* It allocates, unless the result is empty. */
-ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char **value);
-int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
-bool union_has_writer(struct unionfs *fs, uint64_t id);
-
-/* The handles of opens for writing, and of those of union_open_through(). */
-#define UNION_WRITER 1
-#define UNION_THROUGH 2
-#define UNION_THROUGH_WRITER 3
-
 /*
- * Open a file of a local upper layer for passthrough, and return the backing id. With 0 it must be
- * opened by the calls below. @flags are those of open().
+ * The rest are the operations of struct tree_ops, whose table is in idmap/tree.c. That wraps these
+ * first ones, which take and give owners and modes as the layers store them.
  */
-int union_open_through(struct unionfs *fs, uint64_t id, int flags);
-void union_close_through(struct unionfs *fs, uint64_t id, uint64_t handle);
-/* Pass @fb each id from tree_kernel.open_backing() that is in use. No request is in progress. */
-void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, int32_t id),
-			  struct fusebpf *fb);
+int union_lookup(struct unionfs *fs, struct tree_name name, struct tree_entry *entry);
+int union_list(struct unionfs *fs, uint64_t dir, uint64_t offset, tree_visit_t *visit,
+	       void *context);
+int union_create(struct unionfs *fs, const struct tree_caller *caller, struct tree_name name,
+		 const struct tree_object *object, struct tree_entry *entry);
+int union_link(struct unionfs *fs, uint64_t id, struct tree_name name, struct tree_entry *entry);
+int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr);
+int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned int what);
+ssize_t union_getxattr(struct unionfs *fs, uint64_t id, const char *name, char **value);
+ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names);
+int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void *value,
+		   size_t size, int flags);
+int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
 
-struct union_reader {
-	uint64_t handle; /* 0 if it has no state */
-	int backing_id; /* for passthrough, or 0 */
-	bool direct; /* reads should bypass the page cache */
-};
-
-/* Readers need not open a file. */
-int union_open_reader(struct unionfs *fs, uint64_t id, struct union_reader *reader);
-void union_close_reader(struct unionfs *fs, uint64_t id, uint64_t handle);
-/* -ETXTBSY: the mount has it open as a shared file. Changing its size gives the same. */
-int union_open_writer(struct unionfs *fs, uint64_t id);
+/* These have nothing to do with owners, and are in the table as they are. */
+void union_retire(struct tree *tree);
+int union_sync(struct tree *tree);
+/* It also saves the maps of the partial files that are being written. */
+int union_checkpoint(struct tree *tree);
+int union_statfs(struct tree *tree, struct statvfs *st);
+void union_forget(struct tree *tree, uint64_t id, uint64_t lookups);
+int union_remove(struct tree *tree, struct tree_name name, bool is_dir);
+int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
+		 uint64_t rehomed[2]);
+/* A mapping of its backing file may change them. */
+bool union_changes_unseen(struct tree *tree, uint64_t id);
+int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
+/*
+ * Readers need not open a file. A writer gets -ETXTBSY while the mount has the file open as a shared
+ * one, and so does a change of its size.
+ */
+int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened);
 /* Report a write that has been lost, without waiting for others. */
-int union_flush(struct unionfs *fs, uint64_t id);
-void union_close_writer(struct unionfs *fs, uint64_t id);
-ssize_t union_read(struct unionfs *fs, uint64_t id, void *buffer, size_t size, uint64_t offset);
-ssize_t union_write(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
-		    uint64_t offset);
-/* Of pages that were changed through a mapping. The file keeps its set-id bits and capabilities. */
-ssize_t union_write_back(struct unionfs *fs, uint64_t id, const void *buffer, size_t size,
-			 uint64_t offset);
-int union_allocate(struct unionfs *fs, uint64_t id, int mode, uint64_t offset, uint64_t length);
-/* SEEK_DATA or SEEK_HOLE. */
-int64_t union_seek(struct unionfs *fs, uint64_t id, uint64_t offset, int whence);
-/* Of a file or a directory. */
-int union_fsync(struct unionfs *fs, uint64_t id, bool data_only);
+int union_flush(struct tree *tree, struct tree_file file, uint64_t owner);
+void union_close(struct tree *tree, struct tree_file file, uint64_t flock_owner);
+bool union_closes_at_once(uint64_t handle);
+ssize_t union_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,
+		   uint64_t offset);
+ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
+		    const struct tree_write *write);
+int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t offset,
+		   uint64_t length);
+int64_t union_seek(struct tree *tree, struct tree_file file, uint64_t offset, int whence);
+int union_fsync(struct tree *tree, struct tree_file file, bool data_only);
 
 #endif

@@ -12,6 +12,7 @@
 #include "host/quota.h"
 #include "union/commit.h"
 #include "union/file_cache.h"
+#include "union/open.h"
 
 /* fcntl() could not take these from the backing file again, as dd does before a short block. */
 #define STICKY_FLAGS (O_APPEND | O_DIRECT)
@@ -36,7 +37,7 @@ static int open_backing(const struct tree_kernel *kernel, int fd)
 	return kernel->open_backing(kernel->context, fd);
 }
 
-/* As union_open_through(). @file is NULL if the node cannot be a backing file. */
+/* As upper_passthrough_open(). @file is NULL if the node cannot be a backing file. */
 static int join(struct node *node, struct store_file *file)
 {
 	const struct tree_kernel *kernel = &node->fs->kernel;
@@ -59,37 +60,32 @@ static int join(struct node *node, struct store_file *file)
 	return cell->backing_id;
 }
 
-int union_open_through(struct unionfs *fs, uint64_t id, int flags)
+int upper_passthrough_open(struct node *node, int flags)
 {
-	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
-	int access = flags & O_ACCMODE, result;
+	struct unionfs *fs = node->fs;
+	int err = 0, backing_id;
 
-	if (!is_candidate(fs, id))
+	if (!is_candidate(fs, node->id) || node->cell->sharing == SHARING_ENDED)
 		return 0;
-	result = (access == O_RDONLY ? node_get : node_get_writable)(fs, id, &node);
-	if (result || node->cell->sharing == SHARING_ENDED)
-		return result;
 	if (node->cell->sharing == SHARING_UPPER)
-		result = file_cache_get(node, &ref);
+		err = file_cache_get(node, &ref);
 	else if (!(flags & STICKY_FLAGS) && is_self_contained(node))
 		file_cache_get(node, &ref);
 	/* Its writes will sync the backing file alone, whose name must not be undone by a crash. */
-	if (!result && ref.file && (flags & O_DSYNC))
-		result = commit_sync(fs);
-	result = result ?: join(node, ref.file);
-	if (result <= 0)
-		return result;
-	if (access != O_RDONLY)
-		node_hold(node)->cell->writers++;
+	if (ref.file && (flags & O_DSYNC))
+		err = commit_sync(fs);
+	backing_id = err ?: join(node, ref.file);
 	/* A write through a mapping moves the mtime, and FUSE is not told. */
-	if (access == O_RDWR && !atomic_exchange(&node->cell->may_be_mapped, true))
-		fs->kernel.holds(fs->kernel.context, id);
-	return result;
+	if (backing_id > 0 && (flags & O_ACCMODE) == O_RDWR &&
+	    !atomic_exchange(&node->cell->may_be_mapped, true))
+		fs->kernel.holds(fs->kernel.context, node->id);
+	return backing_id;
 }
 
-bool union_changes_unseen(struct unionfs *fs, uint64_t id)
+bool union_changes_unseen(struct tree *tree, uint64_t id)
 {
+	struct unionfs *fs = union_of(tree);
 	autoput_node struct node *node = is_candidate(fs, id) ? node_find(fs, id) : NULL;
 
 	return node && node->cell->may_be_mapped;

@@ -8,8 +8,10 @@
 #include "image/image_table.h"
 #include "scratch.h"
 #include "store/local/local.h"
+#include "union/idmap/tree.h"
 
 struct unionfs *fs;
+struct tree *tree;
 bool kernel_holds;
 
 static struct cache *cache;
@@ -74,6 +76,7 @@ void rig_mount(void)
 	if (image_table_get(images, &request, &image_ref, &setup.image, &error) ||
 	    union_new(&setup, &fs, &error))
 		fail_msg("%s", error.text);
+	tree = union_tree(fs, NULL, NULL);
 	assert_ok(union_start(fs, &(struct tree_kernel){ .holds = holds }));
 }
 
@@ -82,27 +85,42 @@ size_t rig_parked(void)
 	return scratch_usage("work/tenantfs").names - !access("work/tenantfs/reserve", F_OK);
 }
 
+struct tree_name rig_in_root(const char *name)
+{
+	return (struct tree_name){ TREE_ROOT_ID, name };
+}
+
 uint64_t rig_lookup(const char *name)
 {
 	struct tree_entry entry;
 
-	assert_ok(union_lookup(fs, TREE_ROOT_ID, name, &entry));
+	assert_ok(union_lookup(fs, rig_in_root(name), &entry));
 	return entry.id;
 }
 
 uint64_t rig_create(const char *name)
 {
-	const struct caller caller = { .uid = geteuid(), .gid = getegid() };
+	const struct tree_caller caller = { .uid = geteuid(), .gid = getegid() };
 	const struct tree_object file = { .mode = S_IFREG | 0644 };
 	struct tree_entry entry;
 
-	assert_ok(union_create(fs, &caller, TREE_ROOT_ID, name, &file, &entry));
+	assert_ok(union_create(fs, &caller, rig_in_root(name), &file, &entry));
 	return entry.id;
+}
+
+struct tree_file rig_open_writer(uint64_t id)
+{
+	struct tree_opened opened;
+
+	assert_ok(union_open(tree, id, O_WRONLY, &opened));
+	return (struct tree_file){ id, opened.handle };
 }
 
 void rig_write(uint64_t id, const char *text)
 {
-	assert_int_equal(union_write(fs, id, text, strlen(text), 0), strlen(text));
+	const struct tree_write write = { text, strlen(text), .flags = O_WRONLY };
+
+	assert_int_equal(union_write(tree, NULL, (struct tree_file){ .id = id }, &write), write.size);
 }
 
 struct attr rig_attr(uint64_t id)
@@ -117,7 +135,7 @@ bool rig_reads(uint64_t id, const char *text)
 {
 	char buffer[64] = "";
 
-	return union_read(fs, id, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
+	return union_read(tree, (struct tree_file){ .id = id }, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
 }
 
 struct name rig_name(const char *prefix, int number)

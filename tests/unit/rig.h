@@ -6,6 +6,7 @@
 #include "union/union.h"
 
 extern struct unionfs *fs;
+extern struct tree *tree; /* of @fs */
 /* What the kernel answers when it is asked whether it still has a node. */
 extern bool kernel_holds;
 
@@ -19,9 +20,11 @@ void rig_mount(void);
 /* How many objects wait in the work area. */
 size_t rig_parked(void);
 
+struct tree_name rig_in_root(const char *name);
 /* Both count a lookup. The name is in the root. */
 uint64_t rig_lookup(const char *name);
 uint64_t rig_create(const char *name);
+struct tree_file rig_open_writer(uint64_t id);
 void rig_write(uint64_t id, const char *text);
 struct attr rig_attr(uint64_t id);
 bool rig_reads(uint64_t id, const char *text);

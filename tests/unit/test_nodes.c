@@ -25,9 +25,9 @@ TEST(a_new_file_keeps_its_id_until_its_last_lookup_is_forgotten)
 	rig_mount();
 	id = rig_create("file");
 	assert_true(rig_lookup("file") == id && rig_lookup("file") == id);
-	union_forget(fs, id, 2);
+	union_forget(tree, id, 2);
 	ino = rig_attr(id).ino;
-	union_forget(fs, id, 1);
+	union_forget(tree, id, 1);
 	assert_true(is_stale(id));
 	assert_int_not_equal(rig_lookup("file"), id);
 	assert_int_equal(rig_attr(rig_lookup("file")).ino, ino);
@@ -41,29 +41,30 @@ TEST(an_image_file_keeps_its_id_whatever_is_forgotten)
 	scratch_write("lower/file", BYTES("old"));
 	rig_mount();
 	id = rig_lookup("file");
-	union_forget(fs, id, 100);
+	union_forget(tree, id, 100);
 	assert_true(rig_reads(id, "old"));
 	rig_write(id, "new");
-	union_forget(fs, id, 100);
+	union_forget(tree, id, 100);
 	assert_true(rig_reads(id, "new"));
 	assert_int_equal(rig_lookup("file"), id);
 }
 
 TEST(a_deleted_file_lasts_until_it_is_forgotten_and_closed)
 {
+	struct tree_file writer;
 	uint64_t id;
 
 	rig_mount();
 	id = rig_create("file");
-	assert_ok(union_open_writer(fs, id));
-	assert_ok(union_remove(fs, TREE_ROOT_ID, "file"));
+	writer = rig_open_writer(id);
+	assert_ok(union_remove(tree, rig_in_root("file"), false));
 	assert_int_not_equal(rig_create("file"), id);
-	union_forget(fs, id, 1);
+	union_forget(tree, id, 1);
 	rig_write(id, "late");
 	assert_true(rig_reads(id, "late") && rig_reads(rig_lookup("file"), ""));
 	assert_int_equal(rig_attr(id).nlink, 0);
 	assert_int_equal(rig_parked(), 1);
-	union_close_writer(fs, id);
+	union_close(tree, writer, 0);
 	assert_true(is_stale(id));
 	assert_int_equal(rig_parked(), 0);
 }
@@ -84,9 +85,9 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 
 		if (row->changed_first)
 			rig_write(id, "new");
-		assert_ok(union_remove(fs, TREE_ROOT_ID, row->name));
+		assert_ok(union_remove(tree, rig_in_root(row->name), false));
 		kernel_holds = true;
-		union_forget(fs, id, 1);
+		union_forget(tree, id, 1);
 		check_int(row->name, rig_attr(id).nlink, 0);
 		check_int(row->name, rig_reads(id, row->changed_first ? "new" : "old"), true);
 		rig_write(id, "later");
@@ -94,7 +95,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 		check_int(row->name, rig_parked(), 1);
 
 		kernel_holds = false;
-		union_forget(fs, id, 1);
+		union_forget(tree, id, 1);
 		check_int(row->name, rig_parked(), 0);
 		check_int(row->name, rig_lookup(row->name), 0);
 	}
@@ -104,7 +105,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 static void remove_links(uint64_t id, int left)
 {
 	for (int i = 0; i < LINKS - left; i++) {
-		assert_ok(union_remove(fs, TREE_ROOT_ID, rig_name("link", i).text));
+		assert_ok(union_remove(tree, rig_in_root(rig_name("link", i).text), false));
 		assert_int_equal(rig_attr(id).nlink, LINKS - 1 - i);
 		assert_true(rig_reads(id, "new"));
 	}
@@ -116,7 +117,7 @@ static uint64_t create_links(void)
 	struct tree_entry entry;
 
 	for (int i = 1; i < LINKS; i++) {
-		assert_ok(union_link(fs, id, TREE_ROOT_ID, rig_name("link", i).text, &entry));
+		assert_ok(union_link(fs, id, rig_in_root(rig_name("link", i).text), &entry));
 		assert_true(entry.id == id && entry.attr.nlink == i + 1U);
 	}
 	rig_write(id, "new");
@@ -130,7 +131,7 @@ TEST(a_file_of_many_names_outlasts_them_all)
 	rig_mount();
 	id = create_links();
 	remove_links(id, 0);
-	union_forget(fs, id, LINKS);
+	union_forget(tree, id, LINKS);
 	assert_true(is_stale(id));
 	assert_int_equal(rig_parked() + scratch_usage("upper").names, 0);
 }
@@ -142,7 +143,7 @@ TEST(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area)
 	rig_mount();
 	id = create_links();
 	remove_links(id, 2);
-	union_forget(fs, id, LINKS);
+	union_forget(tree, id, LINKS);
 	assert_int_equal(rig_parked(), 0);
 	assert_int_equal(rig_attr(rig_lookup(rig_name("link", LINKS - 1).text)).nlink, 2);
 }
@@ -165,13 +166,14 @@ TEST(an_image_file_of_many_names_stays_one_file)
 	assert_int_equal(rig_attr(id).ino, ino);
 	remove_links(id, 0);
 	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names, 1);
-	union_forget(fs, id, LINKS);
+	union_forget(tree, id, LINKS);
 	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names + rig_parked(), 0);
 }
 
 TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 {
 	uint64_t ids[FILES], rehomed[2];
+	struct tree_file writers[FILES];
 	struct rlimit limit;
 	size_t before;
 
@@ -182,7 +184,7 @@ TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 	before = scratch_open_fds();
 	for (int i = 0; i < FILES; i++) {
 		ids[i] = rig_create(rig_name("file", i).text);
-		assert_ok(union_open_writer(fs, ids[i]));
+		writers[i] = rig_open_writer(ids[i]);
 		rig_write(ids[i], "first");
 	}
 	assert_in_range(scratch_open_fds() - before, 1, FILES / 2);
@@ -191,16 +193,16 @@ TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 		struct name old = rig_name("file", i), new = rig_name("moved", i);
 		struct tree_name from = { TREE_ROOT_ID, old.text }, to = { from.dir, new.text };
 
-		assert_ok(i % 2 ? union_remove(fs, from.dir, from.name) :
-				  union_rename(fs, from, to, 0, rehomed));
+		assert_ok(i % 2 ? union_remove(tree, from, false) :
+				  union_rename(tree, from, to, 0, rehomed));
 		assert_true(rig_reads(ids[i], "first"));
 		rig_write(ids[i], new.text);
 	}
 	for (int i = 0; i < FILES; i++) {
 		assert_true(rig_reads(ids[i], rig_name("moved", i).text));
-		assert_ok(union_flush(fs, ids[i]));
-		union_close_writer(fs, ids[i]);
-		union_forget(fs, ids[i], 1);
+		assert_ok(union_flush(tree, writers[i], 0));
+		union_close(tree, writers[i], 0);
+		union_forget(tree, ids[i], 1);
 	}
 	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 	assert_int_equal(scratch_open_fds(), before);

@@ -204,7 +204,7 @@ int union_flatten(struct unionfs *fs, struct progress *progress, struct error *e
 			err = complete(&walk, &walk.files.items[i]);
 		nodes_free(&walk.files);
 	}
-	err = err ?: union_sync(fs);
+	err = err ?: union_sync(&fs->tree);
 	if (err)
 		return error_errno(error, err, "stopped");
 	if (walk.failures)

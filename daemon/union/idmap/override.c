@@ -12,7 +12,6 @@
 
 #include "tree/change.h"
 #include "tree/inherit.h"
-#include "union/attr.h"
 #include "union/node.h"
 
 #define CHANGE_OVERRIDDEN (CHANGE_MODE | CHANGE_UID | CHANGE_GID)
@@ -172,60 +171,61 @@ int override_setattr(const struct override *override, uint64_t id, struct attr *
 }
 
 /* What is stored is the daemon's own, and closed to everyone else. */
-static int create_plain(struct unionfs *fs, uint64_t dir, const char *name,
-			const struct tree_object *object, struct tree_entry *entry)
+static int create_plain(struct unionfs *fs, struct tree_name name, const struct tree_object *object,
+			struct tree_entry *entry)
 {
-	const struct caller self = { .uid = geteuid(), .gid = getegid() };
+	const struct tree_caller self = { .uid = geteuid(), .gid = getegid() };
 	struct tree_object plain = { .mode = S_IFREG | S_IRUSR | S_IWUSR };
 
 	if (S_ISDIR(object->mode))
 		plain.mode = S_IFDIR | S_IRWXU;
-	return union_create(fs, &self, dir, name, S_ISLNK(object->mode) ? object : &plain, entry);
+	return union_create(fs, &self, name, S_ISLNK(object->mode) ? object : &plain, entry);
 }
 
 /*
  * The kernel has found the name free. So a predecessor made it, and may have died before the xattr.
  * Or a caller that was killed did, and then the object has its owner, and keeps it.
  */
-static int finish_repeat(const struct override *override, uint64_t dir, const char *name,
+static int finish_repeat(const struct override *override, struct tree_name name,
 			 const struct attr *wanted)
 {
 	autofree char *text = NULL;
 	struct tree_entry entry;
-	int err = union_lookup(override->fs, dir, name, &entry);
+	int err = union_lookup(override->fs, name, &entry);
 
 	if (err || !entry.id)
 		return err ?: -EEXIST;
 	if (S_ISLNK(entry.attr.mode) == S_ISLNK(wanted->mode) &&
 	    union_getxattr(override->fs, entry.id, override->xattr, &text) == -ENODATA)
 		err = write_attr(override, entry.id, wanted);
-	union_forget(override->fs, entry.id, 1);
+	union_forget(&override->fs->tree, entry.id, 1);
 	return err ?: -EEXIST;
 }
 
-int override_create(const struct override *override, const struct caller *caller, uint64_t dir,
-		    const char *name, const struct tree_object *object, struct tree_entry *entry)
+int override_create(const struct override *override, const struct tree_caller *caller,
+		    struct tree_name name, const struct tree_object *object,
+		    struct tree_entry *entry)
 {
 	struct attr parent, wanted = { .mode = object->mode & ~caller->umask,
 				       .rdev = object->device,
 				       .uid = caller->uid,
 				       .gid = caller->gid };
-	int err = read_attr(override, dir, &parent);
+	int err = read_attr(override, name.dir, &parent);
 
 	if (err)
 		return err;
 	inherit_group(&wanted, &parent);
-	err = create_plain(override->fs, dir, name, object, entry);
-	if (err == -EEXIST && name)
-		return finish_repeat(override, dir, name, &wanted);
+	err = create_plain(override->fs, name, object, entry);
+	if (err == -EEXIST && name.name)
+		return finish_repeat(override, name, &wanted);
 	if (err)
 		return err;
 	err = write_attr(override, entry->id, &wanted);
 	err = err ?: read_attr(override, entry->id, &entry->attr);
-	if (err && name)
-		union_remove(override->fs, dir, name);
+	if (err && name.name)
+		union_remove(&override->fs->tree, name, S_ISDIR(object->mode));
 	if (err)
-		union_forget(override->fs, entry->id, 1);
+		union_forget(&override->fs->tree, entry->id, 1);
 	return err;
 }
 

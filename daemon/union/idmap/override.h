@@ -20,8 +20,9 @@ int override_apply_stored(const struct override *override, struct store_obj *obj
 			  struct attr *attr);
 int override_setattr(const struct override *override, uint64_t id, struct attr *attr,
 		     unsigned int what);
-int override_create(const struct override *override, const struct caller *caller, uint64_t dir,
-		    const char *name, const struct tree_object *object, struct tree_entry *entry);
+int override_create(const struct override *override, const struct tree_caller *caller,
+		    struct tree_name name, const struct tree_object *object,
+		    struct tree_entry *entry);
 /* Whether users can neither see nor set this xattr. */
 bool override_hides(const struct override *override, const char *name);
 

@@ -1,88 +1,72 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "union/recover/mtime.h"
 
-#include <errno.h>
-
-#include "base/array.h"
 #include "union/file_cache.h"
 
-#define AT_A_TIME 256
+/* Readers may open them again as fast. */
+#define MAX_CLOSES 256
 
 void mtime_keep(struct node *node, const struct timespec *mtime)
 {
-	struct node_cell *cell = node->cell;
-
 	if (!node->fs->journal || !S_ISREG(node->type) ||
 	    !store_traits(node->fs->upper.root).buffers_writes)
 		return;
 	guard(&node->fs->lock);
-	cell->has_mtime = false;
-	if (!mtime)
-		return;
-	cell->mtime = *mtime;
-	cell->has_mtime = true;
+	kept_mtime_set(&node->cell->mtime, mtime);
 }
 
 int mtime_inherit(struct node *node)
 {
 	autoput struct store_obj *obj = NULL;
-	struct unionfs *fs = node->fs;
-	struct node **slot;
+	int err;
 
-	if (!node->cell->has_mtime || !node->upper || node->damaged)
+	if (!node->cell->mtime.is_set || !node->upper || node->damaged)
 		return 0;
 	if (!node->dormant)
 		return node_reach(node, &obj) ?: mtime_restore(node, obj);
 	if (node->dead)
 		return 0;
-	slot = array_push(&fs->unrestored, &fs->unrestored_count);
-	if (slot)
-		*slot = node_hold(node);
-	return slot ? 0 : -ENOMEM;
+	err = mtime_queue_push(&node->fs->unrestored, node->id);
+	if (!err)
+		node_hold(node);
+	return err;
 }
 
 int mtime_restore(struct node *node, struct store_obj *obj)
 {
-	const struct attr kept = { .mtime = node->cell->mtime };
+	const struct kept_mtime *kept = &node->cell->mtime;
 	struct attr stored;
 	int err;
 
-	if (!node->cell->has_mtime)
+	if (!kept->is_set)
 		return 0;
 	err = store_stat(obj, &stored);
-	if (!err && (stored.mtime.tv_sec != kept.mtime.tv_sec ||
-		     stored.mtime.tv_nsec != kept.mtime.tv_nsec))
-		err = store_change(obj, &kept, CHANGE_MTIME) ?: store_barrier(obj);
+	if (!err && (stored.mtime.tv_sec != kept->time.tv_sec ||
+		     stored.mtime.tv_nsec != kept->time.tv_nsec))
+		err = kept_mtime_restore(kept, obj);
 	if (!err)
 		mtime_keep(node, NULL);
 	return err;
 }
 
-static struct node *take_unrestored(struct unionfs *fs)
+/* Waking it restores its mtime. */
+static void wake_queued(void *fs, uint64_t id)
 {
-	guard(&fs->lock);
-	if (fs->unrestored_count)
-		return fs->unrestored[--fs->unrestored_count];
-	free(take(&fs->unrestored));
-	return NULL;
+	autoput_node struct node *node = NULL;
+
+	node_get(fs, id, &node);
+	node_put(node); /* the queue's reference */
 }
 
 bool mtime_restore_some(struct unionfs *fs)
 {
-	for (int i = 0; i < AT_A_TIME; i++) {
-		autoput_node struct node *node = take_unrestored(fs), *awake = NULL;
-
-		if (!node)
-			return false;
-		node_get(fs, node->id, &awake);
-	}
-	return true;
+	return mtime_queue_drain(&fs->unrestored, wake_queued, fs);
 }
 
 /* Under unionfs.lock. */
 static bool may_close(const struct node *node)
 {
-	return node->cell->has_mtime && !node->file_users;
+	return node->cell->mtime.is_set && !node->file_users;
 }
 
 static void close_file(struct node *node, struct store_file *file)
@@ -121,8 +105,7 @@ static struct node *take_file(struct unionfs *fs, struct store_file **file)
 
 void mtime_close_files(struct unionfs *fs)
 {
-	/* Readers may open them again as fast. */
-	for (int i = 0; i < AT_A_TIME; i++) {
+	for (int i = 0; i < MAX_CLOSES; i++) {
 		struct store_file *file;
 		autoput_node struct node *node = take_file(fs, &file);
 

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * When a client dies, the MDS raises the mtime of each file that it may have been writing to that of
- * the file's data, synced or not. So an mtime that was set after the last write is kept in the
- * ledger, and a successor puts it back: at the file's first use, or else at a checkpoint. A lost host
- * has no successor, so such a file is also closed before it is synced, which ends the right to write.
+ * The union's use of tree/kept_mtime.h. A lost host has no successor, so a file with a kept mtime is
+ * also closed before it is synced, which ends the client's right to write.
  */
 #ifndef UNION_RECOVER_MTIME_H
 #define UNION_RECOVER_MTIME_H

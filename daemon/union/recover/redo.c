@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "store/waiver.h"
 #include "union/copy_up.h"
 #include "union/recover/mtime.h"
 #include "union/blocks/partial.h"
@@ -126,8 +125,9 @@ static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 	return 0;
 }
 
-int union_checkpoint(struct unionfs *fs)
+int union_checkpoint(struct tree *tree)
 {
+	struct unionfs *fs = union_of(tree);
 	int unsaved;
 
 	if (mtime_restore_some(fs))
@@ -223,7 +223,7 @@ int redo_sync_attributes(struct node *node)
 
 	if (!buffers_writes(node->fs) || !has_records(node))
 		return 0;
-	if (S_ISREG(node->type) && !node->cell->has_mtime)
+	if (S_ISREG(node->type) && !node->cell->mtime.is_set)
 		return 0;
 	mtime_close_file(node);
 	return checkpoint(node->fs, true, &unsaved);
@@ -262,17 +262,21 @@ static int resize(struct node *node, uint64_t size)
 
 static int apply(struct node *node, const struct record *record, const void *bytes)
 {
-	uint64_t id = node->id;
+	const struct tree_write write = { bytes, record->length, record->offset,
+					  .flags = O_WRONLY };
+	const struct tree_file file = { .id = node->id };
 	ssize_t done;
 
 	switch (record->kind) {
 	case RECORD_WRITE:
-		done = union_write(node->fs, id, bytes, record->length, record->offset);
-		return done < 0 ? (int)done : (uint64_t)done < record->length ? -ENOSPC : 0;
+		done = union_write(&node->fs->tree, NULL, file, &write);
+		if (done < 0)
+			return (int)done;
+		return (uint64_t)done < record->length ? -ENOSPC : 0;
 	case RECORD_RESIZE:
 		return resize(node, record->length);
 	case RECORD_ALLOCATE:
-		return union_allocate(node->fs, id, (int)record->flags, record->offset,
+		return union_allocate(&node->fs->tree, file, (int)record->flags, record->offset,
 				      record->length);
 	case RECORD_HOLD:
 		/* A sync has failed since, and the store may have zeros there. */
@@ -312,13 +316,12 @@ static int replay_one(void *context, const struct record *record, const void *by
 int redo_replay(struct unionfs *fs)
 {
 	struct node *node;
-	struct waiver waiver;
 	int result;
 
 	if (!fs->is_resumed)
 		return 0;
 	fs->is_replaying = true;
-	waiver_begin(&waiver, fs->upper.root);
+	store_suspend_quotas(fs->upper.root);
 	result = journal_replay(fs->journal, replay_one, fs);
 	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
 		autoput struct store_obj *obj = NULL;
@@ -331,7 +334,7 @@ int redo_replay(struct unionfs *fs)
 		if (err)
 			redo_give_up(node, err);
 	}
-	waiver_end(&waiver);
+	store_resume_quotas(fs->upper.root);
 	fs->is_replaying = false;
 	return result;
 }

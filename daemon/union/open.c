@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "union/open.h"
+
+#include <fcntl.h>
+
+#include "image/backing.h"
+#include "image/publish.h"
+#include "union/blocks/borrow.h"
+#include "union/blocks/unsaved.h"
+
+#define KIND_BITS 8
+
+uint64_t open_writer_number(uint64_t handle)
+{
+	return fusebpf_is_share_handle(handle) ? 0 : handle >> KIND_BITS;
+}
+
+static bool is_kind(uint64_t handle, enum handle_kind kind)
+{
+	return !fusebpf_is_share_handle(handle) && handle % (1U << KIND_BITS) == kind;
+}
+
+static void open_reader(struct node *node, struct tree_opened *opened)
+{
+	bool publishes = node->borrows && node_publishes(node);
+	struct unionfs *fs = node->fs;
+
+	if (image_is_id(node->id) && node->cell->sharing == SHARING_ALLOWED &&
+	    (publishes || fs->kernel.sharing))
+		backing_classify(fs->image, node->lower);
+	share_open(node, opened);
+	if (publishes)
+		publish_entry(fs->image, node->lower);
+	opened->direct = !opened->backing_id && borrow_is_direct(node);
+	opened->keeps_pages = !opened->backing_id;
+}
+
+/* Returns the handle. */
+static uint64_t add_writer(struct node *node, enum handle_kind kind)
+{
+	node_hold(node)->cell->writers++;
+	return ++node->cell->last_writer << KIND_BITS | kind;
+}
+
+int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
+{
+	bool writes = (flags & O_ACCMODE) != O_RDONLY;
+	autoput_node struct node *node = NULL;
+	int err = (writes ? node_get_writable : node_get)(union_of(tree), id, &node);
+	int backing_id = err ?: upper_passthrough_open(node, flags);
+
+	if (backing_id < 0)
+		return backing_id;
+	*opened = (struct tree_opened){ .backing_id = backing_id };
+	if (backing_id) {
+		opened->handle = writes ? add_writer(node, HANDLE_UPPER_WRITER) : HANDLE_UPPER;
+	} else if (writes) {
+		err = share_prepare_write(node);
+		if (err)
+			return err;
+		opened->handle = add_writer(node, HANDLE_WRITER);
+		opened->keeps_pages = opened->needs_flush = true;
+	} else {
+		open_reader(node, opened);
+	}
+	return 0;
+}
+
+int union_flush(struct tree *tree, struct tree_file file, uint64_t owner)
+{
+	autoput_node struct node *node = NULL;
+
+	(void)owner;
+	if (is_kind(file.handle, HANDLE_WRITER))
+		node = node_find(union_of(tree), file.id);
+	return node ? node->cell->lost_write : 0;
+}
+
+/* False if node_drop_stale_counts() has been there first. */
+static bool drop_writer(struct node *node)
+{
+	guard(&node->fs->lock);
+	if (!node->cell->writers)
+		return false;
+	node->cell->writers--;
+	return true;
+}
+
+void union_close(struct tree *tree, struct tree_file file, uint64_t flock_owner)
+{
+	autoput_node struct node *node = NULL;
+
+	(void)flock_owner;
+	if (fusebpf_is_share_handle(file.handle))
+		backing_close_share(union_of(tree)->image, file.handle);
+	else if (file.handle)
+		node = node_find(union_of(tree), file.id);
+	if (!node)
+		return;
+	if (open_writer_number(file.handle) && drop_writer(node)) {
+		if (!node->cell->writers) {
+			unsaved_flush(node);
+			file_cache_end_writing(node);
+		}
+		node_put(node);
+	}
+	if (!is_kind(file.handle, HANDLE_WRITER))
+		share_close(node, is_kind(file.handle, HANDLE_PLAIN));
+}
+
+bool union_closes_at_once(uint64_t handle)
+{
+	return !handle || handle == HANDLE_UPPER || is_kind(handle, HANDLE_UPPER_WRITER);
+}
