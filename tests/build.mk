@@ -3,7 +3,15 @@
 # A directory below adds to TEST_PROGRAMS, which pytest needs, and to UNIT_TESTS, which run by
 # themselves. docs/internals/development.md describes the targets.
 
--include $(wildcard tests/*/build.mk)
+# The recipe of a library for LD_PRELOAD. It has no sanitizer, since it is also loaded into programs
+# that have none.
+$(BUILD)/tests/%.so: private SANITIZER =
+define preload_library
+$(call begin,CC)
+$(CC) $(ALL_CFLAGS) -fPIC -shared $(ALL_LDFLAGS) $< -o $@
+endef
+
+include $(wildcard tests/*/build.mk)
 
 TESTS ?= tests
 # The guest's tests wait for their processors, and the host's mostly for Ceph: after each death of

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
-include tools/kubernetes/snapshotter/build.mk
+# In this order: the programs use client/, and packaging/ installs the programs.
+include $(patsubst %,tools/%/build.mk,client tenantfs tenantctl images kubernetes/snapshotter packaging)
 
 .PHONY: demo lint format
 

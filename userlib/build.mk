@@ -26,11 +26,12 @@ BPF_CFLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 
 $(BUILD)/bpf/%.bpf.o: bpf/%.bpf.c $(wildcard bpf/*.h) | $(READY)
-	@mkdir -p $(@D)
+	$(call begin,BPF)
 	$(CLANG) $(BPF_CFLAGS) -c $< -o $@.dwarf
 	bpftool gen object $@ $@.dwarf
 
 $(fusebpf_skeletons): $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
+	$(call begin,SKEL)
 	bpftool gen skeleton $< name $* >$@
 
 $(call objects_of,$(addprefix userlib/,fusebpf.c meter.c probes.c)): $(fusebpf_skeletons)
@@ -40,20 +41,20 @@ $(fusebpf_objects): INCLUDES = -fPIC -fvisibility=hidden -iquote . \
 
 # One object in which only the API is global, so that inner names cannot clash with a user's.
 $(LIBFUSEBPF): $(fusebpf_objects)
-	@mkdir -p $(@D)
+	$(call begin,AR)
 	$(LD) -r $^ -o $(@:.a=.o)
 	$(OBJCOPY) --localize-hidden $(@:.a=.o)
 	$(AR) rcs $@ $(@:.a=.o)
 
 # The archive that is installed holds a private libbpf too, since its users have no such copy.
 $(LIBFUSEBPF_STANDALONE): $(LIBFUSEBPF)
-	@mkdir -p $(@D)
+	$(call begin,AR)
 	$(LD) -r $(<:.a=.o) $(private_libbpf) -o $(@:.a=.o)
 	$(OBJCOPY) --wildcard --keep-global-symbol='fusebpf_*' $(@:.a=.o)
 	$(AR) rcs $@ $(@:.a=.o)
 
 $(LIBFUSEBPF_SHARED): $(fusebpf_objects) userlib/libfusebpf.map
-	@mkdir -p $(@D)
+	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) -shared -Wl,-soname,$(FUSEBPF_SONAME),-z,defs,--as-needed \
 		-Wl,--version-script=userlib/libfusebpf.map,--no-undefined-version \
 		$(fusebpf_objects) $(LIBFUSEBPF_LIBS) -o $@
@@ -68,6 +69,7 @@ pc_path = $(patsubst $(PREFIX)/%,$${prefix}/%,$1)
 pc_libs = $(filter-out $(if $(private_libbpf),-L$(CACHE)/% -lbpf),$(shell $(PKG_CONFIG) --static --libs libbpf))
 
 install-libfusebpf: libfusebpf
+	@$(call announce,INSTALL,libfusebpf)
 	install -D -m 644 -t '$(DESTDIR)$(INCLUDEDIR)' $(fusebpf_headers)
 	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(LIBFUSEBPF_SHARED) $(LIBFUSEBPF_STANDALONE)
 	ln -sf $(notdir $(LIBFUSEBPF_SHARED)) '$(DESTDIR)$(LIBDIR)/$(FUSEBPF_SONAME)'
@@ -84,12 +86,12 @@ example_object := $(BUILD)/obj/userlib/example/memfs
 
 $(example_object).o: INCLUDES = $(call lib_cflags,fuse3)
 $(example_object)-fast.o: userlib/example/memfs.c | $(READY)
-	@mkdir -p $(@D)
+	$(call begin,CC)
 	$(CC) $(ALL_CFLAGS) -DFAST_PATH -Iuserlib $(call lib_cflags,fuse3) -MMD -MP -c $< -o $@
 
 $(BUILD)/example/memfs-fast: $(LIBFUSEBPF_SHARED)
 $(EXAMPLES): $(BUILD)/example/%: $(BUILD)/obj/userlib/example/%.o
-	@mkdir -p $(@D)
+	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN/../lib' $(call lib_libs,fuse3) -o $@
 
 .PHONY: example

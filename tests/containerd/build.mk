@@ -2,6 +2,7 @@
 
 TEST_PROGRAMS += $(BUILD)/tests/snapshotter.test
 
-$(BUILD)/tests/snapshotter.test: $(BUILD)/bin/tenantfs-snapshotter $(wildcard tools/kubernetes/snapshotter/*_test.go)
-	tools/kubernetes/snapshotter/go test -c -vet=off -o $(abspath $@) .
+$(BUILD)/tests/snapshotter.test: $(SNAPSHOTTER) $(wildcard $(SNAPSHOTTER_DIR)/*_test.go)
+	$(call begin,GO)
+	$(SNAPSHOTTER_DIR)/go test -c -vet=off -o $(abspath $@) .
 	@touch $@

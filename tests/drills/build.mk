@@ -5,5 +5,5 @@ TEST_PROGRAMS += $(BUILD)/tests/store-call
 $(call objects_of,tests/drills/store_call.c): INCLUDES = $(DAEMON_INCLUDES)
 
 $(BUILD)/tests/store-call: $(call objects_of,tests/drills/store_call.c) $(BUILD)/lib/libunit.a $(LIBBASE)
-	@mkdir -p $(@D)
+	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) $^ -lcephfs -lxxhash -luring -o $@

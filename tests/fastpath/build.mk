@@ -3,5 +3,4 @@
 TEST_PROGRAMS += $(BUILD)/tests/first_touch
 
 $(BUILD)/tests/first_touch: $(call objects_of,tests/fastpath/first_touch.c)
-	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ -o $@
+	$(link)

@@ -20,11 +20,11 @@ $(fuzz_objects) $(fuzz_programs): private SANITIZER = -fsanitize=fuzzer,address,
 $(call objects_of,$(wildcard tests/fuzz/*.c)): INCLUDES = $(DAEMON_INCLUDES)
 
 $(fuzz_objects): $(BUILD)/obj/fuzz/%.o: %.c | test-setup
-	@mkdir -p $(@D)
+	$(call begin,CC)
 	$(CLANG) $(ALL_CFLAGS) $(DAEMON_INCLUDES) -MMD -MP -c $< -o $@
 
 $(fuzz_programs): $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%.o $(fuzzed_objects)
-	@mkdir -p $(@D)
+	$(call begin,LD)
 	$(CLANG) $(ALL_LDFLAGS) $^ -lxxhash -o $@
 
 .PHONY: fuzz run-fuzz-briefly $(addprefix fuzz-,$(fuzz_names))

@@ -23,6 +23,8 @@ CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = os.environ.get("TENANTFS_BUILD_CACHE") or str(CACHES / "tenantfs-build")
 # Nothing of an enclosing make, and no time spent on compressing.
 MAKE_ENV = {"PATH": SYSTEM_PATH, "TENANTFS_BUILD_CACHE": CACHE, "DPKG_DEB_COMPRESSOR_TYPE": "none"}
+# With the clone's own version, the objects that are copied into it would be linked again.
+MAKE_ENV["VERSION"] = (BUILD / "version").read_text().strip()
 USER = """
 #include <fusebpf.h>
 #include <stdio.h>
@@ -46,7 +48,7 @@ def source(session_dir):
     if not os.environ.get("TENANTFS_LONG"):
         run("find", clone, "-type", "f", "-exec", "touch", "-d", "@1", "{}", "+")
         (clone / "build").mkdir()
-        parts = [BUILD / name for name in ("ready", "obj", "bpf", "lib", "bin", "man")]
+        parts = [BUILD / name for name in ("ready", "version", "obj", "bpf", "lib", "bin", "man")]
         run("cp", "-a", *parts, clone / "build")
     make(clone)
     yield clone

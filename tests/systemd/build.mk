@@ -13,11 +13,12 @@ next_objects := $(patsubst %.c,$(SYSTEMD_BUILD)/%.o,$(next_sources))
 .PHONY: test-systemd systemd-packages
 
 $(next_objects): $(SYSTEMD_BUILD)/%.o: %.c $(BUILD)/obj/%.o tests/systemd/next_version.h
-	@mkdir -p $(@D)
+	$(call begin,CC)
 	$(CC) $(ALL_CFLAGS) $(DAEMON_INCLUDES) -include tests/systemd/next_version.h -c $< -o $@
 
 $(SYSTEMD_BUILD)/tenantfsd: $(next_objects) \
 		$(filter-out $(call objects_of,$(next_sources)),$(daemon_objects)) $(LIBBASE) $(LIBFUSEBPF)
+	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) $^ $(DAEMON_LIBS) -o $@
 
 # The package, and a later one whose daemon has another state version.

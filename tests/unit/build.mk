@@ -12,12 +12,10 @@ $(call objects_of,$(unit_sources)): INCLUDES = $(DAEMON_INCLUDES)
 # An archive, so that a program gets only the parts that it uses.
 $(unit_archive): $(call objects_of,$(filter-out tests/unit/test_%,$(unit_sources))) \
 		$(filter-out %/main.o,$(daemon_objects))
-	@mkdir -p $(@D)
-	$(RM) $@
-	$(AR) rcs $@ $^
+	$(archive)
 
 $(unit_programs): $(BUILD)/%: $(BUILD)/obj/%.o $(unit_archive) $(LIBBASE) $(LIBFUSEBPF)
-	@mkdir -p $(@D)
+	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) $^ -Wl,--as-needed $(LIBFUSEBPF_LIBS) -lcephfs -lxxhash -luring \
 		-lcmocka -o $@
 

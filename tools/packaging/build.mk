@@ -18,12 +18,13 @@ MAN_PAGES := $(patsubst tools/packaging/man/%.scd,$(BUILD)/man/%,$(wildcard tool
 all: $(MAN_PAGES)
 
 $(MAN_PAGES): $(BUILD)/man/%: tools/packaging/man/%.scd | $(READY)
-	@mkdir -p $(@D)
+	$(call begin,MAN)
 	scdoc <$< >$@
 
 # The programs find each other in one directory. install(1) replaces a file and never writes into
 # it, so running daemons are not disturbed.
 install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
+	@$(call announce,INSTALL,tenantfs)
 	$(if $(DESTDIR),,tools/packaging/debian/preinst make-install '$(BINDIR)' '$(LIBEXECDIR)/tenantfs/old')
 	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
 	umask 022 && mkdir -p '$(DESTDIR)$(HELPERDIR)'
@@ -51,7 +52,7 @@ install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	$(if $(DESTDIR),,$(if $(filter /usr/%,$(UNITDIR)),tools/packaging/debian/postinst configure))
 
 deb: all
-	+tools/packaging/deb $(BUILD)
+	+VERSION='$(VERSION)' tools/packaging/deb $(BUILD)
 
 kernel-deb:
 	tools/dev/setup kernel

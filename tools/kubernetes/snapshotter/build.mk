@@ -3,17 +3,21 @@
 # The snapshotter needs Go and downloads modules, so it is no part of `all` or `install`.
 
 SNAPSHOTTER := $(BUILD)/bin/tenantfs-snapshotter
+SNAPSHOTTER_DIR := tools/kubernetes/snapshotter
 
 .PHONY: snapshotter install-snapshotter
 
 snapshotter: $(SNAPSHOTTER)
 
-$(SNAPSHOTTER): $(filter-out %_test.go,$(wildcard tools/kubernetes/snapshotter/*.go tools/kubernetes/snapshotter/go.*)) | $(READY)
+$(SNAPSHOTTER): $(filter-out %_test.go,$(wildcard $(SNAPSHOTTER_DIR)/*.go $(SNAPSHOTTER_DIR)/go.*)) \
+		$(VERSION_FILE) | $(READY)
 	tools/dev/setup go
-	tools/kubernetes/snapshotter/go build -o $(abspath $@) .
+	$(call begin,GO)
+	$(SNAPSHOTTER_DIR)/go build -ldflags '-X main.version=$(VERSION)' -o $(abspath $@) .
 	@touch $@
 
 install-snapshotter: $(SNAPSHOTTER)
+	@$(call announce,INSTALL,tenantfs-snapshotter)
 	install -D -t '$(DESTDIR)$(BINDIR)' $<
-	sed 's|@BINDIR@|$(BINDIR)|' tools/kubernetes/snapshotter/tenantfs-snapshotter.service.in | \
+	sed 's|@BINDIR@|$(BINDIR)|' $(SNAPSHOTTER_DIR)/tenantfs-snapshotter.service.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tenantfs-snapshotter.service'
