@@ -13,7 +13,7 @@
 #include "tenant/mount/mount.h"
 #include "image_store/record.h"
 #include "store/local/local.h"
-#include "union/tree.h"
+#include "union/idmap/tree.h"
 #include "volume/volume.h"
 
 /* A refusal is promised within 30 seconds. */
@@ -303,9 +303,8 @@ static int open_union(struct preparation *preparation)
 	err = bind_upper(mount, error);
 	if (err)
 		return blame(options, lowers, err, error);
-	err = union_tree_new(&(struct owners){ mount->fs, options->ids, options->override_xattr },
-			     &mount->tree);
-	return err ? error_errno(error, err, "mount") : 0;
+	mount->tree = union_tree(mount->fs, options->ids, options->override_xattr);
+	return 0;
 }
 
 static int track_changes(struct preparation *preparation)
