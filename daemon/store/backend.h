@@ -1,11 +1,13 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a kind of store implements. store.h describes the calls. */
+/* What a kind of store implements. store.h, names.h and locker.h describe the calls. */
 #ifndef STORE_BACKEND_H
 #define STORE_BACKEND_H
 
 #include <stdatomic.h>
+#include <sys/file.h>
 
-#include "store/store.h"
+#include "store/locker.h"
+#include "store/names.h"
 
 struct store_obj {
 	const struct store_ops *ops;
@@ -17,6 +19,21 @@ struct store_file {
 	int fd;
 };
 
+struct store_locker {
+	struct store_obj *obj;
+	bool is_flock;
+	struct store_file *file; /* NULL for a flock in CephFS, and if it was adopted */
+	int fd; /* libcephfs's or the kernel's, if there is no @file */
+};
+
+/* For flock(), from a type of fcntl(). */
+static inline int flock_operation(int type)
+{
+	if (type == F_UNLCK)
+		return LOCK_UN | LOCK_NB;
+	return (type == F_RDLCK ? LOCK_SH : LOCK_EX) | LOCK_NB;
+}
+
 struct store_ops {
 	struct store_traits traits;
 	bool reads_memory; /* its files' bytes were counted as they came from another store */
@@ -24,6 +41,7 @@ struct store_ops {
 	void (*free)(struct store_obj *obj);
 	int (*walk)(struct store_obj *dir, const char *path, struct store_obj **out);
 	int (*parent)(struct store_obj *dir, struct store_obj **out); /* optional */
+	int (*find)(struct store_obj *near, uint64_t ino, struct store_obj **out); /* optional */
 	int (*last_change)(struct store_obj *dir, struct timespec *time); /* optional */
 	int (*stat)(struct store_obj *obj, struct attr *attr);
 	int (*stat_rights)(struct store_obj *obj, struct attr *attr); /* optional */
@@ -39,6 +57,10 @@ struct store_ops {
 	int (*remove)(struct store_obj *dir, const char *name, bool is_dir);
 	int (*rename)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		      const char *to);
+	/* Only with has_rename_flags */
+	int (*rename_with)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+			   const char *to, unsigned int flags);
+	void (*refresh_name)(struct store_obj *dir, const char *name); /* optional */
 	void (*refresh)(struct store_obj *dir); /* optional */
 	bool (*can_rename)(struct store_obj *from_dir, struct store_obj *to_dir); /* optional */
 	/* Both or neither */
@@ -76,6 +98,13 @@ struct store_ops {
 	int (*statfs)(struct store_obj *dir, struct statvfs *st);
 	int (*lock)(struct store_obj *root, int operation); /* optional */
 	const char *(*address)(struct store_obj *obj); /* optional */
+
+	/* The rest are for a store that can hold a volume or an image store. */
+	int (*read_names)(struct store_obj *dir, uint64_t offset, struct store_names *names);
+	int (*locker_open)(struct store_locker *locker, const char *path);
+	void (*locker_close)(struct store_locker *locker); /* of one that has no file */
+	int (*locker_set)(struct store_locker *locker, struct flock lock);
+	int (*locker_test)(struct store_locker *locker, struct flock *lock);
 };
 
 #endif

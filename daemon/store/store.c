@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The calls of store.h: dispatch, and what is the same for every kind of store. */
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
+#include <xxhash.h>
 
 #include "base/array.h"
 #include "store/backend.h"
@@ -44,10 +46,22 @@ int store_parent(struct store_obj *dir, struct store_obj **out)
 	return dir->ops->parent ? dir->ops->parent(dir, out) : -EOPNOTSUPP;
 }
 
+int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
+{
+	return near->ops->find ? near->ops->find(near, ino, out) : -ESTALE;
+}
+
 int store_last_change(struct store_obj *dir, struct timespec *time)
 {
 	*time = (struct timespec){ 0 };
 	return dir->ops->last_change ? dir->ops->last_change(dir, time) : 0;
+}
+
+uint64_t attr_identity(const struct attr *attr)
+{
+	const uint64_t fields[] = { attr->ino, attr->btime.tv_sec, attr->btime.tv_nsec };
+
+	return XXH3_64bits(fields, sizeof(fields)) >> 4;
 }
 
 int store_stat(struct store_obj *obj, struct attr *attr)
@@ -88,6 +102,23 @@ int store_list(struct store_obj *dir, store_visit_t *visit, void *context)
 int store_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context)
 {
 	return dir->ops->list_names ? dir->ops->list_names(dir, visit, context) : -EOPNOTSUPP;
+}
+
+struct hidden_name hidden_name_of(uint64_t number)
+{
+	struct hidden_name name;
+
+	snprintf(name.text, sizeof(name.text), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
+		 (uintmax_t)number);
+	return name;
+}
+
+struct hidden_name hidden_name_random(void)
+{
+	uint64_t number;
+
+	arc4random_buf(&number, sizeof(number));
+	return hidden_name_of(number);
 }
 
 int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
@@ -163,6 +194,22 @@ int store_rename(struct store_obj *from_dir, const char *from, struct store_obj 
 	return from_dir->ops->rename(from_dir, from, to_dir, to);
 }
 
+int store_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		      const char *to, unsigned int flags)
+{
+	if (!flags)
+		return store_rename(from_dir, from, to_dir, to);
+	if (!from_dir->ops->rename_with)
+		return -EINVAL;
+	return from_dir->ops->rename_with(from_dir, from, to_dir, to, flags);
+}
+
+void store_refresh_name(struct store_obj *dir, const char *name)
+{
+	if (dir->ops->refresh_name)
+		dir->ops->refresh_name(dir, name);
+}
+
 void store_refresh(struct store_obj *dir)
 {
 	if (dir->ops->refresh)
@@ -202,12 +249,17 @@ int store_removexattr(struct store_obj *obj, const char *name)
 }
 
 /* The value of @name, or without one the list of names. */
+static ssize_t read_xattr(struct store_obj *obj, const char *name, char *buffer, size_t size)
+{
+	return name ? store_getxattr(obj, name, buffer, size) :
+		      obj->ops->listxattr(obj, buffer, size);
+}
+
 static ssize_t load(struct store_obj *obj, const char *name, char **out)
 {
 	*out = NULL;
 	for (;;) {
-		ssize_t size = name ? store_getxattr(obj, name, NULL, 0) :
-				      obj->ops->listxattr(obj, NULL, 0);
+		ssize_t size = read_xattr(obj, name, NULL, 0);
 		autofree char *buffer = NULL;
 
 		if (size <= 0)
@@ -215,8 +267,7 @@ static ssize_t load(struct store_obj *obj, const char *name, char **out)
 		buffer = malloc(size + 1);
 		if (!buffer)
 			return -ENOMEM;
-		size = name ? store_getxattr(obj, name, buffer, size) :
-			      obj->ops->listxattr(obj, buffer, size);
+		size = read_xattr(obj, name, buffer, size);
 		if (size == -ERANGE)
 			continue;
 		if (size > 0) {
@@ -291,8 +342,10 @@ ssize_t store_write(struct store_file *file, const void *buffer, size_t size, ui
 		ssize_t done = file->ops->write(file, (const char *)buffer + total, size - total,
 						offset + total);
 
+		if (done <= 0 && total)
+			break;
 		if (done <= 0)
-			return total ? (ssize_t)total : done ?: -EIO;
+			return done ?: -EIO;
 		write_bytes += done;
 		total += done;
 	}
@@ -339,10 +392,10 @@ int64_t store_extent(struct store_file *file, uint64_t offset, uint64_t end, boo
 	*is_data = stop == (int64_t)offset;
 	if (*is_data)
 		stop = store_seek(file, offset, SEEK_HOLE);
-	if (stop < 0 && stop != -ENXIO)
-		return stop;
+	if (stop < 0)
+		return stop == -ENXIO ? (int64_t)end : stop;
 	/* No progress means that the file has changed between the two calls. */
-	return stop < 0 ? (int64_t)end : (int64_t)MIN(MAX((uint64_t)stop, offset + 1), end);
+	return (int64_t)MIN(MAX((uint64_t)stop, offset + 1), end);
 }
 
 int store_fsync(struct store_file *file, bool data_only)

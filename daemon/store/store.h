@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Where layers are kept: a local filesystem or CephFS, behind one interface.
+ * The backing stores of layers and volumes, a local filesystem or CephFS, behind one interface.
  *
  * No call follows a symbolic link, leaves the directory that it starts from, or checks
  * permissions. Functions return a negative errno value on failure.
@@ -22,7 +22,6 @@
 /* Trees that are walked by recursion may be this deep. Deeper ones give ELOOP. */
 #define STORE_MAX_DEPTH 2048
 #define STORE_ADDRESS_SIZE 160
-/* A name of this prefix and so many hex digits is a temporary one, which a volume does not show. */
 #define STORE_HIDDEN_PREFIX ".tenantfs-deleted-"
 #define STORE_HIDDEN_DIGITS 16
 
@@ -48,6 +47,11 @@ struct attr {
 	uint64_t version; /* counts changes, where the store does */
 };
 
+/* A temporary name, which a volume does not show: that prefix and so many hex digits. */
+struct hidden_name {
+	char text[sizeof(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS];
+};
+
 enum {
 	CHANGE_MODE = 1 << 0,
 	CHANGE_UID = 1 << 1,
@@ -63,7 +67,8 @@ struct store_traits {
 	bool is_slow; /* a call may cross the network, so caching and parallel calls pay */
 	bool buffers_writes; /* in this process, so what is not synced dies with it */
 	bool has_fds; /* its objects are files that this host's kernel can be given */
-	bool has_flock; /* store_lock() works, and ends when its holder does */
+	bool has_flock; /* store_lock() works, and ends with its process */
+	bool has_rename_flags; /* store_rename_with() takes those of renameat2() */
 	bool is_cephfs; /* for what is CephFS's own: its numbers, layouts, quotas and sessions */
 	bool replaces_links; /* store_rename() may replace a file that has other names */
 };
@@ -84,6 +89,8 @@ void store_put(struct store_obj *obj);
 int store_walk(struct store_obj *dir, const char *path, struct store_obj **out);
 /* The one call that does leave @dir. -ENOENT at the top, and -EOPNOTSUPP in a local store. */
 int store_parent(struct store_obj *dir, struct store_obj **out);
+/* An object by its number, in the store of @near. Only CephFS can, and not always: -ESTALE. */
+int store_find(struct store_obj *near, uint64_t ino, struct store_obj **out);
 /* The latest ctime at or below @dir, which may lag by seconds. Zero if the store does not know. */
 int store_last_change(struct store_obj *dir, struct timespec *time);
 int store_stat(struct store_obj *obj, struct attr *attr);
@@ -106,6 +113,9 @@ int store_list(struct store_obj *dir, store_visit_t *visit, void *context);
 typedef int store_visit_name_t(void *context, const char *name);
 int store_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context);
 
+struct hidden_name hidden_name_of(uint64_t number);
+struct hidden_name hidden_name_random(void);
+
 /* In one step, with the mode, owner and device number of @attr. @out may be NULL. */
 int store_create(struct store_obj *dir, const char *name, const struct attr *attr,
 		 const char *target, struct store_obj **out);
@@ -115,6 +125,11 @@ int store_remove(struct store_obj *dir, const char *name, bool is_dir);
 int store_remove_tree(struct store_obj *dir, const char *name);
 int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		 const char *to);
+/* With the flags of renameat2(). Any of them gives -EINVAL unless the store has_rename_flags. */
+int store_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+		      const char *to, unsigned int flags);
+/* Make a file's @name known again, which a rename over another of its names has hidden. */
+void store_refresh_name(struct store_obj *dir, const char *name);
 /* A directory's time and link count may be stale after a rename out of it, until this. */
 void store_refresh(struct store_obj *dir);
 /* False if a quota lies between the two directories. */
@@ -136,7 +151,7 @@ ssize_t store_load_xattr_names(struct store_obj *obj, char **names);
 /* The first @size bytes of the file at @path, if they are known without opening it. */
 bool store_recall(struct store_obj *dir, const char *path, void *buffer, size_t size);
 int store_open(struct store_obj *obj, bool writable, struct store_file **out);
-/* For reading, by a caller that keeps what it reads. A remote store's client then keeps no copy. */
+/* For reading, by a caller that keeps what it reads. CephFS's client then keeps no copy. */
 int store_open_uncached(struct store_obj *obj, struct store_file **out);
 /* May report the failure of an earlier write. */
 int store_close(struct store_file *file);
@@ -171,7 +186,7 @@ void store_resume_quotas(struct store_obj *obj);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that has_flock. */
 int store_lock(struct store_obj *root, int operation);
-/* What a remote store knows this client by, as one word. Empty for a local store. */
+/* What CephFS knows this client by, as one word. Empty for a local store. */
 const char *store_address(struct store_obj *obj);
 
 /* Whether setting an xattr failed because it does not fit. */

@@ -9,7 +9,7 @@
 #include <sys/param.h>
 
 #include "base/log.h"
-#include "store/locker.h"
+#include "store/local/local.h"
 #include "volume/lease.h"
 #include "volume/redo.h"
 
@@ -47,7 +47,7 @@ static ssize_t append_locally(const struct vfile *open, const struct tree_write 
 	if (end < 0 || lseek(fd, 0, SEEK_SET))
 		return -errno;
 	write->set_retry_note(end + 1);
-	return store_append(fd, write->bytes, write->size);
+	return local_append(fd, write->bytes, write->size);
 }
 
 static ssize_t append_locally_again(const struct vfile *open, const struct tree_write *write)
@@ -67,7 +67,7 @@ static ssize_t append_locally_again(const struct vfile *open, const struct tree_
 	/* The death has cut the write short. The rest must not come after another's bytes. */
 	if (store_stat(open->ref.obj, &attr) || attr.size != (uint64_t)position)
 		return (ssize_t)done;
-	rest = store_append(fd, (const char *)write->bytes + done, write->size - done);
+	rest = local_append(fd, (const char *)write->bytes + done, write->size - done);
 	return (ssize_t)done + (rest < 0 ? 0 : rest);
 }
 

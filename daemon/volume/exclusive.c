@@ -9,7 +9,6 @@
 #include <sys/sysmacros.h>
 
 #include "base/deadline.h"
-#include "store/locker.h"
 #include "volume/hide.h"
 #include "volume/redo.h"
 
@@ -129,7 +128,7 @@ static void reopen_by_name(const struct vref *dir, const char *name, uint64_t id
 static int create_hidden(const struct vref *dir, const char *name, const struct attr *attr,
 			 const struct tree_object *object, struct store_obj **out)
 {
-	struct hidden_name hidden = hide_make_name();
+	struct hidden_name hidden = hidden_name_random();
 	autoput struct store_obj *obj = NULL;
 	struct attr made;
 	int err;

@@ -14,23 +14,6 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-struct hidden_name hide_name_of(uint64_t number)
-{
-	struct hidden_name name;
-
-	snprintf(name.text, sizeof(name.text), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
-		 (uintmax_t)number);
-	return name;
-}
-
-struct hidden_name hide_make_name(void)
-{
-	uint64_t number;
-
-	arc4random_buf(&number, sizeof(number));
-	return hide_name_of(number);
-}
-
 bool hide_is_hidden_name(const char *name)
 {
 	return starts_with(name, STORE_HIDDEN_PREFIX) &&

@@ -8,13 +8,7 @@
 
 #include "volume/node.h"
 
-struct hidden_name {
-	char text[48];
-};
-
-struct hidden_name hide_name_of(uint64_t number);
-/* A random one. */
-struct hidden_name hide_make_name(void);
+/* Whether it is a struct hidden_name. */
 bool hide_is_hidden_name(const char *name);
 /* That, or one that means something to the store. */
 bool hide_is_reserved(const struct volume *volume, const char *name);

@@ -22,7 +22,7 @@ struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock)
 static int open_by_new_name(const struct vref *ref, struct store_locker **locker)
 {
 	struct volume *volume = ref->node->volume;
-	struct hidden_name name = hide_make_name();
+	struct hidden_name name = hidden_name_random();
 	autofree char *path = malloc(strlen(volume->path) + 1 + sizeof(name));
 	struct attr attr;
 	int err = path ? store_stat(ref->obj, &attr) : -ENOMEM;

@@ -3,7 +3,6 @@
  * From a node to its object. Holding the object is what follows another client's rename, but each
  * costs a descriptor or a capability of the MDS. So only open and recently used nodes hold theirs.
  */
-#include "store/locker.h"
 #include "volume/list.h"
 #include "volume/mend.h"
 #include "volume/node.h"

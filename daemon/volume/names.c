@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-#include "store/locker.h"
+#include "store/ceph/cephfs.h"
 #include "tree/inherit.h"
 #include "volume/exclusive.h"
 #include "volume/hide.h"
@@ -45,25 +45,25 @@ int names_check_new(const struct volume *volume, const char *name)
 int names_create(const struct vref *dir, const char *name, const struct attr *attr,
 		 const char *target, struct store_obj **out)
 {
-	struct hidden_name temporary = hide_make_name();
+	struct hidden_name temporary = hidden_name_random();
 	int err;
 
 	littering(dir->node, temporary.text);
-	store_lend_name(temporary.text);
+	cephfs_use_temporary_name(&temporary);
 	err = store_create(dir->obj, name, attr, target, out);
-	store_lend_name(NULL);
+	cephfs_use_temporary_name(NULL);
 	return err;
 }
 
 int names_link(struct store_obj *obj, const struct vref *dir, const char *name)
 {
-	struct hidden_name temporary = hide_make_name();
+	struct hidden_name temporary = hidden_name_random();
 	int err;
 
 	littering(dir->node, temporary.text);
-	store_lend_name(temporary.text);
+	cephfs_use_temporary_name(&temporary);
 	err = store_link(obj, dir->obj, name);
-	store_lend_name(NULL);
+	cephfs_use_temporary_name(NULL);
 	return err;
 }
 
@@ -151,7 +151,7 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 		return err;
 	if (name.name)
 		return create_in(&dir, name.name, caller, object, entry);
-	hidden = hide_make_name();
+	hidden = hidden_name_random();
 	littering(dir.node, hidden.text);
 	return create_in(&dir, hidden.text, caller, object, entry);
 }

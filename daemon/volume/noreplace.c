@@ -161,14 +161,14 @@ static struct hidden_name aside_of(const struct move *move, const struct site *s
 {
 	uint64_t seed = site->dir.node->volume->root->cell->published_id ^ move->identity;
 
-	return hide_name_of(XXH3_64bits_withSeed(site->name, strlen(site->name), seed));
+	return hidden_name_of(XXH3_64bits_withSeed(site->name, strlen(site->name), seed));
 }
 
 /* Another client's object had come to the name. It must not be lost, even if that is taken again. */
 static int put_back(const struct site *site, const char *aside, const struct found *found)
 {
 	struct store_obj *dir = site->dir.obj;
-	char spare[sizeof(struct hidden_name) + 8];
+	char spare[sizeof(struct hidden_name) + sizeof(".saved")];
 	int err;
 
 	if (S_ISDIR(found->attr.mode))

@@ -2,7 +2,6 @@
 /* Taking a name from an object, by removing it or by a rename. */
 #include <stdio.h>
 
-#include "store/locker.h"
 #include "volume/hide.h"
 #include "volume/names.h"
 #include "volume/offer.h"
@@ -67,7 +66,7 @@ static int remove_file(const struct site *site)
 	guard(&node->lock);
 	if (!hide_is_needed(node, site->found.attr.nlink))
 		return unlink_now(site);
-	hidden = hide_make_name();
+	hidden = hidden_name_random();
 	intending(node, site->dir.node, hidden.text);
 	err = store_rename(site->dir.obj, site->name, site->dir.obj, hidden.text);
 	/* Deleting must work on a full store too. */
@@ -120,7 +119,7 @@ static int replace_now(const struct site *from, const struct site *to)
 /* By a link, so that other clients never find the name missing. Under the old file's vnode.lock. */
 static int replace_open(const struct site *from, const struct site *to)
 {
-	struct hidden_name hidden = hide_make_name();
+	struct hidden_name hidden = hidden_name_random();
 	int err;
 
 	intending(to->found.ref.node, to->dir.node, hidden.text);
@@ -131,7 +130,7 @@ static int replace_open(const struct site *from, const struct site *to)
 		store_remove(to->dir.obj, hidden.text, false);
 		return err;
 	}
-	store_recall_name(to->dir.obj, hidden.text);
+	store_refresh_name(to->dir.obj, hidden.text);
 	vnode_move(to->found.ref.node, to->dir.node, hidden.text);
 	return 0;
 }
@@ -139,7 +138,7 @@ static int replace_open(const struct site *from, const struct site *to)
 /* In a store that would otherwise lose sight of the old file's other names. */
 static int replace_linked(const struct site *from, const struct site *to)
 {
-	struct hidden_name aside = hide_make_name();
+	struct hidden_name aside = hidden_name_random();
 	struct store_obj *dir = to->dir.obj;
 	int err;
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Layers in CephFS. With the cluster down, any of these calls may block without limit. */
+/* The CephFS store. With the cluster down, any of these calls may block without limit. */
 #ifndef STORE_CEPH_CEPHFS_H
 #define STORE_CEPH_CEPHFS_H
 
@@ -79,6 +79,11 @@ void cephfs_prepare_exit(struct cephfs *client);
  * would be followed from the wrong place, and gives -EMLINK.
  */
 int cephfs_open(struct cephfs *client, const char *path, struct store_obj **out);
+/*
+ * Making a name may take a temporary one beside it, which a death would leave behind. A caller that
+ * can clear that away chooses @name for this thread's calls, until it passes NULL.
+ */
+void cephfs_use_temporary_name(const struct hidden_name *name);
 bool cephfs_share_client(struct store_obj *first, struct store_obj *second);
 /* Whether the directory @outer is, or is above, @inner. */
 bool cephfs_holds(struct store_obj *outer, struct store_obj *inner);

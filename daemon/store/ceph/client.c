@@ -237,12 +237,12 @@ int cephfs_connect(const struct cephfs_identity *identity, const char *top, cons
 		.stale_lock = PTHREAD_MUTEX_INITIALIZER,
 		.round = 1,
 	};
-	err = client->root && client->top_path && client->fs ?
-		      0 :
-		      error_errno(error, -ENOMEM, "cannot make a Ceph client");
-	err = err ?: configure(client, identity, timeout, error);
-	err = err   ?:
-		      CEPHFS_TIMED(WAIT_MDS,
+	if (client->root && client->top_path && client->fs)
+		err = configure(client, identity, timeout, error);
+	else
+		err = error_errno(error, -ENOMEM, "cannot make a Ceph client");
+	if (!err)
+		err = CEPHFS_TIMED(WAIT_MDS,
 				   start(client, identity, top, session, dead_session, error));
 	if (err)
 		cephfs_put(client);

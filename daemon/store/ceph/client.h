@@ -32,7 +32,7 @@ struct cephfs {
 
 	/* session.c */
 	char *top_path, *fs; /* as given */
-	struct Fh *canary;
+	struct Fh *canary; /* it has a lock that ends with the session */
 	bool has_canary;
 	int top_fd;
 	atomic_bool is_evicted;
@@ -42,7 +42,7 @@ struct cephfs {
 	pthread_mutex_t write_back_lock, watch_lock;
 	struct Fh **watches; /* watch_lock */
 	size_t watch_count; /* watch_lock */
-	_Atomic uint64_t round; /* of settling, from 1; changes under watch_lock */
+	_Atomic uint64_t round; /* of write-back, from 1; changes under watch_lock */
 	_Atomic uint64_t losses;
 	atomic_int last_loss;
 
@@ -114,6 +114,12 @@ static inline struct Fh *cephfs_handle(struct store_file *file)
 #define MOUNT_OF(file) cephfs_obj(file_of(file)->obj)->client->mount
 #define THROUGH(file) MOUNT_OF(file), cephfs_handle(file)
 
+/* What the client knows without asking: the type, the number and the snapshot. */
+static inline int cephfs_peek(struct store_obj *obj, struct ceph_statx *stx)
+{
+	return ceph_ll_getattr(ON(obj), stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
+}
+
 /* Before each call that may reach the cluster. Reading attributes seldom does, and is left out. */
 static inline void cephfs_charge(void)
 {
@@ -158,7 +164,7 @@ int cephfs_vouch(struct cephfs *client);
 /* @result, unless it is an error that an eviction explains. */
 int cephfs_vet(struct cephfs *client, int result);
 
-/* sync.c. Before and after each write. */
+/* sync.c. Before and after each write: see to it that the file has a watch. */
 void cephfs_watch(struct store_file *file);
 /* When the file is closed. */
 void cephfs_unwatch(struct store_file *file);
@@ -183,6 +189,15 @@ bool cephfs_walks_names(struct cephfs *client);
 int cephfs_create(struct store_obj *dir, const char *name, const struct attr *attr,
 		  const char *target, struct store_obj **out);
 int cephfs_link(struct store_obj *obj, struct store_obj *dir, const char *name);
+
+/* names.c */
+int cephfs_read_names(struct store_obj *dir, uint64_t offset, struct store_names *names);
+
+/* locker.c */
+int cephfs_locker_open(struct store_locker *locker, const char *path);
+void cephfs_locker_close(struct store_locker *locker);
+int cephfs_locker_set(struct store_locker *locker, struct flock lock);
+int cephfs_locker_test(struct store_locker *locker, struct flock *lock);
 
 /* layout.c */
 bool cephfs_same_layout(struct store_obj *first, struct store_obj *second);

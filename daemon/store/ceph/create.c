@@ -4,29 +4,32 @@
  *
  * Newer versions of libcephfs take each name for a path and walk it. In 20.2 mkdir, mknod, symlink and
  * link follow a link at its end, and make the link's target if that is missing. Only create does not.
- * A lookup beforehand settles it in a directory that has one writer. Elsewhere another client may make
+ * A lookup beforehand is enough in a directory that has one writer. Elsewhere another client may make
  * the link just after the lookup. But a walk follows only MAXSYMLINKS links, so there the path first
  * leads that many times through a link to ".", and any other link gives ELOOP.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/sysmacros.h>
 
 #include "store/ceph/tracker.h"
-#include "store/locker.h"
-
-#define LOOP_NAME_SIZE (sizeof(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS)
 
 /* What to give libcephfs for a new name. */
 struct new_name {
 	struct store_obj *dir;
-	char loop[LOOP_NAME_SIZE]; /* the link to ".", or empty */
-	char path[MAXSYMLINKS * LOOP_NAME_SIZE + NAME_MAX + 1];
+	struct hidden_name loop; /* the link to ".", or empty */
+	char path[MAXSYMLINKS * sizeof(struct hidden_name) + NAME_MAX + 1];
 };
+
+static __thread const struct hidden_name *temporary_name;
+
+void cephfs_use_temporary_name(const struct hidden_name *name)
+{
+	temporary_name = name;
+}
 
 /* A version that does not walk finds this too long for a name. Neither asks the MDS. */
 bool cephfs_walks_names(struct cephfs *client)
@@ -55,19 +58,14 @@ static int make_loop(struct new_name *entry)
 	struct store_obj *dir = entry->dir;
 	struct ceph_statx stx;
 	struct Inode *inode;
-	uint64_t number;
 	int err;
 
-	arc4random_buf(&number, sizeof(number));
-	snprintf(entry->loop, sizeof(entry->loop), STORE_HIDDEN_PREFIX "%0*jx", STORE_HIDDEN_DIGITS,
-		 (uintmax_t)number);
-	if (store_lent_name())
-		snprintf(entry->loop, sizeof(entry->loop), "%s", store_lent_name());
+	entry->loop = temporary_name ? *temporary_name : hidden_name_random();
 	cephfs_charge();
-	err = ASK_MDS(dir,
-		      ceph_ll_symlink(ON(dir), entry->loop, ".", &inode, &stx, 0, 0, AS_ROOT(dir)));
+	err = ASK_MDS(dir, ceph_ll_symlink(ON(dir), entry->loop.text, ".", &inode, &stx, 0, 0,
+					   AS_ROOT(dir)));
 	if (err)
-		*entry->loop = 0;
+		*entry->loop.text = 0;
 	else
 		ceph_ll_put(cephfs_obj(dir)->client->mount, inode);
 	return err;
@@ -80,7 +78,7 @@ static int new_name_begin(struct new_name *entry, struct store_obj *dir, const c
 	int err = 0;
 
 	entry->dir = dir;
-	*entry->loop = 0;
+	*entry->loop.text = 0;
 	if (strlen(name) > NAME_MAX)
 		return -ENAMETOOLONG;
 	if (cephfs_obj(dir)->client->walks_names) {
@@ -89,17 +87,17 @@ static int new_name_begin(struct new_name *entry, struct store_obj *dir, const c
 			return err ?: -EEXIST;
 		err = needs_loop(dir) ? make_loop(entry) : 0;
 	}
-	for (int i = 0; *entry->loop && i < MAXSYMLINKS; i++)
-		end = stpcpy(stpcpy(end, entry->loop), "/");
+	for (int i = 0; *entry->loop.text && i < MAXSYMLINKS; i++)
+		end = stpcpy(stpcpy(end, entry->loop.text), "/");
 	stpcpy(end, name);
 	return err;
 }
 
 static int new_name_end(const struct new_name *entry, int result)
 {
-	if (!*entry->loop)
+	if (!*entry->loop.text)
 		return result;
-	store_remove(entry->dir, entry->loop, false);
+	store_remove(entry->dir, entry->loop.text, false);
 	return result == -ELOOP ? -EEXIST : result;
 }
 

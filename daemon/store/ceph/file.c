@@ -6,6 +6,8 @@
 
 #include "store/ceph/tracker.h"
 
+#define PUNCH (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)
+
 /* Unless it is open already, or another thread gets there first. */
 static int open_handle(struct store_file *file, struct Fh *_Atomic *slot, int flags)
 {
@@ -28,10 +30,12 @@ static int open_reader(struct store_file *file)
 
 static int open_writer(struct store_file *file)
 {
+	int err;
+
 	if (!file_of(file)->is_writable)
 		return -EBADF;
-	return open_handle(file, &file_of(file)->writer, O_RDWR) ?:
-		       open_handle(file, &file_of(file)->loss_probe, O_RDWR);
+	err = open_handle(file, &file_of(file)->writer, O_RDWR);
+	return err ?: open_handle(file, &file_of(file)->loss_probe, O_RDWR);
 }
 
 static int open_file(struct store_obj *obj, int flags, struct store_file **out)
@@ -42,9 +46,11 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 	int err;
 
 	/* Opening a directory as a file can hang, and a layer may have changed under its mount. */
-	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
-	if (err || !S_ISREG(stx.stx_mode))
-		return err ?: -EIO;
+	err = cephfs_peek(obj, &stx);
+	if (err)
+		return err;
+	if (!S_ISREG(stx.stx_mode))
+		return -EIO;
 	file = malloc(sizeof(*file));
 	if (!file)
 		return -ENOMEM;
@@ -81,14 +87,14 @@ int cephfs_close(struct store_file *file)
 {
 	struct Fh *handles[] = { file_of(file)->loss_probe, file_of(file)->reader,
 				 file_of(file)->writer };
+	struct store_obj *obj = file_of(file)->obj;
 	int err = 0;
 
 	cephfs_unwatch(file);
 	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
 		if (handles[i])
-			err = ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handles[i])) ?:
-				      err;
-	store_put(file_of(file)->obj);
+			err = ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), handles[i])) ?: err;
+	store_put(obj);
 	free(file_of(file));
 	return err;
 }
@@ -109,8 +115,10 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 			ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
 	/* Afterwards, since a small file gives far less than was asked for. */
 	throttle_take(THROTTLE_BYTES, MAX(done, 0));
+	if (done < 0)
+		return done;
 	/* An eviction during the read drops dirty data, and the OSDs have older bytes or none. */
-	return done < 0 ? done : cephfs_vouch(cephfs_obj(file_of(file)->obj)->client) ?: done;
+	return cephfs_vouch(cephfs_obj(file_of(file)->obj)->client) ?: done;
 }
 
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
@@ -144,7 +152,9 @@ int cephfs_write_quietly(struct store_file *file, const void *buffer, size_t siz
 	err = store_stat(obj, &after);
 	if (err || after.mode != before.mode)
 		err = store_change(obj, &before, CHANGE_MODE);
-	return done < 0 ? (int)done : (size_t)done < size ? -EIO : err;
+	if (done < 0)
+		return (int)done;
+	return (size_t)done < size ? -EIO : err;
 }
 
 /* CephFS can punch a hole but reserves nothing, so allocating sets only the size and the time. */
@@ -159,11 +169,10 @@ int cephfs_allocate(struct store_file *file, int mode, uint64_t offset, uint64_t
 		return -EOPNOTSUPP;
 	err = open_writer(file) ?: store_stat(obj, &attr);
 	if (!err && (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) && offset < attr.size) {
+		int64_t hole = (int64_t)MIN(length, attr.size - offset);
+
 		cephfs_charge();
-		err = ASK_OSDS(file_of(file)->obj,
-			       ceph_ll_fallocate(
-				       THROUGH(file), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-				       (int64_t)offset, (int64_t)MIN(length, attr.size - offset)));
+		err = ASK_OSDS(obj, ceph_ll_fallocate(THROUGH(file), PUNCH, (int64_t)offset, hole));
 	}
 	if (err)
 		return err;
@@ -179,8 +188,10 @@ int64_t cephfs_seek(struct store_file *file, uint64_t offset, int whence)
 	struct attr attr;
 	int err = store_stat(file_of(file)->obj, &attr);
 
-	if (err || offset >= attr.size)
-		return err ?: -ENXIO;
+	if (err)
+		return err;
+	if (offset >= attr.size)
+		return -ENXIO;
 	return (int64_t)(whence == SEEK_DATA ? offset : attr.size);
 }
 

@@ -56,10 +56,11 @@ static int check_no_links(struct cephfs *client, const char *path)
 
 		length += 1 + strcspn(path + length + 1, "/");
 		start = strndup(path, length);
-		err = start ? CEPHFS_CALL(client, WAIT_MDS,
-					  ceph_statx(client->mount, start, &stx, CEPH_STATX_INO,
-						     AT_SYMLINK_NOFOLLOW)) :
-			      -ENOMEM;
+		if (!start)
+			return -ENOMEM;
+		err = CEPHFS_CALL(client, WAIT_MDS,
+				  ceph_statx(client->mount, start, &stx, CEPH_STATX_INO,
+					     AT_SYMLINK_NOFOLLOW));
 		if (!err && S_ISLNK(stx.stx_mode))
 			err = -EMLINK;
 	}
@@ -191,8 +192,8 @@ static int cephfs_stat_rights(struct store_obj *obj, struct attr *attr)
 	if (err)
 		return err;
 	*attr = attr_of(&stx);
-	return cephfs_widen_time(obj, WIDE_ATIME, &attr->atime) ?:
-		       cephfs_widen_time(obj, WIDE_MTIME, &attr->mtime);
+	err = cephfs_widen_time(obj, WIDE_ATIME, &attr->atime);
+	return err ?: cephfs_widen_time(obj, WIDE_MTIME, &attr->mtime);
 }
 
 static int cephfs_stat(struct store_obj *obj, struct attr *attr)
@@ -241,8 +242,10 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 	if (err || !(what & CHANGE_MTIME))
 		return err;
 	/* While the client buffers a directory's mtime, it ignores later changes to the directory. */
-	err = ceph_ll_getattr(ON(obj), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(obj));
-	return err || !S_ISDIR(stx.stx_mode) ? err : store_barrier(obj);
+	err = cephfs_peek(obj, &stx);
+	if (err)
+		return err;
+	return S_ISDIR(stx.stx_mode) ? store_barrier(obj) : 0;
 }
 
 static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
@@ -309,6 +312,32 @@ static int cephfs_rename(struct store_obj *from_dir, const char *from, struct st
 	return CHANGE_MDS(
 		to_dir, CHANGES_ENTRIES,
 		ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir)));
+}
+
+static int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
+{
+	struct Inode *inode;
+	int err;
+
+	cephfs_charge();
+	err = ASK_MDS(near, ceph_ll_lookup_inode(cephfs_obj(near)->client->mount,
+						 (struct inodeno_t){ ino }, &inode));
+	return err ?: cephfs_wrap(near, inode, out);
+}
+
+/* The client trusts its note that the name is missing. Only to create it does it ask the MDS. */
+static void cephfs_refresh_name(struct store_obj *dir, const char *name)
+{
+	struct ceph_statx stx;
+	struct Inode *inode;
+	struct Fh *handle;
+
+	cephfs_charge();
+	if (ASK_MDS(dir, ceph_ll_create(ON(dir), name, S_IFREG, O_RDONLY | O_CREAT, &inode, &handle,
+					&stx, 0, 0, AS_ROOT(dir))))
+		return;
+	ceph_ll_close(cephfs_obj(dir)->client->mount, handle);
+	ceph_ll_put(cephfs_obj(dir)->client->mount, inode);
 }
 
 static int cephfs_last_change(struct store_obj *dir, struct timespec *time)
@@ -383,6 +412,7 @@ const struct store_ops cephfs_ops = {
 	.free = cephfs_free,
 	.walk = cephfs_walk,
 	.parent = cephfs_parent,
+	.find = cephfs_find,
 	.last_change = cephfs_last_change,
 	.stat = cephfs_stat,
 	.stat_rights = cephfs_stat_rights,
@@ -393,6 +423,7 @@ const struct store_ops cephfs_ops = {
 	.link = cephfs_link,
 	.remove = cephfs_remove,
 	.rename = cephfs_rename,
+	.refresh_name = cephfs_refresh_name,
 	.refresh = cephfs_mark_stale,
 	.can_rename = cephfs_can_rename,
 	.same_layout = cephfs_same_layout,
@@ -418,4 +449,9 @@ const struct store_ops cephfs_ops = {
 	.resume_quotas = cephfs_resume_quotas,
 	.statfs = cephfs_statfs,
 	.address = cephfs_address,
+	.read_names = cephfs_read_names,
+	.locker_open = cephfs_locker_open,
+	.locker_close = cephfs_locker_close,
+	.locker_set = cephfs_locker_set,
+	.locker_test = cephfs_locker_test,
 };

@@ -69,8 +69,10 @@ int cephfs_inherit_layout(struct store_obj *file, struct store_obj *made_in,
 	char wanted[LAYOUT_SIZE], *space;
 	int err = compare_layouts(made_in, bound_for, wanted);
 
-	if (err <= 0 || !*wanted)
-		return err < 0 ? err : 0;
+	if (err <= 0)
+		return err;
+	if (!*wanted)
+		return 0;
 	/* In the whole text, a namespace can neither be empty nor have every character. */
 	space = strstr(wanted, NAMESPACE_KEY);
 	err = store_setxattr(file, "ceph.file.layout", wanted,

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Locks in CephFS, and finding what has lost its name. */
-#include "store/ceph/locker.h"
-
+/* Locks in CephFS. */
 #include "store/ceph/client.h"
 
 #define CLIENT_OF(obj) cephfs_obj(obj)->client
@@ -12,50 +10,56 @@ static uint64_t owner_of(const struct store_locker *locker)
 	return (uintptr_t)locker;
 }
 
-int cephfs_open_flock(struct store_locker *locker, const char *path)
+static int open_flock(struct store_locker *locker, const char *path)
 {
 	struct ceph_mount_info *mount = CLIENT_OF(locker->obj)->mount;
 	struct ceph_statx wanted, found;
-	int err = ceph_ll_getattr(ON(locker->obj), &wanted, 0, AT_STATX_DONT_SYNC,
-				  AS_ROOT(locker->obj));
+	int err = cephfs_peek(locker->obj, &wanted);
+	int flags;
 
 	cephfs_charge();
 	/* Checked first as well, since opening a directory as a file can hang. */
 	err = err ?: ASK_MDS(locker->obj, ceph_statx(mount, path, &found, CEPH_STATX_INO, 0));
-	if (err || found.stx_ino != wanted.stx_ino)
-		return !err || err == -ENOENT || err == -ENOTDIR ? -ESTALE : err;
-	locker->fd = ASK_MDS(
-		locker->obj,
-		ceph_open(mount, path, S_ISDIR(wanted.stx_mode) ? O_DIRECTORY : O_RDONLY, 0));
+	if (err)
+		return err == -ENOENT || err == -ENOTDIR ? -ESTALE : err;
+	if (found.stx_ino != wanted.stx_ino)
+		return -ESTALE;
+	flags = S_ISDIR(wanted.stx_mode) ? O_DIRECTORY : O_RDONLY;
+	locker->fd = ASK_MDS(locker->obj, ceph_open(mount, path, flags, 0));
 	if (locker->fd < 0)
 		return locker->fd == -ENOENT ? -ESTALE : locker->fd;
 	err = ceph_fstatx(mount, locker->fd, &found, CEPH_STATX_INO, AT_STATX_DONT_SYNC);
 	if (!err && found.stx_ino == wanted.stx_ino)
 		return 0;
-	cephfs_close_flock(locker);
+	cephfs_locker_close(locker);
 	return err ?: -ESTALE;
 }
 
-void cephfs_close_flock(struct store_locker *locker)
+int cephfs_locker_open(struct store_locker *locker, const char *path)
+{
+	/* Unlike Linux, CephFS gives a write lock on a range through a read-only file. */
+	return locker->is_flock ? open_flock(locker, path) :
+				  store_open(locker->obj, false, &locker->file);
+}
+
+void cephfs_locker_close(struct store_locker *locker)
 {
 	ASK_MDS(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->fd));
 }
 
-int cephfs_flock(struct store_locker *locker, int operation)
+int cephfs_locker_set(struct store_locker *locker, struct flock lock)
 {
+	struct store_obj *obj = locker->obj;
+	uint64_t owner = owner_of(locker);
+
 	cephfs_charge();
-	return ASK_MDS(locker->obj, ceph_flock(CLIENT_OF(locker->obj)->mount, locker->fd, operation,
-					       owner_of(locker)));
+	if (locker->is_flock)
+		return ASK_MDS(obj, ceph_flock(CLIENT_OF(obj)->mount, locker->fd,
+					       flock_operation(lock.l_type), owner));
+	return ASK_MDS(obj, ceph_ll_setlk(THROUGH(locker->file), &lock, owner, false));
 }
 
-int cephfs_set_range(struct store_locker *locker, struct flock lock)
-{
-	cephfs_charge();
-	return ASK_MDS(locker->obj,
-		       ceph_ll_setlk(THROUGH(locker->file), &lock, owner_of(locker), false));
-}
-
-int cephfs_test_range(struct store_locker *locker, struct flock *lock)
+int cephfs_locker_test(struct store_locker *locker, struct flock *lock)
 {
 	cephfs_charge();
 	return ASK_MDS(locker->obj, ceph_ll_getlk(THROUGH(locker->file), lock, owner_of(locker)));
@@ -100,42 +104,4 @@ void store_mutex_unlock(struct store_mutex **mutex)
 		return;
 	ASK_MDS(held->dir, ceph_ll_close(CLIENT_OF(held->dir)->mount, held->handle));
 	store_put(held->dir);
-}
-
-static __thread const char *lent_name;
-
-void store_lend_name(const char *name)
-{
-	lent_name = name;
-}
-
-const char *store_lent_name(void)
-{
-	return lent_name;
-}
-
-int cephfs_find(struct store_obj *near, uint64_t ino, struct store_obj **out)
-{
-	struct Inode *inode;
-	int err;
-
-	cephfs_charge();
-	err = ASK_MDS(near, ceph_ll_lookup_inode(CLIENT_OF(near)->mount, (struct inodeno_t){ ino },
-						 &inode));
-	return err ?: cephfs_wrap(near, inode, out);
-}
-
-/* The client trusts its note that the name is missing. Only to create it does it ask the MDS. */
-void cephfs_recall_name(struct store_obj *dir, const char *name)
-{
-	struct ceph_statx stx;
-	struct Inode *inode;
-	struct Fh *handle;
-
-	cephfs_charge();
-	if (ASK_MDS(dir, ceph_ll_create(ON(dir), name, S_IFREG, O_RDONLY | O_CREAT, &inode, &handle,
-					&stx, 0, 0, AS_ROOT(dir))))
-		return;
-	ceph_ll_close(CLIENT_OF(dir)->mount, handle);
-	ceph_ll_put(CLIENT_OF(dir)->mount, inode);
 }

@@ -4,8 +4,6 @@
  * of one hash by their order, which shifts when one is removed. So an offset here is that hash
  * followed by a second one, and a batch has all the names of a hash or none.
  */
-#include "store/ceph/locker.h"
-
 #include <dirent.h>
 #include <string.h>
 #include <xxhash.h>
@@ -58,8 +56,7 @@ static int read_stream(struct store_obj *dir, struct ceph_dir_result *stream, ui
 {
 	autofree struct dirent *entries = malloc(ROOM * sizeof(*entries));
 	struct ceph_statx stx;
-	int err = entries ? ceph_ll_getattr(ON(dir), &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(dir)) :
-			    -ENOMEM;
+	int err = entries ? cephfs_peek(dir, &stx) : -ENOMEM;
 
 	while (!err && !names->is_last) {
 		int size;

@@ -134,7 +134,9 @@ int cephfs_vet(struct cephfs *client, int result)
 {
 	if (result >= 0 || result == -ENOENT || result == -ENODATA)
 		return result;
-	return result == -ESHUTDOWN ? evicted(client) : cephfs_vouch(client) ?: result;
+	if (result == -ESHUTDOWN)
+		return evicted(client);
+	return cephfs_vouch(client) ?: result;
 }
 
 static void ask(void *argument)

@@ -153,6 +153,7 @@ int cephfs_sync_all(struct store_obj *dir)
 	if (err)
 		return err;
 	losses = client->losses;
-	return atomic_exchange(&cephfs_obj(dir)->losses_told, losses) < losses ? client->last_loss :
-										 0;
+	if (atomic_exchange(&cephfs_obj(dir)->losses_told, losses) < losses)
+		return client->last_loss;
+	return 0;
 }

@@ -48,6 +48,7 @@ static inline bool tracker_is_for(struct store_obj *obj, enum cephfs_use use)
 	return cephfs_obj(obj)->tracker && cephfs_obj(obj)->tracker->use == use;
 }
 
+/* These two are for CHANGE_MDS(). */
 int change_begin(struct change *change, struct store_obj *obj, enum change_kind kind);
 int change_end(struct change *change, int result);
 

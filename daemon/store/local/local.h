@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Layers in local directories. */
+/* The local store: directories of this host. */
 #ifndef STORE_LOCAL_LOCAL_H
 #define STORE_LOCAL_LOCAL_H
 
@@ -18,5 +18,7 @@ int local_fd(struct store_obj *obj);
  * takes privilege, and a directory that is in this process's mount namespace.
  */
 int local_open_view(struct store_obj *dir, struct store_obj **out);
+/* Write at the end of a file in one step, which also moves the position of @fd past it. */
+ssize_t local_append(int fd, const void *buffer, size_t size);
 
 #endif
