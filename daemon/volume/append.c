@@ -151,7 +151,7 @@ ssize_t append_write(const struct vfile *open, const struct tree_write *write)
 	autolease struct lease *lease = NULL;
 	int err;
 
-	if (!volume_traits(open->ref.node->volume).is_cephfs)
+	if (volume_traits(open->ref.node->volume).has_fds)
 		return write->retry_note ? append_locally_again(open, write) :
 					   append_locally(open, write);
 	if (write->retry_note == APPENDED)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/attr.h"
 
+#include <linux/xattr.h>
 #include <string.h>
 
 #include "tree/change.h"
@@ -9,8 +10,6 @@
 #include "volume/offer.h"
 #include "volume/pages.h"
 #include "volume/redo.h"
-
-#define XATTR_CAPABILITY "security.capability"
 
 int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 {
@@ -36,8 +35,8 @@ int attr_drop_privileges(const struct vref *ref, const struct tree_caller *calle
 	struct attr attr;
 	int err = 0;
 
-	if (!node->lacks_capability && store_getxattr(ref->obj, XATTR_CAPABILITY, NULL, 0) >= 0)
-		err = store_removexattr(ref->obj, XATTR_CAPABILITY);
+	if (!node->lacks_capability && store_getxattr(ref->obj, XATTR_NAME_CAPS, NULL, 0) >= 0)
+		err = store_removexattr(ref->obj, XATTR_NAME_CAPS);
 	node->lacks_capability = !err;
 	if (err || !(node->mode & (S_ISUID | S_ISGID)) || !caller->kills_setid)
 		return err;
@@ -56,8 +55,10 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 	struct attr old;
 	int err = vref_get(volume_of(tree), file.id, &ref) ?: vref_stat(&ref, &old);
 
-	if (err || (handle && handle->cell->is_broken))
-		return err ?: -EIO;
+	if (err)
+		return err;
+	if (handle && handle->cell->is_broken)
+		return -EIO;
 	err = change_strip_setid(caller, ref.node->opens, &old, attr, &what);
 	if (err)
 		return err;

@@ -9,7 +9,7 @@
 #include "failover/ledger.h"
 #include "tree/kept_mtime.h"
 
-/* By which a successor tells whether others have changed a file since. In nanoseconds. */
+/* From these a successor tells whether others have changed a file. Times are in nanoseconds. */
 struct redo_marks {
 	_Atomic int64_t old_mtime; /* before the first recorded write */
 	_Atomic int64_t since; /* when that began */
@@ -26,14 +26,15 @@ struct vnode_cell {
 	uint64_t ino;
 	struct timespec btime; /* tells it from a later object with its number */
 	uint32_t type;
-	_Atomic uint32_t epoch; /* journal records of an earlier one are settled */
+	_Atomic uint32_t
+		epoch; /* journal records of an earlier one are durable, and do not count */
 	_Atomic uint64_t lookups; /* raised before a reply */
 	struct redo_marks marks;
-	_Atomic int64_t
-		touched_at; /* when this mount last moved the mtime, other than by a write */
+	/* When this mount last moved the mtime, other than by a write. */
+	_Atomic int64_t touched_at;
 	struct kept_mtime mtime; /* as set since the last write, if there was one */
-	_Atomic int32_t
-		write_error; /* until an fsync reports it, or a close has and none is left */
+	/* Kept until an fsync reports it, or until the last close if a close has reported it. */
+	_Atomic int32_t write_error;
 	atomic_bool has_lost_lock, has_lost_writes; /* until the failover is over */
 	atomic_bool was_overtaken; /* another client changed it while a write was in progress */
 	atomic_bool has_unseen_opens; /* BPF may have answered some */

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * There are three ways, and each kind of object takes the cheapest that its store allows. The
- * retry note is a verifier that the object is born with, or else the object's identity.
+ * The retry note identifies the new object in one of three ways, the cheapest that the store allows:
+ * - A verifier, which the object is made with.
+ * - Its identity, which is learnt while the object has only a hidden name.
+ * - For a directory that cannot be renamed safely, its identity, learnt while it is pending.
  */
 #include "volume/exclusive.h"
 
@@ -10,7 +12,6 @@
 
 #include "base/deadline.h"
 #include "volume/hide.h"
-#include "volume/redo.h"
 
 /* A live daemon needs one more round trip to finish a pending directory. */
 #define PENDING_MS 1000
@@ -65,8 +66,9 @@ bool pending_is_fresh(const struct volume *volume, const struct attr *attr)
 	int64_t born = vredo_nanoseconds(attr->btime);
 
 	/* A user who sets the bit moves the ctime. */
-	return volume->tree.is_shared && volume_traits(volume).is_cephfs && is_pending(attr) &&
-	       vredo_nanoseconds(attr->ctime) == born && llabs(volume_now() - born) < FRESH_NS;
+	return volume->tree.is_shared && !volume_traits(volume).has_rename_flags &&
+	       is_pending(attr) && vredo_nanoseconds(attr->ctime) == born &&
+	       llabs(volume_now() - born) < FRESH_NS;
 }
 
 /* The identity goes first, since nothing else tells a directory that is no longer pending. */
@@ -189,16 +191,18 @@ static int find_own(const struct vref *dir, const char *name, mode_t mode, uint6
 int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
 		     const struct tree_object *object, struct store_obj **out)
 {
-	bool is_cephfs_dir = volume_traits(dir->node->volume).is_cephfs && S_ISDIR(attr.mode);
+	bool starts_pending =
+		S_ISDIR(attr.mode) && !volume_traits(dir->node->volume).has_rename_flags;
 	const struct tree_retry_note *retry_note = object->retry_note;
-	int err = retry_note->value ? find_own(dir, name, attr.mode, retry_note->value, out) :
-				      -ENOENT;
+	int err = -ENOENT;
 
-	if (!err && is_cephfs_dir)
+	if (retry_note->value)
+		err = find_own(dir, name, attr.mode, retry_note->value, out);
+	if (!err && starts_pending)
 		return claim_pending(*out, retry_note);
 	if (err != -ENOENT)
 		return err;
-	if (is_cephfs_dir)
+	if (starts_pending)
 		return create_pending(dir, name, attr, retry_note, out);
 	if (takes_verifier(dir, attr.mode))
 		return create_with_verifier(dir, name, attr, retry_note, out);

@@ -66,9 +66,10 @@ static void enter(struct vhandle *handle)
 int vhandle_restore(struct volume *volume, struct handle_cell *cell)
 {
 	autoput_vnode struct vnode *node = NULL;
-	struct vhandle *handle =
-		vnode_get(volume, cell->node, &node) ? NULL : calloc(1, sizeof(*handle));
+	struct vhandle *handle = NULL;
 
+	if (!vnode_get(volume, cell->node, &node))
+		handle = calloc(1, sizeof(*handle));
 	if (!handle) {
 		cell_free(volume->section, cell);
 		return node ? -ENOMEM : 0;
@@ -79,41 +80,32 @@ int vhandle_restore(struct volume *volume, struct handle_cell *cell)
 	return 0;
 }
 
-/* Without a node, the writers of every file that has lost writes. */
-struct losers {
-	struct volume *volume;
-	struct vnode *node;
-	uint64_t owner;
-};
-
-static void break_if_loser(struct table_link *link, void *context)
+static void break_if_writes_lost(struct table_link *link, void *context)
 {
 	struct vhandle *handle = container_of(link, struct vhandle, link);
-	const struct losers *losers = context;
 
-	if (losers->node ?
-		    handle->node == losers->node && handle->cell->range_owner == losers->owner :
-		    handle->cell->is_writable && handle->node->cell->has_lost_writes)
+	(void)context;
+	if (handle->cell->is_writable && handle->node->cell->has_lost_writes)
 		handle->cell->is_broken = true;
-	table_add(&losers->volume->handles, link, handle->cell->id);
-}
-
-static void break_each(struct losers losers)
-{
-	struct table all = losers.volume->handles;
-
-	losers.volume->handles = (struct table){ 0 };
-	table_clear(&all, break_if_loser, &losers);
 }
 
 void vhandle_break_losers(struct volume *volume)
 {
-	break_each((struct losers){ .volume = volume });
+	table_visit(&volume->handles, break_if_writes_lost, NULL);
 }
 
-void vhandle_break_owner(struct vnode *node, uint64_t owner)
+static void break_if_lock_lost(struct table_link *link, void *context)
 {
-	break_each((struct losers){ node->volume, node, owner });
+	struct handle_cell *cell = container_of(link, struct vhandle, link)->cell;
+	const struct lock_cell *lost = context;
+
+	if (cell->node == lost->node && cell->range_owner == lost->owner)
+		cell->is_broken = true;
+}
+
+void vhandle_break_owner(struct volume *volume, struct lock_cell lost)
+{
+	table_visit(&volume->handles, break_if_lock_lost, &lost);
 }
 
 static int open_handle(const struct vref *ref, int flags, struct vhandle *handle,
@@ -188,9 +180,10 @@ int vfile_get(struct volume *volume, struct tree_file file, struct vfile *out)
 	if (err)
 		return err;
 	/* The opens that BPF has answered cannot be told apart. */
+	if (!file.handle && out->ref.node->lost_flocks)
+		return -EIO;
 	if (!file.handle)
-		return out->ref.node->lost_flocks ? -EIO :
-						    store_open(out->ref.obj, false, &out->file);
+		return store_open(out->ref.obj, false, &out->file);
 	out->handle = vhandle_get(volume, file.handle);
 	if (!out->handle || out->handle->cell->is_broken)
 		return -EIO;
@@ -275,7 +268,8 @@ void volume_close(struct tree *tree, struct tree_file file, uint64_t flock_owner
 
 static void release(struct table_link *link, void *context)
 {
-	int *result = context, err = vhandle_free(container_of(link, struct vhandle, link));
+	int *result = context;
+	int err = vhandle_free(container_of(link, struct vhandle, link));
 
 	*result = *result ?: err;
 }

@@ -12,8 +12,8 @@ struct vhandle {
 	struct handle_cell *cell;
 	uint64_t stamp; /* of the file, when it was opened */
 	bool is_kept; /* vnode.lock; the keeper has a copy of @file */
-	struct store_file
-		*_Atomic file; /* vnode.lock, to set it; NULL until needed, if inherited */
+	/* vnode.lock, to set it. In an inherited handle it is NULL until it is needed. */
+	struct store_file *_Atomic file;
 };
 
 /* An open file, for the length of a call. */
@@ -26,15 +26,16 @@ struct vfile {
 #define autovhandle cleanup(vhandle_put)
 #define autovfile cleanup(vfile_put)
 
-/* Or NULL, which the second accepts. That may wait for the store, and takes the node's locks. */
+/* NULL if there is none. */
 struct vhandle *vhandle_get(struct volume *volume, uint64_t id);
+/* *@handle may be NULL. The last one may wait for the store, and takes the node's locks. */
 void vhandle_put(struct vhandle **handle);
 /* It takes a predecessor's @cell. */
 int vhandle_restore(struct volume *volume, struct handle_cell *cell);
-/* Break the writers of the files that have lost writes. No request is in progress. */
+/* Set is_broken in the writers of the files that have lost writes. No request is in progress. */
 void vhandle_break_losers(struct volume *volume);
-/* Likewise, those through which @owner has taken range locks on the node. */
-void vhandle_break_owner(struct vnode *node, uint64_t owner);
+/* Likewise, those through which the owner of @lost has taken range locks on its node. */
+void vhandle_break_owner(struct volume *volume, struct lock_cell lost);
 /* Close all of them. Returns the first error. */
 int vhandle_close_all(struct volume *volume);
 int vfile_get(struct volume *volume, struct tree_file file, struct vfile *out);

@@ -135,8 +135,10 @@ static int evict(const struct vref *dir, const struct vref *parent, const char *
 	int err = names_find(dir, name, &file);
 	struct vnode *node = file.ref.node;
 
-	if (err || !node || !node->is_hidden)
-		return err ?: store_remove(dir->obj, name, S_ISDIR(file.attr.mode));
+	if (err)
+		return err;
+	if (!node || !node->is_hidden)
+		return store_remove(dir->obj, name, S_ISDIR(file.attr.mode));
 	guard(&node->lock);
 	intending(node, parent->node, name);
 	if (store_rename(dir->obj, name, parent->obj, name))

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The names that users of a volume cannot see. A file that is deleted while it is open stays under
- * one until its last close, since the store would drop it along with a daemon that died.
+ * The names and xattrs that users of a volume cannot see. As with NFS's "silly rename", a file that
+ * is deleted while it is open keeps a hidden name until its last close. Without a name, the store
+ * would drop it along with a daemon that died.
  */
 #ifndef VOLUME_HIDE_H
 #define VOLUME_HIDE_H

@@ -46,7 +46,7 @@ static int open_locker(const struct vref *ref, bool is_flock, struct store_locke
 
 	if (!is_flock)
 		return store_locker_for_ranges(ref->obj, locker);
-	if (volume_traits(ref->node->volume).has_fds)
+	if (!volume_traits(ref->node->volume).is_cephfs)
 		return store_locker_for_flock(ref->obj, NULL, locker);
 	path = vnode_path(ref->node);
 	err = path ? store_locker_for_flock(ref->obj, path, locker) : -ESTALE;
@@ -123,9 +123,9 @@ static int adopt_locker(struct holder *holder)
 	struct volume *volume = holder->node->volume;
 	int fd = volume->keeper.fetch(volume->keeper.context, holder->cell->kept_id);
 
-	return fd < 0 ? fd :
-			store_locker_adopt(volume->layer.root, holder->is_flock, fd,
-					   &holder->locker);
+	if (fd < 0)
+		return fd;
+	return store_locker_adopt(volume->layer.root, holder->is_flock, fd, &holder->locker);
 }
 
 void holder_restore(struct vnode *node, struct lock_cell *cell)
@@ -297,12 +297,12 @@ static void note(struct holder *holder, struct tree_lock lock, struct held_range
 
 static struct flock flock_of(const struct tree_lock *lock)
 {
+	uint64_t length = lock->end == INT64_MAX ? 0 : lock->end - lock->start + 1;
+
 	return (struct flock){ .l_type = (short)lock->type,
 			       .l_whence = SEEK_SET,
 			       .l_start = (off_t)lock->start,
-			       .l_len = lock->end == INT64_MAX ?
-						0 :
-						(off_t)(lock->end - lock->start + 1),
+			       .l_len = (off_t)length,
 			       .l_pid = lock->pid };
 }
 
@@ -317,7 +317,7 @@ static bool only_gives_up(const struct holder *holder, const struct tree_lock *l
 	return lock->type == F_UNLCK;
 }
 
-/* The note never says more than the store, or a successor might retake what was given up. */
+/* The ledger never lists more than the store, or a successor might retake what was given up. */
 int holder_set(struct holder *holder, const struct tree_lock *lock)
 {
 	struct ledger_section *section = holder->node->volume->section;
@@ -346,8 +346,9 @@ int holder_test(struct holder *holder, struct tree_lock *lock)
 		return err;
 	/* The pid would be another host's. */
 	*lock = (struct tree_lock){ .start = found.l_start,
-				    .end = found.l_len ? found.l_start + (found.l_len - 1) :
-							 INT64_MAX,
+				    .end = INT64_MAX,
 				    .type = found.l_type };
+	if (found.l_len)
+		lock->end = found.l_start + (found.l_len - 1);
 	return 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * One owner's locks of one kind on one file: those in the store, and the daemon's note of them.
+ * One owner's locks of one kind on one file: the store has them, and the ledger lists them.
  * Every call is made under vnode.holders_lock.
  */
 #ifndef VOLUME_HOLDER_H
@@ -29,9 +29,9 @@ struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock);
 /* The holder that @lock is for, which is made for @handle if need be. */
 int holder_get(const struct vref *ref, const struct tree_lock *lock, uint64_t handle,
 	       struct holder **out);
-/* From a predecessor's @cell of a holder, which it takes. Nothing is made if that had no use. */
+/* It takes a predecessor's @cell. No holder is made if the keeper no longer has its descriptor. */
 void holder_restore(struct vnode *node, struct lock_cell *cell);
-/* Along with what the keeper has for it. @cell may be NULL. */
+/* Free it, and drop the keeper's descriptor for it. @cell may be NULL. */
 void holder_cell_free(struct volume *volume, struct lock_cell *cell);
 /* Note that an open without a handle has lost its flock. That lasts until holder_free(). */
 void holder_note_loss(struct vnode *node, uint64_t owner);
@@ -39,7 +39,7 @@ void holder_note_loss(struct vnode *node, uint64_t owner);
 bool holder_is_lost(const struct holder *holder);
 /* It releases the locks. */
 void holder_free(struct holder *holder);
-/* Whether another owner in this mount stands in the way. If so, @lock becomes that one's. */
+/* Whether another owner in this mount has a conflicting lock. If so, @lock becomes that one's. */
 bool holder_find_conflict(struct vnode *node, struct tree_lock *lock);
 /* These two ask the store. The first gives -EAGAIN for a conflict. */
 int holder_set(struct holder *holder, const struct tree_lock *lock);

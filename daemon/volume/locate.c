@@ -56,8 +56,10 @@ static int adopt(struct vnode *node, struct store_obj *obj)
 	struct attr attr;
 	int err = store_stat(obj, &attr);
 
-	if (err || !vnode_matches(node, &attr))
-		return err ?: -ESTALE;
+	if (err)
+		return err;
+	if (!vnode_matches(node, &attr))
+		return -ESTALE;
 	guard(&node->volume->lock);
 	vnode_keep_object(node, owned);
 	return 0;
@@ -67,7 +69,9 @@ static int try_name(struct vnode *node, struct store_obj *dir, const char *name)
 {
 	struct store_obj *obj;
 
-	return *name ? store_walk(dir, name, &obj) ?: adopt(node, obj) : -ESTALE;
+	if (!*name)
+		return -ESTALE;
+	return store_walk(dir, name, &obj) ?: adopt(node, obj);
 }
 
 static int try_number(struct vnode *node)
@@ -82,6 +86,7 @@ struct search {
 	struct vref *dir;
 };
 
+/* Returns 1, which ends the listing, once the node is found. */
 static int try_sibling(void *context, const char *name, struct store_obj *obj,
 		       const struct attr *attr)
 {
@@ -121,7 +126,9 @@ static int search_for(struct vnode *node)
 		err = try_number(node);
 	if (is_missing(err) && dir.obj)
 		err = store_list(dir.obj, try_sibling, &(struct search){ node, &dir }) ?: -ESTALE;
-	return err > 0 ? 0 : is_missing(err) ? -ESTALE : err;
+	if (is_missing(err))
+		return -ESTALE;
+	return err < 0 ? err : 0;
 }
 
 /* The highest node above @node, or itself, whose parent has its object or is @lost. */
@@ -171,7 +178,8 @@ void vnode_adjust(struct vnode *node, struct attr *attr)
 	/* Any other object may have a verifier there. */
 	if (!S_ISCHR(attr->mode) && !S_ISBLK(attr->mode))
 		attr->rdev = 0;
-	attr->nlink -= node->is_hidden && attr->nlink;
+	if (node->is_hidden && attr->nlink)
+		attr->nlink--;
 }
 
 int vref_stat(const struct vref *ref, struct attr *attr)

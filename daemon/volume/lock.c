@@ -55,8 +55,10 @@ static int acquire(const struct vref *ref, uint64_t handle, const struct tree_lo
 	bool may_downgrade;
 	int err = lock->is_flock ? prepare_flock(ref->node, *lock) : 0;
 
-	if (err || holder_find_conflict(ref->node, &conflict))
-		return err ?: LOCK_HELD_HERE;
+	if (err)
+		return err;
+	if (holder_find_conflict(ref->node, &conflict))
+		return LOCK_HELD_HERE;
 	err = holder_get(ref, lock, handle, &holder);
 	if (err)
 		return err;
@@ -69,7 +71,7 @@ static int acquire(const struct vref *ref, uint64_t handle, const struct tree_lo
 		return err == -EAGAIN ? LOCK_HELD_ELSEWHERE : err;
 	if (may_downgrade)
 		waiters_wake(volume->waiters);
-	/* The next read then finds what the last holder wrote. */
+	/* The next read then finds what the last owner wrote. */
 	if (volume->tree.is_shared)
 		volume->kernel.expire(volume->kernel.context, ref->node->cell->id);
 	return 0;

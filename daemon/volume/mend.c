@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/mend.h"
 
-#include "volume/redo.h"
-
 void mend_note(struct vnode *node, const struct attr *attr)
 {
 	kept_mtime_set(&node->cell->mtime, node->cell->marks.since ? &attr->mtime : NULL);

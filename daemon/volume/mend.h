@@ -9,8 +9,9 @@
 void mend_note(struct vnode *node, const struct attr *attr);
 /* For each node of a predecessor. */
 void mend_inherit(struct vnode *node);
-/* Before the object is used. Returns whether that may have changed it. */
+/* Before the object is used. Returns whether its mtime may have been put back just now. */
 bool mend_node(struct vnode *node, struct store_obj *obj);
+/* At a checkpoint, for some of the nodes that nobody has used yet. */
 void mend_some(struct volume *volume);
 
 #endif

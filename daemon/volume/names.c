@@ -17,9 +17,9 @@
 int names_find(const struct vref *dir, const char *name, struct found *found)
 {
 	struct volume *volume = dir->node->volume;
-	int err = store_walk(dir->obj, name, &found->ref.obj) ?:
-			  store_stat(found->ref.obj, &found->attr);
+	int err = store_walk(dir->obj, name, &found->ref.obj);
 
+	err = err ?: store_stat(found->ref.obj, &found->attr);
 	if (err)
 		return err;
 	/* The directory of snapshots, if the cluster's configuration has given it another name. */
@@ -37,9 +37,9 @@ int names_find(const struct vref *dir, const char *name, struct found *found)
 
 int names_check_new(const struct volume *volume, const char *name)
 {
-	return strlen(name) > NAME_MAX	      ? -ENAMETOOLONG :
-	       hide_is_reserved(volume, name) ? -EPERM :
-						0;
+	if (strlen(name) > NAME_MAX)
+		return -ENAMETOOLONG;
+	return hide_is_reserved(volume, name) ? -EPERM : 0;
 }
 
 int names_create(const struct vref *dir, const char *name, const struct attr *attr,
@@ -67,7 +67,7 @@ int names_link(struct store_obj *obj, const struct vref *dir, const char *name)
 	return err;
 }
 
-/* @entry has the stored attributes of @obj. */
+/* Count a lookup, and finish @entry, which has the stored attributes of @obj. */
 static int hand_out(struct vnode *dir, const char *name, struct store_obj *obj, uint64_t moves,
 		    struct tree_entry *entry)
 {

@@ -11,7 +11,7 @@ struct found {
 	struct attr attr; /* as stored */
 };
 
-/* A name, and what is there. */
+/* A name in a directory, and what it leads to. */
 struct site {
 	struct vref dir;
 	const char *name;

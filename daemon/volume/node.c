@@ -2,12 +2,12 @@
 /* The table of nodes. One lives while the kernel has it, or while something refers to it. */
 #include "volume/node.h"
 
+#include <assert.h>
 #include <string.h>
 #include <sys/param.h>
 #include <xxhash.h>
 
 #include "volume/hide.h"
-#include "volume/redo.h"
 
 #define vnode_by(link, member) container_of(link, struct vnode, member)
 
@@ -104,10 +104,13 @@ static void vnode_free(struct vnode *node)
 /* Under volume.lock. */
 static void put_locked(struct vnode *node)
 {
-	while (node && !--node->refs && !node->cell->lookups) {
+	while (node) {
 		struct volume *volume = node->volume;
 		struct vnode *parent = node->parent;
 
+		assert(node->refs);
+		if (--node->refs || node->cell->lookups)
+			return;
 		table_remove(&volume->by_id, &node->by_id);
 		if (table_find(&volume->by_ino, node->cell->ino) == &node->by_ino)
 			table_remove(&volume->by_ino, &node->by_ino);
@@ -132,7 +135,7 @@ int vnode_get(struct volume *volume, uint64_t id, struct vnode **out)
 	link = table_find(&volume->by_id, id);
 	if (!link)
 		return -ESTALE;
-	*out = container_of(link, struct vnode, by_id);
+	*out = vnode_by(link, by_id);
 	(*out)->refs++;
 	return 0;
 }
@@ -179,7 +182,7 @@ static const char *name_of(const struct vnode *node)
 /* Under volume.lock. */
 static bool is_at(const struct vnode *node, const struct vnode *dir, const char *name)
 {
-	return node->parent == dir && !strcmp(name_of(node), name ?: "");
+	return node->parent == dir && !strcmp(name_of(node), name);
 }
 
 /* Under volume.lock. */
@@ -214,7 +217,7 @@ static void set_place(struct vnode *node, struct vnode *dir, const char *name)
 {
 	struct vnode *old = node->parent;
 
-	set_place_to(node, dir, name_cell_new(node->cell->id, dir, name ?: "", false));
+	set_place_to(node, dir, name_cell_new(node->cell->id, dir, name, false));
 	put_locked(old);
 }
 
@@ -247,7 +250,7 @@ static void place(struct vnode *node, struct vnode *dir, const char *name)
 		return;
 	for (struct vnode *above = dir; S_ISDIR(node->mode) && above->parent; above = above->parent)
 		if (above->parent == node)
-			set_place(above, node->volume->root, NULL);
+			set_place(above, node->volume->root, "");
 	set_place(node, dir, name);
 }
 
@@ -274,7 +277,7 @@ int vnode_enter(struct vnode *dir, const char *name, struct store_obj *obj, cons
 bool vnode_forget(struct vnode *node, uint64_t lookups)
 {
 	guard(&node->volume->lock);
-	node->cell->lookups -= lookups < node->cell->lookups ? lookups : node->cell->lookups;
+	node->cell->lookups -= MIN(lookups, node->cell->lookups);
 	return !node->cell->lookups;
 }
 
@@ -282,7 +285,7 @@ void vnode_move(struct vnode *node, struct vnode *dir, const char *name)
 {
 	guard(&node->volume->lock);
 	node->moved_at = ++node->volume->moves;
-	place(node, dir, name);
+	place(node, dir, name ?: "");
 }
 
 struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name)
@@ -344,40 +347,33 @@ char *vnode_path(struct vnode *node)
 	return path;
 }
 
-struct roll {
-	struct vnode **nodes;
-	size_t count;
-};
-
-static void enrol(struct table_link *link, void *context)
+static void hold_and_append(struct table_link *link, void *context)
 {
-	struct roll *roll = context;
+	struct vnode *node = vnode_by(link, by_id), ***end = context;
 
-	roll->nodes[roll->count++] = container_of(link, struct vnode, by_id);
+	node->refs++;
+	*(*end)++ = node;
 }
 
+/* From a copy of the table, since a visit may add nodes and free them. */
 void vnode_visit_all(struct volume *volume, void (*visit)(struct vnode *node))
 {
 	autofree struct vnode **nodes = calloc(volume->by_id.count + 1, sizeof(struct vnode *));
-	struct roll roll = { nodes, 0 };
+	struct vnode **end = nodes;
 
 	if (!nodes)
 		return;
-	table_clear(&volume->by_id, enrol, &roll);
-	for (size_t i = 0; i < roll.count; i++) {
-		table_add(&volume->by_id, &nodes[i]->by_id, nodes[i]->cell->id);
-		nodes[i]->refs++;
-	}
-	for (size_t i = 0; i < roll.count; i++) {
-		visit(nodes[i]);
-		vnode_put(nodes[i]);
+	table_visit(&volume->by_id, hold_and_append, &end);
+	for (struct vnode **node = nodes; node < end; node++) {
+		visit(*node);
+		vnode_put(*node);
 	}
 }
 
 static void release(struct table_link *link, void *context)
 {
 	(void)context;
-	vnode_free(container_of(link, struct vnode, by_id));
+	vnode_free(vnode_by(link, by_id));
 }
 
 void vnode_free_all(struct volume *volume)

@@ -25,6 +25,13 @@ struct shown {
 	bool may_be_stale; /* its pages may be older than that */
 };
 
+/* What BPF knows of a node. */
+enum vnode_publication {
+	VNODE_UNPUBLISHED,
+	VNODE_PUBLISHED,
+	VNODE_WITHDRAWN, /* it has an old record, and is told to pass requests to the daemon */
+};
+
 struct vnode {
 	struct volume *volume;
 	struct vnode_cell *cell; /* volume.lock, to change its lookups */
@@ -47,12 +54,13 @@ struct vnode {
 	atomic_bool is_hidden; /* its name is a reserved one */
 
 	pthread_mutex_t lock;
-	atomic_uint changers; /* lock, to change it */
-	bool is_published, is_withdrawn, has_published_xattrs; /* lock */
+	atomic_uint changers; /* lock, to change it; changes in progress, and opens for writing */
+	enum vnode_publication publication; /* lock */
+	bool has_published_xattrs; /* lock */
 	bool lacks_capability; /* lock; as far as this mount knows */
 	struct vhandle *writer; /* lock; the latest one, while the store may lack some writes */
-	struct turn *turn; /* lock; meanwhile */
-	TAILQ_ENTRY(vnode) unsynced; /* volume.lock; meanwhile */
+	struct turn *turn; /* lock; while it has a @writer */
+	TAILQ_ENTRY(vnode) unsynced; /* volume.lock; while it has a @writer */
 	atomic_bool is_unmended; /* volume.mend_lock, to change it */
 	atomic_bool has_told_error; /* a close has reported vnode_cell.write_error */
 
@@ -72,7 +80,7 @@ struct volume {
 	char *path;
 	int consistency;
 	struct claim *claim;
-	struct store_locker *presence;
+	struct store_locker *presence; /* shows other daemons that it is mounted; may be NULL */
 	struct tree_kernel kernel;
 	struct volume_keeper keeper;
 	int64_t last_death; /* a predecessor wrote nothing after this */
@@ -92,7 +100,7 @@ struct volume {
 	uint64_t last_id, last_order; /* lock */
 	TAILQ_HEAD(, vnode) unsynced; /* lock; oldest first */
 	atomic_size_t unsynced_count; /* lock, to change it */
-	_Atomic uint64_t moves; /* lock, to change it */
+	_Atomic uint64_t moves; /* lock, to change it; counts this mount's changes of names */
 	struct vnode_queue recent[2]; /* lock; files and directories that have their objects */
 };
 
@@ -102,15 +110,20 @@ struct vref {
 	struct store_obj *obj;
 };
 
+/* A note in the ledger of a name that is about to be made. */
 struct pending_name {
 	struct ledger_section *section;
 	struct name_cell *cell;
 };
 
-/* To the end of the scope. */
+/*
+ * Until the end of the scope, a successor looks for @node at that name too. So it finds the node on
+ * either side of a rename. @node may be NULL.
+ */
 #define intending(node, dir, name)                                                         \
 	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
 		__LINE__) = vnode_intend(node, dir, name)
+/* Until the end of the scope, a successor removes that hidden name unless a node has it. */
 #define littering(dir, name)                                                               \
 	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
 		__LINE__) = vnode_intend_litter(dir, name)
@@ -133,10 +146,15 @@ static inline uint64_t volume_new_id(struct volume *volume)
 	return ++volume->last_id;
 }
 
+static inline int64_t vredo_nanoseconds(struct timespec time)
+{
+	return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
+}
+
 /* node.c */
 /* The inode number that users see: the store's own, where that is unique and small enough. */
 uint64_t volume_ino(const struct volume *volume, uint64_t dev, uint64_t ino);
-/* These two take a predecessor's cell. The root comes between the nodes and their names. */
+/* These two take a predecessor's cell. Restore the nodes, make the root, then restore the names. */
 int vnode_restore(struct volume *volume, struct vnode_cell *cell);
 void vnode_restore_name(struct volume *volume, struct name_cell *cell);
 int vnode_make_root(struct volume *volume);
@@ -154,9 +172,8 @@ int vnode_enter(struct vnode *dir, const char *name, struct store_obj *obj, cons
 bool vnode_forget(struct vnode *node, uint64_t lookups);
 /* This mount has given it that name, or with NULL taken away the one that it had. */
 void vnode_move(struct vnode *node, struct vnode *dir, const char *name);
-/* Before a rename, so that a successor finds the node on either side of it. @node may be NULL. */
+/* These three are for intending() and littering(). */
 struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
-/* Before making a hidden name, so that a successor removes it unless a node has it. */
 struct pending_name vnode_intend_litter(const struct vnode *dir, const char *name);
 void pending_name_drop(struct pending_name *pending);
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name);
@@ -175,6 +192,7 @@ int vnode_open(struct vnode *node, struct store_obj **out);
 void vref_put(struct vref *ref);
 /* As users see it. */
 int vref_stat(const struct vref *ref, struct attr *attr);
+/* Turn the stored @attr into what users see. */
 void vnode_adjust(struct vnode *node, struct attr *attr);
 /* These two under volume.lock. @obj is the node's, and has just been used. */
 void vnode_keep_object(struct vnode *node, struct store_obj *obj);

@@ -4,7 +4,7 @@
  * the name exists. So one of those takes the new name, and only then does the old name go. Whenever
  * the host dies, the object has at least one of the two.
  *
- * The retry note has the identity of the object, whether it is a directory, and how far the rename has come.
+ * The retry note has the object's identity, whether it is a directory, and the rename's stage.
  */
 #include <stdio.h>
 #include <string.h>
@@ -64,8 +64,9 @@ static int look(const struct vref *dir, const char *name, struct found *found)
 
 static int look_at_both(struct move *move)
 {
-	return look(&move->from.dir, move->from.name, &move->from.found) ?:
-		       look(&move->to.dir, move->to.name, &move->to.found);
+	int err = look(&move->from.dir, move->from.name, &move->from.found);
+
+	return err ?: look(&move->to.dir, move->to.name, &move->to.found);
 }
 
 static int begin(struct move *move)
@@ -111,10 +112,11 @@ static int move_locally(struct move *move)
 static int claim_for_dir(struct move *move)
 {
 	autoput struct store_obj *placeholder = NULL;
-	int err = begin(move) ?:
-				pending_create(&move->to.dir, move->to.name, move->from.found.attr,
-					       &placeholder);
+	int err = begin(move);
 
+	err = err   ?:
+		      pending_create(&move->to.dir, move->to.name, move->from.found.attr,
+				     &placeholder);
 	if (!err)
 		enter_stage(move, STAGE_CLAIMED);
 	return err;
@@ -156,7 +158,7 @@ static int move_dir(struct move *move)
 	return err == -ENOTEMPTY || err == -ENOTDIR ? -EEXIST : err;
 }
 
-/* The same for a successor, and different for any other rename. */
+/* The hidden name for set_aside(). A successor gets the same one, and no other rename does. */
 static struct hidden_name aside_of(const struct move *move, const struct site *site)
 {
 	uint64_t seed = site->dir.node->volume->root->cell->published_id ^ move->identity;
@@ -171,11 +173,12 @@ static int put_back(const struct site *site, const char *aside, const struct fou
 	char spare[sizeof(struct hidden_name) + sizeof(".saved")];
 	int err;
 
-	if (S_ISDIR(found->attr.mode))
+	if (S_ISDIR(found->attr.mode)) {
 		err = store_rename(dir, aside, dir, site->name);
-	else
-		err = names_link(found->ref.obj, &site->dir, site->name) ?:
-			      store_remove(dir, aside, false);
+	} else {
+		err = names_link(found->ref.obj, &site->dir, site->name);
+		err = err ?: store_remove(dir, aside, false);
+	}
 	if (!err)
 		return 0;
 	snprintf(spare, sizeof(spare), "%s.saved", aside);
@@ -233,13 +236,13 @@ static int retract(struct move *move, int cause)
 
 static int claim_for_file(struct move *move)
 {
+	const struct site *to = &move->to;
 	int err = 0;
 
 	/* The mutex keeps live daemons out, so a link that is there already is the predecessor's. */
 	if (!move->stage || !is_moving(move, &move->from.found) ||
 	    !is_moving(move, &move->to.found))
-		err = begin(move) ?:
-			      names_link(move->from.found.ref.obj, &move->to.dir, move->to.name);
+		err = begin(move) ?: names_link(move->from.found.ref.obj, &to->dir, to->name);
 	if (!err)
 		enter_stage(move, STAGE_CLAIMED);
 	return err;
@@ -306,7 +309,7 @@ int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tre
 	err = err ?: vref_get(volume, to.dir, &move.to.dir);
 	if (err)
 		return err;
-	err = volume_traits(volume).is_cephfs ? move_remotely(&move) : move_locally(&move);
+	err = volume_traits(volume).has_rename_flags ? move_locally(&move) : move_remotely(&move);
 	if (err)
 		return err;
 	moved = is_moving(&move, &move.from.found) ? &move.from.found : &move.to.found;

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * A node's facts are read and published under its lock, and only while nothing is changing it. So
+ * A node's attributes are read and published under its lock, and only while nothing is changing it. So
  * a withdrawal can be undone as soon as the change is over, and takes no room for long.
  */
 #include "volume/offer.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "volume/hide.h"
@@ -12,6 +13,16 @@
 static bool has_fast_path(const struct vnode *node)
 {
 	return node && node->volume->kernel.fast_path;
+}
+
+/* Under vnode.lock. */
+static void set_publication(struct vnode *node, enum vnode_publication state)
+{
+	if (state == VNODE_WITHDRAWN)
+		assert(node->publication == VNODE_PUBLISHED && node->changers);
+	else
+		assert(state == VNODE_PUBLISHED && !node->changers);
+	node->publication = state;
 }
 
 static uint64_t xattr_filter(struct store_obj *obj)
@@ -34,20 +45,25 @@ static void publish(const struct vref *ref)
 	const struct tree_kernel *kernel = &node->volume->kernel;
 	struct fusebpf_node facts = { .size = sizeof(facts) };
 	struct attr attr;
+	int err;
 
 	if (node->changers || vref_stat(ref, &attr) || !attr.nlink)
 		return;
 	facts.attr = attr_to_stat(&attr);
 	facts.btime = attr.btime;
 	facts.xattr_filter = xattr_filter(ref->obj);
-	facts.flags = (attr.btime.tv_sec ? FUSEBPF_BTIME : 0) |
-		      (node->cell->has_unseen_opens && !node->lost_flocks ? FUSEBPF_OPEN : 0);
-	node->is_published = true;
-	if (fusebpf_publish_node(kernel->fb, node->cell->published_id, &facts) ||
-	    !node->is_withdrawn)
-		return;
-	fusebpf_restore_node(kernel->fast_path, node->cell->published_id);
-	node->is_withdrawn = false;
+	if (attr.btime.tv_sec)
+		facts.flags |= FUSEBPF_BTIME;
+	if (node->cell->has_unseen_opens && !node->lost_flocks)
+		facts.flags |= FUSEBPF_OPEN;
+	err = fusebpf_publish_node(kernel->fb, node->cell->published_id, &facts);
+	if (node->publication == VNODE_WITHDRAWN) {
+		/* Or BPF would answer from the old record. */
+		if (err)
+			return;
+		fusebpf_restore_node(kernel->fast_path, node->cell->published_id);
+	}
+	set_publication(node, VNODE_PUBLISHED);
 }
 
 void offer_node(const struct vref *ref, bool opens)
@@ -71,8 +87,10 @@ void offer_xattr(const struct vref *ref, const char *name, const char *stored)
 	guard(&node->lock);
 	publish(ref);
 	size = node->changers ? -EBUSY : store_load_xattr(ref->obj, stored, &value);
-	if (size >= 0 && !fusebpf_publish_xattr(node->volume->kernel.fb, node->cell->published_id,
-						name, value ?: "", size))
+	if (size < 0)
+		return;
+	if (!fusebpf_publish_xattr(node->volume->kernel.fb, node->cell->published_id, name,
+				   value ?: "", size))
 		node->has_published_xattrs = true;
 }
 
@@ -83,10 +101,10 @@ struct vnode *offer_suspend(struct vnode *node)
 		return NULL;
 	guard(&node->lock);
 	node->changers++;
-	if (has_fast_path(node) && node->is_published && !node->is_withdrawn) {
+	if (has_fast_path(node) && node->publication == VNODE_PUBLISHED) {
 		fusebpf_withdraw_node(node->volume->kernel.fast_path, node->cell->published_id,
 				      FUSEBPF_ATTR | FUSEBPF_DATA);
-		node->is_withdrawn = true;
+		set_publication(node, VNODE_WITHDRAWN);
 	}
 	return node;
 }
@@ -98,6 +116,7 @@ void offer_resume(struct vnode *node)
 	if (!node || node->volume->tree.is_shared)
 		return;
 	guard(&node->lock);
+	assert(node->changers);
 	if (!--node->changers && has_fast_path(node) && !vnode_open(node, &obj))
 		publish(&(struct vref){ node, obj });
 }
@@ -123,6 +142,8 @@ void offer_forget(struct vnode *node)
 	if (!has_fast_path(node))
 		return;
 	guard(&node->lock);
-	if (node->is_withdrawn && (vnode_open(node, &obj) || store_stat(obj, &attr) || !attr.nlink))
+	if (node->publication != VNODE_WITHDRAWN)
+		return;
+	if (vnode_open(node, &obj) || store_stat(obj, &attr) || !attr.nlink)
 		fusebpf_restore_node(node->volume->kernel.fast_path, node->cell->published_id);
 }

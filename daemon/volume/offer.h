@@ -9,7 +9,7 @@
 
 #include "volume/node.h"
 
-/* Keep the node from BPF to the end of the scope. @node may be NULL. */
+/* Until the end of the scope, BPF does not answer for the node. @node may be NULL. */
 #define changing(node)                                                                            \
 	cleanup(offer_resume_scoped) __attribute__((unused)) struct vnode *GUARD_NAME(__LINE__) = \
 		offer_suspend(node)

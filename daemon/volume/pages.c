@@ -2,7 +2,6 @@
 #include "volume/pages.h"
 
 #include "cache/cache.h"
-#include "volume/redo.h"
 
 /* A local filesystem may give two changes this close together the same times. */
 #define TICK_NS 20000000
@@ -37,13 +36,13 @@ static bool looks_unchanged(const struct vnode *node, const struct shown *now)
 /* Returns whether the file has had a change that the kernel cannot see. */
 static bool show(struct vnode *node, struct shown now)
 {
-	bool is_missed;
+	bool looks_same, is_missed;
 
 	guard(&node->volume->lock);
-	is_missed = !node->shown.is_known ||
-		    (looks_unchanged(node, &now) && node->shown.stamp != now.stamp);
-	is_missed = is_missed && node->opens;
-	now.may_be_stale = is_missed || (looks_unchanged(node, &now) && node->shown.may_be_stale);
+	looks_same = looks_unchanged(node, &now);
+	is_missed = node->opens &&
+		    (!node->shown.is_known || (looks_same && node->shown.stamp != now.stamp));
+	now.may_be_stale = is_missed || (looks_same && node->shown.may_be_stale);
 	node->shown = now;
 	return is_missed;
 }

@@ -14,7 +14,7 @@ struct turn {
 	struct table_link link; /* turns_lock; by inode number */
 	unsigned int refs; /* turns_lock */
 	pthread_mutex_t lock;
-	struct vnode *_Atomic recorder;
+	struct vnode *_Atomic recorder; /* the node that has the records, or NULL */
 };
 
 static pthread_mutex_t turns_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,12 +26,14 @@ static struct turn *turn_get(uint64_t ino)
 
 	guard(&turns_lock);
 	turn = (struct turn *)table_find(&turns, ino);
-	if (!turn && (turn = malloc(sizeof(*turn)))) {
+	if (!turn) {
+		turn = malloc(sizeof(*turn));
+		if (!turn)
+			return NULL;
 		*turn = (struct turn){ .lock = PTHREAD_MUTEX_INITIALIZER };
 		table_add(&turns, &turn->link, ino);
 	}
-	if (turn)
-		turn->refs++;
+	turn->refs++;
 	return turn;
 }
 
@@ -42,19 +44,6 @@ static void turn_put(struct turn **turn)
 		return;
 	table_remove(&turns, &(*turn)->link);
 	free(*turn);
-}
-
-int64_t vredo_nanoseconds(struct timespec time)
-{
-	return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
-}
-
-int64_t volume_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_REALTIME, &now);
-	return vredo_nanoseconds(now);
 }
 
 void vredo_write_back_locked(struct vnode *node)
@@ -130,10 +119,12 @@ static void begin_recording(struct vnode *node, struct turn *turn, const struct 
 static ssize_t write_through(const struct vfile *open, const struct tree_write *write,
 			     uint64_t offset)
 {
-	ssize_t done = store_fsync(open->file, false) ?:
-			       store_write(open->file, write->bytes, write->size, offset);
+	ssize_t done = store_fsync(open->file, false);
 
-	return done < 0 ? done : store_fsync(open->file, false) ?: done;
+	done = done ?: store_write(open->file, write->bytes, write->size, offset);
+	if (done < 0)
+		return done;
+	return store_fsync(open->file, false) ?: done;
 }
 
 static ssize_t write_recorded(const struct vfile *open, const struct tree_write *write,
@@ -157,6 +148,7 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 	record.length = done;
 	if (done <= 0 || !journal_add(node->volume->journal, &record, write->bytes))
 		return done;
+	/* The journal has no room. */
 	vredo_write_back_locked(node);
 	return node->cell->write_error ?: done;
 }

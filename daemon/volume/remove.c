@@ -9,11 +9,10 @@
 
 static int site_open(struct volume *volume, struct tree_name name, struct site *site)
 {
-	int err = vref_get(volume, name.dir, &site->dir) ?:
-			  names_find(&site->dir, name.name, &site->found);
+	int err = vref_get(volume, name.dir, &site->dir);
 
 	site->name = name.name;
-	return err;
+	return err ?: names_find(&site->dir, name.name, &site->found);
 }
 
 static void note_removal(const struct site *site)
@@ -170,6 +169,7 @@ static int replace(const struct site *from, const struct site *to)
 	return hide_is_needed(node, old->nlink) ? replace_open(from, to) : replace_now(from, to);
 }
 
+/* Returns the id of a directory that has got another parent, or 0. */
 static uint64_t note_move(const struct site *from, const struct site *to)
 {
 	struct vnode *node = from->found.ref.node;
@@ -214,15 +214,16 @@ int volume_rename(struct tree *tree, struct tree_name from_name, struct tree_nam
 {
 	autosite struct site from = { 0 }, to = { 0 };
 	struct volume *volume = volume_of(tree);
-	int err = flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE) ?
-			  -EINVAL :
-			  names_check_new(volume, to_name.name);
+	int err;
 
 	rehomed[0] = rehomed[1] = 0;
-	err = err ?: site_open(volume, from_name, &from);
+	if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
+		return -EINVAL;
+	err = names_check_new(volume, to_name.name) ?: site_open(volume, from_name, &from);
 	if (err)
 		return err;
 	err = site_open(volume, to_name, &to);
+	/* Only the new name itself may be missing. */
 	if (err && (err != -ENOENT || !to.dir.obj || to.found.ref.obj))
 		return err;
 	if (!err && (flags & RENAME_NOREPLACE))

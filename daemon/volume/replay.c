@@ -5,11 +5,11 @@
 
 #include "base/array.h"
 #include "base/log.h"
-#include "volume/redo.h"
 
 /* Half of the time for which the MDS, by default, keeps others waiting for a silent client. */
 #define SESSION_NS (30 * 1000000000LL)
 
+/* What to do with the recorded writes of a file. */
 enum verdict {
 	VERDICT_REDO, /* nobody else has written */
 	VERDICT_STORED, /* somebody has changed it before the crash, so other bytes are theirs */
@@ -27,7 +27,7 @@ struct patient {
 	enum verdict verdict;
 	uint64_t version; /* that the file has, unless somebody else has changed it */
 	struct timespec mtime;
-	struct extent *missing;
+	struct extent *missing; /* recorded writes that the store lacks */
 	size_t missing_count;
 	int err;
 };
@@ -107,16 +107,28 @@ static bool has_hole(const char *stored, const char *bytes, size_t size)
 	return false;
 }
 
+/* Whether the store has a write, given the @size bytes that are @stored in its place. */
+static bool has_write(enum verdict verdict, const char *stored, size_t size, const void *bytes,
+		      size_t length)
+{
+	if (verdict == VERDICT_STORED)
+		return !has_hole(stored, bytes, size);
+	return size == length && !memcmp(stored, bytes, size);
+}
+
 static int compare(struct patient *patient, const struct record *record, const void *bytes)
 {
 	autofree char *stored = malloc(record->length);
-	ssize_t size = stored ? store_read(patient->file, stored, record->length, record->offset) :
-				-ENOMEM;
 	struct extent *extent;
 	size_t kept = 0;
+	ssize_t size;
 
+	if (!stored)
+		return -ENOMEM;
+	size = store_read(patient->file, stored, record->length, record->offset);
 	if (size < 0)
 		return (int)size;
+	/* An earlier write that this one covers no longer matters. */
 	for (size_t i = 0; i < patient->missing_count; i++) {
 		extent = &patient->missing[i];
 		if (extent->offset < record->offset ||
@@ -124,9 +136,7 @@ static int compare(struct patient *patient, const struct record *record, const v
 			patient->missing[kept++] = *extent;
 	}
 	patient->missing_count = kept;
-	if (patient->verdict == VERDICT_STORED ?
-		    !has_hole(stored, bytes, size) :
-		    (uint64_t)size == record->length && !memcmp(stored, bytes, size))
+	if (has_write(patient->verdict, stored, size, bytes, record->length))
 		return 0;
 	extent = array_push(&patient->missing, &patient->missing_count);
 	if (extent)
@@ -173,10 +183,10 @@ static void discharge(struct table_link *link, void *context)
 		store_close(patient->file);
 	}
 	if (err || patient->missing_count) {
+		const char *why = err ? strerror(-err) : "another client got to it first";
 		autofree char *path = vnode_path(node);
 
-		log_error("writes to ceph@%s are lost: %s", path ?: "(a deleted file)",
-			  err ? strerror(-err) : "another client got to it first");
+		log_error("writes to ceph@%s are lost: %s", path ?: "(a deleted file)", why);
 		node->cell->has_lost_writes = true;
 		node->cell->write_error = -EIO;
 	}

@@ -15,7 +15,6 @@
 #include "volume/lock.h"
 #include "volume/mend.h"
 #include "volume/names.h"
-#include "volume/redo.h"
 #include "volume/replay.h"
 
 /*
@@ -33,7 +32,10 @@ static int restore_names(struct volume *volume)
 
 		if (!cell->is_pending) {
 			vnode_restore_name(volume, cell);
-		} else if ((slot = array_push(&volume->pending_names, &volume->pending_count))) {
+			continue;
+		}
+		slot = array_push(&volume->pending_names, &volume->pending_count);
+		if (slot) {
 			*slot = cell;
 		} else {
 			cell_free(volume->section, cell);
@@ -80,13 +82,16 @@ static void check_intent(struct volume *volume, const struct name_cell *pending)
 {
 	autofound struct found found = { 0 };
 	autovref struct vref dir = { 0 };
+	struct vnode *node;
+	bool is_in_use;
 
 	if (vref_get(volume, pending->dir, &dir) || names_find(&dir, pending->name, &found))
 		return;
-	if (found.ref.node && found.ref.node->cell->id == pending->node)
-		vnode_move(found.ref.node, dir.node, pending->name);
-	if (!pending->node &&
-	    !(found.ref.node && vnode_is_at(found.ref.node, dir.node, pending->name)))
+	node = found.ref.node;
+	if (node && node->cell->id == pending->node)
+		vnode_move(node, dir.node, pending->name);
+	is_in_use = node && vnode_is_at(node, dir.node, pending->name);
+	if (!pending->node && !is_in_use)
 		store_remove(dir.obj, pending->name, S_ISDIR(found.attr.mode));
 }
 
@@ -101,6 +106,7 @@ static bool was_written_meanwhile(const struct vref *ref, const struct lock_cell
 	int64_t held_until = MAX(MAX(setup->last_alive, lock->taken_at), cell->touched_at);
 	struct attr attr;
 
+	/* The keeper has held the lock all along. */
 	if (volume_traits(ref->node->volume).has_fds)
 		return false;
 	if (cell->marks.since)
@@ -136,15 +142,15 @@ static int retake(struct vnode *node, const struct lock_cell *cell,
 static void lose_lock(struct vnode *node, const struct lock_cell *cell, int err)
 {
 	autovhandle struct vhandle *handle = vhandle_get(node->volume, cell->handle);
+	const char *why = err == -EAGAIN ? "somebody else has taken it" : strerror(-err);
 	autofree char *path = vnode_path(node);
 
 	if (handle)
 		handle->cell->is_broken = true;
 	if (!cell->is_flock)
-		vhandle_break_owner(node, cell->owner);
+		vhandle_break_owner(node->volume, *cell);
 	node->cell->has_lost_lock = true;
-	log_error("a lock on %s is lost: %s", path ?: "a deleted file",
-		  err == -EAGAIN ? "somebody else has taken it" : strerror(-err));
+	log_error("a lock on %s is lost: %s", path ?: "a deleted file", why);
 }
 
 static void restore_lock(struct volume *volume, const struct lock_cell *cell,
@@ -187,11 +193,15 @@ static int restore_locks(struct volume *volume, const struct volume_setup *setup
 	size_t count = 0;
 	int err = 0;
 
-	for (struct lock_cell *cell, **slot;
-	     (cell = section_inherit(volume->section, CELL_LOCK));) {
+	for (struct lock_cell *cell; (cell = section_inherit(volume->section, CELL_LOCK));) {
+		struct lock_cell **slot;
+
 		if (cell->type == F_UNLCK) {
 			restore_holder(volume, cell);
-		} else if ((slot = array_push(&ranges, &count))) {
+			continue;
+		}
+		slot = array_push(&ranges, &count);
+		if (slot) {
 			*slot = cell;
 		} else {
 			cell_free(volume->section, cell);

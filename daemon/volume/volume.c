@@ -115,15 +115,15 @@ static const struct tree_ops volume_ops = {
 };
 
 /*
- * In CephFS a shared claim leaves no trace for other daemons, so each mount also holds a flock on
- * the directory. Where that cannot be had, as in a snapshot, the mount does without.
+ * Without store_lock() a shared claim leaves no trace for other daemons, so each mount also takes
+ * a locker's flock on the directory. Where that cannot be had, as in a snapshot, it does without.
  */
 static int show_presence(struct volume *volume, struct error *error)
 {
 	const struct flock lock = { .l_type = volume->tree.is_shared ? F_RDLCK : F_WRLCK };
 	struct timespec deadline = deadline_after(NOTICE_MS);
 
-	if (!volume_traits(volume).is_cephfs ||
+	if (volume_traits(volume).has_flock ||
 	    store_locker_for_flock(volume->layer.root, volume->path, &volume->presence))
 		return 0;
 	while (store_locker_set(volume->presence, &lock) == -EAGAIN) {
@@ -205,13 +205,24 @@ int volume_new(const struct volume_setup *setup, struct tree **out, struct error
 	TAILQ_INIT(&volume->recent[0].nodes);
 	TAILQ_INIT(&volume->recent[1].nodes);
 	err = open_root(volume, setup, error) ?: claim(volume, setup, error);
-	if (!err && (err = restore_store(volume, setup)))
-		error_errno(error, err, "cannot redo its writes");
+	if (!err) {
+		err = restore_store(volume, setup);
+		if (err)
+			error_errno(error, err, "cannot redo its writes");
+	}
 	if (err)
 		volume_free(&volume->tree);
 	else
 		*out = &volume->tree;
 	return err;
+}
+
+int64_t volume_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_REALTIME, &now);
+	return vredo_nanoseconds(now);
 }
 
 uint64_t volume_token(struct tree *tree)

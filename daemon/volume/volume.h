@@ -24,7 +24,7 @@ struct volume_keeper {
 
 struct volume_setup {
 	struct store_obj *root;
-	const char *path; /* of @root from its client's top, in a remote store */
+	const char *path; /* of @root from its client's top, in CephFS */
 	int consistency; /* as in proto/options.h */
 	const char *holder;
 	struct timespec deadline;
@@ -33,8 +33,8 @@ struct volume_setup {
 	struct volume_keeper keeper; /* used only with a section */
 	/* For a successor */
 	uint64_t token; /* volume_token() */
-	/* The predecessor had died by the first time. Its Ceph session lasted until the second at least. */
-	int64_t inherited_at, last_alive;
+	int64_t inherited_at; /* the predecessor had died by then */
+	int64_t last_alive; /* its Ceph session lasted at least until then */
 };
 
 /* In nanoseconds, by the wall clock. */

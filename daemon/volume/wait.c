@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/wait.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <sys/param.h>
 
@@ -14,14 +15,20 @@
 /* close() does not wait for the daemon, so a flock in the way may have just been closed. */
 #define GRACE_MS 30
 
+enum wait_state {
+	WAIT_TRYING,
+	WAIT_GRANTED, /* it has its lock, and waits only for stale pages to go */
+	WAIT_ANSWERED,
+};
+
 struct wait {
 	TAILQ_ENTRY(wait) link; /* waiters.lock; only the thread removes it */
-	bool is_answered; /* waiters.lock */
-	bool is_granted; /* it has its lock, and waits only for stale pages to go */
+	enum wait_state state; /* waiters.lock */
 	struct tree_file file;
 	struct tree_lock lock;
 	struct tree_waiter waiter;
-	struct timespec next_try, last_try; /* the second, unless it is patient */
+	struct timespec next_try;
+	struct timespec last_try; /* for a request that does not block */
 	unsigned int pause_ms;
 };
 
@@ -60,9 +67,9 @@ void waiters_wake(struct waiters *waiters)
 
 static void answer(struct wait *wait, int result)
 {
-	if (!wait->is_answered)
-		wait->waiter.finish(wait->waiter.context, result > 0 ? -EAGAIN : result);
-	wait->is_answered = true;
+	assert(wait->state != WAIT_ANSWERED);
+	wait->state = WAIT_ANSWERED;
+	wait->waiter.finish(wait->waiter.context, result > 0 ? -EAGAIN : result);
 }
 
 /* Under waiters.lock. */
@@ -71,9 +78,9 @@ static void answer_leavers(struct waiters *waiters)
 	struct wait *wait;
 
 	TAILQ_FOREACH(wait, &waiters->queue, link) {
-		if (waiters->is_dismissed)
+		if (waiters->is_dismissed && wait->state != WAIT_ANSWERED)
 			answer(wait, -ENOLCK);
-		else if (!wait->is_answered && !wait->is_granted && wait->waiter.is_blocking &&
+		else if (wait->state == WAIT_TRYING && wait->waiter.is_blocking &&
 			 wait->waiter.is_interrupted(wait->waiter.context))
 			answer(wait, -EINTR);
 	}
@@ -92,16 +99,18 @@ void volume_finish_interrupted(struct tree *tree)
 static void try_again(struct waiters *waiters, struct wait *wait, bool is_woken)
 {
 	bool is_last = !wait->waiter.is_blocking && deadline_passed(wait->last_try);
+	bool is_due = is_woken || is_last || deadline_passed(wait->next_try);
+	bool is_granted = wait->state == WAIT_GRANTED;
 	int result;
 
-	if (wait->is_answered || (!is_woken && !is_last && !deadline_passed(wait->next_try)))
+	if (wait->state == WAIT_ANSWERED || !is_due)
 		return;
 	pthread_mutex_unlock(&waiters->lock);
-	result = wait->is_granted ? 0 : lock_try(waiters->volume, wait->file, &wait->lock);
+	result = is_granted ? 0 : lock_try(waiters->volume, wait->file, &wait->lock);
 	if (!result && pages_are_stale(waiters->volume, wait->file.id))
 		pages_drop(waiters->volume, wait->file.id);
 	pthread_mutex_lock(&waiters->lock);
-	if (result <= 0 || is_last)
+	if (wait->state != WAIT_ANSWERED && (result <= 0 || is_last))
 		answer(wait, result);
 	wait->pause_ms = MIN(wait->pause_ms * 2, LONGEST_PAUSE_MS);
 	wait->next_try = deadline_after(wait->pause_ms);
@@ -117,7 +126,7 @@ static void take_turn(struct waiters *waiters)
 	for (struct wait *wait = TAILQ_FIRST(&waiters->queue), *next; wait; wait = next) {
 		try_again(waiters, wait, is_woken);
 		next = TAILQ_NEXT(wait, link);
-		if (!wait->is_answered)
+		if (wait->state != WAIT_ANSWERED)
 			continue;
 		TAILQ_REMOVE(&waiters->queue, wait, link);
 		pthread_mutex_unlock(&waiters->lock);
@@ -158,7 +167,7 @@ static bool enqueue(struct waiters *waiters, const struct wait *wait)
 	*copy = *wait;
 	TAILQ_INSERT_TAIL(&waiters->queue, copy, link);
 	copy = NULL;
-	waiters->is_woken |= wait->is_granted;
+	waiters->is_woken |= wait->state == WAIT_GRANTED;
 	pthread_cond_signal(&waiters->changed);
 	return true;
 }
@@ -175,8 +184,9 @@ void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree
 	int result = lock_try(volume, file, lock);
 	bool waits = waiter->is_blocking ? result > 0 : result == LOCK_HELD_HERE && lock->is_flock;
 
-	wait.is_granted = !result && lock->type != F_UNLCK && pages_are_stale(volume, file.id);
-	if ((waits || wait.is_granted) && enqueue(volume->waiters, &wait))
+	if (!result && lock->type != F_UNLCK && pages_are_stale(volume, file.id))
+		wait.state = WAIT_GRANTED;
+	if ((waits || wait.state == WAIT_GRANTED) && enqueue(volume->waiters, &wait))
 		return;
 	if (result)
 		lock_tidy(volume, file, lock);

@@ -12,9 +12,9 @@ ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size
 		    uint64_t offset)
 {
 	autovfile struct vfile open = { 0 };
+	int err = vfile_get(volume_of(tree), file, &open);
 
-	return vfile_get(volume_of(tree), file, &open) ?:
-							 store_read(open.file, buffer, size, offset);
+	return err ?: store_read(open.file, buffer, size, offset);
 }
 
 static ssize_t write_in_place(const struct vfile *open, const struct tree_write *write)
@@ -45,8 +45,10 @@ ssize_t volume_write(struct tree *tree, const struct tree_caller *caller, struct
 	autovfile struct vfile open = { 0 };
 	ssize_t done = vfile_get(volume_of(tree), file, &open);
 
-	if (done || !open.handle)
-		return done ?: -EBADF;
+	if (done)
+		return done;
+	if (!open.handle)
+		return -EBADF;
 	is_direct = open.handle->cell->is_direct && write->flags;
 	guard(&open.ref.node->lock);
 	done = is_direct ? attr_drop_privileges(&open.ref, caller) : 0;
@@ -87,8 +89,10 @@ int volume_fsync(struct tree *tree, struct tree_file file, bool data_only)
 	autovref struct vref dir = { 0 };
 	int err = vref_get(volume, file.id, &dir);
 
-	if (err || S_ISDIR(dir.node->mode))
-		return err ?: store_sync_dir(dir.obj);
+	if (err)
+		return err;
+	if (S_ISDIR(dir.node->mode))
+		return store_sync_dir(dir.obj);
 	err = vfile_get(volume, file, &open);
 	if (err)
 		return err;
