@@ -71,8 +71,8 @@ static ssize_t append_locally_again(const struct vfile *open, const struct tree_
 	return (ssize_t)done + (rest < 0 ? 0 : rest);
 }
 
-static ssize_t write_remotely(const struct vfile *open, const struct tree_write *write,
-			      bool appends)
+static ssize_t write_in_cephfs(const struct vfile *open, const struct tree_write *write,
+			       bool appends)
 {
 	ssize_t done = vredo_write(open, write, appends);
 
@@ -105,11 +105,11 @@ void append_inherit(struct vnode *node)
 	if (!node->volume->tree.is_shared || !marks->latest || marks->until)
 		return;
 	if (!vnode_open(node, &obj) && !store_stat(obj, &attr))
-		node->cell->was_overtaken = vredo_nanoseconds(attr.ctime) > marks->latest;
+		node->cell->was_overtaken = nanoseconds_of(attr.ctime) > marks->latest;
 }
 
 /* The predecessor had the lease, so whatever it has written is right at the old end. */
-static ssize_t append_remotely_again(const struct vfile *open, struct tree_write write)
+static ssize_t append_in_cephfs_again(const struct vfile *open, struct tree_write write)
 {
 	const struct vnode *node = open->ref.node;
 	autofree char *tail = malloc(2 * write.size);
@@ -124,18 +124,18 @@ static ssize_t append_remotely_again(const struct vfile *open, struct tree_write
 	size = store_read(open->file, tail, 2 * write.size, write.offset);
 	if (size < 0)
 		return size;
-	has_others = node->cell->was_overtaken ||
-		     vredo_nanoseconds(attr.mtime) > node->volume->last_death;
+	has_others =
+		node->cell->was_overtaken || nanoseconds_of(attr.mtime) > node->volume->last_death;
 	/*
 	 * The last bytes are those of the last writer, even if they are the same as these. But a
 	 * size that has reached the MDS without its bytes leaves zeros, and those are nobody else's.
 	 */
 	if (!size || (has_others && (size_t)size <= write.size && !is_blank(tail, size)))
-		return write_remotely(open, &write, true);
+		return write_in_cephfs(open, &write, true);
 	if ((size_t)size < write.size || memcmp(tail, write.bytes, write.size) != 0) {
 		bool is_own = is_torn(tail, write.bytes, MIN((size_t)size, write.size));
 
-		return write_remotely(open, &write, !is_own);
+		return write_in_cephfs(open, &write, !is_own);
 	}
 	/* Others are appending these same bytes, so nothing tells whose the first are. */
 	if (has_others && (size_t)size == 2 * write.size &&
@@ -159,6 +159,6 @@ ssize_t append_write(const struct vfile *open, const struct tree_write *write)
 	err = lease_get(open->ref.node, &lease);
 	if (err)
 		return err;
-	return write->retry_note ? append_remotely_again(open, *write) :
-				   write_remotely(open, write, true);
+	return write->retry_note ? append_in_cephfs_again(open, *write) :
+				   write_in_cephfs(open, write, true);
 }

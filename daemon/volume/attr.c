@@ -19,14 +19,16 @@ int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 	if (err)
 		return err;
 	pages_check(ref.node, attr);
-	offer_node(&ref, false);
+	vpublish_node(&ref, false);
 	return 0;
 }
 
 /* Under vnode.lock. The client would buffer the change, and lose it with the daemon. */
 static int change(const struct vref *ref, const struct attr *attr, unsigned int what)
 {
-	return vredo_make_way(ref) ?: store_change(ref->obj, attr, what) ?: store_barrier(ref->obj);
+	return vredo_before_setattr(ref)		  ?:
+		       store_change(ref->obj, attr, what) ?:
+							    store_barrier(ref->obj);
 }
 
 int attr_drop_privileges(const struct vref *ref, const struct tree_caller *caller)
@@ -63,10 +65,10 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 	if (err)
 		return err;
 	what = change_add_times(&old, attr, what);
-	changing(ref.node);
+	guard_change(ref.node);
 	/* The mode is part of an ACL, and a new owner or size removes a capability. */
 	if (what & ~CHANGE_TIMES)
-		offer_drop_xattrs(ref.node);
+		vpublish_drop_xattrs(ref.node);
 	guard(&ref.node->lock);
 	err = change(&ref, attr, what) ?: vref_stat(&ref, attr);
 	if (err)
@@ -74,7 +76,7 @@ int volume_setattr(struct tree *tree, const struct tree_caller *caller, struct t
 	pages_mark_stale(ref.node, attr);
 	if (what & CHANGE_MTIME) {
 		ref.node->cell->touched_at = volume_now();
-		mend_note(ref.node, attr);
+		vmtime_keep(ref.node, attr);
 	}
 	return 0;
 }
@@ -93,11 +95,11 @@ ssize_t volume_getxattr(struct tree *tree, uint64_t id, const char *name, char *
 	ssize_t size;
 
 	*value = NULL;
-	if (hide_encode_xattr(name, stored))
+	if (hidden_encode_xattr(name, stored))
 		return -ENODATA;
 	size = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr(ref.obj, stored, value);
 	if (size >= 0)
-		offer_xattr(&ref, name, stored);
+		vpublish_xattr(&ref, name, stored);
 	return size == -EOPNOTSUPP ? -ENODATA : size;
 }
 
@@ -108,7 +110,7 @@ ssize_t volume_listxattr(struct tree *tree, uint64_t id, char **names)
 
 	*names = NULL;
 	length = vref_get(volume_of(tree), id, &ref) ?: store_load_xattr_names(ref.obj, names);
-	return tree_decode_xattr_names(*names, length, hide_decode_xattr);
+	return tree_decode_xattr_names(*names, length, hidden_decode_xattr);
 }
 
 /* Setgid goes first, or a crash could leave it on a file that the ACL has made executable. */
@@ -136,12 +138,12 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 {
 	autovref struct vref ref = { 0 };
 	char stored[XATTR_NAME_MAX + 1];
-	int err = hide_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
+	int err = hidden_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
 
 	if (err)
 		return err;
-	changing(ref.node);
-	offer_drop_xattrs(ref.node);
+	guard_change(ref.node);
+	vpublish_drop_xattrs(ref.node);
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
 	ref.node->lacks_capability = false;
@@ -154,12 +156,12 @@ int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
 	autovref struct vref ref = { 0 };
 	char stored[XATTR_NAME_MAX + 1];
-	int err = hide_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
+	int err = hidden_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
 
 	if (err)
 		return err;
-	changing(ref.node);
-	offer_drop_xattrs(ref.node);
+	guard_change(ref.node);
+	vpublish_drop_xattrs(ref.node);
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
 	return tree_removexattr_result(name, store_removexattr(ref.obj, stored));

@@ -60,7 +60,7 @@ struct handle_cell {
 
 /*
  * CELL_LOCK. One owner's may overlap only while a request to change them is in flight.
- * A cell of the type F_UNLCK is about the holder itself.
+ * A cell of the type F_UNLCK is about the lockset itself.
  */
 struct lock_cell {
 	uint64_t node, owner, handle;
@@ -68,8 +68,8 @@ struct lock_cell {
 	int32_t type, pid;
 	bool is_flock;
 	int64_t taken_at;
-	uint64_t kept_id; /* of a holder: its descriptor's with the keeper, or 0 */
-	atomic_bool is_lost; /* of a holder: a failover has lost its flock, and it has no handle */
+	uint64_t kept_id; /* of a lockset: its descriptor's with the keeper, or 0 */
+	atomic_bool is_lost; /* of a lockset: a failover has lost its flock, and it has no handle */
 };
 
 #endif

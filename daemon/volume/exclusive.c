@@ -3,7 +3,7 @@
  * The retry note identifies the new object in one of three ways, the cheapest that the store allows:
  * - A verifier, which the object is made with.
  * - Its identity, which is learnt while the object has only a hidden name.
- * - For a directory that cannot be renamed safely, its identity, learnt while it is pending.
+ * - For a directory that cannot be renamed safely, its identity, learnt while it is unfinished.
  */
 #include "volume/exclusive.h"
 
@@ -13,47 +13,47 @@
 #include "base/deadline.h"
 #include "volume/hide.h"
 
-/* A live daemon needs one more round trip to finish a pending directory. */
-#define PENDING_MS 1000
+/* A live daemon needs one more round trip to finish a unfinished directory. */
+#define UNFINISHED_MS 1000
 #define POLL_US 2000
 /* Enough for hosts whose clocks differ a little. */
 #define FRESH_NS (5 * 1000000000LL)
 /* The retry note of a directory whose identity is not known yet. */
 #define ATTEMPTED UINT64_MAX
 
-static bool is_pending(const struct attr *attr)
+static bool is_unfinished(const struct attr *attr)
 {
 	return S_ISDIR(attr->mode) && (attr->mode & S_ISUID);
 }
 
-int pending_create(const struct vref *dir, const char *name, struct attr attr,
-		   struct store_obj **out)
+int unfinished_dir_create(const struct vref *dir, const char *name, struct attr attr,
+			  struct store_obj **out)
 {
 	attr.mode |= S_ISUID;
 	return names_create(dir, name, &attr, NULL, out);
 }
 
-int pending_finish(struct store_obj *obj)
+int unfinished_dir_finish(struct store_obj *obj)
 {
 	struct attr attr;
 	int err = store_stat_rights(obj, &attr);
 
-	if (err || !is_pending(&attr))
+	if (err || !is_unfinished(&attr))
 		return err;
 	attr.mode &= ~S_ISUID;
 	return store_change(obj, &attr, CHANGE_MODE) ?: store_barrier(obj);
 }
 
-int pending_find(const struct vref *dir, const char *name, struct found *found)
+int unfinished_dir_find(const struct vref *dir, const char *name, struct found *found)
 {
-	struct timespec deadline = deadline_after(PENDING_MS);
+	struct timespec deadline = deadline_after(UNFINISHED_MS);
 
 	for (;;) {
 		int err;
 
 		found_clear(found);
 		err = names_find(dir, name, found);
-		if (err || !is_pending(&found->attr))
+		if (err || !is_unfinished(&found->attr))
 			return err;
 		if (deadline_passed(deadline))
 			return 1;
@@ -61,18 +61,18 @@ int pending_find(const struct vref *dir, const char *name, struct found *found)
 	}
 }
 
-bool pending_is_fresh(const struct volume *volume, const struct attr *attr)
+bool unfinished_dir_is_fresh(const struct volume *volume, const struct attr *attr)
 {
-	int64_t born = vredo_nanoseconds(attr->btime);
+	int64_t born = nanoseconds_of(attr->btime);
 
 	/* A user who sets the bit moves the ctime. */
 	return volume->tree.is_shared && !volume_traits(volume).has_rename_flags &&
-	       is_pending(attr) && vredo_nanoseconds(attr->ctime) == born &&
+	       is_unfinished(attr) && nanoseconds_of(attr->ctime) == born &&
 	       llabs(volume_now() - born) < FRESH_NS;
 }
 
-/* The identity goes first, since nothing else tells a directory that is no longer pending. */
-static int claim_pending(struct store_obj *obj, const struct tree_retry_note *retry_note)
+/* The identity goes first, since nothing else tells a directory that is no longer unfinished. */
+static int claim_unfinished(struct store_obj *obj, const struct tree_retry_note *retry_note)
 {
 	struct attr attr;
 	int err = store_stat(obj, &attr);
@@ -80,15 +80,15 @@ static int claim_pending(struct store_obj *obj, const struct tree_retry_note *re
 	if (err)
 		return err;
 	retry_note->set(attr_identity(&attr));
-	return pending_finish(obj);
+	return unfinished_dir_finish(obj);
 }
 
 /* A directory cannot be linked to its name, and a rename would replace another's empty one. */
-static int create_pending(const struct vref *dir, const char *name, struct attr attr,
-			  const struct tree_retry_note *retry_note, struct store_obj **out)
+static int create_unfinished(const struct vref *dir, const char *name, struct attr attr,
+			     const struct tree_retry_note *retry_note, struct store_obj **out)
 {
 	retry_note->set(ATTEMPTED);
-	return pending_create(dir, name, attr, out) ?: claim_pending(*out, retry_note);
+	return unfinished_dir_create(dir, name, attr, out) ?: claim_unfinished(*out, retry_note);
 }
 
 /* The MDS keeps the device number that mknod gives it, though the object is no device. */
@@ -100,8 +100,8 @@ static int create_with_verifier(const struct vref *dir, const char *name, struct
 	return names_create(dir, name, &attr, NULL, out);
 }
 
-static int publish(const struct vref *dir, const char *hidden, const char *name, bool is_dir,
-		   struct store_obj *obj)
+static int give_name(const struct vref *dir, const char *hidden, const char *name, bool is_dir,
+		     struct store_obj *obj)
 {
 	int err;
 
@@ -135,7 +135,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 	struct attr made;
 	int err;
 
-	littering(dir->node, hidden.text);
+	guard_temporary_name(dir->node, hidden.text);
 	err = names_create(dir, hidden.text, attr, object->target, &obj);
 	if (err)
 		return err;
@@ -145,7 +145,7 @@ static int create_hidden(const struct vref *dir, const char *name, const struct 
 		return err;
 	}
 	object->retry_note->set(attr_identity(&made));
-	err = publish(dir, hidden.text, name, S_ISDIR(attr->mode), obj);
+	err = give_name(dir, hidden.text, name, S_ISDIR(attr->mode), obj);
 	/* The filesystem lacks links or the flag, or is nearly full. A repeat then gives EEXIST. */
 	if (err && err != -EEXIST)
 		return names_create(dir, name, attr, object->target, out);
@@ -171,7 +171,7 @@ static int find_own(const struct vref *dir, const char *name, mode_t mode, uint6
 	int result;
 
 	if (retry_note == ATTEMPTED)
-		result = pending_find(dir, name, &found);
+		result = unfinished_dir_find(dir, name, &found);
 	else
 		result = names_find(dir, name, &found);
 	if (result < 0)
@@ -188,22 +188,22 @@ static int find_own(const struct vref *dir, const char *name, mode_t mode, uint6
 	return 0;
 }
 
-int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
-		     const struct tree_object *object, struct store_obj **out)
+int create_once(const struct vref *dir, const char *name, struct attr attr,
+		const struct tree_object *object, struct store_obj **out)
 {
-	bool starts_pending =
+	bool starts_unfinished =
 		S_ISDIR(attr.mode) && !volume_traits(dir->node->volume).has_rename_flags;
 	const struct tree_retry_note *retry_note = object->retry_note;
 	int err = -ENOENT;
 
 	if (retry_note->value)
 		err = find_own(dir, name, attr.mode, retry_note->value, out);
-	if (!err && starts_pending)
-		return claim_pending(*out, retry_note);
+	if (!err && starts_unfinished)
+		return claim_unfinished(*out, retry_note);
 	if (err != -ENOENT)
 		return err;
-	if (starts_pending)
-		return create_pending(dir, name, attr, retry_note, out);
+	if (starts_unfinished)
+		return create_unfinished(dir, name, attr, retry_note, out);
 	if (takes_verifier(dir, attr.mode))
 		return create_with_verifier(dir, name, attr, retry_note, out);
 	return create_hidden(dir, name, &attr, object, out);

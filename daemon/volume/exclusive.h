@@ -9,22 +9,22 @@
 #include "volume/names.h"
 
 /* As store_create(), for @object with the mode and the owners of @attr. */
-int exclusive_create(const struct vref *dir, const char *name, struct attr attr,
-		     const struct tree_object *object, struct store_obj **out);
+int create_once(const struct vref *dir, const char *name, struct attr attr,
+		const struct tree_object *object, struct store_obj **out);
 
 /*
- * In CephFS a directory that tenantfs has not finished making is *pending*: it has the setuid bit,
+ * In CephFS a directory that tenantfs has not finished making is *unfinished*: it has the setuid bit,
  * which means nothing on a directory and which mkdir() cannot give.
  */
-int pending_create(const struct vref *dir, const char *name, struct attr attr,
-		   struct store_obj **out);
-int pending_finish(struct store_obj *obj);
+int unfinished_dir_create(const struct vref *dir, const char *name, struct attr attr,
+			  struct store_obj **out);
+int unfinished_dir_finish(struct store_obj *obj);
 /*
- * As names_find(), but it gives whoever is making a pending directory the time to finish. Returns
- * 1 if the directory stays pending.
+ * As names_find(), but it gives whoever is making a unfinished directory the time to finish. Returns
+ * 1 if the directory stays unfinished.
  */
-int pending_find(const struct vref *dir, const char *name, struct found *found);
+int unfinished_dir_find(const struct vref *dir, const char *name, struct found *found);
 /* Whether another host is probably at work on it right now. */
-bool pending_is_fresh(const struct volume *volume, const struct attr *attr);
+bool unfinished_dir_is_fresh(const struct volume *volume, const struct attr *attr);
 
 #endif

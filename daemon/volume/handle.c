@@ -51,7 +51,7 @@ static void enter(struct vhandle *handle)
 	struct volume *volume = node->volume;
 
 	if (handle->cell->is_writable)
-		offer_suspend(node);
+		vpublish_suspend(node);
 	guard(&node->lock);
 	node->lacks_capability = false;
 	guard(&volume->lock);
@@ -89,7 +89,7 @@ static void break_if_writes_lost(struct table_link *link, void *context)
 		handle->cell->is_broken = true;
 }
 
-void vhandle_break_losers(struct volume *volume)
+void vhandle_break_writers(struct volume *volume)
 {
 	table_visit(&volume->handles, break_if_writes_lost, NULL);
 }
@@ -133,7 +133,7 @@ static int open_handle(const struct vref *ref, int flags, struct vhandle *handle
 		return err;
 	handle->file = file;
 	enter(handle);
-	offer_node(ref, !cell->is_writable);
+	vpublish_node(ref, !cell->is_writable);
 	opened->handle = cell->id;
 	return 0;
 }
@@ -208,7 +208,7 @@ int volume_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 	if (!handle)
 		return 0;
 	if (handle->cell->is_writable && tree->is_shared)
-		vredo_sync(handle->node, NULL);
+		vredo_write_back(handle->node, NULL);
 	lock_drop_owner(handle->node, owner, false);
 	if (!handle->cell->is_writable)
 		return 0;
@@ -224,7 +224,7 @@ static int vhandle_free(struct vhandle *handle)
 	bool is_writable = handle->cell->is_writable;
 	int err;
 
-	vredo_sync(node, handle);
+	vredo_write_back(node, handle);
 	lock_drop_handle(node, handle->link.key);
 	append_close(handle);
 	err = handle->file ? store_close(handle->file) : 0;
@@ -237,9 +237,9 @@ static int vhandle_free(struct vhandle *handle)
 	if (node->obj)
 		vnode_keep_object(node, node->obj);
 	pthread_mutex_unlock(&node->volume->lock);
-	hide_reap(node, false);
+	hidden_unlink(node, false);
 	if (is_writable)
-		offer_resume(node);
+		vpublish_resume(node);
 	vnode_put(node);
 	free(handle);
 	return err;

@@ -33,7 +33,7 @@ void vhandle_put(struct vhandle **handle);
 /* It takes a predecessor's @cell. */
 int vhandle_restore(struct volume *volume, struct handle_cell *cell);
 /* Set is_broken in the writers of the files that have lost writes. No request is in progress. */
-void vhandle_break_losers(struct volume *volume);
+void vhandle_break_writers(struct volume *volume);
 /* Likewise, those through which the owner of @lost has taken range locks on its node. */
 void vhandle_break_owner(struct volume *volume, struct lock_cell lost);
 /* Close all of them. Returns the first error. */

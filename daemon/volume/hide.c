@@ -14,15 +14,15 @@ static bool starts_with(const char *text, const char *prefix)
 	return !strncmp(text, prefix, strlen(prefix));
 }
 
-bool hide_is_hidden_name(const char *name)
+bool hidden_is_name(const char *name)
 {
 	return starts_with(name, STORE_HIDDEN_PREFIX) &&
 	       strlen(name) == strlen(STORE_HIDDEN_PREFIX) + STORE_HIDDEN_DIGITS;
 }
 
-bool hide_is_reserved(const struct volume *volume, const char *name)
+bool hidden_is_reserved(const struct volume *volume, const char *name)
 {
-	return hide_is_hidden_name(name) || !strcmp(name, "..") ||
+	return hidden_is_name(name) || !strcmp(name, "..") ||
 	       (volume_traits(volume).is_cephfs && !strcmp(name, ".snap"));
 }
 
@@ -49,7 +49,7 @@ static const char *record_key(const char *name)
 	return NULL;
 }
 
-int hide_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
+int hidden_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
 {
 	const char *key = record_key(name);
 	int length;
@@ -64,7 +64,7 @@ int hide_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
 	return length > XATTR_NAME_MAX ? -ERANGE : 0;
 }
 
-bool hide_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1])
+bool hidden_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1])
 {
 	const char *key = record_key(stored);
 
@@ -84,12 +84,12 @@ static bool may_be_open(struct vnode *node)
 	return node->opens || (node->cell->has_unseen_opens && node->cell->lookups);
 }
 
-bool hide_is_needed(struct vnode *node, uint32_t nlink)
+bool hidden_is_needed(struct vnode *node, uint32_t nlink)
 {
 	return S_ISREG(node->mode) && nlink == 1 && may_be_open(node);
 }
 
-void hide_reap(struct vnode *node, bool anyway)
+void hidden_unlink(struct vnode *node, bool force)
 {
 	autovref struct vref dir = { 0 };
 	char name[NAME_MAX + 1];
@@ -98,7 +98,7 @@ void hide_reap(struct vnode *node, bool anyway)
 	if (!node->is_hidden)
 		return;
 	guard(&node->lock);
-	if (!node->is_hidden || (!anyway && may_be_open(node)))
+	if (!node->is_hidden || (!force && may_be_open(node)))
 		return;
 	dir.node = vnode_place(node, name);
 	err = vnode_open(dir.node, &dir.obj) ?: store_remove(dir.obj, name, false);
@@ -119,7 +119,7 @@ static int collect(void *context, const char *name, struct store_obj *obj, const
 
 	(void)obj;
 	(void)attr;
-	if (!hide_is_hidden_name(name))
+	if (!hidden_is_name(name))
 		return -ENOTEMPTY;
 	slot = array_push(&found->names, &found->count);
 	if (!slot)
@@ -140,14 +140,14 @@ static int evict(const struct vref *dir, const struct vref *parent, const char *
 	if (!node || !node->is_hidden)
 		return store_remove(dir->obj, name, S_ISDIR(file.attr.mode));
 	guard(&node->lock);
-	intending(node, parent->node, name);
+	guard_new_name(node, parent->node, name);
 	if (store_rename(dir->obj, name, parent->obj, name))
 		return store_remove(dir->obj, name, false);
 	vnode_move(node, parent->node, name);
 	return 0;
 }
 
-int hide_vacate(const struct vref *dir, const struct vref *parent)
+int hidden_clear_dir(const struct vref *dir, const struct vref *parent)
 {
 	struct leftovers found = { 0 };
 	int err = store_list(dir->obj, collect, &found);

@@ -10,21 +10,21 @@
 #include "volume/node.h"
 
 /* Whether it is a struct hidden_name. */
-bool hide_is_hidden_name(const char *name);
+bool hidden_is_name(const char *name);
 /* That, or one that means something to the store. */
-bool hide_is_reserved(const struct volume *volume, const char *name);
+bool hidden_is_reserved(const struct volume *volume, const char *name);
 /*
  * How an xattr is stored, and back. One that is named like a record of tenantfs is escaped, so that
  * it can be copied in and out but has no effect. False: users do not see that one.
  */
-int hide_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1]);
-bool hide_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
+int hidden_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1]);
+bool hidden_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
 
 /* Under vnode.lock. Whether the file must outlast a name, when it has @nlink of them. */
-bool hide_is_needed(struct vnode *node, uint32_t nlink);
-/* Remove the node's hidden name, if it has one. Unless @anyway, only if it cannot be open. */
-void hide_reap(struct vnode *node, bool anyway);
+bool hidden_is_needed(struct vnode *node, uint32_t nlink);
+/* Remove the node's hidden name, if it has one. Unless @force, only if it cannot be open. */
+void hidden_unlink(struct vnode *node, bool force);
 /* If @dir holds only hidden files, clear them out of it. Those in use go to its @parent. */
-int hide_vacate(const struct vref *dir, const struct vref *parent);
+int hidden_clear_dir(const struct vref *dir, const struct vref *parent);
 
 #endif

@@ -8,14 +8,14 @@
 #include "volume/hide.h"
 #include "volume/names.h"
 
-struct holder *holder_find(struct vnode *node, uint64_t owner, bool is_flock)
+struct lockset *lockset_find(struct vnode *node, uint64_t owner, bool is_flock)
 {
-	struct holder *holder;
+	struct lockset *lockset;
 
-	LIST_FOREACH(holder, &node->holders, link)
-		if (holder->owner == owner && holder->is_flock == is_flock)
+	LIST_FOREACH(lockset, &node->locksets, link)
+		if (lockset->owner == owner && lockset->is_flock == is_flock)
 			break;
-	return holder;
+	return lockset;
 }
 
 /* Another client has renamed or deleted the file, so it gets a name for a moment. */
@@ -30,7 +30,7 @@ static int open_by_new_name(const struct vref *ref, struct store_locker **locker
 	if (err || !attr.nlink)
 		return err;
 	stpcpy(stpcpy(stpcpy(path, volume->path), "/"), name.text);
-	littering(volume->root, name.text);
+	guard_temporary_name(volume->root, name.text);
 	err = names_link(ref->obj, &(struct vref){ volume->root, volume->layer.root }, name.text);
 	if (err)
 		return err == -ENOENT ? 0 : -ENOLCK;
@@ -53,119 +53,119 @@ static int open_locker(const struct vref *ref, bool is_flock, struct store_locke
 	return err == -ESTALE ? open_by_new_name(ref, locker) : err;
 }
 
-static struct holder *holder_new(struct vnode *node, uint64_t owner, bool is_flock)
+static struct lockset *lockset_new(struct vnode *node, uint64_t owner, bool is_flock)
 {
-	struct holder *holder = malloc(sizeof(*holder));
+	struct lockset *lockset = malloc(sizeof(*lockset));
 
-	if (!holder)
+	if (!lockset)
 		return NULL;
-	*holder = (struct holder){ .node = node, .owner = owner, .is_flock = is_flock };
-	LIST_INSERT_HEAD(&node->holders, holder, link);
-	return holder;
+	*lockset = (struct lockset){ .node = node, .owner = owner, .is_flock = is_flock };
+	LIST_INSERT_HEAD(&node->locksets, lockset, link);
+	return lockset;
 }
 
-static int show_holder(struct holder *holder, uint64_t kept_id, bool is_lost)
+static int show_lockset(struct lockset *lockset, uint64_t kept_id, bool is_lost)
 {
-	holder->cell = cell_new(holder->node->volume->section, sizeof(*holder->cell));
-	if (!holder->cell)
+	lockset->cell = cell_new(lockset->node->volume->section, sizeof(*lockset->cell));
+	if (!lockset->cell)
 		return -ENOLCK;
-	*holder->cell = (struct lock_cell){ .node = holder->node->cell->id,
-					    .owner = holder->owner,
-					    .handle = holder->handle,
-					    .type = F_UNLCK,
-					    .is_flock = holder->is_flock,
-					    .kept_id = kept_id,
-					    .is_lost = is_lost };
-	cell_show(holder->cell, CELL_LOCK);
+	*lockset->cell = (struct lock_cell){ .node = lockset->node->cell->id,
+					     .owner = lockset->owner,
+					     .handle = lockset->handle,
+					     .type = F_UNLCK,
+					     .is_flock = lockset->is_flock,
+					     .kept_id = kept_id,
+					     .is_lost = is_lost };
+	cell_show(lockset->cell, CELL_LOCK);
 	return 0;
 }
 
 /* A local lock lasts as long as any copy of its descriptor, and so through a failover. */
-static int keep_locker(struct holder *holder)
+static int keep_locker(struct lockset *lockset)
 {
-	struct volume *volume = holder->node->volume;
+	struct volume *volume = lockset->node->volume;
 	const struct volume_keeper *keeper = &volume->keeper;
 	int err;
 
 	if (!volume->section || !volume_traits(volume).has_fds)
 		return 0;
-	err = show_holder(holder, volume_new_id(volume), false);
+	err = show_lockset(lockset, volume_new_id(volume), false);
 	/* Without a keeper there is no failover. */
 	if (!err)
-		keeper->keep(keeper->context, holder->cell->kept_id,
-			     store_locker_fd(holder->locker));
+		keeper->keep(keeper->context, lockset->cell->kept_id,
+			     store_locker_fd(lockset->locker));
 	return err;
 }
 
-int holder_get(const struct vref *ref, const struct tree_lock *lock, uint64_t handle,
-	       struct holder **out)
+int lockset_get(const struct vref *ref, const struct tree_lock *lock, uint64_t handle,
+		struct lockset **out)
 {
-	struct holder *holder;
+	struct lockset *lockset;
 	int err;
 
-	*out = holder_find(ref->node, lock->owner, lock->is_flock);
+	*out = lockset_find(ref->node, lock->owner, lock->is_flock);
 	if (*out)
 		return 0;
-	holder = holder_new(ref->node, lock->owner, lock->is_flock);
-	if (!holder)
+	lockset = lockset_new(ref->node, lock->owner, lock->is_flock);
+	if (!lockset)
 		return -ENOLCK;
-	holder->handle = handle;
-	err = open_locker(ref, lock->is_flock, &holder->locker) ?: keep_locker(holder);
+	lockset->handle = handle;
+	err = open_locker(ref, lock->is_flock, &lockset->locker) ?: keep_locker(lockset);
 	if (err)
-		holder_free(holder);
+		lockset_free(lockset);
 	else
-		*out = holder;
+		*out = lockset;
 	return err;
 }
 
-static int adopt_locker(struct holder *holder)
+static int adopt_locker(struct lockset *lockset)
 {
-	struct volume *volume = holder->node->volume;
-	int fd = volume->keeper.fetch(volume->keeper.context, holder->cell->kept_id);
+	struct volume *volume = lockset->node->volume;
+	int fd = volume->keeper.fetch(volume->keeper.context, lockset->cell->kept_id);
 
 	if (fd < 0)
 		return fd;
-	return store_locker_adopt(volume->layer.root, holder->is_flock, fd, &holder->locker);
+	return store_locker_adopt(volume->layer.root, lockset->is_flock, fd, &lockset->locker);
 }
 
-void holder_restore(struct vnode *node, struct lock_cell *cell)
+void lockset_restore(struct vnode *node, struct lock_cell *cell)
 {
-	struct holder *holder = holder_new(node, cell->owner, cell->is_flock);
+	struct lockset *lockset = lockset_new(node, cell->owner, cell->is_flock);
 
-	if (!holder) {
-		holder_cell_free(node->volume, cell);
+	if (!lockset) {
+		lockset_cell_free(node->volume, cell);
 		return;
 	}
-	holder->handle = cell->handle;
-	holder->cell = cell;
+	lockset->handle = cell->handle;
+	lockset->cell = cell;
 	if (cell->is_lost)
 		node->lost_flocks++;
-	else if (adopt_locker(holder))
-		holder_free(holder);
+	else if (adopt_locker(lockset))
+		lockset_free(lockset);
 }
 
-void holder_cell_free(struct volume *volume, struct lock_cell *cell)
+void lockset_cell_free(struct volume *volume, struct lock_cell *cell)
 {
 	if (cell && cell->kept_id)
 		volume->keeper.drop(volume->keeper.context, cell->kept_id);
 	cell_free(volume->section, cell);
 }
 
-void holder_note_loss(struct vnode *node, uint64_t owner)
+void lockset_mark_lost(struct vnode *node, uint64_t owner)
 {
-	struct holder *holder = holder_new(node, owner, true);
+	struct lockset *lockset = lockset_new(node, owner, true);
 
-	if (!holder)
+	if (!lockset)
 		return;
-	if (show_holder(holder, 0, true))
-		holder_free(holder);
+	if (show_lockset(lockset, 0, true))
+		lockset_free(lockset);
 	else
 		node->lost_flocks++;
 }
 
-bool holder_is_lost(const struct holder *holder)
+bool lockset_is_lost(const struct lockset *lockset)
 {
-	return holder && holder->cell && holder->cell->is_lost;
+	return lockset && lockset->cell && lockset->cell->is_lost;
 }
 
 static struct held_range *range_new(struct ledger_section *section)
@@ -185,31 +185,31 @@ static void range_free(struct ledger_section *section, struct held_range *range)
 	free(range);
 }
 
-static void range_add(struct holder *holder, struct held_range *range, struct lock_cell cell)
+static void range_add(struct lockset *lockset, struct held_range *range, struct lock_cell cell)
 {
 	*range->cell = cell;
 	cell_show(range->cell, CELL_LOCK);
-	LIST_INSERT_HEAD(&holder->ranges, range, link);
+	LIST_INSERT_HEAD(&lockset->ranges, range, link);
 }
 
-static void range_remove(struct holder *holder, struct held_range *range)
+static void range_remove(struct lockset *lockset, struct held_range *range)
 {
 	LIST_REMOVE(range, link);
-	range_free(holder->node->volume->section, range);
+	range_free(lockset->node->volume->section, range);
 }
 
-void holder_free(struct holder *holder)
+void lockset_free(struct lockset *lockset)
 {
-	for (struct held_range *range = LIST_FIRST(&holder->ranges), *next; range; range = next) {
+	for (struct held_range *range = LIST_FIRST(&lockset->ranges), *next; range; range = next) {
 		next = LIST_NEXT(range, link);
-		range_remove(holder, range);
+		range_remove(lockset, range);
 	}
-	if (holder_is_lost(holder))
-		holder->node->lost_flocks--;
-	holder_cell_free(holder->node->volume, holder->cell);
-	store_locker_free(holder->locker);
-	LIST_REMOVE(holder, link);
-	free(holder);
+	if (lockset_is_lost(lockset))
+		lockset->node->lost_flocks--;
+	lockset_cell_free(lockset->node->volume, lockset->cell);
+	store_locker_free(lockset->locker);
+	LIST_REMOVE(lockset, link);
+	free(lockset);
 }
 
 static bool overlaps(const struct lock_cell *held, uint64_t start, uint64_t end)
@@ -217,20 +217,20 @@ static bool overlaps(const struct lock_cell *held, uint64_t start, uint64_t end)
 	return held->start <= end && start <= held->end;
 }
 
-bool holder_find_conflict(struct vnode *node, struct tree_lock *lock)
+bool lockset_find_conflict(struct vnode *node, struct tree_lock *lock)
 {
 	const struct held_range *range;
-	const struct holder *holder;
+	const struct lockset *lockset;
 
-	LIST_FOREACH(holder, &node->holders, link) {
-		if (holder->owner == lock->owner || holder->is_flock != lock->is_flock)
+	LIST_FOREACH(lockset, &node->locksets, link) {
+		if (lockset->owner == lock->owner || lockset->is_flock != lock->is_flock)
 			continue;
-		LIST_FOREACH(range, &holder->ranges, link) {
+		LIST_FOREACH(range, &lockset->ranges, link) {
 			const struct lock_cell *held = range->cell;
 
 			if (overlaps(held, lock->start, lock->end) &&
 			    (held->type == F_WRLCK || lock->type == F_WRLCK)) {
-				*lock = holder_lock_of(held);
+				*lock = lockset_lock_of(held);
 				return true;
 			}
 		}
@@ -238,18 +238,18 @@ bool holder_find_conflict(struct vnode *node, struct tree_lock *lock)
 	return false;
 }
 
-struct tree_lock holder_lock_of(const struct lock_cell *cell)
+struct tree_lock lockset_lock_of(const struct lock_cell *cell)
 {
 	return (struct tree_lock){ cell->owner, cell->start, cell->end,
 				   cell->type,	cell->pid,   cell->is_flock };
 }
 
-/* Widen @lock over the holder's ranges of the same type that it touches. */
-static void absorb(const struct holder *holder, struct tree_lock *lock)
+/* Widen @lock over the lockset's ranges of the same type that it touches. */
+static void merge_neighbours(const struct lockset *lockset, struct tree_lock *lock)
 {
 	const struct held_range *range;
 
-	LIST_FOREACH(range, &holder->ranges, link) {
+	LIST_FOREACH(range, &lockset->ranges, link) {
 		const struct lock_cell *held = range->cell;
 
 		if (held->type == lock->type &&
@@ -261,16 +261,17 @@ static void absorb(const struct holder *holder, struct tree_lock *lock)
 }
 
 /* It takes what it needs of @spares. New ranges come first, so that a successor misses none. */
-static void note(struct holder *holder, struct tree_lock lock, struct held_range *spares[2])
+static void record_lock(struct lockset *lockset, struct tree_lock lock,
+			struct held_range *spares[2])
 {
-	struct held_range *range = LIST_FIRST(&holder->ranges);
+	struct held_range *range = LIST_FIRST(&lockset->ranges);
 
-	absorb(holder, &lock);
+	merge_neighbours(lockset, &lock);
 	if (lock.type != F_UNLCK)
-		range_add(holder, take(&spares[0]),
-			  (struct lock_cell){ .node = holder->node->cell->id,
+		range_add(lockset, take(&spares[0]),
+			  (struct lock_cell){ .node = lockset->node->cell->id,
 					      .owner = lock.owner,
-					      .handle = holder->handle,
+					      .handle = lockset->handle,
 					      .start = lock.start,
 					      .end = lock.end,
 					      .type = lock.type,
@@ -285,13 +286,13 @@ static void note(struct holder *holder, struct tree_lock lock, struct held_range
 			continue;
 		rest.start = lock.end + 1;
 		if (held->start < lock.start && held->end > lock.end && spares[1])
-			range_add(holder, take(&spares[1]), rest);
+			range_add(lockset, take(&spares[1]), rest);
 		if (held->start < lock.start)
 			held->end = lock.start - 1;
 		else if (held->end > lock.end)
 			held->start = lock.end + 1;
 		else
-			range_remove(holder, range);
+			range_remove(lockset, range);
 	}
 }
 
@@ -306,11 +307,11 @@ static struct flock flock_of(const struct tree_lock *lock)
 			       .l_pid = lock->pid };
 }
 
-static bool only_gives_up(const struct holder *holder, const struct tree_lock *lock)
+static bool only_releases(const struct lockset *lockset, const struct tree_lock *lock)
 {
 	const struct held_range *range;
 
-	LIST_FOREACH(range, &holder->ranges, link)
+	LIST_FOREACH(range, &lockset->ranges, link)
 		if (lock->type == F_RDLCK && range->cell->start <= lock->start &&
 		    range->cell->end >= lock->end)
 			return true;
@@ -318,29 +319,29 @@ static bool only_gives_up(const struct holder *holder, const struct tree_lock *l
 }
 
 /* The ledger never lists more than the store, or a successor might retake what was given up. */
-int holder_set(struct holder *holder, const struct tree_lock *lock)
+int lockset_set(struct lockset *lockset, const struct tree_lock *lock)
 {
-	struct ledger_section *section = holder->node->volume->section;
+	struct ledger_section *section = lockset->node->volume->section;
 	struct held_range *spares[2] = { range_new(section), range_new(section) };
 	struct flock request = flock_of(lock);
-	bool notes_first = only_gives_up(holder, lock);
+	bool records_first = only_releases(lockset, lock);
 	int err = spares[0] && spares[1] ? 0 : -ENOLCK;
 
-	if (!err && notes_first)
-		note(holder, *lock, spares);
-	if (!err && holder->locker)
-		err = store_locker_set(holder->locker, &request);
-	if (!err && !notes_first)
-		note(holder, *lock, spares);
+	if (!err && records_first)
+		record_lock(lockset, *lock, spares);
+	if (!err && lockset->locker)
+		err = store_locker_set(lockset->locker, &request);
+	if (!err && !records_first)
+		record_lock(lockset, *lock, spares);
 	range_free(section, spares[0]);
 	range_free(section, spares[1]);
 	return err;
 }
 
-int holder_test(struct holder *holder, struct tree_lock *lock)
+int lockset_test(struct lockset *lockset, struct tree_lock *lock)
 {
 	struct flock found = flock_of(lock);
-	int err = store_locker_test(holder->locker, &found);
+	int err = store_locker_test(lockset->locker, &found);
 
 	if (err)
 		return err;

@@ -118,7 +118,7 @@ static int list_batch(const struct vref *dir, uint64_t *offset, tree_visit_t *vi
 						    .next = name->next };
 
 		*offset = name->next;
-		if (hide_is_reserved(volume, name->text))
+		if (hidden_is_reserved(volume, name->text))
 			continue;
 		if (!visit(context, &dirent))
 			return 0;

@@ -156,7 +156,7 @@ int vnode_open(struct vnode *node, struct store_obj **out)
 			lost = take(&next);
 		}
 	}
-	mend_node(node, *out);
+	vmtime_restore(node, *out);
 	return 0;
 }
 

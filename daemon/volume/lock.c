@@ -7,38 +7,38 @@
 #include "volume/redo.h"
 #include "volume/wait.h"
 
-/* Under vnode.holders_lock. Whoever has the lock next must find the writes, whatever dies. */
-static void release(struct holder *holder)
+/* Under vnode.locksets_lock. Whoever has the lock next must find the writes, whatever dies. */
+static void release(struct lockset *lockset)
 {
-	struct vnode *node = holder->node;
-	bool had_locks = !LIST_EMPTY(&holder->ranges);
+	struct vnode *node = lockset->node;
+	bool had_locks = !LIST_EMPTY(&lockset->ranges);
 
 	if (had_locks)
-		vredo_sync(node, NULL);
-	holder_free(holder);
+		vredo_write_back(node, NULL);
+	lockset_free(lockset);
 	if (had_locks)
 		waiters_wake(node->volume->waiters);
 }
 
-/* Under vnode.holders_lock. */
+/* Under vnode.locksets_lock. */
 static int unlock(struct vnode *node, const struct tree_lock *lock)
 {
-	struct holder *holder = holder_find(node, lock->owner, lock->is_flock);
+	struct lockset *lockset = lockset_find(node, lock->owner, lock->is_flock);
 	int err;
 
-	if (!holder || LIST_EMPTY(&holder->ranges))
+	if (!lockset || LIST_EMPTY(&lockset->ranges))
 		return 0;
-	vredo_sync(node, NULL);
-	err = holder_set(holder, lock);
+	vredo_write_back(node, NULL);
+	err = lockset_set(lockset, lock);
 	waiters_wake(node->volume->waiters);
 	return err;
 }
 
-/* Under vnode.holders_lock. As in Linux, a shared flock goes first, so two upgrades cannot stall. */
+/* Under vnode.locksets_lock. As in Linux, a shared flock goes first, so two upgrades cannot stall. */
 static int prepare_flock(struct vnode *node, struct tree_lock lock)
 {
-	struct holder *holder = holder_find(node, lock.owner, true);
-	const struct held_range *held = holder ? LIST_FIRST(&holder->ranges) : NULL;
+	struct lockset *lockset = lockset_find(node, lock.owner, true);
+	const struct held_range *held = lockset ? LIST_FIRST(&lockset->ranges) : NULL;
 
 	if (!held || held->cell->type != F_RDLCK || lock.type != F_WRLCK)
 		return 0;
@@ -46,27 +46,27 @@ static int prepare_flock(struct vnode *node, struct tree_lock lock)
 	return unlock(node, &lock);
 }
 
-/* Under vnode.holders_lock. */
+/* Under vnode.locksets_lock. */
 static int acquire(const struct vref *ref, uint64_t handle, const struct tree_lock *lock)
 {
 	struct volume *volume = ref->node->volume;
 	struct tree_lock conflict = *lock;
-	struct holder *holder;
+	struct lockset *lockset;
 	bool may_downgrade;
 	int err = lock->is_flock ? prepare_flock(ref->node, *lock) : 0;
 
 	if (err)
 		return err;
-	if (holder_find_conflict(ref->node, &conflict))
+	if (lockset_find_conflict(ref->node, &conflict))
 		return LOCK_HELD_HERE;
-	err = holder_get(ref, lock, handle, &holder);
+	err = lockset_get(ref, lock, handle, &lockset);
 	if (err)
 		return err;
-	may_downgrade = lock->type == F_RDLCK && !LIST_EMPTY(&holder->ranges);
+	may_downgrade = lock->type == F_RDLCK && !LIST_EMPTY(&lockset->ranges);
 	if (may_downgrade)
-		vredo_sync(ref->node, NULL);
-	holder->handle = handle;
-	err = holder_set(holder, lock);
+		vredo_write_back(ref->node, NULL);
+	lockset->handle = handle;
+	err = lockset_set(lockset, lock);
 	if (err)
 		return err == -EAGAIN ? LOCK_HELD_ELSEWHERE : err;
 	if (may_downgrade)
@@ -90,75 +90,78 @@ int lock_try(struct volume *volume, struct tree_file file, const struct tree_loc
 
 	if (err)
 		return err;
-	guard(&ref.node->holders_lock);
+	guard(&ref.node->locksets_lock);
 	if (lock->type == F_UNLCK)
 		return unlock(ref.node, lock);
 	if (handle && !lock->is_flock)
 		handle->cell->range_owner = lock->owner;
 	if (is_broken(file, handle) ||
-	    holder_is_lost(holder_find(ref.node, lock->owner, lock->is_flock)))
+	    lockset_is_lost(lockset_find(ref.node, lock->owner, lock->is_flock)))
 		return -EIO;
 	return acquire(&ref, file.handle, lock);
 }
 
-static bool is_unused(const struct holder *holder)
+static bool is_unused(const struct lockset *lockset)
 {
-	return LIST_EMPTY(&holder->ranges) && !holder_is_lost(holder);
+	return LIST_EMPTY(&lockset->ranges) && !lockset_is_lost(lockset);
 }
 
-void lock_tidy(struct volume *volume, struct tree_file file, const struct tree_lock *lock)
+void lock_free_unused_set(struct volume *volume, struct tree_file file,
+			  const struct tree_lock *lock)
 {
 	autoput_vnode struct vnode *node = NULL;
-	struct holder *holder;
+	struct lockset *lockset;
 
 	if (vnode_get(volume, file.id, &node))
 		return;
-	guard(&node->holders_lock);
-	holder = holder_find(node, lock->owner, lock->is_flock);
-	if (holder && is_unused(holder))
-		holder_free(holder);
+	guard(&node->locksets_lock);
+	lockset = lockset_find(node, lock->owner, lock->is_flock);
+	if (lockset && is_unused(lockset))
+		lockset_free(lockset);
 }
 
-void lock_tidy_all(struct vnode *node)
+void lock_free_unused_sets(struct vnode *node)
 {
-	guard(&node->holders_lock);
-	for (struct holder *holder = LIST_FIRST(&node->holders), *next; holder; holder = next) {
-		next = LIST_NEXT(holder, link);
-		if (is_unused(holder))
-			holder_free(holder);
+	guard(&node->locksets_lock);
+	for (struct lockset *lockset = LIST_FIRST(&node->locksets), *next; lockset;
+	     lockset = next) {
+		next = LIST_NEXT(lockset, link);
+		if (is_unused(lockset))
+			lockset_free(lockset);
 	}
 }
 
 void lock_drop_owner(struct vnode *node, uint64_t owner, bool is_flock)
 {
-	struct holder *holder;
+	struct lockset *lockset;
 
-	guard(&node->holders_lock);
-	holder = holder_find(node, owner, is_flock);
-	if (holder)
-		release(holder);
+	guard(&node->locksets_lock);
+	lockset = lockset_find(node, owner, is_flock);
+	if (lockset)
+		release(lockset);
 }
 
-/* Under vnode.holders_lock. */
+/* Under vnode.locksets_lock. */
 static void drop_each(struct vnode *node, const uint64_t *handle)
 {
-	for (struct holder *holder = LIST_FIRST(&node->holders), *next; holder; holder = next) {
-		next = LIST_NEXT(holder, link);
-		if (!handle || holder->handle == *handle)
-			release(holder);
+	for (struct lockset *lockset = LIST_FIRST(&node->locksets), *next; lockset;
+	     lockset = next) {
+		next = LIST_NEXT(lockset, link);
+		if (!handle || lockset->handle == *handle)
+			release(lockset);
 	}
 }
 
 void lock_drop_handle(struct vnode *node, uint64_t handle)
 {
-	guard(&node->holders_lock);
+	guard(&node->locksets_lock);
 	drop_each(node, &handle);
 }
 
-void lock_drop_all(struct vnode *node, bool anyway)
+void lock_drop_all(struct vnode *node, bool force)
 {
-	guard(&node->holders_lock);
-	if (anyway || !node->cell->lookups)
+	guard(&node->locksets_lock);
+	if (force || !node->cell->lookups)
 		drop_each(node, NULL);
 }
 
@@ -166,17 +169,17 @@ int volume_test_lock(struct tree *tree, struct tree_file file, struct tree_lock 
 {
 	autovhandle struct vhandle *handle = vhandle_get(volume_of(tree), file.handle);
 	autovref struct vref ref = { 0 };
-	struct holder *holder;
+	struct lockset *lockset;
 	int err = is_broken(file, handle) ? -EIO : vref_get(volume_of(tree), file.id, &ref);
 
 	if (err)
 		return err;
-	guard(&ref.node->holders_lock);
-	if (holder_find_conflict(ref.node, lock))
+	guard(&ref.node->locksets_lock);
+	if (lockset_find_conflict(ref.node, lock))
 		return 0;
-	err = holder_get(&ref, lock, file.handle, &holder);
+	err = lockset_get(&ref, lock, file.handle, &lockset);
 	if (err)
 		return err;
-	holder->handle = holder->handle ?: file.handle;
-	return holder_test(holder, lock);
+	lockset->handle = lockset->handle ?: file.handle;
+	return lockset_test(lockset, lock);
 }

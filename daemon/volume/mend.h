@@ -6,12 +6,12 @@
 #include "volume/node.h"
 
 /* Under vnode.lock, once the mtime has been set to that of @attr. */
-void mend_note(struct vnode *node, const struct attr *attr);
+void vmtime_keep(struct vnode *node, const struct attr *attr);
 /* For each node of a predecessor. */
-void mend_inherit(struct vnode *node);
+void vmtime_inherit(struct vnode *node);
 /* Before the object is used. Returns whether its mtime may have been put back just now. */
-bool mend_node(struct vnode *node, struct store_obj *obj);
+bool vmtime_restore(struct vnode *node, struct store_obj *obj);
 /* At a checkpoint, for some of the nodes that nobody has used yet. */
-void mend_some(struct volume *volume);
+void vmtime_restore_some(struct volume *volume);
 
 #endif

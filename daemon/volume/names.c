@@ -28,7 +28,7 @@ int names_find(const struct vref *dir, const char *name, struct found *found)
 	found->ref.node = vnode_find(volume, &found->attr);
 	if (!found->ref.node)
 		return 0;
-	if (mend_node(found->ref.node, found->ref.obj))
+	if (vmtime_restore(found->ref.node, found->ref.obj))
 		err = store_stat(found->ref.obj, &found->attr);
 	guard(&volume->lock);
 	vnode_keep_object(found->ref.node, found->ref.obj);
@@ -39,7 +39,7 @@ int names_check_new(const struct volume *volume, const char *name)
 {
 	if (strlen(name) > NAME_MAX)
 		return -ENAMETOOLONG;
-	return hide_is_reserved(volume, name) ? -EPERM : 0;
+	return hidden_is_reserved(volume, name) ? -EPERM : 0;
 }
 
 int names_create(const struct vref *dir, const char *name, const struct attr *attr,
@@ -48,7 +48,7 @@ int names_create(const struct vref *dir, const char *name, const struct attr *at
 	struct hidden_name temporary = hidden_name_random();
 	int err;
 
-	littering(dir->node, temporary.text);
+	guard_temporary_name(dir->node, temporary.text);
 	cephfs_use_temporary_name(&temporary);
 	err = store_create(dir->obj, name, attr, target, out);
 	cephfs_use_temporary_name(NULL);
@@ -60,7 +60,7 @@ int names_link(struct store_obj *obj, const struct vref *dir, const char *name)
 	struct hidden_name temporary = hidden_name_random();
 	int err;
 
-	littering(dir->node, temporary.text);
+	guard_temporary_name(dir->node, temporary.text);
 	cephfs_use_temporary_name(&temporary);
 	err = store_link(obj, dir->obj, name);
 	cephfs_use_temporary_name(NULL);
@@ -68,8 +68,8 @@ int names_link(struct store_obj *obj, const struct vref *dir, const char *name)
 }
 
 /* Count a lookup, and finish @entry, which has the stored attributes of @obj. */
-static int hand_out(struct vnode *dir, const char *name, struct store_obj *obj, uint64_t moves,
-		    struct tree_entry *entry)
+static int finish_entry(struct vnode *dir, const char *name, struct store_obj *obj, uint64_t moves,
+			struct tree_entry *entry)
 {
 	autoput_vnode struct vnode *node = NULL;
 	int err = vnode_enter(dir, name, obj, &entry->attr, moves, &node);
@@ -79,7 +79,7 @@ static int hand_out(struct vnode *dir, const char *name, struct store_obj *obj, 
 	entry->id = node->cell->id;
 	vnode_adjust(node, &entry->attr);
 	pages_check(node, &entry->attr);
-	offer_node(&(struct vref){ node, obj }, false);
+	vpublish_node(&(struct vref){ node, obj }, false);
 	return 0;
 }
 
@@ -95,12 +95,12 @@ int volume_lookup(struct tree *tree, struct tree_name name, struct tree_entry *e
 	if (err)
 		return err == -EPERM ? 0 : err;
 	err = vref_get(volume, name.dir, &dir) ?: names_find(&dir, name.name, &found);
-	if (!err && pending_is_fresh(volume, &found.attr))
-		err = pending_find(&dir, name.name, &found);
+	if (!err && unfinished_dir_is_fresh(volume, &found.attr))
+		err = unfinished_dir_find(&dir, name.name, &found);
 	if (err < 0)
 		return err == -ENOENT ? 0 : err;
 	entry->attr = found.attr;
-	return hand_out(dir.node, name.name, found.ref.obj, moves, entry);
+	return finish_entry(dir.node, name.name, found.ref.obj, moves, entry);
 }
 
 void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups)
@@ -110,8 +110,8 @@ void volume_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 	if (vnode_get(volume_of(tree), id, &node) || !vnode_forget(node, lookups))
 		return;
 	lock_drop_all(node, false);
-	hide_reap(node, false);
-	offer_forget(node);
+	hidden_unlink(node, false);
+	vpublish_forget(node);
 }
 
 static int create_in(const struct vref *dir, const char *name, const struct tree_caller *caller,
@@ -125,17 +125,17 @@ static int create_in(const struct vref *dir, const char *name, const struct tree
 	autofree char *acl = NULL;
 	int err;
 
-	changing(dir->node);
+	guard_change(dir->node);
 	/* The store applies the ACL by itself. */
 	err = (int)inherit_from(dir->obj, caller->umask, &attr, &acl);
 	if (err < 0)
 		return err;
 	if (object->retry_note && dir->node->volume->section)
-		err = exclusive_create(dir, name, attr, object, &obj);
+		err = create_once(dir, name, attr, object, &obj);
 	else
 		err = names_create(dir, name, &attr, object->target, &obj);
 	err = err ?: store_stat(obj, &entry->attr);
-	return err ?: hand_out(dir->node, name, obj, moves, entry);
+	return err ?: finish_entry(dir->node, name, obj, moves, entry);
 }
 
 int volume_create(struct tree *tree, const struct tree_caller *caller, struct tree_name name,
@@ -152,7 +152,7 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 	if (name.name)
 		return create_in(&dir, name.name, caller, object, entry);
 	hidden = hidden_name_random();
-	littering(dir.node, hidden.text);
+	guard_temporary_name(dir.node, hidden.text);
 	return create_in(&dir, hidden.text, caller, object, entry);
 }
 
@@ -160,12 +160,12 @@ static int add_link(const struct vref *file, const struct vref *dir, const char 
 {
 	int err;
 
-	changing(dir->node);
-	changing(file->node);
+	guard_change(dir->node);
+	guard_change(file->node);
 	err = vredo_before_naming(file->node) ?: names_link(file->obj, dir, name);
 	if (err)
 		return err;
-	hide_reap(file->node, true);
+	hidden_unlink(file->node, true);
 	vnode_move(file->node, dir->node, name);
 	return 0;
 }
@@ -179,5 +179,5 @@ int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tr
 
 	err = err ?: vref_get(volume, id, &file) ?: vref_get(volume, name.dir, &dir);
 	err = err ?: add_link(&file, &dir, name.name) ?: store_stat(file.obj, &entry->attr);
-	return err ?: hand_out(dir.node, name.name, file.obj, moves, entry);
+	return err ?: finish_entry(dir.node, name.name, file.obj, moves, entry);
 }

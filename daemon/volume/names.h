@@ -12,14 +12,14 @@ struct found {
 };
 
 /* A name in a directory, and what it leads to. */
-struct site {
+struct dentry {
 	struct vref dir;
 	const char *name;
 	struct found found;
 };
 
 #define autofound cleanup(found_put)
-#define autosite cleanup(site_put)
+#define autodentry cleanup(dentry_put)
 
 /* names.c */
 int names_find(const struct vref *dir, const char *name, struct found *found);
@@ -55,10 +55,10 @@ static inline void found_clear(struct found *found)
 	*found = (struct found){ 0 };
 }
 
-static inline void site_put(struct site *site)
+static inline void dentry_put(struct dentry *dentry)
 {
-	found_put(&site->found);
-	vref_put(&site->dir);
+	found_put(&dentry->found);
+	vref_put(&dentry->dir);
 }
 
 #endif

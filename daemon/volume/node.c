@@ -38,11 +38,11 @@ static struct vnode *vnode_of(struct volume *volume, struct vnode_cell *cell)
 				.cell = cell,
 				.mode = cell->type,
 				.lock = PTHREAD_MUTEX_INITIALIZER,
-				.holders_lock = PTHREAD_MUTEX_INITIALIZER };
+				.locksets_lock = PTHREAD_MUTEX_INITIALIZER };
 	table_add(&volume->by_id, &node->by_id, cell->id);
 	/* Of two objects with one number, the older is gone. */
-	if (rival && vredo_nanoseconds(vnode_by(rival, by_ino)->cell->btime) >
-			     vredo_nanoseconds(cell->btime))
+	if (rival &&
+	    nanoseconds_of(vnode_by(rival, by_ino)->cell->btime) > nanoseconds_of(cell->btime))
 		return node;
 	if (rival)
 		table_remove(&volume->by_ino, rival);
@@ -207,7 +207,7 @@ static void set_place_to(struct vnode *node, struct vnode *dir, struct name_cell
 {
 	cell_free(node->volume->section, node->place);
 	node->place = cell;
-	node->is_hidden = hide_is_hidden_name(name_of(node));
+	node->is_hidden = hidden_is_name(name_of(node));
 	node->parent = dir;
 	dir->refs++;
 }
@@ -288,7 +288,8 @@ void vnode_move(struct vnode *node, struct vnode *dir, const char *name)
 	place(node, dir, name ?: "");
 }
 
-struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name)
+struct pending_name pending_name_for_node(struct vnode *node, const struct vnode *dir,
+					  const char *name)
 {
 	if (!node)
 		return (struct pending_name){ 0 };
@@ -297,7 +298,7 @@ struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, co
 				      name_cell_new(node->cell->id, dir, name, true) };
 }
 
-struct pending_name vnode_intend_litter(const struct vnode *dir, const char *name)
+struct pending_name pending_name_for_temporary(const struct vnode *dir, const char *name)
 {
 	guard(&dir->volume->lock);
 	return (struct pending_name){ dir->volume->section, name_cell_new(0, dir, name, true) };

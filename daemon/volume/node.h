@@ -2,7 +2,7 @@
 /*
  * What the files of volume/ share: the volume, and a node for each object that the kernel knows.
  *
- * Order: vnode.holders_lock > vnode.lock > a lease > volume.mend_lock > volume.lock.
+ * Order: vnode.locksets_lock > vnode.lock > a lease > volume.mtime_lock > volume.lock.
  * Only the last is never held across I/O.
  */
 #ifndef VOLUME_NODE_H
@@ -61,12 +61,12 @@ struct vnode {
 	struct vhandle *writer; /* lock; the latest one, while the store may lack some writes */
 	struct turn *turn; /* lock; while it has a @writer */
 	TAILQ_ENTRY(vnode) unsynced; /* volume.lock; while it has a @writer */
-	atomic_bool is_unmended; /* volume.mend_lock, to change it */
+	atomic_bool needs_mtime_check; /* volume.mtime_lock, to change it */
 	atomic_bool has_told_error; /* a close has reported vnode_cell.write_error */
 
-	pthread_mutex_t holders_lock;
-	LIST_HEAD(, holder) holders; /* holders_lock */
-	atomic_uint lost_flocks; /* holders_lock, to change it; of opens that have no handle */
+	pthread_mutex_t locksets_lock;
+	LIST_HEAD(, lockset) locksets; /* locksets_lock */
+	atomic_uint lost_flocks; /* locksets_lock, to change it; of opens that have no handle */
 };
 
 struct vnode_queue {
@@ -92,7 +92,7 @@ struct volume {
 	size_t pending_count;
 	struct waiters *waiters;
 	struct leases *leases;
-	pthread_mutex_t mend_lock;
+	pthread_mutex_t mtime_lock;
 	struct mtime_queue mtime_queue;
 
 	pthread_mutex_t lock;
@@ -120,13 +120,13 @@ struct pending_name {
  * Until the end of the scope, a successor looks for @node at that name too. So it finds the node on
  * either side of a rename. @node may be NULL.
  */
-#define intending(node, dir, name)                                                         \
+#define guard_new_name(node, dir, name)                                                    \
 	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
-		__LINE__) = vnode_intend(node, dir, name)
+		__LINE__) = pending_name_for_node(node, dir, name)
 /* Until the end of the scope, a successor removes that hidden name unless a node has it. */
-#define littering(dir, name)                                                               \
+#define guard_temporary_name(dir, name)                                                    \
 	cleanup(pending_name_drop) __attribute__((unused)) struct pending_name GUARD_NAME( \
-		__LINE__) = vnode_intend_litter(dir, name)
+		__LINE__) = pending_name_for_temporary(dir, name)
 #define autovref cleanup(vref_put)
 #define autoput_vnode cleanup(vnode_put_scoped)
 
@@ -146,7 +146,7 @@ static inline uint64_t volume_new_id(struct volume *volume)
 	return ++volume->last_id;
 }
 
-static inline int64_t vredo_nanoseconds(struct timespec time)
+static inline int64_t nanoseconds_of(struct timespec time)
 {
 	return (int64_t)((uint64_t)time.tv_sec * 1000000000 + time.tv_nsec);
 }
@@ -172,9 +172,10 @@ int vnode_enter(struct vnode *dir, const char *name, struct store_obj *obj, cons
 bool vnode_forget(struct vnode *node, uint64_t lookups);
 /* This mount has given it that name, or with NULL taken away the one that it had. */
 void vnode_move(struct vnode *node, struct vnode *dir, const char *name);
-/* These three are for intending() and littering(). */
-struct pending_name vnode_intend(struct vnode *node, const struct vnode *dir, const char *name);
-struct pending_name vnode_intend_litter(const struct vnode *dir, const char *name);
+/* These three are for guard_new_name() and guard_temporary_name(). */
+struct pending_name pending_name_for_node(struct vnode *node, const struct vnode *dir,
+					  const char *name);
+struct pending_name pending_name_for_temporary(const struct vnode *dir, const char *name);
 void pending_name_drop(struct pending_name *pending);
 bool vnode_is_at(struct vnode *node, const struct vnode *dir, const char *name);
 /* Its directory, with a reference, and its name. NULL for the root. The name may be empty. */

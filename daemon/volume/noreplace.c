@@ -26,7 +26,7 @@ enum stage {
 };
 
 struct move {
-	struct site from, to;
+	struct dentry from, to;
 	struct tree_retry_note retry_note;
 	uint64_t identity;
 	bool is_dir;
@@ -35,8 +35,8 @@ struct move {
 
 static void move_put(struct move *move)
 {
-	site_put(&move->from);
-	site_put(&move->to);
+	dentry_put(&move->from);
+	dentry_put(&move->to);
 }
 
 static void enter_stage(struct move *move, enum stage stage)
@@ -89,12 +89,12 @@ static int begin(struct move *move)
 
 static int rename_with(const struct move *move, unsigned int flags)
 {
-	intending(move->from.found.ref.node, move->to.dir.node, move->to.name);
+	guard_new_name(move->from.found.ref.node, move->to.dir.node, move->to.name);
 	return store_rename_with(move->from.dir.obj, move->from.name, move->to.dir.obj,
 				 move->to.name, flags);
 }
 
-static int move_locally(struct move *move)
+static int move_in_one_step(struct move *move)
 {
 	int err = look_at_both(move);
 
@@ -115,8 +115,8 @@ static int claim_for_dir(struct move *move)
 	int err = begin(move);
 
 	err = err   ?:
-		      pending_create(&move->to.dir, move->to.name, move->from.found.attr,
-				     &placeholder);
+		      unfinished_dir_create(&move->to.dir, move->to.name, move->from.found.attr,
+					    &placeholder);
 	if (!err)
 		enter_stage(move, STAGE_CLAIMED);
 	return err;
@@ -124,12 +124,12 @@ static int claim_for_dir(struct move *move)
 
 static void drop_placeholder(struct move *move)
 {
-	struct site *to = &move->to;
+	struct dentry *to = &move->to;
 
 	if (look(&to->dir, to->name, &to->found) || !(to->found.attr.mode & S_ISUID))
 		return;
 	if (store_remove(to->dir.obj, to->name, true) == -ENOTEMPTY)
-		pending_finish(to->found.ref.obj);
+		unfinished_dir_finish(to->found.ref.obj);
 }
 
 /* A directory can replace nothing but an empty one, and the placeholder keeps others from that. */
@@ -141,7 +141,8 @@ static int move_dir(struct move *move)
 	if (move->stage == STAGE_CLAIMED && is_moving(move, &move->to.found))
 		return 0;
 	if (move->stage)
-		has_placeholder = pending_find(&move->to.dir, move->to.name, &move->to.found) == 1;
+		has_placeholder =
+			unfinished_dir_find(&move->to.dir, move->to.name, &move->to.found) == 1;
 	/* Only the rename takes the placeholder away, so the directory has moved on from there. */
 	if (move->stage == STAGE_CLAIMED && !has_placeholder && !is_moving(move, &move->from.found))
 		return 0;
@@ -159,31 +160,31 @@ static int move_dir(struct move *move)
 }
 
 /* The hidden name for set_aside(). A successor gets the same one, and no other rename does. */
-static struct hidden_name aside_of(const struct move *move, const struct site *site)
+static struct hidden_name aside_of(const struct move *move, const struct dentry *dentry)
 {
-	uint64_t seed = site->dir.node->volume->root->cell->published_id ^ move->identity;
+	uint64_t seed = dentry->dir.node->volume->root->cell->published_id ^ move->identity;
 
-	return hidden_name_of(XXH3_64bits_withSeed(site->name, strlen(site->name), seed));
+	return hidden_name_of(XXH3_64bits_withSeed(dentry->name, strlen(dentry->name), seed));
 }
 
 /* Another client's object had come to the name. It must not be lost, even if that is taken again. */
-static int put_back(const struct site *site, const char *aside, const struct found *found)
+static int put_back(const struct dentry *dentry, const char *aside, const struct found *found)
 {
-	struct store_obj *dir = site->dir.obj;
+	struct store_obj *dir = dentry->dir.obj;
 	char spare[sizeof(struct hidden_name) + sizeof(".saved")];
 	int err;
 
 	if (S_ISDIR(found->attr.mode)) {
-		err = store_rename(dir, aside, dir, site->name);
+		err = store_rename(dir, aside, dir, dentry->name);
 	} else {
-		err = names_link(found->ref.obj, &site->dir, site->name);
+		err = names_link(found->ref.obj, &dentry->dir, dentry->name);
 		err = err ?: store_remove(dir, aside, false);
 	}
 	if (!err)
 		return 0;
 	snprintf(spare, sizeof(spare), "%s.saved", aside);
 	log_error("%s in a volume was replaced twice during a rename, and one is now called %s",
-		  site->name, spare);
+		  dentry->name, spare);
 	return store_rename(dir, aside, dir, spare);
 }
 
@@ -191,17 +192,17 @@ static int put_back(const struct site *site, const char *aside, const struct fou
  * An unlink would remove whatever has the name by then, so a rename sets that aside to be looked
  * at. Returns 0 if the moving object is now at @aside, and -ENOENT if it was no longer at the name.
  */
-static int set_aside(const struct move *move, struct site *site, const char *aside)
+static int set_aside(const struct move *move, struct dentry *dentry, const char *aside)
 {
 	autofound struct found found = { 0 };
 	int err = 0;
 
-	if (is_moving(move, &site->found))
-		err = store_rename(site->dir.obj, site->name, site->dir.obj, aside);
-	err = err ?: names_find(&site->dir, aside, &found);
+	if (is_moving(move, &dentry->found))
+		err = store_rename(dentry->dir.obj, dentry->name, dentry->dir.obj, aside);
+	err = err ?: names_find(&dentry->dir, aside, &found);
 	if (err || is_moving(move, &found))
 		return err;
-	return put_back(site, aside, &found) ?: -ENOENT;
+	return put_back(dentry, aside, &found) ?: -ENOENT;
 }
 
 static bool has_only_new_name(const struct move *move)
@@ -222,7 +223,7 @@ static void drop_new_name(struct move *move)
 /* Give the new name up for the reason @cause, unless it is the file's last. */
 static int retract(struct move *move, int cause)
 {
-	struct site *to = &move->to;
+	struct dentry *to = &move->to;
 	int err = look(&to->dir, to->name, &to->found);
 
 	if (err)
@@ -236,7 +237,7 @@ static int retract(struct move *move, int cause)
 
 static int claim_for_file(struct move *move)
 {
-	const struct site *to = &move->to;
+	const struct dentry *to = &move->to;
 	int err = 0;
 
 	/* The mutex keeps live daemons out, so a link that is there already is the predecessor's. */
@@ -263,14 +264,14 @@ static int move_file(struct move *move)
 		err = claim_for_file(move);
 	if (err)
 		return err;
-	intending(move->from.found.ref.node, move->to.dir.node, move->to.name);
+	guard_new_name(move->from.found.ref.node, move->to.dir.node, move->to.name);
 	err = set_aside(move, &move->from, aside_of(move, &move->from).text);
 	return err ? retract(move, err) : 0;
 }
 
-static int move_remotely(struct move *move)
+static int move_in_stages(struct move *move)
 {
-	const struct site *from = &move->from;
+	const struct dentry *from = &move->from;
 	autounlock struct store_mutex *mutex = NULL;
 	int err = store_mutex_lock(from->dir.obj, XXH3_64bits(from->name, strlen(from->name)),
 				   &mutex);
@@ -309,7 +310,8 @@ int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tre
 	err = err ?: vref_get(volume, to.dir, &move.to.dir);
 	if (err)
 		return err;
-	err = volume_traits(volume).has_rename_flags ? move_locally(&move) : move_remotely(&move);
+	err = volume_traits(volume).has_rename_flags ? move_in_one_step(&move) :
+						       move_in_stages(&move);
 	if (err)
 		return err;
 	moved = is_moving(&move, &move.from.found) ? &move.from.found : &move.to.found;

@@ -33,7 +33,7 @@ static uint64_t xattr_filter(struct store_obj *obj)
 	char name[XATTR_NAME_MAX + 1];
 
 	for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1)
-		if (hide_decode_xattr(names + at, name))
+		if (hidden_decode_xattr(names + at, name))
 			filter |= fusebpf_xattr_bit(name);
 	return filter;
 }
@@ -66,7 +66,7 @@ static void publish(const struct vref *ref)
 	set_publication(node, VNODE_PUBLISHED);
 }
 
-void offer_node(const struct vref *ref, bool opens)
+void vpublish_node(const struct vref *ref, bool opens)
 {
 	if (!has_fast_path(ref->node) || (ref->node->changers && !opens))
 		return;
@@ -76,7 +76,7 @@ void offer_node(const struct vref *ref, bool opens)
 	publish(ref);
 }
 
-void offer_xattr(const struct vref *ref, const char *name, const char *stored)
+void vpublish_xattr(const struct vref *ref, const char *name, const char *stored)
 {
 	autofree char *value = NULL;
 	struct vnode *node = ref->node;
@@ -94,7 +94,7 @@ void offer_xattr(const struct vref *ref, const char *name, const char *stored)
 		node->has_published_xattrs = true;
 }
 
-struct vnode *offer_suspend(struct vnode *node)
+struct vnode *vpublish_suspend(struct vnode *node)
 {
 	/* A successor counts its writers before it has the fast path. */
 	if (!node || node->volume->tree.is_shared)
@@ -109,7 +109,7 @@ struct vnode *offer_suspend(struct vnode *node)
 	return node;
 }
 
-void offer_resume(struct vnode *node)
+void vpublish_resume(struct vnode *node)
 {
 	autoput struct store_obj *obj = NULL;
 
@@ -122,7 +122,7 @@ void offer_resume(struct vnode *node)
 }
 
 /* Publishing a value again would not replace it. Dropping is slow, and seldom needed. */
-void offer_drop_xattrs(struct vnode *node)
+void vpublish_drop_xattrs(struct vnode *node)
 {
 	if (!has_fast_path(node))
 		return;
@@ -134,7 +134,7 @@ void offer_drop_xattrs(struct vnode *node)
 }
 
 /* Only a deleted node can no longer be reached. Any other is restored when it is next published. */
-void offer_forget(struct vnode *node)
+void vpublish_forget(struct vnode *node)
 {
 	autoput struct store_obj *obj = NULL;
 	struct attr attr;

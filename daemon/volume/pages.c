@@ -9,7 +9,7 @@
 uint64_t pages_stamp(const struct volume *volume, const struct attr *attr)
 {
 	if (!volume_traits(volume).is_cephfs &&
-	    volume_now() - vredo_nanoseconds(attr->ctime) < TICK_NS)
+	    volume_now() - nanoseconds_of(attr->ctime) < TICK_NS)
 		return 0;
 	return cache_stamp(attr) ^ attr->size;
 }
@@ -22,7 +22,7 @@ static bool has_pages(const struct vnode *node)
 static struct shown shown_of(const struct vnode *node, const struct attr *attr)
 {
 	return (struct shown){ .size = attr->size,
-			       .mtime = vredo_nanoseconds(attr->mtime),
+			       .mtime = nanoseconds_of(attr->mtime),
 			       .stamp = pages_stamp(node->volume, attr),
 			       .is_known = true };
 }

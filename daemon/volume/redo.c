@@ -66,7 +66,7 @@ void vredo_write_back_locked(struct vnode *node)
 	node->volume->unsynced_count--;
 }
 
-void vredo_sync(struct vnode *node, const struct vhandle *only)
+void vredo_write_back(struct vnode *node, const struct vhandle *only)
 {
 	guard(&node->lock);
 	if (!only || node->writer == only)
@@ -76,7 +76,7 @@ void vredo_sync(struct vnode *node, const struct vhandle *only)
 void vredo_before_change(struct vnode *node)
 {
 	if (node && node->volume->tree.is_shared)
-		vredo_sync(node, NULL);
+		vredo_write_back(node, NULL);
 }
 
 int vredo_before_naming(struct vnode *node)
@@ -90,7 +90,7 @@ int vredo_before_naming(struct vnode *node)
 	return node->cell->write_error;
 }
 
-int vredo_make_way(const struct vref *ref)
+int vredo_before_setattr(const struct vref *ref)
 {
 	cleanup(turn_put) struct turn *turn = NULL;
 
@@ -107,7 +107,7 @@ int vredo_take_error(struct vnode *node)
 /* Under vnode.lock and turn.lock. */
 static void begin_recording(struct vnode *node, struct turn *turn, const struct attr *attr)
 {
-	node->cell->marks.old_mtime = vredo_nanoseconds(attr->mtime);
+	node->cell->marks.old_mtime = nanoseconds_of(attr->mtime);
 	node->cell->marks.since = volume_now();
 	node->turn = turn_get(turn->link.key);
 	turn->recorder = node;
@@ -144,7 +144,7 @@ static ssize_t write_recorded(const struct vfile *open, const struct tree_write 
 	node->cell->marks.until = 0;
 	done = store_write(open->file, write->bytes, write->size, offset);
 	clock_gettime(CLOCK_REALTIME, &record.mtime);
-	node->cell->marks.until = vredo_nanoseconds(record.mtime);
+	node->cell->marks.until = nanoseconds_of(record.mtime);
 	record.length = done;
 	if (done <= 0 || !journal_add(node->volume->journal, &record, write->bytes))
 		return done;
@@ -204,10 +204,10 @@ int volume_checkpoint(struct tree *tree)
 
 		if (!node)
 			break;
-		vredo_sync(node, NULL);
+		vredo_write_back(node, NULL);
 		result = result ?: node->cell->write_error;
 	}
 	journal_release(volume->journal, position);
-	mend_some(volume);
+	vmtime_restore_some(volume);
 	return result;
 }

@@ -13,13 +13,13 @@ ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bo
 /* Under vnode.lock. A failure is kept for vredo_take_error(). */
 void vredo_write_back_locked(struct vnode *node);
 /* The same without the lock. With @only, just if the latest write came through that handle. */
-void vredo_sync(struct vnode *node, const struct vhandle *only);
+void vredo_write_back(struct vnode *node, const struct vhandle *only);
 /* Before a change of its names or xattrs, which a successor could take for another client's. */
 void vredo_before_change(struct vnode *node);
 /* Before it gets a new name, which CephFS would keep though it lost the data. NULL is accepted. */
 int vredo_before_naming(struct vnode *node);
 /* Under vnode.lock, before a change of size or times: write it back in every mount of this daemon. */
-int vredo_make_way(const struct vref *ref);
+int vredo_before_setattr(const struct vref *ref);
 int vredo_take_error(struct vnode *node);
 /* Write back every file, and release the journal. */
 int volume_checkpoint(struct tree *tree);

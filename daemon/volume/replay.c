@@ -20,7 +20,7 @@ struct extent {
 	uint64_t offset, length;
 };
 
-struct patient {
+struct replayed_file {
 	struct table_link link;
 	struct vref ref;
 	struct store_file *file;
@@ -35,17 +35,17 @@ struct patient {
 struct replay {
 	struct volume *volume;
 	const struct volume_setup *setup;
-	struct table patients;
+	struct table files;
 };
 
 /*
  * The times that a write leaves, in the inode and in its objects, come from the writer's clock. When
  * a client dies, the MDS moves the mtime up to that of the objects, so an earlier write's may show.
  */
-static enum verdict judge(const struct replay *replay, const struct vnode *node,
-			  const struct attr *attr)
+static enum verdict choose_verdict(const struct replay *replay, const struct vnode *node,
+				   const struct attr *attr)
 {
-	int64_t mtime = vredo_nanoseconds(attr->mtime), ctime = vredo_nanoseconds(attr->ctime);
+	int64_t mtime = nanoseconds_of(attr->mtime), ctime = nanoseconds_of(attr->ctime);
 	const struct redo_marks *marks = &node->cell->marks;
 	int64_t until = marks->until ?: replay->setup->inherited_at;
 	enum verdict own = node->cell->has_lost_lock ? VERDICT_COMPARE : VERDICT_REDO;
@@ -63,37 +63,37 @@ static enum verdict judge(const struct replay *replay, const struct vnode *node,
 	return is_changed && was_alive ? VERDICT_STORED : VERDICT_COMPARE;
 }
 
-static int admit(const struct replay *replay, struct patient *patient)
+static int open_replayed(const struct replay *replay, struct replayed_file *replayed)
 {
-	struct vnode *node = patient->ref.node;
+	struct vnode *node = replayed->ref.node;
 	struct attr attr;
-	int err = vnode_open(node, &patient->ref.obj);
+	int err = vnode_open(node, &replayed->ref.obj);
 
-	err = err ?: store_open(patient->ref.obj, true, &patient->file);
-	err = err ?: store_stat(patient->ref.obj, &attr);
+	err = err ?: store_open(replayed->ref.obj, true, &replayed->file);
+	err = err ?: store_stat(replayed->ref.obj, &attr);
 	if (err)
 		return err;
-	patient->verdict = judge(replay, node, &attr);
-	patient->version = attr.version;
+	replayed->verdict = choose_verdict(replay, node, &attr);
+	replayed->version = attr.version;
 	return 0;
 }
 
 /* It keeps the marks as a first write does, since this daemon may die too. */
-static int redo(struct patient *patient, const struct record *record, const void *bytes)
+static int redo(struct replayed_file *replayed, const struct record *record, const void *bytes)
 {
-	struct redo_marks *marks = &patient->ref.node->cell->marks;
+	struct redo_marks *marks = &replayed->ref.node->cell->marks;
 	struct attr attr;
-	int err = store_stat(patient->ref.obj, &attr);
+	int err = store_stat(replayed->ref.obj, &attr);
 
 	if (err)
 		return err;
-	if (patient->ref.node->volume->tree.is_shared && attr.version != patient->version) {
-		patient->verdict = VERDICT_COMPARE;
+	if (replayed->ref.node->volume->tree.is_shared && attr.version != replayed->version) {
+		replayed->verdict = VERDICT_COMPARE;
 		return 0;
 	}
-	marks->version = patient->version = attr.version + 1;
+	marks->version = replayed->version = attr.version + 1;
 	marks->until = 0;
-	err = store_write_all(patient->file, bytes, record->length, record->offset);
+	err = store_write_all(replayed->file, bytes, record->length, record->offset);
 	marks->until = volume_now();
 	return err;
 }
@@ -116,7 +116,7 @@ static bool has_write(enum verdict verdict, const char *stored, size_t size, con
 	return size == length && !memcmp(stored, bytes, size);
 }
 
-static int compare(struct patient *patient, const struct record *record, const void *bytes)
+static int compare(struct replayed_file *replayed, const struct record *record, const void *bytes)
 {
 	autofree char *stored = malloc(record->length);
 	struct extent *extent;
@@ -125,64 +125,65 @@ static int compare(struct patient *patient, const struct record *record, const v
 
 	if (!stored)
 		return -ENOMEM;
-	size = store_read(patient->file, stored, record->length, record->offset);
+	size = store_read(replayed->file, stored, record->length, record->offset);
 	if (size < 0)
 		return (int)size;
 	/* An earlier write that this one covers no longer matters. */
-	for (size_t i = 0; i < patient->missing_count; i++) {
-		extent = &patient->missing[i];
+	for (size_t i = 0; i < replayed->missing_count; i++) {
+		extent = &replayed->missing[i];
 		if (extent->offset < record->offset ||
 		    extent->offset + extent->length > record->offset + record->length)
-			patient->missing[kept++] = *extent;
+			replayed->missing[kept++] = *extent;
 	}
-	patient->missing_count = kept;
-	if (has_write(patient->verdict, stored, size, bytes, record->length))
+	replayed->missing_count = kept;
+	if (has_write(replayed->verdict, stored, size, bytes, record->length))
 		return 0;
-	extent = array_push(&patient->missing, &patient->missing_count);
+	extent = array_push(&replayed->missing, &replayed->missing_count);
 	if (extent)
 		*extent = (struct extent){ record->offset, record->length };
 	return extent ? 0 : -ENOMEM;
 }
 
-static int visit(void *context, const struct record *record, const void *bytes)
+static int replay_record(void *context, const struct record *record, const void *bytes)
 {
 	struct replay *replay = context;
-	struct patient *patient = (struct patient *)table_find(&replay->patients, record->node);
+	struct replayed_file *replayed =
+		(struct replayed_file *)table_find(&replay->files, record->node);
 	autoput_vnode struct vnode *node = NULL;
 
 	if (vnode_get(replay->volume, record->node, &node) || record->flags != node->cell->epoch)
 		return 0;
-	if (!patient) {
-		patient = calloc(1, sizeof(*patient));
-		if (!patient)
+	if (!replayed) {
+		replayed = calloc(1, sizeof(*replayed));
+		if (!replayed)
 			return -ENOMEM;
-		table_add(&replay->patients, &patient->link, record->node);
-		patient->ref.node = take(&node);
-		patient->err = admit(replay, patient);
+		table_add(&replay->files, &replayed->link, record->node);
+		replayed->ref.node = take(&node);
+		replayed->err = open_replayed(replay, replayed);
 	}
-	patient->mtime = record->mtime;
-	if (!patient->err && patient->verdict == VERDICT_REDO)
-		patient->err = redo(patient, record, bytes);
-	if (!patient->err && patient->verdict != VERDICT_REDO)
-		patient->err = compare(patient, record, bytes);
+	replayed->mtime = record->mtime;
+	if (!replayed->err && replayed->verdict == VERDICT_REDO)
+		replayed->err = redo(replayed, record, bytes);
+	if (!replayed->err && replayed->verdict != VERDICT_REDO)
+		replayed->err = compare(replayed, record, bytes);
 	return 0;
 }
 
-static void discharge(struct table_link *link, void *context)
+static void finish_replayed(struct table_link *link, void *context)
 {
-	autofree struct patient *patient = container_of(link, struct patient, link);
-	struct vnode *node = patient->ref.node;
-	int err = patient->err;
+	autofree struct replayed_file *replayed = container_of(link, struct replayed_file, link);
+	struct vnode *node = replayed->ref.node;
+	int err = replayed->err;
 
 	(void)context;
-	if (!err && patient->verdict == VERDICT_REDO)
-		err = store_change(patient->ref.obj, &(struct attr){ .mtime = patient->mtime },
+	if (!err && replayed->verdict == VERDICT_REDO)
+		err = store_change(replayed->ref.obj, &(struct attr){ .mtime = replayed->mtime },
 				   CHANGE_MTIME);
-	if (patient->file) {
-		err = store_fsync(patient->file, false) ?: err;
-		store_close(patient->file);
+	if (replayed->file) {
+		err = store_fsync(replayed->file, false) ?: err;
+		store_close(replayed->file);
 	}
-	if (err || patient->missing_count) {
+	if (err || replayed->missing_count) {
 		const char *why = err ? strerror(-err) : "another client got to it first";
 		autofree char *path = vnode_path(node);
 
@@ -191,16 +192,16 @@ static void discharge(struct table_link *link, void *context)
 		node->cell->write_error = -EIO;
 	}
 	node->cell->epoch++;
-	free(patient->missing);
-	vref_put(&patient->ref);
+	free(replayed->missing);
+	vref_put(&replayed->ref);
 }
 
 int replay_writes(struct volume *volume, const struct volume_setup *setup)
 {
 	struct replay replay = { volume, setup, { 0 } };
-	int err = journal_replay(volume->journal, visit, &replay);
+	int err = journal_replay(volume->journal, replay_record, &replay);
 
-	table_clear(&replay.patients, discharge, NULL);
+	table_clear(&replay.files, finish_replayed, NULL);
 	if (!err)
 		journal_release(volume->journal, journal_seal(volume->journal));
 	return err;

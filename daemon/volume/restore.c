@@ -45,10 +45,10 @@ static int restore_names(struct volume *volume)
 	return err;
 }
 
-static void take_up(struct vnode *node)
+static void inherit_node(struct vnode *node)
 {
 	vnode_adopt_orphan(node);
-	mend_inherit(node);
+	vmtime_inherit(node);
 }
 
 int restore_tables(struct volume *volume)
@@ -65,7 +65,7 @@ int restore_tables(struct volume *volume)
 	}
 	err = err ?: vnode_make_root(volume) ?: restore_names(volume);
 	if (!err)
-		vnode_visit_all(volume, take_up);
+		vnode_visit_all(volume, inherit_node);
 	for (struct handle_cell *cell;
 	     !err && (cell = section_inherit(volume->section, CELL_HANDLE));) {
 		last_id = MAX(last_id, cell->id);
@@ -78,7 +78,7 @@ int restore_tables(struct volume *volume)
 	return err;
 }
 
-static void check_intent(struct volume *volume, const struct name_cell *pending)
+static void check_pending_name(struct volume *volume, const struct name_cell *pending)
 {
 	autofound struct found found = { 0 };
 	autovref struct vref dir = { 0 };
@@ -111,29 +111,29 @@ static bool was_written_meanwhile(const struct vref *ref, const struct lock_cell
 		return false;
 	if (cell->marks.since)
 		held_until = MAX(held_until, cell->marks.until ?: setup->inherited_at);
-	return store_stat(ref->obj, &attr) || (vredo_nanoseconds(attr.mtime) > held_until &&
-					       vredo_nanoseconds(attr.ctime) > held_until);
+	return store_stat(ref->obj, &attr) ||
+	       (nanoseconds_of(attr.mtime) > held_until && nanoseconds_of(attr.ctime) > held_until);
 }
 
-/* Under vnode.holders_lock. -EAGAIN: somebody else has the lock, or may have had it. */
+/* Under vnode.locksets_lock. -EAGAIN: somebody else has the lock, or may have had it. */
 static int retake(struct vnode *node, const struct lock_cell *cell,
 		  const struct volume_setup *setup)
 {
-	const struct tree_lock lock = holder_lock_of(cell);
-	struct holder *holder = holder_find(node, cell->owner, cell->is_flock);
+	const struct tree_lock lock = lockset_lock_of(cell);
+	struct lockset *lockset = lockset_find(node, cell->owner, cell->is_flock);
 	autoput struct store_obj *obj = NULL;
 	int err = 0;
 
-	if (holder_is_lost(holder))
+	if (lockset_is_lost(lockset))
 		return 0;
 	/* A lock that the keeper has held is good even if its file can no longer be found. */
-	if (!holder || !volume_traits(node->volume).has_fds)
+	if (!lockset || !volume_traits(node->volume).has_fds)
 		err = vnode_open(node, &obj);
-	err = err ?: holder_get(&(struct vref){ node, obj }, &lock, cell->handle, &holder);
+	err = err ?: lockset_get(&(struct vref){ node, obj }, &lock, cell->handle, &lockset);
 	if (err)
 		return err;
-	holder->handle = cell->handle;
-	err = holder_set(holder, &lock);
+	lockset->handle = cell->handle;
+	err = lockset_set(lockset, &lock);
 	if (!err && was_written_meanwhile(&(struct vref){ node, obj }, cell, setup))
 		err = -EAGAIN;
 	return err;
@@ -157,36 +157,36 @@ static void restore_lock(struct volume *volume, const struct lock_cell *cell,
 			 const struct volume_setup *setup)
 {
 	autoput_vnode struct vnode *node = NULL;
-	struct holder *holder;
+	struct lockset *lockset;
 	int err;
 
 	if (vnode_get(volume, cell->node, &node))
 		return;
-	guard(&node->holders_lock);
+	guard(&node->locksets_lock);
 	err = retake(node, cell, setup);
 	if (!err)
 		return;
 	lose_lock(node, cell, err);
-	holder = holder_find(node, cell->owner, cell->is_flock);
-	if (holder)
-		holder_free(holder);
+	lockset = lockset_find(node, cell->owner, cell->is_flock);
+	if (lockset)
+		lockset_free(lockset);
 	if (cell->is_flock && !cell->handle)
-		holder_note_loss(node, cell->owner);
+		lockset_mark_lost(node, cell->owner);
 }
 
-static void restore_holder(struct volume *volume, struct lock_cell *cell)
+static void restore_lockset(struct volume *volume, struct lock_cell *cell)
 {
 	autoput_vnode struct vnode *node = NULL;
 
 	if (vnode_get(volume, cell->node, &node)) {
-		holder_cell_free(volume, cell);
+		lockset_cell_free(volume, cell);
 		return;
 	}
-	guard(&node->holders_lock);
-	holder_restore(node, cell);
+	guard(&node->locksets_lock);
+	lockset_restore(node, cell);
 }
 
-/* The holders come first, or a range would meet the lock that the keeper has held for it. */
+/* The locksets come first, or a range would meet the lock that the keeper has held for it. */
 static int restore_locks(struct volume *volume, const struct volume_setup *setup)
 {
 	autofree struct lock_cell **ranges = NULL;
@@ -197,7 +197,7 @@ static int restore_locks(struct volume *volume, const struct volume_setup *setup
 		struct lock_cell **slot;
 
 		if (cell->type == F_UNLCK) {
-			restore_holder(volume, cell);
+			restore_lockset(volume, cell);
 			continue;
 		}
 		slot = array_push(&ranges, &count);
@@ -215,11 +215,11 @@ static int restore_locks(struct volume *volume, const struct volume_setup *setup
 	return err;
 }
 
-static void tidy(struct vnode *node)
+static void finish_node(struct vnode *node)
 {
 	node->cell->has_lost_lock = node->cell->has_lost_writes = false;
-	lock_tidy_all(node);
-	hide_reap(node, false);
+	lock_free_unused_sets(node);
+	hidden_unlink(node, false);
 }
 
 int restore_store(struct volume *volume, const struct volume_setup *setup)
@@ -229,12 +229,12 @@ int restore_store(struct volume *volume, const struct volume_setup *setup)
 	while (volume->pending_count) {
 		struct name_cell *pending = volume->pending_names[--volume->pending_count];
 
-		check_intent(volume, pending);
+		check_pending_name(volume, pending);
 		cell_free(volume->section, pending);
 	}
 	vnode_visit_all(volume, append_inherit);
 	err = restore_locks(volume, setup) ?: replay_writes(volume, setup);
-	vhandle_break_losers(volume);
-	vnode_visit_all(volume, tidy);
+	vhandle_break_writers(volume);
+	vnode_visit_all(volume, finish_node);
 	return err;
 }

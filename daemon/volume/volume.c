@@ -44,7 +44,7 @@ static int volume_sync(struct tree *tree)
 static void abandon_node(struct vnode *node)
 {
 	lock_drop_all(node, true);
-	hide_reap(node, true);
+	hidden_unlink(node, true);
 }
 
 static int volume_free(struct tree *tree)
@@ -197,7 +197,7 @@ int volume_new(const struct volume_setup *setup, struct tree **out, struct error
 		.last_death = setup->last_alive == VOLUME_LONG_AGO ? setup->inherited_at :
 								     setup->last_alive,
 		.consistency = setup->consistency,
-		.mend_lock = PTHREAD_MUTEX_INITIALIZER,
+		.mtime_lock = PTHREAD_MUTEX_INITIALIZER,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	volume->first_id = volume->last_id = choose_first_id();
@@ -222,7 +222,7 @@ int64_t volume_now(void)
 	struct timespec now;
 
 	clock_gettime(CLOCK_REALTIME, &now);
-	return vredo_nanoseconds(now);
+	return nanoseconds_of(now);
 }
 
 uint64_t volume_token(struct tree *tree)

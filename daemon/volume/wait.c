@@ -9,7 +9,7 @@
 #include "volume/lock.h"
 #include "volume/pages.h"
 
-#define TURN_MS 10
+#define ROUND_MS 10
 #define FIRST_PAUSE_MS 5U
 #define LONGEST_PAUSE_MS 100U
 /* close() does not wait for the daemon, so a flock in the way may have just been closed. */
@@ -37,7 +37,7 @@ struct waiters {
 	pthread_mutex_t lock;
 	pthread_cond_t changed;
 	TAILQ_HEAD(, wait) queue; /* lock */
-	bool is_woken, is_running, is_dismissed; /* lock */
+	bool is_woken, is_running, is_ending; /* lock */
 	pthread_t thread;
 };
 
@@ -73,12 +73,12 @@ static void answer(struct wait *wait, int result)
 }
 
 /* Under waiters.lock. */
-static void answer_leavers(struct waiters *waiters)
+static void answer_cancelled(struct waiters *waiters)
 {
 	struct wait *wait;
 
 	TAILQ_FOREACH(wait, &waiters->queue, link) {
-		if (waiters->is_dismissed && wait->state != WAIT_ANSWERED)
+		if (waiters->is_ending && wait->state != WAIT_ANSWERED)
 			answer(wait, -ENOLCK);
 		else if (wait->state == WAIT_TRYING && wait->waiter.is_blocking &&
 			 wait->waiter.is_interrupted(wait->waiter.context))
@@ -92,7 +92,7 @@ void volume_finish_interrupted(struct tree *tree)
 	struct waiters *waiters = volume_of(tree)->waiters;
 
 	guard(&waiters->lock);
-	answer_leavers(waiters);
+	answer_cancelled(waiters);
 }
 
 /* Under waiters.lock, which it lets go of meanwhile. */
@@ -117,12 +117,12 @@ static void try_again(struct waiters *waiters, struct wait *wait, bool is_woken)
 }
 
 /* Under waiters.lock, likewise. */
-static void take_turn(struct waiters *waiters)
+static void run_round(struct waiters *waiters)
 {
 	bool is_woken = waiters->is_woken;
 
 	waiters->is_woken = false;
-	answer_leavers(waiters);
+	answer_cancelled(waiters);
 	for (struct wait *wait = TAILQ_FIRST(&waiters->queue), *next; wait; wait = next) {
 		try_again(waiters, wait, is_woken);
 		next = TAILQ_NEXT(wait, link);
@@ -130,7 +130,7 @@ static void take_turn(struct waiters *waiters)
 			continue;
 		TAILQ_REMOVE(&waiters->queue, wait, link);
 		pthread_mutex_unlock(&waiters->lock);
-		lock_tidy(waiters->volume, wait->file, &wait->lock);
+		lock_free_unused_set(waiters->volume, wait->file, &wait->lock);
 		free(wait);
 		pthread_mutex_lock(&waiters->lock);
 	}
@@ -142,15 +142,15 @@ static void *work(void *argument)
 
 	pthread_setname_np(pthread_self(), "tenantfs-locks");
 	guard(&waiters->lock);
-	while (!waiters->is_dismissed || !TAILQ_EMPTY(&waiters->queue)) {
-		struct timespec turn = deadline_after(TURN_MS);
+	while (!waiters->is_ending || !TAILQ_EMPTY(&waiters->queue)) {
+		struct timespec next_round = deadline_after(ROUND_MS);
 
 		if (TAILQ_EMPTY(&waiters->queue))
 			pthread_cond_wait(&waiters->changed, &waiters->lock);
 		else if (!waiters->is_woken)
 			pthread_cond_clockwait(&waiters->changed, &waiters->lock, CLOCK_MONOTONIC,
-					       &turn);
-		take_turn(waiters);
+					       &next_round);
+		run_round(waiters);
 	}
 	return NULL;
 }
@@ -189,7 +189,7 @@ void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree
 	if ((waits || wait.state == WAIT_GRANTED) && enqueue(volume->waiters, &wait))
 		return;
 	if (result)
-		lock_tidy(volume, file, lock);
+		lock_free_unused_set(volume, file, lock);
 	answer(&wait, waits ? -ENOLCK : result);
 }
 
@@ -198,7 +198,7 @@ void volume_finish_waiters(struct tree *tree)
 	struct waiters *waiters = volume_of(tree)->waiters;
 
 	pthread_mutex_lock(&waiters->lock);
-	waiters->is_dismissed = true;
+	waiters->is_ending = true;
 	pthread_cond_signal(&waiters->changed);
 	pthread_mutex_unlock(&waiters->lock);
 	if (waiters->is_running)

@@ -70,7 +70,7 @@ int volume_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t
 	if (err)
 		return err;
 	guard(&open.ref.node->lock);
-	err = vredo_make_way(&open.ref) ?: store_allocate(open.file, mode, offset, length);
+	err = vredo_before_setattr(&open.ref) ?: store_allocate(open.file, mode, offset, length);
 	open.ref.node->cell->touched_at = volume_now();
 	return err ?: store_barrier(open.ref.obj);
 }

@@ -147,7 +147,7 @@ void cephfs_wait_end(unsigned int slot);
 	})
 
 /* Around each call that may wait for the cluster. */
-#define CEPHFS_CALL(client, wait, call) cephfs_vet(client, CEPHFS_TIMED(wait, call))
+#define CEPHFS_CALL(client, wait, call) cephfs_check_result(client, CEPHFS_TIMED(wait, call))
 #define ASK_MDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_MDS, call)
 #define ASK_OSDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_OSDS, call)
 
@@ -158,11 +158,11 @@ void cephfs_session_close(struct cephfs *client);
 int cephfs_has_canary(struct store_obj *dir, const char *address);
 /* The next three call the eviction hook if the session is lost. */
 /* The rank of the client's top still has the session, and all that was sent to it. One round trip. */
-int cephfs_confirm(struct cephfs *client);
+int cephfs_confirm_session(struct cephfs *client);
 /* The client knows of no eviction. This seldom needs the MDS. */
-int cephfs_vouch(struct cephfs *client);
+int cephfs_check_session(struct cephfs *client);
 /* @result, unless it is an error that an eviction explains. */
-int cephfs_vet(struct cephfs *client, int result);
+int cephfs_check_result(struct cephfs *client, int result);
 
 /* sync.c. Before and after each write: see to it that the file has a watch. */
 void cephfs_watch(struct store_file *file);
@@ -176,7 +176,7 @@ int cephfs_sync_all(struct store_obj *dir);
 /* stale.c */
 void cephfs_mark_stale(struct store_obj *dir);
 /* Before reading its times or its link count. */
-void cephfs_freshen(struct store_obj *obj);
+void cephfs_refresh_if_stale(struct store_obj *obj);
 void cephfs_drop_stale(struct cephfs *client);
 
 /* inode.c. -ENOENT at the client's top. */

@@ -118,7 +118,7 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 	if (done < 0)
 		return done;
 	/* An eviction during the read drops dirty data, and the OSDs have older bytes or none. */
-	return cephfs_vouch(cephfs_obj(file_of(file)->obj)->client) ?: done;
+	return cephfs_check_session(cephfs_obj(file_of(file)->obj)->client) ?: done;
 }
 
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)

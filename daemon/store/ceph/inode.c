@@ -198,7 +198,7 @@ static int cephfs_stat_rights(struct store_obj *obj, struct attr *attr)
 
 static int cephfs_stat(struct store_obj *obj, struct attr *attr)
 {
-	cephfs_freshen(obj);
+	cephfs_refresh_if_stale(obj);
 	return cephfs_stat_rights(obj, attr);
 }
 
@@ -220,7 +220,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0);
 	int err = what & CHANGE_ATIME ? cephfs_narrow_time(obj, WIDE_ATIME, &stx.stx_atime) : 0;
 
-	cephfs_freshen(obj);
+	cephfs_refresh_if_stale(obj);
 	if (!err && (what & CHANGE_MTIME))
 		err = cephfs_narrow_time(obj, WIDE_MTIME, &stx.stx_mtime);
 	if (err)
@@ -387,7 +387,7 @@ static int cephfs_sync(struct store_obj *obj)
 
 	cephfs_charge();
 	err = ASK_MDS(obj, ceph_ll_sync_inode(ON(obj), 0));
-	return err ?: cephfs_vouch(cephfs_obj(obj)->client);
+	return err ?: cephfs_check_session(cephfs_obj(obj)->client);
 }
 
 static int cephfs_sync_dir(struct store_obj *dir)

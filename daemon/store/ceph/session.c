@@ -19,7 +19,7 @@
 /* Owners of locks. The canary is in the way of any but its own. */
 #define CANARY_OWNER 1
 #define ASKER 2
-#define SUSPECT_MS 5000
+#define PROBE_TIMEOUT_MS 5000
 /* Longer than a client waits between two attempts to connect, by default. */
 #define CATCH_UP_MS 16000
 #define POLL_US 20000
@@ -100,7 +100,7 @@ int cephfs_has_canary(struct store_obj *dir, const char *address)
 	return err ?: lock.l_type != F_UNLCK;
 }
 
-int cephfs_confirm(struct cephfs *client)
+int cephfs_confirm_session(struct cephfs *client)
 {
 	struct flock lock = canary_of(client->address, F_WRLCK);
 	int err;
@@ -115,14 +115,14 @@ int cephfs_confirm(struct cephfs *client)
 }
 
 /* An open directory always has a capability, unless the session has ended or gone stale. */
-int cephfs_vouch(struct cephfs *client)
+int cephfs_check_session(struct cephfs *client)
 {
 	struct ceph_statx stx;
 	int err;
 
 	if (!client->is_evicted && ceph_debug_get_fd_caps(client->mount, client->top_fd) > 0)
 		return 0;
-	err = cephfs_confirm(client);
+	err = cephfs_confirm_session(client);
 	/* It was only stale, and this brings the capability back. */
 	if (!err)
 		CEPHFS_TIMED(WAIT_MDS, ceph_ll_getattr(client->mount, client->top, &stx,
@@ -130,20 +130,20 @@ int cephfs_vouch(struct cephfs *client)
 	return err;
 }
 
-int cephfs_vet(struct cephfs *client, int result)
+int cephfs_check_result(struct cephfs *client, int result)
 {
 	if (result >= 0 || result == -ENOENT || result == -ENODATA)
 		return result;
 	if (result == -ESHUTDOWN)
 		return evicted(client);
-	return cephfs_vouch(client) ?: result;
+	return cephfs_check_session(client) ?: result;
 }
 
 static void ask(void *argument)
 {
 	struct cephfs *client = argument;
 
-	cephfs_confirm(client);
+	cephfs_confirm_session(client);
 	client->is_asking = false;
 }
 
@@ -152,7 +152,7 @@ static void put(void *client)
 	cephfs_put(client);
 }
 
-static bool serves_a_newcomer(struct cephfs *client)
+static bool can_mount_again(struct cephfs *client)
 {
 	struct ceph_mount_info *mount;
 	int err = ceph_create_with_context(&mount, ceph_get_mount_context(client->mount));
@@ -172,7 +172,7 @@ static bool serves_a_newcomer(struct cephfs *client)
 static void await_answer(struct cephfs *client)
 {
 	while (client->is_asking && !client->is_evicted) {
-		bool is_up = serves_a_newcomer(client);
+		bool is_up = can_mount_again(client);
 		struct timespec deadline = deadline_after(CATCH_UP_MS);
 
 		while (client->is_asking && !deadline_passed(deadline))
@@ -187,7 +187,7 @@ void cephfs_probe(struct cephfs *client)
 	int err;
 
 	client->is_asking = true;
-	err = deadline_run(deadline_after(SUSPECT_MS), ask, put, cephfs_get(client));
+	err = deadline_run(deadline_after(PROBE_TIMEOUT_MS), ask, put, cephfs_get(client));
 	if (!err)
 		cephfs_put(client);
 	else if (err == -ETIMEDOUT)

@@ -17,7 +17,7 @@ static void ask(struct cephfs *client, struct Inode *dir)
 }
 
 /* Under stale_lock. Whoever finds the place empty must find the directory fresh. */
-static void vacate(struct cephfs *client)
+static void refresh_stale_dir(struct cephfs *client)
 {
 	if (!client->stale_dir)
 		return;
@@ -34,7 +34,7 @@ void cephfs_mark_stale(struct store_obj *dir)
 	guard(&client->stale_lock);
 	if (client->stale_dir == cephfs_obj(dir)->inode)
 		return;
-	vacate(client);
+	refresh_stale_dir(client);
 	if (ASK_MDS(dir,
 		    ceph_ll_lookup(ON(dir), ".", &held, &stx, 0, AT_STATX_DONT_SYNC, AS_ROOT(dir))))
 		ask(client, cephfs_obj(dir)->inode);
@@ -42,7 +42,7 @@ void cephfs_mark_stale(struct store_obj *dir)
 		client->stale_dir = held;
 }
 
-void cephfs_freshen(struct store_obj *obj)
+void cephfs_refresh_if_stale(struct store_obj *obj)
 {
 	struct cephfs *client = cephfs_obj(obj)->client;
 
@@ -50,7 +50,7 @@ void cephfs_freshen(struct store_obj *obj)
 		return;
 	guard(&client->stale_lock);
 	if (client->stale_dir == cephfs_obj(obj)->inode)
-		vacate(client);
+		refresh_stale_dir(client);
 }
 
 void cephfs_drop_stale(struct cephfs *client)

@@ -52,7 +52,7 @@ void cephfs_wait_end(unsigned int slot)
 }
 
 /* A read may wait for a capability, and a rename for the MDS's journal, so the probes decide. */
-static const char *blame(const uint64_t began[CEPHFS_WAITS], uint64_t now)
+static const char *stall_cause(const uint64_t began[CEPHFS_WAITS], uint64_t now)
 {
 	if (began[WAIT_PROBE] + LATE_MS <= now)
 		return "the metadata server does not answer";
@@ -76,6 +76,6 @@ unsigned int cephfs_stalled_ms(const char **cause)
 		oldest = MIN(oldest, *first);
 	}
 	if (cause)
-		*cause = blame(began, now);
+		*cause = stall_cause(began, now);
 	return MIN(now - oldest, UINT_MAX);
 }

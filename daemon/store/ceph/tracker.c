@@ -56,7 +56,7 @@ void tracker_put(struct cephfs_tracker *tracker)
 	free(tracker);
 }
 
-static bool is_alike(const struct change *a, const struct change *b)
+static bool is_alike(const struct tracked_change *a, const struct tracked_change *b)
 {
 	return a->kind == b->kind && cephfs_obj(a->obj)->inode == cephfs_obj(b->obj)->inode;
 }
@@ -65,7 +65,7 @@ static bool is_alike(const struct change *a, const struct change *b)
  * The wait for a request also ends when its rank drops the session. The capabilities go at the same
  * moment, so this question then reaches that rank, which refuses a blocklisted client.
  */
-static int check_rank(const struct change *change)
+static int check_rank(const struct tracked_change *change)
 {
 	autoput struct store_obj *found = NULL;
 	struct store_obj *obj = change->obj;
@@ -80,7 +80,7 @@ static int check_rank(const struct change *change)
 	return err >= 0 || err == -ENOENT || err == -ESTALE ? 0 : err;
 }
 
-static int await_safe(const struct change *change)
+static int await_safe(const struct tracked_change *change)
 {
 	int err = ASK_MDS(change->obj, ceph_ll_sync_inode(ON(change->obj), 0));
 
@@ -91,7 +91,8 @@ static int await_safe(const struct change *change)
 }
 
 /* Returns how many there are, each held. @serial becomes that of the latest. */
-static size_t copy_changes(struct cephfs_tracker *tracker, struct change *copies, uint64_t *serial)
+static size_t copy_changes(struct cephfs_tracker *tracker, struct tracked_change *copies,
+			   uint64_t *serial)
 {
 	guard(&tracker->lock);
 	for (size_t i = 0; i < tracker->count; i++) {
@@ -124,14 +125,14 @@ static void forget_changes(struct cephfs_tracker *tracker, uint64_t serial)
 
 static int sync_changes(struct cephfs_tracker *tracker)
 {
-	struct change changes[TRACKER_CAPACITY];
+	struct tracked_change changes[TRACKER_CAPACITY];
 	uint64_t serial;
 	size_t count = copy_changes(tracker, changes, &serial);
 	int err = 0;
 
 	for (size_t i = 0; !err && i < count; i++)
 		err = await_safe(&changes[i]);
-	err = err ?: cephfs_confirm(tracker->client);
+	err = err ?: cephfs_confirm_session(tracker->client);
 	if (!err)
 		forget_changes(tracker, serial);
 	while (count--)
@@ -143,11 +144,11 @@ int tracker_sync(struct store_obj *obj)
 {
 	struct cephfs_tracker *tracker = cephfs_obj(obj)->tracker;
 
-	return tracker ? sync_changes(tracker) : cephfs_confirm(cephfs_obj(obj)->client);
+	return tracker ? sync_changes(tracker) : cephfs_confirm_session(cephfs_obj(obj)->client);
 }
 
 /* Whether it lists a change, other than one like @except, which may be NULL. */
-static bool has_changes(struct cephfs_tracker *tracker, const struct change *except)
+static bool has_changes(struct cephfs_tracker *tracker, const struct tracked_change *except)
 {
 	guard(&tracker->lock);
 	if (except && tracker->count == 1)
@@ -192,12 +193,13 @@ struct store_obj *tracker_find_scratch(struct cephfs *client)
 	return NULL;
 }
 
-int change_begin(struct change *change, struct store_obj *obj, enum change_kind kind)
+int tracker_begin_change(struct tracked_change *change, struct store_obj *obj,
+			 enum change_kind kind)
 {
 	struct cephfs *client = cephfs_obj(obj)->client;
 	struct cephfs_tracker *tracker = cephfs_obj(obj)->tracker;
 
-	*change = (struct change){ obj, kind, .epoch = client->mds_epoch };
+	*change = (struct tracked_change){ obj, kind, .epoch = client->mds_epoch };
 	cephfs_charge();
 	/* A union's commits need their order kept, and one rank may crash while another does not. */
 	if (tracker_is_for(obj, CEPHFS_UNION) && !client->has_one_rank &&
@@ -207,9 +209,9 @@ int change_begin(struct change *change, struct store_obj *obj, enum change_kind 
 }
 
 /* False if the list is full. */
-static bool list_change(struct cephfs_tracker *tracker, const struct change *change)
+static bool list_change(struct cephfs_tracker *tracker, const struct tracked_change *change)
 {
-	struct change *listed = tracker->changes;
+	struct tracked_change *listed = tracker->changes;
 
 	guard(&tracker->lock);
 	if (!tracker->unsafe)
@@ -231,7 +233,7 @@ static bool list_change(struct cephfs_tracker *tracker, const struct change *cha
 	return true;
 }
 
-int change_end(struct change *change, int result)
+int tracker_end_change(struct tracked_change *change, int result)
 {
 	struct cephfs_tracker *tracker = cephfs_obj(change->obj)->tracker;
 
@@ -240,7 +242,7 @@ int change_end(struct change *change, int result)
 	cephfs_obj(change->obj)->client->has_changed = true;
 	/* Without an epoch, a successor could not tell whether the change is lost. */
 	if (!change->epoch)
-		return await_safe(change) ?: cephfs_confirm(tracker->client);
+		return await_safe(change) ?: cephfs_confirm_session(tracker->client);
 	while (!result && !list_change(tracker, change))
 		result = sync_changes(tracker);
 	return result;

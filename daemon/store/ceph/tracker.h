@@ -11,7 +11,7 @@ enum change_kind {
 	CHANGES_XATTRS
 };
 
-struct change {
+struct tracked_change {
 	struct store_obj *obj;
 	enum change_kind kind;
 	uint64_t epoch; /* the client's, before the request was sent */
@@ -31,7 +31,7 @@ struct cephfs_tracker {
 
 	pthread_mutex_t lock; /* never held across I/O */
 	struct cephfs_unsafe *unsafe; /* lock; NULL once it is closed */
-	struct change changes[TRACKER_CAPACITY]; /* lock; each holds its object */
+	struct tracked_change changes[TRACKER_CAPACITY]; /* lock; each holds its object */
 	size_t count; /* lock */
 	uint64_t serial; /* lock */
 };
@@ -49,14 +49,16 @@ static inline bool tracker_is_for(struct store_obj *obj, enum cephfs_use use)
 }
 
 /* These two are for CHANGE_MDS(). */
-int change_begin(struct change *change, struct store_obj *obj, enum change_kind kind);
-int change_end(struct change *change, int result);
+int tracker_begin_change(struct tracked_change *change, struct store_obj *obj,
+			 enum change_kind kind);
+int tracker_end_change(struct tracked_change *change, int result);
 
 /* Around each request that changes a name in @obj, or an xattr of it. */
-#define CHANGE_MDS(obj, kind, call)                                                            \
-	({                                                                                     \
-		struct change change_;                                                         \
-		change_begin(&change_, obj, kind) ?: change_end(&change_, ASK_MDS(obj, call)); \
+#define CHANGE_MDS(obj, kind, call)                                       \
+	({                                                                \
+		struct tracked_change change_;                            \
+		tracker_begin_change(&change_, obj, kind) ?:              \
+			tracker_end_change(&change_, ASK_MDS(obj, call)); \
 	})
 
 /* Wait until the changes so far of the mount that @obj is in are safe, and confirm the session. */
