@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "tree/change.h"
-#include "volume/hide.h"
-#include "volume/mend.h"
-#include "volume/offer.h"
-#include "volume/pages.h"
-#include "volume/redo.h"
+#include "volume/names/hidden.h"
+#include "volume/recover/mtime.h"
+#include "volume/publish.h"
+#include "volume/file/pages.h"
+#include "volume/recover/redo.h"
 
 int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 {

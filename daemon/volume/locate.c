@@ -3,8 +3,8 @@
  * From a node to its object. Holding the object is what follows another client's rename, but each
  * costs a descriptor or a capability of the MDS. So only open and recently used nodes hold theirs.
  */
-#include "volume/list.h"
-#include "volume/mend.h"
+#include "volume/names/list.h"
+#include "volume/recover/mtime.h"
 #include "volume/node.h"
 
 /* Of files, and again of directories. */

@@ -7,7 +7,7 @@
 #include <sys/param.h>
 #include <xxhash.h>
 
-#include "volume/hide.h"
+#include "volume/names/hidden.h"
 
 #define vnode_by(link, member) container_of(link, struct vnode, member)
 
