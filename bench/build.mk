@@ -9,8 +9,7 @@ run_benchmarks = set -e; for name in $1; do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $2 $(BENCH_ARGS); done
 
 $(BENCH_PROGRAMS): $(BUILD)/%: $(BUILD)/obj/%.o
-	@mkdir -p $(@D)
-	$(CC) $(ALL_LDFLAGS) $^ $(LIBS) -o $@
+	$(link)
 
 $(BUILD)/bench/fileserver $(BUILD)/bench/neighbour: $(BUILD)/obj/bench/rig/timed.o
 $(BUILD)/bench/files: $(BUILD)/obj/bench/rig/io.o
