@@ -4,16 +4,21 @@
 # Roots of the Debian suites that have other versions of Ceph, for tools/with-ceph. Needs $root and
 # common.sh.
 
-declare -A ceph_suites=([18]=trixie [20]=forky)
+# shellcheck source=tools/dev/lib/sources.sh
+. "$root/tools/dev/lib/sources.sh"
 
 # Print the root's directory, building it if the cache lacks it.
 # usage: ceph_root_provide MAJOR_VERSION
 ceph_root_provide() {
-	local suite=${ceph_suites[$1]:-} packages
+	local suite packages directory version
 
+	suite=$(source_suite "ceph-$1")
 	[ -n "$suite" ] || die "TENANTFS_CEPH_VERSION is '$1', not 18 or 20"
 	packages=$("$root/tools/dev/setup" list-ceph-root) || return
-	"$root/tools/dev/debian-root" "$suite" "$packages"
+	directory=$("$root/tools/dev/debian-root" "$suite" "$packages") || return
+	version=$(dpkg-query --admindir="$directory/var/lib/dpkg" -W -f '${Version}' ceph-common) || return
+	source_check "ceph-$1" "$version"
+	echo "$directory"
 }
 
 # Move this mount namespace to the root, keeping the caller's files where they were. A chroot would

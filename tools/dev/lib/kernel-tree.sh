@@ -9,7 +9,7 @@
 # shellcheck disable=SC2034
 guest_configs=("$root/kernel-patches/guest.config" "$series_dir/guest.config")
 kernel_cache=$cache_dir/kernel
-[ -e "$linux_tarball" ] || [ ! -e "$series_dir/suite" ] || "$root/tools/dev/deps-build" linux
+[ -e "$linux_tarball" ] || [ -z "$linux_suite" ] || "$root/tools/dev/deps-build" linux
 [ -e "$linux_tarball" ] || die "$linux_tarball is missing; 'make setup' installs $linux_package"
 
 source_id=$(stat -L -c '%n %s %Y' "$linux_tarball" | digest)
