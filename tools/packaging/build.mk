@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: Apache-2.0
 #
-# docs/install.md describes these targets and variables.
+# docs/internals/installation.md describes these targets and variables.
 
 BINDIR ?= $(PREFIX)/bin
 LIBEXECDIR ?= $(PREFIX)/libexec
@@ -12,14 +12,17 @@ ZSHDIR ?= $(DATADIR)/zsh/site-functions
 # mount(8) looks only in /sbin, which is /usr/sbin. A private prefix leaves the system alone.
 HELPERDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/usr,$(PREFIX))/sbin
 
-MAN_PAGES := $(patsubst tools/packaging/man/%.scd,$(BUILD)/man/%,$(wildcard tools/packaging/man/*.scd))
+MAN_PAGES := $(patsubst docs/reference/%.md,$(BUILD)/man/%,$(wildcard docs/reference/*.md))
 
 .PHONY: install deb kernel-deb
 all: $(MAN_PAGES)
 
-$(MAN_PAGES): $(BUILD)/man/%: tools/packaging/man/%.scd | $(READY)
+# A man page has its title in the header, so the web page's title is cut.
+$(MAN_PAGES): $(BUILD)/man/%: docs/reference/%.md | $(READY)
 	$(call begin,MAN)
-	scdoc <$< >$@
+	sed '1,/^# /d' $< | lowdown -s -tman --nroff-nolinks --out-no-smarty -o $@ \
+		-M shiftheadinglevelby=-1 -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
+		-M source=tenantfs -M date=$$(date -ur $< +%F)
 
 # The programs find each other in one directory. install(1) replaces a file and never writes into
 # it, so running daemons are not disturbed.
