@@ -141,6 +141,8 @@ static int run(int argc, char **argv, struct command *command, struct error *err
 				       verbs[i].run(command, error);
 	if (argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")))
 		return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 0;
+	if (argc == 2 && !strcmp(argv[1], "--version"))
+		return version_print("tenantfs-images") ? error_errno(error, -errno, "output") : 0;
 	return error_set(error, -EINVAL, "this is a part of tenantctl; see tenantctl --help");
 }
 
