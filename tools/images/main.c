@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 
 #include "proto/config.h"
+#include "base/version.h"
 #include "command.h"
 #include "connection.h"
 
