@@ -14,7 +14,7 @@
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)
 {
-	if (!node->upper)
+	if (!node_has_copy(node))
 		return node_stat_origin(node, attr);
 	guard_read(&node->fs->tree_lock);
 	return node_stat(node, attr);
@@ -28,7 +28,7 @@ int union_getattr(struct unionfs *fs, uint64_t id, struct attr *attr)
 	if (err)
 		return err;
 	err = stat_node(node, attr);
-	if (!err && !node->upper && node_publishes(node))
+	if (!err && !node_has_copy(node) && node_publishes(node))
 		publish_entry(fs->image, node->lower);
 	return err;
 }
@@ -87,7 +87,7 @@ int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX])
 		return err;
 	guard_read(&node->fs->tree_lock);
 	err = node_open(node, &obj) ?: store_read_target(obj, target);
-	if (!err && !node->upper && node_publishes(node))
+	if (!err && !node_has_copy(node) && node_publishes(node))
 		publish_target(node->fs->image, node->lower, target);
 	return err;
 }
@@ -103,14 +103,14 @@ static ssize_t load_xattr(struct node *node, const char *name, char **value)
 	/* A name that cannot be stored is not there. */
 	if (size)
 		return size == -ERANGE ? -ENODATA : size;
-	publishes = !node->upper && node_publishes(node);
+	publishes = !node_has_copy(node) && node_publishes(node);
 	if (publishes)
 		publish_entry(node->fs->image, node->lower);
-	if (!node->upper && !(node->lower->xattr_filter & fusebpf_xattr_bit(name)))
+	if (!node_has_copy(node) && !(node->lower->xattr_filter & fusebpf_xattr_bit(name)))
 		return -ENODATA;
 	size = node_reach(node, &obj) ?: store_load_xattr(obj, stored, value);
 	/* It may have got a copy meanwhile, and then the value is not the image's. */
-	if (size >= 0 && publishes && !node->upper)
+	if (size >= 0 && publishes && !node_has_copy(node))
 		publish_xattr(node->fs->image, node->lower, name, *value ?: "", size);
 	return size == -EOPNOTSUPP ? -ENODATA : size;
 }
@@ -133,7 +133,7 @@ ssize_t union_listxattr(struct unionfs *fs, uint64_t id, char **names)
 	if (length)
 		return length;
 	guard_read(&fs->tree_lock);
-	if (!node->upper && !node->lower->xattr_filter)
+	if (!node_has_copy(node) && !node->lower->xattr_filter)
 		return 0;
 	length = node_open(node, &obj) ?: store_load_xattr_names(obj, names);
 	return tree_decode_xattr_names(*names, length, marker_decode_xattr);
@@ -145,7 +145,7 @@ static int check_xattr(struct node *node, const char *name, int flags)
 	autofree char *value = NULL;
 	ssize_t size;
 
-	if (node->upper || !flags)
+	if (node_has_copy(node) || !flags)
 		return 0;
 	size = load_xattr(node, name, &value);
 	if (flags & XATTR_CREATE)

@@ -187,7 +187,7 @@ static int place(struct copy *copy, struct node *dir)
 	mtime_keep(node, copy->with_data && copy->size == node->lower->attr.size ?
 				 &node->lower->attr.mtime :
 				 NULL);
-	if (node->dead)
+	if (node_is_dead(node))
 		node->parked = copy->stage.name;
 	else if (node->lower->linked)
 		err = index_add(node, &copy->stage);
@@ -200,9 +200,11 @@ static int place(struct copy *copy, struct node *dir)
 	if (S_ISDIR(node->type))
 		name_filter_start(node, NULL);
 	node->subdirs = node->lower->subdirs;
-	node->has_origin = copy->with_origin;
-	node->unsized = copy->unsized;
-	node_set_copy(node, copy->stage.ino);
+	node->markers.has_origin = copy->with_origin;
+	if (!copy->with_data)
+		borrow_set_data(node, copy->unsized ? DATA_UNSIZED : DATA_METACOPY, NULL);
+	node_attach_copy(node, copy->stage.ino, COPY_READY);
+	/* Only now, since a reader that sees no borrowing opens the copy. */
 	if (copy->with_data)
 		borrow_end(node);
 	return 0;
@@ -239,7 +241,7 @@ static int get_parent(struct node *node, struct node **dir)
 	struct unionfs *fs = node->fs;
 
 	guard_read(&fs->tree_lock);
-	if (node->upper || node->dead || node->lower->linked)
+	if (node_has_copy(node) || node_is_dead(node) || node->lower->linked)
 		return 0;
 	return node_get_as_is(fs, image_next_name(fs->image, node->lower, NULL)->dir, dir);
 }
@@ -248,15 +250,15 @@ static int get_parent(struct node *node, struct node **dir)
 static int copy_once(struct node *node, bool with_data, uint64_t limit, bool *made)
 {
 	autoput_node struct node *dir = NULL;
-	int err = node->upper ? 0 : get_parent(node, &dir);
+	int err = node_has_copy(node) ? 0 : get_parent(node, &dir);
 
 	*made = false;
 	if (!err && dir)
 		err = copy_up_alone(dir);
-	if (err || node->upper)
+	if (err || node_has_copy(node))
 		return err;
 	guard(&node->copy_lock);
-	if (node->upper)
+	if (node_has_copy(node))
 		return 0;
 	err = make_copy(node, dir, with_data, limit);
 	*made = !err;
@@ -282,7 +284,8 @@ int copy_up(struct node *node)
 /* For a change to the bytes of a file that is to have @size of them. */
 static int copy_for_data(struct node *node, uint64_t size, bool *cut)
 {
-	bool whole = !node->upper && !partial_suits(node->fs, MIN(size, node->lower->attr.size));
+	bool whole =
+		!node_has_copy(node) && !partial_suits(node->fs, MIN(size, node->lower->attr.size));
 	bool made;
 	int err = copy_once(node, whole, whole ? size : WHOLE, &made);
 
@@ -294,7 +297,7 @@ int copy_up_resized(struct node *node, uint64_t size, bool *cut)
 {
 	int err = copy_for_data(node, size, cut);
 
-	if (!err && node->borrows)
+	if (!err && node_borrows(node))
 		err = partial_resize(node, size, cut);
 	if (!err)
 		index_link_known_names(node);
@@ -311,32 +314,45 @@ int copy_up_data(struct node *node)
 	return err;
 }
 
-int copy_up_anchor(struct node *node, const struct image_entry *covered)
+/* Under copy_lock: tie the copy to what it stands for in the image, or else to nothing. */
+static int store_anchor(struct node *node)
 {
 	struct unionfs *fs = node->fs;
 	autoput struct store_obj *obj = NULL;
 	autofree char *path = NULL;
 	int err;
 
-	guard(&node->copy_lock);
-	if (node->anchored || (!S_ISDIR(node->type) && !node->borrows))
-		return 0;
-	/* Elsewhere, a file that has lost its bytes might find those of another. */
-	if (!node->lower && node->borrows)
-		return node->has_origin ? 0 : -EIO;
-	if (!node->lower && !covered && !node->has_redirect)
-		return 0;
-
 	guard_read(&fs->tree_lock);
 	err = node_open(node, &obj);
-	if (!err && node->lower) {
-		path = image_path(fs->image, node->lower);
-		err = path ? layer_set_mark(&fs->upper, obj, MARK_REDIRECT, path) : -ENOMEM;
-		node->has_redirect |= !err;
-	} else if (!err) {
-		err = layer_set_mark(&fs->upper, obj, MARK_OPAQUE, "y");
-	}
-	node->anchored = !err;
+	if (err)
+		return err;
+	if (!node->lower)
+		return layer_set_mark(&fs->upper, obj, MARK_OPAQUE, "y");
+	path = image_path(fs->image, node->lower);
+	return path ? layer_set_mark(&fs->upper, obj, MARK_REDIRECT, path) : -ENOMEM;
+}
+
+int copy_up_anchor(struct node *node, const struct image_entry *covered)
+{
+	bool has_redirect;
+	int err;
+
+	guard(&node->copy_lock);
+	if (node->markers.anchor >= ANCHOR_ABSOLUTE ||
+	    (!S_ISDIR(node->type) && !node_borrows(node)))
+		return 0;
+	/* Elsewhere, a file that has lost its bytes might find those of another. */
+	if (!node->lower && node_borrows(node))
+		return node->markers.has_origin ? 0 : -EIO;
+	has_redirect = node->markers.anchor == ANCHOR_RELATIVE;
+	if (!node->lower && !covered && !has_redirect)
+		return 0;
+
+	err = store_anchor(node);
+	if (!err)
+		node_set_anchor(node, node->lower ? ANCHOR_ABSOLUTE : ANCHOR_OPAQUE);
 	/* Beside an origin, only overlayfs has a use for the redirect. */
-	return store_is_no_room(err) && node->has_origin && !node->has_redirect ? 0 : err;
+	if (store_is_no_room(err) && node->markers.has_origin && !has_redirect)
+		return 0;
+	return err;
 }

@@ -108,7 +108,8 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 	upper_ino = layer_ino(&node->fs->upper, &entry->attr);
 	node->ino = lineage_own_number(node->fs, upper_ino);
 	node->parked = *name ? 0 : stage_take(&creation->stage);
-	node->dead = !*name;
+	node_set_dead(node, !*name);
+	node_set_data(node, DATA_OWN);
 	if (S_ISDIR(node->type))
 		name_filter_start(node, NULL);
 	/* A lookup that revalidates an old name takes no lock, and may have been here first. */
@@ -228,7 +229,7 @@ static int add_link(struct node *node, const struct dentry *dentry)
 		return err;
 	node_add_name(node, dentry->dir, take(&name));
 	node_set_dead(node, false);
-	fs->moves += node->borrows;
+	fs->moves += node_borrows(node);
 	node_unpark(node);
 	return 0;
 }

@@ -18,7 +18,7 @@ void union_drop_duplicates(struct unionfs *fs)
 		const struct image_entry *entry = image_recent(fs->image, i);
 		autoput_node struct node *node = entry ? node_find(fs, entry->id) : NULL;
 
-		if (entry && (!node || (!node->upper && !node->cell->writers)))
+		if (entry && (!node || (!node_has_copy(node) && !node->cell->writers)))
 			ids[count++] = entry->id;
 	}
 	fs->kernel.drop_pages(fs->kernel.context, ids, count);
@@ -35,7 +35,7 @@ ssize_t union_read(struct tree *tree, struct tree_file file, void *buffer, size_
 		return err;
 	if (node->cell->has_lost_data)
 		return -EIO;
-	if (node->borrows)
+	if (node_borrows(node))
 		return borrow_read(node, buffer, size, offset);
 	return file_cache_get(node, &ref) ?: store_read(ref.file, buffer, size, offset);
 }
@@ -67,11 +67,11 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 		writer = change_write_quietly;
 
 	record.map_epoch = node->cell->map_epoch;
-	if (node->borrows)
+	if (node_borrows(node))
 		done = partial_write(&ref, writer, write->bytes, write->size, write->offset);
 	else
 		done = writer(ref.file, write->bytes, write->size, write->offset);
-	node->written = true;
+	node->file.written = true;
 	if (done <= 0)
 		return done;
 	record.length = done;
@@ -89,8 +89,8 @@ int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t 
 	if (err)
 		return err;
 	record.map_epoch = node->cell->map_epoch;
-	err = node->borrows ? partial_allocate(&ref, mode, offset, length) :
-			      store_allocate(ref.file, mode, offset, length);
+	err = node_borrows(node) ? partial_allocate(&ref, mode, offset, length) :
+				   store_allocate(ref.file, mode, offset, length);
 	return err ?: redo_note(node, ref.file, record, NULL);
 }
 
@@ -102,7 +102,7 @@ int64_t union_seek(struct tree *tree, struct tree_file file, uint64_t offset, in
 
 	if (err)
 		return err;
-	if (node->borrows)
+	if (node_borrows(node))
 		return borrow_seek(node, offset, whence);
 	return file_cache_get(node, &ref) ?: store_seek(ref.file, offset, whence);
 }

@@ -8,41 +8,23 @@
 /* The lowest quarter of the daemon's descriptors may stay open past that. */
 #define SPARE_SHARE 4
 
-/* These two under unionfs.lock. */
-static void delist(struct node *node)
-{
-	if (!node->file_is_listed)
-		return;
-	TAILQ_REMOVE(&node->fs->files, node, file_age);
-	node->fs->file_count--;
-	node->file_is_listed = false;
-}
-
-static void enlist(struct node *node)
-{
-	delist(node);
-	TAILQ_INSERT_TAIL(&node->fs->files, node, file_age);
-	node->fs->file_count++;
-	node->file_is_listed = true;
-}
-
 struct store_file *file_cache_take(struct node *node)
 {
-	delist(node);
-	return take(&node->file);
+	node_set_file(node, FILE_CLOSED);
+	return take(&node->file.open);
 }
 
 /* Use the node's file. If it has none, it takes @fresh, which may be NULL. */
 static struct store_file *use(struct node *node, struct store_file **fresh)
 {
 	guard(&node->fs->lock);
-	if (!node->file)
-		node->file = take(fresh);
-	if (node->file) {
-		enlist(node);
-		node->file_users++;
+	if (!node->file.open)
+		node->file.open = take(fresh);
+	if (node->file.open) {
+		node_set_file(node, FILE_CACHED);
+		node->file.users++;
 	}
-	return node->file;
+	return node->file.open;
 }
 
 static struct node *use_oldest(struct unionfs *fs)
@@ -52,11 +34,11 @@ static struct node *use_oldest(struct unionfs *fs)
 	guard(&fs->lock);
 	if (fs->file_count <= MAX_IDLE_FILES)
 		return NULL;
-	TAILQ_FOREACH(node, &fs->files, file_age) {
+	TAILQ_FOREACH(node, &fs->files, file.age) {
 		/* An unsaved one stays open until its map is saved, and must not hold up the rest. */
-		if (!node->file_users && !node->unsaved) {
+		if (!node->file.users && !node->save.is_due) {
 			node->refs++;
-			node->file_users++;
+			node->file.users++;
 			break;
 		}
 	}
@@ -66,7 +48,7 @@ static struct node *use_oldest(struct unionfs *fs)
 /* A store is sure to tell of a lost write only while the file stays open, and a writer may yet ask. */
 static bool owes_report(const struct node *node)
 {
-	return node->cell->writers && node->written;
+	return node->cell->writers && node->file.written;
 }
 
 /* For a local file that takes no commit of the journal, and no flush of the disk's cache. */
@@ -84,9 +66,9 @@ static void collect_report(struct node *node)
 
 	if (pthread_mutex_trylock(&node->copy_lock))
 		return;
-	if (!node->unsaved) {
-		node->written = false;
-		err = await_write_back(node->file);
+	if (!node->save.is_due) {
+		node->file.written = false;
+		err = await_write_back(node->file.open);
 	}
 	if (err)
 		node->cell->lost_write = err;
@@ -104,7 +86,7 @@ static bool is_spare(struct store_file *file)
 
 /*
  * To close a file that owes a report takes a wait for the disk. So if its descriptor can be spared,
- * it only leaves the list. Returns whether the list has become shorter.
+ * it is only pinned. Returns whether the list has become shorter.
  */
 static bool retire_oldest(struct unionfs *fs)
 {
@@ -115,15 +97,15 @@ static bool retire_oldest(struct unionfs *fs)
 
 	if (!node)
 		return false;
-	may_stay = owes_report(node) && is_spare(node->file);
+	may_stay = owes_report(node) && is_spare(node->file.open);
 	if (!may_stay && owes_report(node))
 		collect_report(node);
 	pthread_mutex_lock(&fs->lock);
-	if (!--node->file_users && !owes_report(node))
+	if (!--node->file.users && !owes_report(node))
 		file = file_cache_take(node);
-	else if (!node->file_users && may_stay)
-		delist(node);
-	retired = !node->file_is_listed;
+	else if (!node->file.users && may_stay)
+		node_set_file(node, FILE_PINNED);
+	retired = node->file.state != FILE_CACHED;
 	pthread_mutex_unlock(&fs->lock);
 	if (file)
 		err = store_close(file);
@@ -138,18 +120,18 @@ static void trim(struct unionfs *fs)
 		;
 }
 
-static bool relist(struct node *node)
+static bool unpin(struct node *node)
 {
 	guard(&node->fs->lock);
-	if (!node->file || node->file_is_listed)
+	if (node->file.state != FILE_PINNED)
 		return false;
-	enlist(node);
+	node_set_file(node, FILE_CACHED);
 	return true;
 }
 
 void file_cache_end_writing(struct node *node)
 {
-	if (relist(node))
+	if (unpin(node))
 		trim(node->fs);
 }
 
@@ -182,5 +164,5 @@ void file_cache_put(struct file_ref *ref)
 	if (!ref->file)
 		return;
 	guard(&ref->node->fs->lock);
-	ref->node->file_users--;
+	ref->node->file.users--;
 }

@@ -24,7 +24,7 @@ static int take_loss(struct node *node, int err)
 		return err;
 	cell->last_loss = lost;
 	cell->last_loser = cell->last_writer;
-	node->told_count = 0;
+	node->file.told_count = 0;
 	return lost;
 }
 
@@ -36,11 +36,11 @@ static int tell_writer(struct node *node, uint64_t writer, int err)
 	guard(&node->copy_lock);
 	if (writer > node->cell->last_loser)
 		return err;
-	for (size_t i = 0; i < node->told_count; i++)
-		if (node->told[i] == writer)
+	for (size_t i = 0; i < node->file.told_count; i++)
+		if (node->file.told[i] == writer)
 			return err;
 	/* Without room for that, as after a failover, it is told again. */
-	slot = array_push(&node->told, &node->told_count);
+	slot = array_push(&node->file.told, &node->file.told_count);
 	if (slot)
 		*slot = writer;
 	return err ?: node->cell->last_loss;
@@ -52,16 +52,16 @@ static int sync_data(const struct file_ref *ref, bool data_only)
 	int err;
 
 	guard(&node->copy_lock);
-	node->written = false;
+	node->file.written = false;
 	err = unsaved_save(node);
 	if (err)
 		return err;
 	/* The markers say where the data is, so they count as data. */
-	err = store_fsync(ref->file, data_only && node->marks_synced);
+	err = store_fsync(ref->file, data_only && node->file.marks_synced);
 	if (err)
 		node->cell->lost_write = err;
 	else
-		node->marks_synced = true;
+		node->file.marks_synced = true;
 	return err;
 }
 
@@ -102,7 +102,7 @@ int union_fsync(struct tree *tree, struct tree_file file, bool data_only)
 	autoput_node struct node *node = NULL;
 	int err = node_get(union_of(tree), file.id, &node);
 
-	if (!err && node->upper)
+	if (!err && node_has_copy(node))
 		err = sync_copy(node, data_only);
 	return node && writer ? tell_writer(node, writer, err) : err;
 }

@@ -24,8 +24,7 @@ static int resume_entry(struct node *node, const struct layer_entry *entry)
 	if (!node->indexed)
 		return -ENOMEM;
 	node_take_marks(node, entry);
-	node->dormant = false;
-	node->damaged = entry->marks.damaged;
+	node_set_copy(node, entry->marks.damaged ? COPY_DAMAGED : COPY_READY);
 	node->lower_links = image_is_id(node->id) ? entry->marks.lower_links : 0;
 	node_set_dead(node, entry->attr.nlink == 1U + !!node->parked && !entry->marks.lower_links);
 	return 0;
@@ -57,8 +56,8 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 	    !(taken = node_find(fs, lineage.lower->id)))
 		origin = lineage.lower;
 	/* The predecessor died just as it had made this copy. */
-	if (taken && !taken->upper) {
-		node_set_copy(taken, entry->attr.ino);
+	if (taken && !node_has_copy(taken)) {
+		node_attach_copy(taken, entry->attr.ino, COPY_DORMANT);
 		return resume_entry(taken, entry);
 	}
 	if (!origin || entry->marks.damaged)
@@ -73,10 +72,11 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		node_free(node);
 		return -ENOMEM;
 	}
-	node->cell->sharing = SHARING_ENDED;
-	if (node->origin_changed)
+	node_set_sharing(node, SHARING_ENDED);
+	if (node->markers.origin_changed)
 		log_error("upper layer, /" PATH_INDEX "/%s: " UNPROVEN_MESSAGE, entry->name);
-	node->damaged = entry->marks.damaged;
+	if (entry->marks.damaged)
+		node_set_copy(node, COPY_DAMAGED);
 	node->ino = origin ? origin->attr.ino : lineage_own_number(fs, entry->attr.ino);
 	node->lower_links = origin ? entry->marks.lower_links : 0;
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
@@ -105,7 +105,7 @@ int index_load(struct unionfs *fs)
 
 		if (S_ISDIR(entry->attr.mode) || entry->marks.whiteout)
 			continue;
-		if (known && known->dormant)
+		if (known && known->copy == COPY_DORMANT)
 			err = resume_entry(known, entry);
 		else if (index_is_unnamed(entry))
 			blocks_remove_file(&fs->upper, fs->index, entry->name);
@@ -183,8 +183,8 @@ static struct node *find_shown(struct unionfs *fs, uint64_t id)
 	autoput_node struct node *parent = NULL;
 	autodentry struct dentry dentry = { 0 };
 
-	if (node && (node->upper || node->dead))
-		return node->dead || !node_is_named(node) ? NULL : take(&node);
+	if (node && (node_has_copy(node) || node_is_dead(node)))
+		return node_is_dead(node) || !node_is_named(node) ? NULL : take(&node);
 	parent = name ? find_shown(fs, name->dir) : NULL;
 	if (!parent || dentry_open(&dentry, parent, image_string(fs->image, name->text)))
 		return NULL;

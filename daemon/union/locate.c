@@ -8,30 +8,6 @@
 #include "base/log.h"
 #include "union/node.h"
 
-char *node_path(const struct node *dir, const char *stored)
-{
-	size_t size = *stored ? strlen(stored) + 1 : 0;
-	char *path, *at;
-
-	for (const struct node_name *name = dir->names; name; name = name->dir->names)
-		size += strlen(name->stored) + 1;
-	path = calloc(1, size + 1);
-	if (!path || !size)
-		return path;
-
-	at = path + size;
-	if (*stored) {
-		at -= strlen(stored) + 1;
-		*(char *)mempcpy(at, stored, strlen(stored)) = '/';
-	}
-	for (const struct node_name *name = dir->names; name; name = name->dir->names) {
-		at -= strlen(name->stored) + 1;
-		*(char *)mempcpy(at, name->stored, strlen(name->stored)) = '/';
-	}
-	path[size - 1] = 0;
-	return path;
-}
-
 static int walk_to_copy(const struct node *node, struct store_obj **out)
 {
 	struct unionfs *fs = node->fs;
@@ -54,9 +30,9 @@ int node_open(const struct node *node, struct store_obj **out)
 {
 	int err;
 
-	if (!node->upper)
+	if (!node_has_copy(node))
 		return image_open(node->fs->image, node->lower, out);
-	if (node->damaged)
+	if (node->copy == COPY_DAMAGED)
 		return -EIO;
 	if (!node->fs->stuck && (*out = object_cache_get(node)))
 		return 0;
@@ -100,7 +76,7 @@ void node_log_error(const struct node *node, const char *format, ...)
 void node_adjust(struct node *node, struct attr *attr)
 {
 	attr->ino = node->ino;
-	if (node->dead)
+	if (node_is_dead(node))
 		attr->nlink = 0;
 	else if (!S_ISDIR(node->type))
 		attr->nlink += node->lower_links - !!node->indexed - !!node->parked;
@@ -109,13 +85,14 @@ void node_adjust(struct node *node, struct attr *attr)
 
 	if (node->lower && node->ino == node->lower->attr.ino)
 		attr->btime = node->lower->attr.btime;
-	if (node->lower && node->borrows)
-		attr->blocks = layer_shown_blocks(attr, node->partial, node->lower->attr.blocks);
-	if (node->unsized)
+	if (node->lower && node_borrows(node))
+		attr->blocks =
+			layer_shown_blocks(attr, node_is_partial(node), node->lower->attr.blocks);
+	if (node->data == DATA_UNSIZED)
 		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);
-	if (node->holds_mtime)
-		attr->mtime = node->mtime;
+	if (node->markers.holds_mtime)
+		attr->mtime = node->markers.mtime;
 }
 
 static int stat_copy(struct node *node, struct attr *attr)
@@ -135,7 +112,7 @@ static int stat_copy(struct node *node, struct attr *attr)
 
 int node_stat(struct node *node, struct attr *attr)
 {
-	return node->upper ? stat_copy(node, attr) : node_stat_origin(node, attr);
+	return node_has_copy(node) ? stat_copy(node, attr) : node_stat_origin(node, attr);
 }
 
 int node_stat_origin(struct node *node, struct attr *attr)
@@ -145,7 +122,7 @@ int node_stat_origin(struct node *node, struct attr *attr)
 	if (err)
 		return err;
 	*attr = node->lower->attr;
-	if (node->dead)
+	if (node_is_dead(node))
 		attr->nlink = 0;
 	return 0;
 }

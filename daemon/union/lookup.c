@@ -70,21 +70,34 @@ int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
 	return trace_file(fs->image, parent, entry, lineage);
 }
 
+static enum node_data data_of(const struct node *node, const struct marks *marks)
+{
+	if (!S_ISREG(node->type) || !marks->metacopy)
+		return DATA_OWN;
+	if (marks->partial)
+		return DATA_MAP_UNREAD;
+	return marks->unsized ? DATA_UNSIZED : DATA_METACOPY;
+}
+
+static enum node_anchor anchor_of(const struct marks *marks)
+{
+	if (!marks->redirect)
+		return marks->opaque ? ANCHOR_OPAQUE : ANCHOR_NONE;
+	return marks->opaque || *marks->redirect == '/' ? ANCHOR_ABSOLUTE : ANCHOR_RELATIVE;
+}
+
 void node_take_marks(struct node *node, const struct layer_entry *entry)
 {
 	const struct marks *marks = &entry->marks;
 
-	node->borrows = marks->metacopy;
-	node->origin_changed =
-		marks->metacopy && node->lower && proof_fails(node->fs, marks, node->lower);
+	node_set_data(node, data_of(node, marks));
+	node_set_anchor(node, anchor_of(marks));
 	node->borrowed_size = marks->borrowed;
-	node->partial = marks->partial;
-	node->unsized = marks->unsized;
-	node->has_origin = marks->origin_text;
-	node->has_redirect = marks->redirect;
-	node->anchored = marks->opaque || (marks->redirect && *marks->redirect == '/');
-	node->holds_mtime = marks->holds_mtime;
-	node->mtime = entry->attr.mtime;
+	node->markers.has_origin = marks->origin_text;
+	node->markers.origin_changed =
+		marks->metacopy && node->lower && proof_fails(node->fs, marks, node->lower);
+	node->markers.holds_mtime = marks->holds_mtime;
+	node->markers.mtime = entry->attr.mtime;
 }
 
 struct node *lineage_new_node(struct unionfs *fs, uint64_t id, const struct layer_entry *entry,
@@ -169,7 +182,7 @@ static int instantiate(struct dentry *dentry, struct store_obj *obj, struct attr
 	node = lineage_new_node(fs, merges ? lineage.lower->id : 0, &entry, &lineage);
 	if (!node)
 		return -ENOMEM;
-	if (node->origin_changed)
+	if (node->markers.origin_changed)
 		log_damage(dentry, UNPROVEN_MESSAGE);
 	/* Before the kernel has the id, by which BPF would show what the copy hides. */
 	err = merges ? lookup_scan_dir(node, obj) : 0;
@@ -216,7 +229,7 @@ static int open_lower(struct dentry *dentry)
 {
 	int err = node_get_as_is(dentry->dir->fs, dentry->lower->id, &dentry->node);
 
-	if (!err && dentry->node->upper && !dentry->node->indexed)
+	if (!err && node_has_copy(dentry->node) && !dentry->node->indexed)
 		return log_damage(dentry, "a redirect shows this directory elsewhere");
 	return err;
 }
@@ -227,11 +240,11 @@ int dentry_open(struct dentry *dentry, struct node *dir, const char *name)
 
 	dentry_close(dentry);
 	*dentry = (struct dentry){ .dir = dir, .name = name };
-	if (dir->dead || !strcmp(name, ".") || !strcmp(name, ".."))
+	if (node_is_dead(dir) || !strcmp(name, ".") || !strcmp(name, ".."))
 		return -ENOENT;
 	err = marker_encode_name(name, dentry->stored) ?:
 		      image_find(dir->fs->image, dir->lower, name, &dentry->lower);
-	if (!err && dir->upper && (dir->fs->stuck || name_filter_may_have(dir, name)))
+	if (!err && node_has_copy(dir) && (dir->fs->stuck || name_filter_may_have(dir, name)))
 		err = open_upper(dentry);
 	return err || dentry->occupied || !dentry->lower ? err : open_lower(dentry);
 }

@@ -39,6 +39,7 @@ uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino);
 /* @parent is what the directory of @entry merges with, or NULL. */
 int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
 		  const struct layer_entry *entry, struct lineage *lineage);
+/* For a node that is new or dormant. */
 void node_take_marks(struct node *node, const struct layer_entry *entry);
 /* Whether it is time for proof_supply(). */
 bool lineage_lacks_proof(const struct layer_entry *entry, const struct lineage *lineage);

@@ -13,8 +13,6 @@
 #include "union/open.h"
 
 #define PRIVATE_ID (1ULL << 63)
-/* Names past this many are not remembered, which at worst parks a link needlessly. */
-#define MAX_NAMES 16
 
 /* It takes @cell. */
 static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id, mode_t mode)
@@ -30,10 +28,12 @@ static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id
 	node->id = id;
 	node->type = mode & S_IFMT;
 	node->refs = 1;
+	if (!S_ISREG(mode))
+		node_set_data(node, DATA_OWN);
 	pthread_mutex_init(&node->copy_lock, NULL);
 	pthread_mutex_init(&node->map_lock, NULL);
 	pthread_mutex_init(&node->share_lock, NULL);
-	pthread_mutex_init(&node->record_lock, NULL);
+	pthread_mutex_init(&node->journal.lock, NULL);
 	return node;
 }
 
@@ -53,13 +53,13 @@ void node_free(struct node *node)
 	pthread_mutex_destroy(&node->copy_lock);
 	pthread_mutex_destroy(&node->map_lock);
 	pthread_mutex_destroy(&node->share_lock);
-	pthread_mutex_destroy(&node->record_lock);
+	pthread_mutex_destroy(&node->journal.lock);
 	cache_unpin(node->pin);
 	blocks_free(node->blocks);
 	cell_free(node->fs->section, node->cell);
 	free(node->name_filter);
 	free(node->indexed);
-	free(node->told);
+	free(node->file.told);
 	free(node);
 }
 
@@ -68,7 +68,6 @@ static void add_to_tables(struct node *node, uint64_t upper_ino)
 {
 	struct node_cell *cell = node->cell;
 
-	node->upper = upper_ino;
 	table_add(&node->fs->by_id, &node->by_id, node->id);
 	if (upper_ino)
 		table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
@@ -77,16 +76,17 @@ static void add_to_tables(struct node *node, uint64_t upper_ino)
 	cell->lower = node->lower ? node->lower->id : 0;
 	cell->type = node->type;
 	cell->upper_ino = upper_ino;
-	cell->dead = node->dead;
 	cell_show(cell, CELL_NODE);
 }
 
+/* Of a node that has no copy. */
 static void take_from_image(struct node *node, const struct image_entry *entry)
 {
 	node->ino = entry->attr.ino;
 	node->lower = entry;
-	node->borrows = S_ISREG(node->type);
 	node->borrowed_size = entry->attr.size;
+	if (S_ISREG(node->type))
+		node_set_data(node, DATA_IMAGE);
 }
 
 struct node *node_inherit(struct unionfs *fs, struct node_cell *cell)
@@ -95,12 +95,14 @@ struct node *node_inherit(struct unionfs *fs, struct node_cell *cell)
 
 	if (!node)
 		return NULL;
-	if (cell->lower)
-		take_from_image(node, image_entry(fs->image, cell->lower));
+	node->lower = cell->lower ? image_entry(fs->image, cell->lower) : NULL;
+	if (cell->upper_ino)
+		node_set_copy(node, COPY_DORMANT);
+	else if (node->lower)
+		take_from_image(node, node->lower);
+	node_set_life(node, cell->dead ? LIFE_DEAD : LIFE_LIVE);
 	node->ino = cell->ino;
-	node->dead = cell->dead;
 	node->inherited = true;
-	node->dormant = cell->upper_ino;
 	node->refs += cell->writers + cell->shared_opens + cell->plain_opens;
 	guard(&fs->lock);
 	add_to_tables(node, cell->upper_ino);
@@ -173,7 +175,7 @@ int node_get(struct unionfs *fs, uint64_t id, struct node **out)
 	autoput struct store_obj *obj = NULL;
 	int err = node_get_as_is(fs, id, out);
 
-	if (err || !(*out)->dormant)
+	if (err || (*out)->copy != COPY_DORMANT)
 		return err;
 	guard_read(&fs->tree_lock);
 	return node_open(*out, &obj) ?: restore_wake(*out, obj);
@@ -199,30 +201,33 @@ struct node *node_enter(struct node *node, uint64_t upper_ino)
 		return known;
 	}
 	node->id = node->id ?: PRIVATE_ID | ++fs->private_ids;
+	if (node->copy != COPY_DAMAGED)
+		node_set_copy(node, COPY_READY);
 	add_to_tables(node, upper_ino);
 	return node;
 }
 
-void node_set_copy(struct node *node, uint64_t upper_ino)
+void node_attach_copy(struct node *node, uint64_t upper_ino, enum node_copy copy)
 {
 	guard(&node->fs->lock);
 	table_add(&node->fs->by_ino, &node->by_ino, upper_ino);
-	node->upper = true;
+	node_set_copy(node, copy);
 	node->cell->upper_ino = upper_ino;
 }
 
 void node_set_dead(struct node *node, bool dead)
 {
-	node->dead = dead;
-	node->cell->dead = dead;
+	guard(&node->fs->lock);
+	if (dead != node_is_dead(node))
+		node_set_life(node, dead ? LIFE_DEAD : LIFE_LIVE);
 }
 
 void node_unrecord(struct node *node)
 {
-	if (!node->recorded)
+	if (!node->journal.end)
 		return;
-	node->recorded = 0;
-	TAILQ_REMOVE(&node->fs->recorded, node, recorded_link);
+	node->journal.end = 0;
+	TAILQ_REMOVE(&node->fs->recorded, node, journal.link);
 	node->fs->recorded_count--;
 }
 
@@ -233,15 +238,21 @@ void node_hand_out(struct node *node, struct tree_entry *entry)
 	node->cell->lookups++;
 }
 
+bool node_is_changed(const struct node *node)
+{
+	return node_has_copy(node) || node_is_dead(node) || node->cell->sharing != SHARING_ALLOWED;
+}
+
 /* Under unionfs.lock. */
 static bool is_needed(const struct node *node)
 {
-	if (node->refs || ((node->recorded || node->cell->has_lost_data) && !node->dead))
+	bool is_live = !node_is_dead(node);
+
+	if (node->refs || (is_live && (node->journal.end || node->cell->has_lost_data)))
 		return true;
-	if (image_is_id(node->id))
-		return (node->upper || node->dead || node->cell->sharing != SHARING_ALLOWED) &&
-		       !node->forgotten;
-	return node->cell->lookups || (!node->dead && (node->indexed || node->parked));
+	if (!image_is_id(node->id))
+		return node->cell->lookups || (is_live && (node->indexed || node->parked));
+	return node_is_changed(node) && node->life != LIFE_FORGOTTEN;
 }
 
 /* Nothing leads to a forgotten object, so its withdrawals only take up room. */
@@ -251,8 +262,8 @@ static void restore_forgotten(const struct node *node)
 
 	if (!node->fs->kernel.fast_path)
 		return;
-	for (uint32_t i = 0; S_ISDIR(node->type) && node->upper && i < node->lower->child_count;
-	     i++)
+	for (uint32_t i = 0;
+	     S_ISDIR(node->type) && node_has_copy(node) && i < node->lower->child_count; i++)
 		node_restore_name(node,
 				  image_string(image, image_children(image, node->lower)[i].name));
 	fusebpf_restore_node(node->fs->kernel.fast_path, node->id);
@@ -262,7 +273,7 @@ static int remove_parked(const struct node *node)
 {
 	struct unionfs *fs = node->fs;
 
-	if (node->partial || node->dormant)
+	if (node_is_partial(node) || node->copy == COPY_DORMANT)
 		return blocks_remove_file(&fs->upper, fs->work.dir, work_text(node->parked).text);
 	if (S_ISDIR(node->type))
 		return work_remove(&fs->work, node->parked);
@@ -272,16 +283,16 @@ static int remove_parked(const struct node *node)
 static void node_release(struct node *node)
 {
 	struct unionfs *fs = node->fs;
-	int err = node->file ? store_close(node->file) : 0;
+	int err = node->file.open ? store_close(node->file.open) : 0;
 
-	if (node->upper)
+	if (node_has_copy(node))
 		object_cache_drop(node);
-	if ((err || node->cell->lost_write) && !node->dead)
+	if ((err || node->cell->lost_write) && !node_is_dead(node))
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
 			  strerror(-(err ?: node->cell->lost_write)));
-	if (node->forgotten)
+	if (node->life == LIFE_FORGOTTEN)
 		restore_forgotten(node);
-	if (node->upper && node->borrows && fs->kernel.fast_path)
+	if (node_has_copy(node) && node_borrows(node) && fs->kernel.fast_path)
 		fusebpf_withdraw_range(fs->kernel.fast_path, node->id, 0, node->borrowed_size);
 	/* The next mount removes whatever these two leave behind. */
 	if (node->indexed)
@@ -300,9 +311,10 @@ static void drop_ref(struct node *node, struct table_link **unused)
 	cell_hide(node->cell);
 	node_unrecord(node);
 	table_remove(&node->fs->by_id, &node->by_id);
-	if (node->upper)
+	if (node_has_copy(node))
 		table_remove(&node->fs->by_ino, &node->by_ino);
-	node->file = file_cache_take(node);
+	/* For node_release(), which closes it outside the lock. */
+	node->file.open = file_cache_take(node);
 	node->by_id.next = *unused;
 	*unused = &node->by_id;
 }
@@ -334,7 +346,7 @@ static bool count_down(struct node *node, uint64_t lookups)
 static bool is_parked_alive(struct node *node)
 {
 	guard_read(&node->fs->tree_lock);
-	return node->parked && !node->dead;
+	return node->parked && !node_is_dead(node);
 }
 
 static bool kernel_holds(const struct node *node)
@@ -348,13 +360,14 @@ void node_drop_stale_counts(struct node *node)
 {
 	unsigned int opens;
 
-	if (!node->inherited || !node->dead || kernel_holds(node))
+	if (!node->inherited || !node_is_dead(node) || kernel_holds(node))
 		return;
 	opens = share_drop_opens(node);
 	guard(&node->fs->lock);
 	node->refs -= opens + atomic_exchange(&node->cell->writers, 0);
 	node->cell->lookups = 0;
-	node->forgotten = image_is_id(node->id);
+	if (image_is_id(node->id) && node_is_dead(node))
+		node_set_life(node, LIFE_FORGOTTEN);
 }
 
 void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
@@ -367,10 +380,11 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 	node_drop_stale_counts(node);
 	if (image_is_id(id)) {
 		/* This FORGET may be an old one, since which BPF has handed the id out again. */
-		bool gone = node->dead && !kernel_holds(node);
+		bool gone = node_is_dead(node) && !kernel_holds(node);
 
 		guard(&fs->lock);
-		node->forgotten |= gone;
+		if (gone && node_is_dead(node))
+			node_set_life(node, LIFE_FORGOTTEN);
 	} else if (count_down(node, lookups) && is_parked_alive(node)) {
 		/* Exclusive, so that no lookup of another name counts the parked link as one. */
 		guard_write(&fs->tree_lock);
@@ -382,13 +396,13 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 static void free_at_unmount(struct table_link *link, void *context)
 {
 	struct node *node = container_of(link, struct node, by_id);
-	int err = node->file ? store_close(node->file) : 0;
+	int err = node->file.open ? store_close(node->file.open) : 0;
 
 	(void)context;
 	object_cache_drop(node);
-	if (err && !node->dead)
+	if (err && !node_is_dead(node))
 		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
-	if (node->indexed && node->dead)
+	if (node->indexed && node_is_dead(node))
 		blocks_remove_file(&node->fs->upper, node->fs->index, node->indexed);
 	node_free(node);
 }
@@ -397,81 +411,4 @@ void node_free_all(struct unionfs *fs)
 {
 	table_clear(&fs->by_ino, NULL, NULL);
 	table_clear(&fs->by_id, free_at_unmount, NULL);
-}
-
-struct node_name *node_name_new(struct unionfs *fs, const char *stored)
-{
-	struct node_name *name = cell_new(fs->section, sizeof(*name) + strlen(stored) + 1);
-
-	if (!name)
-		return NULL;
-	name->section = fs->section;
-	memcpy(name->stored, stored, strlen(stored) + 1);
-	return name;
-}
-
-void node_name_drop(struct node_name **name)
-{
-	if (*name)
-		cell_free((*name)->section, *name);
-}
-
-static bool name_is(const struct node_name *name, const struct node *dir, const char *stored)
-{
-	return name->dir == dir && !strcmp(name->stored, stored);
-}
-
-void node_add_name(struct node *node, struct node *dir, struct node_name *name)
-{
-	struct node_name **at = &node->names;
-	unsigned int count = 0;
-
-	guard(&node->fs->lock);
-	for (; *at && !name_is(*at, dir, name->stored); at = &(*at)->next)
-		count++;
-	/* A directory that a hostile layer shows twice stays where it was first seen. */
-	if (*at || count == (S_ISDIR(node->type) ? 1 : MAX_NAMES)) {
-		node_name_drop(&name);
-		return;
-	}
-	name->next = NULL;
-	name->node_id = node->id;
-	name->dir_id = dir->id;
-	cell_show(name, CELL_NAME);
-	name->dir = dir;
-	dir->refs++;
-	*at = name;
-}
-
-void node_drop_name(struct node *node, const struct node *dir, const char *stored)
-{
-	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
-		if (name_is(name, dir, stored)) {
-			*at = name->next;
-			cell_hide(name);
-			node_put(name->dir);
-			node_name_drop(&name);
-			return;
-		}
-	}
-}
-
-bool node_is_named(struct node *node)
-{
-	guard(&node->fs->lock);
-	return node->names || node == node->fs->root;
-}
-
-void node_unpark(struct node *node)
-{
-	if (node->parked && !work_remove(&node->fs->work, node->parked))
-		node->parked = 0;
-}
-
-bool node_has_other_path(const struct node *node, const struct node *dir, const char *stored)
-{
-	const struct node_name *first = node->names;
-
-	return node->indexed || node->parked ||
-	       (first && (first->next || !name_is(first, dir, stored)));
 }

@@ -22,7 +22,7 @@ static bool is_kind(uint64_t handle, enum handle_kind kind)
 
 static void open_reader(struct node *node, struct tree_opened *opened)
 {
-	bool publishes = node->borrows && node_publishes(node);
+	bool publishes = node_borrows(node) && node_publishes(node);
 	struct unionfs *fs = node->fs;
 
 	if (image_is_id(node->id) && node->cell->sharing == SHARING_ALLOWED &&

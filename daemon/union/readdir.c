@@ -51,7 +51,7 @@ static int cursor_open(struct cursor *cursor, struct node *dir, uint64_t offset)
 	int err = dir->lower ? image_fill(dir->fs->image, dir->lower) : 0;
 
 	*cursor = (struct cursor){ .dir = dir };
-	if (!err && dir->upper)
+	if (!err && node_has_copy(dir))
 		err = dir_cache_get(dir, &cursor->cache) ?:
 			      dir_cache_seek(cursor->cache, offset, &cursor->upper);
 	if (err)
@@ -120,9 +120,9 @@ int readdir_check_empty(struct node *dir)
 
 static uint64_t parent_ino(const struct node *dir)
 {
-	if (dir == dir->fs->root || dir->dead)
+	if (dir == dir->fs->root || node_is_dead(dir))
 		return dir->ino;
-	if (dir->upper)
+	if (node_has_copy(dir))
 		return dir->names->dir->ino;
 	return image_parent(dir->fs->image, dir->lower)->attr.ino;
 }

@@ -14,14 +14,14 @@ int removal_check(struct node *node)
 
 int removal_prepare(struct node *node)
 {
-	return !node->upper && node->lower->linked ? copy_up_alone(node) : 0;
+	return !node_has_copy(node) && node->lower->linked ? copy_up_alone(node) : 0;
 }
 
 int removal_begin(struct removal *removal, const struct dentry *dentry, struct commit *commit)
 {
 	struct node *node = dentry->node;
 	struct attr attr = { .nlink = 1 };
-	int err = node && node->upper && !S_ISDIR(node->type) ? node_stat(node, &attr) : 0;
+	int err = node && node_has_copy(node) && !S_ISDIR(node->type) ? node_stat(node, &attr) : 0;
 
 	if (err)
 		return err;

@@ -94,7 +94,7 @@ static void pending_names_move(const struct dentry *from, const struct dentry *t
 
 static void note_move(const struct dentry *from, const struct dentry *to, struct node_name **name)
 {
-	from->dir->fs->moves += S_ISDIR(from->node->type) || from->node->borrows;
+	from->dir->fs->moves += S_ISDIR(from->node->type) || node_borrows(from->node);
 	node_drop_name(from->node, from->dir, from->stored);
 	node_add_name(from->node, to->dir, take(name));
 	from->dir->subdirs -= S_ISDIR(from->node->type);

@@ -181,7 +181,7 @@ static bool try_end(struct node *node)
 		restore(node);
 		return false;
 	}
-	node->cell->sharing = SHARING_ENDED;
+	node_set_sharing(node, SHARING_ENDED);
 	return true;
 }
 

@@ -136,7 +136,7 @@ static int start_upper(struct unionfs *fs)
 		      layer_inspect(&fs->upper, fs->upper.root, &attr, &marks);
 	if (err)
 		return err;
-	node_set_copy(fs->root, attr.ino);
+	node_attach_copy(fs->root, attr.ino, COPY_READY);
 	if (marks.opaque) {
 		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
 		fs->root->lower = NULL;

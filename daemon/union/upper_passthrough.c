@@ -26,7 +26,7 @@ static bool is_candidate(const struct unionfs *fs, uint64_t id)
 static bool is_self_contained(struct node *node)
 {
 	guard(&node->fs->lock);
-	return S_ISREG(node->type) && !node->borrows && !node->holds_mtime && !node->unsized &&
+	return S_ISREG(node->type) && !node_borrows(node) && !node->markers.holds_mtime &&
 	       !node->cell->has_lost_data && !node->cell->lost_write;
 }
 
@@ -51,7 +51,7 @@ static int join(struct node *node, struct store_file *file)
 
 		if (id <= 0 && cell->sharing == SHARING_UPPER)
 			return id ?: -EIO;
-		cell->sharing = id > 0 ? SHARING_UPPER : SHARING_ENDED;
+		node_set_sharing(node, id > 0 ? SHARING_UPPER : SHARING_ENDED);
 		if (id <= 0)
 			return 0;
 		cell->backing_id = id;

@@ -11,7 +11,7 @@
 #include "union/idmap/tree.h"
 
 struct unionfs *fs;
-struct tree *tree;
+struct tree *fs_tree;
 bool kernel_holds;
 
 static struct cache *cache;
@@ -76,7 +76,7 @@ void rig_mount(void)
 	if (image_table_get(images, &request, &image_ref, &setup.image, &error) ||
 	    union_new(&setup, &fs, &error))
 		fail_msg("%s", error.text);
-	tree = union_tree(fs, NULL, NULL);
+	fs_tree = union_tree(fs, NULL, NULL);
 	assert_ok(union_start(fs, &(struct tree_kernel){ .holds = holds }));
 }
 
@@ -112,7 +112,7 @@ struct tree_file rig_open_writer(uint64_t id)
 {
 	struct tree_opened opened;
 
-	assert_ok(union_open(tree, id, O_WRONLY, &opened));
+	assert_ok(union_open(fs_tree, id, O_WRONLY, &opened));
 	return (struct tree_file){ id, opened.handle };
 }
 
@@ -120,7 +120,7 @@ void rig_write(uint64_t id, const char *text)
 {
 	const struct tree_write write = { text, strlen(text), .flags = O_WRONLY };
 
-	assert_int_equal(union_write(tree, NULL, (struct tree_file){ .id = id }, &write), write.size);
+	assert_int_equal(union_write(fs_tree, NULL, (struct tree_file){ .id = id }, &write), write.size);
 }
 
 struct attr rig_attr(uint64_t id)
@@ -135,7 +135,7 @@ bool rig_reads(uint64_t id, const char *text)
 {
 	char buffer[64] = "";
 
-	return union_read(tree, (struct tree_file){ .id = id }, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
+	return union_read(fs_tree, (struct tree_file){ .id = id }, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
 }
 
 struct name rig_name(const char *prefix, int number)

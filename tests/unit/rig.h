@@ -6,7 +6,7 @@
 #include "union/union.h"
 
 extern struct unionfs *fs;
-extern struct tree *tree; /* of @fs */
+extern struct tree *fs_tree;
 /* What the kernel answers when it is asked whether it still has a node. */
 extern bool kernel_holds;
 

@@ -29,7 +29,7 @@ static void mount_mixed_directory(void)
 	for (int i = 0; i < NAMES; i += 4) {
 		rig_write(rig_lookup(rig_name("f", i + 1).text), "new");
 		rig_create(rig_name("f", i + 2).text);
-		assert_ok(union_remove(tree, rig_in_root(rig_name("f", i + 3).text), false));
+		assert_ok(union_remove(fs_tree, rig_in_root(rig_name("f", i + 3).text), false));
 	}
 }
 
@@ -97,7 +97,7 @@ TEST(changes_between_pages_neither_skip_nor_repeat_a_name)
 	for (int page = 0; read_some(&reader, 3); page++) {
 		for (int i = 0; i < NAMES; i++)
 			if (reader.seen[i] && rig_lookup(rig_name("f", i).text))
-				assert_ok(union_remove(tree, rig_in_root(rig_name("f", i).text), false));
+				assert_ok(union_remove(fs_tree, rig_in_root(rig_name("f", i).text), false));
 		rig_create(rig_name("added", page).text);
 		if (page < NAMES / 4 && !reader.seen[4 * page])
 			rig_write(rig_lookup(rig_name("f", 4 * page).text), "new");
@@ -115,7 +115,7 @@ TEST(a_listing_from_the_start_shows_changes_made_during_an_earlier_one)
 	mount_mixed_directory();
 	read_some(&abandoned, 5);
 	rig_create("f3");
-	assert_ok(union_remove(tree, rig_in_root("f2"), false));
+	assert_ok(union_remove(fs_tree, rig_in_root("f2"), false));
 	while (read_some(&reader, 5))
 		;
 	assert_true(reader.seen[3] == 1 && reader.seen[2] == 0);

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 /* How long the union's nodes last, in orders of events that a mount seldom produces. */
+#include <signal.h>
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include "check.h"
 #include "rig.h"
 #include "scratch.h"
+#include "union/node.h"
 
 /* More than a node remembers, and more than a first change links. */
 #define LINKS 40
@@ -25,9 +28,9 @@ TEST(a_new_file_keeps_its_id_until_its_last_lookup_is_forgotten)
 	rig_mount();
 	id = rig_create("file");
 	assert_true(rig_lookup("file") == id && rig_lookup("file") == id);
-	union_forget(tree, id, 2);
+	union_forget(fs_tree, id, 2);
 	ino = rig_attr(id).ino;
-	union_forget(tree, id, 1);
+	union_forget(fs_tree, id, 1);
 	assert_true(is_stale(id));
 	assert_int_not_equal(rig_lookup("file"), id);
 	assert_int_equal(rig_attr(rig_lookup("file")).ino, ino);
@@ -41,10 +44,10 @@ TEST(an_image_file_keeps_its_id_whatever_is_forgotten)
 	scratch_write("lower/file", BYTES("old"));
 	rig_mount();
 	id = rig_lookup("file");
-	union_forget(tree, id, 100);
+	union_forget(fs_tree, id, 100);
 	assert_true(rig_reads(id, "old"));
 	rig_write(id, "new");
-	union_forget(tree, id, 100);
+	union_forget(fs_tree, id, 100);
 	assert_true(rig_reads(id, "new"));
 	assert_int_equal(rig_lookup("file"), id);
 }
@@ -57,14 +60,14 @@ TEST(a_deleted_file_lasts_until_it_is_forgotten_and_closed)
 	rig_mount();
 	id = rig_create("file");
 	writer = rig_open_writer(id);
-	assert_ok(union_remove(tree, rig_in_root("file"), false));
+	assert_ok(union_remove(fs_tree, rig_in_root("file"), false));
 	assert_int_not_equal(rig_create("file"), id);
-	union_forget(tree, id, 1);
+	union_forget(fs_tree, id, 1);
 	rig_write(id, "late");
 	assert_true(rig_reads(id, "late") && rig_reads(rig_lookup("file"), ""));
 	assert_int_equal(rig_attr(id).nlink, 0);
 	assert_int_equal(rig_parked(), 1);
-	union_close(tree, writer, 0);
+	union_close(fs_tree, writer, 0);
 	assert_true(is_stale(id));
 	assert_int_equal(rig_parked(), 0);
 }
@@ -85,9 +88,9 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 
 		if (row->changed_first)
 			rig_write(id, "new");
-		assert_ok(union_remove(tree, rig_in_root(row->name), false));
+		assert_ok(union_remove(fs_tree, rig_in_root(row->name), false));
 		kernel_holds = true;
-		union_forget(tree, id, 1);
+		union_forget(fs_tree, id, 1);
 		check_int(row->name, rig_attr(id).nlink, 0);
 		check_int(row->name, rig_reads(id, row->changed_first ? "new" : "old"), true);
 		rig_write(id, "later");
@@ -95,7 +98,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 		check_int(row->name, rig_parked(), 1);
 
 		kernel_holds = false;
-		union_forget(tree, id, 1);
+		union_forget(fs_tree, id, 1);
 		check_int(row->name, rig_parked(), 0);
 		check_int(row->name, rig_lookup(row->name), 0);
 	}
@@ -105,7 +108,7 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 static void remove_links(uint64_t id, int left)
 {
 	for (int i = 0; i < LINKS - left; i++) {
-		assert_ok(union_remove(tree, rig_in_root(rig_name("link", i).text), false));
+		assert_ok(union_remove(fs_tree, rig_in_root(rig_name("link", i).text), false));
 		assert_int_equal(rig_attr(id).nlink, LINKS - 1 - i);
 		assert_true(rig_reads(id, "new"));
 	}
@@ -131,7 +134,7 @@ TEST(a_file_of_many_names_outlasts_them_all)
 	rig_mount();
 	id = create_links();
 	remove_links(id, 0);
-	union_forget(tree, id, LINKS);
+	union_forget(fs_tree, id, LINKS);
 	assert_true(is_stale(id));
 	assert_int_equal(rig_parked() + scratch_usage("upper").names, 0);
 }
@@ -143,7 +146,7 @@ TEST(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area)
 	rig_mount();
 	id = create_links();
 	remove_links(id, 2);
-	union_forget(tree, id, LINKS);
+	union_forget(fs_tree, id, LINKS);
 	assert_int_equal(rig_parked(), 0);
 	assert_int_equal(rig_attr(rig_lookup(rig_name("link", LINKS - 1).text)).nlink, 2);
 }
@@ -166,7 +169,7 @@ TEST(an_image_file_of_many_names_stays_one_file)
 	assert_int_equal(rig_attr(id).ino, ino);
 	remove_links(id, 0);
 	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names, 1);
-	union_forget(tree, id, LINKS);
+	union_forget(fs_tree, id, LINKS);
 	assert_int_equal(scratch_usage("upper/" PATH_INDEX).names + rig_parked(), 0);
 }
 
@@ -193,20 +196,94 @@ TEST(open_files_take_few_descriptors_and_are_found_again_wherever_they_are)
 		struct name old = rig_name("file", i), new = rig_name("moved", i);
 		struct tree_name from = { TREE_ROOT_ID, old.text }, to = { from.dir, new.text };
 
-		assert_ok(i % 2 ? union_remove(tree, from, false) :
-				  union_rename(tree, from, to, 0, rehomed));
+		assert_ok(i % 2 ? union_remove(fs_tree, from, false) :
+				  union_rename(fs_tree, from, to, 0, rehomed));
 		assert_true(rig_reads(ids[i], "first"));
 		rig_write(ids[i], new.text);
 	}
 	for (int i = 0; i < FILES; i++) {
 		assert_true(rig_reads(ids[i], rig_name("moved", i).text));
-		assert_ok(union_flush(tree, writers[i], 0));
-		union_close(tree, writers[i], 0);
-		union_forget(tree, ids[i], 1);
+		assert_ok(union_flush(fs_tree, writers[i], 0));
+		union_close(fs_tree, writers[i], 0);
+		union_forget(fs_tree, ids[i], 1);
 	}
 	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 	assert_int_equal(scratch_open_fds(), before);
 	assert_int_equal(rig_parked(), 0);
+}
+
+static void forget_alive(struct node *node)
+{
+	node_set_life(node, LIFE_FORGOTTEN);
+}
+
+static void lose_copy(struct node *node)
+{
+	node_set_copy(node, COPY_NONE);
+}
+
+static void borrow_again(struct node *node)
+{
+	node_set_data(node, DATA_METACOPY);
+}
+
+static void change_anchor(struct node *node)
+{
+	node_set_anchor(node, ANCHOR_OPAQUE);
+	node_set_anchor(node, ANCHOR_RELATIVE);
+}
+
+static void pin_closed_file(struct node *node)
+{
+	node_set_file(node, FILE_PINNED);
+}
+
+static void share_again(struct node *node)
+{
+	node_set_sharing(node, SHARING_ENDED);
+	node_set_sharing(node, SHARING_ALLOWED);
+}
+
+static void forget_dead(struct node *node)
+{
+	node_set_life(node, LIFE_DEAD);
+	node_set_life(node, LIFE_FORGOTTEN);
+}
+
+/* The signal that ends a child which does that, or 0. */
+static int signal_of(void (*change)(struct node *node), struct node *node)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+		close(STDERR_FILENO);
+		change(node);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+}
+
+TEST(an_illegal_transition_aborts)
+{
+	static const struct {
+		const char *name;
+		void (*change)(struct node *node);
+		int signal;
+	} rows[] = {
+		{ "life", forget_alive, SIGABRT },	{ "copy", lose_copy, SIGABRT },
+		{ "data", borrow_again, SIGABRT },	{ "anchor", change_anchor, SIGABRT },
+		{ "file", pin_closed_file, SIGABRT },	{ "sharing", share_again, SIGABRT },
+		{ "a legal one", forget_dead, 0 },
+	};
+	autoput_node struct node *node = NULL;
+
+	rig_mount();
+	assert_ok(node_get(fs, rig_create("file"), &node));
+	for (ROWS(rows))
+		check_int(row->name, signal_of(row->change, node), row->signal);
 }
 
 int main(void)
@@ -220,6 +297,7 @@ int main(void)
 		rig_test(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area),
 		rig_test(an_image_file_of_many_names_stays_one_file),
 		rig_test(open_files_take_few_descriptors_and_are_found_again_wherever_they_are),
+		rig_test(an_illegal_transition_aborts),
 	};
 
 	return cmocka_run_group_tests(nodes, NULL, NULL);

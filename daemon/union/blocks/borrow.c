@@ -35,12 +35,12 @@ static void withdraw(const struct node *node, uint64_t offset, uint64_t end)
 /* Under either of the node's locks. */
 static bool is_loaded(const struct node *node)
 {
-	return node->blocks || !node->partial;
+	return node->blocks || !node_is_partial(node);
 }
 
 int borrow_check_origin(const struct node *node)
 {
-	return node->lower && !node->origin_changed ? 0 : -EIO;
+	return node->lower && !node->markers.origin_changed ? 0 : -EIO;
 }
 
 static int load(struct node *node, struct blocks **blocks)
@@ -57,17 +57,17 @@ static int load(struct node *node, struct blocks **blocks)
 		proof_supply(node->fs, obj, node->lower);
 	if (err != -ESTALE)
 		return err;
-	node->origin_changed = true;
+	node->markers.origin_changed = true;
 	node_log_error(node, "its origin has changed or gone");
 	return 0;
 }
 
-static void set_blocks(struct node *node, struct blocks *blocks, bool partial)
+void borrow_set_data(struct node *node, enum node_data data, struct blocks *blocks)
 {
 	guard(&node->map_lock);
 	blocks_free(node->blocks);
 	node->blocks = blocks;
-	node->partial = partial;
+	node_set_data(node, data);
 }
 
 int borrow_load(struct node *node)
@@ -75,16 +75,16 @@ int borrow_load(struct node *node)
 	struct blocks *blocks = NULL;
 	int err;
 
-	if (is_loaded(node) || node->map_damaged)
-		return is_loaded(node) ? 0 : -EIO;
+	if (node->data != DATA_MAP_UNREAD)
+		return node->data == DATA_MAP_DAMAGED ? -EIO : 0;
 	err = load(node, &blocks);
 	if (err)
 		blocks_free(blocks);
 	else
-		set_blocks(node, blocks, true);
+		borrow_set_data(node, DATA_MAP_LOADED, blocks);
 	if (err != -EBADMSG)
 		return err;
-	node->map_damaged = true;
+	borrow_set_data(node, DATA_MAP_DAMAGED, NULL);
 	node_log_error(node, "damaged block map");
 	return -EIO;
 }
@@ -99,7 +99,7 @@ int borrow_start(struct node *node)
 	if (err)
 		return err;
 	node_withdraw(node, FUSEBPF_DATA);
-	set_blocks(node, blocks, true);
+	borrow_set_data(node, DATA_MAP_LOADED, blocks);
 	return 0;
 }
 
@@ -107,7 +107,7 @@ uint64_t borrow_run(const struct node *node, uint64_t offset, uint64_t end, bool
 {
 	if (node->blocks)
 		return blocks_run(node->blocks, offset, end, own);
-	*own = !node->borrows || offset >= node->borrowed_size;
+	*own = !node_borrows(node) || offset >= node->borrowed_size;
 	return *own ? end : MIN(end, node->borrowed_size);
 }
 
@@ -132,8 +132,7 @@ void borrow_end(struct node *node)
 	guard(&node->map_lock);
 	withdraw(node, 0, node->borrowed_size);
 	blocks_free(take(&node->blocks));
-	node->partial = false;
-	node->borrows = false;
+	node_set_data(node, DATA_OWN);
 }
 
 int borrow_sync(struct node *node, struct store_file *file)
@@ -141,9 +140,10 @@ int borrow_sync(struct node *node, struct store_file *file)
 	int err = store_fsync(file, true);
 
 	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
-	if (err && !node->dead && node->blocks && node->blocks->grown && node->blocks->limit) {
+	if (err && !node_is_dead(node) && node->blocks && node->blocks->grown &&
+	    node->blocks->limit) {
 		node->cell->map_epoch++;
-		set_blocks(node, NULL, node->blocks->stored);
+		borrow_set_data(node, node->blocks->stored ? DATA_MAP_UNREAD : DATA_METACOPY, NULL);
 	}
 	if (err)
 		node->cell->lost_write = err;
@@ -157,7 +157,7 @@ static bool try_run(struct node *node, uint64_t offset, struct run *run)
 		return false;
 	run->end = borrow_run(node, offset, run->end, &run->own);
 	/* Only a partial file has anything past what it borrows, and other copies may be unsized. */
-	if (run->own && node->borrows && !node->partial)
+	if (run->own && node_borrows(node) && !node_is_partial(node))
 		run->end = offset;
 	return true;
 }
@@ -206,12 +206,12 @@ bool borrow_is_direct(struct node *node)
 	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
 	uint64_t size;
 
-	if (!conn || !fusebpf_is_answering(conn) || !node->borrows || borrow_check_origin(node) ||
-	    !publish_is_direct(node->fs->image, node->lower))
+	if (!conn || !fusebpf_is_answering(conn) || !node_borrows(node) ||
+	    borrow_check_origin(node) || !publish_is_direct(node->fs->image, node->lower))
 		return false;
 	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX)
 		return node_publishes(node);
-	if (!node->partial)
+	if (!node_is_partial(node))
 		return true;
 	return !get_size(node, &size) && size <= node->borrowed_size + size / LIGHT_SHARE &&
 	       is_lightly_changed(node);
@@ -228,7 +228,7 @@ static void publish_window(struct node *node, uint64_t index)
 	publish_describe_window(node->fs->image, node->lower, index, &window);
 
 	guard(&node->map_lock);
-	if (!node->borrows || !is_loaded(node) || borrow_check_origin(node))
+	if (!node_borrows(node) || !is_loaded(node) || borrow_check_origin(node))
 		return;
 	for (uint64_t at = index * FUSEBPF_WINDOW_SIZE, next; at < end; at = next) {
 		bool own;
@@ -249,7 +249,8 @@ static void publish(struct node *node, uint64_t offset, uint64_t end)
 		return;
 	if (node_publishes(node))
 		publish_entry(node->fs->image, node->lower);
-	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX || !(node->upper || node->lower->partial))
+	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX ||
+	    !(node_has_copy(node) || node->lower->partial))
 		return;
 	end = MIN(end + WINDOWS_AHEAD * FUSEBPF_WINDOW_SIZE, node->borrowed_size);
 	for (uint64_t index = offset / FUSEBPF_WINDOW_SIZE; index * FUSEBPF_WINDOW_SIZE < end;

@@ -22,6 +22,8 @@ int borrow_hold(struct node *node, uint64_t offset, uint64_t end);
 /* The copy now has, or has lost, all bytes from @limit on. */
 void borrow_cut(struct node *node, uint64_t limit);
 void borrow_end(struct node *node);
+/* It takes @blocks, which is NULL but for DATA_MAP_LOADED. */
+void borrow_set_data(struct node *node, enum node_data data, struct blocks *blocks);
 /* Make the copy's data durable. If that fails, the blocks that were not saved are borrowed again. */
 int borrow_sync(struct node *node, struct store_file *file);
 /* -EIO if the image no longer has the file's bytes. */

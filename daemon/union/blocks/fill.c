@@ -122,16 +122,16 @@ int fill_copy(struct node *node, struct store_file *file, uint64_t size)
 static void set_held_mtime(struct node *node, const struct timespec *mtime)
 {
 	guard(&node->fs->lock);
-	node->holds_mtime = mtime;
+	node->markers.holds_mtime = mtime;
 	if (mtime)
-		node->mtime = *mtime;
+		node->markers.mtime = *mtime;
 }
 
 int fill_release_mtime(struct node *node, struct store_obj *obj)
 {
 	int err = 0;
 
-	if (node->holds_mtime)
+	if (node->markers.holds_mtime)
 		err = store_barrier(obj) ?: layer_clear_mark(&node->fs->upper, obj, MARK_MTIME);
 	if (!err)
 		set_held_mtime(node, NULL);
@@ -142,9 +142,9 @@ int fill_release_mtime(struct node *node, struct store_obj *obj)
 static int hold_mtime(struct node *node, struct store_obj *obj)
 {
 	struct attr attr;
-	int err = node->holds_mtime ? 0 : store_stat(obj, &attr);
+	int err = node->markers.holds_mtime ? 0 : store_stat(obj, &attr);
 
-	if (err || node->holds_mtime)
+	if (err || node->markers.holds_mtime)
 		return err;
 	/* If there is no room for it, a crash moves the time as an interrupted write may. */
 	layer_set_mark(&node->fs->upper, obj, MARK_MTIME, marker_format_time(attr.mtime).text);
@@ -164,17 +164,17 @@ int fill_store_size(struct node *node, uint64_t size)
 	err = err ?: layer_clear_mark(&node->fs->upper, obj, MARK_UNSIZED);
 	if (!err) {
 		borrow_cut(node, size);
-		node->unsized = false;
+		borrow_set_data(node, DATA_METACOPY, NULL);
 	}
 	return err;
 }
 
 static int restore_mtime(struct node *node, struct store_obj *obj)
 {
-	if (!node->holds_mtime)
+	if (!node->markers.holds_mtime)
 		return 0;
-	mtime_keep(node, &node->mtime);
-	return store_change(obj, &(struct attr){ .mtime = node->mtime }, CHANGE_MTIME);
+	mtime_keep(node, &node->markers.mtime);
+	return store_change(obj, &(struct attr){ .mtime = node->markers.mtime }, CHANGE_MTIME);
 }
 
 int fill_range(struct node *node, uint64_t offset, uint64_t end)
@@ -206,7 +206,7 @@ int fill_finish(struct node *node)
 	const struct layer *upper = &node->fs->upper;
 	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
-	bool partial = node->partial;
+	bool partial = node_is_partial(node);
 	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref);
 
 	/* Sync first: after a crash, a file without the marker must hold its data. */
@@ -220,14 +220,14 @@ int fill_finish(struct node *node)
 	err = err ?: layer_clear_mark(upper, obj, MARK_METACOPY);
 	if (err)
 		return err;
-	node->marks_synced = false;
+	node->file.marks_synced = false;
 	borrow_end(node);
 	/* Without that marker, these mean nothing. */
 	if (partial)
 		layer_clear_mark(upper, obj, MARK_BLOCKS);
-	if (node->holds_mtime)
+	if (node->markers.holds_mtime)
 		layer_clear_mark(upper, obj, MARK_MTIME);
-	if (node->has_redirect)
+	if (node->markers.anchor == ANCHOR_RELATIVE || node->markers.anchor == ANCHOR_ABSOLUTE)
 		layer_clear_mark(upper, obj, MARK_REDIRECT);
 	set_held_mtime(node, NULL);
 	return 0;

@@ -79,7 +79,7 @@ static int visit(struct walk *walk, struct node *dir, const char *name)
 	/* A hostile layer may show a directory twice. */
 	if (S_ISDIR(dentry.node->type) && dentry.node->names->dir != dir)
 		return 0;
-	return S_ISDIR(dentry.node->type) || dentry.node->borrows ? add(walk, dentry.node) : 0;
+	return S_ISDIR(dentry.node->type) || node_borrows(dentry.node) ? add(walk, dentry.node) : 0;
 }
 
 /* Exclusive, since the kernel keeps changes out of a directory only for its own lookups. */
@@ -90,7 +90,7 @@ static void scan(struct walk *walk, struct node *dir)
 	int err;
 
 	guard_write(&walk->fs->tree_lock);
-	if (dir->dead)
+	if (node_is_dead(dir))
 		return;
 	err = node_open(dir, &obj) ?: layer_list(&walk->fs->upper, obj, &listing);
 	if (err) {
@@ -119,7 +119,7 @@ static int scan_index(struct walk *walk)
 		autoput_node struct node *node =
 			node_find_copy(walk->fs, listing.entries[i].attr.ino);
 
-		if (node && node->borrows && !node->dead)
+		if (node && node_borrows(node) && !node_is_dead(node))
 			err = add(walk, node);
 	}
 	return err;
@@ -172,7 +172,7 @@ static int complete(struct walk *walk, const struct held *file)
 	uint64_t before = progress->bytes_done, offset = 0;
 	int err = 0, stop = 0;
 
-	while (!err && !stop && file->node->borrows && !file->node->dead) {
+	while (!err && !stop && node_borrows(file->node) && !node_is_dead(file->node)) {
 		stop = progress->report(progress);
 		err = stop ? 0 : partial_fill_some(file->node, &offset);
 		progress->bytes_done = before + MIN(offset, file->size);

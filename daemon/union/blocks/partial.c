@@ -29,7 +29,7 @@ bool partial_suits(const struct unionfs *fs, uint64_t size)
 /* Only an origin marker ties a map to the bytes that it leaves out. */
 static bool can_have_map(const struct node *node)
 {
-	return node->has_origin && (!node->has_redirect || node->anchored) &&
+	return node->markers.has_origin && node->markers.anchor != ANCHOR_RELATIVE &&
 	       node->borrowed_size <= MARKER_MAX_LIMIT;
 }
 
@@ -37,22 +37,29 @@ static int release_mtime(struct node *node)
 {
 	autoput struct store_obj *obj = NULL;
 
-	return node->holds_mtime ? node_reach(node, &obj) ?: fill_release_mtime(node, obj) : 0;
+	return node->markers.holds_mtime ? node_reach(node, &obj) ?: fill_release_mtime(node, obj) :
+					   0;
+}
+
+/* Read its map or store its length, whichever it lacks. */
+static int make_ready(struct node *node)
+{
+	return node->data == DATA_UNSIZED ? fill_store_size(node, node->borrowed_size) :
+					    borrow_load(node);
 }
 
 /* Afterwards the file is whole, or has its @blocks. */
 static int make_changeable(struct node *node)
 {
 	bool stays_partial = partial_suits(node->fs, node->borrowed_size) && can_have_map(node);
-	int err = node->borrowed_size || !node->map_damaged ? borrow_load(node) : 0;
+	bool needs_no_map = node->data == DATA_MAP_DAMAGED && !node->borrowed_size;
+	int err = needs_no_map ? 0 : make_ready(node);
 
-	if (!err && node->unsized)
-		err = fill_store_size(node, node->borrowed_size);
-	if (err || !node->borrows)
+	if (err || !node_borrows(node))
 		return err;
-	if (node->blocks)
-		return node->fs->whole_copies && !borrow_check_origin(node) ? fill_whole(node) : 0;
-	return stays_partial ? borrow_start(node) : fill_whole(node);
+	if (!node->blocks)
+		return stays_partial ? borrow_start(node) : fill_whole(node);
+	return node->fs->whole_copies && !borrow_check_origin(node) ? fill_whole(node) : 0;
 }
 
 /* Before a change that reaches up to @end. */
@@ -147,8 +154,8 @@ int partial_hold(struct node *node, uint64_t offset, uint64_t end)
 	int err = file_cache_get(node, &ref);
 
 	guard(&node->copy_lock);
-	err = err ?: borrow_load(node);
-	if (err || !node->borrows)
+	err = err ?: make_ready(node);
+	if (err || !node_borrows(node))
 		return err;
 	err = node->blocks ? 0 : borrow_start(node);
 	return err ?: borrow_hold(node, offset, end) ?: unsaved_note(&ref);
@@ -186,9 +193,9 @@ int partial_resize(struct node *node, uint64_t size, bool *cut)
 	int err = file_cache_get(node, &ref);
 
 	guard(&node->copy_lock);
-	if (!err && node->unsized)
+	if (!err && node->data == DATA_UNSIZED)
 		err = fill_store_size(node, MIN(size, node->borrowed_size));
-	if (err || !node->borrows)
+	if (err || !node_borrows(node))
 		return err;
 	if (size > node->borrowed_size)
 		return begin(node, size) ?: unsaved_note(&ref);
@@ -206,10 +213,8 @@ int partial_fill_some(struct node *node, uint64_t *offset)
 	uint64_t end;
 
 	guard(&node->copy_lock);
-	err = err ?: borrow_load(node);
-	if (!err && node->unsized)
-		err = fill_store_size(node, node->borrowed_size);
-	if (err || !node->borrows)
+	err = err ?: make_ready(node);
+	if (err || !node_borrows(node))
 		return err;
 	/* This also picks up the blocks that a failed sync has given back. */
 	end = *offset + SLICE;

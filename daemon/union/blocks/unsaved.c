@@ -25,17 +25,17 @@ static bool differs(const struct node *node)
 /* No later mount loads a deleted file, and saving its map might need the room that it holds. */
 static bool is_ahead(const struct node *node)
 {
-	return !node->dead && differs(node);
+	return !node_is_dead(node) && differs(node);
 }
 
 /* The file stays open, since a store may tell only open files of a lost write. */
 static unsigned int enlist(struct node *node)
 {
 	guard(&node->fs->lock);
-	node->unsaved = true;
+	node->save.is_due = true;
 	node->refs++;
-	node->file_users++;
-	TAILQ_INSERT_TAIL(&node->fs->unsaved, node, unsaved_link);
+	node->file.users++;
+	TAILQ_INSERT_TAIL(&node->fs->unsaved, node, save.link);
 	return ++node->fs->unsaved_count;
 }
 
@@ -43,10 +43,10 @@ static unsigned int enlist(struct node *node)
 static void delist(struct node *node)
 {
 	guard(&node->fs->lock);
-	node->unsaved = false;
+	node->save.is_due = false;
 	node->refs--;
-	node->file_users--;
-	TAILQ_REMOVE(&node->fs->unsaved, node, unsaved_link);
+	node->file.users--;
+	TAILQ_REMOVE(&node->fs->unsaved, node, save.link);
 	node->fs->unsaved_count--;
 }
 
@@ -55,11 +55,11 @@ int unsaved_note(const struct file_ref *ref)
 	struct node *node = ref->node;
 	int err;
 
-	if (node->unsaved || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
+	if (node->save.is_due || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
 		return 0;
 	err = unsaved_save(node);
 	/* While it is listed the change stands, so it must not be refused. An fsync will tell. */
-	return node->unsaved ? 0 : err;
+	return node->save.is_due ? 0 : err;
 }
 
 static int get_maps(struct unionfs *fs, struct store_obj **out)
@@ -89,7 +89,7 @@ static int save(struct node *node)
 	err = err ?: borrow_sync(node, ref.file);
 	if (err)
 		return err;
-	node->marks_synced = false;
+	node->file.marks_synced = false;
 	err = blocks_save(node->blocks, &node->fs->upper, obj);
 	if (store_is_no_room(err)) {
 		do
@@ -105,7 +105,7 @@ static int save(struct node *node)
 
 static void note_saved(struct node *node)
 {
-	node->save_error = 0;
+	node->save.error = 0;
 	node->cell->map_is_behind = false;
 }
 
@@ -113,13 +113,13 @@ int unsaved_save(struct node *node)
 {
 	int err = 0;
 
-	if (node->blocks && !node->dead && blocks_is_complete(node->blocks))
+	if (node->blocks && !node_is_dead(node) && blocks_is_complete(node->blocks))
 		err = fill_finish(node);
 	else if (is_ahead(node))
 		err = save(node);
 	if (!differs(node))
 		note_saved(node);
-	if (node->unsaved && !is_ahead(node))
+	if (node->save.is_due && !is_ahead(node))
 		delist(node);
 	return err;
 }
@@ -128,25 +128,25 @@ int unsaved_flush(struct node *node)
 {
 	int err;
 
-	if (!node->unsaved)
+	if (!node->save.is_due)
 		return 0;
 	guard(&node->copy_lock);
 	err = unsaved_save(node);
-	if (err && err != node->save_error)
+	if (err && err != node->save.error)
 		node_log_error(node, "cannot save its block map: %s", strerror(-err));
 	/* What is still listed will be tried again. Otherwise no save is left that could fail. */
-	node->save_error = node->unsaved ? err : 0;
-	if (err && !node->unsaved && !node->dead)
+	node->save.error = node->save.is_due ? err : 0;
+	if (err && !node->save.is_due && !node_is_dead(node))
 		node->fs->lost_write = err;
 	return err;
 }
 
 void unsaved_save_deleted(struct node *node)
 {
-	if (!node->fs->journal || !node->dead || !differs(node))
+	if (!node->fs->journal || !node_is_dead(node) || !differs(node))
 		return;
-	node->save_error = save(node);
-	if (!node->save_error)
+	node->save.error = save(node);
+	if (!node->save.error)
 		note_saved(node);
 }
 
@@ -160,7 +160,7 @@ static ssize_t hold_all(struct unionfs *fs, struct node ***nodes)
 	*nodes = calloc(fs->unsaved_count + 1, sizeof(struct node *));
 	if (!*nodes)
 		return -ENOMEM;
-	TAILQ_FOREACH(node, &fs->unsaved, unsaved_link) {
+	TAILQ_FOREACH(node, &fs->unsaved, save.link) {
 		node->refs++;
 		(*nodes)[count++] = node;
 	}

@@ -20,11 +20,11 @@ int mtime_inherit(struct node *node)
 	autoput struct store_obj *obj = NULL;
 	int err;
 
-	if (!node->cell->mtime.is_set || !node->upper || node->damaged)
+	if (!node->cell->mtime.is_set || !node_has_copy(node) || node->copy == COPY_DAMAGED)
 		return 0;
-	if (!node->dormant)
+	if (node->copy != COPY_DORMANT)
 		return node_reach(node, &obj) ?: mtime_restore(node, obj);
-	if (node->dead)
+	if (node_is_dead(node))
 		return 0;
 	err = mtime_queue_push(&node->fs->unrestored, node->id);
 	if (!err)
@@ -66,7 +66,7 @@ bool mtime_restore_some(struct unionfs *fs)
 /* Under unionfs.lock. */
 static bool may_close(const struct node *node)
 {
-	return node->cell->mtime.is_set && !node->file_users;
+	return node->cell->mtime.is_set && !node->file.users;
 }
 
 static void close_file(struct node *node, struct store_file *file)
@@ -93,8 +93,8 @@ static struct node *take_file(struct unionfs *fs, struct store_file **file)
 	struct node *node;
 
 	guard(&fs->lock);
-	TAILQ_FOREACH(node, &fs->files, file_age) {
-		if (may_close(node) && !(node->cell->writers && node->written)) {
+	TAILQ_FOREACH(node, &fs->files, file.age) {
+		if (may_close(node) && !(node->cell->writers && node->file.written)) {
 			node->refs++;
 			*file = file_cache_take(node);
 			break;

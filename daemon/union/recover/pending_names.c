@@ -55,10 +55,8 @@ static int give_name(struct node *node, struct node *dir, const char *stored, ui
 	if (!name)
 		return -ENOMEM;
 	node_add_name(node, dir, name);
-	if (!node->upper) {
-		node->dormant = true;
-		node_set_copy(node, ino);
-	}
+	if (!node_has_copy(node))
+		node_attach_copy(node, ino, COPY_DORMANT);
 	return 0;
 }
 
@@ -74,9 +72,9 @@ static int resolve(struct unionfs *fs, const struct pending_name *name, bool giv
 	err = look(dir, name->stored, &ino);
 	if (err)
 		return err;
-	if (ino && ino == (node->upper ? node->cell->upper_ino : name->copy_ino))
+	if (ino && ino == (node_has_copy(node) ? node->cell->upper_ino : name->copy_ino))
 		return gives ? give_name(node, dir, name->stored, ino) : 0;
-	if (node->upper)
+	if (node_has_copy(node))
 		node_drop_name(node, dir, name->stored);
 	else if (ino && !node->lower->linked)
 		node_set_dead(node, true);

@@ -25,11 +25,11 @@ static unsigned int set_recorded(struct node *node, uint64_t position)
 	struct unionfs *fs = node->fs;
 
 	guard(&fs->lock);
-	if (!node->recorded) {
-		TAILQ_INSERT_TAIL(&fs->recorded, node, recorded_link);
+	if (!node->journal.end) {
+		TAILQ_INSERT_TAIL(&fs->recorded, node, journal.link);
 		fs->recorded_count++;
 	}
-	node->recorded = position;
+	node->journal.end = position;
 	return fs->recorded_count;
 }
 
@@ -39,8 +39,8 @@ static struct node *unrecord_next(struct unionfs *fs, uint64_t position)
 	struct node *node;
 
 	guard(&fs->lock);
-	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
-		if (node->recorded <= position) {
+	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
+		if (node->journal.end <= position) {
 			node->refs++;
 			node_unrecord(node);
 			break;
@@ -57,8 +57,8 @@ static size_t hold_deleted(struct unionfs *fs, struct node ***nodes)
 
 	guard(&fs->lock);
 	*nodes = calloc(fs->recorded_count + 1, sizeof(struct node *));
-	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
-		if (*nodes && node->dead && node->partial) {
+	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
+		if (*nodes && node_is_dead(node) && node_is_partial(node)) {
 			node->refs++;
 			(*nodes)[count++] = node;
 		}
@@ -86,7 +86,7 @@ static void note_loss(struct unionfs *fs, int err)
 
 	fs->lost_write = err;
 	guard(&fs->lock);
-	TAILQ_FOREACH(node, &fs->recorded, recorded_link)
+	TAILQ_FOREACH(node, &fs->recorded, journal.link)
 		node->cell->owed_error = err;
 }
 
@@ -97,10 +97,10 @@ static bool may_release(struct unionfs *fs)
 	struct node *node;
 
 	guard(&fs->lock);
-	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
-		if (node->save_error && node->partial && !is_short)
+	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
+		if (node->save.error && node_is_partial(node) && !is_short)
 			return false;
-		if (node->save_error && node->partial)
+		if (node->save.error && node_is_partial(node))
 			node->cell->map_is_behind = true;
 	}
 	return true;
@@ -143,7 +143,7 @@ static int append(struct node *node, struct store_file *file, struct store_obj *
 	struct attr attr;
 	int err = 0;
 
-	guard(&node->record_lock);
+	guard(&node->journal.lock);
 	if (record->kind != RECORD_HOLD && record->kind != RECORD_SYNCED) {
 		err = file ? store_file_stat(file, &attr) : store_stat(obj, &attr);
 		if (err)
@@ -176,7 +176,8 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 	if (!fs->journal || fs->is_replaying)
 		return 0;
 	if (!buffers_writes(fs)) {
-		if (!gives_blocks(&record) || !node->partial || !(node->unsaved || node->dead))
+		if (!gives_blocks(&record) || !node_is_partial(node) ||
+		    !(node->save.is_due || node_is_dead(node)))
 			return 0;
 		record.kind = RECORD_HOLD;
 	} else if (!file) {
@@ -187,7 +188,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 		return 0;
 	err = checkpoint(fs, true, &unsaved);
 	/* Readers see the change, so it is not refused. An fsync fails until the map is saved. */
-	if (!err && node->partial && node->save_error)
+	if (!err && node_is_partial(node) && node->save.error)
 		node->cell->map_is_behind = true;
 	return err;
 }
@@ -195,7 +196,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 static bool has_records(struct node *node)
 {
 	guard(&node->fs->lock);
-	return node->recorded;
+	return node->journal.end;
 }
 
 int redo_write_back(struct node *node)
@@ -244,7 +245,8 @@ void redo_mark_synced(struct node *node, uint64_t position)
 	int unsaved;
 
 	/* An fsync does not save the map of a deleted file. */
-	if (position && !(node->dead && node->partial) && append(node, NULL, NULL, &record, NULL))
+	if (position && !(node_is_dead(node) && node_is_partial(node)) &&
+	    append(node, NULL, NULL, &record, NULL))
 		checkpoint(node->fs, false, &unsaved);
 }
 
@@ -303,10 +305,11 @@ static int replay_one(void *context, const struct record *record, const void *by
 	int err;
 
 	/* It has been deleted and forgotten since. */
-	if (!node || !node->upper || node->forgotten || node->cell->has_lost_data)
+	if (!node || !node_has_copy(node) || node->life == LIFE_FORGOTTEN ||
+	    node->cell->has_lost_data)
 		return 0;
 	set_recorded(node, journal_position(fs->journal));
-	node->last_record = record->kind == RECORD_HOLD ? NULL : record;
+	node->journal.last_record = record->kind == RECORD_HOLD ? NULL : record;
 	err = node_get(fs, node->id, &awake) ?: apply(node, record, bytes);
 	if (err)
 		redo_give_up(node, err);
@@ -323,13 +326,14 @@ int redo_replay(struct unionfs *fs)
 	fs->is_replaying = true;
 	store_suspend_quotas(fs->upper.root);
 	result = journal_replay(fs->journal, replay_one, fs);
-	TAILQ_FOREACH(node, &fs->recorded, recorded_link) {
+	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
 		autoput struct store_obj *obj = NULL;
 		int err = 0;
 
-		if (node->last_record && !node->cell->has_lost_data) {
-			mtime_keep(node, &node->last_record->mtime);
-			err = node_reach(node, &obj) ?: record_apply_attr(node->last_record, obj);
+		if (node->journal.last_record && !node->cell->has_lost_data) {
+			mtime_keep(node, &node->journal.last_record->mtime);
+			err = node_reach(node, &obj) ?:
+				      record_apply_attr(node->journal.last_record, obj);
 		}
 		if (err)
 			redo_give_up(node, err);

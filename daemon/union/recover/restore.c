@@ -42,7 +42,7 @@ static void inherit_names(struct unionfs *fs)
 		autoput_node struct node *dir = node_find(fs, name->dir_id);
 
 		name->section = fs->section;
-		if (node && dir && node->upper)
+		if (node && dir && node_has_copy(node))
 			node_add_name(node, dir, name);
 		else
 			node_name_drop(&name);
@@ -74,10 +74,9 @@ static int inherit_upper(struct unionfs *fs)
 /* The maps are new. Until a directory is awake, nobody knows which of its names have changed. */
 static void withdraw(const struct node *node)
 {
-	bool is_changed = node->upper || node->dead || node->cell->sharing != SHARING_ALLOWED;
-	uint32_t what = is_changed ? FUSEBPF_ATTR | FUSEBPF_DATA : 0;
+	uint32_t what = node_is_changed(node) ? FUSEBPF_ATTR | FUSEBPF_DATA : 0;
 
-	if (node->dormant && S_ISDIR(node->type))
+	if (node->copy == COPY_DORMANT && S_ISDIR(node->type))
 		what |= FUSEBPF_NAMES;
 	if (node->cell->plain_opens)
 		what |= FUSEBPF_SHARE;
@@ -122,10 +121,10 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	struct unionfs *fs = node->fs;
 	int err;
 
-	if (!node->dormant)
+	if (node->copy != COPY_DORMANT)
 		return 0;
 	guard(&fs->wake_lock);
-	if (!node->dormant)
+	if (node->copy != COPY_DORMANT)
 		return 0;
 	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
 	if (err || marks.damaged || entry.attr.ino != node->cell->upper_ino)
@@ -133,8 +132,6 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	err = mtime_restore(node, obj);
 	if (err)
 		return err;
-	entry.marks = marks;
-	node_take_marks(node, &entry);
 	if (S_ISDIR(node->type) && node->lower) {
 		err = lookup_scan_dir(node, obj);
 		if (err)
@@ -142,6 +139,8 @@ int restore_wake(struct node *node, struct store_obj *obj)
 		if (fs->kernel.fast_path)
 			fusebpf_restore_names(fs->kernel.fast_path, node->id);
 	}
-	node->dormant = false;
+	entry.marks = marks;
+	node_take_marks(node, &entry);
+	node_set_copy(node, COPY_READY);
 	return 0;
 }
