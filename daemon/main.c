@@ -33,7 +33,7 @@ static const char usage[] =
 	"Example:\n"
 	"  tenantctl run acme\n";
 
-static struct tenant tenant;
+static struct daemon this_daemon;
 
 /*
  * Once a process has threads, each doubling of its table of descriptors waits for an RCU grace
@@ -103,7 +103,7 @@ static int reclaim(const char *name)
 	struct error error = { "" };
 
 	set_up_process();
-	if (!tenant_reclaim(&tenant, name, &error))
+	if (!daemon_reclaim(&this_daemon, name, &error))
 		_exit(EXIT_FAILURE);
 	fputs(error.text, stdout);
 	return *error.text ? EXIT_FAILURE : EXIT_SUCCESS;
@@ -111,34 +111,30 @@ static int reclaim(const char *name)
 
 static int serve(const char *name, const char *cgroup, const char *mode)
 {
-	bool is_successor = !strcmp(mode, "--successor");
+	bool is_successor = !strcmp(mode, "--successor"), has_clients;
 	int signal_fd = set_up_process();
 	struct error error;
-	int listener = tenant_open(&tenant, name, cgroup, is_successor, &error);
+	int listener = daemon_open(&this_daemon, name, cgroup, is_successor, &error);
 
 	if (is_successor && listener < 0) {
 		log_error("%s", error.text);
 		_exit(EXIT_FAILURE);
 	}
 	if (listener < 0) {
-		tenant_close(&tenant);
+		daemon_close(&this_daemon, false);
 		/* If the tenant has another daemon, the helper will find that one. */
 		if (listener != -EBUSY)
 			fputs(error.text, stdout);
 		return EXIT_FAILURE;
 	}
 	if (!strcmp(mode, "--stay")) {
-		tenant_note_served(&tenant);
-		keeper_arm(&tenant.failover.keeper);
+		tenant_note_served(&this_daemon.tenant);
+		keeper_arm(&this_daemon.tenant.keeper);
 	}
 	announce_ready();
-	if (!server_run(&tenant, listener, signal_fd)) {
-		/* Those clients may use anything, so they count as a mount that is left. */
-		guard(&tenant.lock);
-		tenant.mount_count++;
-	}
+	has_clients = !server_run(&this_daemon, listener, signal_fd);
 	/* A thread that is stuck in libcephfs would hold up the library's destructors. */
-	if (!tenant_close(&tenant))
+	if (!daemon_close(&this_daemon, has_clients))
 		_exit(EXIT_FAILURE);
 	return EXIT_SUCCESS;
 }

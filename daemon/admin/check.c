@@ -7,7 +7,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/prepare.h"
+#include "tenant/mount/teardown.h"
 #include "admin/report.h"
 
 /* Of those that were repaired, and of the others. */
@@ -41,17 +42,17 @@ static bool is_cancelled(struct union_check *check)
 {
 	struct checker *checker = container_of(check, struct checker, check);
 
-	if (poll(&(struct pollfd){ .fd = checker->socket }, 1, 0) > 0)
-		return true;
-	guard(&checker->mount->tenant->lock);
-	return checker->mount->tenant->stopping;
+	return poll(&(struct pollfd){ .fd = checker->socket }, 1, 0) > 0 ||
+	       tenant_is_stopping(checker->mount->tenant);
 }
 
 static int found(struct union_check *check, const struct union_damage *damage)
 {
 	struct checker *checker = container_of(check, struct checker, check);
 	const char *text = kinds[damage->kind].text ?: strerror(-damage->err);
+	json_int_t *count = damage->remedy ? &checker->repaired : &checker->remaining;
 	char path[MAX_PATH_BYTES] = "";
+	json_t *problem;
 
 	if (damage->path)
 		snprintf(path, sizeof(path), "/%s", damage->path);
@@ -59,16 +60,12 @@ static int found(struct union_check *check, const struct union_damage *damage)
 	if (damage->remedy)
 		log_info("repair of %s%s: %s: %s", checker->mount->options.upper.path, path, text,
 			 damage->remedy);
-	if (++*(damage->remedy ? &checker->repaired : &checker->remaining) > MAX_LISTED)
+	if (++*count > MAX_LISTED)
 		return 0;
-	return json_array_append_new(
-		       checker->problems,
-		       json_pack("{s:s, s:o, s:s, s:o}", "kind", kinds[damage->kind].name, "path",
-				 damage->path ? report_text(path) : json_null(), "message", text,
-				 "repair",
-				 damage->remedy ? report_text(damage->remedy) : json_null())) ?
-		       -ENOMEM :
-		       0;
+	problem = json_pack("{s:s, s:o, s:s, s:o}", "kind", kinds[damage->kind].name, "path",
+			    report_text_or_null(path), "message", text, "repair",
+			    report_text_or_null(damage->remedy));
+	return json_array_append_new(checker->problems, problem) ? -ENOMEM : 0;
 }
 
 static char *summarize(const struct checker *checker)
@@ -96,7 +93,8 @@ int check_run(struct tenant *tenant, struct message *request, int socket, char *
 	message_send_text(socket, MESSAGE_OK, "");
 	err = union_check(checker.mount->fs, &checker.check, error);
 	mount_discard(checker.mount);
-	if (!err && !(*text = summarize(&checker)))
-		err = error_errno(error, -ENOMEM, "the report");
-	return err;
+	if (err)
+		return err;
+	*text = summarize(&checker);
+	return *text ? 0 : error_errno(error, -ENOMEM, "the report");
 }

@@ -3,7 +3,6 @@
 #ifndef ADMIN_CHECK_H
 #define ADMIN_CHECK_H
 
-#include "proto/message.h"
 #include "tenant/tenant.h"
 
 /* It takes @request, and stops if @socket's peer goes. The caller frees @text, which is JSON. */

@@ -13,7 +13,8 @@
 
 #include "base/deadline.h"
 #include "proto/export.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/prepare.h"
+#include "tenant/mount/teardown.h"
 #include "image/data.h"
 #include "image/diff.h"
 #include "store/local/local.h"
@@ -38,10 +39,8 @@ static bool is_cancelled(struct union_check *check)
 {
 	struct exporter *exporter = container_of(check, struct exporter, check);
 
-	if (poll(&(struct pollfd){ exporter->socket, POLLRDHUP, 0 }, 1, 0) > 0)
-		return true;
-	guard(&exporter->mount->tenant->lock);
-	return exporter->mount->tenant->stopping;
+	return poll(&(struct pollfd){ exporter->socket, POLLRDHUP, 0 }, 1, 0) > 0 ||
+	       tenant_is_stopping(exporter->mount->tenant);
 }
 
 /* The client's output may be a pipe that nobody reads for a long time. */
@@ -62,11 +61,11 @@ static int send_message(struct exporter *exporter, const struct message *message
 static int send_bytes(struct exporter *exporter, const char *name, const char *bytes, size_t size)
 {
 	char length[24];
-	const struct message message = { name ? MESSAGE_XATTR : MESSAGE_BYTES,
-					 { name ?: length, length },
-					 .field_count = name ? 2 : 1 };
+	struct message message = { MESSAGE_BYTES, { length }, .field_count = 1 };
 	int err;
 
+	if (name)
+		message = (struct message){ MESSAGE_XATTR, { name, length }, .field_count = 2 };
 	snprintf(length, sizeof(length), "%zu", size);
 	err = send_message(exporter, &message);
 	for (size_t sent = 0; !err && sent < size;) {
@@ -197,12 +196,15 @@ static int send_object(struct exporter *exporter, const struct change *change,
 static int leave_out_socket(struct exporter *exporter, const struct change *change)
 {
 	struct error notice;
+	int err;
 
 	error_set(&notice, 0, "/%.600s: left out, since an OCI layer cannot hold a socket",
 		  change->path);
-	return send_message(exporter, &(struct message){ MESSAGE_NOTICE, { notice.text }, .field_count = 1 }) ?:
-		       change->replaces ? send_whiteout(exporter, change) :
-					  0;
+	err = send_message(exporter,
+			   &(struct message){ MESSAGE_NOTICE, { notice.text }, .field_count = 1 });
+	if (!err && change->replaces)
+		err = send_whiteout(exporter, change);
+	return err;
 }
 
 static int send_entry(struct exporter *exporter, const struct change *change)
@@ -262,13 +264,15 @@ static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 	autoput struct store_obj *top = NULL;
 	int err = 0;
 
+	if (!roots)
+		return -ENOMEM;
 	/* A mount may come to share this lower layer, so its lock must outlast the check's. */
 	if (!store_traits(mount->upper).has_fds)
 		top = store_get(mount->upper);
 	else
 		err = local_reopen(mount->upper, &top);
-	if (err || !roots)
-		return err ?: -ENOMEM;
+	if (err)
+		return err;
 	for (size_t i = 0; i < count; i++)
 		roots[i] = i ? image_table_root(mount->image_ref, i - 1) : top;
 	return image_table_get(mount->tenant->images, &request, image_ref, &exporter->image,

@@ -3,7 +3,6 @@
 #ifndef ADMIN_EXPORT_H
 #define ADMIN_EXPORT_H
 
-#include "proto/message.h"
 #include "tenant/tenant.h"
 
 /* It takes @request, and sends all but the last reply. */

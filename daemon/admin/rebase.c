@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "admin/rebase.h"
 
+#include "tenant/mount/prepare.h"
+#include "tenant/mount/teardown.h"
 #include "tenant/mount/upper_image.h"
 
 int rebase_run(struct tenant *tenant, struct message *request, int socket, struct error *error)

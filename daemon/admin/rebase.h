@@ -3,7 +3,6 @@
 #ifndef ADMIN_REBASE_H
 #define ADMIN_REBASE_H
 
-#include "proto/message.h"
 #include "tenant/tenant.h"
 
 /* It takes @request, and sends the first reply. */

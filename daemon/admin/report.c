@@ -17,6 +17,11 @@ json_t *report_text(const char *text)
 	return string ?: json_string(copy);
 }
 
+json_t *report_text_or_null(const char *text)
+{
+	return text && *text ? report_text(text) : json_null();
+}
+
 char *report_dump(json_t *object)
 {
 	char *text = json_dumps(object, JSON_COMPACT);
@@ -46,11 +51,11 @@ static json_t *number_or_null(uint64_t number)
 	return number ? json_integer((json_int_t)number) : json_null();
 }
 
-json_t *report_settings(struct tenant *tenant)
+json_t *report_settings(struct settings *settings)
 {
-	const struct config *config = &tenant->settings.current;
+	const struct config *config = &settings->current;
 
-	guard(&tenant->settings.lock);
+	guard(&settings->lock);
 	return json_pack(
 		"{s:s?, s:o, s:o, s:I, s:o, s:o, s:b}", "cpus", *config->cpus ? config->cpus : NULL,
 		"cpu_weight", number_or_null(config->cpu_weight), "memory_limit",

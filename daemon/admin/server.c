@@ -14,9 +14,13 @@
 #include "admin/check.h"
 #include "admin/export.h"
 #include "admin/warm_flatten.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/prepare.h"
+#include "tenant/mount/serve.h"
+#include "tenant/mount/teardown.h"
+#include "tenant/restart.h"
 #include "admin/rebase.h"
-#include "admin/report.h"
+#include "admin/stats.h"
+#include "admin/status.h"
 #include "admin/takeover.h"
 
 #define CLIENT_SECONDS 60
@@ -24,10 +28,11 @@
 #define LAST_CLIENTS_MS 2000
 
 static struct {
+	struct daemon *daemon;
 	struct tenant *tenant;
 	int quit_fd;
 	unsigned int clients; /* tenant.lock */
-	bool has_dismissed; /* tenant.lock */
+	bool has_dismissed; /* tenant.lock; a client has come and left no mount */
 } server;
 
 static void reply(int socket, int err, const struct error *error)
@@ -89,7 +94,8 @@ static void serve_mount(int socket, struct message *request)
 		refuse(socket, err, &error);
 	else
 		message_send_text(socket, MESSAGE_OK,
-				  settings_check(server.tenant, &error) ? error.text : "");
+				  settings_check(&server.daemon->settings, &error) ? error.text :
+										     "");
 }
 
 /* For a request that opens layers and leaves no mount. */
@@ -97,27 +103,20 @@ static void serve_layers(int socket, struct message *request)
 {
 	autofree char *text = NULL;
 	struct error error;
-	int err = request->kind == MESSAGE_TAKEOVER ?
-			  takeover_run(server.tenant, request, &text, &error) :
-		  request->kind == MESSAGE_EXPORT ?
-			  export_run(server.tenant, request, socket, &error) :
-			  check_run(server.tenant, request, socket, &text, &error);
+	int err;
 
+	if (request->kind == MESSAGE_TAKEOVER)
+		err = takeover_run(server.tenant, request, &text, &error);
+	else if (request->kind == MESSAGE_EXPORT)
+		err = export_run(server.tenant, request, socket, &error);
+	else if (request->kind == MESSAGE_REBASE || request->kind == MESSAGE_FORCED_REBASE)
+		err = rebase_run(server.tenant, request, socket, &error);
+	else
+		err = check_run(server.tenant, request, socket, &text, &error);
 	if (err)
 		refuse(socket, err, &error);
 	else
 		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text ?: "");
-}
-
-static void serve_rebase(int socket, struct message *request)
-{
-	struct error error;
-	int err = rebase_run(server.tenant, request, socket, &error);
-
-	if (err)
-		refuse(socket, err, &error);
-	else
-		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, "");
 }
 
 static void serve_report(int socket, char *text)
@@ -139,6 +138,7 @@ static bool is_trusted(int socket)
 static void serve_request(int socket)
 {
 	cleanup(message_free) struct message request = { 0 };
+	struct settings *settings = &server.daemon->settings;
 	struct error error;
 	int err = message_receive(socket, &request);
 
@@ -148,24 +148,23 @@ static void serve_request(int socket)
 		serve_mount(socket, &request);
 	} else if (request.kind == MESSAGE_CHECK || request.kind == MESSAGE_REPAIR ||
 		   request.kind == MESSAGE_TRUST || request.kind == MESSAGE_TAKEOVER ||
-		   request.kind == MESSAGE_EXPORT) {
+		   request.kind == MESSAGE_EXPORT || request.kind == MESSAGE_REBASE ||
+		   request.kind == MESSAGE_FORCED_REBASE) {
 		serve_layers(socket, &request);
-	} else if (request.kind == MESSAGE_REBASE || request.kind == MESSAGE_FORCED_REBASE) {
-		serve_rebase(socket, &request);
 	} else if (request.kind == MESSAGE_STATUS) {
-		serve_report(socket, report_status(server.tenant));
+		serve_report(socket, status_report(server.daemon));
 	} else if (request.kind == MESSAGE_STATS) {
-		serve_report(socket, report_stats(server.tenant));
+		serve_report(socket, stats_report(server.daemon));
 	} else if (request.kind == MESSAGE_SYNC) {
 		reply(socket, mount_sync_all(server.tenant, &error), &error);
 	} else if (request.kind == MESSAGE_FLATTEN || request.kind == MESSAGE_WARM) {
 		reply(socket, warm_flatten_run(server.tenant, &request, socket, &error), &error);
 	} else if (request.kind == MESSAGE_SET && request.field_count == 1) {
-		reply(socket, settings_change(server.tenant, request.fields[0], &error), &error);
+		reply(socket, settings_change(settings, request.fields[0], &error), &error);
 	} else if (request.kind == MESSAGE_RELOAD) {
-		reply(socket, settings_reload(server.tenant, &error), &error);
+		reply(socket, settings_reload(settings, &error), &error);
 	} else if (request.kind == MESSAGE_RESTART && request.field_count == 1) {
-		reply(socket, failover_restart(server.tenant, request.fields[0], socket, &error),
+		reply(socket, restart_run(server.tenant, request.fields[0], socket, &error),
 		      &error);
 	} else if (request.kind == MESSAGE_LIFT) {
 		mount_lift_limits();
@@ -204,7 +203,7 @@ static void *serve_client(void *argument)
 static void accept_client(int listener)
 {
 	autoclose int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-	const struct timeval patience = { .tv_sec = CLIENT_SECONDS };
+	const struct timeval timeout = { .tv_sec = CLIENT_SECONDS };
 	int *argument;
 	pthread_t thread;
 
@@ -218,8 +217,8 @@ static void accept_client(int listener)
 				  "only root and the daemon's own user may use this tenant");
 		return;
 	}
-	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	argument = malloc(sizeof(*argument));
 	if (!argument)
 		return;
@@ -237,18 +236,16 @@ static void accept_client(int listener)
 static bool await_clients(void)
 {
 	struct timespec deadline = deadline_after(LAST_CLIENTS_MS);
-	struct tenant *tenant = server.tenant;
-	int err = 0;
 
-	guard(&tenant->lock);
-	while (server.clients && !err)
-		err = pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
-					     &deadline);
+	guard(&server.tenant->lock);
+	while (server.clients && tenant_wait(server.tenant, deadline))
+		;
 	return !server.clients;
 }
 
-bool server_run(struct tenant *tenant, int listener, int signal_fd)
+bool server_run(struct daemon *daemon, int listener, int signal_fd)
 {
+	struct tenant *tenant = &daemon->tenant;
 	struct pollfd events[] = {
 		{ listener, POLLIN, 0 },
 		{ signal_fd, POLLIN, 0 },
@@ -259,6 +256,7 @@ bool server_run(struct tenant *tenant, int listener, int signal_fd)
 	int timeout = FIRST_MOUNT_MS;
 	struct error error;
 
+	server.daemon = daemon;
 	server.tenant = tenant;
 	server.quit_fd = events[2].fd;
 	while (server.quit_fd >= 0 && !must_stop && !events[2].revents) {

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The report of `tenantctl stats`. */
+#include "admin/stats.h"
+
 #include <string.h>
 
 #include "host/cgroup.h"
@@ -57,7 +58,7 @@ static void set_metered(json_t *object, const struct fusebpf_usage *usage)
 	json_object_set_new(object, "bpf_latency", describe_latency(&usage->bpf_latency));
 }
 
-struct census {
+struct listing {
 	struct tenant *tenant;
 	json_t *containers;
 	struct fusebpf_usage sum;
@@ -70,7 +71,7 @@ static json_t *mountpoint_of(struct tenant *tenant, uint64_t account)
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		if (mount->state == MOUNT_SERVED && mount->account == account)
-			return report_text(mount->request.fields[PREPARE_MOUNTPOINT]);
+			return report_text(mount_point(mount));
 	return json_null();
 }
 
@@ -87,30 +88,30 @@ static void add_container(void *context, const struct fusebpf_usage_key *key,
 			  const struct fusebpf_usage *usage)
 {
 	static const struct fusebpf_usage nothing;
-	struct census *census = context;
+	struct listing *listing = context;
 	json_t *row;
 
 	if (!memcmp(usage, &nothing, sizeof(nothing)))
 		return;
-	fusebpf_usage_add(&census->sum, usage);
+	fusebpf_usage_add(&listing->sum, usage);
 	row = json_pack("{s:o, s:I, s:o, s:I}", "cgroup", cgroup_of(key->cgroup), "cgroup_id",
 			(json_int_t)key->cgroup, "mountpoint",
-			key->mount ? mountpoint_of(census->tenant, key->mount) : json_null(),
+			key->mount ? mountpoint_of(listing->tenant, key->mount) : json_null(),
 			"mount_id", (json_int_t)key->mount);
 	set_requests(row, usage, false);
 	set_metered(row, usage);
-	json_array_append_new(census->containers, row);
+	json_array_append_new(listing->containers, row);
 }
 
 static void set_containers(json_t *report, struct tenant *tenant)
 {
-	struct census census = { tenant, .containers = json_array() };
+	struct listing listing = { tenant, .containers = json_array() };
 
 	accounts_sweep(&tenant->accounts);
 	if (tenant->accounts.meter)
-		fusebpf_meter_read(tenant->accounts.meter, add_container, &census);
-	set_metered(report, &census.sum);
-	json_object_set_new(report, "containers", census.containers);
+		fusebpf_meter_read(tenant->accounts.meter, add_container, &listing);
+	set_metered(report, &listing.sum);
+	json_object_set_new(report, "containers", listing.containers);
 }
 
 /* These are the daemon's own counts, so that they go on where the kernel allows no accounting. */
@@ -126,14 +127,18 @@ static void set_own_requests(json_t *report, struct tenant *tenant)
 		usage.answers[opcode] += fast.answers[opcode];
 	}
 	usage.bpf_read_bytes += fast.read_bytes;
-	accounts_note_totals(tenant, &usage);
 	set_requests(report, &usage, true);
 	set_count(report, "map_evictions", fast.evictions);
 	set_count(report, "map_overflows", fast.overflows);
+
+	guard(&tenant->lock);
+	if (tenant->has_served && !tenant->stopping)
+		accounts_save_totals(tenant->run_fd, &usage);
 }
 
-char *report_stats(struct tenant *tenant)
+char *stats_report(struct daemon *daemon)
 {
+	struct tenant *tenant = &daemon->tenant;
 	json_t *report = json_pack("{s:s}", "tenant", tenant->name);
 	struct traffic traffic = accounts_traffic(&tenant->accounts);
 	struct throttle_totals ceph = throttle_totals();
@@ -148,10 +153,10 @@ char *report_stats(struct tenant *tenant)
 	set_count(report, "ceph_ops", ceph.taken[THROTTLE_OPS]);
 	set_count(report, "throttled_ns", ceph.waited_ns);
 	set_count(report, "cache_evictions", cache_usage(tenant->cache).evictions);
-	set_count(report, "memory_reliefs", tenant->pressure.reliefs);
+	set_count(report, "memory_reliefs", daemon->pressure.reliefs);
 	set_containers(report, tenant);
 	json_object_set_new(report, "cache", report_cache(tenant));
 	json_object_set_new(report, "memory", report_memory());
-	json_object_set_new(report, "settings", report_settings(tenant));
+	json_object_set_new(report, "settings", report_settings(&daemon->settings));
 	return report_dump(report);
 }

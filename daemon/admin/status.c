@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The report of `tenantctl status`. */
+#include "admin/status.h"
+
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 
 #include "host/rundir.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/teardown.h"
 #include "admin/report.h"
 #include "image/backing.h"
 
@@ -19,16 +20,18 @@ static json_t *feature(bool enabled, const char *reason)
 
 static const char *share_name(uint32_t sharing)
 {
-	return !sharing ? "none" : sharing == BACKING_ELF ? "mapped" : "all";
+	if (!sharing)
+		return "none";
+	return sharing == BACKING_ELF ? "mapped" : "all";
 }
 
 /* Why BPF does not answer for a mount that is served, or NULL. */
 static const char *why_slow(const struct mount *mount)
 {
+	if (mount->fast_path && fusebpf_is_answering(mount->fast_path))
+		return NULL;
 	if (mount->fast_path)
-		return fusebpf_is_answering(mount->fast_path) ?
-			       NULL :
-			       "its changes have outgrown map_withdrawals";
+		return "its changes have outgrown map_withdrawals";
 	if (mount->options.override_xattr)
 		return OPTIONS_OVERRIDE_IS_SLOW;
 	if (mount->options.bpf == BPF_OFF)
@@ -42,26 +45,25 @@ static const char *why_slow(const struct mount *mount)
 /* Under tenant.lock. A mount that is recovering may be changing all but its request. */
 static json_t *describe(const struct mount *mount)
 {
-	bool served = mount->state == MOUNT_SERVED, failed = mount->state == MOUNT_FAILED;
-	const char *cause = served ? "" : failed ? mount->cell->cause : mount->obstacle.text;
+	static const char *const states[] = { [MOUNT_RECOVERING] = "recovering",
+					      [MOUNT_SERVED] = "served",
+					      [MOUNT_FAILED] = "failed" };
+	bool served = mount->state == MOUNT_SERVED;
+	const char *cause =
+		mount->state == MOUNT_FAILED ? mount->cell->cause : mount->obstacle.text;
 	const char *slow = served ? why_slow(mount) : "it is not served";
-	bool has_ring = served && session_has_ring(mount->session);
-	const char *no_ring = served ? mount->no_ring.text : "";
 
 	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o, s:b, s:o}",
-			 "mountpoint", report_text(mount->request.fields[PREPARE_MOUNTPOINT]),
-			 "device",
+			 "mountpoint", report_text(mount_point(mount)), "device",
 			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
 			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
 			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path", !slow,
-			 "no_fast_path", slow ? report_text(slow) : json_null(), "share",
+			 "no_fast_path", report_text_or_null(slow), "share",
 			 share_name(served ? mount->sharing : 0), "id",
-			 served ? (int)mount->account : 0, "state",
-			 served ? "served" :
-			 failed ? "failed" :
-				  "recovering",
-			 "cause", *cause ? report_text(cause) : json_null(), "io_uring", has_ring,
-			 "no_io_uring", *no_ring ? report_text(no_ring) : json_null());
+			 served ? (int)mount->account : 0, "state", states[mount->state], "cause",
+			 report_text_or_null(served ? NULL : cause), "io_uring",
+			 served && session_has_ring(mount->session), "no_io_uring",
+			 report_text_or_null(served ? mount->no_ring.text : NULL));
 }
 
 static json_t *list_disconnected(struct tenant *tenant)
@@ -69,10 +71,9 @@ static json_t *list_disconnected(struct tenant *tenant)
 	json_t *mounts = json_array();
 
 	guard(&tenant->lock);
-	for (size_t i = 0; i < tenant->failover.disconnected_count; i++)
-		json_array_append_new(mounts,
-				      json_pack("{s:o}", "mountpoint",
-						report_text(tenant->failover.disconnected[i])));
+	for (size_t i = 0; i < tenant->disconnected_count; i++)
+		json_array_append_new(mounts, json_pack("{s:o}", "mountpoint",
+							report_text(tenant->disconnected[i])));
 	return mounts;
 }
 
@@ -102,8 +103,7 @@ static json_t *describe_ceph(struct tenant *tenant)
 			cause = mount->obstacle.text;
 	if (!cause && !tenant->cluster.is_used)
 		return json_null();
-	return json_pack("{s:b, s:o}", "reachable", !cause, "cause",
-			 cause ? report_text(cause) : json_null());
+	return json_pack("{s:b, s:o}", "reachable", !cause, "cause", report_text_or_null(cause));
 }
 
 static json_t *describe_passthrough(const struct tenant *tenant)
@@ -126,25 +126,26 @@ static json_t *feature_unless(const struct error *reason)
 static json_t *describe_failover(struct tenant *tenant)
 {
 	guard(&tenant->lock);
-	return feature_unless(&tenant->failover.missing);
+	return feature_unless(&tenant->no_failover);
 }
 
-static json_t *list_features(struct tenant *tenant)
+static json_t *list_features(struct daemon *daemon)
 {
-	const struct accounts *accounts = &tenant->accounts;
+	struct tenant *tenant = &daemon->tenant;
+	struct accounts *accounts = &tenant->accounts;
 
-	guard(&tenant->settings.lock);
+	guard(&accounts->lock);
 	return json_pack(
 		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
 		feature(tenant->fb, tenant->no_fast_path.text), "cache",
-		feature(tenant->cache_fd >= 0, tenant->no_cache.text), "passthrough",
+		feature(daemon->cache_fd >= 0, daemon->no_cache.text), "passthrough",
 		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->cgroup.missing),
 		"traffic_accounting", feature_unless(&accounts->no_traffic), "request_accounting",
 		feature_unless(&accounts->no_requests), "passthrough_accounting",
 		feature_unless(&accounts->no_passthrough), "failover", describe_failover(tenant));
 }
 
-static json_t *describe_group(const struct tenant_cgroup *cgroup)
+static json_t *describe_cgroup(const struct tenant_cgroup *cgroup)
 {
 	if (!*cgroup->dir)
 		return json_null();
@@ -165,20 +166,20 @@ static json_t *list_problems(struct settings *settings)
 	return problems;
 }
 
-char *report_status(struct tenant *tenant)
+char *status_report(struct daemon *daemon)
 {
-	const struct failover *failover = &tenant->failover;
-	pid_t keeper = failover->keeper.pid;
+	struct tenant *tenant = &daemon->tenant;
+	pid_t keeper = tenant->keeper.pid;
 
 	return report_dump(json_pack(
 		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
 		tenant->name, "pid", getpid(), "keeper_pid",
 		keeper ? json_integer(keeper) : json_null(), "restarts",
-		(json_int_t)(failover->ledger ? ledger_generation(failover->ledger) : 0), "losses",
-		(json_int_t)atomic_load(failover_losses(&tenant->failover)), "ceph",
-		describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
-		list_disconnected(tenant), "features", list_features(tenant), "cache",
-		report_cache(tenant), "memory", report_memory(), "cgroup",
-		describe_group(&tenant->cgroup), "settings", report_settings(tenant),
-		"not_in_effect", list_problems(&tenant->settings)));
+		(json_int_t)(tenant->ledger ? ledger_generation(tenant->ledger) : 0), "losses",
+		(json_int_t)atomic_load(tenant_losses(tenant)), "ceph", describe_ceph(tenant),
+		"mounts", list_mounts(tenant), "disconnected", list_disconnected(tenant),
+		"features", list_features(daemon), "cache", report_cache(tenant), "memory",
+		report_memory(), "cgroup", describe_cgroup(&tenant->cgroup), "settings",
+		report_settings(&daemon->settings), "not_in_effect",
+		list_problems(&daemon->settings)));
 }

@@ -7,7 +7,6 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
-#include "proto/options.h"
 #include "base/throttle.h"
 #include "layer/owner.h"
 
@@ -32,13 +31,6 @@ struct takeover {
 /* Nothing here asks for attributes, which would wait for the owner. */
 static int open_layer(struct takeover *takeover, size_t index, const struct layer_spec *spec)
 {
-	const struct cephfs_identity identity = {
-		.conf = takeover->request.fields[PREPARE_CEPH_CONF],
-		.id = takeover->options.ceph_id ?: "",
-		.keyring = takeover->request.fields[PREPARE_CEPH_KEYRING],
-		.fs = takeover->options.ceph_fs ?: "",
-		.args = takeover->request.fields[PREPARE_CEPH_ARGS],
-	};
 	struct layer *layer = &takeover->layers[index];
 	struct error *error = &takeover->error;
 	struct cephfs *client;
@@ -49,8 +41,8 @@ static int open_layer(struct takeover *takeover, size_t index, const struct laye
 		return error_set(
 			error, -EINVAL,
 			"a local layer needs no takeover; it is free once its owner has ended");
-	err = cluster_get(&takeover->tenant->cluster, &identity, spec->path, takeover->deadline,
-			  &client, &below, error);
+	err = tenant_get_client(takeover->tenant, &takeover->request, &takeover->options,
+				spec->path, takeover->deadline, &client, &below, error);
 	if (err)
 		return err;
 	err = cephfs_open(client, below, &takeover->roots[index]);
@@ -102,8 +94,7 @@ static void work(void *argument)
 
 	throttle_enter(&throttle_exempt);
 	takeover->err = for_each_layer(takeover, open_layer);
-	if (!takeover->err)
-		takeover->err = for_each_layer(takeover, free_layer);
+	takeover->err = takeover->err ?: for_each_layer(takeover, free_layer);
 	if (!takeover->err)
 		cephfs_await_fences(takeover->roots[0]);
 	for (size_t i = 0; i < MAX_LAYERS; i++)
@@ -114,8 +105,8 @@ static void work(void *argument)
 static int admit(struct tenant *tenant, struct error *error)
 {
 	guard(&tenant->lock);
-	if (tenant->stopping)
-		return error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping");
+	if (tenant_check_running(tenant, error))
+		return -ESHUTDOWN;
 	tenant->mount_count++;
 	return 0;
 }
@@ -171,7 +162,8 @@ int takeover_run(struct tenant *tenant, struct message *request, char **text, st
 	}
 	*error = takeover->error;
 	err = takeover->err;
-	if (!err && !(*text = strdup(takeover->report)))
+	*text = strdup(takeover->report);
+	if (!err && !*text)
 		err = error_errno(error, -ENOMEM, "the report");
 	takeover_free(takeover);
 	return err;

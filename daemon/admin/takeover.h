@@ -3,7 +3,6 @@
 #ifndef ADMIN_TAKEOVER_H
 #define ADMIN_TAKEOVER_H
 
-#include "proto/message.h"
 #include "tenant/tenant.h"
 
 /* It takes @request. @text, which the caller frees, has a line for each layer. */

@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/deadline.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/teardown.h"
 #include "image/warm.h"
 
 #define REPORT_MS 500

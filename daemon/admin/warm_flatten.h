@@ -3,7 +3,6 @@
 #ifndef ADMIN_WARM_FLATTEN_H
 #define ADMIN_WARM_FLATTEN_H
 
-#include "proto/message.h"
 #include "tenant/tenant.h"
 
 /* @request is a FLATTEN or a WARM. Progress goes to @socket, and the caller sends the reply. */

@@ -261,6 +261,16 @@ int keeper_get(struct keeper_client *keeper, const char *name, struct message *c
 	return err ?: duplicate_fds(copy);
 }
 
+int keeper_get_fd(struct keeper_client *keeper, const char *name)
+{
+	cleanup(message_free) struct message item = { 0 };
+	int err = keeper_get(keeper, name, &item);
+
+	if (err)
+		return err;
+	return item.fd_count ? take_fd(item.fds) : -EPROTO;
+}
+
 ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t **numbers)
 {
 	struct item *item;

@@ -46,6 +46,8 @@ int keeper_put(struct keeper_client *keeper, const struct message *item);
 void keeper_drop(struct keeper_client *keeper, const char *name);
 /* A copy, with descriptors of its own. -ENOENT: there is no such item. */
 int keeper_get(struct keeper_client *keeper, const char *name, struct message *copy);
+/* A copy of its first descriptor. */
+int keeper_get_fd(struct keeper_client *keeper, const char *name);
 /* The number that follows @prefix in the name of each such item. The caller frees them. */
 ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t **numbers);
 

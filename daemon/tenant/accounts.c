@@ -4,10 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "host/cgroup.h"
 #include "base/path.h"
-#include "tenant/mount/mount.h"
+#include "base/cleanup.h"
 
 #define TOTALS "totals"
 
@@ -22,8 +23,11 @@ static int start(struct accounts *accounts, enum fusebpf_probe probe, const char
 	*reason = accounts->no_meter;
 	if (!accounts->meter)
 		return -ENODEV;
-	if (cgroup && (fd = cgroup_dir(cgroup, dir) ?: cgroup_open(dir)) < 0)
-		return error_errno(reason, fd, "cgroup %s", cgroup);
+	if (cgroup) {
+		fd = cgroup_dir(cgroup, dir) ?: cgroup_open(dir);
+		if (fd < 0)
+			return error_errno(reason, fd, "cgroup %s", cgroup);
+	}
 	err = fusebpf_meter_start(accounts->meter, probe, fd);
 	if (err == -EPERM)
 		return error_set(reason, err, "this kernel refuses %s programs", kind);
@@ -50,10 +54,10 @@ static void inherit(void *sum, const struct fusebpf_usage_key *key, const struct
 	fusebpf_usage_add(sum, row);
 }
 
-static void inherit_totals(struct tenant *tenant)
+static void inherit_totals(struct fusebpf_usage *inherited, int run_fd)
 {
-	autoclose int fd = openat(tenant->run_fd, TOTALS, O_RDONLY | O_CLOEXEC);
-	struct fusebpf_usage noted, *inherited = &tenant->accounts.inherited;
+	autoclose int fd = openat(run_fd, TOTALS, O_RDONLY | O_CLOEXEC);
+	struct fusebpf_usage noted;
 
 	if (fd < 0 || lseek(fd, 0, SEEK_END) != sizeof(noted) ||
 	    pread(fd, &noted, sizeof(noted), 0) != sizeof(noted))
@@ -65,80 +69,58 @@ static void inherit_totals(struct tenant *tenant)
 	}
 }
 
-void accounts_note_totals(struct tenant *tenant, const struct fusebpf_usage *totals)
+void accounts_save_totals(int run_fd, const struct fusebpf_usage *totals)
 {
-	guard(&tenant->lock);
-	if (tenant->has_served && !tenant->stopping)
-		path_replace(tenant->run_fd, TOTALS, totals, sizeof(*totals));
+	path_replace(run_fd, TOTALS, totals, sizeof(*totals));
 }
 
-void accounts_close(struct tenant *tenant, bool for_good)
+void accounts_remove_totals(int run_fd)
 {
-	if (for_good && *tenant->pin_path)
-		path_remove_files(tenant->pin_path);
-	rmdir(tenant->pin_path);
-	if (for_good)
-		unlinkat(tenant->run_fd, TOTALS, 0);
+	unlinkat(run_fd, TOTALS, 0);
 }
 
-void accounts_open(struct tenant *tenant)
+void accounts_open(struct accounts *accounts, const struct accounts_setup *setup)
 {
-	struct accounts *accounts = &tenant->accounts;
-	int err;
+	*accounts = (struct accounts){ .no_meter = *setup->no_pins,
+				       .containers = *setup->containers ? setup->containers : "/",
+				       .lock = PTHREAD_MUTEX_INITIALIZER };
+	if (!*setup->no_pins->text) {
+		int err = fusebpf_meter_new(setup->pin_path, &accounts->meter);
 
-	accounts->is_held_back = true;
-	accounts->is_starting = !tenant->failover.is_successor;
-	accounts->no_meter = tenant->no_pins;
-	if (!*tenant->no_pins.text && (err = fusebpf_meter_new(tenant->pin_path, &accounts->meter)))
-		error_errno(&accounts->no_meter, err, "the kernel refused the BPF maps");
-	if (accounts->meter)
-		fusebpf_meter_read(accounts->meter, inherit, &accounts->inherited);
-	inherit_totals(tenant);
-	start_traffic(accounts, &tenant->cgroup);
+		if (err)
+			error_errno(&accounts->no_meter, err, "the kernel refused the BPF maps");
+		else
+			fusebpf_meter_read(accounts->meter, inherit, &accounts->inherited);
+	}
+	inherit_totals(&accounts->inherited, setup->run_fd);
+	start_traffic(accounts, setup->cgroup);
 }
 
-static void switch_fast_path(struct tenant *tenant, bool on)
+/* Under accounts.lock, as is the next. */
+static void follow_containers(struct accounts *accounts)
 {
-	struct mount *mount;
-
-	guard(&tenant->lock);
-	tenant->accounts.is_on = on;
-	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED)
-			mount_update_account(mount);
-}
-
-void accounts_follow_containers(struct tenant *tenant)
-{
-	const char *name =
-		*tenant->config.containers_cgroup ? tenant->config.containers_cgroup : "/";
-	struct accounts *accounts = &tenant->accounts;
 	char dir[PATH_MAX];
 	struct stat st;
-	ino_t id = cgroup_dir(name, dir) || stat(dir, &st) ? 0 : st.st_ino;
+	ino_t id = cgroup_dir(accounts->containers, dir) || stat(dir, &st) ? 0 : st.st_ino;
 
-	if (accounts->is_held_back || (id && id == accounts->containers))
+	if (id && id == accounts->containers_id)
 		return;
-	accounts->containers = id;
+	accounts->containers_id = id;
 	if (accounts->meter)
 		fusebpf_meter_stop(accounts->meter, FUSEBPF_PROBE_PASSTHROUGH);
-	start(accounts, FUSEBPF_PROBE_PASSTHROUGH, name, "lsm_cgroup", &accounts->no_passthrough);
+	start(accounts, FUSEBPF_PROBE_PASSTHROUGH, accounts->containers, "lsm_cgroup",
+	      &accounts->no_passthrough);
 }
 
-void accounts_switch(struct tenant *tenant, bool on)
+static void update_probes(struct accounts *accounts)
 {
-	struct accounts *accounts = &tenant->accounts;
-
-	switch_fast_path(tenant, on);
-	if (accounts->is_held_back)
-		return;
-	if (on) {
+	if (accounts->is_on) {
 		start(accounts, FUSEBPF_PROBE_REQUESTS, NULL, "FUSE tracepoint",
 		      &accounts->no_requests);
-		accounts_follow_containers(tenant);
+		follow_containers(accounts);
 		return;
 	}
-	accounts->containers = 0;
+	accounts->containers_id = 0;
 	if (accounts->meter) {
 		fusebpf_meter_stop(accounts->meter, FUSEBPF_PROBE_REQUESTS);
 		fusebpf_meter_stop(accounts->meter, FUSEBPF_PROBE_PASSTHROUGH);
@@ -147,24 +129,27 @@ void accounts_switch(struct tenant *tenant, bool on)
 	accounts->no_passthrough = accounts->no_requests;
 }
 
-/* Under settings.lock. */
-static void release(struct tenant *tenant)
+void accounts_start(struct accounts *accounts)
 {
-	tenant->accounts.is_held_back = tenant->accounts.is_starting = false;
-	accounts_switch(tenant, tenant->settings.current.accounting);
+	guard(&accounts->lock);
+	if (!accounts->has_started)
+		update_probes(accounts);
+	accounts->has_started = true;
 }
 
-void accounts_catch_up(struct tenant *tenant)
+void accounts_switch(struct accounts *accounts, bool on)
 {
-	guard(&tenant->settings.lock);
-	release(tenant);
+	guard(&accounts->lock);
+	accounts->is_on = on;
+	if (accounts->has_started)
+		update_probes(accounts);
 }
 
-void accounts_start(struct tenant *tenant)
+void accounts_watch(struct accounts *accounts)
 {
-	guard(&tenant->settings.lock);
-	if (tenant->accounts.is_starting)
-		release(tenant);
+	guard(&accounts->lock);
+	if (accounts->has_started && accounts->is_on)
+		follow_containers(accounts);
 }
 
 static bool is_gone(void *context, uint64_t cgroup)

@@ -1,13 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tenant/tenant.h"
+#include "tenant/daemon.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mount.h>
-#include <sys/param.h>
+#include <sys/resource.h>
 #include <sys/vfs.h>
 
 #include "base/deadline.h"
@@ -17,26 +16,21 @@
 #include "host/rundir.h"
 #include "tenant/mount/mount.h"
 #include "tenant/mount/recover.h"
+#include "tenant/restart.h"
+#include "tenant/tenant_items.h"
 
 #define BPFFS "/sys/fs/bpf"
-/* In the run-time directory, from a tenant's first mount until it is stopped. */
-#define SERVED "served"
 /* As often as ext4 commits and libcephfs writes back. */
-#define SAVE_MS 5000
-#define STEWARD_MS 1000
+#define CHECKPOINT_MS 5000
+#define HOUSEKEEPING_MS 1000
 #define SWEEP_TURNS 5
+#define STALL_MS 1000
 #define PROBE_MS 3000
 /* Longer than a daemon takes to end while its cluster is down. */
 #define ENDING_MS 45000
 #define ENDING_POLL_US 20000
 
-static void remove_dir(const char *path)
-{
-	path_remove_files(path);
-	rmdir(path);
-}
-
-static int choose_cache_path(struct tenant *tenant)
+static int choose_cache_path(const struct tenant *tenant, char path[PATH_MAX])
 {
 	const char *base = tenant->config.cache_dir, *below = "";
 
@@ -50,27 +44,27 @@ static int choose_cache_path(struct tenant *tenant)
 	if (!base || *base != '/')
 		return -ENOENT;
 	/* A directory of its own, which it may empty whatever else is beside it. */
-	return snprintf(tenant->cache_path, PATH_MAX, "%s%s/%s.cache", base, below, tenant->name) <
-			       PATH_MAX ?
-		       0 :
-		       -ENAMETOOLONG;
+	if (snprintf(path, PATH_MAX, "%s%s/%s.cache", base, below, tenant->name) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	return 0;
 }
 
-static void open_cache_dir(struct tenant *tenant)
+static void open_cache_dir(struct daemon *daemon)
 {
-	int fd = choose_cache_path(tenant) ?: path_lock_private_dir(tenant->cache_path);
+	int fd = choose_cache_path(&daemon->tenant, daemon->cache_path) ?:
+			 path_lock_private_dir(daemon->cache_path);
 
 	if (fd < 0) {
-		error_errno(&tenant->no_cache, fd, "cannot use the cache directory %s",
-			    tenant->cache_path);
-		log_warning("%s", tenant->no_cache.text);
+		error_errno(&daemon->no_cache, fd, "cannot use the cache directory %s",
+			    daemon->cache_path);
+		log_warning("%s", daemon->no_cache.text);
 		return;
 	}
-	path_remove_files(tenant->cache_path);
-	tenant->cache_fd = fd;
+	path_remove_files(daemon->cache_path);
+	daemon->cache_fd = fd;
 }
 
-static int make_pin_dir(struct tenant *tenant, struct error *error)
+static int make_pin_dir(struct daemon *daemon, struct error *error)
 {
 	struct statfs st;
 	int err = 0;
@@ -81,13 +75,31 @@ static int make_pin_dir(struct tenant *tenant, struct error *error)
 	    ((uint32_t)st.f_type != BPF_FS_MAGIC &&
 	     mount("bpf", BPFFS, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=700")))
 		err = -errno;
-	snprintf(tenant->pin_path, PATH_MAX, BPFFS "/tenantfs/%s", tenant->name);
-	err = err ?: path_make_private_dir(tenant->pin_path);
+	snprintf(daemon->pin_path, PATH_MAX, BPFFS "/tenantfs/%s", daemon->tenant.name);
+	err = err ?: path_make_private_dir(daemon->pin_path);
 	if (!err)
 		return 0;
 	/* Whatever is there is not the daemon's to remove. */
-	*tenant->pin_path = 0;
+	*daemon->pin_path = 0;
 	return error_errno(error, err, "cannot pin maps in " BPFFS);
+}
+
+/* Without a ledger, the tenant only lacks failover. */
+static void open_ledger(struct tenant *tenant)
+{
+	struct error *reason = &tenant->no_failover;
+	struct rlimit size;
+
+	if (!tenant->config.failover) {
+		error_set(reason, 0, "failover is set to off");
+	} else if (!getrlimit(RLIMIT_FSIZE, &size) && size.rlim_cur < LEDGER_MAX_SIZE) {
+		error_set(reason, 0, "the daemon has a limit on file sizes (ulimit -f)");
+	} else {
+		int err = ledger_open(-1, &tenant->ledger);
+
+		if (err)
+			error_errno(reason, err, "cannot make the ledger");
+	}
 }
 
 static void log_loader(const char *message)
@@ -95,11 +107,12 @@ static void log_loader(const char *message)
 	log_warning("%s", message);
 }
 
-static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *error)
+static int load_fast_path(struct daemon *daemon, uint64_t memory, struct error *error)
 {
+	struct tenant *tenant = &daemon->tenant;
 	struct fusebpf_options options = {
 		.size = sizeof(options),
-		.pin_dir = tenant->pin_path,
+		.pin_dir = daemon->pin_path,
 		/* Even empty maps take memory by their size. */
 		.max_entries = limits_map_entries(&tenant->config, memory),
 		.max_withdrawals = tenant->config.map_withdrawals,
@@ -110,82 +123,95 @@ static int load_fast_path(struct tenant *tenant, uint64_t memory, struct error *
 	};
 	int err;
 
-	*error = tenant->no_pins;
+	*error = daemon->no_pins;
 	if (*error->text)
 		return -EPERM;
-	err = failover_load_fast_path(tenant, &options);
+	err = tenant_items_load_fast_path(tenant, &options);
 	if (err == -EOPNOTSUPP)
 		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
 	return err ? error_errno(error, err, "the kernel refused the BPF program") : 0;
 }
 
-static unsigned int keep_house(struct tenant *tenant)
+/* While Ceph stalls, callers stay killable and other requests go on. */
+static void handle_stalls(struct tenant *tenant)
 {
-	accounts_start(tenant);
-	mount_finish_interrupted(tenant);
-	keeper_watch(&tenant->failover.keeper);
-	settings_watch(tenant);
-	if (!(++tenant->steward_turns % SWEEP_TURNS))
-		accounts_sweep(&tenant->accounts);
-	return STEWARD_MS;
+	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS;
+
+	pool_stretch(tenant->pool, stalls);
+	for (struct mount *mount = NULL; stalls && (mount = mount_next_served(tenant, mount));)
+		session_finish_interrupted(mount->session);
 }
 
-static unsigned int probe_cluster(struct tenant *tenant)
+static unsigned int keep_house(void *context)
 {
-	cluster_probe(&tenant->cluster);
+	struct daemon *daemon = context;
+	struct tenant *tenant = &daemon->tenant;
+
+	/* A first daemon loads its probes while its first mount is being prepared. */
+	if (!tenant->is_successor)
+		accounts_start(&tenant->accounts);
+	handle_stalls(tenant);
+	keeper_watch(&tenant->keeper);
+	settings_watch(&daemon->settings);
+	accounts_watch(&tenant->accounts);
+	if (!(++daemon->housekeeper_turns % SWEEP_TURNS))
+		accounts_sweep(&tenant->accounts);
+	return HOUSEKEEPING_MS;
+}
+
+static unsigned int watch_memory(void *context)
+{
+	struct daemon *daemon = context;
+
+	return pressure_watch(&daemon->pressure, &daemon->tenant);
+}
+
+static unsigned int probe_cluster(void *cluster)
+{
+	cluster_probe(cluster);
 	return PROBE_MS;
 }
 
-static void hurry_saver(struct journal_room *room)
+static void hurry_checkpointer(struct journal_room *room)
 {
-	periodic_wake(&container_of(room, struct tenant, failover.room)->saver);
+	periodic_wake(&container_of(room, struct tenant, journal_room)->checkpointer);
 }
 
-static unsigned int save_changes(struct tenant *tenant)
+static unsigned int checkpoint_mounts(void *context)
 {
-	bool hurried = atomic_exchange(&tenant->failover.room.hurried, false);
+	struct tenant *tenant = context;
+	bool hurried = atomic_exchange(&tenant->journal_room.hurried, false);
 
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
-		mount_checkpoint(mount);
-	if (!hurried && tenant->failover.ledger)
-		ledger_trim(tenant->failover.ledger);
-	return SAVE_MS;
+		mount->tree->ops->checkpoint(mount->tree);
+	if (!hurried && tenant->ledger)
+		ledger_trim(tenant->ledger);
+	return CHECKPOINT_MS;
 }
 
-static int start_services(struct tenant *tenant)
+static int start_services(struct daemon *daemon)
 {
+	struct tenant *tenant = &daemon->tenant;
 	const struct config *config = &tenant->config;
-	struct ledger *ledger = tenant->failover.ledger;
-	const struct cache_setup cache = { tenant->cache_path, tenant->cache_fd, config->cache_size,
+	struct ledger *ledger = tenant->ledger;
+	const struct cache_setup cache = { daemon->cache_path, daemon->cache_fd, config->cache_size,
 					   tenant->fb, ledger ? ledger_first_id(ledger) : 0 };
 	int err = cache_new(&cache, &tenant->cache);
 
-	err = err   ?:
-		      image_table_new(tenant->cache, tenant->cache_fd, config->catalog_memory,
+	if (!err)
+		err = image_table_new(tenant->cache, daemon->cache_fd, config->catalog_memory,
 				      tenant->fb, &tenant->images);
 	err = err ?: pool_new(config->threads, config->poll_microseconds, &tenant->pool);
 	if (err)
 		return err;
 	if (ledger)
 		image_table_count_from(tenant->images, ledger_serials(ledger));
-	tenant->failover.room.hurry = hurry_saver;
-	settings_start(tenant);
-	err = periodic_start(&tenant->saver, tenant, save_changes);
-	err = err ?: periodic_start(&tenant->prober, tenant, probe_cluster);
-	err = err ?: periodic_start(&tenant->steward, tenant, keep_house);
-	return err ?: periodic_start(&tenant->watcher, tenant, pressure_watch);
-}
-
-static int init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error)
-{
-	*tenant = (struct tenant){ .name = name,
-				   .run_fd = -1,
-				   .cache_fd = -1,
-				   .lock = PTHREAD_MUTEX_INITIALIZER,
-				   .changed = PTHREAD_COND_INITIALIZER };
-	TAILQ_INIT(&tenant->mounts);
-	keeper_init(&tenant->failover.keeper, name, cgroup, tenant->cgroup.origin);
-	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
+	tenant->journal_room.hurry = hurry_checkpointer;
+	settings_start(&daemon->settings);
+	err = periodic_start(&tenant->checkpointer, checkpoint_mounts, tenant);
+	err = err ?: periodic_start(&daemon->prober, probe_cluster, &tenant->cluster);
+	err = err ?: periodic_start(&daemon->housekeeper, keep_house, daemon);
+	return err ?: periodic_start(&daemon->memory_watcher, watch_memory, daemon);
 }
 
 static int open_log(struct tenant *tenant, struct error *error)
@@ -226,8 +252,10 @@ static int await_run_dir(struct tenant *tenant, struct error *error)
 	}
 }
 
-static int set_up(struct tenant *tenant, const char *cgroup, struct error *error)
+static int set_up(struct daemon *daemon, const char *cgroup, struct error *error)
 {
+	struct tenant *tenant = &daemon->tenant;
+	struct settings *settings = &daemon->settings;
 	uint64_t memory;
 	int err;
 
@@ -239,85 +267,112 @@ static int set_up(struct tenant *tenant, const char *cgroup, struct error *error
 	err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, cgroup ?: tenant->config.cgroup,
 				  error);
 	/* A cgroup may be removed as soon as its daemon has died, which must not cost the mounts. */
-	if (err && tenant->failover.is_successor) {
+	if (err && tenant->is_successor) {
 		log_warning("%s", error->text);
 		err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, "", error);
 	}
 	if (err)
 		return err == -EBUSY ? -EINVAL : err;
-	settings_inherit(tenant);
-	memory = limits_open(tenant, &tenant->settings.current);
-	open_cache_dir(tenant);
-	if (!tenant->failover.is_successor)
-		failover_open(tenant);
+	settings_inherit(settings);
+	memory = limits_open(&settings->limits, tenant, &settings->current);
+	open_cache_dir(daemon);
+	if (!tenant->is_successor)
+		open_ledger(tenant);
 	fusebpf_set_logger(log_loader);
-	make_pin_dir(tenant, &tenant->no_pins);
-	accounts_open(tenant);
+	make_pin_dir(daemon, &daemon->no_pins);
+	accounts_open(&tenant->accounts,
+		      &(struct accounts_setup){ tenant->run_fd, daemon->pin_path, &daemon->no_pins,
+						&tenant->cgroup,
+						tenant->config.containers_cgroup });
 	/* Connecting and loading BPF are the two long steps of a failover, so they run side by side. */
-	err = tenant->failover.is_successor ? recover_start(tenant, error) : 0;
+	err = tenant->is_successor ? recover_start(tenant, error) : 0;
 	if (err)
 		return err;
-	load_fast_path(tenant, memory, &tenant->no_fast_path);
-	err = start_services(tenant);
+	load_fast_path(daemon, memory, &tenant->no_fast_path);
+	err = start_services(daemon);
 	return err ? error_errno(error, err, "cannot start the daemon") : 0;
 }
 
-int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, bool is_successor,
+/* Returns the control socket. */
+static int inherit(struct daemon *daemon, struct error *error)
+{
+	struct tenant *tenant = &daemon->tenant;
+	int listener = tenant_items_inherit(tenant, error);
+
+	/* A slip in the file must not cost the running containers their mounts. */
+	if (listener >= 0)
+		settings_load(&daemon->settings, tenant, &daemon->settings.file_problem);
+	if (open_log(tenant, &(struct error){ "" }))
+		log_open(tenant->name, NULL);
+	return listener;
+}
+
+static int configure(struct daemon *daemon, struct error *error)
+{
+	return settings_load(&daemon->settings, &daemon->tenant, error) ?:
+		       open_log(&daemon->tenant, error);
+}
+
+int daemon_open(struct daemon *daemon, const char *name, const char *cgroup, bool is_successor,
 		struct error *error)
 {
+	struct tenant *tenant = &daemon->tenant;
 	autoclose int listener = -1;
-	int err = init(tenant, name, cgroup, error);
+	int err;
 
-	if (!err && is_successor) {
-		listener = failover_inherit(tenant, error);
-		err = MIN(listener, 0);
-		if (open_log(tenant, &(struct error){ "" }))
-			log_open(name, NULL);
-	} else if (!err) {
-		err = settings_load(tenant, error) ?: open_log(tenant, error);
-		err = err ?: lock_run_dir(tenant, error);
-	}
-	err = err ?: set_up(tenant, cgroup, error);
+	*daemon = (struct daemon){ .cache_fd = -1 };
+	err = tenant_init(tenant, name, cgroup, error);
 	if (err)
 		return err;
-	if (!is_successor && (listener = rundir_listen(tenant->run_fd)) < 0)
+	if (is_successor) {
+		listener = inherit(daemon, error);
+		err = listener < 0 ? listener : 0;
+	} else {
+		err = configure(daemon, error) ?: lock_run_dir(tenant, error);
+	}
+	err = err ?: set_up(daemon, cgroup, error);
+	if (err)
+		return err;
+	if (!is_successor)
+		listener = rundir_listen(tenant->run_fd);
+	if (listener < 0)
 		return error_errno(error, listener, "%s/" RUNDIR_SOCKET, tenant->run_path);
-	failover_start(tenant, listener);
-	if (is_successor)
-		recover_go_on(tenant);
+	tenant_items_put(tenant, listener);
+	restart_on_eviction(tenant);
+	if (is_successor) {
+		recover_finish(tenant);
+		/* Only now, since loading the probes would hold up the mounts. */
+		accounts_start(&tenant->accounts);
+	}
 	return take_fd(&listener);
 }
 
-bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error)
+bool daemon_reclaim(struct daemon *daemon, const char *name, struct error *error)
 {
-	int err = init(tenant, name, NULL, error) ?: settings_load(tenant, error);
+	struct tenant *tenant = &daemon->tenant;
+	int err;
 
-	err = err ?: open_log(tenant, error) ?: await_run_dir(tenant, error);
+	*daemon = (struct daemon){ .cache_fd = -1 };
+	err = tenant_init(tenant, name, NULL, error) ?: configure(daemon, error);
+	err = err ?: await_run_dir(tenant, error);
 	if (!err || err == -EEXIST)
 		*error->text = 0;
 	if (err)
 		return true;
 	cluster_init(&tenant->cluster, tenant->run_fd);
-	/* Each of these takes up what is there, and closing the tenant then removes it. */
+	/* Each of these takes up what is there, and closing the daemon then removes it. */
 	tenant_cgroup_enter(&tenant->cgroup, name, tenant->config.cgroup, &(struct error){ "" });
-	open_cache_dir(tenant);
-	make_pin_dir(tenant, &tenant->no_pins);
+	open_cache_dir(daemon);
+	make_pin_dir(daemon, &daemon->no_pins);
 	cluster_reclaim(&tenant->cluster);
 	tenant->has_served = true;
-	return tenant_close(tenant);
+	return daemon_close(daemon, false);
 }
 
 static bool is_idle(struct tenant *tenant)
 {
 	guard(&tenant->lock);
-	return !tenant->mount_count && !tenant->failover.is_settling;
-}
-
-void tenant_note_served(struct tenant *tenant)
-{
-	if (!tenant->has_served)
-		path_replace(tenant->run_fd, SERVED, "", 0);
-	tenant->has_served = true;
+	return !tenant->mount_count && tenant->recovery == RECOVERY_DONE;
 }
 
 /* A daemon that only refused a mount leaves what a killed one has left to the next. */
@@ -325,48 +380,56 @@ static bool ends_for_good(struct tenant *tenant)
 {
 	guard(&tenant->lock);
 	if (tenant->has_served)
-		unlinkat(tenant->run_fd, SERVED, 0);
-	return faccessat(tenant->run_fd, SERVED, F_OK, 0);
+		unlinkat(tenant->run_fd, TENANT_SERVED_FILE, 0);
+	return faccessat(tenant->run_fd, TENANT_SERVED_FILE, F_OK, 0);
 }
 
-/* It may be waiting for the cluster. */
-static void stop_prober(void *tenant)
+static void stop_prober(void *prober)
 {
-	periodic_stop(&((struct tenant *)tenant)->prober);
+	periodic_stop(prober);
 }
 
-static void keep(void *tenant)
+/* False if Ceph does not answer, for which the prober may be waiting too. */
+static bool stop_services(struct daemon *daemon)
 {
-	(void)tenant;
+	struct tenant *tenant = &daemon->tenant;
+
+	if (deadline_run(deadline_after(PROBE_MS), stop_prober, NULL, &daemon->prober))
+		return false;
+	periodic_stop(&daemon->housekeeper);
+	periodic_stop(&tenant->checkpointer);
+	periodic_stop(&daemon->memory_watcher);
+	pool_free(tenant->pool);
+	image_table_free(tenant->images);
+	cache_free(tenant->cache);
+	fusebpf_free(tenant->fb);
+	fusebpf_meter_free(tenant->accounts.meter);
+	ledger_free(tenant->ledger);
+	tenant_forget_disconnected(tenant, NULL);
+	return cluster_close(&tenant->cluster);
 }
 
-bool tenant_close(struct tenant *tenant)
+bool daemon_close(struct daemon *daemon, bool has_clients)
 {
-	bool clean = is_idle(tenant), for_good;
+	struct tenant *tenant = &daemon->tenant;
+	bool clean = !has_clients && is_idle(tenant), for_good;
 
 	if (tenant->run_fd < 0)
 		return true;
-	keeper_close(&tenant->failover.keeper);
-	clean = clean && !deadline_run(deadline_after(PROBE_MS), stop_prober, keep, tenant);
-	if (clean) {
-		periodic_stop(&tenant->steward);
-		periodic_stop(&tenant->saver);
-		periodic_stop(&tenant->watcher);
-		pool_free(tenant->pool);
-		image_table_free(tenant->images);
-		cache_free(tenant->cache);
-		fusebpf_free(tenant->fb);
-		fusebpf_meter_free(tenant->accounts.meter);
-		ledger_free(tenant->failover.ledger);
-		failover_forget_disconnected(&tenant->failover, NULL);
-		clean = cluster_close(&tenant->cluster);
-	}
+	keeper_close(&tenant->keeper);
+	clean = clean && stop_services(daemon);
 	for_good = ends_for_good(tenant);
-	accounts_close(tenant, for_good);
-	settings_close(tenant, for_good);
+	if (for_good && *daemon->pin_path)
+		path_remove_files(daemon->pin_path);
+	rmdir(daemon->pin_path);
+	if (for_good)
+		accounts_remove_totals(tenant->run_fd);
+	settings_close(&daemon->settings, for_good);
 	tenant_cgroup_leave(&tenant->cgroup);
-	if (tenant->cache_fd >= 0)
-		remove_dir(tenant->cache_path);
+	if (daemon->cache_fd >= 0) {
+		path_remove_files(daemon->cache_path);
+		rmdir(daemon->cache_path);
+	}
 	/* Last, since it is what tells of a tenant that has left something. */
 	rundir_remove(tenant->run_fd, tenant->run_path);
 	return clean;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "tenant/limits.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
@@ -10,7 +11,7 @@
 #include "host/memory.h"
 #include "base/path.h"
 #include "base/throttle.h"
-#include "tenant/tenant.h"
+#include "tenant/mount/mount.h"
 
 /*
  * The kernel cannot reclaim these, so each gets a share of the memory limit. An entry takes about
@@ -57,14 +58,14 @@ static void restore_control(struct tenant *tenant, size_t key)
 	autofree char *path = path_join(tenant->run_path, controls[key].file);
 	char note[PATH_MAX + CONFIG_CPUS_SIZE], *value = note, all[CONFIG_CPUS_SIZE];
 	const char *dir;
+	int err;
 
 	if (!path || path_read(path, note, sizeof(note)) <= 0)
 		return;
 	dir = strsep(&value, "\n");
+	err = cgroup_write(dir, controls[key].file, value && *value ? value : controls[key].none);
 	/* The CPUs of a cgroup that has processes cannot be unset. */
-	if (cgroup_write(dir, controls[key].file, value && *value ? value : controls[key].none) ==
-		    -ENOSPC &&
-	    path_read("/sys/devices/system/cpu/possible", all, sizeof(all)) > 0)
+	if (err == -ENOSPC && path_read("/sys/devices/system/cpu/possible", all, sizeof(all)) > 0)
 		cgroup_write(dir, controls[key].file, all);
 	unlink(path);
 }
@@ -93,20 +94,19 @@ static uint64_t memory_limit(void)
 	return memory.of_cgroup ? memory.limit : UINT64_MAX;
 }
 
-void limits_close(struct tenant *tenant)
+void limits_restore(struct tenant *tenant)
 {
 	for (size_t key = 0; key < ARRAY_SIZE(controls); key++)
 		restore_control(tenant, key);
 }
 
-uint64_t limits_open(struct tenant *tenant, const struct config *config)
+uint64_t limits_open(struct limits *limits, struct tenant *tenant, const struct config *config)
 {
-	struct limits *limits = &tenant->limits;
 	struct error ignored;
 
-	limits_close(tenant);
+	limits_restore(tenant);
+	*limits = (struct limits){ tenant, .memory = UINT64_MAX };
 	sched_getaffinity(0, sizeof(limits->first_cpus), &limits->first_cpus);
-	limits->memory = UINT64_MAX;
 	write_control(tenant, config, CONFIG_MEMORY_LIMIT, config->memory_limit, &ignored);
 	return memory_limit();
 }
@@ -116,59 +116,55 @@ uint32_t limits_map_entries(const struct config *config, uint64_t memory)
 	return MAX(MIN(config->map_entries, memory / MEMORY_PER_MAP_ENTRY), 1);
 }
 
-static void fit(struct tenant *tenant, const struct config *config, uint64_t memory)
+void limits_refit(struct limits *limits, const struct config *config)
 {
+	struct tenant *tenant = limits->tenant;
+	uint64_t memory = memory_limit();
+
 	cache_set_limit(tenant->cache, config->cache_size, memory / TMPFS_SHARE);
 	cluster_fit(&tenant->cluster, memory);
 	memory_fit_heap(memory);
-	tenant->failover.room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
-	if (tenant->fb && memory != tenant->limits.memory)
+	tenant->journal_room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
+	if (tenant->fb && memory != limits->memory)
 		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
 				   memory / INLINE_SHARE);
-	tenant->limits.memory = memory;
-}
-
-void limits_refit(struct tenant *tenant, const struct config *config)
-{
-	fit(tenant, config, memory_limit());
-}
-
-static int apply_memory(struct tenant *tenant, const struct config *config, struct error *error)
-{
-	int err = write_control(tenant, config, CONFIG_MEMORY_LIMIT, config->memory_limit, error);
-
-	limits_refit(tenant, config);
-	return err;
+	limits->memory = memory;
 }
 
 /* Affinity does nearly all that a cpuset would, so a host need not have that controller. */
-static int apply_cpus(struct tenant *tenant, const struct config *config, struct error *error)
+static int apply_cpus(struct limits *limits, const struct config *config, struct error *error)
 {
-	cpu_set_t cpus = tenant->limits.first_cpus;
+	cpu_set_t cpus = limits->first_cpus;
 	int err;
 
-	write_control(tenant, config, CONFIG_CPUS, *config->cpus, error);
+	write_control(limits->tenant, config, CONFIG_CPUS, *config->cpus, error);
 	if (*config->cpus)
 		cpus_parse(config->cpus, &cpus);
 	err = cpus_confine(&cpus);
 	if (!err || !*config->cpus)
 		return 0;
-	return err == -EINVAL ? error_set(error, err, "the daemon may not use all of those CPUs") :
-				error_errno(error, err, "cannot confine the daemon's threads");
+	if (err == -EINVAL)
+		return error_set(error, err, "the daemon may not use all of those CPUs");
+	return error_errno(error, err, "cannot confine the daemon's threads");
 }
 
-int limits_apply(struct tenant *tenant, const struct config *config, enum config_key key,
+int limits_apply(struct limits *limits, const struct config *config, enum config_key key,
 		 struct error *error)
 {
+	struct tenant *tenant = limits->tenant;
+	int err;
+
 	switch (key) {
 	case CONFIG_CPUS:
-		return apply_cpus(tenant, config, error);
+		return apply_cpus(limits, config, error);
 	case CONFIG_CPU_WEIGHT:
 		return write_control(tenant, config, key, config->cpu_weight, error);
 	case CONFIG_MEMORY_LIMIT:
-		return apply_memory(tenant, config, error);
+		err = write_control(tenant, config, key, config->memory_limit, error);
+		limits_refit(limits, config);
+		return err;
 	case CONFIG_CACHE_SIZE:
-		limits_refit(tenant, config);
+		limits_refit(limits, config);
 		return 0;
 	case CONFIG_CEPH_BYTES:
 		throttle_set_rate(THROTTLE_BYTES, config->ceph_bytes_per_second);
@@ -177,7 +173,9 @@ int limits_apply(struct tenant *tenant, const struct config *config, enum config
 		throttle_set_rate(THROTTLE_OPS, config->ceph_ops_per_second);
 		return 0;
 	default:
-		accounts_switch(tenant, config->accounting);
+		assert(key == CONFIG_ACCOUNTING);
+		accounts_switch(&tenant->accounts, config->accounting);
+		mount_update_accounts(tenant);
 		return 0;
 	}
 }

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "tenant/periodic.h"
 
+#include "base/cleanup.h"
 #include "base/deadline.h"
-#include "tenant/tenant.h"
 
 /* False once the task is to stop. */
 static bool await_turn(struct periodic *periodic, unsigned int milliseconds)
@@ -10,10 +10,10 @@ static bool await_turn(struct periodic *periodic, unsigned int milliseconds)
 	struct timespec deadline = deadline_after(milliseconds);
 	int late = 0;
 
-	guard(&periodic->tenant->lock);
+	guard(&periodic->lock);
 	while (periodic->running && !periodic->is_due && !late)
-		late = pthread_cond_clockwait(&periodic->woken, &periodic->tenant->lock,
-					      CLOCK_MONOTONIC, &deadline);
+		late = pthread_cond_clockwait(&periodic->woken, &periodic->lock, CLOCK_MONOTONIC,
+					      &deadline);
 	periodic->is_due = false;
 	return periodic->running;
 }
@@ -23,17 +23,18 @@ static void *run(void *argument)
 	struct periodic *periodic = argument;
 
 	pthread_setname_np(pthread_self(), "tenantfs-timer");
-	while (await_turn(periodic, periodic->work(periodic->tenant)))
+	while (await_turn(periodic, periodic->work(periodic->context)))
 		;
 	return NULL;
 }
 
-int periodic_start(struct periodic *periodic, struct tenant *tenant, periodic_work_t *work)
+int periodic_start(struct periodic *periodic, periodic_work_t *work, void *context)
 {
 	int err;
 
-	guard(&tenant->lock);
-	*periodic = (struct periodic){ tenant, work, .woken = PTHREAD_COND_INITIALIZER };
+	*periodic = (struct periodic){ work, context, .lock = PTHREAD_MUTEX_INITIALIZER,
+				       .woken = PTHREAD_COND_INITIALIZER };
+	guard(&periodic->lock);
 	err = pthread_create(&periodic->thread, NULL, run, periodic);
 	periodic->running = !err;
 	return -err;
@@ -41,7 +42,7 @@ int periodic_start(struct periodic *periodic, struct tenant *tenant, periodic_wo
 
 void periodic_wake(struct periodic *periodic)
 {
-	guard(&periodic->tenant->lock);
+	guard(&periodic->lock);
 	periodic->is_due = true;
 	pthread_cond_signal(&periodic->woken);
 }
@@ -50,9 +51,9 @@ void periodic_stop(struct periodic *periodic)
 {
 	if (!periodic->running)
 		return;
-	pthread_mutex_lock(&periodic->tenant->lock);
+	pthread_mutex_lock(&periodic->lock);
 	periodic->running = false;
 	pthread_cond_signal(&periodic->woken);
-	pthread_mutex_unlock(&periodic->tenant->lock);
+	pthread_mutex_unlock(&periodic->lock);
 	pthread_join(periodic->thread, NULL);
 }

@@ -1,28 +1,27 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Work that a tenant does again and again. Each task has a thread, since it may stall. */
+/* Work that is done again and again. Each task has a thread, since it may stall. */
 #ifndef TENANT_PERIODIC_H
 #define TENANT_PERIODIC_H
 
 #include <pthread.h>
 #include <stdbool.h>
 
-struct tenant;
-
 /* Returns the milliseconds until its next turn. */
-typedef unsigned int periodic_work_t(struct tenant *tenant);
+typedef unsigned int periodic_work_t(void *context);
 
 struct periodic {
-	struct tenant *tenant;
 	periodic_work_t *work;
+	void *context;
 	pthread_t thread;
+	pthread_mutex_t lock;
 	pthread_cond_t woken;
-	bool running, is_due; /* tenant.lock */
+	bool running, is_due; /* lock */
 };
 
-int periodic_start(struct periodic *periodic, struct tenant *tenant, periodic_work_t *work);
+int periodic_start(struct periodic *periodic, periodic_work_t *work, void *context);
 /* Have it take its next turn at once. */
 void periodic_wake(struct periodic *periodic);
-/* The tenant has no mounts. The task need not have started. */
+/* Wait for its turn to end. A zeroed one may be stopped. */
 void periodic_stop(struct periodic *periodic);
 
 #endif

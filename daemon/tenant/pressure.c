@@ -28,7 +28,7 @@ static bool is_relieved(void *goal)
  */
 static bool may_drop_pages(const struct mount *mount)
 {
-	return mount->fs && !mount->is_unkept && mount->tenant->failover.keeper.pid;
+	return mount->fs && !mount->is_unkept && mount->tenant->keeper.pid;
 }
 
 /* A clone's own pages go first: they come back from the tenant's, and those only from a disk. */
@@ -46,9 +46,8 @@ static void relieve(struct tenant *tenant)
 		cache_shed(tenant->cache, is_relieved, &goal);
 }
 
-unsigned int pressure_watch(struct tenant *tenant)
+unsigned int pressure_watch(struct pressure *pressure, struct tenant *tenant)
 {
-	struct pressure *pressure = &tenant->pressure;
 	unsigned int period = PERIOD_MS << pressure->backoff;
 
 	if (is_above(tenant->config.memory_high)) {

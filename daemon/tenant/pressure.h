@@ -3,16 +3,14 @@
 #ifndef TENANT_PRESSURE_H
 #define TENANT_PRESSURE_H
 
-#include <stdint.h>
-
-struct tenant;
+#include "tenant/tenant.h"
 
 struct pressure {
-	unsigned int backoff, turns; /* its task's */
+	unsigned int backoff, turns; /* only pressure_watch() uses these */
 	_Atomic uint64_t reliefs; /* how often it has found the high watermark passed */
 };
 
-/* A task. */
-unsigned int pressure_watch(struct tenant *tenant);
+/* Returns the milliseconds until it wants to be called again. */
+unsigned int pressure_watch(struct pressure *pressure, struct tenant *tenant);
 
 #endif

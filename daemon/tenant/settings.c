@@ -7,17 +7,16 @@
 
 #include "base/log.h"
 #include "base/path.h"
-#include "tenant/tenant.h"
 
 #define OVERRIDES "settings"
 #define OVERRIDES_SIZE (2 * CONFIG_CPUS_SIZE + CONFIG_LIVE_KEYS * 96)
 
-static struct stat stat_file(const struct tenant *tenant)
+static struct stat stat_file(const struct settings *settings)
 {
 	struct stat st = { 0 };
 	char path[PATH_MAX];
 
-	config_path(tenant->name, path);
+	config_path(settings->tenant->name, path);
 	return stat(path, &st) ? (struct stat){ 0 } : st;
 }
 
@@ -27,14 +26,16 @@ static bool is_same_file(const struct stat *a, const struct stat *b)
 	       a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
 }
 
-int settings_load(struct tenant *tenant, struct error *error)
+int settings_load(struct settings *settings, struct tenant *tenant, struct error *error)
 {
-	struct settings *settings = &tenant->settings;
 	int err;
 
+	settings->tenant = tenant;
 	pthread_mutex_init(&settings->lock, NULL);
-	settings->last_read = settings->last_seen = stat_file(tenant);
-	err = config_load(tenant->name, &tenant->config, error);
+	settings->last_read = settings->last_seen = stat_file(settings);
+	err = config_load(tenant->name, &settings->file, error);
+	if (!err)
+		tenant->config = settings->file;
 	settings->file = settings->current = tenant->config;
 	return err;
 }
@@ -87,10 +88,9 @@ static int parse_changes(const char *changes, const struct config *file, struct 
 }
 
 /* Each line is a change, a bar, and the value that the file had then. */
-void settings_inherit(struct tenant *tenant)
+void settings_inherit(struct settings *settings)
 {
-	struct settings *settings = &tenant->settings;
-	autofree char *path = path_join(tenant->run_path, OVERRIDES);
+	autofree char *path = path_join(settings->tenant->run_path, OVERRIDES);
 	char text[OVERRIDES_SIZE], number[CONFIG_NUMBER_SIZE], *state;
 	struct error ignored;
 
@@ -107,7 +107,7 @@ void settings_inherit(struct tenant *tenant)
 	}
 }
 
-static int save_overrides(struct tenant *tenant, const struct config *config,
+static int save_overrides(struct settings *settings, const struct config *config,
 			  unsigned int overridden, struct error *error)
 {
 	char text[OVERRIDES_SIZE], numbers[2][CONFIG_NUMBER_SIZE];
@@ -118,24 +118,24 @@ static int save_overrides(struct tenant *tenant, const struct config *config,
 		if (overridden & 1U << key)
 			length += snprintf(text + length, sizeof(text) - length, "%s=%s|%s\n",
 					   config_name(key), config_format(config, key, numbers[0]),
-					   config_format(&tenant->settings.file, key, numbers[1]));
-	err = path_replace(tenant->run_fd, OVERRIDES, text, length);
-	return err ? error_errno(error, err, "%s/" OVERRIDES, tenant->run_path) : 0;
+					   config_format(&settings->file, key, numbers[1]));
+	err = path_replace(settings->tenant->run_fd, OVERRIDES, text, length);
+	return err ? error_errno(error, err, "%s/" OVERRIDES, settings->tenant->run_path) : 0;
 }
 
-void settings_close(struct tenant *tenant, bool for_good)
+void settings_close(struct settings *settings, bool for_good)
 {
-	guard(&tenant->settings.lock);
-	limits_close(tenant);
+	guard(&settings->lock);
+	limits_restore(settings->tenant);
 	if (for_good)
-		unlinkat(tenant->run_fd, OVERRIDES, 0);
+		unlinkat(settings->tenant->run_fd, OVERRIDES, 0);
 }
 
 /* Under settings.lock, like the other helpers below. */
-static int apply(struct tenant *tenant, const struct config *config, enum config_key key)
+static int apply(struct settings *settings, const struct config *config, enum config_key key)
 {
-	struct error cause, *unenforced = &tenant->settings.unenforced[key];
-	int err = limits_apply(tenant, config, key, &cause);
+	struct error cause, *unenforced = &settings->unenforced[key];
+	int err = limits_apply(&settings->limits, config, key, &cause);
 	char text[CONFIG_NUMBER_SIZE];
 
 	*unenforced->text = 0;
@@ -145,28 +145,27 @@ static int apply(struct tenant *tenant, const struct config *config, enum config
 	return err;
 }
 
-static void apply_or_warn(struct tenant *tenant, enum config_key key)
+static void apply_or_warn(struct settings *settings, enum config_key key)
 {
-	if (apply(tenant, &tenant->settings.current, key))
-		log_warning("%s", tenant->settings.unenforced[key].text);
+	if (apply(settings, &settings->current, key))
+		log_warning("%s", settings->unenforced[key].text);
 }
 
-void settings_start(struct tenant *tenant)
+void settings_start(struct settings *settings)
 {
-	guard(&tenant->settings.lock);
+	guard(&settings->lock);
 	for (int key = 0; key < CONFIG_LIVE_KEYS; key++)
-		apply_or_warn(tenant, key);
+		apply_or_warn(settings, key);
 }
 
-static void reload(struct tenant *tenant)
+static void reload(struct settings *settings)
 {
-	struct settings *settings = &tenant->settings;
 	struct error *problem = &settings->file_problem;
 	unsigned int changed = 0;
 	struct config file;
 
-	settings->last_read = stat_file(tenant);
-	if (config_load(tenant->name, &file, problem))
+	settings->last_read = stat_file(settings);
+	if (config_load(settings->tenant->name, &file, problem))
 		return;
 	*problem->text = 0;
 	for (int key = 0; key < CONFIG_LIVE_KEYS; key++) {
@@ -178,21 +177,20 @@ static void reload(struct tenant *tenant)
 	settings->file = file;
 	for (int key = 0; key < CONFIG_LIVE_KEYS; key++)
 		if ((changed & 1U << key) || *settings->unenforced[key].text)
-			apply_or_warn(tenant, key);
+			apply_or_warn(settings, key);
 	for (int key = CONFIG_LIVE_KEYS; key < CONFIG_KEYS; key++)
-		if (!config_equal(&file, &tenant->config, key))
+		if (!config_equal(&file, &settings->tenant->config, key))
 			error_set(problem, 0, "the new %s takes effect when the daemon next starts",
 				  config_name(key));
 	if (settings->overridden & changed) {
 		settings->overridden &= ~changed;
-		save_overrides(tenant, &settings->current, settings->overridden, problem);
+		save_overrides(settings, &settings->current, settings->overridden, problem);
 	}
 }
 
-int settings_change(struct tenant *tenant, const char *changes, struct error *error)
+int settings_change(struct settings *settings, const char *changes, struct error *error)
 {
-	struct settings *settings = &tenant->settings;
-	struct stat st = stat_file(tenant);
+	struct stat st = stat_file(settings);
 	unsigned int overridden;
 	struct config wanted;
 	int named, key, err = 0;
@@ -200,23 +198,26 @@ int settings_change(struct tenant *tenant, const char *changes, struct error *er
 	guard(&settings->lock);
 	/* An edit that has not been noticed yet is the earlier change. */
 	if (!is_same_file(&st, &settings->last_read))
-		reload(tenant);
+		reload(settings);
 	wanted = settings->current;
 	overridden = settings->overridden;
 	named = parse_changes(changes, &settings->file, &wanted, &overridden, error);
 	if (named < 0)
 		return named;
-	for (key = 0; !err && key < CONFIG_LIVE_KEYS; key++)
-		if ((named & 1 << key) && (err = apply(tenant, &wanted, key)))
+	for (key = 0; !err && key < CONFIG_LIVE_KEYS; key++) {
+		if (named & 1 << key)
+			err = apply(settings, &wanted, key);
+		if (err)
 			*error = settings->unenforced[key];
-	err = err ?: save_overrides(tenant, &wanted, overridden, error);
+	}
+	err = err ?: save_overrides(settings, &wanted, overridden, error);
 	if (!err) {
 		settings->current = wanted;
 		settings->overridden = overridden;
 	}
 	while (err && key--)
 		if (named & 1 << key)
-			apply(tenant, &settings->current, key);
+			apply(settings, &settings->current, key);
 	return err;
 }
 
@@ -228,33 +229,30 @@ static int find_problem(const struct settings *settings, struct error *error)
 	return *error->text ? -EINVAL : 0;
 }
 
-int settings_reload(struct tenant *tenant, struct error *error)
+int settings_reload(struct settings *settings, struct error *error)
 {
-	guard(&tenant->settings.lock);
-	reload(tenant);
-	return find_problem(&tenant->settings, error);
+	guard(&settings->lock);
+	reload(settings);
+	return find_problem(settings, error);
 }
 
-int settings_check(struct tenant *tenant, struct error *error)
+int settings_check(struct settings *settings, struct error *error)
 {
-	guard(&tenant->settings.lock);
-	return find_problem(&tenant->settings, error);
+	guard(&settings->lock);
+	return find_problem(settings, error);
 }
 
-void settings_watch(struct tenant *tenant)
+void settings_watch(struct settings *settings)
 {
-	struct settings *settings = &tenant->settings;
-	struct stat st = stat_file(tenant);
+	struct stat st = stat_file(settings);
 
 	guard(&settings->lock);
 	/* Not while it is still changing, since half a file would lift the other half's limits. */
 	if (is_same_file(&st, &settings->last_seen) && !is_same_file(&st, &settings->last_read)) {
-		reload(tenant);
+		reload(settings);
 		if (*settings->file_problem.text)
 			log_warning("%s", settings->file_problem.text);
 	}
 	settings->last_seen = st;
-	limits_refit(tenant, &settings->current);
-	if (settings->current.accounting)
-		accounts_follow_containers(tenant);
+	limits_refit(&settings->limits, &settings->current);
 }

@@ -1,67 +1,85 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What all of a tenant's mounts share. */
+/* The state that all of a tenant's mounts share. */
 #ifndef TENANT_TENANT_H
 #define TENANT_TENANT_H
 
 #include <sys/queue.h>
 
-#include "proto/config.h"
-#include "tenant/accounts.h"
-#include "tenant/periodic.h"
-#include "tenant/cluster.h"
-#include "tenant/failover.h"
-#include "tenant/tenant_cgroup.h"
-#include "tenant/limits.h"
-#include "tenant/pressure.h"
-#include "tenant/settings.h"
+#include "failover/journal.h"
+#include "failover/keeper_client.h"
 #include "fuse/pool.h"
 #include "image/image_table.h"
+#include "proto/config.h"
+#include "proto/options.h"
+#include "tenant/accounts.h"
+#include "tenant/cluster.h"
+#include "tenant/periodic.h"
+#include "tenant/tenant_cgroup.h"
 
+/* How far a successor has come with the mounts that it has inherited. It takes them in order. */
+enum recovery_phase {
+	RECOVERY_CONNECTING, /* the daemon is still starting, so they can only connect to Ceph */
+	RECOVERY_REOPENING, /* they open their layers, and no new mount is admitted */
+	RECOVERY_CATCHING_UP, /* they answer the requests that the kernel has sent again */
+	RECOVERY_DONE /* or there was no predecessor */
+};
+
+/* Lock order: settings.lock > accounts.lock > tenant.lock. */
 struct tenant {
 	const char *name;
-	struct config config; /* as the daemon started; see @settings for the keys that change */
-	struct settings settings;
-	struct limits limits; /* settings.lock */
+	struct config config; /* as the daemon started; struct settings has the keys that change */
 	struct tenant_cgroup cgroup;
 	struct accounts accounts;
-	struct failover failover;
-	char run_path[PATH_MAX], cache_path[PATH_MAX], pin_path[PATH_MAX];
+	char run_path[PATH_MAX];
 	int run_fd; /* locked for as long as the daemon or its keeper lives */
-	int cache_fd; /* -1 for @no_cache */
 	struct fusebpf *fb; /* NULL for @no_fast_path */
-	struct error no_cache, no_pins, no_fast_path;
+	struct error no_fast_path;
 	struct cache *cache;
 	struct image_table *images;
 	struct pool *pool;
 	struct cluster cluster;
-	struct periodic saver, watcher, steward, prober;
-	unsigned int steward_turns; /* its own */
-	struct pressure pressure;
 
-	pthread_mutex_t lock; /* never held across I/O on a store */
+	bool is_successor;
+	struct keeper_client keeper;
+	struct ledger *ledger; /* NULL for @no_failover */
+	struct journal_room journal_room;
+	struct periodic checkpointer;
+	_Atomic uint64_t losses; /* if there is no ledger to count them in */
+
+	pthread_mutex_t lock; /* never held across I/O on a store; guards the rest */
 	pthread_cond_t changed;
-	TAILQ_HEAD(, mount) mounts; /* lock; those that are served, or are being taken down */
-	unsigned int mount_count; /* lock; those that are being prepared, too */
-	struct error lost; /* lock; a failed sync at an unmount, until it is reported */
-	bool has_served; /* lock */
-	bool stopping; /* lock */
+	TAILQ_HEAD(, mount) mounts; /* those that are served, or are being taken down */
+	unsigned int mount_count; /* those that are being prepared, too */
+	unsigned int unkept; /* mounts that would die with the daemon */
+	struct error no_failover;
+	enum recovery_phase recovery;
+	char **disconnected; /* mount points whose rings ended with the predecessor */
+	size_t disconnected_count;
+	struct error lost; /* a failed sync at an unmount, until it is reported */
+	bool has_served, stopping;
 };
 
-/*
- * Returns the control socket. @cgroup, unless it is NULL, takes the place of the configured one.
- * -EBUSY: the tenant has another daemon. Call tenant_close() whatever the result, but not in a
- * successor that has failed: the next one needs what that would remove.
- */
-int tenant_open(struct tenant *tenant, const char *name, const char *cgroup, bool is_successor,
-		struct error *error);
-/*
- * Instead of that: wait for a tenant that is ending, and remove what it has left. An error leaves
- * its text. False as from tenant_close().
- */
-bool tenant_reclaim(struct tenant *tenant, const char *name, struct error *error);
-/* Under tenant.lock. */
+/* In the run-time directory, from a tenant's first mount until it is stopped. */
+#define TENANT_SERVED_FILE "served"
+
+int tenant_init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error);
+bool tenant_is_stopping(struct tenant *tenant);
+/* How many mounts may have lost changes since the tenant started. */
+_Atomic uint64_t *tenant_losses(struct tenant *tenant);
+/* Log and count one, and have the next sync or stop report it. */
+void tenant_note_loss(struct tenant *tenant, const struct error *loss);
+/* As cluster_get(), with the identity that a request and its options give. */
+int tenant_get_client(struct tenant *tenant, const struct message *request,
+		      const struct options *options, const char *path, struct timespec deadline,
+		      struct cephfs **out, const char **below, struct error *error);
+
+/* The rest are called under tenant.lock. Wait for tenant.changed; false if the time is up. */
+bool tenant_wait(struct tenant *tenant, struct timespec deadline);
+/* -ESHUTDOWN: the daemon is stopping. */
+int tenant_check_running(const struct tenant *tenant, struct error *error);
 void tenant_note_served(struct tenant *tenant);
-/* Remove the files and pins. With mounts left, or Ceph silent, the process must then _exit(). */
-bool tenant_close(struct tenant *tenant);
+void tenant_note_disconnected(struct tenant *tenant, const char *mountpoint);
+/* With NULL, all of them. */
+void tenant_forget_disconnected(struct tenant *tenant, const char *mountpoint);
 
 #endif

@@ -10,21 +10,36 @@
 
 #define ITEM_FILE "file/"
 
-struct item_name item_name(const char *prefix, uint64_t section)
+struct item_name {
+	char text[56];
+};
+
+static struct item_name name_of(const struct mount *mount, const char *prefix)
 {
 	struct item_name name;
 
-	snprintf(name.text, sizeof(name.text), "%s%ju", prefix, (uintmax_t)section);
+	snprintf(name.text, sizeof(name.text), "%s%ju", prefix,
+		 (uintmax_t)section_number(mount->section));
 	return name;
+}
+
+int mount_item_get(struct mount *mount, const char *prefix, struct message *copy)
+{
+	return keeper_get(&mount->tenant->keeper, name_of(mount, prefix).text, copy);
+}
+
+int mount_item_get_fd(struct mount *mount, const char *prefix)
+{
+	return keeper_get_fd(&mount->tenant->keeper, name_of(mount, prefix).text);
 }
 
 static int keep_item(struct mount *mount, const char *prefix, struct message item)
 {
-	const struct item_name name = item_name(prefix, section_number(mount->section));
+	const struct item_name name = name_of(mount, prefix);
 
 	item.fields[0] = name.text;
 	item.field_count++;
-	return keeper_put(&mount->tenant->failover.keeper, &item);
+	return keeper_put(&mount->tenant->keeper, &item);
 }
 
 static int keep_fd(struct mount *mount, const char *prefix, int fd)
@@ -36,7 +51,14 @@ static int keep_fd(struct mount *mount, const char *prefix, int fd)
 			 (struct message){ .fields = { [1] = device }, 1, &fd, .fd_count = 1 });
 }
 
-/* A lower layer's descriptor is the table's, since that is the one with the lock. */
+/* A lower layer's is the image table's, since that is the one with the lock. */
+static struct store_obj *root_of(const struct mount *mount, size_t layer)
+{
+	if (layer < mount->options.lower_count)
+		return image_table_root(mount->image_ref, layer);
+	return layer == mount->options.lower_count ? mount->upper : mount->work;
+}
+
 static int list_fds(struct mount *mount, struct message *item)
 {
 	const struct options *options = &mount->options;
@@ -46,14 +68,9 @@ static int list_fds(struct mount *mount, struct message *item)
 		pinned_image_describe(&mount->pinned, item->fds);
 		item->fd_count = PINNED_IMAGE_FDS;
 	}
-	for (size_t i = 0; i < options_layer_count(options); i++) {
-		struct store_obj *root = i < lowers  ? image_table_root(mount->image_ref, i) :
-					 i == lowers ? mount->upper :
-						       mount->work;
-
+	for (size_t i = 0; i < options_layer_count(options); i++)
 		if (!options_layer(options, i)->ceph)
-			item->fds[item->fd_count++] = local_fd(root);
-	}
+			item->fds[item->fd_count++] = local_fd(root_of(mount, i));
 	if (options->volume.path)
 		return 0;
 	if (!mount->numbers)
@@ -70,6 +87,7 @@ static int list_fds(struct mount *mount, struct message *item)
 
 static int keep_items(struct mount *mount)
 {
+	const char *connection = session_has_ring(mount->session) ? ITEM_RING : ITEM_CONNECTION;
 	int fds[MESSAGE_MAX_FDS], err = 0;
 	struct message item = { .field_count = PREPARE_FIELDS, fds };
 
@@ -86,10 +104,7 @@ static int keep_items(struct mount *mount)
 	err = err ?: keep_item(mount, ITEM_MOUNT, item);
 	if (!err && mount->fast_path)
 		err = keep_fd(mount, ITEM_LINK, fusebpf_get_link(mount->fast_path));
-	return err   ?:
-		       keep_fd(mount,
-			       session_has_ring(mount->session) ? ITEM_RING : ITEM_CONNECTION,
-			       session_fd(mount->session));
+	return err ?: keep_fd(mount, connection, session_fd(mount->session));
 }
 
 void mount_items_put(struct mount *mount)
@@ -102,7 +117,7 @@ void mount_items_put(struct mount *mount)
 	if (mount->is_inherited)
 		return;
 	if (!err) {
-		keeper_arm(&tenant->failover.keeper);
+		keeper_arm(&tenant->keeper);
 		return;
 	}
 	mount_item_drop(mount, ITEM_CONNECTION);
@@ -110,33 +125,29 @@ void mount_items_put(struct mount *mount)
 	mount_item_drop(mount, ITEM_LINK);
 	mount_item_drop(mount, ITEM_MOUNT);
 	if (mount->section && can_resend)
-		log_warning("%s will not outlive the daemon: %s",
-			    mount->request.fields[PREPARE_MOUNTPOINT], strerror(-err));
+		log_warning("%s will not outlive the daemon: %s", mount_point(mount),
+			    strerror(-err));
 	guard(&tenant->lock);
 	if (mount->section && !can_resend)
-		error_set(&tenant->failover.missing, 0,
+		error_set(&tenant->no_failover, 0,
 			  "this kernel's FUSE cannot send requests again (Linux 6.9)");
 	mount->is_unkept = true;
-	tenant->failover.unkept++;
+	tenant->unkept++;
 }
 
-struct file_prefix {
-	char text[32];
-};
-
-static struct file_prefix file_prefix(const struct mount *mount)
+static struct item_name name_of_file(const struct mount *mount, uint64_t id)
 {
-	struct file_prefix prefix;
+	struct item_name name;
 
-	snprintf(prefix.text, sizeof(prefix.text), ITEM_FILE "%ju/",
-		 (uintmax_t)section_number(mount->section));
-	return prefix;
+	snprintf(name.text, sizeof(name.text), ITEM_FILE "%ju/%ju",
+		 (uintmax_t)section_number(mount->section), (uintmax_t)id);
+	return name;
 }
 
 static int keep_file(void *context, uint64_t id, int fd)
 {
 	struct mount *mount = context;
-	const struct item_name name = item_name(file_prefix(mount).text, id);
+	const struct item_name name = name_of_file(mount, id);
 	const struct message item = {
 		.fields = { name.text }, .field_count = 1, .fds = &fd, .fd_count = 1
 	};
@@ -144,26 +155,21 @@ static int keep_file(void *context, uint64_t id, int fd)
 	/* No successor would hear of the mount, and so none would drop its files. */
 	if (mount->is_unkept)
 		return -EOPNOTSUPP;
-	return keeper_put(&mount->tenant->failover.keeper, &item);
+	return keeper_put(&mount->tenant->keeper, &item);
 }
 
 static int fetch_file(void *context, uint64_t id)
 {
-	cleanup(message_free) struct message item = { 0 };
 	struct mount *mount = context;
-	int err = keeper_get(&mount->tenant->failover.keeper,
-			     item_name(file_prefix(mount).text, id).text, &item);
 
-	if (err)
-		return err;
-	return item.fd_count ? take_fd(&item.fds[0]) : -ENOENT;
+	return keeper_get_fd(&mount->tenant->keeper, name_of_file(mount, id).text);
 }
 
 static void drop_file(void *context, uint64_t id)
 {
 	struct mount *mount = context;
 
-	keeper_drop(&mount->tenant->failover.keeper, item_name(file_prefix(mount).text, id).text);
+	keeper_drop(&mount->tenant->keeper, name_of_file(mount, id).text);
 }
 
 struct volume_keeper mount_items_for_files(struct mount *mount)
@@ -175,8 +181,11 @@ struct volume_keeper mount_items_for_files(struct mount *mount)
 static void drop_files(struct mount *mount)
 {
 	autofree uint64_t *ids = NULL;
-	ssize_t count = keeper_list(&mount->tenant->failover.keeper, file_prefix(mount).text, &ids);
+	char prefix[sizeof(struct item_name) + 1];
+	ssize_t count;
 
+	snprintf(prefix, sizeof(prefix), "%s/", name_of(mount, ITEM_FILE).text);
+	count = keeper_list(&mount->tenant->keeper, prefix, &ids);
 	for (ssize_t i = 0; i < count; i++)
 		drop_file(mount, ids[i]);
 }
@@ -187,6 +196,5 @@ void mount_item_drop(struct mount *mount, const char *prefix)
 		return;
 	if (!strcmp(prefix, ITEM_MOUNT))
 		drop_files(mount);
-	keeper_drop(&mount->tenant->failover.keeper,
-		    item_name(prefix, section_number(mount->section)).text);
+	keeper_drop(&mount->tenant->keeper, name_of(mount, prefix).text);
 }

@@ -7,7 +7,6 @@
 #define TENANT_MOUNT_ITEMS_H
 
 #include "tenant/mount/mount.h"
-#include "failover/keeper/protocol.h"
 #include "volume/volume.h"
 
 /* The fields and the local layers of its request, and then its catalog. */
@@ -16,13 +15,11 @@
 /* In place of the connection, for one over io_uring. A successor only aborts it. */
 #define ITEM_RING ITEM_CONNECTION "ring/"
 
-struct item_name {
-	char text[56];
-};
-
-struct item_name item_name(const char *prefix, uint64_t section);
 /* Before its requests are read. If this fails, the mount only lacks failover. */
 void mount_items_put(struct mount *mount);
+/* As keeper_get() and keeper_get_fd(), for its item with one of those prefixes. */
+int mount_item_get(struct mount *mount, const char *prefix, struct message *copy);
+int mount_item_get_fd(struct mount *mount, const char *prefix);
 /* Before that item's descriptors are closed. */
 void mount_item_drop(struct mount *mount, const char *prefix);
 /* For the descriptors of a volume's files. They go with the mount's item, if not before. */

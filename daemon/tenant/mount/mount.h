@@ -1,14 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The life of a mount: prepared, served, and taken down. */
+/* A mount, and the tenant's list of them. prepare.h, serve.h and teardown.h have its life. */
 #ifndef TENANT_MOUNT_MOUNT_H
 #define TENANT_MOUNT_MOUNT_H
 
-#include "proto/message.h"
-#include "proto/options.h"
 #include "image_store/pinned_image.h"
 #include "tenant/tenant.h"
 #include "fuse/session.h"
-#include "store/ceph/cephfs.h"
 #include "union/union.h"
 
 /* libfuse and libfusebpf both stop at 1,024. */
@@ -26,7 +23,7 @@ struct mount_cell {
 	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
-	struct digest image; /* with image=, and else absent from an older daemon's cell */
+	struct digest image; /* with image= */
 };
 
 enum mount_state {
@@ -60,7 +57,7 @@ struct mount {
 	struct cephfs_tracker *tracker; /* of those two, if they are in CephFS */
 	bool is_inherited;
 	int64_t inherited_at; /* before the predecessor's Ceph session was ended */
-	bool is_unkept; /* it counts in failover.unkept */
+	bool is_unkept; /* it counts in tenant.unkept */
 
 	TAILQ_ENTRY(mount) link; /* tenant.lock */
 	enum mount_state state; /* tenant.lock */
@@ -68,45 +65,25 @@ struct mount {
 	struct error obstacle; /* tenant.lock; what its recovery is waiting for */
 };
 
-/* prepare.c. Open the layers of a PREPARE, CHECK or REPAIR request, which it takes. */
-int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
-		  struct error *error);
+static inline const char *mount_point(const struct mount *mount)
+{
+	return mount->request.fields[PREPARE_MOUNTPOINT];
+}
 
-/* These two for an inherited mount. The first may be tried again and again. */
-int mount_connect(struct mount *mount, struct error *error);
-int mount_reopen(struct mount *mount, struct error *error);
-/* These two take a prepared mount, whatever the result. The first also takes @fd. */
-int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error);
-void mount_discard(struct mount *mount);
-
-/* For an inherited mount that is open again. It takes @fd, which is -1 if the mount has gone. */
-int mount_resume(struct mount *mount, int fd, struct error *error);
-/* Or else give its requests errors. It takes @fd. */
-int mount_fail(struct mount *mount, int fd, const char *cause);
-/* After either: it is no longer recovering. */
-void mount_publish(struct mount *mount);
-
-/* Leave word for a successor that other clients may have had their way with the files. */
-void mount_note_eviction(struct tenant *tenant);
-
-int mount_checkpoint(struct mount *mount);
-/* Call it every second or so. While Ceph stalls, callers stay killable and other requests go on. */
-void mount_finish_interrupted(struct tenant *tenant);
-
+/* Under tenant.lock. A mount joins the tenant's list when it leaves MOUNT_PREPARED. */
+void mount_set_state(struct mount *mount, enum mount_state state);
 /* Under tenant.lock. Have the fast path count its answers, or not, as the accounts say. */
 void mount_update_account(struct mount *mount);
+/* With the fast path, its backing files are in a table of the whole tenant's. */
+void mount_visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb, int32_t id));
+/* An aborted connection sends no RELEASE. Its id in the fast path may then go to another mount. */
+void mount_close_shares(struct mount *mount);
 
-/* umount does not wait for the daemon, so whoever depends on it asks the kernel first. */
-void mount_notice_unmounts(struct tenant *tenant);
-bool mount_is_own(struct tenant *tenant, dev_t device);
 /* Hold the next mount that is served, and let go of @previous, which may be NULL. */
 struct mount *mount_next_served(struct tenant *tenant, struct mount *previous);
 void mount_put(struct mount *mount);
-/* Once this returns, the stores hold every change, and unmounted layers are free. */
-int mount_sync_all(struct tenant *tenant, struct error *error);
-/* For a stop, so that no limit is why changes are still unwritten when its time is up. */
-void mount_lift_limits(void);
-/* Unmount everything, in use or not, and refuse new mounts. */
-int mount_stop_all(struct tenant *tenant, struct error *error);
+bool mount_is_own(struct tenant *tenant, dev_t device);
+/* As mount_update_account(), for each that is served. */
+void mount_update_accounts(struct tenant *tenant);
 
 #endif

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Opening a mount's layers, before the kernel knows of it. */
+#include "tenant/mount/prepare.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -10,11 +11,10 @@
 #include "base/throttle.h"
 #include "tenant/mount/upper_image.h"
 #include "tenant/mount/items.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/teardown.h"
 #include "image_store/record.h"
 #include "store/local/local.h"
 #include "union/idmap/tree.h"
-#include "volume/volume.h"
 
 /* A refusal is promised within 30 seconds. */
 #define CLAIM_MS 20000
@@ -31,6 +31,7 @@ struct preparation {
 	int err;
 };
 
+/* Put the name of @layer before the text of @error. Past the last layer there is none. */
 static int blame(const struct options *options, size_t layer, int err, struct error *error)
 {
 	struct error cause = *error;
@@ -58,17 +59,9 @@ static int open_local(struct tenant *tenant, int fd, struct store_obj **root, st
 static int get_client(struct mount *mount, size_t layer, struct timespec deadline,
 		      struct cephfs **client, const char **below, struct error *error)
 {
-	const struct cephfs_identity identity = {
-		.conf = mount->request.fields[PREPARE_CEPH_CONF],
-		.id = mount->options.ceph_id ?: "",
-		.keyring = mount->request.fields[PREPARE_CEPH_KEYRING],
-		.fs = mount->options.ceph_fs ?: "",
-		.args = mount->request.fields[PREPARE_CEPH_ARGS],
-	};
-
-	return cluster_get(&mount->tenant->cluster, &identity,
-			   options_layer(&mount->options, layer)->path, deadline, client, below,
-			   error);
+	return tenant_get_client(mount->tenant, &mount->request, &mount->options,
+				 options_layer(&mount->options, layer)->path, deadline, client,
+				 below, error);
 }
 
 static int open_remote(struct preparation *preparation, struct store_obj **roots, size_t layer)
@@ -115,7 +108,7 @@ static bool is_rebase(const struct mount *mount)
 	       mount->request.kind == MESSAGE_FORCED_REBASE;
 }
 
-/* The store is still the only lower layer, so the upper layer is the second. */
+/* The image store is still the only lower layer, so the upper layer is the second. */
 static int read_image_record(struct preparation *preparation, struct image_record *record)
 {
 	struct store_obj *roots[2] = { 0 };
@@ -168,10 +161,22 @@ static int open_image(struct preparation *preparation)
 }
 
 /* A successor is handed the local layers of an image, as it is any others. */
-static bool is_in_store(const struct mount *mount, size_t layer)
+static bool is_in_image_store(const struct mount *mount, size_t layer)
 {
 	return mount->options.image && layer < mount->options.lower_count &&
 	       (!mount->is_inherited || mount->options.lowers->ceph);
+}
+
+static int open_image_layer(struct preparation *preparation, size_t layer)
+{
+	struct mount *mount = preparation->mount;
+	int err = pinned_image_open_layer(&mount->pinned, &mount->options, layer,
+					  &preparation->roots[layer]);
+
+	if (err)
+		error_errno(&preparation->error, err, LAYER_FORMAT,
+			    LAYER_ARGS(&mount->options, layer));
+	return err;
 }
 
 static int open_roots(struct preparation *preparation)
@@ -183,11 +188,10 @@ static int open_roots(struct preparation *preparation)
 	for (size_t i = 0; !err && i < options_layer_count(options); i++) {
 		if (i == options->lower_count && preparation->upper)
 			preparation->roots[i] = store_get(preparation->upper);
-		else if (!is_in_store(mount, i))
+		else if (is_in_image_store(mount, i))
+			err = open_image_layer(preparation, i);
+		else
 			err = open_root(preparation, preparation->roots, i);
-		else if ((err = pinned_image_open_layer(&mount->pinned, options, i,
-							&preparation->roots[i])))
-			error_errno(&preparation->error, err, LAYER_FORMAT, LAYER_ARGS(options, i));
 	}
 	return err;
 }
@@ -215,8 +219,7 @@ static enum union_purpose purpose_of(const struct mount *mount)
 static void describe_holder(const struct mount *mount, char *text, size_t size)
 {
 	if (purpose_of(mount) == UNION_MOUNT)
-		snprintf(text, size, "tenant %s at %s", mount->tenant->name,
-			 mount->request.fields[PREPARE_MOUNTPOINT]);
+		snprintf(text, size, "tenant %s at %s", mount->tenant->name, mount_point(mount));
 	else
 		snprintf(text, size, "a check by tenant %s", mount->tenant->name);
 }
@@ -232,7 +235,7 @@ static int open_volume(struct preparation *preparation)
 		.holder = holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
-		.room = &mount->tenant->failover.room,
+		.room = &mount->tenant->journal_room,
 		.keeper = mount_items_for_files(mount),
 		.token = mount->cell->tokens.upper,
 		.inherited_at = mount->inherited_at,
@@ -281,7 +284,7 @@ static int open_union(struct preparation *preparation)
 		.holder = holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
-		.room = &mount->tenant->failover.room,
+		.room = &mount->tenant->journal_room,
 		.resumes = mount->is_inherited ? &mount->cell->tokens : NULL,
 	};
 	struct error *error = &preparation->error;
@@ -325,16 +328,20 @@ static int track_changes(struct preparation *preparation)
 static int open_layers(struct preparation *preparation)
 {
 	const struct options *options = &preparation->mount->options;
-	autofree struct store_obj **roots = NULL;
+	autofree struct store_obj **roots =
+		calloc(options->lower_count + 2, sizeof(struct store_obj *));
 	int err;
 
-	preparation->roots = roots = calloc(options->lower_count + 2, sizeof(struct store_obj *));
-	err = roots ? open_roots(preparation) : error_errno(&preparation->error, -ENOMEM, "layers");
+	if (!roots)
+		return error_errno(&preparation->error, -ENOMEM, "layers");
+	preparation->roots = roots;
+	err = open_roots(preparation);
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
 	err = err ?: track_changes(preparation);
-	err = err ?: (options->volume.path ? open_volume : open_union)(preparation);
-	for (size_t i = 0; roots && i < options_layer_count(options); i++)
+	if (!err)
+		err = options->volume.path ? open_volume(preparation) : open_union(preparation);
+	for (size_t i = 0; i < options_layer_count(options); i++)
 		store_put(roots[i]);
 	return err;
 }
@@ -398,14 +405,13 @@ static int admit(struct tenant *tenant, struct timespec deadline, struct error *
 {
 	guard(&tenant->lock);
 	/* The predecessor's mounts have the first claim to their layers. */
-	while (tenant->failover.is_recovering && !tenant->stopping)
-		if (pthread_cond_clockwait(&tenant->changed, &tenant->lock, CLOCK_MONOTONIC,
-					   &deadline))
+	while (tenant->recovery < RECOVERY_CATCHING_UP && !tenant->stopping)
+		if (!tenant_wait(tenant, deadline))
 			return error_set(
 				error, -ETIMEDOUT,
 				"the tenant is still recovering its mounts; see tenantctl status");
-	if (tenant->stopping)
-		return error_set(error, -ESHUTDOWN, "the tenant's daemon is stopping");
+	if (tenant_check_running(tenant, error))
+		return -ESHUTDOWN;
 	if (tenant->mount_count == MOUNT_LIMIT)
 		return error_set(error, -EMFILE, "the tenant has %d mounts, which is the limit",
 				 MOUNT_LIMIT);
@@ -415,16 +421,15 @@ static int admit(struct tenant *tenant, struct timespec deadline, struct error *
 
 static int open_section(struct mount *mount, struct error *error)
 {
-	struct failover *failover = &mount->tenant->failover;
+	struct tenant *tenant = mount->tenant;
 	bool is_kept;
 
-	pthread_mutex_lock(&mount->tenant->lock);
-	is_kept = purpose_of(mount) == UNION_MOUNT && !*failover->missing.text;
-	pthread_mutex_unlock(&mount->tenant->lock);
-	if ((is_kept && section_open(failover->ledger, 0, &mount->section)) ||
-	    !(mount->cell = cell_new(mount->section, sizeof(*mount->cell))))
-		return error_errno(error, -ENOMEM, "mount");
-	return 0;
+	pthread_mutex_lock(&tenant->lock);
+	is_kept = purpose_of(mount) == UNION_MOUNT && !*tenant->no_failover.text;
+	pthread_mutex_unlock(&tenant->lock);
+	if (!is_kept || !section_open(tenant->ledger, 0, &mount->section))
+		mount->cell = cell_new(mount->section, sizeof(*mount->cell));
+	return mount->cell ? 0 : error_errno(error, -ENOMEM, "mount");
 }
 
 int mount_connect(struct mount *mount, struct error *error)
@@ -456,28 +461,32 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 		  struct error *error)
 {
 	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
-	struct mount *mount = calloc(1, sizeof(*mount));
+	autofree struct mount *unadmitted = calloc(1, sizeof(*unadmitted));
 	struct timespec claim = deadline_after(CLAIM_MS), ceph = deadline_after(CEPH_MS);
-	int err = mount && preparation ? admit(tenant, claim, error) : -ENOMEM;
+	struct mount *mount;
+	int err;
 
-	if (err) {
-		free(mount);
-		return err == -ENOMEM ? error_errno(error, err, "mount") : err;
-	}
+	if (!preparation || !unadmitted)
+		return error_errno(error, -ENOMEM, "mount");
+	err = admit(tenant, claim, error);
+	if (err)
+		return err;
+	mount = take(&unadmitted);
 	*mount = (struct mount){ .tenant = tenant, .request = *request };
 	*request = (struct message){ 0 };
-	*preparation = (struct preparation){ mount, claim,
-					     .err = check_request(mount, error) ?:
-							    open_section(mount, error) };
-	if (preparation->err) {
+	err = check_request(mount, error) ?: open_section(mount, error);
+	if (err) {
 		mount_discard(mount);
-		return preparation->err;
+		return err;
 	}
 
 	mount_notice_unmounts(tenant);
-	if (count_local_layers(&mount->options) == options_layer_count(&mount->options)) {
+	*preparation = (struct preparation){ mount, .deadline = claim };
+	if (count_local_layers(&mount->options) == options_layer_count(&mount->options))
 		prepare(preparation);
-	} else if ((err = deadline_run(ceph, prepare, abandon, preparation))) {
+	else
+		err = deadline_run(ceph, prepare, abandon, preparation);
+	if (err) {
 		preparation = NULL;
 		return error_errno(
 			error, err,

@@ -5,10 +5,10 @@
 
 #include "tenant/tenant.h"
 
-/* List the mounts and connect to Ceph, in the background, while the tenant is still opening. */
+/* List the mounts and connect to Ceph, in the background, while the daemon is still starting. */
 int recover_start(struct tenant *tenant, struct error *error);
 
-/* Once it is open. It waits a moment for the mounts, and those that take longer go on alone. */
-void recover_go_on(struct tenant *tenant);
+/* Once it has started. This waits a moment for the mounts, and slower ones go on alone. */
+void recover_finish(struct tenant *tenant);
 
 #endif

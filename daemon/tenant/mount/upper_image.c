@@ -1,8 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/*
- * Keeping an upper layer with its image: the layer records the image, and the store has a hold for
- * the layer. The mount has pinned its image by now, so no removal can come between those two steps.
- */
+/* The mount has pinned its image by now, so no removal can come between the record and the hold. */
 #include "tenant/mount/upper_image.h"
 
 #include <poll.h>
@@ -14,39 +11,38 @@
 #include "image_store/record.h"
 #include "store/local/local.h"
 
-struct fitting {
+/* A search of the upper layer for files whose origins the mount's image lacks. */
+struct origin_search {
 	struct union_check check;
 	struct tenant *tenant;
 	int socket; /* or -1 */
-	char misfit[400]; /* the first file that does not find its origin */
+	char orphan[400]; /* the first file that does not find its origin */
 	char unknown[400]; /* the first place that could not be examined */
 };
 
 static bool is_cancelled(struct union_check *check)
 {
-	struct fitting *fitting = container_of(check, struct fitting, check);
+	struct origin_search *search = container_of(check, struct origin_search, check);
 
-	if (poll(&(struct pollfd){ .fd = fitting->socket }, 1, 0) > 0)
-		return true;
-	guard(&fitting->tenant->lock);
-	return fitting->tenant->stopping;
+	return poll(&(struct pollfd){ .fd = search->socket }, 1, 0) > 0 ||
+	       tenant_is_stopping(search->tenant);
 }
 
 static int note_damage(struct union_check *check, const struct union_damage *damage)
 {
-	struct fitting *fitting = container_of(check, struct fitting, check);
+	struct origin_search *search = container_of(check, struct origin_search, check);
 
 	if (damage->kind == DAMAGE_ORIGIN || damage->kind == DAMAGE_UNPROVEN) {
-		snprintf(fitting->misfit, sizeof(fitting->misfit), "/%s", damage->path);
+		snprintf(search->orphan, sizeof(search->orphan), "/%s", damage->path);
 		return -ESTALE;
 	}
-	if (*fitting->unknown || damage->kind == DAMAGE_STRAY_MAP ||
+	if (*search->unknown || damage->kind == DAMAGE_STRAY_MAP ||
 	    damage->kind == DAMAGE_SHOWN_TWICE)
 		return 0;
 	if (damage->path)
-		snprintf(fitting->unknown, sizeof(fitting->unknown), "/%s", damage->path);
+		snprintf(search->unknown, sizeof(search->unknown), "/%s", damage->path);
 	else
-		stpcpy(fitting->unknown, "a file of an unfinished change");
+		stpcpy(search->unknown, "a file of an unfinished change");
 	return 0;
 }
 
@@ -58,42 +54,47 @@ static struct tag_text describe_lowers(const struct mount *mount)
 }
 
 /* Whether the mount's lower layers have the origin of every file that is known to borrow. */
-static int check_fit(struct mount *mount, struct fitting *fitting, const char *advice,
-		     struct error *error)
+static int check_origins(struct mount *mount, struct origin_search *search, const char *advice,
+			 struct error *error)
 {
 	int err;
 
-	fitting->check = (struct union_check){ .found = note_damage, .is_cancelled = is_cancelled };
-	fitting->tenant = mount->tenant;
-	err = union_check(mount->fs, &fitting->check, error);
-	if (!*fitting->misfit)
+	search->check = (struct union_check){ .found = note_damage, .is_cancelled = is_cancelled };
+	search->tenant = mount->tenant;
+	err = union_check(mount->fs, &search->check, error);
+	if (!*search->orphan)
 		return err;
 	return error_set(error, -ESTALE, "%s borrows from a file that is not in %s; %s",
-			 fitting->misfit, describe_lowers(mount).text, advice);
+			 search->orphan, describe_lowers(mount).text, advice);
 }
 
-/* The old image may be removed afterwards, so a doubt is enough to refuse. */
+/* The old image may be removed afterwards, so what could not be examined is refused too. */
 static int check_movable(struct mount *mount, int socket, struct error *error)
 {
-	struct fitting fitting = { .socket = socket };
-	int err = check_fit(
-		mount, &fitting,
+	struct origin_search search = { .socket = socket };
+	int err = check_origins(
+		mount, &search,
 		"mount the layer over its own image and run tenantctl flatten first, or give up those bytes with --force",
 		error);
 
-	if (err || !*fitting.unknown)
+	if (err || !*search.unknown)
 		return err;
 	return error_set(
 		error, -EUCLEAN,
 		"cannot tell whether %s borrows from its image; see tenantctl check, or use --force",
-		fitting.unknown);
+		search.unknown);
 }
 
-static int refuse_other_image(const struct mount *mount, const struct image_record *record,
-			      struct error *error)
+/* It refuses a layer that needs another image. */
+static int read_own_record(const struct mount *mount, struct image_record *record,
+			   struct error *error)
 {
-	const struct tag *needed = image_record_needs(record);
+	const struct tag *needed;
+	int err = image_record_read(record, mount->upper, error);
 
+	if (err)
+		return err;
+	needed = image_record_needs(record);
 	if (!needed || digest_equal(&needed->id, &mount->pinned.tag.id))
 		return 0;
 	return error_set(
@@ -106,8 +107,7 @@ int upper_image_verify(struct mount *mount, struct error *error)
 {
 	struct image_record record;
 
-	return image_record_read(&record, mount->upper, error) ?:
-		       refuse_other_image(mount, &record, error);
+	return read_own_record(mount, &record, error);
 }
 
 static int locate_upper(const struct mount *mount, int fd, struct hold *hold)
@@ -146,6 +146,15 @@ static void warn_unprotected(const struct mount *mount, const char *what, int er
 		    mount->options.upper.path, what, describe_lowers(mount).text, strerror(-err));
 }
 
+/* An image store that may only be read is enough to mount. */
+static void try_to_hold(struct mount *mount)
+{
+	int err = mount->options.image ? add_hold(mount) : 0;
+
+	if (err)
+		warn_unprotected(mount, "write to the store", err);
+}
+
 static int update_record(struct image_record *record, const struct tag *image)
 {
 	/* A mount by id leaves the name, by which the next may ask again. */
@@ -159,16 +168,15 @@ int upper_image_bind(struct mount *mount, struct error *error)
 	const struct tag *image = &mount->pinned.tag;
 	struct image_record record;
 	bool has_record;
-	int err = image_record_read(&record, mount->upper, error) ?:
-			  refuse_other_image(mount, &record, error);
+	int err = read_own_record(mount, &record, error);
 
 	if (err)
 		return err;
 	has_record = *record.image.id.hex;
 	/* Such a layer is older than records, or was written over lowerdir=. The name may have moved. */
 	if (!has_record && !record.is_empty && mount->options.image) {
-		err = check_fit(
-			mount, &(struct fitting){ .socket = -1 },
+		err = check_origins(
+			mount, &(struct origin_search){ .socket = -1 },
 			"give the id of the image that the layer was written over (see tenantctl images), or see tenantctl rebase",
 			error);
 		if (err)
@@ -181,10 +189,7 @@ int upper_image_bind(struct mount *mount, struct error *error)
 	else if (err)
 		return error_errno(error, err, "cannot record its image");
 
-	/* A store that may only be read is enough to mount. */
-	err = mount->options.image ? add_hold(mount) : 0;
-	if (err)
-		warn_unprotected(mount, "write to the store", err);
+	try_to_hold(mount);
 	return 0;
 }
 
@@ -199,9 +204,7 @@ int upper_image_rebase(struct mount *mount, bool is_forced, int socket, struct e
 	if (err)
 		return err;
 	/* Until the record is written, this hold counts for nothing and the former one for all. */
-	err = mount->options.image ? add_hold(mount) : 0;
-	if (err)
-		warn_unprotected(mount, "write to the store", err);
+	try_to_hold(mount);
 	if (mount->options.image)
 		err = update_record(&record, &mount->pinned.tag);
 	else /* It may be a damaged one, which reads as none. */

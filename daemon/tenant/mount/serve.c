@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "tenant/mount/serve.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+
+#include "base/log.h"
+#include "host/rundir.h"
+#include "image/backing.h"
+#include "tenant/mount/items.h"
+#include "tenant/mount/teardown.h"
+
+static void end(void *argument)
+{
+	struct mount *mount = argument;
+
+	guard(&mount->tenant->lock);
+	mount_end(mount);
+}
+
+static int attach(struct mount *mount, struct error *error)
+{
+	struct fusebpf *fb = mount->tenant->fb;
+	int fd = session_fd(mount->session), err;
+	bool is_wanted =
+		mount->is_inherited ? mount->cell->fast_path_id : mount->options.bpf != BPF_OFF;
+	uint64_t root;
+
+	/* What another client may change at any moment, BPF cannot know. */
+	if (!fb || mount->tree->is_shared || !is_wanted)
+		return 0;
+	root = mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
+	if (mount->is_inherited)
+		err = fusebpf_reattach(fb, mount->cell->fast_path_id, fd, root, &mount->fast_path);
+	else
+		err = fusebpf_attach(fb, fd, root, &mount->fast_path);
+	if (err)
+		mount_close_shares(mount);
+	mount->cell->fast_path_id = fusebpf_get_id(mount->fast_path);
+	/* A mount that the keeper did not have may have left opens under this id when it died. */
+	if (!mount->is_inherited && mount->tenant->is_successor)
+		fusebpf_close_shares(fb, mount->cell->fast_path_id);
+	if (!err)
+		return 0;
+	error_errno(error, err, "cannot attach the BPF program");
+	log_warning("%s: %s", mount_point(mount), error->text);
+	return mount->options.bpf == BPF_ON && !mount->is_inherited ? err : 0;
+}
+
+static uint32_t wanted_sharing(const struct mount *mount)
+{
+	const struct options *options = &mount->options;
+
+	if (!mount->fs || options->share == SHARE_NONE || !rundir_is_privileged())
+		return 0;
+	if (options->share == SHARE_ALL)
+		return BACKING_ANY;
+	/* Passthrough cannot follow a write, and a remount may lift "ro" without our knowledge. */
+	if (options->upper.path)
+		return options->share == SHARE_MAPPED ? BACKING_ELF : 0;
+	/* Nothing can be written, so passthrough has no price. But the maps are faster still. */
+	return mount->fast_path ? BACKING_ELF | BACKING_LARGE : BACKING_ANY;
+}
+
+static bool wants_upper_passthrough(const struct mount *mount)
+{
+	/* The kernel would not sync such writes. */
+	return mount->options.upper_passthrough && !(mount->options.flags & MS_SYNCHRONOUS) &&
+	       rundir_is_privileged();
+}
+
+/* Before INIT is answered, since the kernel holds back every other request until then. */
+static void open_account(struct mount *mount)
+{
+	struct fusebpf_meter *meter = mount->tenant->accounts.meter;
+	int err = meter ? fusebpf_meter_add_mount(meter, mount->device, &mount->account) : 0;
+
+	if (err)
+		log_warning("%s will not be accounted for: %s", mount_point(mount), strerror(-err));
+	guard(&mount->tenant->lock);
+	mount_update_account(mount);
+}
+
+static int open_session(struct mount *mount, int fd)
+{
+	return session_new(fd, &(struct session_setup){ mount->tree, mount->section, end, mount },
+			   &mount->session);
+}
+
+/* All but reading its requests. */
+static int start(struct mount *mount, int fd, struct error *error)
+{
+	bool passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);
+	struct tree_kernel kernel;
+	int err = open_session(mount, fd);
+
+	if (err)
+		return error_errno(error, err, "cannot open a FUSE session");
+	err = attach(mount, error);
+	if (err)
+		return err;
+	open_account(mount);
+	kernel = session_kernel(mount->session);
+	kernel.fb = mount->tenant->fb;
+	kernel.fast_path = mount->fast_path;
+	if (!mount->fs)
+		volume_start(mount->tree, &kernel);
+	err = session_init(mount->session, &mount->cell->init, &passthrough,
+			   mount->options.io_uring ? &mount->no_ring : NULL, error);
+	if (err)
+		return err;
+	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
+	/* Such writes would go on when a ring has ended with its daemon. */
+	kernel.passes_upper =
+		passthrough && wants_upper_passthrough(mount) && !session_has_ring(mount->session);
+	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
+	if (err)
+		return error_errno(error, err, "cannot read the upper layer");
+	mount_visit_backings(mount, fusebpf_spare_backing);
+	if (mount->fast_path) {
+		fusebpf_set_sharing(mount->fast_path, mount->sharing);
+		fusebpf_enable(mount->fast_path);
+	}
+	return 0;
+}
+
+static int go_live(struct mount *mount, struct error *error)
+{
+	mount_items_put(mount);
+	return session_start(mount->session, mount->tenant->pool, error);
+}
+
+void mount_publish(struct mount *mount)
+{
+	mount_update_account(mount);
+	mount_set_state(mount, mount->tree ? MOUNT_SERVED : MOUNT_FAILED);
+	pthread_cond_broadcast(&mount->tenant->changed);
+	/* Until now nobody could end it. */
+	if (mount->tenant->stopping || session_is_unmounted(mount->session))
+		mount_end(mount);
+}
+
+int mount_serve(struct mount *mount, int fd, dev_t device, struct error *error)
+{
+	struct tenant *tenant = mount->tenant;
+	int err;
+
+	accounts_start(&tenant->accounts);
+	mount->device = device;
+	err = start(mount, fd, error) ?: go_live(mount, error);
+	if (err) {
+		mount_discard(mount);
+		return err;
+	}
+	guard(&tenant->lock);
+	tenant_note_served(tenant);
+	tenant_forget_disconnected(tenant, mount_point(mount));
+	mount_publish(mount);
+	return tenant_check_running(tenant, error);
+}
+
+static bool holds_nothing(void *context, uint64_t id)
+{
+	(void)context;
+	(void)id;
+	return false;
+}
+
+static void close_nothing(void *context, int backing_id)
+{
+	(void)context;
+	(void)backing_id;
+}
+
+int mount_resume(struct mount *mount, int fd, struct error *error)
+{
+	const struct tree_kernel gone = { .holds = holds_nothing, .close_backing = close_nothing };
+	int err;
+
+	if (fd >= 0)
+		return start(mount, fd, error) ?: go_live(mount, error);
+	err = mount->fs ? union_start(mount->fs, &gone) : 0;
+	return err ? error_errno(error, err, "cannot read the upper layer") : 0;
+}
+
+int mount_fail(struct mount *mount, int fd, const char *cause)
+{
+	struct error ignored;
+	int err;
+
+	if (!mount->cell->has_failed) {
+		snprintf(mount->cell->cause, sizeof(mount->cell->cause), "%s", cause);
+		mount->cell->has_failed = true;
+	}
+	mount_close_tree(mount, true);
+	session_free(take(&mount->session));
+	err = open_session(mount, fd);
+	return err ?: go_live(mount, &ignored);
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* Taking mounts down, and waiting until the stores have their changes. */
+#ifndef TENANT_MOUNT_TEARDOWN_H
+#define TENANT_MOUNT_TEARDOWN_H
+
+#include "tenant/mount/mount.h"
+
+/* Free a mount that nobody uses, in whatever state it is. */
+void mount_discard(struct mount *mount);
+/* Close its layers. Unless it @stays_kept, the keeper forgets them too. */
+void mount_close_tree(struct mount *mount, bool stays_kept);
+/* Under tenant.lock. Have it discarded in the background, if it is served or has failed. */
+void mount_end(struct mount *mount);
+/* umount does not wait for the daemon, so whoever depends on it asks the kernel first. */
+void mount_notice_unmounts(struct tenant *tenant);
+
+/* Once this returns, the stores hold every change, and unmounted layers are free. */
+int mount_sync_all(struct tenant *tenant, struct error *error);
+/* For a stop, so that no limit is why changes are still unwritten when its time is up. */
+void mount_lift_limits(void);
+/* Unmount everything, in use or not, and refuse new mounts. */
+int mount_stop_all(struct tenant *tenant, struct error *error);
+
+#endif
