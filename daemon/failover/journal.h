@@ -65,7 +65,7 @@ void journal_hurry(struct journal *journal);
 uint64_t journal_seal(struct journal *journal);
 void journal_release(struct journal *journal, uint64_t position);
 
-/* Before any other use. Each record that is not settled, in order, until a visit fails. */
+/* Before any other use. Each record that is not yet durable, in order, until a visit fails. */
 typedef int journal_visit_t(void *context, const struct record *record, const void *bytes);
 int journal_replay(struct journal *journal, journal_visit_t *visit, void *context);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "failover/keeper_client.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -24,9 +25,11 @@ static int duplicate_fds(struct message *message)
 {
 	int err = 0;
 
-	for (size_t i = 0; i < message->fd_count; i++)
-		if ((message->fds[i] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0)) < 0)
+	for (size_t i = 0; i < message->fd_count; i++) {
+		message->fds[i] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0);
+		if (message->fds[i] < 0)
 			err = -errno;
+	}
 	return err;
 }
 
@@ -74,12 +77,11 @@ static int programs_open_own(struct programs *programs)
 static int programs_to_item(const struct programs *programs, struct message *item)
 {
 	struct programs copy = *programs;
-	int err = message_copy(
-		&(struct message){
-			KEEPER_KEEP, { ITEM_PROGRAMS }, 1, copy.fds, .fd_count = PROGRAM_FDS },
-		item);
+	const struct message borrowed = {
+		KEEPER_KEEP, { ITEM_PROGRAMS }, 1, copy.fds, .fd_count = PROGRAM_FDS
+	};
 
-	return err ?: duplicate_fds(item);
+	return message_copy(&borrowed, item) ?: duplicate_fds(item);
 }
 
 void keeper_init(struct keeper_client *keeper, const char *tenant, const char *cgroup,
@@ -94,10 +96,10 @@ void keeper_init(struct keeper_client *keeper, const char *tenant, const char *c
 /* Under keeper.lock, as are the next few. */
 static void note_keeper(struct keeper_client *keeper)
 {
-	const struct timeval patience = { .tv_sec = ANSWER_SECONDS };
+	const struct timeval timeout = { .tv_sec = ANSWER_SECONDS };
 
-	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
-	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
+	setsockopt(keeper->peer.socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
 	process_set_keeper(keeper->peer.pid);
 }
 
@@ -143,8 +145,7 @@ static int launch_keeper(struct keeper_client *keeper)
 
 	if (self < 0)
 		return -errno;
-	if (!item || item->message.fd_count != PROGRAM_FDS)
-		return -EPROTO;
+	assert(item);
 	err = peer_launch(item->message.fds[PROGRAM_KEEPER], argv, self, &keeper->peer);
 	if (err)
 		return err;
@@ -169,7 +170,8 @@ int keeper_start(struct keeper_client *keeper)
 	int err = programs_open_own(&programs) ?: programs_to_item(&programs, &item);
 
 	guard(&keeper->lock);
-	err = err ?: items_put(&keeper->items, &item, false) ?: launch_keeper(keeper);
+	err = err ?: items_put(&keeper->items, &item, false);
+	err = err ?: launch_keeper(keeper);
 	keeper->is_open = !err;
 	return err;
 }
@@ -210,8 +212,10 @@ static int ensure_keeper(struct keeper_client *keeper)
 	struct pollfd ended = { .fd = keeper->peer.pidfd, .events = POLLIN };
 	int err;
 
-	if (!keeper->is_open || (ended.fd >= 0 && !poll(&ended, 1, 0)))
-		return keeper->is_open ? 0 : -ESRCH;
+	if (!keeper->is_open)
+		return -ESRCH;
+	if (ended.fd >= 0 && !poll(&ended, 1, 0))
+		return 0;
 	end_keeper(keeper);
 	err = launch_keeper(keeper);
 	if (!err)
@@ -237,6 +241,7 @@ int keeper_put(struct keeper_client *keeper, const struct message *item)
 	if (err)
 		return err;
 	copy.kind = KEEPER_KEEP;
+	/* A keeper that fails here is replaced by one that gets the whole list. */
 	call(keeper, &copy);
 	return items_put(&keeper->items, &copy, true) ?: ensure_keeper(keeper);
 }

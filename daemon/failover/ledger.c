@@ -64,9 +64,10 @@ struct ledger {
 	struct table unopened; /* lock */
 };
 
+/* Round @size up. Returns the index of its list of free cells. */
 static unsigned int class_of(size_t *size)
 {
-	unsigned int class = GRAINED_LIMIT / GRAIN;
+	unsigned int index = GRAINED_LIMIT / GRAIN;
 	size_t room = GRAINED_LIMIT;
 
 	if (*size <= GRAINED_LIMIT) {
@@ -74,9 +75,9 @@ static unsigned int class_of(size_t *size)
 		return *size / GRAIN;
 	}
 	for (; room < *size; room *= 2)
-		class ++;
+		index++;
 	*size = room;
-	return class;
+	return index;
 }
 
 static void release(struct ledger *ledger, struct cell *cell)
@@ -107,9 +108,10 @@ static int inherit(struct ledger *ledger, struct cell *cell)
 	}
 	slot = array_push(&section->inherited[cell->kind].cells,
 			  &section->inherited[cell->kind].count);
-	if (slot)
-		*slot = cell;
-	return slot ? 0 : -ENOMEM;
+	if (!slot)
+		return -ENOMEM;
+	*slot = cell;
+	return 0;
 }
 
 static int read_cells(struct ledger *ledger)

@@ -2,9 +2,9 @@
 /*
  * What a successor must know of each mount, in shared memory that the keeper holds.
  *
- * A mount has a section, and a section has cells. A cell never moves, and its owner changes it in place.
- * The daemon may die between any two stores, so fill a cell before showing it, and change it only
- * by single fields, or in an order that makes sense at every step.
+ * A mount has a section, and a section has cells. A cell never moves, and its owner changes it in
+ * place. The daemon may die between any two stores to memory, so fill a cell before showing it, and
+ * change it only by single fields, or in an order that makes sense at every step.
  */
 #ifndef FAILOVER_LEDGER_H
 #define FAILOVER_LEDGER_H

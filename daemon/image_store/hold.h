@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * A hold tells an image store that an upper layer is written over one of its images, and where to find that
- * layer. Users delete layers as they do any directory, so only the layer itself can tell whether it
- * still needs the image. A hold is a symbolic link, which is made whole in one step.
+ * A hold tells an image store that an upper layer is written over one of its images, and where that
+ * layer is. Users delete layers as they do any directory, so only the layer itself can tell whether
+ * it still needs the image. A hold is a symbolic link, which is made whole in one step.
  */
 #ifndef IMAGE_STORE_HOLD_H
 #define IMAGE_STORE_HOLD_H

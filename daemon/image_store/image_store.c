@@ -247,6 +247,7 @@ void image_store_release(struct image_store *image_store, const struct digest *d
 int image_store_is_pinned(struct image_store *image_store, const struct digest *digest)
 {
 	struct flock lock = lock_of(digest, F_WRLCK);
+	int err = store_locker_test(image_store->locker, &lock);
 
-	return store_locker_test(image_store->locker, &lock) ?: lock.l_type != F_UNLCK;
+	return err ? err : lock.l_type != F_UNLCK;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Reading an image store: the directory that store= names, where imported images are kept. docs/images.md
- * is the specification. Errors do not name the image store.
+ * Reading an image store: the directory that store= names, where imported images are kept.
+ * docs/internals/ specifies its format. Errors do not name the image store.
  */
 #ifndef IMAGE_STORE_IMAGE_STORE_H
 #define IMAGE_STORE_IMAGE_STORE_H
@@ -70,7 +70,7 @@ int image_store_visit(const struct image_store *image_store, const char *dir, st
 /* The entries of @dir that are named by a digest. The caller frees @digests, whatever the result. */
 int image_store_list(const struct image_store *image_store, const char *dir,
 		     struct digest **digests, size_t *count);
-/* A file of up to IMAGE_STORE_MAX_JSON bytes, with an uncounted NUL after it. The caller frees @text. */
+/* A file of up to IMAGE_STORE_MAX_JSON bytes, and an uncounted NUL. The caller frees @text. */
 ssize_t image_store_load(struct store_obj *dir, const char *path, char **text);
 
 /* Call stored_image_free() whatever the result of these two. */

@@ -6,7 +6,7 @@
 
 #include "store/local/local.h"
 
-/* What follows the store in the path of a layer. */
+/* What follows the image store in the path of a layer. */
 #define LAYER_PATH_LENGTH (strlen(IMAGE_STORE_LAYERS "//" IMAGE_STORE_TREE) + DIGEST_LENGTH)
 
 static int find_image(struct pinned_image *pinned, const struct pinned_image_request *request,
@@ -48,10 +48,12 @@ int pinned_image_find(struct pinned_image *pinned, struct store_obj *root,
 	int err = image_store_open(&pinned->image_store, root, error) ?:
 			  find_image(pinned, request, error);
 
-	if (!err &&
-	    (err = image_store_pin(&pinned->image_store, &pinned->tag.id, request->deadline)))
-		error_errno(error, err, "cannot lock image '%s'%s", request->name,
-			    err == -EAGAIN ? ", which is being removed" : "");
+	if (!err) {
+		err = image_store_pin(&pinned->image_store, &pinned->tag.id, request->deadline);
+		if (err)
+			error_errno(error, err, "cannot lock image '%s'%s", request->name,
+				    err == -EAGAIN ? ", which is being removed" : "");
+	}
 	if (err)
 		pinned_image_close(pinned);
 	return err;

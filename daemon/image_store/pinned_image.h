@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The lower layers of a mount with image=. Its options have the store as their one lower layer,
- * until pinned_image_open() puts the image's layers in its place.
+ * The lower layers of a mount with image=. Its options have the image store as their one lower
+ * layer, until pinned_image_open() puts the image's layers in its place.
  */
 #ifndef IMAGE_STORE_PINNED_IMAGE_H
 #define IMAGE_STORE_PINNED_IMAGE_H
@@ -23,7 +23,7 @@ struct pinned_image_request {
 	struct timespec deadline;
 };
 
-/* Find the image in the store at @root, and keep it from being removed. */
+/* Find the image in the image store at @root, and keep it from being removed. */
 int pinned_image_find(struct pinned_image *pinned, struct store_obj *root,
 		      const struct pinned_image_request *request, struct error *error);
 int pinned_image_open(struct pinned_image *pinned, struct options *options, struct error *error);
@@ -32,7 +32,7 @@ int pinned_image_open_layer(struct pinned_image *pinned, const struct options *o
 			    size_t index, struct store_obj **out);
 void pinned_image_close(struct pinned_image *pinned);
 
-/* For the keeper, on a local store: the store's descriptor, and the one that has the pin. */
+/* For the keeper: the descriptor of a local image store, and the one that has the pin. */
 #define PINNED_IMAGE_FDS 2
 void pinned_image_describe(const struct pinned_image *pinned, int fds[PINNED_IMAGE_FDS]);
 

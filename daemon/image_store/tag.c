@@ -24,7 +24,8 @@ struct tag_text tag_describe(const struct tag *tag)
 
 int tag_complete(const char *given, char name[NAME_MAX + 1], struct error *error)
 {
-	bool has_version = strchr(strrchr(given, '/') ?: given, ':');
+	const char *last = strrchr(given, '/') ?: given;
+	bool has_version = strchr(last, ':');
 
 	if (strspn(given, ALPHANUMERIC) && !given[strspn(given, ALPHANUMERIC "._-+:@/")] &&
 	    snprintf(name, NAME_MAX + 1, "%s%s", given, has_version ? "" : ":latest") <= NAME_MAX)
@@ -150,8 +151,10 @@ static int find_by_ending(const struct image_store *image_store, struct tag *tag
 					 found->name, tags[i].name);
 		found = &tags[i];
 	}
-	if (err || !found)
-		return err ?: -ENOENT;
+	if (err)
+		return err;
+	if (!found)
+		return -ENOENT;
 	*tag = *found;
 	return 0;
 }
@@ -175,24 +178,26 @@ static int find_by_id(const struct image_store *image_store, const char *start, 
 			return error_set(error, -ENOTUNIQ, "several ids start with %s", start);
 		*tag = (struct tag){ .id = ids[i] };
 	}
-	return err ?: found ? 0 : -ENOENT;
+	return !err && !found ? -ENOENT : err;
 }
 
 int tag_find(const struct image_store *image_store, const char *wanted, struct tag *tag,
 	     struct error *error)
 {
+	bool is_id = !strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX));
 	int err = tag_complete(wanted, tag->name, error);
 
 	if (err)
 		return err;
 	err = tag_read(image_store, tag);
 	/* No name may pass itself off as an id. */
-	if (err == -ENOENT || !strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX)))
+	if (err == -ENOENT || is_id)
 		err = find_by_id(image_store, wanted, tag, error);
-	if (err == -ENOENT && strncmp(wanted, DIGEST_PREFIX, strlen(DIGEST_PREFIX)) != 0)
+	if (err == -ENOENT && !is_id)
 		err = find_by_ending(image_store, tag, error);
 	if (err == -ENOENT)
 		return error_set(error, err, "it has no image '%s'; see tenantctl images", wanted);
-	return err && err != -ENOTUNIQ ? error_errno(error, err, "cannot look up '%s'", wanted) :
-					 err;
+	if (err && err != -ENOTUNIQ)
+		error_errno(error, err, "cannot look up '%s'", wanted);
+	return err;
 }

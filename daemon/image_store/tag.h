@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The names of an image store's images. Each is a symbolic link, so that a rename moves it in one step. */
+/* The names of stored images. Each is a symbolic link, so that a rename moves it in one step. */
 #ifndef IMAGE_STORE_TAG_H
 #define IMAGE_STORE_TAG_H
 

@@ -110,7 +110,7 @@ static char *unquote(char *text)
 /* K, M, G and T are powers of 1024, with or without "iB" or "B". */
 static bool parse_number(const char *text, enum kind kind, uint64_t *number)
 {
-	bool is_size = kind == SIZE;
+	bool is_size = kind == SIZE, means_bytes;
 	static const char units[] = "KMGT";
 	const char *unit;
 	char *rest;
@@ -131,8 +131,8 @@ static bool parse_number(const char *text, enum kind kind, uint64_t *number)
 	if (!*rest || (is_size && !strcasecmp(rest, "B")))
 		return true;
 	unit = strchr(units, toupper((unsigned char)*rest++));
-	if (!unit ||
-	    (*rest && (!is_size || (strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0))))
+	means_bytes = is_size && (!strcasecmp(rest, "B") || !strcasecmp(rest, "iB"));
+	if (!unit || (*rest && !means_bytes))
 		return false;
 	return !__builtin_mul_overflow(*number, 1ULL << 10 * (unit - units + 1), number);
 }
@@ -146,8 +146,9 @@ static bool is_valid_text(const struct setting *setting, const char *value)
 {
 	cpu_set_t cpus;
 
-	return strlen(value) < setting->size &&
-	       (setting->kind == PATH ? *value == '/' : cpus_parse(value, &cpus));
+	if (strlen(value) >= setting->size)
+		return false;
+	return setting->kind == PATH ? *value == '/' : cpus_parse(value, &cpus);
 }
 
 const char *config_name(enum config_key key)
@@ -173,15 +174,14 @@ int config_set(struct config *config, enum config_key key, const char *value, st
 		memset(field, 0, setting->size);
 		return 0;
 	}
-	if (is_text(setting) ? !is_valid_text(setting, value) :
-			       !parse_number(value, setting->kind, &number))
-		return error_set(error, -EINVAL, "%s must be %s%s, not '%s'", setting->name,
-				 examples[setting->kind], setting->optional ? ", or none" : "",
-				 value);
-	if (is_text(setting)) {
+	if (is_text(setting) && is_valid_text(setting, value)) {
 		strncpy(field, value, setting->size);
 		return 0;
 	}
+	if (is_text(setting) || !parse_number(value, setting->kind, &number))
+		return error_set(error, -EINVAL, "%s must be %s%s, not '%s'", setting->name,
+				 examples[setting->kind], setting->optional ? ", or none" : "",
+				 value);
 	if ((number < setting->least && (number || !setting->optional)) || number > setting->most)
 		return error_set(error, -ERANGE, "%s must be from %ju to %ju, not %s",
 				 setting->name, (uintmax_t)setting->least, (uintmax_t)setting->most,
@@ -245,9 +245,9 @@ static int check_characters(char *line, struct error *error)
 	size_t left = strlen(line), room = left * sizeof(wchar_t);
 	autofree wchar_t *wide = calloc(left + 1, sizeof(*wide));
 	char *out = (char *)wide;
-	iconv_t decoder;
+	iconv_t decoder = wide ? iconv_open("WCHAR_T", "UTF-8") : NULL;
 
-	if (!wide || (intptr_t)(decoder = iconv_open("WCHAR_T", "UTF-8")) == -1)
+	if (!wide || (intptr_t)decoder == -1)
 		return error_errno(error, -errno, "cannot decode UTF-8");
 	iconv(decoder, &line, &left, &out, &room);
 	iconv_close(decoder);
@@ -288,9 +288,10 @@ static int parse_line(char *line, struct config *config, unsigned int *seen, str
 	if (err)
 		return err;
 	name = trim(strsep(&line, "="));
+	if (!line && !*name)
+		return 0;
 	if (!line)
-		return *name ? error_set(error, -EINVAL, "expected 'key = value', not '%s'", name) :
-			       0;
+		return error_set(error, -EINVAL, "expected 'key = value', not '%s'", name);
 	key = config_find(name, error);
 	if (key < 0)
 		return key;
@@ -360,7 +361,7 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 		if (err)
 			return error_set(error, err, "%s:%d: %s", file, number, cause.text);
 	}
-	/* A watermark that is not set gives way to the one that is. */
+	/* If only one watermark is set, the other moves so that low stays below high. */
 	if (config->memory_low == UNSET)
 		config->memory_low = MIN(MEMORY_LOW, config->memory_high);
 	if (config->memory_high == UNSET)

@@ -38,7 +38,9 @@ static void batch_init(struct batch *batch, size_t count)
 
 static int socket_error(void)
 {
-	return errno == EPIPE ? -ECONNRESET : errno == EAGAIN ? -ETIMEDOUT : -errno;
+	if (errno == EPIPE)
+		return -ECONNRESET;
+	return errno == EAGAIN ? -ETIMEDOUT : -errno;
 }
 
 static int transfer(int socket, void *bytes, size_t length, bool sending)

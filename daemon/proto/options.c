@@ -40,6 +40,9 @@ static const char *const security_keys[] = { "context", "fscontext", "defcontext
 					     NULL };
 static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",
 					  "share",    "image",	  "store",   NULL };
+/* io_uring, since a volume answers a wait for a lock from another thread, which a ring forbids. */
+static const char *const union_flags[] = { "squash_to_root", "volatile", "upper_passthrough",
+					   "io_uring", NULL };
 /* The options of fuse-overlayfs that podman passes to any mount program. They are for unions too. */
 enum {
 	KEY_UIDMAPPING,
@@ -78,12 +81,10 @@ static char *split(char **rest, char separator)
 /* Only a security context is quoted. Anywhere else a quote is part of a path. */
 static char *next_option(char **rest)
 {
-	char *start = *rest, *equals = start + strcspn(start, "=,"), *close;
+	char *start = *rest, *equals = start + strcspn(start, "=,");
 
-	if (equals - start >= 7 && !strncmp(equals - 7, "context=\"", 9) &&
-	    (close = strchr(equals + 2, '"'))) {
-		*rest = close;
-	}
+	if (equals - start >= 7 && !strncmp(equals - 7, "context=\"", 9))
+		*rest = strchr(equals + 2, '"') ?: start;
 	split(rest, ',');
 	return start;
 }
@@ -164,14 +165,13 @@ static int add_security(struct options *options, const char *key, const char *va
 			struct error *error)
 {
 	size_t length = strlen(value);
-	const char *quote = strchr(value, '"');
+	bool is_quoted = *value == '"' && strchr(value + 1, '"') == value + length - 1;
 	char *longer;
 
 	if (!length)
 		return error_set(error, -EINVAL, "option '%s' has an empty value", key);
 	/* The kernel would take what follows a stray quote or comma for another option. */
-	if (quote ? quote != value || strchr(value + 1, '"') != value + length - 1 :
-		    strchr(value, ',') != NULL)
+	if (!is_quoted && strpbrk(value, "\","))
 		return error_set(error, -EINVAL, "option '%s' is wrongly quoted", key);
 	if (asprintf(&longer, "%s,%s=%s", options->security ?: "", key, value) < 0)
 		return error_errno(error, -ENOMEM, "option '%s'", key);
@@ -201,12 +201,11 @@ static int set_ids(struct options *options, int index, const char *value, struct
 	return idmap_parse_squash(rule, podman_keys[index], value, error);
 }
 
-/* It gives way to squash_to_uid and squash_to_gid, in any order. */
+/* squash_to_uid and squash_to_gid override it, whether they come before or after. */
 static int squash_to_root(struct options *options, struct error *error)
 {
 	int err = need_ids(options, error);
 
-	options->union_key = "squash_to_root";
 	for (int kind = 0; !err && kind < ID_KINDS; kind++)
 		if (options->ids->rules[kind].squash == IDMAP_NONE)
 			options->ids->rules[kind].squash = 0;
@@ -298,25 +297,17 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 			continue;
 		return 0;
 	}
+	if (word_index(union_flags, word) >= 0)
+		options->union_key = union_flags[word_index(union_flags, word)];
 	if (!strcmp(word, "squash_to_root"))
 		return squash_to_root(options, error);
-	if (!strcmp(word, "volatile")) {
-		options->union_key = "volatile";
+	if (!strcmp(word, "volatile"))
 		options->is_volatile = true;
-		return 0;
-	}
-	if (!strcmp(word, "upper_passthrough")) {
-		options->union_key = "upper_passthrough";
+	else if (!strcmp(word, "upper_passthrough"))
 		options->upper_passthrough = true;
-		return 0;
-	}
-	/* A volume answers a wait for a lock from another thread, which a ring does not allow. */
-	if (!strcmp(word, "io_uring")) {
-		options->union_key = "io_uring";
+	else if (!strcmp(word, "io_uring"))
 		options->io_uring = true;
-		return 0;
-	}
-	if (!strcmp(word, "allow_other"))
+	else if (!strcmp(word, "allow_other"))
 		options->allow_other = true;
 	else if (!strcmp(word, "private"))
 		options->may_nest = true;
@@ -326,29 +317,18 @@ static int parse_flag(struct options *options, const char *word, struct error *e
 	return 0;
 }
 
-static int check_volume(const struct options *options, struct error *error)
-{
-	if (!options->union_key)
-		return 0;
-	return error_set(error, -EINVAL, "option '%s' is for unions, and cannot go with 'volume'",
-			 options->union_key);
-}
-
 static char *default_store(void)
 {
-	const char *data = getenv("XDG_DATA_HOME");
-	bool has_data = data && *data == '/';
+	const char *data = getenv("XDG_DATA_HOME"), *below = "";
 	char *path;
 
 	if (rundir_is_privileged())
 		return strdup("/var/lib/tenantfs/store");
-	return asprintf(&path, "%s%s/tenantfs/store",
-			has_data       ? data :
-			getenv("HOME") ?:
-					 "",
-			has_data ? "" : "/.local/share") < 0 ?
-		       NULL :
-		       path;
+	if (!data || *data != '/') {
+		data = getenv("HOME") ?: "";
+		below = "/.local/share";
+	}
+	return asprintf(&path, "%s%s/tenantfs/store", data, below) < 0 ? NULL : path;
 }
 
 static int check_image(struct options *options, struct error *error)
@@ -402,8 +382,12 @@ static int check_owners(struct options *options, struct error *error)
 
 static int check(struct options *options, struct error *error)
 {
-	int err = options->volume.path ? check_volume(options, error) : check_union(options, error);
+	int err = options->volume.path ? 0 : check_union(options, error);
 
+	if (options->volume.path && options->union_key)
+		return error_set(error, -EINVAL,
+				 "option '%s' is for unions, and cannot go with 'volume'",
+				 options->union_key);
 	err = err ?: check_owners(options, error);
 	if (err)
 		return err;

@@ -43,7 +43,7 @@ struct options {
 	size_t lower_count;
 	struct layer_spec upper, work;
 	struct layer_spec volume; /* in place of all those */
-	char *image; /* with it, the one lower layer is the store that has the real ones */
+	char *image; /* with it, the one lower layer is the image store that has the real ones */
 	struct layer_spec store; /* only while parsing */
 	char *tenant, *cgroup;
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;

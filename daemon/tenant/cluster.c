@@ -15,6 +15,7 @@
 
 #define SESSION_SIZE 48
 #define CONNECT_SECONDS 15
+#define CONNECT_MS ((CONNECT_SECONDS + 2) * 1000)
 #define CLOSE_MS 5000
 #define IDENTITY_FIELDS 5
 #define SESSION_FILE "ceph-session"
@@ -37,13 +38,6 @@ static struct session_file session_file_of(const char *top)
 void cluster_init(struct cluster *cluster, int run_fd)
 {
 	*cluster = (struct cluster){ run_fd, UINT64_MAX, .lock = PTHREAD_MUTEX_INITIALIZER };
-}
-
-static struct message fields_of(const struct cephfs_identity *identity)
-{
-	return (struct message){ .fields = { identity->conf, identity->id, identity->keyring,
-					     identity->fs, identity->args },
-				 .field_count = IDENTITY_FIELDS };
 }
 
 static struct cephfs_identity identity_of(const char *const *fields)
@@ -71,18 +65,18 @@ static int name_session(const struct cluster *cluster, const char *top, char ses
 	autoclose int fd = openat(cluster->run_fd, session_file_of(top).name,
 				  O_RDWR | O_CREAT | O_CLOEXEC, 0600);
 	ssize_t length = fd < 0 ? -1 : pread(fd, session, SESSION_SIZE - 1, 0);
-	int err;
 
-	if (length) {
-		session[length < 0 ? 0 : length] = 0;
-		return length < 0 ? -errno : 1;
-	}
-	err = make_up_session(session)				      ?:
-		      dprintf(fd, "%s%c%s%c", session, 0, top, 0) < 0 ? -errno :
-									0;
-	for (size_t i = 0; !err && i < IDENTITY_FIELDS; i++)
-		err = dprintf(fd, "%s%c", cluster->identity.fields[i], 0) < 0 ? -errno : 0;
-	return err;
+	if (length < 0)
+		return -errno;
+	session[length] = 0;
+	if (length)
+		return 1;
+	if (make_up_session(session) || dprintf(fd, "%s%c%s%c", session, 0, top, 0) < 0)
+		return -errno;
+	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
+		if (dprintf(fd, "%s%c", cluster->identity.fields[i], 0) < 0)
+			return -errno;
+	return 0;
 }
 
 static int add_client(struct cluster *cluster, const struct cephfs_identity *identity,
@@ -109,23 +103,23 @@ static int add_client(struct cluster *cluster, const struct cephfs_identity *ide
 	return 0;
 }
 
-/* The next name in @path, and its length, which is 0 at the end. */
-static const char *next_name(const char *path, size_t *length)
+/* Move @path to its next name. Returns the length of that, which is 0 at the end. */
+static size_t next_name(const char **path)
 {
-	for (;; path += *length) {
-		path += strspn(path, "/");
-		*length = strcspn(path, "/");
-		if (*length != 1 || *path != '.')
-			return path;
+	for (;; ++*path) {
+		size_t length;
+
+		*path += strspn(*path, "/");
+		length = strcspn(*path, "/");
+		if (length != 1 || **path != '.')
+			return length;
 	}
 }
 
 /* At a client's top, ".." would stay there, and so lead to the wrong directory. */
 static bool climbs(const char *path)
 {
-	size_t length;
-
-	for (; (path = next_name(path, &length)), length; path += length)
+	for (size_t length; (length = next_name(&path)); path += length)
 		if (length == 2 && !strncmp(path, "..", 2))
 			return true;
 	return false;
@@ -134,15 +128,11 @@ static bool climbs(const char *path)
 /* What follows @top in @path, or NULL. */
 static const char *below_top(const char *top, const char *path)
 {
-	size_t length, other;
-
 	if (*top && climbs(path))
 		return NULL;
-	for (; (top = next_name(top, &length)), length; top += length, path += length) {
-		path = next_name(path, &other);
-		if (other != length || memcmp(top, path, length) != 0)
+	for (size_t length; (length = next_name(&top)); top += length, path += length)
+		if (next_name(&path) != length || memcmp(top, path, length) != 0)
 			return NULL;
-	}
 	return *path ? path : "/";
 }
 
@@ -151,9 +141,9 @@ static int connect_above(struct cluster *cluster, const struct cephfs_identity *
 			 const char *path, struct timespec deadline, struct error *error)
 {
 	char top[PATH_MAX] = "", *end = top;
+	bool may_descend = strlen(path) < sizeof(top) && !climbs(path);
 	const char *name = path;
 	struct error cause;
-	size_t length;
 	int err;
 
 	if (cluster->count == CLUSTER_MAX_CLIENTS)
@@ -162,8 +152,11 @@ static int connect_above(struct cluster *cluster, const struct cephfs_identity *
 			"ceph@%s: the tenant uses %d directories of its key, which is the limit",
 			path, CLUSTER_MAX_CLIENTS);
 	err = add_client(cluster, identity, top, error);
-	while (err == -EPERM && strlen(path) < sizeof(top) && !climbs(path) &&
-	       !deadline_passed(deadline) && ((name = next_name(name, &length)), length)) {
+	while (err == -EPERM && may_descend && !deadline_passed(deadline)) {
+		size_t length = next_name(&name);
+
+		if (!length)
+			break;
 		*end++ = '/';
 		end = mempcpy(end, name, length);
 		name += length;
@@ -192,9 +185,11 @@ static void fit_clients(struct cluster *cluster)
 
 static struct cephfs *find_client(struct cluster *cluster, const char *path, const char **below)
 {
-	for (size_t i = 0; i < cluster->count; i++)
-		if ((*below = below_top(cluster->clients[i].top, path)))
+	for (size_t i = 0; i < cluster->count; i++) {
+		*below = below_top(cluster->clients[i].top, path);
+		if (*below)
 			return cluster->clients[i].cephfs;
+	}
 	return NULL;
 }
 
@@ -213,7 +208,9 @@ static bool is_same(const struct cephfs_identity *a, struct cephfs_identity b)
 static int fix_identity(struct cluster *cluster, const struct cephfs_identity *identity,
 			struct error *error)
 {
-	const struct message fields = fields_of(identity);
+	const struct message fields = { .fields = { identity->conf, identity->id, identity->keyring,
+						    identity->fs, identity->args },
+					.field_count = IDENTITY_FIELDS };
 
 	if (cluster->count && !is_same(identity, identity_of(cluster->identity.fields)))
 		return error_set(
@@ -285,7 +282,7 @@ void cluster_probe(struct cluster *cluster)
 	visit_clients(cluster, cephfs_probe);
 }
 
-void cluster_make_way(struct cluster *cluster)
+void cluster_prepare_exit(struct cluster *cluster)
 {
 	visit_clients(cluster, cephfs_prepare_exit);
 }
@@ -311,7 +308,7 @@ static void try_connecting(void *argument)
 
 int cluster_try_key(struct cluster *cluster, struct error *error)
 {
-	struct timespec deadline = deadline_after((CONNECT_SECONDS + 2) * 1000);
+	struct timespec deadline = deadline_after(CONNECT_MS);
 	autofree struct trial *trial = NULL;
 	int err;
 
@@ -375,14 +372,9 @@ static void disconnect(void *client)
 	cephfs_put(client);
 }
 
-static void forget(void *client)
-{
-	(void)client;
-}
-
 void cluster_reclaim(struct cluster *cluster)
 {
-	deadline_run(deadline_after((CONNECT_SECONDS + 2) * 1000), reclaim_all, forget, cluster);
+	deadline_run(deadline_after(CONNECT_MS), reclaim_all, NULL, cluster);
 }
 
 bool cluster_close(struct cluster *cluster)
@@ -398,7 +390,7 @@ bool cluster_close(struct cluster *cluster)
 		struct cluster_client *client = &cluster->clients[--cluster->count];
 		autofree char *top = client->top;
 
-		if (deadline_run(deadline, disconnect, forget, client->cephfs))
+		if (deadline_run(deadline, disconnect, NULL, client->cephfs))
 			return false;
 		unlinkat(cluster->run_fd, session_file_of(top).name, 0);
 	}

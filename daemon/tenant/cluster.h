@@ -43,7 +43,7 @@ void cluster_fit(struct cluster *cluster, uint64_t memory);
 /* As cephfs_probe(), for each client. */
 void cluster_probe(struct cluster *cluster);
 /* As cephfs_prepare_exit(), for each client. */
-void cluster_make_way(struct cluster *cluster);
+void cluster_prepare_exit(struct cluster *cluster);
 /* Whether a new client could connect, with the files as they are now. */
 int cluster_try_key(struct cluster *cluster, struct error *error);
 /* End the sessions that dead daemons have left, which cluster_close() completes. */

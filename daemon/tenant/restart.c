@@ -110,7 +110,7 @@ static void save_all(void *argument)
 {
 	struct saving *saving = argument;
 
-	cluster_make_way(&saving->tenant->cluster);
+	cluster_prepare_exit(&saving->tenant->cluster);
 	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
 		int err = mount->tree->ops->checkpoint(mount->tree);
 

@@ -28,6 +28,11 @@ static const char *parent_dir(char dir[PATH_MAX])
 	return dir;
 }
 
+static int make_dir(const char *dir)
+{
+	return mkdir(dir, 0755) && errno != EEXIST ? -errno : 0;
+}
+
 static int move_to(const char *dir)
 {
 	return cgroup_write(dir, "cgroup.procs", "0");
@@ -35,7 +40,7 @@ static int move_to(const char *dir)
 
 static int make_and_move(struct tenant_cgroup *cgroup, const char *dir)
 {
-	int err = mkdir(dir, 0755) && errno != EEXIST ? -errno : move_to(dir);
+	int err = make_dir(dir) ?: move_to(dir);
 
 	if (err)
 		rmdir(dir);
@@ -64,10 +69,9 @@ static int enter_own(struct tenant_cgroup *cgroup, const char *tenant, struct er
 	if (!cgroup_root())
 		return error_set(error, -EOPNOTSUPP, no_hierarchy);
 	snprintf(dir, sizeof(dir), "%s" PARENT "/%s", cgroup_root(), tenant);
+	/* Another daemon that leaves may remove the parent in between. */
 	for (int tries = 0; (err == -ENOENT || err == -ENODEV) && tries < TRIES; tries++)
-		err = mkdir(parent_dir(parent), 0755) && errno != EEXIST ?
-			      -errno :
-			      make_and_move(cgroup, dir);
+		err = make_dir(parent_dir(parent)) ?: make_and_move(cgroup, dir);
 	if (err) {
 		rmdir(parent);
 		return error_errno(error, err, "cannot make the cgroup %s", dir);
@@ -123,7 +127,7 @@ static void leave_user_unit(void)
 	if (!below)
 		return;
 	memcpy(below, PARENT, sizeof(PARENT));
-	if (!mkdir(dir, 0755) || errno == EEXIST)
+	if (!make_dir(dir))
 		move_to(dir);
 }
 

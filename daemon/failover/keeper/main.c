@@ -43,7 +43,7 @@ static struct {
 	struct peer daemon;
 	bool is_armed, expects_exit;
 	unsigned int deaths;
-	struct timespec patience; /* from the first of those */
+	struct timespec kill_deadline; /* KILLS_MS after the first of those */
 } keeper;
 
 static int obey(struct message *request)
@@ -102,14 +102,12 @@ static void resend_requests(void)
 			log_warning("cannot have requests sent again: %s", strerror(errno));
 }
 
-/* Returns a descriptor, which is the caller's to close. */
+/* The caller closes the descriptor. There is none if the first daemon died at once. */
 static int open_daemon(void)
 {
 	const struct item *item = items_find(&keeper.items, ITEM_PROGRAMS);
 
-	if (!item || item->message.fd_count != PROGRAM_FDS)
-		return -1;
-	return dup(item->message.fds[PROGRAM_DAEMON]);
+	return item ? dup(item->message.fds[PROGRAM_DAEMON]) : -1;
 }
 
 static void start_successor(void)
@@ -135,8 +133,8 @@ static bool is_hopeless(int status)
 	bool was_killed = status >= 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
 
 	if (!keeper.deaths++)
-		keeper.patience = deadline_after(KILLS_MS);
-	return keeper.deaths > MAX_DEATHS && (!was_killed || deadline_passed(keeper.patience));
+		keeper.kill_deadline = deadline_after(KILLS_MS);
+	return keeper.deaths > MAX_DEATHS && (!was_killed || deadline_passed(keeper.kill_deadline));
 }
 
 static void open_log(void)

@@ -33,7 +33,7 @@ enum {
 enum {
 	KEEPER_KEEP = 1000, /* an item, which replaces any of that name; also to a successor */
 	KEEPER_DROP, /* a name */
-	KEEPER_ARM, /* the items are complete, and every request that was resent has been answered */
+	KEEPER_ARM, /* the items are complete, and each resent request has been answered */
 	KEEPER_RENEW, /* the daemon is about to exit on purpose */
 	KEEPER_END, /* to a successor: that was the last item */
 };
