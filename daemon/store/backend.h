@@ -55,11 +55,9 @@ struct store_ops {
 		      const char *target, struct store_obj **out);
 	int (*link)(struct store_obj *obj, struct store_obj *dir, const char *name);
 	int (*remove)(struct store_obj *dir, const char *name, bool is_dir);
+	/* @flags is 0 unless it has_rename_flags. */
 	int (*rename)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
-		      const char *to);
-	/* Only with has_rename_flags */
-	int (*rename_with)(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
-			   const char *to, unsigned int flags);
+		      const char *to, unsigned int flags);
 	void (*refresh_name)(struct store_obj *dir, const char *name); /* optional */
 	void (*refresh)(struct store_obj *dir); /* optional */
 	bool (*can_rename)(struct store_obj *from_dir, struct store_obj *to_dir); /* optional */

@@ -31,7 +31,7 @@ uint64_t store_name_hash(const char *name);
 int store_names_read(struct store_obj *dir, uint64_t offset, struct store_names *names);
 void store_names_free(struct store_names *names);
 
-/* For the kinds of store. The first takes the device, the number and the type from @attr. */
+/* It takes the device, the number and the type from @attr. */
 int store_names_add(struct store_names *names, const char *text, uint64_t next,
 		    const struct attr *attr);
 void store_names_sort(struct store_names *names);

@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The calls of store.h: dispatch, and what is the same for every kind of store. */
-#include <errno.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/param.h>
 #include <xxhash.h>
 
-#include "base/array.h"
 #include "store/backend.h"
 
 static atomic_uint_fast64_t read_bytes, write_bytes;
@@ -139,25 +136,16 @@ int store_remove(struct store_obj *dir, const char *name, bool is_dir)
 	return dir->ops->remove(dir, name, is_dir);
 }
 
-struct names {
-	char **items;
-	size_t count;
-};
-
-static int collect(void *context, const char *name, struct store_obj *obj, const struct attr *attr)
+static int collect(void *names, const char *name, struct store_obj *obj, const struct attr *attr)
 {
-	struct names *names = context;
-	char **slot = array_push(&names->items, &names->count);
-
 	(void)obj;
-	(void)attr;
-	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
+	return store_names_add(names, name, 0, attr);
 }
 
 static int remove_tree(struct store_obj *dir, const char *name, unsigned int depth)
 {
 	autoput struct store_obj *obj = NULL;
-	struct names names = { 0 };
+	cleanup(store_names_free) struct store_names names = { 0 };
 	struct attr attr;
 	int err;
 
@@ -175,11 +163,8 @@ static int remove_tree(struct store_obj *dir, const char *name, unsigned int dep
 	if (~attr.mode & S_IRWXU)
 		store_change(obj, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = store_list(obj, collect, &names);
-	for (size_t i = 0; i < names.count; i++) {
-		err = err ?: remove_tree(obj, names.items[i], depth + 1);
-		free(names.items[i]);
-	}
-	free(names.items);
+	for (size_t i = 0; !err && i < names.count; i++)
+		err = remove_tree(obj, names.items[i].text, depth + 1);
 	return err ?: store_remove(dir, name, true);
 }
 
@@ -191,17 +176,15 @@ int store_remove_tree(struct store_obj *dir, const char *name)
 int store_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		 const char *to)
 {
-	return from_dir->ops->rename(from_dir, from, to_dir, to);
+	return store_rename_with(from_dir, from, to_dir, to, 0);
 }
 
 int store_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 		      const char *to, unsigned int flags)
 {
-	if (!flags)
-		return store_rename(from_dir, from, to_dir, to);
-	if (!from_dir->ops->rename_with)
+	if (flags && !store_traits(from_dir).has_rename_flags)
 		return -EINVAL;
-	return from_dir->ops->rename_with(from_dir, from, to_dir, to, flags);
+	return from_dir->ops->rename(from_dir, from, to_dir, to, flags);
 }
 
 void store_refresh_name(struct store_obj *dir, const char *name)

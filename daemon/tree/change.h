@@ -13,8 +13,9 @@ mode_t change_strip_mode(const struct tree_caller *caller, const struct attr *ol
 /* If not, change_strip_setid() has nothing to do. */
 bool change_may_strip(const struct attr *attr, unsigned int what);
 /*
- * Add the loss of set-id bits to @caller's change of @old, whose owners are as the mount shows them.
- * @what is a set of CHANGE_* flags. @may_be_writing is false if nobody has the file open for writing.
+ * Add the loss of set-id bits to @caller's change of @old, whose owners are as the mount shows
+ * them. @what is a set of CHANGE_* flags. @may_be_writing is false if nobody has the file open for
+ * writing.
  */
 int change_strip_setid(const struct tree_caller *caller, bool may_be_writing,
 		       const struct attr *old, struct attr *attr, unsigned int *what);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a new object gets from its directory. @attr starts with its maker's ids, and the mode asked. */
+/* What a new object gets from its directory. @attr starts with the caller's ids and mode. */
 #ifndef TREE_INHERIT_H
 #define TREE_INHERIT_H
 

@@ -32,7 +32,7 @@ struct tree_caller {
 	gid_t gid;
 	mode_t umask;
 	pid_t pid; /* of its thread, or 0 if the daemon cannot see that */
-	/* The kernel asks for set-id bits to go: both with a change or a write, setgid with an ACL. */
+	/* Set-id bits must go: both with a change or a write, and setgid with an ACL. */
 	bool kills_setid;
 };
 
@@ -142,7 +142,7 @@ struct tree_ops {
 	int (*getattr)(struct tree *tree, uint64_t id, struct attr *attr);
 	/* Optional. Whether its attributes may change without the kernel's knowledge. */
 	bool (*changes_unseen)(struct tree *tree, uint64_t id);
-	/* @what is a set of CHANGE_* flags. @attr becomes the result. Only ftruncate() has a handle. */
+	/* @what has CHANGE_* flags. @attr becomes the result. Only ftruncate() has a handle. */
 	int (*setattr)(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		       struct attr *attr, unsigned int what);
 	int (*readlink)(struct tree *tree, uint64_t id, char target[PATH_MAX]);

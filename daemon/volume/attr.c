@@ -26,9 +26,9 @@ int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)
 /* Under vnode.lock. The client would buffer the change, and lose it with the daemon. */
 static int change(const struct vref *ref, const struct attr *attr, unsigned int what)
 {
-	return vredo_before_setattr(ref)		  ?:
-		       store_change(ref->obj, attr, what) ?:
-							    store_barrier(ref->obj);
+	int err = vredo_before_setattr(ref);
+
+	return err ?: store_change(ref->obj, attr, what) ?: store_barrier(ref->obj);
 }
 
 int attr_drop_privileges(const struct vref *ref, const struct tree_caller *caller)
@@ -133,6 +133,7 @@ static int set_acl(const struct vref *ref, const struct tree_caller *caller, con
 	return err;
 }
 
+/* With no @caller, it removes the xattr. */
 int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_t id,
 		    const char *name, const void *value, size_t size, int flags)
 {
@@ -146,6 +147,8 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 	vpublish_drop_xattrs(ref.node);
 	vredo_before_change(ref.node);
 	guard(&ref.node->lock);
+	if (!caller)
+		return tree_removexattr_result(name, store_removexattr(ref.obj, stored));
 	ref.node->lacks_capability = false;
 	if (!strcmp(name, XATTR_ACCESS_ACL))
 		return set_acl(&ref, caller, value, size);
@@ -154,15 +157,5 @@ int volume_setxattr(struct tree *tree, const struct tree_caller *caller, uint64_
 
 int volume_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
-	autovref struct vref ref = { 0 };
-	char stored[XATTR_NAME_MAX + 1];
-	int err = hidden_encode_xattr(name, stored) ?: vref_get(volume_of(tree), id, &ref);
-
-	if (err)
-		return err;
-	guard_change(ref.node);
-	vpublish_drop_xattrs(ref.node);
-	vredo_before_change(ref.node);
-	guard(&ref.node->lock);
-	return tree_removexattr_result(name, store_removexattr(ref.obj, stored));
+	return volume_setxattr(tree, NULL, id, name, NULL, 0, 0);
 }

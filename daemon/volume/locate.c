@@ -3,7 +3,7 @@
  * From a node to its object. Holding the object is what follows another client's rename, but each
  * costs a descriptor or a capability of the MDS. So only open and recently used nodes hold theirs.
  */
-#include "volume/names/list.h"
+#include "volume/names/names.h"
 #include "volume/recover/mtime.h"
 #include "volume/node.h"
 
@@ -28,7 +28,7 @@ void vnode_drop_object(struct vnode *node)
 {
 	leave_queue(node);
 	store_put(take(&node->obj));
-	vlisting_put(take(&node->listing));
+	vlisting_put(&node->listing);
 }
 
 void vnode_keep_object(struct vnode *node, struct store_obj *obj)

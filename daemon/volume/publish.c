@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * A node's attributes are read and published under its lock, and only while nothing is changing it. So
- * a withdrawal can be undone as soon as the change is over, and takes no room for long.
+ * A node's attributes are read and published under its lock, and only while nothing is changing it.
+ * So a withdrawal can be undone as soon as the change is over, and takes no room for long.
  */
 #include "volume/publish.h"
 

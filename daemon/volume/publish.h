@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * What BPF knows of an exclusive volume: the attributes and xattrs of nodes that are not being
- * changed. Names, listings and bytes stay in the kernel's own caches, so the daemon sees every lookup.
- * Without the fast path these calls do nothing.
+ * changed. Names, listings and bytes stay in the kernel's own caches, so the daemon sees every
+ * lookup. Without the fast path these calls do nothing.
  */
 #ifndef VOLUME_PUBLISH_H
 #define VOLUME_PUBLISH_H

@@ -9,12 +9,10 @@
 #include "volume/attr.h"
 #include "volume/names/hidden.h"
 #include "volume/file/lease.h"
-#include "volume/names/list.h"
 #include "volume/locks/lock.h"
 #include "volume/names/names.h"
 #include "volume/recover/redo.h"
 #include "volume/recover/restore.h"
-#include "volume/locks/wait.h"
 #include "volume/file/io.h"
 
 /* The ids of images are below this, and those of unions' own nodes have a higher bit. */
@@ -67,7 +65,7 @@ static int volume_free(struct tree *tree)
 		fusebpf_drop_nodes(volume->kernel.fb, volume->first_id, volume->last_id);
 	store_locker_free(volume->presence);
 	owner_release(volume->claim);
-	waiters_free(volume->waiters);
+	free(volume->waiters);
 	store_put(volume->layer.root);
 	free(volume->path);
 	free(volume);

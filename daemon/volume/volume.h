@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* One directory of a store, shown as it is. Other clients may use it too, unless it is exclusive. */
+/* One directory of a store, shown as it is. Unless it is exclusive, others may use it too. */
 #ifndef VOLUME_VOLUME_H
 #define VOLUME_VOLUME_H
 
@@ -26,7 +26,7 @@ struct volume_setup {
 	struct store_obj *root;
 	const char *path; /* of @root from its client's top, in CephFS */
 	int consistency; /* as in proto/options.h */
-	const char *holder;
+	const char *holder; /* as in layer/owner.h */
 	struct timespec deadline;
 	struct ledger_section *section;
 	struct journal_room *room;

@@ -39,8 +39,8 @@ void cephfs_limit_caches(struct cephfs *client, uint64_t memory);
  */
 void cephfs_on_eviction(void (*hook)(void));
 /*
- * How long the oldest call to any cluster has been waiting, or 0. @cause, unless NULL, gets a static
- * text that says for what. It never blocks.
+ * How long the oldest call to any cluster has been waiting, or 0. @cause, unless NULL, gets a
+ * static text that says for what. It never blocks.
  */
 unsigned int cephfs_stalled_ms(const char **cause);
 /*
@@ -71,7 +71,7 @@ int cephfs_track(struct store_obj *root, struct store_obj *work, enum cephfs_use
 		 struct cephfs_unsafe *unsafe, struct cephfs_tracker **out);
 /* It makes the last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
 int cephfs_untrack(struct cephfs_tracker *tracker);
-/* Before a planned exit, so that a successor does not take a new rank for an MDS that has crashed. */
+/* Before a planned exit, so that a successor does not take a new rank for a crashed MDS. */
 void cephfs_prepare_exit(struct cephfs *client);
 
 /*

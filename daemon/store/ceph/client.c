@@ -2,7 +2,6 @@
 /* Connecting to a cluster. */
 #include "store/ceph/client.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>

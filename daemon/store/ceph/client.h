@@ -80,7 +80,7 @@ struct cephfs_obj {
 struct cephfs_file {
 	struct store_file base;
 	struct store_obj *obj;
-	/* In a union each is opened at its first use. Elsewhere one of them is open from the start. */
+	/* In a union each is opened at its first use. Elsewhere one is open from the start. */
 	struct Fh *_Atomic reader, *_Atomic writer;
 	bool is_writable;
 	struct Fh *_Atomic loss_probe; /* with @writer; see take_loss() */
@@ -157,7 +157,7 @@ void cephfs_session_close(struct cephfs *client);
 /* 1 if the client at @address has @dir as its top, and its session still. */
 int cephfs_has_canary(struct store_obj *dir, const char *address);
 /* The next three call the eviction hook if the session is lost. */
-/* The rank of the client's top still has the session, and all that was sent to it. One round trip. */
+/* The rank of the client's top still has the session and all that it was sent. One round trip. */
 int cephfs_confirm_session(struct cephfs *client);
 /* The client knows of no eviction. This seldom needs the MDS. */
 int cephfs_check_session(struct cephfs *client);

@@ -2,13 +2,12 @@
 /*
  * Making names, without following a symbolic link that is in the way.
  *
- * Newer versions of libcephfs take each name for a path and walk it. In 20.2 mkdir, mknod, symlink and
- * link follow a link at its end, and make the link's target if that is missing. Only create does not.
- * A lookup beforehand is enough in a directory that has one writer. Elsewhere another client may make
- * the link just after the lookup. But a walk follows only MAXSYMLINKS links, so there the path first
- * leads that many times through a link to ".", and any other link gives ELOOP.
+ * Newer versions of libcephfs take each name for a path and walk it. In 20.2 mkdir, mknod, symlink
+ * and link follow a link at its end, and make the link's target if that is missing. Only create
+ * does not. A lookup beforehand is enough in a directory that has one writer. Elsewhere another
+ * client may make the link just after the lookup. But a walk follows only MAXSYMLINKS links, so
+ * there the path first leads that many times through a link to ".", and any other link gives ELOOP.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Cutting another client off. */
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 /* File contents in CephFS. */
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/param.h>
 
@@ -60,8 +59,9 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 	opened = &file->base;
 	cephfs_charge();
 	/*
-	 * When a client dies, the MDS raises the mtime of each file that it had open for writing to that
-	 * of the file's data. A union asks for a writable file even to read it, so there that waits.
+	 * When a client dies, the MDS raises the mtime of each file that it had open for writing to
+	 * that of the file's data. A union asks for a writable file even to read it, so there that
+	 * waits.
 	 */
 	if (!file->is_writable)
 		err = open_handle(opened, &file->reader, flags);
@@ -129,7 +129,7 @@ ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, u
 		return done;
 	cephfs_charge();
 	throttle_take(THROTTLE_BYTES, size);
-	/* Opening the watch afterwards would send the new size off, and fsync would not wait for it. */
+	/* Opening the watch later would send the new size, and fsync would not wait for it. */
 	cephfs_watch(file);
 	done = ASK_OSDS(file_of(file)->obj,
 			ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer));

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Names and attributes in CephFS. An object is a reference to one of the client's inodes. */
-#include <errno.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/sysmacros.h>
@@ -241,7 +240,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 	err = ASK_MDS(obj, ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj)));
 	if (err || !(what & CHANGE_MTIME))
 		return err;
-	/* While the client buffers a directory's mtime, it ignores later changes to the directory. */
+	/* While the client buffers a directory's mtime, it ignores later changes there. */
 	err = cephfs_peek(obj, &stx);
 	if (err)
 		return err;
@@ -307,8 +306,9 @@ static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 
 /* The client files the request under the directory that it moves to. */
 static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
-			 const char *to)
+			 const char *to, unsigned int flags)
 {
+	(void)flags;
 	return CHANGE_MDS(
 		to_dir, CHANGES_ENTRIES,
 		ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir)));
@@ -402,8 +402,8 @@ static const char *cephfs_address(struct store_obj *obj)
 
 const struct store_ops cephfs_ops = {
 	/*
-	 * After a rename over a file, libcephfs drops the file's other names from its cache but still
-	 * takes their directories for complete, and so reports them missing.
+	 * After a rename over a file, libcephfs drops the file's other names from its cache but
+	 * still takes their directories for complete, and so reports them missing.
 	 */
 	.traits = { .is_slow = true,
 		    .buffers_writes = true,

@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * A file's pool, namespace and striping are those of the nearest directory with a layout at the time
- * when it is created. A rename does not change them.
+ * A file's pool, namespace and striping are those of the nearest directory with a layout at the
+ * time when it is created. A rename does not change them.
  */
 #include "store/ceph/client.h"
 
-#include <errno.h>
 #include <string.h>
 
 #define LAYOUT_SIZE 512

@@ -2,7 +2,6 @@
 /* Quotas in CephFS. Its statfs knows only that of the client's root. */
 #include "store/ceph/client.h"
 
-#include <errno.h>
 #include <sys/param.h>
 
 #define QUOTA_SETTING "client_quota"

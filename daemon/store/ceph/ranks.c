@@ -2,11 +2,10 @@
 /*
  * Whether an MDS has been replaced since a dead client made its unsafe requests.
  *
- * If none has, they are all kept: ending the dead session makes each rank write its journal. Nothing
- * in the filesystem tells the two cases apart, but the monitors' map has the epoch in which each MDS
- * took its rank. The latest of those is the client's mds_epoch.
+ * If none has, they are all kept: ending the dead session makes each rank write its journal.
+ * Nothing in the filesystem tells the two cases apart, but the monitors' map has the epoch in which
+ * each MDS took its rank. The latest of those is the client's mds_epoch.
  */
-#include <errno.h>
 #include <jansson.h>
 #include <string.h>
 #include <sys/param.h>

@@ -8,7 +8,6 @@
  * Asking about it is a round trip that needs no capability, and so never waits for another client.
  * The answer is EIO if the client knows that it has lost a lock.
  */
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <xxhash.h>

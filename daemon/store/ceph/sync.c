@@ -4,7 +4,6 @@
  * they answer, and a failed write is told only to handles that were open at the time. So a written
  * file keeps a handle, its watch, until it has been synced through that.
  */
-#include <errno.h>
 #include <fcntl.h>
 
 #include "base/array.h"
@@ -125,9 +124,9 @@ void cephfs_drop_watches(struct cephfs *client)
 }
 
 /*
- * sync_fs() waits for the attributes that are on their way to the MDS, but asks the ranks to write their
- * journals only if a request is pending. Otherwise it waits for their next tick, 5 s by default. A new
- * ctime is the least that such a request can change.
+ * sync_fs() waits for the attributes that are on their way to the MDS, but asks the ranks to write
+ * their journals only if a request is pending. Otherwise it waits for their next tick, 5 s by
+ * default. A new ctime is the least that such a request can change.
  */
 static void leave_request_pending(struct cephfs *client)
 {
@@ -146,7 +145,7 @@ int cephfs_sync_all(struct store_obj *dir)
 	int err;
 
 	cephfs_charge();
-	/* First, so that a file which nobody has open gives up its write capability with the flush. */
+	/* First, so that a closed file gives up its write capability with the flush. */
 	cephfs_write_back(client);
 	leave_request_pending(client);
 	err = ASK_OSDS(dir, ceph_sync_fs(client->mount)) ?: tracker_sync(dir);

@@ -6,7 +6,6 @@
  */
 #include "store/ceph/client.h"
 
-#include <errno.h>
 #include <stdio.h>
 
 static const struct timespec too_early = { 0, 1 }, too_late = { UINT32_MAX, 999999999 };

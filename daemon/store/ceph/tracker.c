@@ -9,8 +9,6 @@
  */
 #include "store/ceph/tracker.h"
 
-#include <errno.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/array.h"
@@ -201,7 +199,7 @@ int tracker_begin_change(struct tracked_change *change, struct store_obj *obj,
 
 	*change = (struct tracked_change){ obj, kind, .epoch = client->mds_epoch };
 	cephfs_charge();
-	/* A union's commits need their order kept, and one rank may crash while another does not. */
+	/* A union's commits must stay in order, though only one of the ranks may crash. */
 	if (tracker_is_for(obj, CEPHFS_UNION) && !client->has_one_rank &&
 	    has_changes(tracker, change))
 		return sync_changes(tracker);

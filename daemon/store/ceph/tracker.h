@@ -66,8 +66,8 @@ int tracker_sync(struct store_obj *obj);
 /* The same for each of the client's mounts that has any. */
 void tracker_sync_all(struct cephfs *client);
 /*
- * A directory whose ctime matters little, held: a union's work directory, or else the root of a volume
- * that has been written to. NULL if the client has neither.
+ * A directory whose ctime matters little, held: a union's work directory, or else the root of a
+ * volume that has been written to. NULL if the client has neither.
  */
 struct store_obj *tracker_find_scratch(struct cephfs *client);
 

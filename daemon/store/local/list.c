@@ -56,51 +56,47 @@ int local_list_names(struct store_obj *dir, store_visit_name_t *visit, void *con
 	return err;
 }
 
-struct visitor {
-	struct store_obj *dir;
-	store_visit_t *visit;
-	void *context;
-};
-
-static int visit_entry(void *context, const char *name)
+/* -ENOENT if it was removed meanwhile, or is a mount point, which is no part of the store. */
+static int inspect(struct store_obj *dir, const char *name, struct store_obj **obj,
+		   struct attr *attr)
 {
-	const struct visitor *visitor = context;
-	autoput struct store_obj *obj = NULL;
-	struct attr attr;
-	int err = store_walk(visitor->dir, name, &obj) ?: store_stat(obj, &attr);
+	int err = store_walk(dir, name, obj) ?: store_stat(*obj, attr);
 
-	/* Removed meanwhile, or a mount point, which is no part of the store. */
-	if (err == -ENOENT || err == -EXDEV)
-		return 0;
-	return err ?: visitor->visit(visitor->context, name, obj, &attr);
+	return err == -EXDEV ? -ENOENT : err;
 }
 
 int local_list(struct store_obj *dir, store_visit_t *visit, void *context)
 {
-	return local_list_names(dir, visit_entry, &(struct visitor){ dir, visit, context });
+	cleanup(close_stream) DIR *stream = NULL;
+	int err = open_stream(dir, 0, &stream);
+
+	for (const struct dirent *entry; !err && (entry = next_entry(stream, &err));) {
+		autoput struct store_obj *obj = NULL;
+		struct attr attr;
+		int status = inspect(dir, entry->d_name, &obj, &attr);
+
+		if (status != -ENOENT)
+			err = status ?: visit(context, entry->d_name, obj, &attr);
+	}
+	return err;
+}
+
+static int inspect_and_add(struct store_obj *dir, const char *text, uint64_t next,
+			   struct store_names *names)
+{
+	autoput struct store_obj *obj = NULL;
+	struct attr attr;
+	int err = inspect(dir, text, &obj, &attr);
+
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	return store_names_add(names, text, next, &attr);
 }
 
 struct batch {
 	struct store_names *names;
 	uint64_t offset;
 };
-
-static int add_inspected(void *context, const char *text, struct store_obj *obj,
-			 const struct attr *attr)
-{
-	const struct batch *batch = context;
-
-	(void)obj;
-	return store_names_add(batch->names, text, batch->offset, attr);
-}
-
-static int inspect_and_add(struct store_obj *dir, const char *text, uint64_t next,
-			   struct store_names *names)
-{
-	struct visitor visitor = { dir, add_inspected, &(struct batch){ names, next } };
-
-	return visit_entry(&visitor, text);
-}
 
 static int add_hashed(void *context, const char *text)
 {

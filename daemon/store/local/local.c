@@ -5,7 +5,6 @@
  */
 #include "store/local/internal.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <linux/securebits.h>
@@ -204,7 +203,7 @@ static int resize(struct store_obj *obj, uint64_t size)
 	return fd < 0 ? fd : result(ftruncate(fd, (off_t)size));
 }
 
-/* The size goes first, as the likeliest to fail. The owner goes before the mode, which it strips. */
+/* The size goes first, as likeliest to fail. The owner goes before the mode, which it strips. */
 static int local_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
 {
 	const struct timespec omit = { .tv_nsec = UTIME_OMIT };
@@ -267,16 +266,10 @@ static int local_remove(struct store_obj *dir, const char *name, bool is_dir)
 	return result(unlinkat(local_fd(dir), name, is_dir ? AT_REMOVEDIR : 0));
 }
 
-static int local_rename_with(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
-			     const char *to, unsigned int flags)
+static int local_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
+			const char *to, unsigned int flags)
 {
 	return result(renameat2(local_fd(from_dir), from, local_fd(to_dir), to, flags));
-}
-
-static int local_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
-			const char *to)
-{
-	return result(renameat(local_fd(from_dir), from, local_fd(to_dir), to));
 }
 
 static ssize_t local_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
@@ -390,7 +383,6 @@ static const struct store_ops local_ops = {
 	.link = local_link,
 	.remove = local_remove,
 	.rename = local_rename,
-	.rename_with = local_rename_with,
 	.getxattr = local_getxattr,
 	.listxattr = local_listxattr,
 	.setxattr = local_setxattr,

@@ -95,7 +95,7 @@ static bool is_blank(const char *stored, size_t size)
 	return !*stored && !memcmp(stored, stored + 1, size - 1);
 }
 
-/* A write that never returned has left the ctime with the dead client, so a later one is not its. */
+/* The dead client never sent the ctime of a write in progress, so a later one is another's. */
 void append_inherit(struct vnode *node)
 {
 	const struct redo_marks *marks = &node->cell->marks;
@@ -128,7 +128,8 @@ static ssize_t append_in_cephfs_again(const struct vfile *open, struct tree_writ
 		node->cell->was_overtaken || nanoseconds_of(attr.mtime) > node->volume->last_death;
 	/*
 	 * The last bytes are those of the last writer, even if they are the same as these. But a
-	 * size that has reached the MDS without its bytes leaves zeros, and those are nobody else's.
+	 * size that has reached the MDS without its bytes leaves zeros, and those are nobody
+	 * else's.
 	 */
 	if (!size || (has_others && (size_t)size <= write.size && !is_blank(tail, size)))
 		return write_in_cephfs(open, &write, true);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Open files. A request whose caller was killed may still use one after the kernel has closed it. */
+/* Open files. A killed caller's request may still use one after the kernel has closed it. */
 #ifndef VOLUME_FILE_HANDLE_H
 #define VOLUME_FILE_HANDLE_H
 

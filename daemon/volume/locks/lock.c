@@ -5,7 +5,6 @@
 
 #include "volume/locks/lockset.h"
 #include "volume/recover/redo.h"
-#include "volume/locks/wait.h"
 
 /* Under vnode.locksets_lock. Whoever has the lock next must find the writes, whatever dies. */
 static void release(struct lockset *lockset)
@@ -34,7 +33,7 @@ static int unlock(struct vnode *node, const struct tree_lock *lock)
 	return err;
 }
 
-/* Under vnode.locksets_lock. As in Linux, a shared flock goes first, so two upgrades cannot stall. */
+/* Under vnode.locksets_lock. As in Linux, an upgrade unlocks first, so two cannot deadlock. */
 static int prepare_flock(struct vnode *node, struct tree_lock lock)
 {
 	struct lockset *lockset = lockset_find(node, lock.owner, true);

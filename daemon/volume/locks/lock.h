@@ -10,7 +10,7 @@ enum {
 	LOCK_HELD_ELSEWHERE
 };
 
-/* Returns 0, one of the above, or an error. */
+/* lock.c. Returns 0, one of the above, or an error. */
 int lock_try(struct volume *volume, struct tree_file file, const struct tree_lock *lock);
 /* After the last attempt, which may have left a file open for nothing. */
 void lock_free_unused_set(struct volume *volume, struct tree_file file,
@@ -24,5 +24,15 @@ void lock_drop_handle(struct vnode *node, uint64_t handle);
 void lock_drop_all(struct vnode *node, bool force);
 
 int volume_test_lock(struct tree *tree, struct tree_file file, struct tree_lock *lock);
+
+/* wait.c */
+/* The caller frees it, after volume_finish_waiters(). */
+int waiters_new(struct volume *volume, struct waiters **out);
+/* A lock in this mount has been released. */
+void waiters_wake(struct waiters *waiters);
+void volume_set_lock(struct tree *tree, struct tree_file file, const struct tree_lock *lock,
+		     const struct tree_waiter *waiter);
+void volume_finish_interrupted(struct tree *tree);
+void volume_finish_waiters(struct tree *tree);
 
 #endif

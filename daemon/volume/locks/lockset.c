@@ -5,7 +5,6 @@
 #include <sys/param.h>
 
 #include "store/locker.h"
-#include "volume/names/hidden.h"
 #include "volume/names/names.h"
 
 struct lockset *lockset_find(struct vnode *node, uint64_t owner, bool is_flock)

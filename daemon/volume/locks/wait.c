@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "volume/locks/wait.h"
-
+/*
+ * Waiting for locks. A wait in the store would take a thread and could not be interrupted, so one
+ * thread of the volume tries again for all who wait.
+ */
 #include <assert.h>
 #include <fcntl.h>
 #include <sys/param.h>
@@ -51,11 +53,6 @@ int waiters_new(struct volume *volume, struct waiters **out)
 				  .changed = PTHREAD_COND_INITIALIZER };
 	TAILQ_INIT(&(*out)->queue);
 	return 0;
-}
-
-void waiters_free(struct waiters *waiters)
-{
-	free(waiters);
 }
 
 void waiters_wake(struct waiters *waiters)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The retry note identifies the new object in one of three ways, the cheapest that the store allows:
+ * The retry note identifies the new object in the cheapest way that the store allows:
  * - A verifier, which the object is made with.
  * - Its identity, which is learnt while the object has only a hidden name.
  * - For a directory that cannot be renamed safely, its identity, learnt while it is unfinished.
@@ -11,9 +11,8 @@
 #include <sys/sysmacros.h>
 
 #include "base/deadline.h"
-#include "volume/names/hidden.h"
 
-/* A live daemon needs one more round trip to finish a unfinished directory. */
+/* A live daemon needs one more round trip to finish making a directory. */
 #define UNFINISHED_MS 1000
 #define POLL_US 2000
 /* Enough for hosts whose clocks differ a little. */

@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "base/array.h"
 #include "base/log.h"
+#include "store/names.h"
 #include "volume/names/names.h"
 
 #define XATTR_ESCAPE "escaped."
@@ -107,25 +107,10 @@ void hidden_unlink(struct vnode *node, bool force)
 	vnode_move(node, dir.node, NULL);
 }
 
-struct leftovers {
-	struct hidden_name *names;
-	size_t count;
-};
-
-static int collect(void *context, const char *name, struct store_obj *obj, const struct attr *attr)
+static int collect(void *names, const char *name, struct store_obj *obj, const struct attr *attr)
 {
-	struct leftovers *found = context;
-	struct hidden_name *slot;
-
 	(void)obj;
-	(void)attr;
-	if (!hidden_is_name(name))
-		return -ENOTEMPTY;
-	slot = array_push(&found->names, &found->count);
-	if (!slot)
-		return -ENOMEM;
-	stpcpy(slot->text, name);
-	return 0;
+	return hidden_is_name(name) ? store_names_add(names, name, 0, attr) : -ENOTEMPTY;
 }
 
 /* Another mount's file is just removed. It still works there, for as long as that daemon lives. */
@@ -149,13 +134,12 @@ static int evict(const struct vref *dir, const struct vref *parent, const char *
 
 int hidden_clear_dir(const struct vref *dir, const struct vref *parent)
 {
-	struct leftovers found = { 0 };
+	cleanup(store_names_free) struct store_names found = { 0 };
 	int err = store_list(dir->obj, collect, &found);
 
 	for (size_t i = 0; !err && i < found.count; i++) {
-		err = evict(dir, parent, found.names[i].text);
+		err = evict(dir, parent, found.items[i].text);
 		err = err == -ENOENT ? 0 : err;
 	}
-	free(found.names);
 	return err;
 }

@@ -3,7 +3,7 @@
  * Listings. The offsets are the store's, so a reader needs no state and sees each name once. A
  * directory keeps the batch that was read last, and each start reads anew.
  */
-#include "volume/names/list.h"
+#include "volume/names/names.h"
 
 #include <sys/param.h>
 
@@ -17,23 +17,20 @@ struct vlisting {
 	atomic_size_t last_asked; /* where the search for an offset begins */
 };
 
-void vlisting_put(struct vlisting *listing)
+void vlisting_put(struct vlisting **pointer)
 {
+	struct vlisting *listing = take(pointer);
+
 	if (!listing || --listing->refs)
 		return;
 	store_names_free(&listing->names);
 	free(listing);
 }
 
-static void vlisting_put_scoped(struct vlisting **listing)
-{
-	vlisting_put(*listing);
-}
-
 static void keep(struct vnode *dir, struct vlisting *listing)
 {
 	guard(&dir->volume->lock);
-	vlisting_put(dir->listing);
+	vlisting_put(&dir->listing);
 	dir->listing = listing;
 	if (listing)
 		listing->refs++;
@@ -77,7 +74,7 @@ static int load(const struct vref *dir, uint64_t offset, struct vlisting **out, 
 	*out = offset == STORE_NAMES_START ? NULL : kept(dir->node);
 	if (*out && find_offset(*out, offset, at))
 		return 0;
-	vlisting_put(*out);
+	vlisting_put(out);
 	*at = 0;
 	*out = malloc(sizeof(**out));
 	if (!*out)
@@ -100,7 +97,7 @@ static bool list_dots(struct vnode *dir, uint64_t offset, tree_visit_t *visit, v
 /* Returns 1 if the batch had nothing to show and another follows. @offset is then its start. */
 static int list_batch(const struct vref *dir, uint64_t *offset, tree_visit_t *visit, void *context)
 {
-	cleanup(vlisting_put_scoped) struct vlisting *listing = NULL;
+	cleanup(vlisting_put) struct vlisting *listing = NULL;
 	struct volume *volume = dir->node->volume;
 	bool has_shown = false;
 	size_t at;

@@ -35,6 +35,11 @@ int volume_create(struct tree *tree, const struct tree_caller *caller, struct tr
 		  const struct tree_object *object, struct tree_entry *entry);
 int volume_link(struct tree *tree, uint64_t id, struct tree_name name, struct tree_entry *entry);
 
+/* list.c. *@listing may be NULL, and becomes that. */
+void vlisting_put(struct vlisting **listing);
+int volume_list(struct tree *tree, uint64_t dir, uint64_t offset, tree_visit_t *visit,
+		void *context);
+
 /* noreplace.c */
 int volume_rename_noreplace(struct tree *tree, struct tree_name from, struct tree_name to,
 			    struct tree_retry_note retry_note);

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * RENAME_NOREPLACE on a shared volume. The MDS's rename has no flags, but its link and mkdir fail if
- * the name exists. So one of those takes the new name, and only then does the old name go. Whenever
- * the host dies, the object has at least one of the two.
+ * RENAME_NOREPLACE on a shared volume. The MDS's rename has no flags, but its link and mkdir fail
+ * if the name exists. So one of those takes the new name, and only then does the old name go.
+ * Whenever the host dies, the object has at least one of the two.
  *
  * The retry note has the object's identity, whether it is a directory, and the rename's stage.
  */
@@ -13,7 +13,6 @@
 #include "base/log.h"
 #include "store/locker.h"
 #include "volume/names/create_once.h"
-#include "volume/names/hidden.h"
 #include "volume/recover/redo.h"
 
 enum stage {
@@ -112,10 +111,11 @@ static int move_in_one_step(struct move *move)
 static int claim_for_dir(struct move *move)
 {
 	autoput struct store_obj *placeholder = NULL;
+	const struct dentry *to = &move->to;
 	int err = begin(move);
 
-	err = err   ?:
-		      unfinished_dir_create(&move->to.dir, move->to.name, move->from.found.attr,
+	if (!err)
+		err = unfinished_dir_create(&to->dir, to->name, move->from.found.attr,
 					    &placeholder);
 	if (!err)
 		enter_stage(move, STAGE_CLAIMED);
@@ -167,7 +167,7 @@ static struct hidden_name aside_of(const struct move *move, const struct dentry 
 	return hidden_name_of(XXH3_64bits_withSeed(dentry->name, strlen(dentry->name), seed));
 }
 
-/* Another client's object had come to the name. It must not be lost, even if that is taken again. */
+/* Another client's object had come to the name. It must be kept, even if that is taken again. */
 static int put_back(const struct dentry *dentry, const char *aside, const struct found *found)
 {
 	struct store_obj *dir = dentry->dir.obj;
@@ -240,7 +240,7 @@ static int claim_for_file(struct move *move)
 	const struct dentry *to = &move->to;
 	int err = 0;
 
-	/* The mutex keeps live daemons out, so a link that is there already is the predecessor's. */
+	/* The mutex keeps live daemons out, so an existing link is the predecessor's. */
 	if (!move->stage || !is_moving(move, &move->from.found) ||
 	    !is_moving(move, &move->to.found))
 		err = begin(move) ?: names_link(move->from.found.ref.obj, &to->dir, to->name);

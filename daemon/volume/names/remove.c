@@ -35,22 +35,14 @@ static int clear_hidden_files(const struct dentry *dentry)
 					-ENOTEMPTY;
 }
 
-static int remove_dir(const struct dentry *dentry)
+static int remove_now(const struct dentry *dentry)
 {
-	int err = store_remove(dentry->dir.obj, dentry->name, true);
+	struct store_obj *dir = dentry->dir.obj;
+	bool is_dir = S_ISDIR(dentry->found.attr.mode);
+	int err = store_remove(dir, dentry->name, is_dir);
 
-	if (err == -ENOTEMPTY)
-		err = clear_hidden_files(dentry) ?:
-						   store_remove(dentry->dir.obj, dentry->name, true);
-	if (!err)
-		note_removal(dentry);
-	return err;
-}
-
-static int unlink_now(const struct dentry *dentry)
-{
-	int err = store_remove(dentry->dir.obj, dentry->name, false);
-
+	if (is_dir && err == -ENOTEMPTY)
+		err = clear_hidden_files(dentry) ?: store_remove(dir, dentry->name, true);
 	if (!err)
 		note_removal(dentry);
 	return err;
@@ -63,16 +55,16 @@ static int remove_file(const struct dentry *dentry)
 	int err;
 
 	if (!node)
-		return unlink_now(dentry);
+		return remove_now(dentry);
 	guard(&node->lock);
 	if (!hidden_is_needed(node, dentry->found.attr.nlink))
-		return unlink_now(dentry);
+		return remove_now(dentry);
 	hidden = hidden_name_random();
 	guard_new_name(node, dentry->dir.node, hidden.text);
 	err = store_rename(dentry->dir.obj, dentry->name, dentry->dir.obj, hidden.text);
 	/* Deleting must work on a full store too. */
 	if (err)
-		return unlink_now(dentry);
+		return remove_now(dentry);
 	vnode_move(node, dentry->dir.node, hidden.text);
 	return 0;
 }
@@ -96,7 +88,7 @@ int volume_remove(struct tree *tree, struct tree_name name, bool is_dir)
 	vredo_before_change(dentry.found.ref.node);
 	guard_change(dentry.dir.node);
 	guard_change(dentry.found.ref.node);
-	err = is_dir ? remove_dir(&dentry) : remove_file(&dentry);
+	err = is_dir ? remove_now(&dentry) : remove_file(&dentry);
 	unlink_if_hidden(&dentry);
 	return err;
 }

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Recording in the journal the writes that a store which buffers_writes may not have sent yet. Once
- * a file is written back, its records no longer count. Every other change goes to the store at once.
+ * a file is written back, its records no longer count. Every other change goes to the store at
+ * once.
  */
 #ifndef VOLUME_RECOVER_REDO_H
 #define VOLUME_RECOVER_REDO_H
@@ -18,7 +19,7 @@ void vredo_write_back(struct vnode *node, const struct vhandle *only);
 void vredo_before_change(struct vnode *node);
 /* Before it gets a new name, which CephFS would keep though it lost the data. NULL is accepted. */
 int vredo_before_naming(struct vnode *node);
-/* Under vnode.lock, before a change of size or times: write it back in every mount of this daemon. */
+/* Under vnode.lock, before a change of size or times: write it back in all of our mounts. */
 int vredo_before_setattr(const struct vref *ref);
 int vredo_take_error(struct vnode *node);
 /* Write back every file, and release the journal. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "volume/recover/replay.h"
+/* Redoing the writes in a predecessor's journal, unless that would undo another client's. */
+#include "volume/recover/restore.h"
 
 #include <string.h>
 
@@ -39,8 +40,9 @@ struct replay {
 };
 
 /*
- * The times that a write leaves, in the inode and in its objects, come from the writer's clock. When
- * a client dies, the MDS moves the mtime up to that of the objects, so an earlier write's may show.
+ * The times that a write leaves, in the inode and in its objects, come from the writer's clock.
+ * When a client dies, the MDS moves the mtime up to that of the objects, so an earlier write's may
+ * show.
  */
 static enum verdict choose_verdict(const struct replay *replay, const struct vnode *node,
 				   const struct attr *attr)

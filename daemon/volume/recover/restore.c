@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Taking over from a predecessor. The store is asked only about files that had something going on. */
+/* The store is asked only about files that had a rename, a lock or a write in progress. */
 #include "volume/recover/restore.h"
 
 #include <fcntl.h>
@@ -15,7 +15,6 @@
 #include "volume/locks/lock.h"
 #include "volume/recover/mtime.h"
 #include "volume/names/names.h"
-#include "volume/recover/replay.h"
 
 /*
  * A predecessor's latest ids are not used again, though no node or handle has them: the keeper may
