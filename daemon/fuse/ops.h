@@ -14,6 +14,7 @@ struct session {
 	struct pool_member member;
 	struct pool *pool;
 	struct ring *ring; /* NULL if all requests come through the pool */
+	uint64_t init_unique; /* with a ring, the request whose reply turns that on */
 	struct fuse_session *fuse;
 	struct tree *tree;
 	void (*end)(void *context);

@@ -10,7 +10,6 @@
 #include "base/log.h"
 #include "fuse/notify.h"
 #include "fuse/ops.h"
-#include "fuse/reply.h"
 #include "fuse/ring.h"
 #include "fusebpf.h"
 
@@ -173,14 +172,36 @@ static void end(struct pool_member *member)
 	session->end(session->context);
 }
 
+/* The pool reads the requests, but libfuse insists on having this. */
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+	(void)context;
+	return read(fd, buffer, size);
+}
+
+/* libfuse sends every reply and notification through this. */
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+	const struct fuse_out_header *header = parts[0].iov_base;
+	const struct session *session = context;
+
+	if (ring_take_reply(fd, parts, count))
+		return header->len;
+	/* libfuse sets this flag only for rings of its own. */
+	if (session->ring && header->unique == session->init_unique && !header->error)
+		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= INIT_OVER_IO_URING;
+	return writev(fd, parts, count);
+}
+
 int session_new(int fd, const struct session_setup *setup, struct session **out)
 {
+	static const struct fuse_custom_io io = { .read = read_request, .writev = write_reply };
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){ "tenantfs" });
 	autofree struct session *session = malloc(sizeof(*session));
 	struct fuse_lowlevel_ops ops = { 0 };
 	autoclose int owned = fd;
-	char path[32];
+	int err;
 
 	if (!session || fcntl(fd, F_SETFL, O_NONBLOCK))
 		return -errno;
@@ -196,12 +217,10 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 	fuse_opt_free_args(&args);
 	if (!session->fuse)
 		return -ENOMEM;
-
-	/* Given such a path, libfuse adopts the descriptor and mounts nothing. */
-	snprintf(path, sizeof(path), "/dev/fd/%d", fd);
-	if (fuse_session_mount(session->fuse, path)) {
+	err = fuse_session_custom_io(session->fuse, &io, sizeof(io), fd);
+	if (err) {
 		fuse_session_destroy(session->fuse);
-		return -EBADF;
+		return err;
 	}
 	take_fd(&owned);
 	if (inflight_list_init(&session->inflight, fd, setup->section)) {
@@ -239,16 +258,20 @@ static bool offers(const struct session_init *init, uint32_t flag2)
 static void open_ring(struct session *session, const struct session_init *init, bool is_answered,
 		      struct error *no_ring)
 {
-	if (!offers(init, INIT_OVER_IO_URING))
-		error_set(
-			no_ring, 0, "%s",
-			access("/sys/module/fuse/parameters/enable_uring", F_OK) ?
-				"this kernel's FUSE has no io_uring (Linux 6.14, CONFIG_FUSE_IO_URING)" :
-				"the module parameter fuse.enable_uring was off at the mount");
-	else if (is_answered)
+	struct fuse_in_header header;
+
+	memcpy(&header, init->bytes, sizeof(header));
+	session->init_unique = header.unique;
+	if (offers(init, INIT_OVER_IO_URING) && !is_answered)
+		ring_new(&session->member, &session->ring, no_ring);
+	else if (offers(init, INIT_OVER_IO_URING))
 		error_set(no_ring, 0, "the daemon that mounted it could not use io_uring");
-	else if (!ring_new(&session->member, &session->ring, no_ring))
-		reply_amend_init(session->member.fd, INIT_OVER_IO_URING);
+	else if (!access("/sys/module/fuse/parameters/enable_uring", F_OK))
+		error_set(no_ring, 0,
+			  "the module parameter fuse.enable_uring was off at the mount");
+	else
+		error_set(no_ring, 0,
+			  "this kernel's FUSE has no io_uring (Linux 6.14, CONFIG_FUSE_IO_URING)");
 }
 
 /* libfuse learns what the kernel can do only from this. The kernel ignores a second reply. */
@@ -265,10 +288,6 @@ int session_init(struct session *session, struct session_init *init, bool *passt
 	session->passthrough = *passthrough;
 	process(&session->member, init->bytes, init->size);
 	*passthrough = session->passthrough;
-	if (session->ring && !reply_was_amended()) {
-		ring_free(take(&session->ring));
-		error_set(no_ring, 0, "this libfuse does not reply with writev()");
-	}
 	if (!session->initialized)
 		return error_set(error, -EOPNOTSUPP, "this kernel's FUSE has no POSIX ACLs");
 	return 0;
