@@ -21,21 +21,14 @@ static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 
 struct timespec deadline_after(unsigned int milliseconds)
 {
-	struct timespec time;
+	uint64_t ns = monotonic_ns() + milliseconds * 1000000ULL;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	time.tv_nsec += milliseconds % 1000 * 1000000L;
-	time.tv_sec += milliseconds / 1000 + time.tv_nsec / 1000000000;
-	time.tv_nsec %= 1000000000;
-	return time;
+	return (struct timespec){ (time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND) };
 }
 
 bool deadline_passed(struct timespec deadline)
 {
-	struct timespec now = deadline_after(0);
-
-	return now.tv_sec != deadline.tv_sec ? now.tv_sec > deadline.tv_sec :
-					       now.tv_nsec >= deadline.tv_nsec;
+	return monotonic_ns() >= deadline.tv_sec * NS_PER_SECOND + deadline.tv_nsec;
 }
 
 static void *run(void *argument)

@@ -4,7 +4,18 @@
 #define BASE_DEADLINE_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <time.h>
+
+#define NS_PER_SECOND 1000000000ULL
+
+static inline uint64_t monotonic_ns(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
 
 /* On CLOCK_MONOTONIC. */
 struct timespec deadline_after(unsigned int milliseconds);

@@ -32,9 +32,9 @@ const char *path_below(const char *top, const char *path)
 {
 	size_t length = strlen(top);
 
-	return !strncmp(top, path, length) && (!path[length] || path[length] == '/') ?
-		       path + length :
-		       NULL;
+	if (strncmp(top, path, length) != 0 || (path[length] && path[length] != '/'))
+		return NULL;
+	return path + length;
 }
 
 ssize_t path_read(const char *path, char *text, size_t size)
@@ -84,7 +84,9 @@ int path_make_private_dir(const char *path)
 		return -errno;
 	if (st.st_uid != geteuid())
 		return -EPERM;
-	return (st.st_mode & 077) && fchmod(fd, 0700) ? -errno : 0;
+	if ((st.st_mode & 077) && fchmod(fd, 0700))
+		return -errno;
+	return 0;
 }
 
 int path_lock_private_dir(const char *path)
@@ -98,7 +100,7 @@ int path_lock_private_dir(const char *path)
 	fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) || fstat(fd, &st))
 		return errno == EWOULDBLOCK || errno == ENOENT ? -EBUSY : -errno;
-	/* Its last holder removes it before letting go. */
+	/* The process that had it removes it before it unlocks it. */
 	return st.st_nlink ? take_fd(&fd) : -EBUSY;
 }
 

@@ -10,13 +10,12 @@
 #include <stdbool.h>
 #include <sys/param.h>
 #include <sys/queue.h>
-#include <time.h>
 
 #include "base/cleanup.h"
+#include "base/deadline.h"
 
-#define SECOND 1000000000ULL
 /* How much of an idle time may be made up for. */
-#define BURST (SECOND / 10)
+#define BURST (NS_PER_SECOND / 10)
 /* A large amount takes many turns, so that it holds up nobody for long. */
 #define TURNS_PER_SECOND 100
 
@@ -47,14 +46,6 @@ static struct throttle_flow own_flow; /* lock, like every flow */
 struct throttle_flow throttle_exempt;
 static __thread struct throttle_flow *current_flow;
 
-static uint64_t now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * SECOND + time.tv_nsec;
-}
-
 static void wake_first(struct throttle *throttle)
 {
 	if (!TAILQ_EMPTY(&throttle->waiters))
@@ -71,7 +62,7 @@ void throttle_set_rate(enum throttle_kind kind, uint64_t rate)
 void throttle_lift(unsigned int seconds)
 {
 	guard(&lock);
-	lifted_until = now() + seconds * SECOND;
+	lifted_until = monotonic_ns() + seconds * NS_PER_SECOND;
 	for (size_t kind = 0; kind < THROTTLE_KINDS; kind++)
 		wake_first(&throttles[kind]);
 }
@@ -79,7 +70,7 @@ void throttle_lift(unsigned int seconds)
 /* Under lock, like the other helpers below. */
 static uint64_t rate_of(const struct throttle *throttle)
 {
-	return now() < lifted_until ? 0 : throttle->rate;
+	return monotonic_ns() < lifted_until ? 0 : throttle->rate;
 }
 
 static uint64_t one_turn_of(uint64_t amount, uint64_t rate)
@@ -107,24 +98,24 @@ static void enqueue(struct throttle *throttle, struct waiter *waiter)
 /* @due is 0 for a waiter that is not first. */
 static void sleep_until(struct waiter *waiter, uint64_t due)
 {
-	const struct timespec time = { (time_t)(due / SECOND), (long)(due % SECOND) };
+	const struct timespec time = { (time_t)(due / NS_PER_SECOND), (long)(due % NS_PER_SECOND) };
 
 	if (!sleepers++)
-		asleep_since = now();
+		asleep_since = monotonic_ns();
 	if (due)
 		pthread_cond_clockwait(&waiter->woken, &lock, CLOCK_MONOTONIC, &time);
 	else
 		pthread_cond_wait(&waiter->woken, &lock);
 	if (!--sleepers)
-		waited += now() - asleep_since;
+		waited += monotonic_ns() - asleep_since;
 }
 
 /* Returns how much of @amount it has paid for. The rate may change while it waits. */
 static uint64_t await_turn(struct throttle *throttle, struct waiter *waiter, uint64_t amount)
 {
 	for (uint64_t rate; (rate = rate_of(throttle));) {
-		uint64_t time = now(), part = one_turn_of(amount, rate);
-		uint64_t due = throttle->paid_until + part * SECOND / rate;
+		uint64_t time = monotonic_ns(), part = one_turn_of(amount, rate);
+		uint64_t due = throttle->paid_until + part * NS_PER_SECOND / rate;
 		bool is_first = waiter == TAILQ_FIRST(&throttle->waiters);
 
 		if (is_first && due <= time) {
@@ -149,7 +140,7 @@ static uint64_t take_turn(enum throttle_kind kind, uint64_t amount)
 		return amount;
 	amount = one_turn_of(amount, rate);
 	waiter.tag = MAX(throttle->serving, *finish);
-	*finish = waiter.tag + amount * SECOND / rate;
+	*finish = waiter.tag + amount * NS_PER_SECOND / rate;
 	enqueue(throttle, &waiter);
 	amount = await_turn(throttle, &waiter, amount);
 	TAILQ_REMOVE(&throttle->waiters, &waiter, link);
@@ -162,9 +153,8 @@ static uint64_t take_turn(enum throttle_kind kind, uint64_t amount)
 void throttle_take(enum throttle_kind kind, uint64_t amount)
 {
 	while (amount) {
-		uint64_t paid = throttles[kind].rate && current_flow != &throttle_exempt ?
-					take_turn(kind, amount) :
-					amount;
+		bool is_limited = throttles[kind].rate && current_flow != &throttle_exempt;
+		uint64_t paid = is_limited ? take_turn(kind, amount) : amount;
 
 		throttles[kind].taken += paid;
 		amount -= paid;
@@ -176,6 +166,6 @@ struct throttle_totals throttle_totals(void)
 	guard(&lock);
 	return (struct throttle_totals){
 		{ throttles[THROTTLE_BYTES].taken, throttles[THROTTLE_OPS].taken },
-		waited + (sleepers ? now() - asleep_since : 0),
+		waited + (sleepers ? monotonic_ns() - asleep_since : 0),
 	};
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Limits on this process's use of Ceph. While one binds, flows that wait get equal shares of it. */
+/* Limits on this process's use of Ceph. At a limit, the waiting mounts get equal shares of it. */
 #ifndef BASE_THROTTLE_H
 #define BASE_THROTTLE_H
 
@@ -13,7 +13,7 @@ enum throttle_kind {
 	THROTTLE_KINDS
 };
 
-/* Zero at first. */
+/* One mount's requests, which queue together. It starts zeroed. */
 struct throttle_flow {
 	uint64_t finish[THROTTLE_KINDS]; /* in nanoseconds of service */
 };
@@ -26,7 +26,7 @@ struct throttle_totals {
 	uint64_t waited_ns; /* for how long anybody was held back */
 };
 
-/* In a second. 0 is no limit. */
+/* Per second. 0 is no limit. */
 void throttle_set_rate(enum throttle_kind kind, uint64_t rate);
 /* For that long nobody waits, whatever rates are set. */
 void throttle_lift(unsigned int seconds);

@@ -32,9 +32,11 @@ static void find_root(void)
 	/* The second is where it is mounted beside v1. */
 	static const char *const places[] = { "/sys/fs/cgroup", "/sys/fs/cgroup/unified" };
 
-	for (size_t i = 0; !root && i < ARRAY_SIZE(places); i++)
-		if ((root_fd = cgroup_open(places[i])) >= 0)
+	for (size_t i = 0; !root && i < ARRAY_SIZE(places); i++) {
+		root_fd = cgroup_open(places[i]);
+		if (root_fd >= 0)
 			root = places[i];
+	}
 }
 
 const char *cgroup_root(void)
@@ -98,8 +100,10 @@ int cgroup_name_of(uint64_t id, char name[PATH_MAX])
 	autoclose int fd = -1;
 	const char *below;
 
-	if (!handle || !cgroup_root())
-		return handle ? -EOPNOTSUPP : -ENOMEM;
+	if (!handle)
+		return -ENOMEM;
+	if (!cgroup_root())
+		return -EOPNOTSUPP;
 	*handle = (struct file_handle){ sizeof(id), FILEID_KERNFS };
 	memcpy(handle->f_handle, &id, sizeof(id));
 	fd = open_by_handle_at(root_fd, handle, O_PATH | O_CLOEXEC);

@@ -16,7 +16,7 @@ int cgroup_open(const char *dir);
 int cgroup_write(const char *dir, const char *file, const char *text);
 /* UINT64_MAX for "max", or if there is no such file. */
 uint64_t cgroup_read_number(const char *dir, const char *file);
-/* -ESTALE: that cgroup is gone. It takes root. */
+/* -ESTALE: that cgroup is gone. Only root may ask. */
 int cgroup_name_of(uint64_t id, char name[PATH_MAX]);
 
 #endif

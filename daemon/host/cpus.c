@@ -4,13 +4,12 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/cleanup.h"
+#include "base/path.h"
 
 /* A thread that was missed may have started another with its old CPUs. */
 #define PASSES 8
@@ -68,8 +67,9 @@ static int confine_threads(const cpu_set_t *cpus)
 	for (const struct dirent *entry; (entry = readdir(dir));) {
 		pid_t thread = (pid_t)strtol(entry->d_name, NULL, 10);
 
-		moved += thread && !is_confined(thread, cpus) &&
-			 !sched_setaffinity(thread, sizeof(*cpus), cpus);
+		if (thread && !is_confined(thread, cpus) &&
+		    !sched_setaffinity(thread, sizeof(*cpus), cpus))
+			moved++;
 	}
 	closedir(dir);
 	return moved;
@@ -82,8 +82,10 @@ int cpus_confine(const cpu_set_t *cpus)
 	for (int pass = 0; moved > 0 && pass < PASSES; pass++)
 		moved = confine_threads(cpus);
 	confinements++;
+	if (moved < 0)
+		return moved;
 	/* The kernel leaves out those that are offline or beyond the cpuset, and says nothing. */
-	return moved < 0 ? moved : is_confined(0, cpus) ? 0 : -EINVAL;
+	return is_confined(0, cpus) ? 0 : -EINVAL;
 }
 
 /* cpus_confine() moves the main thread first, so a second look at that one catches a race with it. */
@@ -119,13 +121,13 @@ void cpus_unpin(void)
 bool cpus_suffice(void)
 {
 	static atomic_long online;
-	autoclose int fd = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
-	char text[128] = "", *slash;
+	char text[128], *slash;
 
 	if (!online)
 		online = sysconf(_SC_NPROCESSORS_ONLN);
 	/* Three averages, then RUNNABLE/ALL. */
-	slash = fd >= 0 && read(fd, text, sizeof(text) - 1) > 0 ? strchr(text, '/') : NULL;
+	path_read("/proc/loadavg", text, sizeof(text));
+	slash = strchr(text, '/');
 	while (slash && slash > text && isdigit((unsigned char)slash[-1]))
 		slash--;
 	return slash && strtol(slash, NULL, 10) <= online;

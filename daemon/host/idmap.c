@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NOBODY 65534
-
 struct idmap *idmap_new(void)
 {
 	struct idmap *map = calloc(1, sizeof(*map));
@@ -28,7 +26,7 @@ struct idmap *idmap_copy(const struct idmap *map)
 
 bool idmap_equal(const struct idmap *a, const struct idmap *b)
 {
-	return a && b ? !memcmp(a, b, sizeof(*a)) : a == b;
+	return a == b || (a && b && !memcmp(a, b, sizeof(*a)));
 }
 
 bool idmap_is_identity(const struct idmap *map)
@@ -133,8 +131,9 @@ uint32_t idmap_show(const struct idmap *map, enum id_kind kind, uint32_t stored)
 	if (map && map->rules[kind].squash != IDMAP_NONE)
 		return map->rules[kind].squash;
 	/* Where that id is one of the container's users, the object must not become theirs. */
-	if (shown == IDMAP_NONE && idmap_translate(map, kind, ID_STORED, NOBODY) == IDMAP_NONE)
-		return NOBODY;
+	if (shown == IDMAP_NONE &&
+	    idmap_translate(map, kind, ID_STORED, IDMAP_NOBODY) == IDMAP_NONE)
+		return IDMAP_NOBODY;
 	return shown;
 }
 
@@ -146,9 +145,11 @@ uint32_t idmap_store(const struct idmap *map, enum id_kind kind, uint32_t shown)
 {
 	uint32_t stored = idmap_translate(map, kind, ID_STORED, shown);
 
-	if (idmap_squashes_to(map, kind, shown))
-		return map->rules[kind].count && stored != IDMAP_NONE ? stored : 0;
-	return stored == IDMAP_NONE && !shown ? 0 : stored;
+	if (idmap_squashes_to(map, kind, shown) && !map->rules[kind].count)
+		return 0;
+	if (stored == IDMAP_NONE && (!shown || idmap_squashes_to(map, kind, shown)))
+		return 0;
+	return stored;
 }
 
 bool idmap_squashes_to(const struct idmap *map, enum id_kind kind, uint32_t shown)

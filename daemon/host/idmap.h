@@ -12,6 +12,7 @@
 #define IDMAP_MAX_RANGES 340
 /* No id. To the kernel it is an owner that nobody is. */
 #define IDMAP_NONE UINT32_MAX
+#define IDMAP_NOBODY 65534
 
 enum id_kind {
 	ID_USER,

@@ -56,8 +56,9 @@ static uint32_t translate_root(const struct idmap *map, enum id_side to, uint32_
 
 	if (to == ID_STORED)
 		return idmap_store(map, ID_USER, root);
-	return idmap_squashes_to(map, ID_USER, owner) ? owner :
-							idmap_translate(map, ID_USER, to, root);
+	if (idmap_squashes_to(map, ID_USER, owner))
+		return owner;
+	return idmap_translate(map, ID_USER, to, root);
 }
 
 /*

@@ -28,8 +28,10 @@ static struct memory sample_cgroup(void)
 		uint64_t high = cgroup_read_number(dir, "memory.high");
 		uint64_t limit = MIN(max, high), used;
 
-		if (limit < tightest.limit &&
-		    (used = cgroup_read_number(dir, "memory.current")) != UINT64_MAX)
+		if (limit >= tightest.limit)
+			continue;
+		used = cgroup_read_number(dir, "memory.current");
+		if (used != UINT64_MAX)
 			tightest = (struct memory){ used, limit, used, true };
 	}
 	return tightest;

@@ -44,20 +44,31 @@ static void unescape(char *path)
 	*out = 0;
 }
 
-/* The mount point of a line of mountinfo, if the line is about @device. */
-static char *match(char *line, dev_t device)
-{
-	char number[32], *fields[5];
+/* The first fields of a line of mountinfo, into which it points. */
+struct row {
+	uint64_t id;
+	const char *device, *path;
+	bool is_mapped, is_tenantfs;
+};
 
-	if (!strstr(line, " - " MOUNTS_TYPE " "))
-		return NULL;
+static bool read_row(FILE *table, char **line, size_t *size, struct row *row)
+{
+	char *rest, *fields[6];
+
+	if (getline(line, size, table) <= 0)
+		return false;
+	rest = *line;
+	row->is_tenantfs = strstr(rest, " - " MOUNTS_TYPE " ");
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		fields[i] = strsep(&line, " ");
-	snprintf(number, sizeof(number), "%u:%u", major(device), minor(device));
-	if (!line || strcmp(fields[2], number) != 0)
-		return NULL;
+		fields[i] = strsep(&rest, " ");
+	if (!rest)
+		return false;
 	unescape(fields[4]);
-	return strdup(fields[4]);
+	row->id = strtoull(fields[0], NULL, 10);
+	row->device = fields[2];
+	row->path = fields[4];
+	row->is_mapped = strstr(fields[5], ",idmapped");
+	return true;
 }
 
 /* Call @visit with each place where the mount @device can be reached, the latest first. */
@@ -67,12 +78,16 @@ static int visit_mount(dev_t device, int (*visit)(const char *path))
 	autofree char **paths = NULL;
 	autofree char *line = NULL;
 	size_t count = 0, size = 0;
+	char number[32];
+	struct row row;
 	int err = 0;
 
 	if (!table)
 		return -errno;
-	while (getline(&line, &size, table) > 0) {
-		autofree char *path = match(line, device);
+	snprintf(number, sizeof(number), "%u:%u", major(device), minor(device));
+	while (read_row(table, &line, &size, &row)) {
+		bool matches = row.is_tenantfs && !strcmp(row.device, number);
+		autofree char *path = matches ? strdup(row.path) : NULL;
 		char **slot = path ? array_push(&paths, &count) : NULL;
 
 		if (slot)
@@ -89,27 +104,6 @@ static int visit_mount(dev_t device, int (*visit)(const char *path))
 		free(paths[count]);
 	}
 	return err;
-}
-
-/* The first fields of a line of mountinfo, into which it points. */
-struct row {
-	uint64_t id;
-	const char *device, *path;
-	bool is_mapped;
-};
-
-static bool read_row(FILE *table, char **line, size_t *size, struct row *row)
-{
-	char *rest = getline(line, size, table) > 0 ? *line : NULL, *fields[6];
-
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
-		fields[i] = strsep(&rest, " ");
-	if (!rest)
-		return false;
-	unescape(fields[4]);
-	*row = (struct row){ strtoull(fields[0], NULL, 10), fields[2], fields[4],
-			     strstr(fields[5], ",idmapped") };
-	return true;
 }
 
 /* Unless something else is mounted over it. */
@@ -237,6 +231,7 @@ int mounts_retire(const dev_t *devices, size_t count, struct error *error)
 	if (child > 0 && poll(&ended, 1, RETIRE_MS) == 1 && waitpid(child, &status, 0) == child)
 		status = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
 	close(ends[0]);
-	return status ? error_errno(error, -status, "cannot write back and unmount every mount") :
-			0;
+	if (status)
+		return error_errno(error, -status, "cannot write back and unmount every mount");
+	return 0;
 }

@@ -2,7 +2,6 @@
 #include "host/process.h"
 
 #include <ctype.h>
-#include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,20 +9,13 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/path.h"
 
 static pthread_mutex_t keeper_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct process self; /* keeper_lock, for the keeper's fields */
 
-static void read_text(const char *path, char *text, size_t size)
-{
-	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? 0 : read(fd, text, size - 1);
-
-	text[length < 0 ? 0 : length] = 0;
-}
-
 /* Make @text one word, without the separator of the text form. */
-static void tidy(char *text)
+static void make_word(char *text)
 {
 	text[strcspn(text, "\n")] = 0;
 	if (!*text)
@@ -40,7 +32,7 @@ static bool read_start(int pid, char start[24])
 	const char *fields;
 
 	snprintf(path, sizeof(path), "/proc/%d/stat", pid);
-	read_text(path, text, sizeof(text));
+	path_read(path, text, sizeof(text));
 	fields = strrchr(text, ')');
 	return fields &&
 	       sscanf(fields,
@@ -55,18 +47,18 @@ static void identify_self(void)
 
 	self.pid = getpid();
 	gethostname(self.host, sizeof(self.host) - 1);
-	read_text("/etc/machine-id", self.machine, sizeof(self.machine));
-	read_text("/proc/sys/kernel/random/boot_id", self.boot, sizeof(self.boot));
+	path_read("/etc/machine-id", self.machine, sizeof(self.machine));
+	path_read("/proc/sys/kernel/random/boot_id", self.boot, sizeof(self.boot));
 	stat("/proc/self/ns/pid", &st);
 	snprintf(self.pid_namespace, sizeof(self.pid_namespace), "%ju", (uintmax_t)st.st_ino);
 	read_start(self.pid, self.start);
-	tidy(self.host);
-	tidy(self.machine);
-	tidy(self.boot);
-	tidy(self.start);
+	make_word(self.host);
+	make_word(self.machine);
+	make_word(self.boot);
+	make_word(self.start);
 }
 
-static void know_self(void)
+static void init_self(void)
 {
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 
@@ -97,7 +89,7 @@ void process_format_self(char text[PROCESS_TEXT_SIZE])
 {
 	char keeper[40] = "";
 
-	know_self();
+	init_self();
 	guard(&keeper_lock);
 	if (self.keeper_pid)
 		snprintf(keeper, sizeof(keeper), ",%s,%d", self.keeper_start, self.keeper_pid);
@@ -127,7 +119,7 @@ static bool is_running(int pid, const char *start)
 
 bool process_is_own(const struct process *process)
 {
-	know_self();
+	init_self();
 	if (strcmp(process->boot, self.boot) != 0 ||
 	    strcmp(process->pid_namespace, self.pid_namespace) != 0)
 		return false;
@@ -140,7 +132,7 @@ bool process_is_own(const struct process *process)
 
 bool process_is_other(const struct process *process)
 {
-	know_self();
+	init_self();
 	/* Of another boot: it has ended if the host is this one. */
 	if (strcmp(process->boot, self.boot) != 0)
 		return strcmp(process->host, self.host) != 0 ||

@@ -10,9 +10,8 @@
 #include <sys/syscall.h>
 #include <sys/vfs.h>
 
+#include "host/idmap.h"
 #include "host/rundir.h"
-
-#define NOBODY 65534
 
 static bool can_leave_root;
 
@@ -39,7 +38,7 @@ bool quota_is_ext4(int fd)
 bool quota_leave_root(void)
 {
 	if (can_leave_root)
-		setfsuid(NOBODY);
+		setfsuid(IDMAP_NOBODY);
 	return can_leave_root;
 }
 

@@ -14,19 +14,17 @@
 #include <sys/un.h>
 
 #include "base/cleanup.h"
+#include "host/task.h"
 
 #define ALPHANUMERIC "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 #define MAX_NAME 64
 #define NEW_SOCKET RUNDIR_SOCKET ".new"
-/* The kernel gives the initial user namespace this fixed inode number. */
-#define INITIAL_USER_NAMESPACE 0xeffffffdU
 
 bool rundir_is_privileged(void)
 {
 	struct stat st;
 
-	return !geteuid() &&
-	       (stat("/proc/self/ns/user", &st) || st.st_ino == INITIAL_USER_NAMESPACE);
+	return !geteuid() && (stat("/proc/self/ns/user", &st) || st.st_ino == USER_NS_INIT_INO);
 }
 
 /* No dots: bpffs refuses them in the name of the tenant's directory. */

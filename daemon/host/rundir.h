@@ -19,7 +19,7 @@ int rundir_path(const char *tenant, char path[PATH_MAX], struct error *error);
 /* These return a socket. -ESRCH: the tenant has no daemon. -EOWNERDEAD: its last one died. */
 int rundir_connect(const char *tenant, struct error *error);
 int rundir_listen(int dir_fd);
-/* By the holder of its lock. It stays if it has state for the next daemon, as a Ceph session. */
+/* The caller has its lock. It stays if it has state for the next daemon, such as a Ceph session. */
 void rundir_remove(int dir_fd, const char *path);
 /* Wait until the process behind @pidfd has ended. */
 int rundir_wait_exit(int pidfd, int seconds);

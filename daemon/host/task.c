@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -10,8 +11,10 @@
 #include "base/cleanup.h"
 #include "base/path.h"
 
-/* This is newer than some systems' headers. */
-#define USER_NS_INIT_INO 0xEFFFFFFDU
+#define PF_EXITING 4
+/* Fields of /proc/PID/stat, numbered as in proc(5). */
+#define STAT_FLAGS 9
+#define STAT_SIGNAL 31
 
 struct task_path {
 	char text[48];
@@ -82,7 +85,9 @@ static ino_t user_namespace_of(pid_t task)
 	if (!stat(path_of(task, "ns/user").text, &st))
 		return st.st_ino;
 	/* A kernel without user namespaces has the others' links, but not this one. */
-	return errno == ENOENT && !stat(path_of(task, "ns/mnt").text, &st) ? USER_NS_INIT_INO : 0;
+	if (errno == ENOENT && !stat(path_of(task, "ns/mnt").text, &st))
+		return USER_NS_INIT_INO;
+	return 0;
 }
 
 bool task_is_in_initial_namespace(pid_t task)
@@ -110,6 +115,21 @@ bool task_maps_id(pid_t task, enum id_kind kind, uint32_t id)
 	}
 	fclose(map);
 	return found;
+}
+
+/* Any signal that ends a process shows in each of its threads as SIGKILL. */
+bool task_is_dying(pid_t task)
+{
+	char text[1024], *fields;
+
+	path_read(path_of(task, "stat").text, text, sizeof(text));
+	/* The name may hold anything. The state follows it, and from the fourth field on, numbers. */
+	fields = strrchr(text, ')');
+	if (!fields || strlen(fields) < strlen(") S"))
+		return false;
+	fields += strlen(") S");
+	return (number_at(fields, STAT_FLAGS - 4) & PF_EXITING) ||
+	       (number_at(fields, STAT_SIGNAL - 4) & 1U << (SIGKILL - 1));
 }
 
 long task_sleeping_call(pid_t task)

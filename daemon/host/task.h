@@ -9,6 +9,9 @@
 
 #include "host/idmap.h"
 
+/* The fixed inode number of the initial user namespace. It is newer than some systems' headers. */
+#define USER_NS_INIT_INO 0xEFFFFFFDU
+
 struct task_rights {
 	uid_t fsuid;
 	gid_t fsgid;
@@ -22,6 +25,8 @@ int task_read_rights(pid_t task, gid_t group, struct task_rights *rights);
 bool task_is_in_initial_namespace(pid_t task);
 /* Whether its user namespace has the id, so that its capabilities apply to that id's files. */
 bool task_maps_id(pid_t task, enum id_kind kind, uint32_t id);
+/* Whether it is exiting, or a fatal signal is pending. */
+bool task_is_dying(pid_t task);
 /* The system call in which it sleeps. -EAGAIN: it runs, or sleeps in none. Safe after fork(). */
 long task_sleeping_call(pid_t task);
 

@@ -59,8 +59,10 @@ struct traffic traffic_sample(void)
 		struct reading reading, *slot;
 
 		if (*entry->d_name == '.' ||
-		    read_socket((int)strtol(entry->d_name, NULL, 10), &reading) ||
-		    !(slot = array_push(&now.items, &now.count)))
+		    read_socket((int)strtol(entry->d_name, NULL, 10), &reading))
+			continue;
+		slot = array_push(&now.items, &now.count);
+		if (!slot)
 			continue;
 		*slot = reading;
 		total.received += reading.traffic.received - last_of(reading.cookie).received;
