@@ -4,20 +4,16 @@
 #include <errno.h>
 #include <linux/fuse.h>
 #include <linux/limits.h>
-#include <signal.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "base/path.h"
 #include "fuse/notify.h"
+#include "host/task.h"
 
 /* This is newer than some systems' headers. */
 #define UNIQUE_RESENT (1ULL << 63)
 
-#define PF_EXITING 4
-
-/* A cell. Each node is a directory with its name, or has an empty one. */
+/* A cell of the ledger. Each node has a string: a name in that directory, or an empty one. */
 struct change {
 	uint64_t unique;
 	_Atomic uint64_t retry_note;
@@ -93,48 +89,40 @@ bool inflight_saw_new(struct inflight_list *list)
 	return list->saw_new;
 }
 
-/* Where a change's names start among its arguments, or 0 with @names 0. False for other requests. */
-static bool layout_of(uint32_t opcode, size_t *start, unsigned int *names)
-{
-	static const struct {
-		bool changes;
-		uint8_t names, start;
-	} layouts[] = {
-		[FUSE_MKNOD] = { true, 1, sizeof(struct fuse_mknod_in) },
-		[FUSE_MKDIR] = { true, 1, sizeof(struct fuse_mkdir_in) },
-		[FUSE_CREATE] = { true, 1, sizeof(struct fuse_create_in) },
-		[FUSE_LINK] = { true, 1, sizeof(struct fuse_link_in) },
-		[FUSE_SYMLINK] = { true, 1, 0 },
-		[FUSE_UNLINK] = { true, 1, 0 },
-		[FUSE_RMDIR] = { true, 1, 0 },
-		[FUSE_RENAME] = { true, 2, sizeof(struct fuse_rename_in) },
-		[FUSE_RENAME2] = { true, 2, sizeof(struct fuse_rename2_in) },
-		[FUSE_WRITE] = { true, 0, 0 },
-		[FUSE_SETATTR] = { true, 0, 0 },
-		[FUSE_FALLOCATE] = { true, 0, 0 },
-		[FUSE_SETXATTR] = { true, 0, 0 },
-		[FUSE_REMOVEXATTR] = { true, 0, 0 },
-	};
-
-	if (opcode >= ARRAY_SIZE(layouts))
-		return false;
-	*start = layouts[opcode].start;
-	*names = layouts[opcode].names;
-	return layouts[opcode].changes;
-}
+/* The requests that change something, how many names each has, and where in its arguments. */
+static const struct layout {
+	bool changes;
+	uint8_t names, start;
+} layouts[] = {
+	[FUSE_MKNOD] = { true, 1, sizeof(struct fuse_mknod_in) },
+	[FUSE_MKDIR] = { true, 1, sizeof(struct fuse_mkdir_in) },
+	[FUSE_CREATE] = { true, 1, sizeof(struct fuse_create_in) },
+	[FUSE_LINK] = { true, 1, sizeof(struct fuse_link_in) },
+	[FUSE_SYMLINK] = { true, 1, 0 },
+	[FUSE_UNLINK] = { true, 1, 0 },
+	[FUSE_RMDIR] = { true, 1, 0 },
+	[FUSE_RENAME] = { true, 2, sizeof(struct fuse_rename_in) },
+	[FUSE_RENAME2] = { true, 2, sizeof(struct fuse_rename2_in) },
+	[FUSE_WRITE] = { true, 0, 0 },
+	[FUSE_SETATTR] = { true, 0, 0 },
+	[FUSE_FALLOCATE] = { true, 0, 0 },
+	[FUSE_SETXATTR] = { true, 0, 0 },
+	[FUSE_REMOVEXATTR] = { true, 0, 0 },
+};
 
 static struct change *describe(struct ledger_section *section, const struct fuse_in_header *header,
 			       size_t size)
 {
 	const char *arguments = (const char *)(header + 1), *end = (const char *)header + size;
-	size_t start, length = 0;
+	const struct layout *layout;
 	struct change *change;
-	unsigned int names;
+	size_t length = 0;
 
-	if (!layout_of(header->opcode, &start, &names))
+	if (header->opcode >= ARRAY_SIZE(layouts) || !layouts[header->opcode].changes)
 		return NULL;
-	for (unsigned int i = 0; i < names; i++) {
-		const char *name = arguments + start + length;
+	layout = &layouts[header->opcode];
+	for (unsigned int i = 0; i < layout->names; i++) {
+		const char *name = arguments + layout->start + length;
 
 		/* A longer name is refused, and so changes nothing. */
 		if (name >= end || strnlen(name, end - name) > NAME_MAX)
@@ -147,9 +135,9 @@ static struct change *describe(struct ledger_section *section, const struct fuse
 	change->unique = header->unique & ~UNIQUE_RESENT;
 	change->nodes[0] = header->nodeid;
 	/* Their arguments start with the other directory, or with the file. */
-	if (names == 2 || header->opcode == FUSE_LINK)
+	if (layout->names == 2 || header->opcode == FUSE_LINK)
 		memcpy(&change->nodes[1], arguments, sizeof(change->nodes[1]));
-	memcpy(change->names, arguments + start, length);
+	memcpy(change->names, arguments + layout->start, length);
 	cell_show(change, CELL_FLIGHT);
 	return change;
 }
@@ -182,15 +170,18 @@ bool inflight_begin(struct inflight_list *list, struct inflight *entry, const vo
 	*entry = (struct inflight){ .request = request,
 				    .unique = header->unique,
 				    .caller = (pid_t)header->pid };
-	entry->change = is_resent ? take_inherited(list, header->unique) : NULL;
-	entry->is_repeat = entry->change;
-	entry->change = entry->change ?: describe(list->section, header, size);
+	if (is_resent)
+		entry->change = take_inherited(list, header->unique);
+	if (entry->change)
+		entry->is_repeat = true;
+	else
+		entry->change = describe(list->section, header, size);
 	current = entry;
 
 	guard(&list->lock);
 	LIST_INSERT_HEAD(&list->all, entry, link);
 	list->saw_new |= !is_resent && waits_its_turn(header->opcode);
-	/* An orphan has lost the kernel's locks, and must not land on top of a later change. */
+	/* An orphan has lost the kernel's locks, and must not overwrite a later change. */
 	while (entry->change && list->orphans && !entry->abandoned)
 		pthread_cond_wait(&list->orphans_changed, &list->lock);
 	entry->is_changing = entry->change && !entry->abandoned;
@@ -213,24 +204,6 @@ void inflight_end(struct inflight_list *list, struct inflight *entry)
 	cell_free(list->section, entry->change);
 }
 
-/* Any signal that ends a process shows in each of its threads as SIGKILL. */
-static bool is_dying(pid_t thread)
-{
-	char path[32], text[1024], *rest;
-	uint64_t flags = 0, pending = 0;
-
-	snprintf(path, sizeof(path), "/proc/%d/stat", thread);
-	path_read(path, text, sizeof(text));
-	rest = strrchr(text, ')');
-	for (int field = 2; rest && field <= 31; field++) {
-		const char *word = strsep(&rest, " ");
-
-		if (field == 9 || field == 31)
-			*(field == 9 ? &flags : &pending) = strtoull(word, NULL, 10);
-	}
-	return (flags & PF_EXITING) || (pending & 1U << (SIGKILL - 1));
-}
-
 void inflight_release_dying(struct inflight_list *list)
 {
 	struct inflight *entry;
@@ -241,7 +214,7 @@ void inflight_release_dying(struct inflight_list *list)
 
 		/* Writeback has no caller. */
 		if (entry->was_seen && !entry->abandoned && entry->caller &&
-		    is_dying(entry->caller) && write(list->fd, &reply, sizeof(reply)) > 0) {
+		    task_is_dying(entry->caller) && write(list->fd, &reply, sizeof(reply)) > 0) {
 			entry->abandoned = true;
 			list->orphans += entry->is_changing;
 			pthread_cond_broadcast(&list->orphans_changed);

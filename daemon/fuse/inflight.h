@@ -4,7 +4,7 @@
  *
  * Those that change something are noted in the ledger, so that a successor can tell a request that
  * may have had its effect from one that is new. While a store stalls, a caller that is being killed
- * is answered at once, and its request runs on without it.
+ * is answered at once, and its request runs on without it, as an orphan.
  */
 #ifndef FUSE_INFLIGHT_H
 #define FUSE_INFLIGHT_H
@@ -24,7 +24,9 @@ struct inflight {
 	pid_t caller;
 	struct change *change; /* NULL if it changes nothing */
 	bool is_repeat;
-	bool is_changing, was_seen, abandoned; /* inflight_list.lock */
+	bool is_changing; /* inflight_list.lock; it has gone on to make its change */
+	bool was_seen; /* inflight_list.lock; by inflight_release_dying() */
+	bool abandoned; /* inflight_list.lock; its caller has been answered */
 };
 
 struct inflight_list {

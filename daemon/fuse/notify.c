@@ -18,7 +18,7 @@
 #define POLL_US 100
 
 /* Through the child's only descriptor. The kernel refuses it if it has nothing to forget. */
-static ssize_t send_notice(int code, const void *head, size_t head_size, const char *name)
+static ssize_t send_notification(int code, const void *head, size_t head_size, const char *name)
 {
 	size_t name_size = name ? strlen(name) + 1 : 0;
 	struct fuse_out_header header = { sizeof(header) + head_size + name_size, code, 0 };
@@ -34,7 +34,7 @@ static void drop_range(uint64_t node, uint64_t offset, uint64_t size)
 {
 	const struct fuse_notify_inval_inode_out inode = { node, (int64_t)offset, (int64_t)size };
 
-	send_notice(FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
+	send_notification(FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
 }
 
 static void drop_inode(uint64_t node)
@@ -49,7 +49,7 @@ static void expire_name(uint64_t dir, const char *name)
 		uint32_t length, flags;
 	} entry = { dir, strlen(name), EXPIRE_ONLY };
 
-	send_notice(FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
+	send_notification(FUSE_NOTIFY_INVAL_ENTRY, &entry, sizeof(entry), name);
 }
 
 /* A sanitizer does not know of _Fork(), and its _exit() would blame the child for the threads. */
@@ -60,7 +60,7 @@ static __attribute__((noreturn)) void end_child(void)
 }
 
 /* As fork(). The child has only the connection, and the parent has waited for it. */
-static pid_t step_aside(int fd)
+static pid_t fork_notifier(int fd)
 {
 	pid_t child = _Fork();
 
@@ -81,7 +81,7 @@ void notify_expire(int fd, const uint64_t nodes[2], const char *names)
 	char copy[2 * (NAME_MAX + 1)], *name = copy;
 
 	memcpy(copy, names, second + strlen(second) + 1 - names);
-	if (step_aside(fd))
+	if (fork_notifier(fd))
 		return;
 	if (_Fork() > 0)
 		end_child();
@@ -95,7 +95,7 @@ void notify_expire(int fd, const uint64_t nodes[2], const char *names)
 
 void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
 {
-	if (!count || step_aside(fd))
+	if (!count || fork_notifier(fd))
 		return;
 	while (count--)
 		drop_inode(*nodes++);
@@ -112,13 +112,13 @@ static bool is_making_progress(pid_t sender)
 /*
  * The kernel drops the pages in order. A writer keeps its last one locked until the reply, but only
  * if that is not up to date, and then nobody reads it. Nothing in the request says so. Hence this
- * waits until the notice has either ended or gone to sleep.
+ * waits until the notification has either ended or gone to sleep.
  */
 void notify_drop_refused(int fd, uint64_t node, uint64_t offset, uint64_t size)
 {
 	pid_t sender;
 
-	if (step_aside(fd))
+	if (fork_notifier(fd))
 		return;
 	sender = _Fork();
 	if (!sender)

@@ -23,7 +23,7 @@ struct session {
 	bool passthrough; /* wanted before INIT, and granted after it */
 	struct throttle_flow flow;
 	struct inflight_list inflight;
-	atomic_uint parked; /* at least as many as the interrupts that libfuse is holding */
+	atomic_uint held_interrupts; /* no fewer than libfuse is holding */
 };
 
 void ops_add_init(struct fuse_lowlevel_ops *ops);

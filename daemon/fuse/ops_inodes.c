@@ -18,7 +18,9 @@ double ops_attr_timeout(fuse_req_t req, fuse_ino_t id)
 {
 	const struct tree *tree = tree_of(req);
 
-	return tree->ops->changes_unseen && CALL(req, changes_unseen, id) ? 0 : tree->attr_timeout;
+	if (tree->ops->changes_unseen && CALL(req, changes_unseen, id))
+		return 0;
+	return tree->attr_timeout;
 }
 
 static void reply_attr(fuse_req_t req, fuse_ino_t id, int err, const struct attr *attr)
@@ -128,12 +130,14 @@ static void op_readlink(fuse_req_t req, fuse_ino_t id)
 /* With no @room, the caller asks for the length. */
 static void reply_xattr(fuse_req_t req, const char *bytes, ssize_t length, size_t room)
 {
-	if (length < 0 || (room && (size_t)length > room))
-		fuse_reply_err(req, length < 0 ? (int)-length : ERANGE);
-	else if (room)
-		fuse_reply_buf(req, bytes, length);
-	else
+	if (length < 0)
+		fuse_reply_err(req, (int)-length);
+	else if (!room)
 		fuse_reply_xattr(req, length);
+	else if ((size_t)length > room)
+		fuse_reply_err(req, ERANGE);
+	else
+		fuse_reply_buf(req, bytes, length);
 }
 
 static void op_getxattr(fuse_req_t req, fuse_ino_t id, const char *name, size_t room)
@@ -186,9 +190,9 @@ static int check_chown(fuse_req_t req, fuse_ino_t id)
 	struct tree_caller caller = caller_of(req, false);
 	struct attr old, changed = { 0 };
 	unsigned int what = 0;
+	int err = CALL(req, getattr, id, &old);
 
-	return CALL(req, getattr, id, &old) ?:
-		       change_strip_setid(&caller, true, &old, &changed, &what);
+	return err ?: change_strip_setid(&caller, true, &old, &changed, &what);
 }
 
 static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
@@ -198,7 +202,9 @@ static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 
 	if (!err)
 		err = CALL(req, removexattr, id, name);
-	fuse_reply_err(req, passed && err == -ENODATA ? 0 : -err);
+	if (passed && err == -ENODATA)
+		err = 0;
+	fuse_reply_err(req, -err);
 }
 
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
@@ -241,7 +247,7 @@ static void op_release(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *fil
 {
 	struct tree *tree = tree_of(req);
 
-	/* A successor may get the request again. Where that would count twice, it had better not. */
+	/* A successor may get the request again. Where that would count twice, reply first. */
 	if (tree->knows_handles) {
 		ops_close(tree, id, file);
 		fuse_reply_err(req, 0);
@@ -295,8 +301,10 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 	size_t accepted;
 	ssize_t done;
 
-	done = file->writepage ? write_pages(req, FILE_OF(id, file), write) :
-				 CALL(req, write, &caller, FILE_OF(id, file), &write);
+	if (file->writepage)
+		done = write_pages(req, FILE_OF(id, file), write);
+	else
+		done = CALL(req, write, &caller, FILE_OF(id, file), &write);
 	accepted = MAX(done, 0);
 	/* The kernel has put the bytes in its cache already, and Linux 7.3 leaves them there. */
 	if (accepted < size && !is_direct)

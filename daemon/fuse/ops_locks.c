@@ -57,12 +57,12 @@ static void op_flock(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file,
 	struct tree_lock lock = {
 		.owner = file->lock_owner,
 		.end = INT64_MAX,
-		.type = operation & LOCK_UN ? F_UNLCK :
-			operation & LOCK_EX ? F_WRLCK :
-					      F_RDLCK,
+		.type = operation & LOCK_EX ? F_WRLCK : F_RDLCK,
 		.is_flock = true,
 	};
 
+	if (operation & LOCK_UN)
+		lock.type = F_UNLCK;
 	CALL(req, set_lock, FILE_OF(id, file), &lock,
 	     &(struct tree_waiter){ is_interrupted, finish, req, !(operation & LOCK_NB) });
 }

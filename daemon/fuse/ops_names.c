@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
-#include <sys/param.h>
 
 #include "fuse/ops.h"
 #include "store/locker.h"
@@ -22,6 +21,18 @@ static struct fuse_entry_param param_of(const struct tree *tree, const struct tr
 					  .attr = attr_to_stat(&entry->attr),
 					  .attr_timeout = tree->attr_timeout,
 					  .entry_timeout = tree->name_timeout };
+}
+
+static int reply_create(fuse_req_t req, const struct fuse_entry_param *param,
+			struct fuse_file_info *file)
+{
+	/* The reply frees the request. */
+	struct tree *tree = tree_of(req);
+	int err = fuse_reply_create(req, param, file);
+
+	if (err)
+		ops_close(tree, param->ino, file);
+	return err;
 }
 
 /* With @file, the reply also opens the entry. */
@@ -42,8 +53,8 @@ static void reply_entry(fuse_req_t req, int err, const struct tree_entry *entry,
 		fuse_reply_err(req, -err);
 	else if (!file)
 		err = fuse_reply_entry(req, &param);
-	else if ((err = fuse_reply_create(req, &param, file)))
-		ops_close(tree, entry->id, file);
+	else
+		err = reply_create(req, &param, file);
 	/* The kernel has not counted a lookup that it never got. */
 	if (err && entry->id)
 		tree->ops->forget(tree, entry->id, 1);
@@ -74,13 +85,16 @@ static void op_forget_multi(fuse_req_t req, size_t count, struct fuse_forget_dat
  * a repeat that finds the name made has found its own work, unless the tree is shared. There a link
  * must lead to the node @id. For the @id 0, any file will do that the caller could just have made.
  */
-static int find_made(fuse_req_t req, struct tree_name name, fuse_ino_t id, struct tree_entry *entry)
+static int find_created(fuse_req_t req, struct tree_name name, fuse_ino_t id,
+			struct tree_entry *entry)
 {
 	const struct attr *attr = &entry->attr;
 	int err = CALL(req, lookup, name, entry);
 
-	if (err || !entry->id)
-		return err ?: -EEXIST;
+	if (err)
+		return err;
+	if (!entry->id)
+		return -EEXIST;
 	if (!tree_of(req)->is_shared || entry->id == id ||
 	    (!id && S_ISREG(attr->mode) && attr->uid == fuse_req_ctx(req)->uid && !attr->size))
 		return 0;
@@ -94,7 +108,8 @@ static struct tree_retry_note retry_note_of_request(void)
 					 .set = inflight_set_retry_note };
 }
 
-static int unless_gone(int err)
+/* A repeated request that finds its name gone has found its own work. */
+static int accept_repeat(int err)
 {
 	return err == -ENOENT && inflight_is_repeat() ? 0 : err;
 }
@@ -113,7 +128,7 @@ static void create(fuse_req_t req, fuse_ino_t dir, const char *text, struct tree
 		object.retry_note = &retry_note;
 	err = CALL(req, create, &caller, name, &object, &entry);
 	if (err == -EEXIST && inflight_is_repeat() && !object.retry_note)
-		err = find_made(req, name, 0, &entry);
+		err = find_created(req, name, 0, &entry);
 	/* Another client was first. The kernel then looks again, and checks the permissions. */
 	if (err == -EEXIST && tree_of(req)->is_shared && !is_exclusive)
 		err = -ESTALE;
@@ -154,7 +169,7 @@ static void op_link(fuse_req_t req, fuse_ino_t id, fuse_ino_t dir, const char *t
 	int err = CALL(req, link, id, name, &entry);
 
 	if (err == -EEXIST && inflight_is_repeat())
-		err = find_made(req, name, id, &entry);
+		err = find_created(req, name, id, &entry);
 	reply_entry(req, err, &entry, NULL);
 }
 
@@ -169,29 +184,34 @@ static int peek(fuse_req_t req, struct tree_name name, struct tree_entry *entry)
 }
 
 /*
- * Returns 1 if a predecessor has taken the object from its name. It takes a retry note where the name
- * may exist either way: after an exchange, or when another client has made it anew.
+ * Returns 1 if a predecessor has taken the object from its name. The name may exist either way,
+ * after an exchange or when another client has made it anew, so the first attempt notes the object.
  */
-static int find_taken(fuse_req_t req, struct tree_name name)
+static int was_name_removed(fuse_req_t req, struct tree_name name)
 {
 	struct tree_entry entry;
 	int err = peek(req, name, &entry);
-	uint64_t identity;
+	uint64_t noted = inflight_retry_note(), identity;
 
-	if (err || !entry.id)
-		return err ?: inflight_retry_note() ? 1 : -ENOENT;
+	if (err)
+		return err;
+	if (!entry.id)
+		return noted ? 1 : -ENOENT;
 	/* Another client's new file may have the number of the one that was removed. */
 	identity = tree_of(req)->is_shared ? attr_identity(&entry.attr) : entry.attr.ino;
-	if (!inflight_retry_note())
-		inflight_set_retry_note(identity);
-	return inflight_retry_note() && inflight_retry_note() != identity;
+	if (noted)
+		return noted != identity;
+	inflight_set_retry_note(identity);
+	return 0;
 }
 
 static void remove_name(fuse_req_t req, struct tree_name name, bool is_dir)
 {
-	int err = tree_of(req)->is_shared ? find_taken(req, name) : 0;
+	int err = tree_of(req)->is_shared ? was_name_removed(req, name) : 0;
 
-	fuse_reply_err(req, -(err ? MIN(err, 0) : unless_gone(CALL(req, remove, name, is_dir))));
+	if (!err)
+		err = accept_repeat(CALL(req, remove, name, is_dir));
+	fuse_reply_err(req, err < 0 ? -err : 0);
 }
 
 static void op_unlink(fuse_req_t req, fuse_ino_t dir, const char *name)
@@ -208,31 +228,38 @@ static uint64_t id_if_dir(fuse_req_t req, struct tree_name name)
 {
 	struct tree_entry entry;
 
-	return !peek(req, name, &entry) && S_ISDIR(entry.attr.mode) ? entry.id : 0;
+	if (peek(req, name, &entry) || !S_ISDIR(entry.attr.mode))
+		return 0;
+	return entry.id;
 }
 
 static void op_rename(fuse_req_t req, fuse_ino_t from_dir, const char *from_name, fuse_ino_t to_dir,
 		      const char *to_name, unsigned int flags)
 {
 	const struct tree_name from = { from_dir, from_name }, to = { to_dir, to_name };
-	uint64_t rehomed[2] = { 0 };
-	int err;
+	uint64_t moved_dirs[2] = { 0 };
+	int err = 0;
 
 	if (flags == RENAME_NOREPLACE && tree_of(req)->is_shared) {
 		fuse_reply_err(req,
 			       -CALL(req, rename_noreplace, from, to, retry_note_of_request()));
 		return;
 	}
-	err = (flags & RENAME_EXCHANGE) || tree_of(req)->is_shared ? find_taken(req, from) : 0;
-	err = err ? MIN(err, 0) : unless_gone(CALL(req, rename, from, to, flags, rehomed));
+	if ((flags & RENAME_EXCHANGE) || tree_of(req)->is_shared)
+		err = was_name_removed(req, from);
+	if (!err)
+		err = accept_repeat(CALL(req, rename, from, to, flags, moved_dirs));
+	else if (err > 0)
+		err = 0;
 	if (!err && inflight_is_repeat() && from_dir != to_dir) {
-		rehomed[0] = id_if_dir(req, to);
-		rehomed[1] = id_if_dir(req, from);
+		moved_dirs[0] = id_if_dir(req, to);
+		moved_dirs[1] = id_if_dir(req, from);
 	}
 	/* The kernel's cached listing has the old "..". The caller's lock keeps its pages idle. */
-	for (size_t i = 0; i < ARRAY_SIZE(rehomed); i++)
-		if (rehomed[i] && !tree_of(req)->is_shared)
-			fuse_lowlevel_notify_inval_inode(session_of(req)->fuse, rehomed[i], 0, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(moved_dirs); i++)
+		if (moved_dirs[i] && !tree_of(req)->is_shared)
+			fuse_lowlevel_notify_inval_inode(session_of(req)->fuse, moved_dirs[i], 0,
+							 0);
 	fuse_reply_err(req, -err);
 }
 
@@ -246,28 +273,28 @@ static void op_opendir(fuse_req_t req, fuse_ino_t dir, struct fuse_file_info *fi
 		fuse_reply_err(req, ENOSYS);
 }
 
-struct page {
+struct listing {
 	fuse_req_t req;
 	char *bytes;
 	size_t size, used;
 };
 
-static bool take_room(struct page *page, size_t size)
+static bool reserve(struct listing *listing, size_t size)
 {
-	if (size > page->size - page->used)
+	if (size > listing->size - listing->used)
 		return false;
-	page->used += size;
+	listing->used += size;
 	return true;
 }
 
 static bool add_name(void *context, const struct tree_dirent *dirent)
 {
 	struct stat st = { .st_ino = dirent->ino, .st_mode = dirent->type };
-	struct page *page = context;
+	struct listing *listing = context;
 
-	return take_room(page, fuse_add_direntry(page->req, page->bytes + page->used,
-						 page->size - page->used, dirent->name, &st,
-						 (off_t)dirent->next));
+	return reserve(listing, fuse_add_direntry(listing->req, listing->bytes + listing->used,
+						  listing->size - listing->used, dirent->name, &st,
+						  (off_t)dirent->next));
 }
 
 /* The node id 0 leaves the name to a LOOKUP. */
@@ -275,26 +302,26 @@ static bool add_entry(void *context, const struct tree_dirent *dirent)
 {
 	struct fuse_entry_param param = { .attr = { .st_ino = dirent->ino,
 						    .st_mode = dirent->type } };
-	struct page *page = context;
+	struct listing *listing = context;
 
 	if (dirent->entry)
-		param = param_of(tree_of(page->req), dirent->entry);
-	return take_room(page, fuse_add_direntry_plus(page->req, page->bytes + page->used,
-						      page->size - page->used, dirent->name, &param,
-						      (off_t)dirent->next));
+		param = param_of(tree_of(listing->req), dirent->entry);
+	return reserve(listing, fuse_add_direntry_plus(listing->req, listing->bytes + listing->used,
+						       listing->size - listing->used, dirent->name,
+						       &param, (off_t)dirent->next));
 }
 
 static void reply_listing(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,
 			  tree_visit_t *add)
 {
 	autofree char *bytes = malloc(size);
-	struct page page = { req, bytes, size, 0 };
-	int err = bytes ? CALL(req, list, dir, offset, add, &page) : -ENOMEM;
+	struct listing listing = { req, bytes, size, 0 };
+	int err = bytes ? CALL(req, list, dir, offset, add, &listing) : -ENOMEM;
 
 	if (err)
 		fuse_reply_err(req, -err);
 	else
-		fuse_reply_buf(req, bytes, page.used);
+		fuse_reply_buf(req, bytes, listing.used);
 }
 
 static void op_readdir(fuse_req_t req, fuse_ino_t dir, size_t size, off_t offset,

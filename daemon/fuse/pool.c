@@ -9,6 +9,7 @@
  */
 #include "fuse/pool.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <poll.h>
 #include <stdatomic.h>
@@ -16,16 +17,17 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <time.h>
 
 #include "base/cleanup.h"
+#include "base/deadline.h"
 #include "host/cpus.h"
 
 #define QUIT_KEY 0
 #define EXTRA_THREADS 256
 #define IDLE_MS 10000
-/* After each poll in vain, twice as many requests go without one. */
+/* After each poll that finds nothing, twice as many requests go without one. */
 #define MAX_BACKOFF 6U
+/* Requests that a polling thread serves in a row before it lets another thread read. */
 #define MAX_BRIEFS 4
 #define LOAD_SAMPLE_NS 1000000
 /* The host counts as busy while this many of the last 8 samples say so. */
@@ -80,12 +82,16 @@ static int add_worker(struct pool *pool)
 	if (worker->joinable)
 		pthread_join(worker->thread, NULL);
 	*worker = (struct worker){ pool, .buffer = map_buffer() };
-	err = worker->buffer ? pthread_create(&worker->thread, NULL, work, worker) : ENOMEM;
-	if (err && worker->buffer)
+	if (!worker->buffer)
+		return -ENOMEM;
+	err = pthread_create(&worker->thread, NULL, work, worker);
+	if (err) {
 		munmap(take(&worker->buffer), POOL_BUFFER_SIZE);
-	worker->joinable = !err;
-	pool->threads += !err;
-	return -err;
+		return -err;
+	}
+	worker->joinable = true;
+	pool->threads++;
+	return 0;
 }
 
 static int watch(struct pool *pool, struct pool_member *member, int operation, uint32_t events)
@@ -161,6 +167,7 @@ static bool leave(struct worker *worker, struct pool_member *member, unsigned in
 	struct pool *pool = worker->pool;
 
 	guard(&pool->lock);
+	assert(pool->busy && member->users[phase]);
 	pool->busy--;
 	member->users[phase]--;
 	/* One that took its threads before others came gives them back. */
@@ -180,21 +187,13 @@ static void pause_member(struct pool *pool, struct pool_member *member)
 	member->paused = true;
 }
 
-static uint64_t now_ns(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1000000000ULL + now.tv_nsec;
-}
-
 /*
  * The size of a request, 0 if there is none yet, or -1 if the connection has ended. It must not
  * yield: on a busy host the request would then wait for a whole time slice.
  */
-static ssize_t receive(struct worker *worker, struct pool_member *member, uint64_t patience_ns)
+static ssize_t receive(struct worker *worker, struct pool_member *member, uint64_t poll_ns)
 {
-	uint64_t deadline = patience_ns ? now_ns() + patience_ns : 0;
+	uint64_t deadline = poll_ns ? monotonic_ns() + poll_ns : 0;
 
 	for (;;) {
 		ssize_t size = read(member->fd, worker->buffer, POOL_BUFFER_SIZE);
@@ -202,23 +201,22 @@ static ssize_t receive(struct worker *worker, struct pool_member *member, uint64
 		/* ENOENT: the request was interrupted before it could be read. */
 		if (size >= 0 || (errno != EAGAIN && errno != EINTR && errno != ENOENT))
 			return size;
-		if (!deadline || now_ns() > deadline)
+		if (!deadline || monotonic_ns() > deadline)
 			return 0;
 	}
 }
 
 /* False if there was no request. */
-static bool serve(struct worker *worker, struct pool_member *member, bool paused,
-		  uint64_t patience_ns)
+static bool serve(struct worker *worker, struct pool_member *member, bool paused, uint64_t poll_ns)
 {
-	ssize_t size = receive(worker, member, patience_ns);
+	ssize_t size = receive(worker, member, poll_ns);
 	unsigned int briefs = 0;
 
 	/* Nobody waits for such a request, so the next is close behind and would wake a thread. */
-	while (size > 0 && patience_ns && member->is_brief &&
+	while (size > 0 && poll_ns && member->is_brief &&
 	       member->is_brief(member, worker->buffer) && briefs++ < MAX_BRIEFS) {
 		member->process(member, worker->buffer, size);
-		size = receive(worker, member, patience_ns);
+		size = receive(worker, member, poll_ns);
 	}
 	if (size < 0) {
 		member->end(member);
@@ -235,7 +233,7 @@ static bool serve(struct worker *worker, struct pool_member *member, bool paused
 
 static bool host_is_busy(struct pool *pool)
 {
-	uint64_t now = now_ns();
+	uint64_t now = monotonic_ns();
 
 	/* Threads that race here take one sample more, or lose one. */
 	if (now - pool->sampled_ns > LOAD_SAMPLE_NS) {
@@ -246,33 +244,36 @@ static bool host_is_busy(struct pool *pool)
 }
 
 /* Whether to poll for its next request. Not while anyone waits for the thread to leave. */
-static bool lingers(struct pool *pool, struct pool_member *member, unsigned int phase, bool caught)
+static bool should_poll(struct pool *pool, struct pool_member *member, unsigned int phase,
+			bool had_request)
 {
 	if (!pool->poll_ns || host_is_busy(pool))
 		return false;
 	guard(&pool->lock);
-	member->backoff -= caught && member->backoff;
+	if (had_request && member->backoff)
+		member->backoff--;
 	if (pool->busy > 1 || member->paused || !member->joined || phase != member->phase)
 		return false;
-	if (!member->unpolled)
+	if (!member->polls_to_skip)
 		return true;
-	member->unpolled--;
+	member->polls_to_skip--;
 	return false;
 }
 
 static void back_off(struct pool *pool, struct pool_member *member)
 {
 	guard(&pool->lock);
-	member->unpolled = (1U << member->backoff) - 1;
+	member->polls_to_skip = (1U << member->backoff) - 1;
 	member->backoff = MIN(member->backoff + 1, MAX_BACKOFF);
 }
 
 /* Each disarming is followed by this thread's own arming, so no event is lost. */
-static void serve_more(struct worker *worker, struct pool_member *member, unsigned int phase)
+static void poll_for_more(struct worker *worker, struct pool_member *member, unsigned int phase)
 {
 	struct pool *pool = worker->pool;
 
-	for (bool caught = false; lingers(pool, member, phase, caught); caught = true) {
+	for (bool had_request = false; should_poll(pool, member, phase, had_request);
+	     had_request = true) {
 		watch(pool, member, EPOLL_CTL_MOD, 0);
 		if (!serve(worker, member, false, pool->poll_ns)) {
 			back_off(pool, member);
@@ -303,7 +304,7 @@ static void *work(void *argument)
 		member = enter(pool, event.data.u64, &phase, &paused);
 		if (member) {
 			if (serve(worker, member, paused, 0))
-				serve_more(worker, member, phase);
+				poll_for_more(worker, member, phase);
 			if (!leave(worker, member, phase))
 				return NULL;
 		}

@@ -22,8 +22,9 @@ struct pool_member {
 
 	struct table_link link; /* pool.lock */
 	bool joined, paused; /* pool.lock */
-	unsigned int phase, users[2]; /* pool.lock */
-	unsigned int backoff, unpolled; /* pool.lock */
+	/* pool.lock. Its threads, by the phase that they came in. A drain waits for one phase. */
+	unsigned int phase, users[2];
+	unsigned int backoff, polls_to_skip; /* pool.lock */
 };
 
 /* A thread looks for a mount's next request for @poll_us before it sleeps. */
@@ -32,7 +33,7 @@ int pool_new(unsigned int max_threads, unsigned int poll_us, struct pool **out);
 void pool_free(struct pool *pool);
 
 int pool_add(struct pool *pool, struct pool_member *member);
-/* While stalled requests hold threads, allow more of those, so that other requests are still read. */
+/* Allow more threads while stalled requests hold some, so that other requests are still read. */
 void pool_stretch(struct pool *pool, bool stretched);
 /* Take its requests again, if there is room for them now. */
 void pool_resume(struct pool *pool, struct pool_member *member);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * A queue gains an entry whenever it is short of idle ones, so a request that blocks holds up no
- * other. The kernel cannot be asked to give an entry back, so they all stay until the end.
+ * other. In libfuse's own rings it would, since they have one thread for each queue. The kernel
+ * cannot be asked to give an entry back, so they all stay until the end.
  */
 #include "fuse/ring.h"
 
@@ -64,7 +65,7 @@ struct entry {
 	pthread_t thread;
 	bool is_awaited; /* by ring_start() */
 	atomic_bool is_busy, has_ended;
-	_Atomic uint64_t rested; /* ring.epoch before the last wait that brought no request */
+	_Atomic uint64_t idle_epoch; /* ring.epoch before the last wait that brought no request */
 };
 
 struct queue {
@@ -79,7 +80,7 @@ struct ring {
 	int wake_fd;
 	_Atomic uint64_t epoch;
 	sem_t registered;
-	int refusal; /* of the entry that has posted @registered */
+	int register_error; /* of the entry that has posted @registered */
 	atomic_bool has_failed;
 	pthread_mutex_t lock;
 	atomic_bool is_ending; /* changes under lock */
@@ -196,13 +197,13 @@ static int serve_all(struct entry *entry, struct uring_cmd_queue *commands,
 		uint64_t epoch = queue->ring->epoch;
 		int err;
 
-		/* A caller then sleeps where the thread wakes, and no other CPU is roused. */
+		/* A caller then sleeps where the thread wakes, and no other CPU is woken. */
 		cpus_pin(cpu_of(queue));
 		err = uring_cmd_await(commands);
 		if (queue->ring->is_ending && (!err || err == -EINTR))
 			return -ESHUTDOWN;
 		if (err == -EINTR) {
-			entry->rested = epoch;
+			entry->idle_epoch = epoch;
 			continue;
 		}
 		if (err)
@@ -243,7 +244,7 @@ static void *work(void *argument)
 		err = uring_cmd_send(commands);
 	}
 	if (entry->is_awaited) {
-		ring->refusal = err;
+		ring->register_error = err;
 		sem_post(&ring->registered);
 	} else if (!commands) {
 		/* The kernel does not know of this entry, so the others can go on. */
@@ -298,14 +299,16 @@ int ring_new(struct pool_member *member, struct ring **out, struct error *error)
 
 static int start_queue(struct queue *queue, unsigned int entries)
 {
-	int err = 0;
+	while (queue->count < entries) {
+		int err = add_entry(queue, true);
 
-	while (!err && queue->count < entries && !(err = add_entry(queue, true))) {
-		while (sem_wait(&queue->ring->registered))
-			;
-		err = queue->ring->refusal;
+		if (err)
+			return err;
+		TEMP_FAILURE_RETRY(sem_wait(&queue->ring->registered));
+		if (queue->ring->register_error)
+			return queue->ring->register_error;
 	}
-	return err;
+	return 0;
 }
 
 int ring_start(struct ring *ring, struct error *error)
@@ -358,13 +361,13 @@ bool ring_is_idle(struct ring *ring)
 }
 
 /* It polls, so that a request takes no lock that other CPUs want. */
-static void await_rest(struct ring *ring)
+static void await_idle(struct ring *ring)
 {
 	uint64_t epoch = ++ring->epoch;
 	struct entry *entry;
 
 	for_each_entry(entry, ring) {
-		while (entry->rested < epoch && !entry->has_ended) {
+		while (entry->idle_epoch < epoch && !entry->has_ended) {
 			if (!entry->is_busy)
 				eventfd_write(ring->wake_fd, 1);
 			usleep(DRAIN_US);
@@ -374,10 +377,10 @@ static void await_rest(struct ring *ring)
 
 /*
  * Written pages may be queued for a CPU's busy entries while later requests pass them by. Once all
- * have rested, each such request has an entry. Once they have again, it is answered.
+ * have been idle, each such request has an entry. Once they have been again, it is answered.
  */
 void ring_drain(struct ring *ring)
 {
-	await_rest(ring);
-	await_rest(ring);
+	await_idle(ring);
+	await_idle(ring);
 }

@@ -1,4 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
+#include "fuse/session.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fuse.h>
@@ -119,19 +121,19 @@ static void refuse(struct session *session, const struct fuse_in_header *request
 }
 
 /*
- * libfuse parks an INTERRUPT whose request it does not have, and lets one go with each later
+ * libfuse holds an INTERRUPT whose request it does not have, and lets one go with each later
  * request. Those that are left when the session ends, it never frees.
  */
 static void dispatch(struct session *session, void *request, size_t size)
 {
 	bool is_interrupt = ((const struct fuse_in_header *)request)->opcode == FUSE_INTERRUPT;
-	unsigned int parked = is_interrupt ? 0 : session->parked;
+	unsigned int held = is_interrupt ? 0 : session->held_interrupts;
 
-	if (parked)
-		atomic_compare_exchange_strong(&session->parked, &parked, parked - 1);
+	if (held)
+		atomic_compare_exchange_strong(&session->held_interrupts, &held, held - 1);
 	fuse_session_process_buf(session->fuse, &(struct fuse_buf){ .mem = request, .size = size });
 	if (is_interrupt)
-		session->parked++;
+		session->held_interrupts++;
 }
 
 static void release_interrupts(struct session *session)
@@ -143,7 +145,7 @@ static void release_interrupts(struct session *session)
 
 	/* Or it would log that their answers have nowhere to go. */
 	fuse_session_exit(session->fuse);
-	while (session->parked)
+	while (session->held_interrupts)
 		dispatch(session, &request, sizeof(request));
 }
 
@@ -153,7 +155,9 @@ static void process(struct pool_member *member, void *request, size_t size)
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
 	struct inflight entry;
 
-	upcalls[opcode < FUSEBPF_MAX_OPCODE && opcode_names[opcode] ? opcode : 0]++;
+	if (opcode >= FUSEBPF_MAX_OPCODE || !opcode_names[opcode])
+		opcode = 0;
+	upcalls[opcode]++;
 	if (!session->tree) {
 		refuse(session, request);
 		return;
@@ -309,10 +313,11 @@ int session_start(struct session *session, struct pool *pool, struct error *erro
 
 	session->pool = pool;
 	err = pool_add(pool, &session->member);
-	if (!err)
-		return session->ring ? ring_start(session->ring, error) : 0;
-	session->pool = NULL;
-	return error_errno(error, err, "cannot watch the connection");
+	if (err) {
+		session->pool = NULL;
+		return error_errno(error, err, "cannot watch the connection");
+	}
+	return session->ring ? ring_start(session->ring, error) : 0;
 }
 
 void session_free(struct session *session)
@@ -368,12 +373,6 @@ void session_finish_interrupted(struct session *session)
 		session->tree->ops->finish_interrupted(session->tree);
 }
 
-/* With a negative offset this touches no page, so it cannot wait for a request. */
-static void expire(void *session, uint64_t id)
-{
-	fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0);
-}
-
 static void invalidate(void *session, uint64_t id, bool waits)
 {
 	if (waits)
@@ -382,13 +381,19 @@ static void invalidate(void *session, uint64_t id, bool waits)
 		notify_expire(session_fd(session), (uint64_t[2]){ id }, "\0");
 }
 
+/* With a negative offset this touches no page, so it cannot wait for a request. */
 static bool holds(void *session, uint64_t id)
 {
 	return fuse_lowlevel_notify_inval_inode(((struct session *)session)->fuse, id, -1, 0) !=
 	       -ENOENT;
 }
 
-/* A clone that is waiting for the daemon is at work, and needs its pages. */
+static void expire(void *session, uint64_t id)
+{
+	holds(session, id);
+}
+
+/* A mount that is waiting for the daemon is busy, and needs its pages. */
 static void drop_pages(void *context, const uint64_t *ids, size_t count)
 {
 	struct session *session = context;

@@ -44,14 +44,14 @@ int session_start(struct session *session, struct pool *pool, struct error *erro
 void session_free(struct session *session);
 
 int session_fd(const struct session *session);
-/* Or else its ring has failed, and it is of no more use. */
+/* Also true once its ring has failed, since it is then of no more use. */
 bool session_is_unmounted(const struct session *session);
 void session_drain(struct session *session);
 /* Wait for the requests that a predecessor left. */
 void session_catch_up(struct session *session);
 /* Call it every second or so while a store stalls. */
 void session_finish_interrupted(struct session *session);
-/* With its calls set. */
+/* Only the context and the functions are set. */
 struct tree_kernel session_kernel(struct session *session);
 
 /* NULL if @opcode, which is below FUSEBPF_MAX_OPCODE, is not a request that is counted. */

@@ -38,9 +38,11 @@ int uring_cmd_queue_new(int wake_fd, struct uring_cmd_queue **out)
 	/* The kernel then finishes commands only while the thread waits, and interrupts no other call. */
 	const unsigned int deferred = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN;
 	autofree struct uring_cmd_queue *queue = malloc(sizeof(*queue));
-	int err = queue ? io_uring_queue_init(TAGS, &queue->ring, IORING_SETUP_SQE128 | deferred) :
-			  -ENOMEM;
+	int err;
 
+	if (!queue)
+		return -ENOMEM;
+	err = io_uring_queue_init(TAGS, &queue->ring, IORING_SETUP_SQE128 | deferred);
 	if (err)
 		return err;
 	io_uring_ring_dontfork(&queue->ring);
@@ -79,7 +81,9 @@ static int enter(struct io_uring *ring, unsigned int awaited)
 	io_uring_smp_store_release(ring->sq.ktail, ring->sq.sqe_tail);
 	result = io_uring_enter(ring->ring_fd, io_uring_sq_ready(ring), awaited,
 				IORING_ENTER_GETEVENTS | flags, NULL);
-	return result < 0 && result != -EINTR && result != -EAGAIN ? result : 0;
+	if (result == -EINTR || result == -EAGAIN)
+		return 0;
+	return MIN(result, 0);
 }
 
 int uring_cmd_send(struct uring_cmd_queue *queue)
@@ -90,7 +94,11 @@ int uring_cmd_send(struct uring_cmd_queue *queue)
 
 	while (!err && io_uring_sq_ready(&queue->ring))
 		err = enter(&queue->ring, 0);
-	io_uring_for_each_cqe(&queue->ring, head, cqe) err = err ?: MIN(cqe->res, 0);
+	io_uring_for_each_cqe(&queue->ring, head, cqe)
+	{
+		if (!err && cqe->res < 0)
+			err = cqe->res;
+	}
 	return err;
 }
 

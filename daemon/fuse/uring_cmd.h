@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Commands to a device through io_uring, one at a time. Only the thread that made a queue uses it. */
+/* Commands to a device through io_uring, one at a time. A queue belongs to one thread. */
 #ifndef FUSE_URING_CMD_H
 #define FUSE_URING_CMD_H
 
