@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/vfs.h>
 #include <xxhash.h>
 
@@ -75,7 +74,9 @@ void cache_set_limit(struct cache *cache, uint64_t limit, uint64_t memory)
 
 	if (cache->setup.dir_fd < 0)
 		return;
-	cache->limit = limit = cache->in_memory ? MIN(limit, memory) : limit;
+	if (cache->in_memory)
+		limit = MIN(limit, memory);
+	cache->limit = limit;
 	bytes = cache_usage(cache).bytes;
 	if (bytes > limit)
 		content_evict_some(cache, bytes - limit);
@@ -114,9 +115,10 @@ void cache_space_start(struct cache_space *space, struct store_obj *root, uint64
 {
 	space->root = root;
 	space->realm = realm;
-	space->backs = !store_traits(space->root).has_fds ?
-			       space->cache->backs :
-			       fs_backs(magic_of(local_fd(space->root)));
+	if (store_traits(root).has_fds)
+		space->backs = fs_backs(magic_of(local_fd(root)));
+	else
+		space->backs = space->cache->backs;
 }
 
 void cache_space_free(struct cache_space *space)
@@ -153,16 +155,24 @@ static int open_path(struct store_obj *root, const char *path, struct store_file
 	return store_walk(root, path, &obj) ?: store_open_uncached(obj, file);
 }
 
+/* New bytes under the old size, or beside old ones in the cache, would be those of no file. */
+static int check_unchanged(const struct cache_source *source, struct store_file *file)
+{
+	struct attr attr;
+	int err = store_file_stat(file, &attr);
+
+	if (!err && (attr.size != source->size || cache_stamp(&attr) != source->stamp))
+		return -ENOENT;
+	return err;
+}
+
 int cache_open_source(const struct cache_source *source, struct store_file **out)
 {
 	autoclose_file struct store_file *file = NULL;
 	int err = open_path(source->space->root, source->path, &file);
-	struct attr attr;
 
-	/* New bytes under the old size, or beside old ones in the cache, would be those of no file. */
-	if (!err && source->may_be_stale && !(err = store_file_stat(file, &attr)) &&
-	    (attr.size != source->size || cache_stamp(&attr) != source->stamp))
-		err = -ENOENT;
+	if (!err && source->may_be_stale)
+		err = check_unchanged(source, file);
 	if (source->may_be_stale && (err == -ENOENT || err == -ENOTDIR)) {
 		log_error("/%s of an imported layer has changed or gone", source->path);
 		return -EIO;
@@ -298,19 +308,22 @@ ssize_t cache_read(const struct cache_source *source, void *buffer, size_t size,
 int cache_peek(const struct cache_source *source, void *buffer, size_t size)
 {
 	autoclose_file struct store_file *file = NULL;
-	ssize_t done;
+	int err;
 
 	/* A program is then fetched in one go, and not its first block before the others. */
 	if (store_recall(source->space->root, source->path, buffer, size))
 		return 0;
 	memset(buffer, 0, size);
 	if (store_traits(source->space->root).is_slow) {
-		done = cache_read(source, buffer, size, 0);
+		ssize_t done = cache_read(source, buffer, size, 0);
+
 		return (int)MIN(done, 0);
 	}
-	done = cache_open_source(source, &file);
-	if (done || pread(store_fd(file), buffer, size, 0) < 0)
-		return (int)done ?: -errno;
+	err = cache_open_source(source, &file);
+	if (err)
+		return err;
+	if (pread(store_fd(file), buffer, size, 0) < 0)
+		return -errno;
 	publish_range(source, store_fd(file), 0, UINT64_MAX);
 	idle_files_keep(source, &file);
 	return 0;
@@ -393,8 +406,10 @@ static int pin_local(const struct cache_source *source)
 	autoclose_file struct store_file *file = NULL;
 	int err = open_path(get_view(source->space), source->path, &file), fd;
 
-	if (err || !has_size(store_fd(file), source->size))
-		return err ?: -EIO;
+	if (err)
+		return err;
+	if (!has_size(store_fd(file), source->size))
+		return -EIO;
 	fd = fcntl(store_fd(file), F_DUPFD_CLOEXEC, 0);
 	return fd < 0 ? -errno : fd;
 }

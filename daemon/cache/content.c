@@ -2,9 +2,9 @@
 /* Which files the cache holds, and which of them go. Helpers expect cache.lock to be held. */
 #include "cache/internal.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "base/array.h"
 #include "base/deadline.h"
@@ -27,7 +27,7 @@ static void mark_used(struct content *content)
 	content->recent = true;
 }
 
-/* Reads and opens that BPF answers do not come by here. Returns when it made one that is news, or 0. */
+/* The time of the last read or open that BPF answered, or 0 if there was none since the last call. */
 static uint64_t take_bpf_use(struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
@@ -105,11 +105,12 @@ static void content_free(struct content *content)
 	free(content);
 }
 
-/* It has no users, so nobody publishes this file's blocks once a successor has published its own. */
+/* With no users, nobody can publish its blocks after a later content of that file has its own. */
 static void remove_content(struct content *content)
 {
 	struct cache *cache = content->cache;
 
+	assert(!content->users);
 	drop_shares(content);
 	drop_data(content);
 	table_remove(&cache->contents, &content->link);
@@ -224,9 +225,10 @@ static bool add_publisher(struct content *content, const struct cache_space *spa
 	while (index < content->publisher_count &&
 	       table_find(&content->cache->spaces, content->publishers[index].space))
 		index++;
-	publisher = index < content->publisher_count ?
-			    &content->publishers[index] :
-			    array_push(&content->publishers, &content->publisher_count);
+	if (index < content->publisher_count)
+		publisher = &content->publishers[index];
+	else
+		publisher = array_push(&content->publishers, &content->publisher_count);
 	if (!publisher)
 		return false;
 	publisher->space = space->link.key;
@@ -301,6 +303,7 @@ void content_forget_space(struct cache_space *space)
 
 void content_put_locked(struct content *content)
 {
+	assert(content->users);
 	if (!--content->users && (content->broken || !content->bytes))
 		remove_content(content);
 }
@@ -323,6 +326,7 @@ void cache_unpin(struct cache_pin *pin)
 	if (!content)
 		return;
 	guard(&content->cache->lock);
+	assert(content->pins);
 	content->pins--;
 	if (!content->evicted)
 		mark_used(content);
@@ -385,10 +389,10 @@ static size_t list_cold(struct cache *cache, struct file_name **names)
 	guard(&cache->lock);
 	note_bpf_uses(cache);
 	TAILQ_FOREACH(content, &cache->by_age, age) {
-		struct file_name *name;
+		bool is_cold = !content->recent && !content->users && !content->pins;
+		struct file_name *name = is_cold ? array_push(names, &count) : NULL;
 
-		if (!content->recent && !content->users && !content->pins &&
-		    (name = array_push(names, &count)))
+		if (name)
 			*name = content->name;
 		content->recent = false;
 	}

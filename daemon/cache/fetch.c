@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Bringing blocks from the store. Whoever marks a block as BLOCK_FETCHING fetches it, and others wait for
- * that. A reader never waits for a block that is merely wanted, so it does not depend on the
- * fetchers, which only work ahead of it.
+ * Bringing blocks from the store. Whoever marks a block BLOCK_FETCHING fetches it, and others wait
+ * for that. A reader never waits for a block that is only queued for readahead, so it does not
+ * depend on the fetchers.
  */
 #include "cache/internal.h"
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "host/cpus.h"
 
@@ -24,7 +23,9 @@ int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t o
 {
 	ssize_t done = store_read(file, buffer, size, offset);
 
-	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
+	if (done < 0)
+		return (int)done;
+	return (size_t)done == size ? 0 : -EIO;
 }
 
 /* Short runs go side by side, and through buffers that need no fresh pages. */
@@ -198,7 +199,7 @@ bool fetch_start(struct cache *cache)
 	return cache->fetcher_count;
 }
 
-/* It replaces what was wanted of the content before. The caller is a user. */
+/* It replaces the content's earlier readahead. The caller is a user. */
 static void queue_readahead(struct content *content, const struct cache_source *source,
 			    struct span span)
 {
@@ -252,9 +253,12 @@ int fetch_span(struct content *content, const struct cache_source *source, struc
 		cache_open_source(source, &file);
 	for (;;) {
 		struct span run = claim_next(content, source, &span);
-		int err = run.first < run.end ? fetch_run(content, source, run) : 0;
+		int err;
 
-		if (err || run.first == run.end)
+		if (run.first == run.end)
+			return 0;
+		err = fetch_run(content, source, run);
+		if (err)
 			return err;
 	}
 }

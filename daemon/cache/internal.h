@@ -54,7 +54,7 @@ struct file_name {
 /* A space that has found a content to be its file, and may have published it. */
 struct publisher {
 	uint64_t space;
-	uint64_t last_use; /* as the fast path last told it */
+	uint64_t last_use; /* as the fast path last reported it */
 };
 
 /* One remote file. Fields that are not tagged never change. */
@@ -95,8 +95,7 @@ struct cache_space {
 	struct store_obj *root;
 	uint64_t dev, realm;
 	bool backs;
-	unsigned int
-		fetchers; /* cache.lock; those that are reading from it, and its pending runs */
+	unsigned int fetchers; /* cache.lock; those reading from it, and its pending runs */
 	pthread_mutex_t view_lock;
 	struct store_obj *view; /* view_lock; of a local layer, once a file has been pinned */
 };
@@ -176,8 +175,8 @@ void fetch_stop(struct cache *cache);
 int fetch_exactly(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 
 /*
- * writeback.c. These two under cache.lock, which they may let go of. The first makes blocks that are
- * coming pending, and takes the descriptor and the bytes. The second is false if it had no work.
+ * writeback.c. These two under cache.lock, which they may let go of. The first makes fetched blocks
+ * pending, and takes the descriptor and the bytes. The second is false if it had no work.
  */
 int writeback_add(struct content *content, const struct cache_source *source,
 		  struct written_run *written);

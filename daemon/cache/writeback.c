@@ -8,7 +8,6 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/param.h>
 
 /* Each run holds a buffer and a descriptor. Past these limits, whoever adds one waits for it. */
 #define PENDING_RUNS_MAX 64
