@@ -252,10 +252,10 @@ static int make(const struct fusebpf_options *options, const int *inherited_fds,
 		return -ENOMEM;
 	pthread_mutex_init(&fb->drain.lock, NULL);
 	pthread_mutex_init(&fb->names.lock, NULL);
-	pthread_mutex_init(&fb->dirents.lock, NULL);
+	facts_init(&fb->dirents, sizeof(struct dirent_key), &fb->evictions);
 	pthread_mutex_init(&fb->shares.lock, NULL);
-	pthread_mutex_init(&fb->nodes.lock, NULL);
-	pthread_mutex_init(&fb->xattrs.lock, NULL);
+	facts_init(&fb->nodes, sizeof(struct node_key), &fb->evictions);
+	facts_init(&fb->xattrs, sizeof(struct xattr_key), &fb->evictions);
 	pthread_mutex_init(&fb->data.lock, NULL);
 	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
@@ -316,11 +316,11 @@ void fusebpf_free(struct fusebpf *fb)
 		array_unmap(fb->shares.counts, fb->object->maps.share_opens);
 		array_unmap(fb->last_uses, fb->object->maps.last_uses);
 	}
-	dirents_free(&fb->dirents);
+	facts_free(&fb->dirents);
 	shares_free(&fb->shares);
 	names_free(&fb->names);
-	nodes_free(&fb->nodes);
-	xattrs_free(&fb->xattrs);
+	facts_free(&fb->nodes);
+	facts_free(&fb->xattrs);
 	data_free(&fb->data);
 	fastpath__destroy(fb->object);
 	hook_close(&fb->hook);
@@ -337,9 +337,9 @@ void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries, uint64_t max_i
 		return;
 	entries = MAX(MIN(max_entries, fb->max_entries), 1);
 	names_set_limit(fb, entries);
-	dirents_set_limit(fb, share_of(entries, DIRENT_TABLE_SHARE));
-	nodes_set_limit(fb, entries);
-	xattrs_set_limit(fb, share_of(entries, SIDE_TABLE_SHARE));
+	facts_set_limit(&fb->dirents, share_of(entries, DIRENT_TABLE_SHARE));
+	facts_set_limit(&fb->nodes, entries);
+	facts_set_limit(&fb->xattrs, share_of(entries, SIDE_TABLE_SHARE));
 	data_set_limits(fb, entries, MIN(max_inline_bytes, fb->max_inline_bytes));
 }
 

@@ -14,6 +14,7 @@
 
 #include "bpf/maps.h"
 #include "drain.h"
+#include "facts.h"
 #include "fusebpf.h"
 #include "hook.h"
 #include "map.h"
@@ -24,27 +25,6 @@ struct name_table {
 	struct listing *listings; /* lock */
 	size_t used; /* lock */
 	_Atomic size_t limit; /* changes under lock */
-};
-
-struct dirent_table {
-	pthread_mutex_t lock;
-	struct map map;
-	struct known_dirent *dirents; /* lock */
-	size_t limit; /* lock */
-};
-
-struct node_table {
-	pthread_mutex_t lock;
-	struct map map;
-	struct known_node *nodes; /* lock */
-	size_t limit; /* lock */
-};
-
-struct xattr_table {
-	pthread_mutex_t lock;
-	struct map map;
-	struct known_xattr *xattrs; /* lock */
-	size_t limit; /* lock */
 };
 
 /* A budget that only some contents draw on, with those that do, oldest first. */
@@ -68,8 +48,7 @@ struct share_table {
 	struct share_count *counts; /* the program changes them at any time */
 	size_t count_room;
 	struct known_share *shares; /* lock */
-	struct known_share
-		*hand; /* lock; the next to be tried for eviction, or NULL for the oldest */
+	struct known_share *hand; /* lock; where eviction goes on, or NULL for the oldest */
 	struct known_share *free_list; /* lock; each keeps its slot */
 	uint32_t slots; /* lock; so many have been given out */
 	size_t limit;
@@ -87,7 +66,7 @@ struct withdrawal_table {
 	atomic_long room; /* entries that no connection has taken */
 };
 
-/* The descriptors of fusebpf_get_legacy() */
+/* The descriptors that a successor gets, in the order of fusebpf_get_legacy(). */
 enum {
 	HANDOVER_TABLE,
 	HANDOVER_CPUS,
@@ -111,9 +90,7 @@ struct fusebpf {
 	uint64_t max_inline_bytes;
 
 	struct name_table names;
-	struct dirent_table dirents;
-	struct node_table nodes;
-	struct xattr_table xattrs;
+	struct fact_table dirents, nodes, xattrs;
 	struct data_table data;
 	struct share_table shares;
 	struct window_table windows;
@@ -143,33 +120,26 @@ struct fusebpf_conn {
 };
 
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
-void dirents_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 /* Take up those that the map already has. */
 int shares_inherit(struct fusebpf *fb);
 /* Under shares.lock. It free_list the backing files of those that are open. */
 void shares_drop_inherited(struct fusebpf *fb);
 void shares_drop(struct fusebpf *fb, uint64_t space);
-void xattrs_drop(struct fusebpf *fb, uint64_t first_node, uint64_t last_node);
 
 /* These evict what no longer fits. */
 void names_set_limit(struct fusebpf *fb, size_t limit);
-void dirents_set_limit(struct fusebpf *fb, size_t limit);
-void nodes_set_limit(struct fusebpf *fb, size_t limit);
-void xattrs_set_limit(struct fusebpf *fb, size_t limit);
 void data_set_limits(struct fusebpf *fb, size_t limit, uint64_t inline_bytes);
 
 /* Free a table's memory and leave its maps, which are about to be closed, as they are. */
 void names_free(struct name_table *table);
-void dirents_free(struct dirent_table *table);
 void shares_free(struct share_table *table);
-void nodes_free(struct node_table *table);
-void xattrs_free(struct xattr_table *table);
 void data_free(struct data_table *table);
 
 /* The program must have stopped answering for @conn. */
 void withdrawals_drop(struct fusebpf_conn *conn);
 void windows_drop(struct fusebpf_conn *conn);
 
+/* Note the backing files that the predecessor has left in the table. */
 int inherit_list_backings(struct fusebpf *fb);
 /* Under shares.lock. NULL if @id is not a predecessor's. */
 struct inherited_backing *inherit_find_backing(struct fusebpf *fb, uint32_t id);
