@@ -136,11 +136,11 @@ static struct content *content_new(struct fusebpf *fb, struct fusebpf_data_id id
 
 static unsigned int tail_class(size_t size)
 {
-	unsigned int class = 0;
+	unsigned int index = 0;
 
-	while (DATA_HEAD_SIZE + TAIL_SIZE(class) < size)
-		class ++;
-	return class;
+	while (DATA_HEAD_SIZE + TAIL_SIZE(index) < size)
+		index++;
+	return index;
 }
 
 /* Inline bytes are charged with the memory that the kernel takes for them. */
@@ -330,9 +330,12 @@ int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd, 
 	content = content_find(table, id);
 	if (!content)
 		err = file_new(fb, id, fd, whole ? DATA_FILE : DATA_PARTIAL_FILE, &content);
-	if (!err && content->kind == DATA_PARTIAL_FILE)
-		err = whole ? file_set_whole(table, content) :
-			      file_fill(fb, content, offset, length);
+	if (!err && content->kind == DATA_PARTIAL_FILE) {
+		if (whole)
+			err = file_set_whole(table, content);
+		else
+			err = file_fill(fb, content, offset, length);
+	}
 	pthread_mutex_unlock(&table->lock);
 	return err;
 }

@@ -19,37 +19,37 @@
 _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
 
 /* Few nodes have xattrs and few files are partial, and an empty bucket costs memory too. */
-#define SIDE_TABLE_SHARE 4
+#define SIDE_TABLE_DIVISOR 4
 #define SIDE_TABLE_MIN 16
 /* A window takes four times the memory of a node. */
-#define WINDOW_TABLE_SHARE 16
+#define WINDOW_TABLE_DIVISOR 16
 /* Most directories are never listed. */
-#define DIRENT_TABLE_SHARE 2
+#define DIRENT_TABLE_DIVISOR 2
 /* Only shares that are open take a count, and the kernel allocates all of an array at once. */
 #define SHARE_COUNTS_MAX (1U << 20)
 
-static size_t share_of(size_t entries, size_t divisor)
+static size_t fraction_of(size_t entries, size_t divisor)
 {
 	return MAX(entries / divisor, SIDE_TABLE_MIN);
 }
 
 static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options)
 {
-	size_t side = share_of(options->max_entries, SIDE_TABLE_SHARE);
+	size_t side = fraction_of(options->max_entries, SIDE_TABLE_DIVISOR);
 
 	fb->timeout = options->timeout;
 	fb->flags = options->flags;
 	fb->max_entries = options->max_entries;
 	fb->max_inline_bytes = options->max_inline_bytes;
 	fb->names.limit = options->max_entries;
-	fb->dirents.limit = share_of(options->max_entries, DIRENT_TABLE_SHARE);
+	fb->dirents.limit = fraction_of(options->max_entries, DIRENT_TABLE_DIVISOR);
 	fb->shares.limit = side;
 	fb->nodes.limit = options->max_entries;
 	fb->xattrs.limit = side;
 	fb->data.limit = options->max_entries;
 	fb->data.inline_bytes.limit = options->max_inline_bytes;
 	fb->data.group_entries.limit = side;
-	fb->windows.limit = share_of(options->max_entries, WINDOW_TABLE_SHARE);
+	fb->windows.limit = fraction_of(options->max_entries, WINDOW_TABLE_DIVISOR);
 	fb->withdrawals.room = options->max_withdrawals;
 }
 
@@ -62,9 +62,9 @@ static uint64_t tail_limit(const struct data_table *data, unsigned int class)
 static int reuse_maps(struct fusebpf *fb, const int *inherited_fds)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
-	int err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]) ?:
-			  bpf_map__reuse_fd(maps->shares, inherited_fds[HANDOVER_SHARES]);
+	int err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]);
 
+	err = err ?: bpf_map__reuse_fd(maps->shares, inherited_fds[HANDOVER_SHARES]);
 	fb->shares.limit = bpf_map__max_entries(maps->shares);
 	return err ?: bpf_map__reuse_fd(maps->share_opens, inherited_fds[HANDOVER_SHARE_OPENS]);
 }
@@ -152,8 +152,10 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 	object->rodata->miss_timeout = fb->timeout;
 	object->rodata->no_ioctl = fb->flags & FUSEBPF_NO_IOCTL;
 	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
-	err = meter ? meter_lend_maps(meter, object->obj) :
-		      bpf_map__set_max_entries(object->maps.usage, 1);
+	if (meter)
+		err = meter_lend_maps(meter, object->obj);
+	else
+		err = bpf_map__set_max_entries(object->maps.usage, 1);
 	err = err ?: set_up_maps(fb, inherited_fds);
 	if (err)
 		return err;
@@ -260,8 +262,10 @@ static int make(const struct fusebpf_options *options, const int *inherited_fds,
 	pthread_mutex_init(&fb->windows.lock, NULL);
 	set_limits(fb, options);
 
-	err = inherited_fds ? hook_inherit(&fb->hook, inherited_fds[HANDOVER_TABLE]) :
-			      hook_open(&fb->hook);
+	if (inherited_fds)
+		err = hook_inherit(&fb->hook, inherited_fds[HANDOVER_TABLE]);
+	else
+		err = hook_open(&fb->hook);
 	err = err ?: load(fb, options->meter, inherited_fds);
 	if (!err && inherited_fds)
 		err = take_over(fb);
@@ -337,9 +341,9 @@ void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries, uint64_t max_i
 		return;
 	entries = MAX(MIN(max_entries, fb->max_entries), 1);
 	names_set_limit(fb, entries);
-	facts_set_limit(&fb->dirents, share_of(entries, DIRENT_TABLE_SHARE));
+	facts_set_limit(&fb->dirents, fraction_of(entries, DIRENT_TABLE_DIVISOR));
 	facts_set_limit(&fb->nodes, entries);
-	facts_set_limit(&fb->xattrs, share_of(entries, SIDE_TABLE_SHARE));
+	facts_set_limit(&fb->xattrs, fraction_of(entries, SIDE_TABLE_DIVISOR));
 	data_set_limits(fb, entries, MIN(max_inline_bytes, fb->max_inline_bytes));
 }
 

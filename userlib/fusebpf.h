@@ -15,7 +15,7 @@
  * does nothing. So the same calls serve on any kernel.
  *
  * A structure that starts with @size may grow. Zero it, and set @size to its sizeof.
- * docs/internals/libfusebpf.md, in tenantfs's source, has the rules of use and the promise of compatibility.
+ * The rules of use and the promise of compatibility are in tenantfs's docs/internals/libfusebpf.md.
  */
 #ifndef FUSEBPF_H
 #define FUSEBPF_H
@@ -122,7 +122,7 @@ FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
  */
 #define FUSEBPF_LEGACY_FDS 4
 
-/* These descriptors stay the library's. */
+/* What a successor needs: the *legacy*, and each link. The descriptors stay the library's. */
 FUSEBPF_API void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS]);
 FUSEBPF_API int fusebpf_get_link(const struct fusebpf_conn *conn);
 /* As fusebpf_new(), once the predecessor has ended. It copies the descriptors. */

@@ -132,8 +132,9 @@ static int link_program(const struct hook *hook, int dev_fd, uint64_t cookie)
 
 	if (map_fd < 0)
 		return map_fd;
-	ret = fill_ops_map(hook, map_fd, dev_fd, cookie) ?:
-		      bpf_link_create(map_fd, 0, BPF_STRUCT_OPS, NULL);
+	ret = fill_ops_map(hook, map_fd, dev_fd, cookie);
+	if (!ret)
+		ret = bpf_link_create(map_fd, 0, BPF_STRUCT_OPS, NULL);
 	close(map_fd);
 	return ret;
 }

@@ -41,7 +41,7 @@ void hook_detach(int link_fd);
 /* Returns the backing id. */
 int hook_open_backing(const struct hook *hook, int fd);
 void hook_close_backing(const struct hook *hook, uint32_t id);
-/* The lowest backing id above @id. It is 0 if there is none, or if the kernel cannot list them. */
+/* The lowest backing id above @id, or 0 if there is none. */
 int hook_next_backing(const struct hook *hook, uint32_t id);
 
 #endif

@@ -53,7 +53,7 @@ int loader_check_pin_dir(const char *dir)
 
 int loader_pin_path(const char *dir, const struct bpf_map *map, char path[PATH_MAX])
 {
-	return snprintf(path, PATH_MAX, "%s/%s", dir, bpf_map__name(map)) < PATH_MAX ?
-		       0 :
-		       -ENAMETOOLONG;
+	if (snprintf(path, PATH_MAX, "%s/%s", dir, bpf_map__name(map)) >= PATH_MAX)
+		return -ENAMETOOLONG;
+	return 0;
 }

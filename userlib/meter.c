@@ -53,8 +53,8 @@ static int load_maps(struct meter *maps, const char *pin_dir)
 	}
 	if (!has_our_layout(bpf_map__pin_path(maps->maps.usage_layout)))
 		remove_pins(maps->obj);
-	return meter__load(maps) ?:
-		       bpf_map_update_elem(bpf_map__fd(maps->maps.usage_layout), &zero, &layout, 0);
+	err = meter__load(maps);
+	return err ?: bpf_map_update_elem(bpf_map__fd(maps->maps.usage_layout), &zero, &layout, 0);
 }
 
 static int open_meter(struct fusebpf_meter *meter, const char *pin_dir)
@@ -62,12 +62,16 @@ static int open_meter(struct fusebpf_meter *meter, const char *pin_dir)
 	struct fusebpf_device_key key;
 	int err = loader_check_pin_dir(pin_dir), cpus = loader_start();
 
-	if (err || cpus < 0)
-		return err ?: cpus;
+	if (err)
+		return err;
+	if (cpus < 0)
+		return cpus;
 	meter->cpu_count = cpus;
 	meter->rows[0] = calloc(cpus, sizeof(struct fusebpf_usage));
 	meter->rows[1] = calloc(cpus, sizeof(struct fusebpf_usage));
-	meter->maps = meter->rows[0] && meter->rows[1] ? meter__open() : NULL;
+	if (!meter->rows[0] || !meter->rows[1])
+		return -ENOMEM;
+	meter->maps = meter__open();
 	if (!meter->maps)
 		return -errno;
 	err = load_maps(meter->maps, pin_dir);
@@ -118,10 +122,11 @@ int meter_lend_maps(struct fusebpf_meter *meter, struct bpf_object *object)
 
 	bpf_object__for_each_map(map, meter->maps->obj) {
 		struct bpf_map *wanted = bpf_object__find_map_by_name(object, bpf_map__name(map));
-		int err = wanted && !bpf_map__is_internal(map) ?
-				  bpf_map__reuse_fd(wanted, bpf_map__fd(map)) :
-				  0;
+		int err;
 
+		if (!wanted || bpf_map__is_internal(map))
+			continue;
+		err = bpf_map__reuse_fd(wanted, bpf_map__fd(map));
 		if (err)
 			return err;
 	}

@@ -72,7 +72,9 @@ static int configure(struct fusebpf_meter *meter, enum fusebpf_probe probe,
 						PENDING_ENTRIES +
 							PENDING_PER_CPU * meter->cpu_count);
 	case FUSEBPF_PROBE_PASSTHROUGH:
-		return refuses_lsm() ? -EPERM : bpf_lsm_is_active() ? 0 : -EOPNOTSUPP;
+		if (refuses_lsm())
+			return -EPERM;
+		return bpf_lsm_is_active() ? 0 : -EOPNOTSUPP;
 	default:
 		return choose_owner(object, probe == FUSEBPF_PROBE_OWN_TRAFFIC);
 	}
@@ -131,9 +133,10 @@ static int attach(struct probe *probe, int cgroup_fd)
 	bpf_object__for_each_program(program, probe->object) {
 		if (!bpf_program__autoload(program))
 			continue;
-		*link = bpf_program__type(program) == BPF_PROG_TYPE_TRACING ?
-				bpf_program__attach(program) :
-				bpf_program__attach_cgroup(program, cgroup_fd);
+		if (bpf_program__type(program) == BPF_PROG_TYPE_TRACING)
+			*link = bpf_program__attach(program);
+		else
+			*link = bpf_program__attach_cgroup(program, cgroup_fd);
 		if (!*link++) {
 			int err = -errno;
 

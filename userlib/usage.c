@@ -127,8 +127,8 @@ static int move_row(struct fusebpf_meter *meter, const struct fusebpf_usage_key 
 
 	if (!make_row(meter, to))
 		to = &last_resort;
-	err = bpf_map_lookup_elem(meter->usage_fd, to, sum) ?:
-		      bpf_map_lookup_and_delete_elem(meter->usage_fd, from, moved);
+	err = bpf_map_lookup_elem(meter->usage_fd, to, sum);
+	err = err ?: bpf_map_lookup_and_delete_elem(meter->usage_fd, from, moved);
 	if (err)
 		return err;
 	for (unsigned int cpu = 0; cpu < meter->cpu_count; cpu++)
@@ -151,11 +151,13 @@ int fusebpf_meter_sweep(struct fusebpf_meter *meter,
 		more = !bpf_map_get_next_key(meter->usage_fd, &from, &next);
 		if (!mount_find(meter, from.mount))
 			to.mount = FUSEBPF_MOUNT_GONE;
-		if (from.cgroup == FUSEBPF_CGROUP_UNKNOWN ?
-			    to.mount == FUSEBPF_MOUNT_GONE :
-			    from.cgroup != FUSEBPF_CGROUP_GONE && is_gone &&
-				    is_gone(context, from.cgroup))
+		if (from.cgroup == FUSEBPF_CGROUP_UNKNOWN) {
+			if (to.mount == FUSEBPF_MOUNT_GONE)
+				to.cgroup = FUSEBPF_CGROUP_GONE;
+		} else if (from.cgroup != FUSEBPF_CGROUP_GONE && is_gone &&
+			   is_gone(context, from.cgroup)) {
 			to.cgroup = FUSEBPF_CGROUP_GONE;
+		}
 		if (to.cgroup != from.cgroup || to.mount != from.mount)
 			err = move_row(meter, &from, &to);
 	}

@@ -102,8 +102,10 @@ int fusebpf_publish_window(struct fusebpf_conn *conn, uint64_t node, uint64_t in
 
 	pthread_mutex_lock(&fb->windows.lock);
 	known = window_find(conn, node, index);
-	err = known ? window_set(fb, known, &value) :
-		      window_add(fb, (struct window_key){ conn->slot, node, index }, &value);
+	if (known)
+		err = window_set(fb, known, &value);
+	else
+		err = window_add(fb, (struct window_key){ conn->slot, node, index }, &value);
 	pthread_mutex_unlock(&fb->windows.lock);
 	return err;
 }
