@@ -6,7 +6,6 @@
 #include <stdio.h>
 
 #include "fuse/ops.h"
-#include "store/locker.h"
 
 struct tree_caller ops_caller(fuse_req_t req)
 {
