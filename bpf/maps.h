@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR Apache-2.0 */
 /*
  * The keys and values of the fast path's maps, for the program and for libfusebpf.
- * docs/internals/fast-path.md specifies them; any change here needs a new LAYOUT_VERSION.
+ * docs/internals/pinned-maps.md specifies them; any change here needs a new LAYOUT_VERSION.
  *
  * Keys have no padding, and names in them are padded with zeros, since keys compare as bytes.
  */
