@@ -79,7 +79,7 @@ struct content {
 	bool recent; /* cache.lock; used since the last cache_shed() */
 	uint64_t bytes; /* cache.lock; charged against the limit */
 
-	/* cache.lock. While it has a path, the content is in cache.readahead and has a user for that. */
+	/* cache.lock. While this has a path, the content is in cache.readahead, as one user. */
 	struct cache_source ahead_source;
 	struct span ahead;
 	TAILQ_ENTRY(content) turn;

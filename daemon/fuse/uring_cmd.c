@@ -35,7 +35,7 @@ static void watch(struct uring_cmd_queue *queue)
 
 int uring_cmd_queue_new(int wake_fd, struct uring_cmd_queue **out)
 {
-	/* The kernel then finishes commands only while the thread waits, and interrupts no other call. */
+	/* Commands then complete only while the thread waits, and interrupt no other call. */
 	const unsigned int deferred = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN;
 	autofree struct uring_cmd_queue *queue = malloc(sizeof(*queue));
 	int err;
