@@ -192,7 +192,7 @@ uint64_t cache_cost(const struct cache_source *source)
 	return store_traits(source->space->root).is_slow ? roundup(source->size, PAGE) : 0;
 }
 
-bool cache_suits(const struct cache_source *source)
+bool cache_is_worth_filling(const struct cache_source *source)
 {
 	return cache_cost(source) && cache_cost(source) <= source->space->cache->limit / 4;
 }

@@ -51,7 +51,7 @@ bool cache_can_back(const struct cache *cache);
  * Free the memory of the files that have not been used since the last call, coldest first, until
  * @is_enough says so.
  */
-void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *context);
+void cache_reclaim(struct cache *cache, bool (*is_enough)(void *context), void *context);
 
 /* @dev is that of @root. @id is 0, or that of a predecessor's space for the same layer. */
 int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev, uint64_t id,
@@ -78,7 +78,7 @@ bool cache_backs(const struct cache_source *source);
 /* Whether the limit now has room for the whole file. */
 bool cache_fits(const struct cache_source *source);
 /* Whether it is remote, and small enough that a single pass over it may as well fill the cache. */
-bool cache_suits(const struct cache_source *source);
+bool cache_is_worth_filling(const struct cache_source *source);
 /* The room that the whole file takes. */
 uint64_t cache_cost(const struct cache_source *source);
 

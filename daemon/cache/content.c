@@ -399,7 +399,7 @@ static size_t list_cold(struct cache *cache, struct file_name **names)
 	return count;
 }
 
-void cache_shed(struct cache *cache, bool (*is_enough)(void *context), void *context)
+void cache_reclaim(struct cache *cache, bool (*is_enough)(void *context), void *context)
 {
 	autofree struct file_name *names = NULL;
 	size_t count = list_cold(cache, &names);

@@ -76,7 +76,7 @@ struct content {
 	bool evicted; /* cache.lock; only pins hold it */
 	bool was_pinned; /* cache.lock; so it may be mapped */
 	struct timespec in_use_until; /* cache.lock; it was found mapped, and is not asked again */
-	bool recent; /* cache.lock; used since the last cache_shed() */
+	bool recent; /* cache.lock; used since the last cache_reclaim() */
 	uint64_t bytes; /* cache.lock; charged against the limit */
 
 	/* cache.lock. While this has a path, the content is in cache.readahead, as one user. */

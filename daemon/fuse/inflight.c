@@ -32,7 +32,7 @@ int inflight_list_init(struct inflight_list *list, int fd, struct ledger_section
 {
 	*list = (struct inflight_list){ fd, section, PTHREAD_MUTEX_INITIALIZER,
 					.orphans_changed = PTHREAD_COND_INITIALIZER };
-	for (struct change *change; (change = section_inherit(section, CELL_FLIGHT));) {
+	for (struct change *change; (change = section_inherit(section, CELL_INFLIGHT));) {
 		struct inherited *inherited = malloc(sizeof(*inherited));
 
 		if (!inherited) {
@@ -138,7 +138,7 @@ static struct change *describe(struct ledger_section *section, const struct fuse
 	if (layout->names == 2 || header->opcode == FUSE_LINK)
 		memcpy(&change->nodes[1], arguments, sizeof(change->nodes[1]));
 	memcpy(change->names, arguments + layout->start, length);
-	cell_show(change, CELL_FLIGHT);
+	cell_show(change, CELL_INFLIGHT);
 	return change;
 }
 

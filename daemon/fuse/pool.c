@@ -374,7 +374,7 @@ int pool_add(struct pool *pool, struct pool_member *member)
 	return err;
 }
 
-void pool_stretch(struct pool *pool, bool stretched)
+void pool_allow_extra_threads(struct pool *pool, bool stretched)
 {
 	guard(&pool->lock);
 	pool->max_threads = pool->usual_threads + (stretched ? EXTRA_THREADS : 0);

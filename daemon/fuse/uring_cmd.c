@@ -94,8 +94,7 @@ int uring_cmd_send(struct uring_cmd_queue *queue)
 
 	while (!err && io_uring_sq_ready(&queue->ring))
 		err = enter(&queue->ring, 0);
-	io_uring_for_each_cqe(&queue->ring, head, cqe)
-	{
+	io_uring_for_each_cqe(&queue->ring, head, cqe) {
 		if (!err && cqe->res < 0)
 			err = cqe->res;
 	}

@@ -16,7 +16,7 @@
 #include "base/array.h"
 #include "base/cleanup.h"
 
-#define RETIRE_MS 8000
+#define UNMOUNT_MS 8000
 
 int mounts_device_at(const char *path, dev_t *device)
 {
@@ -145,7 +145,7 @@ static int report_found(const char *path)
 	return 1;
 }
 
-bool mounts_hold(const char *path)
+bool mounts_contain(const char *path)
 {
 	struct statx stx;
 
@@ -170,7 +170,7 @@ int mounts_detach(const char *path)
 }
 
 /* syncfs() sends the pages without waiting. The STATFS queues behind them. */
-static int push_pages(const char *path)
+static int write_back(const char *path)
 {
 	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct statvfs st;
@@ -181,9 +181,9 @@ static int push_pages(const char *path)
 	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
 }
 
-static int push_and_detach(const char *path)
+static int write_back_and_detach(const char *path)
 {
-	int err = push_pages(path);
+	int err = write_back(path);
 
 	return mounts_detach(path) ?: err;
 }
@@ -197,9 +197,9 @@ static int visit_all(const dev_t *devices, size_t count, int (*visit)(const char
 	return err;
 }
 
-int mounts_push_pages(const dev_t *devices, size_t count, struct error *error)
+int mounts_write_back(const dev_t *devices, size_t count, struct error *error)
 {
-	int err = visit_all(devices, count, push_pages);
+	int err = visit_all(devices, count, write_back);
 
 	return err ? error_errno(error, err, "cannot write back the pages of a mount") : 0;
 }
@@ -208,7 +208,7 @@ int mounts_push_pages(const dev_t *devices, size_t count, struct error *error)
  * In a child without descriptors. Waiting for a request cannot be interrupted, and a daemon that
  * waited for its own would never close the connection, which is what ends the wait.
  */
-int mounts_retire(const dev_t *devices, size_t count, struct error *error)
+int mounts_unmount_all(const dev_t *devices, size_t count, struct error *error)
 {
 	struct pollfd ended = { .events = POLLIN };
 	int ends[2], status = 0;
@@ -223,12 +223,12 @@ int mounts_retire(const dev_t *devices, size_t count, struct error *error)
 		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 			dup2(ends[1], fd);
 		closefrom(STDERR_FILENO + 1);
-		_exit(-visit_all(devices, count, push_and_detach));
+		_exit(-visit_all(devices, count, write_back_and_detach));
 	}
 	status = child < 0 ? errno : ETIMEDOUT;
 	close(ends[1]);
 	ended.fd = ends[0];
-	if (child > 0 && poll(&ended, 1, RETIRE_MS) == 1 && waitpid(child, &status, 0) == child)
+	if (child > 0 && poll(&ended, 1, UNMOUNT_MS) == 1 && waitpid(child, &status, 0) == child)
 		status = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
 	close(ends[0]);
 	if (status)

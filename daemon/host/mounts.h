@@ -14,13 +14,13 @@
 /* The device number of what is mounted at @path. Sends no request to its daemon. */
 int mounts_device_at(const char *path, dev_t *device);
 /* Whether @path is inside a mount of any tenant. */
-bool mounts_hold(const char *path);
+bool mounts_contain(const char *path);
 /* If that mount has an id map, open one of the same filesystem that has none. Otherwise -1. */
 int mounts_open_unmapped(uint64_t mount_id);
 /* Hand the daemon the pages that were changed through mappings of these mounts. */
-int mounts_push_pages(const dev_t *devices, size_t count, struct error *error);
+int mounts_write_back(const dev_t *devices, size_t count, struct error *error);
 /* The same, and detach them, all within a few seconds. */
-int mounts_retire(const dev_t *devices, size_t count, struct error *error);
+int mounts_unmount_all(const dev_t *devices, size_t count, struct error *error);
 /* Detach the mount at @path, through fusermount3 if need be. */
 int mounts_detach(const char *path);
 

@@ -325,7 +325,7 @@ int image_file_read(struct image_file *file, void *buffer, size_t size, uint64_t
 	struct cache_source source = data_last_source(file->image, file->entry);
 	struct view view;
 
-	if (cache_suits(&source))
+	if (cache_is_worth_filling(&source))
 		return visit_range(file->image, file->entry, buffer, size, offset);
 	return for_readers(view_open(file, &view) ?: view_read(view, buffer, size, offset));
 }

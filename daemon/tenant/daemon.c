@@ -12,7 +12,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/path.h"
-#include "host/quota.h"
+#include "host/root_reserve.h"
 #include "host/rundir.h"
 #include "tenant/mount/mount.h"
 #include "tenant/mount/recover.h"
@@ -137,7 +137,7 @@ static void handle_stalls(struct tenant *tenant)
 {
 	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS;
 
-	pool_stretch(tenant->pool, stalls);
+	pool_allow_extra_threads(tenant->pool, stalls);
 	for (struct mount *mount = NULL; stalls && (mount = mount_next_served(tenant, mount));)
 		session_finish_interrupted(mount->session);
 }
@@ -260,7 +260,7 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 	int err;
 
 	cluster_init(&tenant->cluster, tenant->run_fd);
-	err = quota_obey();
+	err = root_reserve_give_up();
 	if (err)
 		return error_errno(error, err, "cannot give up CAP_SYS_RESOURCE");
 	/* First, so that the cgroup pays for all that follows. */

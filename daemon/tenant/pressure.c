@@ -43,7 +43,7 @@ static void relieve(struct tenant *tenant)
 		if (may_drop_pages(mount) && !is_relieved(&goal))
 			union_drop_duplicates(mount->fs);
 	if (!is_relieved(&goal))
-		cache_shed(tenant->cache, is_relieved, &goal);
+		cache_reclaim(tenant->cache, is_relieved, &goal);
 }
 
 unsigned int pressure_watch(struct pressure *pressure, struct tenant *tenant)

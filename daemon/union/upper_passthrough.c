@@ -9,7 +9,7 @@
  */
 #include <fcntl.h>
 
-#include "host/quota.h"
+#include "host/root_reserve.h"
 #include "union/commit.h"
 #include "union/file_cache.h"
 #include "union/open.h"

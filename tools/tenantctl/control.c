@@ -152,8 +152,9 @@ static int command(const char *tenant, enum message_kind kind, struct error *err
 
 	err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
 	if (!err)
-		err = act_on_mounts(
-			report, kind == MESSAGE_SYNC ? mounts_push_pages : mounts_retire, error);
+		err = act_on_mounts(report,
+				    kind == MESSAGE_SYNC ? mounts_write_back : mounts_unmount_all,
+				    error);
 	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
 		last = order(tenant, kind, NULL, error);
 	err = last ?: err;

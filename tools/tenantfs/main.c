@@ -81,7 +81,7 @@ static int choose_tenant(struct request *request, struct error *error)
 	char option[128];
 
 	for (size_t i = 0; !err && options.may_nest && i < options.lower_count; i++) {
-		if (options.lowers[i].ceph || !mounts_hold(options.lowers[i].path))
+		if (options.lowers[i].ceph || !mounts_contain(options.lowers[i].path))
 			continue;
 		snprintf(option, sizeof(option), "tenant=%s-nested", options.tenant);
 		return request_add_options(request, option, error);

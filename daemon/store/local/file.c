@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
-#include "host/quota.h"
+#include "host/root_reserve.h"
 #include "store/local/internal.h"
 
 int local_close(struct store_file *file)

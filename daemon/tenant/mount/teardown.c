@@ -209,7 +209,7 @@ int mount_stop_all(struct tenant *tenant, struct error *error)
 	struct timespec deadline = deadline_after(STOP_MS);
 	dev_t devices[MOUNT_LIMIT];
 	struct mount *mount;
-	int err = mounts_retire(devices, begin_stopping(tenant, devices), error);
+	int err = mounts_unmount_all(devices, begin_stopping(tenant, devices), error);
 
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)

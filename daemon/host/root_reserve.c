@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "host/quota.h"
+#include "host/root_reserve.h"
 
 #include <errno.h>
 #include <linux/capability.h>
@@ -15,7 +15,7 @@
 
 static bool can_leave_root;
 
-int quota_obey(void)
+int root_reserve_give_up(void)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
@@ -28,21 +28,21 @@ int quota_obey(void)
 	return syscall(SYS_capset, &header, sets) ? -errno : 0;
 }
 
-bool quota_is_ext4(int fd)
+bool root_reserve_is_ext4(int fd)
 {
 	struct statfs st;
 
 	return !fstatfs(fd, &st) && st.f_type == EXT4_SUPER_MAGIC;
 }
 
-bool quota_leave_root(void)
+bool root_reserve_leave_root(void)
 {
 	if (can_leave_root)
 		setfsuid(IDMAP_NOBODY);
 	return can_leave_root;
 }
 
-void quota_return_to_root(const bool *has_left)
+void root_reserve_return_to_root(const bool *has_left)
 {
 	if (*has_left)
 		setfsuid(0);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /* The daemon writes as root, and must not lend containers the disk space that only root gets. */
-#ifndef HOST_QUOTA_H
-#define HOST_QUOTA_H
+#ifndef HOST_ROOT_RESERVE_H
+#define HOST_ROOT_RESERVE_H
 
 #include <stdbool.h>
 
@@ -11,7 +11,7 @@
  * Give up CAP_SYS_RESOURCE, with which ext4 ignores quotas and hands out its reserved blocks.
  * Call it after local_init(), before any thread starts, and once no limit is left to raise.
  */
-int quota_obey(void);
+int root_reserve_give_up(void);
 
 /*
  * ext4 also hands those blocks to uid 0. So to the end of the scope the thread acts as another
@@ -22,14 +22,14 @@ int quota_obey(void);
  * The same for registering @fd as a backing file, which takes the thread's credentials. The kernel
  * opens the file anew with them, and a remote filesystem would refuse that, so it is for ext4 alone.
  */
-#define without_root_reserve_on(fd) without_root_reserve_if(quota_is_ext4(fd))
+#define without_root_reserve_on(fd) without_root_reserve_if(root_reserve_is_ext4(fd))
 
-#define without_root_reserve_if(condition)                                      \
-	cleanup(quota_return_to_root) __attribute__((unused)) bool left_root_ = \
-		(condition) && quota_leave_root()
+#define without_root_reserve_if(condition)                                             \
+	cleanup(root_reserve_return_to_root) __attribute__((unused)) bool left_root_ = \
+		(condition) && root_reserve_leave_root()
 
-bool quota_is_ext4(int fd);
-bool quota_leave_root(void);
-void quota_return_to_root(const bool *has_left);
+bool root_reserve_is_ext4(int fd);
+bool root_reserve_leave_root(void);
+void root_reserve_return_to_root(const bool *has_left);
 
 #endif
