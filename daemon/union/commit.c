@@ -69,6 +69,12 @@ void commit_move(struct commit *commit, struct place from, struct place to, uint
 	commit->moves++;
 }
 
+void commit_place(struct commit *commit, struct stage *stage, struct place to, mode_t type)
+{
+	commit_move(commit, place_in_work(stage->name), to, stage->ino, type);
+	commit->placed = stage;
+}
+
 void commit_displace(struct commit *commit, const struct dentry *dentry)
 {
 	if (!dentry->occupied)
@@ -184,9 +190,7 @@ static int undo(struct unionfs *fs, const struct intent *intent)
 
 static int write_record_file(struct unionfs *fs, const char *text, size_t length)
 {
-	struct attr attr = { .mode = S_IFREG | S_IRUSR | S_IWUSR,
-			     .uid = geteuid(),
-			     .gid = getegid() };
+	struct attr attr = work_own_attr(S_IFREG | S_IRUSR | S_IWUSR);
 	autoclose_file struct store_file *file = NULL;
 	autoput struct store_obj *obj = NULL;
 	int err;
@@ -298,8 +302,8 @@ static int run_replacement(struct commit *commit)
 	autoput struct store_obj *obj = NULL;
 	int err;
 
-	if (commit->keeps_displaced && (open_path(fs, steps[0].path, &obj) ||
-					stage_link(&aside, &fs->work, &fs->upper, obj))) {
+	if (commit->keeps_displaced &&
+	    (open_path(fs, steps[0].path, &obj) || stage_link(&aside, &fs->work, obj))) {
 		stage_drop(&aside);
 		return run_recorded(commit);
 	}
@@ -309,12 +313,12 @@ static int run_replacement(struct commit *commit)
 	return err;
 }
 
-int commit_run(struct commit *commit)
+static int run(struct commit *commit)
 {
 	bool plain = !commit->quiet && !commit->sets_links;
 
-	if (commit->err || commit->fs->stuck)
-		return commit->err ?: -EIO;
+	if (commit->fs->stuck)
+		return -EIO;
 	if (plain && commit->moves == 1 && commit->displaced && !commit->keeps_displaced)
 		return run_removal(commit);
 	if (plain && commit->moves == 1)
@@ -322,6 +326,15 @@ int commit_run(struct commit *commit)
 	if (plain && commit->moves == 2 && commit->displaced && !commit->needs_record)
 		return run_replacement(commit);
 	return run_recorded(commit);
+}
+
+int commit_run(struct commit *commit)
+{
+	int err = commit->err ?: run(commit);
+
+	if (!err && commit->placed)
+		stage_take(commit->placed);
+	return err;
 }
 
 static ssize_t read_record(struct unionfs *fs, char **text)

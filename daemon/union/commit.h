@@ -20,6 +20,7 @@ struct commit {
 	struct unionfs *fs;
 	bool quiet; /* users see no change, so directories keep their times */
 	struct intent intent;
+	struct stage *placed; /* see commit_place() */
 	int err;
 	bool needs_record; /* even for one object that replaces another */
 	size_t moves;
@@ -51,6 +52,8 @@ static inline struct place place_in_work(work_name name)
 void commit_displace(struct commit *commit, const struct dentry *dentry);
 void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
 		 mode_t type);
+/* The same for a staged object, which is taken if the commit succeeds. At most one. */
+void commit_place(struct commit *commit, struct stage *stage, struct place to, mode_t type);
 /* One name of the indexed @node is no longer a lower one. Last step. */
 void commit_drop_lower_link(struct commit *commit, const struct node *node);
 int commit_run(struct commit *commit);

@@ -134,7 +134,7 @@ static int prepare(struct copy *copy)
 	}
 	/* A daemon without root needs the right to write, to set xattrs and to move a directory. */
 	attr.mode |= S_IRUSR | S_IWUSR;
-	err = stage_create(&copy->stage, &fs->work, &fs->upper, &attr, target);
+	err = stage_create(&copy->stage, &fs->work, &attr, target);
 	err = err ?: inherit_layout(copy) ?: copy_content(copy);
 	if (!err && source)
 		err = copy_xattrs(source, copy->stage.obj);
@@ -168,8 +168,7 @@ static int place_by_name(struct copy *copy, struct node *dir)
 	dentry_note_change(dir, shown);
 	pending_names_reset(node->fs);
 	pending_names_add(node, dir, stored, copy->stage.ino);
-	commit_move(&commit, place_in_work(copy->stage.name), (struct place){ dir, stored, 0 },
-		    copy->stage.ino, node->type);
+	commit_place(&commit, &copy->stage, (struct place){ dir, stored, 0 }, node->type);
 	err = commit_run(&commit);
 	if (!err)
 		node_add_name(node, dir, take(&name));

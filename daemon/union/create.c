@@ -60,8 +60,7 @@ static int apply_acl(struct creation *creation)
 static int stage_creation(struct creation *creation)
 {
 	struct unionfs *fs = creation->dir->fs;
-	int err = stage_create(&creation->stage, &fs->work, &fs->upper, &creation->attr,
-			       creation->target);
+	int err = stage_create(&creation->stage, &fs->work, &creation->attr, creation->target);
 
 	if (err)
 		return err;
@@ -83,14 +82,10 @@ static int stage_creation(struct creation *creation)
 static int place(const struct dentry *dentry, struct stage *stage, mode_t type)
 {
 	autocommit struct commit commit = { .fs = dentry->dir->fs };
-	int err;
 
 	commit_displace(&commit, dentry);
-	commit_move(&commit, place_in_work(stage->name), place_of(dentry), stage->ino, type);
-	err = commit_run(&commit);
-	if (!err)
-		stage_take(stage);
-	return err;
+	commit_place(&commit, stage, place_of(dentry), type);
+	return commit_run(&commit);
 }
 
 /* Under tree_lock. It takes @node, which is not yet entered. */
@@ -221,8 +216,7 @@ static int add_link(struct node *node, const struct dentry *dentry)
 	pending_names_reset(fs);
 	pending_names_add(node, dentry->dir, dentry->stored, 0);
 	if (dentry->occupied)
-		err = stage_link(&stage, &fs->work, &fs->upper, obj) ?:
-			      place(dentry, &stage, node->type);
+		err = stage_link(&stage, &fs->work, obj) ?: place(dentry, &stage, node->type);
 	else
 		err = node_open(dentry->dir, &dir_obj) ?: store_link(obj, dir_obj, dentry->stored);
 	if (err)

@@ -148,7 +148,8 @@ int file_cache_get(struct node *node, struct file_ref *ref)
 	autoclose_file struct store_file *fresh = NULL;
 	int err;
 
-	*ref = (struct file_ref){ node, use(node, &fresh) };
+	if (!ref->file)
+		*ref = (struct file_ref){ node, use(node, &fresh) };
 	if (ref->file)
 		return 0;
 	err = open_file(node, &fresh);

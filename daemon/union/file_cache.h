@@ -15,7 +15,7 @@ struct file_ref {
 
 #define autoput_file cleanup(file_cache_put)
 
-/* Of a node that has a copy. Not under tree_lock. */
+/* Of a node that has a copy. Not under tree_lock. @ref is zeroed, or has that file already. */
 int file_cache_get(struct node *node, struct file_ref *ref);
 void file_cache_put(struct file_ref *ref);
 /* Its last writer has gone, so its file need not stay open any longer. Not under tree_lock. */

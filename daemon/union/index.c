@@ -162,14 +162,14 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 
 	if (!is_lower_name(&dentry, node, dir, name, &err))
 		return err;
-	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, &fs->upper, obj);
+	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, obj);
 	if (err)
 		return err;
 	dentry_note_change(dir, name);
-	commit_move(&commit, place_in_work(stage.name), place_of(&dentry), stage.ino, node->type);
+	commit_place(&commit, &stage, place_of(&dentry), node->type);
 	commit_drop_lower_link(&commit, node);
 	err = commit_run(&commit);
-	if (!err && stage_take(&stage))
+	if (!err)
 		node->lower_links = commit.links;
 	return err;
 }

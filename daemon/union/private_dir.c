@@ -10,21 +10,20 @@ static int make_parent(struct unionfs *fs, const struct attr *attr, struct store
 {
 	autocommit struct commit commit = { .fs = fs, .quiet = true };
 	autostage struct stage stage = { 0 };
-	int err = stage_create(&stage, &fs->work, &fs->upper, attr, NULL);
+	int err = stage_create(&stage, &fs->work, attr, NULL);
 
 	if (err)
 		return err;
-	commit_move(&commit, place_in_work(stage.name), (struct place){ fs->root, NAME_PRIVATE, 0 },
-		    stage.ino, S_IFDIR);
+	commit_place(&commit, &stage, (struct place){ fs->root, NAME_PRIVATE, 0 }, S_IFDIR);
 	err = commit_run(&commit);
-	if (!err && stage_take(&stage))
+	if (!err)
 		*out = store_get(stage.obj);
 	return err;
 }
 
 int private_dir_open(struct unionfs *fs, const char *name, struct store_obj **out)
 {
-	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	struct attr attr = work_own_attr(S_IFDIR | S_IRWXU);
 	autoput struct store_obj *parent = NULL;
 	int err = store_walk(fs->upper.root, NAME_PRIVATE, &parent);
 

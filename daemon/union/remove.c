@@ -96,17 +96,14 @@ static int remove_name(struct node *dir, const char *name)
 		return err;
 	}
 	if (dentry.lower) {
-		err = stage_whiteout(&whiteout, &fs->work, &fs->upper);
+		err = stage_whiteout(&whiteout, &fs->work);
 		if (err)
 			return err;
-		commit_move(&commit, place_in_work(whiteout.name), place_of(&dentry), whiteout.ino,
-			    S_IFCHR);
+		commit_place(&commit, &whiteout, place_of(&dentry), S_IFCHR);
 	}
 	err = removal_commit(&removal, &commit);
-	if (!err) {
-		stage_take(&whiteout);
+	if (!err)
 		dentry_restore(&dentry);
-	}
 	return err;
 }
 

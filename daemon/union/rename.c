@@ -132,19 +132,17 @@ static int replace(struct renaming *renaming)
 	struct removal removal;
 	int err;
 
-	err = from->lower ? stage_whiteout(&whiteout, &fs->work, &fs->upper) : 0;
+	err = from->lower ? stage_whiteout(&whiteout, &fs->work) : 0;
 	err = err ?: removal_begin(&removal, to, &commit);
 	if (err)
 		return err;
 	pending_names_move(from, to);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	if (from->lower)
-		commit_move(&commit, place_in_work(whiteout.name), place_of(from), whiteout.ino,
-			    S_IFCHR);
+		commit_place(&commit, &whiteout, place_of(from), S_IFCHR);
 	err = removal_commit(&removal, &commit);
 	if (err)
 		return err;
-	stage_take(&whiteout);
 	note_move(from, to, &renaming->new_to);
 	dentry_restore(from);
 	return 0;

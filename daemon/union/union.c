@@ -37,7 +37,7 @@ static int open_work(struct unionfs *fs, struct error *error)
 	if (err)
 		error_errno(error, err, "cannot make its directory 'tenantfs'");
 	else if (!(err = commit_recover(fs, error)) && !fs->is_resumed &&
-		 (err = work_clear(&fs->work, &fs->upper)))
+		 (err = work_clear(&fs->work)))
 		error_errno(error, err, "cannot clear what the last mount left");
 	/* Nothing may clear the area while it holds what an unfinished change needs. */
 	if (err)
@@ -167,7 +167,7 @@ void union_retire(struct tree *tree)
 
 static int close_upper(struct unionfs *fs)
 {
-	int err = fs->stuck ? 0 : work_clear(&fs->work, &fs->upper);
+	int err = fs->stuck ? 0 : work_clear(&fs->work);
 
 	if (err)
 		log_warning("cannot clear the work directory: %s", strerror(-err));

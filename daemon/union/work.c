@@ -18,15 +18,22 @@
 /* Refill only when that leaves the user most of what is free. */
 #define RESERVE_MARGIN 8ULL
 
+struct attr work_own_attr(mode_t mode)
+{
+	return (struct attr){ .mode = mode, .uid = geteuid(), .gid = getegid() };
+}
+
 static int open_dir(struct store_obj *parent, const char *name, struct store_obj **out)
 {
-	struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	struct attr attr = work_own_attr(S_IFDIR | S_IRWXU);
 	int err = store_walk(parent, name, out);
 
 	if (err == -ENOENT)
 		err = store_create(parent, name, &attr, NULL, out);
 	err = err ?: store_stat(*out, &attr);
-	return err || S_ISDIR(attr.mode) ? err : -ENOTDIR;
+	if (err)
+		return err;
+	return S_ISDIR(attr.mode) ? 0 : -ENOTDIR;
 }
 
 static int find_name(void *context, const char *name, struct store_obj *obj,
@@ -93,6 +100,7 @@ int work_open(struct work *work, const struct layer *upper, struct store_obj *wo
 	int err = belongs_in_layer(upper, workdir) ? open_in_layer(upper, &work->dir) :
 						     open_dir(workdir, AREA, &work->dir);
 
+	work->upper = upper;
 	pthread_mutex_init(&work->reserve_lock, NULL);
 	return err ?: disinherit(work->dir);
 }
@@ -138,22 +146,23 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 	    leftovers->keeps(leftovers->context, strtoull(name, NULL, 16), attr))
 		return 0;
 	slot = array_push(&leftovers->names, &leftovers->count);
-	return slot && (*slot = strdup(name)) ? 0 : -ENOMEM;
+	if (slot)
+		*slot = strdup(name);
+	return slot && *slot ? 0 : -ENOMEM;
 }
 
-int work_clear(struct work *work, const struct layer *upper)
+int work_clear(struct work *work)
 {
-	return work_clear_except(work, upper, NULL, NULL);
+	return work_clear_except(work, NULL, NULL);
 }
 
-int work_clear_except(struct work *work, const struct layer *upper, work_keep_t *keeps,
-		      void *context)
+int work_clear_except(struct work *work, work_keep_t *keeps, void *context)
 {
 	cleanup(leftovers_free) struct leftovers leftovers = { .keeps = keeps, .context = context };
 	int err = store_list(work->dir, note_leftover, &leftovers);
 
 	for (size_t i = 0; !err && i < leftovers.count; i++)
-		err = blocks_remove_file(upper, work->dir, leftovers.names[i]);
+		err = blocks_remove_file(work->upper, work->dir, leftovers.names[i]);
 	return err;
 }
 
@@ -209,9 +218,7 @@ bool work_spend_spare_reserve(struct work *work)
 
 static int add_reserve_file(struct store_obj *dir, work_name name)
 {
-	struct attr attr = { .mode = S_IFREG | S_IRUSR | S_IWUSR,
-			     .uid = geteuid(),
-			     .gid = getegid() };
+	struct attr attr = work_own_attr(S_IFREG | S_IRUSR | S_IWUSR);
 	autoclose_file struct store_file *file = NULL;
 	autoput struct store_obj *obj = NULL;
 	int err = store_create(dir, work_text(name).text, &attr, NULL, &obj);
@@ -254,38 +261,38 @@ void work_check_reserve(struct work *work)
 	work_refill_reserve(work);
 }
 
-static int stage_identify(struct stage *stage, const struct layer *upper, struct attr *attr)
+static int stage_identify(struct stage *stage)
 {
-	int err = store_stat(stage->obj, attr);
+	struct attr attr;
+	int err = store_stat(stage->obj, &attr);
 
-	stage->ino = err ? 0 : layer_ino(upper, attr);
+	stage->ino = err ? 0 : layer_ino(stage->work->upper, &attr);
 	return err;
 }
 
-static int stage_make(struct stage *stage, struct work *work, const struct layer *upper,
-		      const struct attr *attr, const char *target)
+static int stage_make(struct stage *stage, struct work *work, const struct attr *attr,
+		      const char *target)
 {
 	work_name name = work_new_name(work);
-	struct attr made;
 	int err = store_create(work->dir, work_text(name).text, attr, target, &stage->obj);
 
 	if (err)
 		return err;
 	stage->work = work;
 	stage->name = name;
-	return stage_identify(stage, upper, &made);
+	return stage_identify(stage);
 }
 
-int stage_create(struct stage *stage, struct work *work, const struct layer *upper,
-		 const struct attr *attr, const char *target)
+int stage_create(struct stage *stage, struct work *work, const struct attr *attr,
+		 const char *target)
 {
 	struct attr stand_in = *attr;
 
 	if (!S_ISCHR(attr->mode) || attr->rdev)
-		return stage_make(stage, work, upper, attr, target);
+		return stage_make(stage, work, attr, target);
 	stand_in.rdev = ZERO_DEVICE_STAND_IN;
-	return stage_make(stage, work, upper, &stand_in, NULL) ?:
-		       layer_set_mark(upper, stage->obj, MARK_ZERO_DEVICE, "y");
+	return stage_make(stage, work, &stand_in, NULL) ?:
+		       layer_set_mark(work->upper, stage->obj, MARK_ZERO_DEVICE, "y");
 }
 
 int stage_inherit_layout(struct stage *stage, struct store_obj *dir)
@@ -300,24 +307,22 @@ int stage_inherit_layout(struct stage *stage, struct store_obj *dir)
 	return 0;
 }
 
-int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper)
+int stage_whiteout(struct stage *stage, struct work *work)
 {
-	struct attr attr = { .mode = S_IFCHR, .uid = geteuid(), .gid = getegid() };
+	struct attr attr = work_own_attr(S_IFCHR);
 
-	return stage_make(stage, work, upper, &attr, NULL);
+	return stage_make(stage, work, &attr, NULL);
 }
 
-int stage_link(struct stage *stage, struct work *work, const struct layer *upper,
-	       struct store_obj *obj)
+int stage_link(struct stage *stage, struct work *work, struct store_obj *obj)
 {
 	work_name name = work_new_name(work);
 	int err = store_link(obj, work->dir, work_text(name).text);
-	struct attr attr;
 
 	if (err)
 		return err;
 	*stage = (struct stage){ work, name, store_get(obj), 0 };
-	return stage_identify(stage, upper, &attr);
+	return stage_identify(stage);
 }
 
 work_name stage_take(struct stage *stage)

@@ -15,6 +15,7 @@ struct work_text {
 };
 
 struct work {
+	const struct layer *upper;
 	struct store_obj *dir;
 	_Atomic work_name last_name;
 	pthread_mutex_t reserve_lock;
@@ -37,14 +38,15 @@ int work_open(struct work *work, const struct layer *upper, struct store_obj *wo
 int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir);
 void work_close(struct work *work);
 /* Remove all but the reserve. */
-int work_clear(struct work *work, const struct layer *upper);
+int work_clear(struct work *work);
 /* The same, but for those of which @keeps says so. */
 typedef bool work_keep_t(void *context, work_name name, const struct attr *attr);
-int work_clear_except(struct work *work, const struct layer *upper, work_keep_t *keeps,
-		      void *context);
+int work_clear_except(struct work *work, work_keep_t *keeps, void *context);
 /* Move all but the reserve and @except to @dir. */
 int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 
+/* For an object that belongs to the daemon. */
+struct attr work_own_attr(mode_t mode);
 work_name work_new_name(struct work *work);
 struct work_text work_text(work_name name);
 int work_remove(struct work *work, work_name name);
@@ -57,13 +59,12 @@ void work_check_reserve(struct work *work);
 void work_refill_reserve(struct work *work);
 
 /* As store_create() and store_link(). A 0:0 device is stored as the user's own. */
-int stage_create(struct stage *stage, struct work *work, const struct layer *upper,
-		 const struct attr *attr, const char *target);
-int stage_link(struct stage *stage, struct work *work, const struct layer *upper,
-	       struct store_obj *obj);
+int stage_create(struct stage *stage, struct work *work, const struct attr *attr,
+		 const char *target);
+int stage_link(struct stage *stage, struct work *work, struct store_obj *obj);
 /* For a regular file that is still empty, and is bound for @dir. */
 int stage_inherit_layout(struct stage *stage, struct store_obj *dir);
-int stage_whiteout(struct stage *stage, struct work *work, const struct layer *upper);
+int stage_whiteout(struct stage *stage, struct work *work);
 /* The object has moved, or stays as another's. */
 work_name stage_take(struct stage *stage);
 void stage_drop(struct stage *stage);

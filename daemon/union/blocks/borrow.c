@@ -262,7 +262,7 @@ static ssize_t read_run(struct node *node, struct file_ref *ref, struct run run,
 			uint64_t offset)
 {
 	if (run.own)
-		return (ref->file ? 0 : file_cache_get(node, ref)) ?:
+		return file_cache_get(node, ref) ?:
 			       store_read(ref->file, buffer, run.end - offset, offset);
 	return borrow_check_origin(node) ?:
 		       image_read(node->fs->image, node->lower, buffer, run.end - offset, offset);
@@ -308,7 +308,7 @@ int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 		if (!end && run.end == offset)
 			break;
 		if (!end && run.own)
-			end = (ref.file ? 0 : file_cache_get(node, &ref)) ?:
+			end = file_cache_get(node, &ref) ?:
 				      store_extent(ref.file, offset, run.end, &is_data);
 		else if (!end)
 			end = borrow_check_origin(node) ?:

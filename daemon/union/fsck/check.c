@@ -97,7 +97,7 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 				 "the workdir holds an unfinished change of another upper layer");
 	if (!err && repairs && !check->repair_err) {
 		fs->stuck = false;
-		check->repair_err = work_clear(&fs->work, &fs->upper);
+		check->repair_err = work_clear(&fs->work);
 	}
 	if (!err && fs->purpose == UNION_TRUST && !check->repair_err)
 		check->repair_err = recount_before_trust(fs);

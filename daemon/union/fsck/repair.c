@@ -78,7 +78,7 @@ static __attribute__((format(printf, 2, 3))) int format(char **text, const char 
 /* Under a name that no layer has, so that it merges with nothing and only its owner can enter. */
 static int make_lost(struct repair *repair)
 {
-	const struct attr attr = { .mode = S_IFDIR | S_IRWXU, .uid = geteuid(), .gid = getegid() };
+	const struct attr attr = work_own_attr(S_IFDIR | S_IRWXU);
 	struct unionfs *fs = repair->fs;
 	int err = *repair->lost ? 0 : -EEXIST;
 
@@ -104,18 +104,15 @@ static int put_whiteout(struct unionfs *fs, const char *path, const struct objec
 {
 	autocommit struct commit commit = { .fs = fs, .quiet = true };
 	autostage struct stage whiteout = { 0 };
-	int err = stage_whiteout(&whiteout, &fs->work, &fs->upper);
+	int err = stage_whiteout(&whiteout, &fs->work);
 
 	if (err)
 		return err;
 	if (moved)
 		commit_move(&commit, place_at(path), place_at(to), moved->attr.ino,
 			    moved->attr.mode);
-	commit_move(&commit, place_in_work(whiteout.name), place_at(path), whiteout.ino, S_IFCHR);
-	err = commit_run(&commit);
-	if (!err)
-		stage_take(&whiteout);
-	return err;
+	commit_place(&commit, &whiteout, place_at(path), S_IFCHR);
+	return commit_run(&commit);
 }
 
 static int move_from_index(struct unionfs *fs, const char *path, const struct object *object,

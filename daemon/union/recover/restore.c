@@ -64,7 +64,7 @@ static bool find_parked(void *context, work_name name, const struct attr *attr)
 
 static int inherit_upper(struct unionfs *fs)
 {
-	int err = fs->is_resumed ? work_clear_except(&fs->work, &fs->upper, find_parked, fs) : 0;
+	int err = fs->is_resumed ? work_clear_except(&fs->work, find_parked, fs) : 0;
 
 	if (!err && fs->section)
 		err = pending_names_open(fs);
