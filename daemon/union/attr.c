@@ -66,9 +66,13 @@ int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned i
 	int err;
 
 	err = node_get_writable(fs, id, &node) ?: add_times(node, attr, &what);
-	if (!err && (what & CHANGE_SIZE))
-		err = share_prepare_write(node);
-	err = err ?: what & CHANGE_SIZE ? copy_up_resized(node, attr->size, &cut) : copy_up(node);
+	if (err)
+		return err;
+	if (what & CHANGE_SIZE)
+		err = share_prepare_write(node) ?: copy_up_resized(node, attr->size, &cut);
+	else
+		err = copy_up(node);
+	/* Cutting it has also moved its mtime. */
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
 	err = err ?: apply_change(node, attr, what) ?: redo_note(node, NULL, record, NULL);
@@ -148,9 +152,9 @@ static int check_xattr(struct node *node, const char *name, int flags)
 	if (node_has_copy(node) || !flags)
 		return 0;
 	size = load_xattr(node, name, &value);
-	if (flags & XATTR_CREATE)
-		return size >= 0 ? -EEXIST : size == -ENODATA ? 0 : (int)size;
-	return size < 0 ? (int)size : 0;
+	if (size >= 0)
+		return flags & XATTR_CREATE ? -EEXIST : 0;
+	return size == -ENODATA && (flags & XATTR_CREATE) ? 0 : (int)size;
 }
 
 static int set_xattr(struct node *node, const char *stored, const void *value, size_t size,

@@ -21,16 +21,19 @@ static char *format_path(const char *area, const char *path)
 {
 	char *text;
 
-	return path && asprintf(&text, "%s%s%s", area, *path ? "/" : "", path) >= 0 ? text : NULL;
+	if (!path || asprintf(&text, "%s%s%s", area, *path ? "/" : "", path) < 0)
+		return NULL;
+	return text;
 }
 
 static char *path_of(struct place place)
 {
 	autofree char *path = NULL;
 
+	if (!place.stored)
+		return format_path(INTENT_WORK, work_text(place.name).text);
 	if (!place.dir)
-		return place.stored ? format_path(INTENT_UPPER, place.stored) :
-				      format_path(INTENT_WORK, work_text(place.name).text);
+		return format_path(INTENT_UPPER, place.stored);
 	path = node_path(place.dir, place.stored);
 	return format_path(INTENT_UPPER, path);
 }
@@ -156,8 +159,10 @@ static int undo_move(struct unionfs *fs, const struct step *step)
 	struct attr attr;
 	int err = open_path(fs, step->to, &obj) ?: store_stat(obj, &attr);
 
-	if (err || layer_ino(&fs->upper, &attr) != (uint64_t)step->number)
+	if (err)
 		return err == -ENOENT ? 0 : err;
+	if (layer_ino(&fs->upper, &attr) != (uint64_t)step->number)
+		return 0;
 	err = open_path(fs, step->path, &in_the_way);
 	return err == -ENOENT ? move(fs, step->to, step->path) : err;
 }
@@ -206,8 +211,10 @@ static int write_record(struct unionfs *fs, const struct intent *intent, bool *i
 	ssize_t length = intent_format(intent, &text);
 	int err;
 
-	if (length < 0 || length > INTENT_MAX_SIZE)
-		return length < 0 ? (int)length : -ENAMETOOLONG;
+	if (length < 0)
+		return (int)length;
+	if (length > INTENT_MAX_SIZE)
+		return -ENAMETOOLONG;
 	err = store_setxattr(fs->work.dir, layer_mark_name(&fs->upper, MARK_INTENT).text, text,
 			     length, 0);
 	*in_file = err == -ENOSPC || err == -E2BIG || err == -ERANGE;
@@ -227,8 +234,8 @@ static void add_mtime(struct commit *commit, const char *path)
 		if (commit->intent.steps[i].kind == STEP_MTIME &&
 		    !strcmp(commit->intent.steps[i].path, parent))
 			return;
-	commit->err =
-		parent ? open_path(commit->fs, parent, &dir) ?: store_stat(dir, &attr) : -ENOMEM;
+	commit->err = parent ? open_path(commit->fs, parent, &dir) : -ENOMEM;
+	commit->err = commit->err ?: store_stat(dir, &attr);
 	if (!commit->err)
 		add_step(commit, (struct step){ STEP_MTIME, attr.mtime.tv_sec, attr.mtime.tv_nsec,
 						.path = take(&parent) });
@@ -393,10 +400,10 @@ int commit_recover(struct unionfs *fs, struct error *error)
 		return error_set(
 			error, err,
 			"its record of an unfinished change is damaged; see tenantctl check");
-	if (err <= 0)
-		return err ? error_errno(error, err,
-					 "cannot read its record of an unfinished change") :
-			     0;
+	if (err < 0)
+		return error_errno(error, err, "cannot read its record of an unfinished change");
+	if (!err)
+		return 0;
 	err = undo(fs, &intent);
 	if (err)
 		return error_errno(error, err, "cannot undo an unfinished change");

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* A copy is made whole in the work area, and only then given its place. */
+/* A copy is prepared in the work area, and only then given its place. */
 #include "union/copy_up.h"
 
 #include <errno.h>
@@ -78,8 +78,10 @@ static int copy_content(struct copy *copy)
 	err = store_change(copy->stage.obj, &(struct attr){ .size = copy->size }, CHANGE_SIZE);
 	/* CephFS charges for the length, and deleting a hard link takes such a copy. */
 	copy->unsized = err == -EDQUOT && !copy->with_data;
+	if (copy->unsized)
+		return 0;
 	if (err || !copy->with_data)
-		return copy->unsized ? 0 : err;
+		return err;
 	err = store_open(copy->stage.obj, true, &file) ?: fill_copy(copy->node, file, copy->size);
 	/* Sync first: after a crash, a copy that hides its origin must hold the data. */
 	return err ?: store_fsync(file, false);
@@ -178,14 +180,13 @@ static int place_by_name(struct copy *copy, struct node *dir)
 static int place(struct copy *copy, struct node *dir)
 {
 	struct node *node = copy->node;
+	bool has_bytes = S_ISREG(node->type) && copy->with_data;
+	bool is_cut = copy->size < node->lower->attr.size;
 	int err = 0;
 
 	guard_write(&node->fs->tree_lock);
-	node_withdraw(node,
-		      FUSEBPF_ATTR | (S_ISREG(node->type) && copy->with_data ? FUSEBPF_DATA : 0));
-	mtime_keep(node, copy->with_data && copy->size == node->lower->attr.size ?
-				 &node->lower->attr.mtime :
-				 NULL);
+	node_withdraw(node, has_bytes ? FUSEBPF_ATTR | FUSEBPF_DATA : FUSEBPF_ATTR);
+	mtime_keep(node, has_bytes && !is_cut ? &node->lower->attr.mtime : NULL);
 	if (node_is_dead(node))
 		node->parked = copy->stage.name;
 	else if (node->lower->linked)
@@ -218,7 +219,7 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 		.dir = dir,
 		.with_data = with_data || !size || node->fs->whole_copies ||
 			     !proof_is_possible(node->fs, node->lower),
-		.size = size < limit ? size : limit,
+		.size = MIN(size, limit),
 		.with_origin = !S_ISDIR(node->type),
 	};
 	int err = S_ISDIR(node->type) ? image_fill(node->fs->image, node->lower) : 0;

@@ -59,6 +59,7 @@ static int apply_acl(struct creation *creation)
 /* In the work area nothing is inherited, so this does it by hand. */
 static int stage_creation(struct creation *creation)
 {
+	bool is_setgid_dir = S_ISDIR(creation->attr.mode) && (creation->attr.mode & S_ISGID);
 	struct unionfs *fs = creation->dir->fs;
 	int err = stage_create(&creation->stage, &fs->work, &creation->attr, creation->target);
 
@@ -71,11 +72,10 @@ static int stage_creation(struct creation *creation)
 		err = layer_set_mark(&fs->upper, creation->obj, MARK_OPAQUE, "y");
 	if (!err && creation->acl)
 		err = apply_acl(creation);
-	if (!err &&
-	    (creation->acl || (S_ISDIR(creation->attr.mode) && (creation->attr.mode & S_ISGID))))
-		err = store_change(creation->obj, &creation->attr, CHANGE_MODE) ?:
-			      store_barrier(creation->obj);
-	return err;
+	if (err || (!creation->acl && !is_setgid_dir))
+		return err;
+	return store_change(creation->obj, &creation->attr, CHANGE_MODE) ?:
+		       store_barrier(creation->obj);
 }
 
 /* Under the exclusive tree_lock: move a staged object to a name that is missing. */
@@ -118,11 +118,6 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 	return 0;
 }
 
-static int open_missing(struct dentry *dentry, struct node *dir, const char *name)
-{
-	return dentry_open(dentry, dir, name) ?: dentry->node ? -EEXIST : 0;
-}
-
 /* Under tree_lock, which is exclusive for a staged object. */
 static int make_object(struct creation *creation, const struct dentry *dentry,
 		       struct tree_entry *entry)
@@ -134,9 +129,10 @@ static int make_object(struct creation *creation, const struct dentry *dentry,
 
 	if (!err && dentry) {
 		dentry_withdraw(dentry);
-		err = creation->stage.name ?
-			      place(dentry, &creation->stage, creation->attr.mode) :
-			      store_create(creation->dir_obj, dentry->stored, &creation->attr,
+		if (creation->stage.name)
+			err = place(dentry, &creation->stage, creation->attr.mode);
+		else
+			err = store_create(creation->dir_obj, dentry->stored, &creation->attr,
 					   creation->target, &creation->obj);
 		/* Again, since the shared lock lets in a listing once the caller has been killed. */
 		dir_cache_note_change(dentry->dir, dentry->name);
@@ -157,7 +153,7 @@ static int create_directly(struct creation *creation, const struct tree_caller *
 	int err;
 
 	guard_read(&creation->dir->fs->tree_lock);
-	err = name ? open_missing(&dentry, creation->dir, name) : 0;
+	err = name ? dentry_open_missing(&dentry, creation->dir, name) : 0;
 	err = err ?: inherit(creation, caller);
 	if (err)
 		return err;
@@ -176,7 +172,8 @@ static int create_staged(struct creation *creation, const char *name, struct tre
 	guard_rw(&creation->dir->fs->tree_lock, name != NULL);
 	if (!name)
 		return make_object(creation, NULL, entry);
-	return open_missing(&dentry, creation->dir, name) ?: make_object(creation, &dentry, entry);
+	return dentry_open_missing(&dentry, creation->dir, name) ?:
+		       make_object(creation, &dentry, entry);
 }
 
 int union_create(struct unionfs *fs, const struct tree_caller *caller, struct tree_name name,
@@ -240,7 +237,7 @@ int union_link(struct unionfs *fs, uint64_t id, struct tree_name name, struct tr
 	if (err)
 		return err;
 	guard_write(&fs->tree_lock);
-	err = open_missing(&dentry, dir, name.name) ?: node_stat(node, &entry->attr);
+	err = dentry_open_missing(&dentry, dir, name.name) ?: node_stat(node, &entry->attr);
 	err = err ?: add_link(node, &dentry);
 	if (err)
 		return err;

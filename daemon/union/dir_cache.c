@@ -361,9 +361,10 @@ static int refresh(struct dir_cache *cache)
 
 int dir_cache_get(struct node *dir, struct dir_cache **out)
 {
-	struct dir_cache *cache = *out = hold(dir, true);
+	struct dir_cache *cache = hold(dir, true);
 	int err;
 
+	*out = cache;
 	if (!cache)
 		return -ENOMEM;
 	pthread_mutex_lock(&cache->lock);
@@ -385,7 +386,9 @@ static bool add_change(struct dir_cache *cache, const char *name)
 	if (cache->changed_count > (cache->name_count + cache->covered_count) / CHANGED_SHARE)
 		return false;
 	slot = array_push(&cache->changed, &cache->changed_count);
-	return slot && (*slot = strdup(name));
+	if (slot)
+		*slot = strdup(name);
+	return slot && *slot;
 }
 
 void dir_cache_note_change(struct node *dir, const char *name)

@@ -30,8 +30,8 @@ struct dir_caches *dir_caches_new(void);
 void dir_caches_free(struct dir_caches *caches);
 
 /*
- * Under tree_lock, for a directory that has a copy, and whose part in the image has been read. The cache is up to date, and locked until
- * dir_cache_put(), which must be called whatever the result.
+ * Under tree_lock, for a directory that has a copy, and whose part in the image has been read. The
+ * cache is up to date, and locked until dir_cache_put(), which must be called whatever the result.
  */
 int dir_cache_get(struct node *dir, struct dir_cache **out);
 void dir_cache_put(struct dir_cache **cache);

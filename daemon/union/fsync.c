@@ -23,7 +23,7 @@ static int take_loss(struct node *node, int err)
 	if (!lost)
 		return err;
 	cell->last_loss = lost;
-	cell->last_loser = cell->last_writer;
+	cell->last_affected = cell->last_writer;
 	node->file.told_count = 0;
 	return lost;
 }
@@ -34,7 +34,7 @@ static int tell_writer(struct node *node, uint64_t writer, int err)
 	uint64_t *slot;
 
 	guard(&node->copy_lock);
-	if (writer > node->cell->last_loser)
+	if (writer > node->cell->last_affected)
 		return err;
 	for (size_t i = 0; i < node->file.told_count; i++)
 		if (node->file.told[i] == writer)

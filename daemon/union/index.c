@@ -52,9 +52,10 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 	err = lineage_trace(fs, NULL, &readable, &lineage);
 	if (err)
 		return err;
-	if (entry->marks.origin_text && lineage.lower &&
-	    !(taken = node_find(fs, lineage.lower->id)))
-		origin = lineage.lower;
+	if (entry->marks.origin_text && lineage.lower) {
+		taken = node_find(fs, lineage.lower->id);
+		origin = taken ? NULL : lineage.lower;
+	}
 	/* The predecessor died just as it had made this copy. */
 	if (taken && !node_has_copy(taken)) {
 		node_attach_copy(taken, entry->attr.ino, COPY_DORMANT);
@@ -68,7 +69,9 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		supply_proof(fs, entry->name, origin);
 
 	node = lineage_new_node(fs, origin ? origin->id : 0, entry, &lineage);
-	if (!node || !(node->indexed = strdup(entry->name))) {
+	if (node)
+		node->indexed = strdup(entry->name);
+	if (!node || !node->indexed) {
 		node_free(node);
 		return -ENOMEM;
 	}
@@ -184,7 +187,7 @@ static struct node *find_shown(struct unionfs *fs, uint64_t id)
 	autodentry struct dentry dentry = { 0 };
 
 	if (node && (node_has_copy(node) || node_is_dead(node)))
-		return node_is_dead(node) || !node_is_named(node) ? NULL : take(&node);
+		return !node_is_dead(node) && node_is_named(node) ? take(&node) : NULL;
 	parent = name ? find_shown(fs, name->dir) : NULL;
 	if (!parent || dentry_open(&dentry, parent, image_string(fs->image, name->text)))
 		return NULL;
@@ -218,15 +221,16 @@ static bool is_first_change(struct node *node)
 void index_link_known_names(struct node *node)
 {
 	struct image *image = node->fs->image;
-	const struct image_name *name = NULL;
+	const struct image_name *name;
 
 	if (!image_is_id(node->id) || !node->lower->linked || !is_first_change(node))
 		return;
-	for (int i = 0; i < MAX_LINKED_NAMES && (name = image_next_name(image, node->lower, name));
-	     i++) {
+	name = image_next_name(image, node->lower, NULL);
+	for (int i = 0; name && i < MAX_LINKED_NAMES; i++) {
 		autoput_node struct node *dir = find_lower_name(node, name);
 
 		if (dir && index_link_name(node, dir, image_string(image, name->text)))
 			return;
+		name = image_next_name(image, node->lower, name);
 	}
 }

@@ -34,7 +34,8 @@ int node_open(const struct node *node, struct store_obj **out)
 		return image_open(node->fs->image, node->lower, out);
 	if (node->copy == COPY_DAMAGED)
 		return -EIO;
-	if (!node->fs->stuck && (*out = object_cache_get(node)))
+	*out = node->fs->stuck ? NULL : object_cache_get(node);
+	if (*out)
 		return 0;
 	err = walk_to_copy(node, out);
 	if (!err && node != node->fs->root)

@@ -1,5 +1,4 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Looking up a name: the upper layer first, then the image. */
 #include "union/lookup.h"
 
 #include <errno.h>
@@ -191,10 +190,9 @@ static int instantiate(struct dentry *dentry, struct store_obj *obj, struct attr
 		return err;
 	}
 	dentry->node = node_enter(node, dentry->upper_ino);
-	return dentry->node ?
-		       0 :
-		       log_damage(dentry,
-				  "its redirect leads to a directory that is shown elsewhere");
+	if (dentry->node)
+		return 0;
+	return log_damage(dentry, "its redirect leads to a directory that is shown elsewhere");
 }
 
 static int open_upper(struct dentry *dentry)
@@ -205,8 +203,10 @@ static int open_upper(struct dentry *dentry)
 	struct attr attr;
 	int err;
 
-	if (!name || fs->stuck)
-		return fs->stuck ? -EIO : -ENOMEM;
+	if (fs->stuck)
+		return -EIO;
+	if (!name)
+		return -ENOMEM;
 	err = node_open(dentry->dir, &dir) ?: store_walk(dir, dentry->stored, &obj);
 	if (err)
 		return err == -ENOENT ? 0 : err;
@@ -246,7 +246,23 @@ int dentry_open(struct dentry *dentry, struct node *dir, const char *name)
 		      image_find(dir->fs->image, dir->lower, name, &dentry->lower);
 	if (!err && node_has_copy(dir) && (dir->fs->stuck || name_filter_may_have(dir, name)))
 		err = open_upper(dentry);
-	return err || dentry->occupied || !dentry->lower ? err : open_lower(dentry);
+	if (!err && !dentry->occupied && dentry->lower)
+		err = open_lower(dentry);
+	return err;
+}
+
+int dentry_open_present(struct dentry *dentry, struct node *dir, const char *name)
+{
+	int err = dentry_open(dentry, dir, name);
+
+	return !err && !dentry->node ? -ENOENT : err;
+}
+
+int dentry_open_missing(struct dentry *dentry, struct node *dir, const char *name)
+{
+	int err = dentry_open(dentry, dir, name);
+
+	return !err && dentry->node ? -EEXIST : err;
 }
 
 void dentry_close(struct dentry *dentry)

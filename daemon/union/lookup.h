@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* What a name in a directory of the union stands for. */
+/* Looking up a name, in the upper layer and then the image, and tracing a copy to its origin. */
 #ifndef UNION_LOOKUP_H
 #define UNION_LOOKUP_H
 
 #include "union/node.h"
 
+/* What a name in a directory stands for, if anything. */
 struct dentry {
 	struct node *dir; /* borrowed */
 	const char *name;
@@ -27,11 +28,15 @@ struct lineage {
 
 /* Under tree_lock. Call dentry_close() whatever the result. */
 int dentry_open(struct dentry *dentry, struct node *dir, const char *name);
+/* The same, but -ENOENT if the name is missing; or -EEXIST if it is not. */
+int dentry_open_present(struct dentry *dentry, struct node *dir, const char *name);
+int dentry_open_missing(struct dentry *dentry, struct node *dir, const char *name);
 void dentry_close(struct dentry *dentry);
 /* Under tree_lock, before the upper layer gets or loses @name. */
 void dentry_note_change(struct node *dir, const char *name);
-/* Before a change that users see to the name, and after one that leaves nothing of it in either layer. */
+/* Take the name from the fast path, before a change that users see. */
 void dentry_withdraw(const struct dentry *dentry);
+/* Give it back, if a removal has left nothing of it in either layer. */
 void dentry_restore(const struct dentry *dentry);
 
 /* What users see of an object of the upper layer that stands for nothing in the image. */

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/log.h"
 #include "cache/cache.h"
@@ -158,8 +159,10 @@ int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out)
 		id = TREE_ROOT_ID;
 	guard(&fs->lock);
 	*out = hold_by_id(fs, id);
-	if (*out || !entry)
-		return *out ? 0 : -ESTALE;
+	if (*out)
+		return 0;
+	if (!entry)
+		return -ESTALE;
 
 	node = node_new(fs, id, entry->attr.mode);
 	if (!node)
@@ -183,8 +186,10 @@ int node_get(struct unionfs *fs, uint64_t id, struct node **out)
 
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
 {
-	if (!fs->upper.root || fs->stuck)
-		return fs->stuck ? -EIO : -EROFS;
+	if (fs->stuck)
+		return -EIO;
+	if (!fs->upper.root)
+		return -EROFS;
 	fs->changed = true;
 	return node_get(fs, id, out);
 }
@@ -255,15 +260,15 @@ static bool is_needed(const struct node *node)
 	return node_is_changed(node) && node->life != LIFE_FORGOTTEN;
 }
 
-/* Nothing leads to a forgotten object, so its withdrawals only take up room. */
+/* Nothing leads to a forgotten object, so its withdrawals from the fast path only take up room. */
 static void restore_forgotten(const struct node *node)
 {
+	bool has_names = S_ISDIR(node->type) && node_has_copy(node);
 	struct image *image = node->fs->image;
 
 	if (!node->fs->kernel.fast_path)
 		return;
-	for (uint32_t i = 0;
-	     S_ISDIR(node->type) && node_has_copy(node) && i < node->lower->child_count; i++)
+	for (uint32_t i = 0; has_names && i < node->lower->child_count; i++)
 		node_restore_name(node,
 				  image_string(image, image_children(image, node->lower)[i].name));
 	fusebpf_restore_node(node->fs->kernel.fast_path, node->id);
@@ -280,16 +285,23 @@ static int remove_parked(const struct node *node)
 	return store_remove(fs->work.dir, work_text(node->parked).text, false);
 }
 
-static void node_release(struct node *node)
+/* No fsync is left to report a loss, whether closing finds it or it is @unreported. */
+static void close_copy(struct node *node, int unreported)
 {
-	struct unionfs *fs = node->fs;
 	int err = node->file.open ? store_close(node->file.open) : 0;
 
 	if (node_has_copy(node))
 		object_cache_drop(node);
-	if ((err || node->cell->lost_write) && !node_is_dead(node))
-		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino,
-			  strerror(-(err ?: node->cell->lost_write)));
+	err = err ?: unreported;
+	if (err && !node_is_dead(node))
+		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
+}
+
+static void node_release(struct node *node)
+{
+	struct unionfs *fs = node->fs;
+
+	close_copy(node, node->cell->lost_write);
 	if (node->life == LIFE_FORGOTTEN)
 		restore_forgotten(node);
 	if (node_has_copy(node) && node_borrows(node) && fs->kernel.fast_path)
@@ -339,7 +351,7 @@ void node_put(struct node *node)
 static bool count_down(struct node *node, uint64_t lookups)
 {
 	guard(&node->fs->lock);
-	node->cell->lookups -= lookups < node->cell->lookups ? lookups : node->cell->lookups;
+	node->cell->lookups -= MIN(lookups, node->cell->lookups);
 	return !node->cell->lookups;
 }
 
@@ -396,12 +408,9 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 static void free_at_unmount(struct table_link *link, void *context)
 {
 	struct node *node = container_of(link, struct node, by_id);
-	int err = node->file.open ? store_close(node->file.open) : 0;
 
 	(void)context;
-	object_cache_drop(node);
-	if (err && !node_is_dead(node))
-		log_error("inode %ju: a write was lost: %s", (uintmax_t)node->ino, strerror(-err));
+	close_copy(node, 0);
 	if (node->indexed && node_is_dead(node))
 		blocks_remove_file(&node->fs->upper, node->fs->index, node->indexed);
 	node_free(node);

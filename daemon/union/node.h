@@ -32,7 +32,7 @@ struct node_cell {
 	/* An error that only this daemon would report, and that a successor takes for a lost write. */
 	_Atomic int32_t owed_error;
 	_Atomic uint64_t last_writer; /* see fsync.c */
-	uint64_t last_loser; /* copy_lock; the writers up to this one must hear of @last_loss */
+	uint64_t last_affected; /* copy_lock; the writers up to this one must hear of @last_loss */
 	int32_t last_loss; /* copy_lock */
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
@@ -154,7 +154,7 @@ int node_open(const struct node *node, struct store_obj **out);
 int node_stat(struct node *node, struct attr *attr);
 /* The same under no lock, for a node that has been seen to have no copy. */
 int node_stat_origin(struct node *node, struct attr *attr);
-/* These three take tree_lock themselves. The first is node_open(). */
+/* These three take tree_lock themselves. The first is node_open() otherwise. */
 int node_reach(const struct node *node, struct store_obj **out);
 /* Where a copy is in the upper layer, for a message. The caller frees it. It may be NULL. */
 char *node_describe(const struct node *node);
@@ -163,7 +163,7 @@ void node_log_error(const struct node *node, const char *format, ...)
 /* Turn the stored attributes of a copy into those that users see. */
 void node_adjust(struct node *node, struct attr *attr);
 
-/* @what is a set of FUSEBPF_* flags. */
+/* Stop the fast path from answering for the image. @what is a set of FUSEBPF_* flags. */
 void node_withdraw(const struct node *node, uint32_t what);
 void node_withdraw_name(const struct node *dir, const char *name);
 void node_restore_name(const struct node *dir, const char *name);

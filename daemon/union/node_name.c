@@ -54,7 +54,9 @@ void node_add_name(struct node *node, struct node *dir, struct node_name *name)
 
 void node_drop_name(struct node *node, const struct node *dir, const char *stored)
 {
-	for (struct node_name **at = &node->names, *name; (name = *at); at = &name->next) {
+	for (struct node_name **at = &node->names; *at; at = &(*at)->next) {
+		struct node_name *name = *at;
+
 		if (name_is(name, dir, stored)) {
 			*at = name->next;
 			cell_hide(name);

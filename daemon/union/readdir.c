@@ -51,9 +51,10 @@ static int cursor_open(struct cursor *cursor, struct node *dir, uint64_t offset)
 	int err = dir->lower ? image_fill(dir->fs->image, dir->lower) : 0;
 
 	*cursor = (struct cursor){ .dir = dir };
-	if (!err && node_has_copy(dir))
-		err = dir_cache_get(dir, &cursor->cache) ?:
-			      dir_cache_seek(cursor->cache, offset, &cursor->upper);
+	if (!err && node_has_copy(dir)) {
+		err = dir_cache_get(dir, &cursor->cache);
+		err = err ?: dir_cache_seek(cursor->cache, offset, &cursor->upper);
+	}
 	if (err)
 		return err;
 	if (dir->lower) {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Listing directories. */
+/* Listing a directory: the names of its copy, merged with those of the image. */
 #ifndef UNION_READDIR_H
 #define UNION_READDIR_H
 

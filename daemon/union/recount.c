@@ -77,9 +77,9 @@ static int add_upper_dir(struct recount *recount, const struct unread_dir *paren
 {
 	char stored[NAME_MAX + 1], *path;
 	struct lineage lineage;
-	int err = lineage_trace(recount->fs, parent->lower, entry, &lineage) ?:
-			  marker_encode_name(entry->name, stored);
+	int err = lineage_trace(recount->fs, parent->lower, entry, &lineage);
 
+	err = err ?: marker_encode_name(entry->name, stored);
 	if (err)
 		return err;
 	path = path_join(parent->path, stored);

@@ -64,15 +64,10 @@ int removal_commit(const struct removal *removal, struct commit *commit)
 	return err;
 }
 
-static int open_present(struct dentry *dentry, struct node *dir, const char *name)
-{
-	return dentry_open(dentry, dir, name) ?: dentry->node ? 0 : -ENOENT;
-}
-
 static int check(struct dentry *dentry, struct node *dir, const char *name)
 {
 	guard_read(&dir->fs->tree_lock);
-	return open_present(dentry, dir, name) ?: removal_check(dentry->node);
+	return dentry_open_present(dentry, dir, name) ?: removal_check(dentry->node);
 }
 
 static int remove_name(struct node *dir, const char *name)
@@ -86,7 +81,7 @@ static int remove_name(struct node *dir, const char *name)
 	int err;
 
 	guard_write(&fs->tree_lock);
-	err = open_present(&dentry, dir, name) ?: removal_begin(&removal, &dentry, &commit);
+	err = dentry_open_present(&dentry, dir, name) ?: removal_begin(&removal, &dentry, &commit);
 	if (err)
 		return err;
 	if (!dentry.occupied && !removal.lower_link) {

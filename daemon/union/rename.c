@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Whatever moves first gets a copy whose markers hold under any name. Then one commit moves it. */
+/* Renaming. An object first gets a copy whose markers hold under any name. One commit moves that. */
 #include <errno.h>
 #include <stdio.h>
 
@@ -36,8 +36,8 @@ static int open_dentries(struct renaming *renaming)
 	int err;
 
 	renaming->from.node = renaming->to.node = NULL;
-	err = dentry_open(&renaming->from, renaming->from_dir, renaming->from_name) ?:
-		      dentry_open(&renaming->to, renaming->to_dir, renaming->to_name);
+	err = dentry_open(&renaming->from, renaming->from_dir, renaming->from_name);
+	err = err ?: dentry_open(&renaming->to, renaming->to_dir, renaming->to_name);
 	if (!err && (!renaming->from.node || (renaming->exchange && !renaming->to.node)))
 		return -ENOENT;
 	return err;
@@ -86,7 +86,7 @@ static int prepare(struct renaming *renaming)
 	return renaming->exchange ? make_movable(to, from) : removal_prepare(to->node);
 }
 
-static void pending_names_move(const struct dentry *from, const struct dentry *to)
+static void announce_move(const struct dentry *from, const struct dentry *to)
 {
 	pending_names_add(from->node, from->dir, from->stored, 0);
 	pending_names_add(from->node, to->dir, to->stored, 0);
@@ -110,8 +110,8 @@ static int exchange(struct renaming *renaming)
 
 	dentry_withdraw(to);
 	pending_names_reset(renaming->fs);
-	pending_names_move(from, to);
-	pending_names_move(to, from);
+	announce_move(from, to);
+	announce_move(to, from);
 	commit_move(&commit, place_of(to), aside, to->upper_ino, to->node->type);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	commit_move(&commit, aside, place_of(from), to->upper_ino, to->node->type);
@@ -136,7 +136,7 @@ static int replace(struct renaming *renaming)
 	err = err ?: removal_begin(&removal, to, &commit);
 	if (err)
 		return err;
-	pending_names_move(from, to);
+	announce_move(from, to);
 	commit_move(&commit, place_of(from), place_of(to), from->upper_ino, from->node->type);
 	if (from->lower)
 		commit_place(&commit, &whiteout, place_of(from), S_IFCHR);

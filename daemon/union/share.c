@@ -71,7 +71,7 @@ static void restore(const struct node *node)
 		fusebpf_restore_share(node->fs->kernel.fast_path, node->id);
 }
 
-/* True if that settles it, and no backing file is needed. */
+/* True if it is open now, and no backing file is needed. */
 static bool try_open(struct node *node, struct tree_opened *reader)
 {
 	guard(&node->share_lock);

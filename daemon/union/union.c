@@ -23,28 +23,26 @@ static int claim(struct layer *layer, struct store_obj *root, const struct union
 	store_get(root);
 	/* Twice: a newer format must stay untouched, and the last owner may yet give it one. */
 	err = layer_read_format(layer, error);
-	if (!err)
-		err = token ? owner_resume(layer, setup->holder, token, setup->deadline, out,
-					   error) :
-			      own(layer, setup->holder, setup->deadline, out, error);
+	if (err)
+		return err;
+	if (token)
+		err = owner_resume(layer, setup->holder, token, setup->deadline, out, error);
+	else
+		err = own(layer, setup->holder, setup->deadline, out, error);
 	return err ?: layer_read_format(layer, error);
 }
 
-static int open_work(struct unionfs *fs, struct error *error)
+static int recover_work(struct unionfs *fs, struct error *error)
 {
 	int err = work_open(&fs->work, &fs->upper, fs->workdir.root);
 
 	if (err)
-		error_errno(error, err, "cannot make its directory 'tenantfs'");
-	else if (!(err = commit_recover(fs, error)) && !fs->is_resumed &&
-		 (err = work_clear(&fs->work)))
-		error_errno(error, err, "cannot clear what the last mount left");
-	/* Nothing may clear the area while it holds what an unfinished change needs. */
-	if (err)
-		work_close(&fs->work);
-	else
-		work_check_reserve(&fs->work);
-	return err;
+		return error_errno(error, err, "cannot make its directory 'tenantfs'");
+	err = commit_recover(fs, error);
+	if (err || fs->is_resumed)
+		return err;
+	err = work_clear(&fs->work);
+	return err ? error_errno(error, err, "cannot clear what the last mount left") : 0;
 }
 
 static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct error *error)
@@ -64,7 +62,8 @@ static int open_for_check(struct unionfs *fs, struct union_setup *setup, struct 
 
 static int open_upper(struct unionfs *fs, struct union_setup *setup, struct error *error)
 {
-	const struct union_tokens tokens = *(setup->resumes ?: &(struct union_tokens){ 0 });
+	const struct union_tokens tokens =
+		setup->resumes ? *setup->resumes : (struct union_tokens){ 0 };
 	int err = claim(&fs->upper, setup->upper, setup, tokens.upper, &fs->upper_claim, error);
 
 	if (err)
@@ -79,8 +78,16 @@ static int open_upper(struct unionfs *fs, struct union_setup *setup, struct erro
 	if (fs->section && journal_new(fs->section, setup->room, &fs->journal))
 		return error_errno(error, -ENOMEM, "cannot open its journal");
 	err = adopt_layer(&fs->upper, error);
-	setup->blames_work = !err;
-	return err ?: open_work(fs, error);
+	if (err)
+		return err;
+	setup->blames_work = true;
+	err = recover_work(fs, error);
+	/* Nothing may clear the area while it holds what an unfinished change needs. */
+	if (err)
+		work_close(&fs->work);
+	else
+		work_check_reserve(&fs->work);
+	return err;
 }
 
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error)
@@ -146,6 +153,8 @@ static int start_upper(struct unionfs *fs)
 
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 {
+	int err;
+
 	fs->kernel = *kernel;
 	fs->dir_caches = dir_caches_new();
 	if (!fs->dir_caches)
@@ -156,7 +165,8 @@ int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 	fs->root->lower = image_root(fs->image);
 	fs->root->ino = fs->root->lower->attr.ino;
 	table_add(&fs->by_id, &fs->root->by_id, TREE_ROOT_ID);
-	return (fs->upper.root ? start_upper(fs) : 0) ?: restore_nodes(fs);
+	err = fs->upper.root ? start_upper(fs) : 0;
+	return err ?: restore_nodes(fs);
 }
 
 void union_retire(struct tree *tree)
@@ -229,10 +239,13 @@ int union_statfs(struct tree *tree, struct statvfs *st)
 int union_sync(struct tree *tree)
 {
 	struct unionfs *fs = union_of(tree);
-	int unsaved;
+	int unsaved, err;
 
 	if (!fs->upper.root)
 		return 0;
 	unsaved = save_maps(fs);
-	return store_sync_all(fs->upper.root) ?: fs->stuck ? -EIO : unsaved;
+	err = store_sync_all(fs->upper.root);
+	if (err)
+		return err;
+	return fs->stuck ? -EIO : unsaved;
 }

@@ -298,8 +298,10 @@ int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 	uint64_t size;
 	int err = get_size(node, &size);
 
-	if (err || offset >= size)
-		return err ?: -ENXIO;
+	if (err)
+		return err;
+	if (offset >= size)
+		return -ENXIO;
 	while (offset < size) {
 		struct run run = { .end = size };
 		int64_t end = find_run(node, offset, &run);
@@ -313,8 +315,10 @@ int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 		else if (!end)
 			end = borrow_check_origin(node) ?:
 				      image_file_extent(&origin, offset, run.end, &is_data);
-		if (end < 0 || is_data == (whence == SEEK_DATA))
-			return end < 0 ? end : (int64_t)offset;
+		if (end < 0)
+			return end;
+		if (is_data == (whence == SEEK_DATA))
+			return (int64_t)offset;
 		offset = end;
 	}
 	return whence == SEEK_DATA ? -ENXIO : (int64_t)offset;

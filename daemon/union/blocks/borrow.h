@@ -5,7 +5,8 @@
 
 #include "union/node.h"
 
-/* With no lock held. The file may have stopped borrowing. */
+/* These three with no lock held. The file may have stopped borrowing. */
+
 /* Whether a new reader should bypass the page cache, since BPF will answer nearly all its reads. */
 bool borrow_is_direct(struct node *node);
 ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset);

@@ -20,7 +20,7 @@ struct filling {
 	struct image_file from;
 	struct store_file *to;
 	bool fresh; /* nothing has ever been written to it */
-	bool quietly;
+	typeof(store_write_all) *put;
 	char *chunk, *scratch;
 };
 
@@ -36,21 +36,17 @@ static bool is_zero(const char *bytes, size_t size)
 	return !size || (!bytes[0] && !memcmp(bytes, bytes + 1, size - 1));
 }
 
-static int put(struct filling *filling, const char *bytes, size_t size, uint64_t offset)
-{
-	return (filling->quietly ? store_write_quietly : store_write_all)(filling->to, bytes, size,
-									  offset);
-}
-
 static int clear_chunk(struct filling *filling, size_t size, uint64_t offset)
 {
 	ssize_t done;
 
 	filling->scratch = filling->scratch ?: malloc(CHUNK);
 	done = filling->scratch ? store_read(filling->to, filling->scratch, size, offset) : -ENOMEM;
-	if (done < 0 || is_zero(filling->scratch, done))
-		return done < 0 ? (int)done : 0;
-	return put(filling, memset(filling->scratch, 0, done), done, offset);
+	if (done < 0)
+		return (int)done;
+	if (is_zero(filling->scratch, done))
+		return 0;
+	return filling->put(filling->to, memset(filling->scratch, 0, done), done, offset);
 }
 
 /* A write whose map was never saved may have left bytes where the origin has a hole. */
@@ -77,8 +73,10 @@ static int copy_chunk(struct filling *filling, size_t size, uint64_t offset)
 	const char *bytes = filling->chunk;
 	int err = image_file_read(&filling->from, filling->chunk, size, offset);
 
-	if (err || !image_file_hides_holes(&filling->from))
-		return err ?: put(filling, bytes, size, offset);
+	if (err)
+		return err;
+	if (!image_file_hides_holes(&filling->from))
+		return filling->put(filling->to, bytes, size, offset);
 	for (size_t at = 0, end; !err && at < size; at = end) {
 		bool zeros = is_zero(bytes + at, MIN(ZERO_RUN, size - at));
 
@@ -86,7 +84,7 @@ static int copy_chunk(struct filling *filling, size_t size, uint64_t offset)
 		while (end < size && is_zero(bytes + end, MIN(ZERO_RUN, size - end)) == zeros)
 			end = MIN(end + ZERO_RUN, size);
 		err = zeros ? put_hole(filling, offset + at, offset + end) :
-			      put(filling, bytes + at, end - at, offset + at);
+			      filling->put(filling->to, bytes + at, end - at, offset + at);
 	}
 	return err;
 }
@@ -102,8 +100,10 @@ static int copy_range(struct filling *filling, uint64_t at, uint64_t end)
 		bool is_data;
 
 		next = image_file_extent(&filling->from, at, end, &is_data);
-		if (next < 0 || !is_data)
-			err = next < 0 ? (int)next : put_hole(filling, at, next);
+		if (next < 0)
+			return (int)next;
+		if (!is_data)
+			err = put_hole(filling, at, next);
 		for (; !err && is_data && at < (uint64_t)next; at += CHUNK)
 			err = copy_chunk(filling, MIN(CHUNK, next - at), at);
 	}
@@ -112,9 +112,9 @@ static int copy_range(struct filling *filling, uint64_t at, uint64_t end)
 
 int fill_copy(struct node *node, struct store_file *file, uint64_t size)
 {
-	cleanup(filling_free) struct filling filling = { { node->fs->image, node->lower, NULL },
-							 file,
-							 .fresh = true };
+	cleanup(filling_free) struct filling filling = {
+		{ node->fs->image, node->lower, NULL }, file, .fresh = true, .put = store_write_all
+	};
 
 	return copy_range(&filling, 0, size);
 }
@@ -142,9 +142,12 @@ int fill_release_mtime(struct node *node, struct store_obj *obj)
 static int hold_mtime(struct node *node, struct store_obj *obj)
 {
 	struct attr attr;
-	int err = node->markers.holds_mtime ? 0 : store_stat(obj, &attr);
+	int err;
 
-	if (err || node->markers.holds_mtime)
+	if (node->markers.holds_mtime)
+		return 0;
+	err = store_stat(obj, &attr);
+	if (err)
 		return err;
 	/* If there is no room for it, a crash moves the time as an interrupted write may. */
 	layer_set_mark(&node->fs->upper, obj, MARK_MTIME, marker_format_time(attr.mtime).text);
@@ -187,15 +190,15 @@ int fill_range(struct node *node, uint64_t offset, uint64_t end)
 	if (err)
 		return err;
 	filling.to = ref.file;
-	filling.quietly = change_is_privileged(obj);
+	filling.put = change_is_privileged(obj) ? store_write_quietly : store_write_all;
 	for (uint64_t next; !err && offset < end; offset = next) {
 		bool own;
 
 		next = borrow_run(node, offset, end, &own);
-		if (!own)
-			err = borrow_check_origin(node)	    ?:
-				      hold_mtime(node, obj) ?:
-							      copy_range(&filling, offset, next);
+		if (own)
+			continue;
+		err = borrow_check_origin(node) ?: hold_mtime(node, obj);
+		err = err ?: copy_range(&filling, offset, next);
 	}
 	restored = restore_mtime(node, obj);
 	return err ?: restored;
@@ -235,6 +238,7 @@ int fill_finish(struct node *node)
 
 int fill_whole(struct node *node)
 {
-	return (node->borrowed_size ? fill_range(node, 0, node->borrowed_size) : 0) ?:
-		       fill_finish(node);
+	int err = node->borrowed_size ? fill_range(node, 0, node->borrowed_size) : 0;
+
+	return err ?: fill_finish(node);
 }

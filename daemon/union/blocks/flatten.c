@@ -100,9 +100,9 @@ static void scan(struct walk *walk, struct node *dir)
 	for (size_t i = 0; i < listing.count; i++) {
 		const struct layer_entry *entry = &listing.entries[i];
 
-		err = S_ISDIR(entry->attr.mode) || entry->marks.metacopy ?
-			      visit(walk, dir, entry->name) :
-			      0;
+		if (!S_ISDIR(entry->attr.mode) && !entry->marks.metacopy)
+			continue;
+		err = visit(walk, dir, entry->name);
 		if (err)
 			fail(walk, err, node_path(dir, entry->name));
 	}

@@ -37,8 +37,9 @@ static int release_mtime(struct node *node)
 {
 	autoput struct store_obj *obj = NULL;
 
-	return node->markers.holds_mtime ? node_reach(node, &obj) ?: fill_release_mtime(node, obj) :
-					   0;
+	if (!node->markers.holds_mtime)
+		return 0;
+	return node_reach(node, &obj) ?: fill_release_mtime(node, obj);
 }
 
 /* Read its map or store its length, whichever it lacks. */
@@ -59,7 +60,9 @@ static int make_changeable(struct node *node)
 		return err;
 	if (!node->blocks)
 		return stays_partial ? borrow_start(node) : fill_whole(node);
-	return node->fs->whole_copies && !borrow_check_origin(node) ? fill_whole(node) : 0;
+	if (node->fs->whole_copies && !borrow_check_origin(node))
+		return fill_whole(node);
+	return 0;
 }
 
 /* Before a change that reaches up to @end. */
@@ -114,10 +117,10 @@ ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, c
 
 	guard(&node->copy_lock);
 	done = begin(node, offset + size);
-	if (done || !node->blocks)
-		return done ?: writer(ref->file, buffer, size, offset);
-	done = prepare_edges(ref, offset, offset + size) ?: writer(ref->file, buffer, size, offset);
-	if (done <= 0)
+	if (!done && node->blocks)
+		done = prepare_edges(ref, offset, offset + size);
+	done = done ?: writer(ref->file, buffer, size, offset);
+	if (done <= 0 || !node->blocks)
 		return done;
 
 	/* A short write has not completed its last block. */
@@ -139,8 +142,10 @@ int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint
 
 	guard(&node->copy_lock);
 	err = begin(node, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
-	if (err || !node->blocks)
-		return err ?: store_allocate(ref->file, mode, offset, length);
+	if (err)
+		return err;
+	if (!node->blocks)
+		return store_allocate(ref->file, mode, offset, length);
 	err = zeroes ? prepare_edges(ref, offset, end) : release_mtime(node);
 	err = err ?: store_allocate(ref->file, mode, offset, length);
 	if (!err && zeroes)
@@ -167,8 +172,9 @@ static int shrink(const struct file_ref *ref, uint64_t size)
 	struct attr attr = { .size = size, .mtime.tv_nsec = UTIME_NOW };
 	struct node *node = ref->node;
 	autoput struct store_obj *obj = NULL;
-	int err = (size ? borrow_load(node) : 0) ?: node_reach(node, &obj);
+	int err = size ? borrow_load(node) : 0;
 
+	err = err ?: node_reach(node, &obj);
 	node_withdraw(node, FUSEBPF_DATA);
 	err = err ?: store_change(obj, &attr, CHANGE_SIZE);
 	if (err)

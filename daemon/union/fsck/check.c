@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * A repair may uncover more damage, as in a directory that could not be entered. So the layer is
- * scanned again after each round of repairs, and what the last scan finds is what remains.
+ * Checking an upper layer. A repair may uncover more damage, as in a directory that could not be
+ * entered, so each round of repairs is followed by a scan. What the last one finds is what remains.
  */
 #include <errno.h>
 #include <string.h>
@@ -24,8 +24,10 @@ static int repair_record(struct repair *repair, enum damage_kind *kind, char **r
 	struct error ignored;
 	int err = *kind == DAMAGE_UNFINISHED ? commit_recover(repair->fs, &ignored) : -EBADMSG;
 
-	if (!err)
-		return (*remedy = strdup("undone")) ? 0 : -ENOMEM;
+	if (!err) {
+		*remedy = strdup("undone");
+		return *remedy ? 0 : -ENOMEM;
+	}
 	/* The record may also name what is no longer there. */
 	if (err != -EBADMSG && err != -ENOENT && err != -ENOTDIR && err != -ELOOP)
 		return err;
@@ -53,7 +55,9 @@ static int compare_depth(const void *first, const void *second)
 	size_t length_a = a->uncovered ? SIZE_MAX : strlen(a->path);
 	size_t length_b = b->uncovered ? SIZE_MAX : strlen(b->path);
 
-	return (length_a < length_b) - (length_a > length_b) ?: strcmp(a->path, b->path);
+	if (length_a != length_b)
+		return length_a < length_b ? 1 : -1;
+	return strcmp(a->path, b->path);
 }
 
 static int repair_all(struct repair *repair, struct union_check *check, struct damages *found,

@@ -44,9 +44,12 @@ static int read_links(const struct layer *upper, struct object *object)
 	ssize_t length = layer_get_mark(upper, object->obj, MARK_LINKS, &text);
 	uint32_t links;
 
-	object->has_lower_names = length >= 0 && !S_ISDIR(object->attr.mode) &&
-				  (!marker_parse_number(text ?: "", length, &links) || links);
-	return length >= 0 || length == -ENODATA ? 0 : (int)length;
+	object->has_lower_names = false;
+	if (length < 0)
+		return length == -ENODATA ? 0 : (int)length;
+	if (!S_ISDIR(object->attr.mode))
+		object->has_lower_names = !marker_parse_number(text ?: "", length, &links) || links;
+	return 0;
 }
 
 static int object_read(struct unionfs *fs, const char *path, struct object *object)
@@ -54,8 +57,8 @@ static int object_read(struct unionfs *fs, const char *path, struct object *obje
 	int err;
 
 	object_free(object);
-	err = store_walk(fs->upper.root, path, &object->obj) ?:
-							       store_stat(object->obj, &object->attr);
+	err = store_walk(fs->upper.root, path, &object->obj);
+	err = err ?: store_stat(object->obj, &object->attr);
 	err = err ?: layer_inspect(&fs->upper, object->obj, &object->attr, &object->marks);
 	err = err ?: read_links(&fs->upper, object);
 	if (err || !object->marks.origin_text)
@@ -89,9 +92,9 @@ static int make_lost(struct repair *repair)
 		if (number)
 			snprintf(name, sizeof(name), LOST ".%u", number);
 		err = image_find(fs->image, image_root(fs->image), name, &lower);
-		if (!err)
-			err = lower ? -EEXIST :
-				      store_create(fs->upper.root, name, &attr, NULL, NULL);
+		if (!err && lower)
+			err = -EEXIST;
+		err = err ?: store_create(fs->upper.root, name, &attr, NULL, NULL);
 		if (!err)
 			memcpy(repair->lost, name, sizeof(name));
 	}
@@ -129,10 +132,10 @@ static int detach(const struct layer *upper, const struct object *object)
 {
 	static const char *const keys[] = { MARK_METACOPY, MARK_REDIRECT, MARK_BLOCKS, MARK_ORIGIN,
 					    MARK_UNSIZED,  MARK_MTIME,	  MARK_LINKS };
-	int err = S_ISDIR(object->attr.mode) ?
-			  layer_set_mark(upper, object->obj, MARK_OPAQUE, "y") :
-			  0;
+	int err = 0;
 
+	if (S_ISDIR(object->attr.mode))
+		err = layer_set_mark(upper, object->obj, MARK_OPAQUE, "y");
 	for (size_t i = 0; !err && i < ARRAY_SIZE(keys); i++)
 		err = layer_clear_mark(upper, object->obj, keys[i]);
 	return err;
@@ -277,9 +280,9 @@ int repair_damage(struct repair *repair, const struct damage *damage, char **rem
 		return err;
 	if (damage->kind == DAMAGE_UNPROVEN)
 		return trust_origin(repair->fs, &object, remedy);
-	return damage->kind == DAMAGE_MARKER ?
-		       repair_marker(repair, damage->path, &object, remedy) :
-		       set_aside(repair, damage->path, &object, remedy);
+	if (damage->kind == DAMAGE_MARKER)
+		return repair_marker(repair, damage->path, &object, remedy);
+	return set_aside(repair, damage->path, &object, remedy);
 }
 
 int repair_work_area(struct repair *repair, char **remedy)

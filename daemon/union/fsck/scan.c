@@ -94,6 +94,7 @@ static int add_dir(struct scan *scan, const char *path, const struct image_entry
 	autofree struct dir *dir = malloc(sizeof(*dir));
 	autofree char *copy = strdup(path);
 	struct dir **slot = dir && copy ? array_push(&scan->dirs, &scan->dir_count) : NULL;
+	struct dir *blamed;
 
 	if (!slot)
 		return -ENOMEM;
@@ -105,10 +106,9 @@ static int add_dir(struct scan *scan, const char *path, const struct image_entry
 	if (!duplicate || (!redirected && !duplicate->redirected))
 		return 0;
 	scan->has_duplicates = true;
-	if (!redirected)
-		path = duplicate->path;
-	(redirected ? *slot : duplicate)->redirected = false;
-	return note(scan, DAMAGE_SHOWN_TWICE, path);
+	blamed = redirected ? *slot : duplicate;
+	blamed->redirected = false;
+	return note(scan, DAMAGE_SHOWN_TWICE, blamed->path);
 }
 
 static int keep_map(struct scan *scan, struct store_obj *obj)
@@ -207,9 +207,11 @@ static int check_listing(struct scan *scan, const struct dir *dir,
 		if (entry->marks.whiteout)
 			continue;
 		err = marker_encode_name(entry->name, stored);
-		if (!err && !(path = path_join(dir->path, stored)))
-			err = -ENOMEM;
-		err = err ?: note_failure(scan, path, check(scan, dir->lower, path, entry));
+		if (err)
+			return err;
+		path = path_join(dir->path, stored);
+		err = path ? note_failure(scan, path, check(scan, dir->lower, path, entry)) :
+			     -ENOMEM;
 	}
 	return err;
 }
@@ -332,5 +334,7 @@ int scan_upper(struct unionfs *fs, struct union_check *check, struct damages *fo
 		if (dir->redirected && dir->lower)
 			err = note_failure(&scan, dir->path, check_redirect(&scan, dir));
 	}
-	return err || scan.has_gaps ? err : note_failure(&scan, PATH_MAPS, read_maps(&scan));
+	if (err || scan.has_gaps)
+		return err;
+	return note_failure(&scan, PATH_MAPS, read_maps(&scan));
 }

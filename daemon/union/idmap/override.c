@@ -193,8 +193,10 @@ static int finish_repeat(const struct override *override, struct tree_name name,
 	struct tree_entry entry;
 	int err = union_lookup(override->fs, name, &entry);
 
-	if (err || !entry.id)
-		return err ?: -EEXIST;
+	if (err)
+		return err;
+	if (!entry.id)
+		return -EEXIST;
 	if (S_ISLNK(entry.attr.mode) == S_ISLNK(wanted->mode) &&
 	    union_getxattr(override->fs, entry.id, override->xattr, &text) == -ENODATA)
 		err = write_attr(override, entry.id, wanted);

@@ -208,8 +208,10 @@ static int set_acl_without_setgid(struct unionfs *fs, uint64_t id, const void *a
 	struct attr old, stripped;
 	int err = union_getattr(fs, id, &old);
 
-	if (err || !(old.mode & S_ISGID))
-		return err ?: union_setxattr(fs, id, XATTR_ACCESS_ACL, acl, size, 0);
+	if (err)
+		return err;
+	if (!(old.mode & S_ISGID))
+		return union_setxattr(fs, id, XATTR_ACCESS_ACL, acl, size, 0);
 	stripped = (struct attr){ .mode = old.mode & ~S_ISGID };
 	err = union_setattr(fs, id, &stripped, CHANGE_MODE);
 	if (err)

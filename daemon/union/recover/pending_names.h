@@ -8,7 +8,7 @@
 
 #include "union/node.h"
 
-/* Once a predecessor's nodes and names are there: settle its last change. */
+/* Once a predecessor's nodes and names are there: find out what its last change did. */
 int pending_names_open(struct unionfs *fs);
 void pending_names_close(struct unionfs *fs);
 

@@ -109,12 +109,13 @@ static bool may_release(struct unionfs *fs)
 static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 {
 	uint64_t idle = journal_position(fs->journal), sealed = journal_seal(fs->journal);
-	int err;
+	int err = 0;
 
 	*unsaved = unsaved_flush_all(fs);
 	save_deleted(fs);
 	mtime_close_files(fs);
-	err = (sealed || even_if_empty) && buffers_writes(fs) ? store_sync_all(fs->upper.root) : 0;
+	if ((sealed || even_if_empty) && buffers_writes(fs))
+		err = store_sync_all(fs->upper.root);
 	if (err)
 		note_loss(fs, err);
 	if (err || !may_release(fs))
@@ -132,7 +133,9 @@ int union_checkpoint(struct tree *tree)
 
 	if (mtime_restore_some(fs))
 		journal_hurry(fs->journal);
-	return fs->journal ? checkpoint(fs, false, &unsaved) ?: unsaved : unsaved_flush_all(fs);
+	if (!fs->journal)
+		return unsaved_flush_all(fs);
+	return checkpoint(fs, false, &unsaved) ?: unsaved;
 }
 
 /* Under one lock, so that the last record of a node has its latest attributes. */

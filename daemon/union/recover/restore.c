@@ -27,9 +27,11 @@ static int inherit_nodes(struct unionfs *fs, struct inherited *inherited)
 	for (struct node_cell *cell; (cell = section_inherit(fs->section, CELL_NODE));) {
 		struct node **slot = array_push(&inherited->nodes, &inherited->count);
 
-		if (!slot)
+		if (slot)
+			*slot = node_inherit(fs, cell);
+		else
 			cell_free(fs->section, cell);
-		if (!slot || !(*slot = node_inherit(fs, cell)))
+		if (!slot || !*slot)
 			return -ENOMEM;
 	}
 	return 0;
@@ -111,7 +113,9 @@ int restore_nodes(struct unionfs *fs)
 		inherit_losses(inherited.nodes[i]);
 		err = mtime_inherit(inherited.nodes[i]);
 	}
-	return err || !fs->journal ? err : redo_replay(fs);
+	if (!err && fs->journal)
+		err = redo_replay(fs);
+	return err;
 }
 
 int restore_wake(struct node *node, struct store_obj *obj)
@@ -127,9 +131,9 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	if (node->copy != COPY_DORMANT)
 		return 0;
 	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
-	if (err || marks.damaged || entry.attr.ino != node->cell->upper_ino)
-		return err ?: -EIO;
-	err = mtime_restore(node, obj);
+	if (!err && (marks.damaged || entry.attr.ino != node->cell->upper_ino))
+		err = -EIO;
+	err = err ?: mtime_restore(node, obj);
 	if (err)
 		return err;
 	if (S_ISDIR(node->type) && node->lower) {
