@@ -48,7 +48,7 @@ static inline struct place place_in_work(work_name name)
 	return (struct place){ .name = name };
 }
 
-/* Free the dentry's name, if it is occupied. What was there is parked, or else removed. First step. */
+/* Free the dentry's name, if it is occupied. What was there is parked or removed. First step. */
 void commit_displace(struct commit *commit, const struct dentry *dentry);
 void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
 		 mode_t type);

@@ -98,7 +98,7 @@ static int set_marks(struct copy *copy)
 	int err;
 
 	err = text ? layer_set_mark(&fs->upper, obj, MARK_ORIGIN, text) : -ENOMEM;
-	/* Without root only files and directories take xattrs. The origin only gives them a number. */
+	/* Without root, special files take no xattrs. Their origin would only give a number. */
 	if (err == -EPERM && !S_ISREG(lower->attr.mode) && !lower->linked)
 		return 0;
 	if (!err && (!copy->with_data || lower->linked))
@@ -226,7 +226,7 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 
 	err = err ?: prepare(&copy);
 	if (copy.no_room) {
-		/* Such a copy needs no marker, at the price of a new inode number at the next mount. */
+		/* Such a copy needs no marker, but has a new inode number at the next mount. */
 		stage_drop(&copy.stage);
 		copy.with_data = true;
 		copy.with_origin = false;

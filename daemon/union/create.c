@@ -134,7 +134,7 @@ static int make_object(struct creation *creation, const struct dentry *dentry,
 		else
 			err = store_create(creation->dir_obj, dentry->stored, &creation->attr,
 					   creation->target, &creation->obj);
-		/* Again, since the shared lock lets in a listing once the caller has been killed. */
+		/* Again, since the shared lock lets in a listing if the caller is killed. */
 		dir_cache_note_change(dentry->dir, dentry->name);
 	}
 	if (err) {

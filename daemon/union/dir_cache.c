@@ -33,7 +33,7 @@ struct dir_cache {
 	bool is_loaded, is_finished;
 	struct name_tree names;
 	size_t name_count;
-	/* A bit for each of the image's names, set if the upper layer has an object or a whiteout. */
+	/* A bit for each of the image's names, set if an upper object or whiteout hides it. */
 	uint64_t *covered;
 	uint32_t lower_count, covered_count;
 	uint32_t covered_prefix; /* all bits below this one are set */

@@ -14,6 +14,14 @@ struct store_file *file_cache_take(struct node *node)
 	return take(&node->file.open);
 }
 
+void file_cache_close(struct node *node, struct store_file *file)
+{
+	int err = file ? store_close(file) : 0;
+
+	if (err)
+		node->cell->lost_write = err;
+}
+
 /* Use the node's file. If it has none, it takes @fresh, which may be NULL. */
 static struct store_file *use(struct node *node, struct store_file **fresh)
 {
@@ -35,7 +43,7 @@ static struct node *use_oldest(struct unionfs *fs)
 	if (fs->file_count <= MAX_IDLE_FILES)
 		return NULL;
 	TAILQ_FOREACH(node, &fs->files, file.age) {
-		/* An unsaved one stays open until its map is saved, and must not hold up the rest. */
+		/* One stays open until its map is saved, and must not hold up the rest. */
 		if (!node->file.users && !node->save.is_due) {
 			node->refs++;
 			node->file.users++;
@@ -45,7 +53,7 @@ static struct node *use_oldest(struct unionfs *fs)
 	return node;
 }
 
-/* A store is sure to tell of a lost write only while the file stays open, and a writer may yet ask. */
+/* A store is sure to report a lost write only to an open file, and a writer may yet ask. */
 static bool owes_report(const struct node *node)
 {
 	return node->cell->writers && node->file.written;
@@ -93,7 +101,6 @@ static bool retire_oldest(struct unionfs *fs)
 	autoput_node struct node *node = use_oldest(fs);
 	struct store_file *file = NULL;
 	bool may_stay, retired;
-	int err = 0;
 
 	if (!node)
 		return false;
@@ -107,10 +114,7 @@ static bool retire_oldest(struct unionfs *fs)
 		node_set_file(node, FILE_PINNED);
 	retired = node->file.state != FILE_CACHED;
 	pthread_mutex_unlock(&fs->lock);
-	if (file)
-		err = store_close(file);
-	if (err)
-		node->cell->lost_write = err;
+	file_cache_close(node, file);
 	return retired;
 }
 

@@ -22,5 +22,7 @@ void file_cache_put(struct file_ref *ref);
 void file_cache_end_writing(struct node *node);
 /* Under unionfs.lock: part the node from its file, which nobody is using. It may be NULL. */
 struct store_file *file_cache_take(struct node *node);
+/* With no lock held: close what that gave, and keep any error for the next fsync. */
+void file_cache_close(struct node *node, struct store_file *file);
 
 #endif

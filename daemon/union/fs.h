@@ -3,7 +3,7 @@
  * A mount's state.
  *
  * Lock order: node.copy_lock > unionfs.tree_lock > node.share_lock > node.map_lock or unionfs.lock.
- * Nobody waits for a second copy_lock. unionfs.wake_lock and node.journal.lock come after tree_lock.
+ * Nobody waits for a second copy_lock. unionfs.wake_lock and node.journal.lock follow tree_lock.
  */
 #ifndef UNION_FS_H
 #define UNION_FS_H

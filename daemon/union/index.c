@@ -156,7 +156,7 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 
 	if (err)
 		return err;
-	/* The lock comes first, so that it outlasts the staged link, which would count as a name. */
+	/* The lock comes first, to outlast the staged link, which would count as a name. */
 	guard_write(&fs->tree_lock);
 	autocommit struct commit commit = { .fs = fs, .quiet = true };
 	autoput struct store_obj *obj = NULL;
@@ -208,22 +208,13 @@ static struct node *find_lower_name(struct node *node, const struct image_name *
 	return take(&dir);
 }
 
-static bool is_first_change(struct node *node)
-{
-	bool first;
-
-	guard(&node->copy_lock);
-	first = !node->names_linked;
-	node->names_linked = true;
-	return first;
-}
-
 void index_link_known_names(struct node *node)
 {
 	struct image *image = node->fs->image;
 	const struct image_name *name;
 
-	if (!image_is_id(node->id) || !node->lower->linked || !is_first_change(node))
+	if (!image_is_id(node->id) || !node->lower->linked ||
+	    atomic_exchange(&node->names_linked, true))
 		return;
 	name = image_next_name(image, node->lower, NULL);
 	for (int i = 0; name && i < MAX_LINKED_NAMES; i++) {

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/array.h"
 #include "base/log.h"
 #include "cache/cache.h"
 #include "layer/blocks.h"
@@ -346,6 +347,24 @@ void node_put(struct node *node)
 			drop_ref(name->dir, &unused);
 		node_free(node);
 	}
+}
+
+int node_list_add(struct node_list *list, struct node *node)
+{
+	struct node **slot = array_push(&list->items, &list->count);
+
+	if (!slot)
+		return -ENOMEM;
+	*slot = node;
+	node->refs++;
+	return 0;
+}
+
+void node_list_free(struct node_list *list)
+{
+	for (size_t i = 0; i < list->count; i++)
+		node_put(list->items[i]);
+	free(list->items);
 }
 
 static bool count_down(struct node *node, uint64_t lookups)

@@ -29,7 +29,7 @@ struct node_cell {
 	int32_t backing_id; /* share_lock; while it has shared_opens */
 	_Atomic uint32_t writers; /* each holds the node */
 	_Atomic int32_t lost_write;
-	/* An error that only this daemon would report, and that a successor takes for a lost write. */
+	/* An error that only this daemon would report. A successor takes it for a lost write. */
 	_Atomic int32_t owed_error;
 	_Atomic uint64_t last_writer; /* see fsync.c */
 	uint64_t last_affected; /* copy_lock; the writers up to this one must hear of @last_loss */
@@ -65,7 +65,7 @@ struct node {
 	work_name parked; /* tree; its link in the work area, or 0 */
 	char *indexed; /* tree; its name in the index */
 	uint32_t lower_links; /* tree */
-	bool names_linked; /* copy_lock; index_link_known_names() has run */
+	atomic_bool names_linked; /* index_link_known_names() has run */
 	atomic_uint subdirs; /* of a directory that merges */
 	struct name_filter *_Atomic name_filter; /* likewise; it may be NULL */
 
@@ -98,7 +98,7 @@ struct node {
 		TAILQ_ENTRY(node) age; /* lock; in FILE_CACHED */
 		unsigned int users; /* lock */
 		atomic_bool written; /* since the last fsync */
-		atomic_bool marks_synced;
+		atomic_bool marks_synced; /* so fdatasync may leave out its xattrs */
 		uint64_t *told; /* copy_lock; the writers that have heard of the last loss */
 		size_t told_count; /* copy_lock */
 	} file;
@@ -111,7 +111,14 @@ struct node {
 	} journal;
 };
 
+/* Nodes that are held, to be worked on once the lock under which they were found is released. */
+struct node_list {
+	struct node **items;
+	size_t count;
+};
+
 #define autoput_node cleanup(node_put_scoped)
+#define autoput_nodes cleanup(node_list_free)
 
 /* Not under tree_lock. -ESTALE if the id is not known. */
 int node_get(struct unionfs *fs, uint64_t id, struct node **out);
@@ -124,6 +131,9 @@ struct node *node_find(struct unionfs *fs, uint64_t id);
 struct node *node_find_copy(struct unionfs *fs, uint64_t upper_ino);
 struct node *node_hold(struct node *node);
 void node_put(struct node *node);
+/* Under unionfs.lock. */
+int node_list_add(struct node_list *list, struct node *node);
+void node_list_free(struct node_list *list);
 
 /* Not yet in the tables. With the id 0 it will get a private one. */
 struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The states of a node. Each changes in one function, which asserts that the transition is legal. */
+/* A node's states. Each changes in one function, which asserts that the transition is legal. */
 #ifndef UNION_NODE_STATE_H
 #define UNION_NODE_STATE_H
 
@@ -19,7 +19,7 @@ enum node_copy {
 	COPY_DAMAGED, /* in the index, with a marker that cannot be read */
 };
 
-/* Where its bytes are. From DATA_IMAGE on it borrows some; from DATA_MAP_UNREAD on it is partial. */
+/* Where its bytes are. From DATA_IMAGE on it borrows, and from DATA_MAP_UNREAD it is partial. */
 enum node_data {
 	DATA_UNKNOWN, /* it is dormant, or still being made */
 	DATA_OWN, /* all in its copy, or it is no regular file */

@@ -5,7 +5,7 @@
 
 #include "union/node.h"
 
-/* The low bits of a handle, unless it is a share of the fast path. A writer's number is above them. */
+/* The low bits of any handle but a share of the fast path. A writer's number is above them. */
 enum handle_kind {
 	HANDLE_STATELESS,
 	HANDLE_WRITER,

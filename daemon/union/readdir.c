@@ -6,7 +6,6 @@
 #include "union/readdir.h"
 
 #include <errno.h>
-#include <string.h>
 
 #include "image/publish.h"
 #include "union/dir_cache.h"

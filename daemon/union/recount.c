@@ -168,7 +168,7 @@ static void visit_count(struct table_link *link, void *context)
 	struct recount *recount = context;
 	int err = store_count(recount, container_of(link, struct link_count, by_origin));
 
-	/* A full layer must still mount. Its proofs go on failing, so the next mount counts again. */
+	/* A full layer must still mount. Its proofs still fail, so the next mount recounts. */
 	if (err && !store_is_no_room(err) && err != -EDQUOT)
 		recount->err = err;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Renaming. An object first gets a copy whose markers hold under any name. One commit moves that. */
+/* Renaming: an object gets a copy whose markers hold under any name, and one commit moves it. */
 #include <errno.h>
 #include <stdio.h>
 

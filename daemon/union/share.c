@@ -3,11 +3,12 @@
  * Passthrough, by which all clones map the same pages of an image's file.
  *
  * The kernel wants all opens of an inode to be alike: with one backing file, or with none. So the
- * opens of a file that may be shared are counted by kind, and the next one follows those that exist.
+ * opens of a file that may be shared are counted by kind, and the next one follows those that
+ * exist.
  *
- * Nothing can move an open or a mapping from its backing file to a copy, and a writer must never get
- * the backing file. So a change of the bytes is refused while the mount has passthrough opens, as it
- * is for a running program. Otherwise it ends the sharing of that file in this mount.
+ * Nothing can move an open or a mapping from its backing file to a copy, and a writer must never
+ * get the backing file. So a change of the bytes is refused while the mount has passthrough opens,
+ * as it is for a running program. Otherwise it ends the sharing of that file in this mount.
  */
 #include "union/open.h"
 

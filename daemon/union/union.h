@@ -50,8 +50,8 @@ struct union_setup {
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
 struct union_tokens union_tokens(const struct unionfs *fs);
 /*
- * Read what the upper layer already holds, and take up a predecessor's nodes and journal. Afterwards
- * the fast path may be enabled.
+ * Read what the upper layer already holds, and take up a predecessor's nodes and journal.
+ * Afterwards the fast path may be enabled.
  */
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel);
 /* It syncs the upper layer, and says whether that worked. */
@@ -128,8 +128,8 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 bool union_changes_unseen(struct tree *tree, uint64_t id);
 int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 /*
- * Readers need not open a file. A writer gets -ETXTBSY while the mount has the file open as a shared
- * one, and so does a change of its size.
+ * Readers need not open a file. A writer gets -ETXTBSY while the mount has the file open as a
+ * shared one, and so does a change of its size.
  */
 int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened);
 /* Report a write that has been lost, without waiting for others. */

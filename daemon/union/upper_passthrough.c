@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Passthrough to the files of a local upper layer, for readers and writers alike. A mount has to ask
- * for it, since the daemon can neither see such I/O nor end it.
+ * Passthrough to the files of a local upper layer, for readers and writers alike. A mount has to
+ * ask for it, since the daemon can neither see such I/O nor end it.
  *
  * It is for files with a private id that have all their bytes, and so will never need the daemon to
  * read or write them. The first open decides for as long as the kernel has the inode: a mapping of

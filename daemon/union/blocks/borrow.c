@@ -139,7 +139,7 @@ int borrow_sync(struct node *node, struct store_file *file)
 {
 	int err = store_fsync(file, true);
 
-	/* A store reports a lost write once. The next sync would succeed, and save a map of zeros. */
+	/* A store reports a loss once. The next sync would succeed, and save a map of zeros. */
 	if (err && !node_is_dead(node) && node->blocks && node->blocks->grown &&
 	    node->blocks->limit) {
 		node->cell->map_epoch++;
@@ -156,7 +156,7 @@ static bool try_run(struct node *node, uint64_t offset, struct run *run)
 	if (!is_loaded(node))
 		return false;
 	run->end = borrow_run(node, offset, run->end, &run->own);
-	/* Only a partial file has anything past what it borrows, and other copies may be unsized. */
+	/* Only a partial file has bytes past those it borrows. Other copies may be unsized. */
 	if (run->own && node_borrows(node) && !node_is_partial(node))
 		run->end = offset;
 	return true;

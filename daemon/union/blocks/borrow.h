@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Reading a file that takes bytes from the image, and keeping track of which those are. */
+/* Reading a file that borrows bytes, which means that they are still in the image. */
 #ifndef UNION_BLOCKS_BORROW_H
 #define UNION_BLOCKS_BORROW_H
 
@@ -25,7 +25,7 @@ void borrow_cut(struct node *node, uint64_t limit);
 void borrow_end(struct node *node);
 /* It takes @blocks, which is NULL but for DATA_MAP_LOADED. */
 void borrow_set_data(struct node *node, enum node_data data, struct blocks *blocks);
-/* Make the copy's data durable. If that fails, the blocks that were not saved are borrowed again. */
+/* Make the copy's data durable. If that fails, the unsaved blocks are borrowed again. */
 int borrow_sync(struct node *node, struct store_file *file);
 /* -EIO if the image no longer has the file's bytes. */
 int borrow_check_origin(const struct node *node);

@@ -4,7 +4,6 @@
  * walk, so the layer is walked until a walk finds nothing to do and nothing has moved meanwhile.
  */
 #include <errno.h>
-#include <string.h>
 #include <sys/param.h>
 
 #include "base/array.h"

@@ -150,32 +150,17 @@ void unsaved_save_deleted(struct node *node)
 		note_saved(node);
 }
 
-/* Returns how many there are, each held. */
-static ssize_t hold_all(struct unionfs *fs, struct node ***nodes)
-{
-	struct node *node;
-	ssize_t count = 0;
-
-	guard(&fs->lock);
-	*nodes = calloc(fs->unsaved_count + 1, sizeof(struct node *));
-	if (!*nodes)
-		return -ENOMEM;
-	TAILQ_FOREACH(node, &fs->unsaved, save.link) {
-		node->refs++;
-		(*nodes)[count++] = node;
-	}
-	return count;
-}
-
 int unsaved_flush_all(struct unionfs *fs)
 {
-	autofree struct node **nodes = NULL;
-	ssize_t count = hold_all(fs, &nodes);
-	int err = count < 0 ? (int)count : 0;
+	autoput_nodes struct node_list nodes = { 0 };
+	struct node *node;
+	int err = 0;
 
-	for (ssize_t i = 0; i < count; i++) {
-		err = unsaved_flush(nodes[i]) ?: err;
-		node_put(nodes[i]);
-	}
+	pthread_mutex_lock(&fs->lock);
+	TAILQ_FOREACH(node, &fs->unsaved, save.link)
+		err = node_list_add(&nodes, node) ?: err;
+	pthread_mutex_unlock(&fs->lock);
+	for (size_t i = 0; i < nodes.count; i++)
+		err = unsaved_flush(nodes.items[i]) ?: err;
 	return err;
 }

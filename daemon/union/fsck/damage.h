@@ -8,7 +8,7 @@
 struct damage {
 	enum damage_kind kind;
 	char *path; /* as stored, from the layer's root */
-	char *uncovered; /* of DAMAGE_SHOWN_TWICE: a free name at which a whiteout ends it, or NULL */
+	char *uncovered; /* of DAMAGE_SHOWN_TWICE: where a whiteout would end it, or NULL */
 	int err; /* of DAMAGE_UNREADABLE */
 };
 

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * A repair deletes no byte of a user's, and never lets other bytes pass for a file's own. What
- * cannot be put right in its place is set aside, and a whiteout takes that place in the same commit.
- * It loses its markers last, so after a crash it is still damaged and the next check finds it.
+ * cannot be put right in its place is set aside, and a whiteout takes that place in the same
+ * commit. It loses its markers last, so after a crash it is still damaged and the next check finds
+ * it.
  */
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/path.h"
 #include "union/commit.h"
 #include "union/fsck/damage.h"
@@ -177,7 +177,7 @@ static int set_aside(struct repair *repair, const char *path, const struct objec
 		return err;
 	file->names++;
 	err = format(remedy, "moved to /%s", to);
-	/* Without its markers, a name that stayed would show holes for the bytes that it borrowed. */
+	/* Without its markers, a name that stayed would show holes for its borrowed bytes. */
 	if (err || (!S_ISDIR(object->attr.mode) && file->names < object->attr.nlink))
 		return err;
 	return commit_sync(fs) ?: detach(&fs->upper, object);
@@ -220,7 +220,7 @@ static int reset_marker(const struct layer *upper, const struct object *object, 
 		return length == -ENODATA ? 0 : (int)length;
 	if (is_sound(key, text ?: "", length) || is_needed(object, key))
 		return 0;
-	/* The most that it can have been. With too low a count the copy would go while it has names. */
+	/* The most that it can have been: with too few the copy would go while it has names. */
 	if (!strcmp(key, MARK_LINKS) && object->origin)
 		return layer_set_number(upper, object->obj, key, object->origin->attr.nlink);
 	if (!strcmp(key, MARK_REDIRECT) && object->marks.metacopy)

@@ -225,7 +225,7 @@ static int read_dir(struct scan *scan, struct dir *dir)
 
 	err = err ? note_failure(scan, dir->path, err) :
 		    check_listing(scan, dir, &listing, check_entry);
-	/* Users choose how deep the others go, and all their paths together could take gigabytes. */
+	/* Users choose how deep the others go, and all their paths could take gigabytes. */
 	if (!dir->lower)
 		free(take(&dir->path));
 	return err;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The value is UID:GID:MODE, the mode in octal, and perhaps :TYPE. A FIFO, socket or device is stored
- * as an empty file, since only files and directories can have a "user." xattr.
+ * The value is UID:GID:MODE, the mode in octal, and perhaps :TYPE. A FIFO, socket or device is
+ * stored as an empty file, since only files and directories can have a "user." xattr.
  */
 #include "union/idmap/override.h"
 

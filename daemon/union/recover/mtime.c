@@ -69,14 +69,6 @@ static bool may_close(const struct node *node)
 	return node->cell->mtime.is_set && !node->file.users;
 }
 
-static void close_file(struct node *node, struct store_file *file)
-{
-	int err = file ? store_close(file) : 0;
-
-	if (err)
-		node->cell->lost_write = err;
-}
-
 void mtime_close_file(struct node *node)
 {
 	struct store_file *file;
@@ -84,7 +76,7 @@ void mtime_close_file(struct node *node)
 	pthread_mutex_lock(&node->fs->lock);
 	file = may_close(node) ? file_cache_take(node) : NULL;
 	pthread_mutex_unlock(&node->fs->lock);
-	close_file(node, file);
+	file_cache_close(node, file);
 }
 
 /* Returns its node, held. A writer's next fsync needs the open file, to learn of a lost write. */
@@ -111,6 +103,6 @@ void mtime_close_files(struct unionfs *fs)
 
 		if (!node)
 			return;
-		close_file(node, file);
+		file_cache_close(node, file);
 	}
 }

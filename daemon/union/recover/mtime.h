@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The union's use of tree/kept_mtime.h. A lost host has no successor, so a file with a kept mtime is
- * also closed before it is synced, which ends the client's right to write.
+ * The union's use of tree/kept_mtime.h. A lost host has no successor, so a file with a kept mtime
+ * is also closed before it is synced, which ends the client's right to write.
  */
 #ifndef UNION_RECOVER_MTIME_H
 #define UNION_RECOVER_MTIME_H

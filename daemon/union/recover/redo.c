@@ -49,33 +49,19 @@ static struct node *unrecord_next(struct unionfs *fs, uint64_t position)
 	return node;
 }
 
-/* Returns how many there are, each held. */
-static size_t hold_deleted(struct unionfs *fs, struct node ***nodes)
-{
-	struct node *node;
-	size_t count = 0;
-
-	guard(&fs->lock);
-	*nodes = calloc(fs->recorded_count + 1, sizeof(struct node *));
-	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
-		if (*nodes && node_is_dead(node) && node_is_partial(node)) {
-			node->refs++;
-			(*nodes)[count++] = node;
-		}
-	}
-	return count;
-}
-
 static void save_deleted(struct unionfs *fs)
 {
-	autofree struct node **nodes = NULL;
-	size_t count = hold_deleted(fs, &nodes);
+	autoput_nodes struct node_list nodes = { 0 };
+	struct node *node;
 
-	for (size_t i = 0; i < count; i++) {
-		autoput_node struct node *node = nodes[i];
-
-		guard(&node->copy_lock);
-		unsaved_save_deleted(node);
+	pthread_mutex_lock(&fs->lock);
+	TAILQ_FOREACH(node, &fs->recorded, journal.link)
+		if (node_is_dead(node) && node_is_partial(node))
+			node_list_add(&nodes, node);
+	pthread_mutex_unlock(&fs->lock);
+	for (size_t i = 0; i < nodes.count; i++) {
+		guard(&nodes.items[i]->copy_lock);
+		unsaved_save_deleted(nodes.items[i]);
 	}
 }
 
@@ -98,10 +84,11 @@ static bool may_release(struct unionfs *fs)
 
 	guard(&fs->lock);
 	TAILQ_FOREACH(node, &fs->recorded, journal.link) {
-		if (node->save.error && node_is_partial(node) && !is_short)
+		if (!node->save.error || !node_is_partial(node))
+			continue;
+		if (!is_short)
 			return false;
-		if (node->save.error && node_is_partial(node))
-			node->cell->map_is_behind = true;
+		node->cell->map_is_behind = true;
 	}
 	return true;
 }

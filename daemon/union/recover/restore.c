@@ -10,22 +10,10 @@
 #include "union/recover/redo.h"
 #include "union/lookup.h"
 
-struct inherited {
-	struct node **nodes;
-	size_t count;
-};
-
-static void inherited_free(struct inherited *inherited)
-{
-	for (size_t i = 0; i < inherited->count; i++)
-		node_put(inherited->nodes[i]);
-	free(inherited->nodes);
-}
-
-static int inherit_nodes(struct unionfs *fs, struct inherited *inherited)
+static int inherit_nodes(struct unionfs *fs, struct node_list *inherited)
 {
 	for (struct node_cell *cell; (cell = section_inherit(fs->section, CELL_NODE));) {
-		struct node **slot = array_push(&inherited->nodes, &inherited->count);
+		struct node **slot = array_push(&inherited->items, &inherited->count);
 
 		if (slot)
 			*slot = node_inherit(fs, cell);
@@ -99,7 +87,7 @@ static void inherit_losses(struct node *node)
 
 int restore_nodes(struct unionfs *fs)
 {
-	cleanup(inherited_free) struct inherited inherited = { 0 };
+	autoput_nodes struct node_list inherited = { 0 };
 	int err = inherit_nodes(fs, &inherited);
 
 	if (err)
@@ -107,11 +95,11 @@ int restore_nodes(struct unionfs *fs)
 	inherit_names(fs);
 	err = fs->upper.root ? inherit_upper(fs) : 0;
 	for (size_t i = 0; !err && i < inherited.count; i++) {
-		withdraw(inherited.nodes[i]);
+		withdraw(inherited.items[i]);
 		/* Its FORGET may have died with the predecessor. */
-		node_drop_stale_counts(inherited.nodes[i]);
-		inherit_losses(inherited.nodes[i]);
-		err = mtime_inherit(inherited.nodes[i]);
+		node_drop_stale_counts(inherited.items[i]);
+		inherit_losses(inherited.items[i]);
+		err = mtime_inherit(inherited.items[i]);
 	}
 	if (!err && fs->journal)
 		err = redo_replay(fs);
