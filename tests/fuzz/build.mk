@@ -9,7 +9,8 @@ fuzz_names := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 fuzz_programs := $(addprefix $(BUILD)/fuzz/,$(fuzz_names))
 fuzz_objects_of = $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,$1)
 fuzzed_objects := $(call fuzz_objects_of,$(addprefix daemon/layer/,blockmap.c intent.c marker.c) \
-	daemon/base/error.c $(addprefix daemon/host/,cpus.c idmap.c process.c rundir.c) \
+	$(addprefix daemon/base/,error.c path.c) \
+	$(addprefix daemon/host/,cpus.c idmap.c process.c rundir.c) \
 	$(addprefix daemon/proto/,config.c message.c options.c))
 fuzz_objects := $(fuzzed_objects) $(call fuzz_objects_of,$(wildcard tests/fuzz/*.c))
 
