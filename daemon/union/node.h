@@ -45,7 +45,8 @@ struct node_cell {
 /*
  * The copy in the upper layer is reached through the index, or else the work area, or else its
  * first name. A field tagged "tree" changes only under the exclusive tree_lock. One tagged "map"
- * changes under both copy_lock and map_lock, so either is enough to read it.
+ * changes under both copy_lock and map_lock, so either is enough to read it. Plain "lock" is
+ * unionfs.lock.
  */
 struct node {
 	struct unionfs *fs;

@@ -120,7 +120,8 @@ void rig_write(uint64_t id, const char *text)
 {
 	const struct tree_write write = { text, strlen(text), .flags = O_WRONLY };
 
-	assert_int_equal(union_write(fs_tree, NULL, (struct tree_file){ .id = id }, &write), write.size);
+	assert_int_equal(union_write(fs_tree, NULL, (struct tree_file){ .id = id }, &write),
+			 write.size);
 }
 
 struct attr rig_attr(uint64_t id)
@@ -135,7 +136,9 @@ bool rig_reads(uint64_t id, const char *text)
 {
 	char buffer[64] = "";
 
-	return union_read(fs_tree, (struct tree_file){ .id = id }, buffer, sizeof(buffer) - 1, 0) >= 0 && !strcmp(buffer, text);
+	return union_read(fs_tree, (struct tree_file){ .id = id }, buffer, sizeof(buffer) - 1, 0) >=
+		       0 &&
+	       !strcmp(buffer, text);
 }
 
 struct name rig_name(const char *prefix, int number)

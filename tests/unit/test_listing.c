@@ -97,7 +97,8 @@ TEST(changes_between_pages_neither_skip_nor_repeat_a_name)
 	for (int page = 0; read_some(&reader, 3); page++) {
 		for (int i = 0; i < NAMES; i++)
 			if (reader.seen[i] && rig_lookup(rig_name("f", i).text))
-				assert_ok(union_remove(fs_tree, rig_in_root(rig_name("f", i).text), false));
+				assert_ok(union_remove(fs_tree, rig_in_root(rig_name("f", i).text),
+						       false));
 		rig_create(rig_name("added", page).text);
 		if (page < NAMES / 4 && !reader.seen[4 * page])
 			rig_write(rig_lookup(rig_name("f", 4 * page).text), "new");

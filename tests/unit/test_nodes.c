@@ -273,9 +273,9 @@ TEST(an_illegal_transition_aborts)
 		void (*change)(struct node *node);
 		int signal;
 	} rows[] = {
-		{ "life", forget_alive, SIGABRT },	{ "copy", lose_copy, SIGABRT },
-		{ "data", borrow_again, SIGABRT },	{ "anchor", change_anchor, SIGABRT },
-		{ "file", pin_closed_file, SIGABRT },	{ "sharing", share_again, SIGABRT },
+		{ "life", forget_alive, SIGABRT },    { "copy", lose_copy, SIGABRT },
+		{ "data", borrow_again, SIGABRT },    { "anchor", change_anchor, SIGABRT },
+		{ "file", pin_closed_file, SIGABRT }, { "sharing", share_again, SIGABRT },
 		{ "a legal one", forget_dead, 0 },
 	};
 	autoput_node struct node *node = NULL;
