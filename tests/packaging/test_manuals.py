@@ -39,8 +39,8 @@ def manual(page):
 
 
 def entries_of(page):
-    """The lines that head a paragraph, which is indented further."""
-    return re.findall(r"^ {7}(?:o )?(\S.*)\n {8,}\S", manual(page), re.MULTILINE)
+    """The first line of each item in a list, which names what the item describes."""
+    return re.findall(r"^ {7}o (\S.*)\n {8,}\S", manual(page), re.MULTILINE)
 
 
 def terms_of(page):
@@ -51,6 +51,10 @@ def verbs():
     found = re.findall(r'^\t\{ "(\w+)", ', sources("tools/tenantctl/main.c"), re.MULTILINE)
     assert {"status", "doctor", "takeover"} <= set(found)
     return found
+
+
+def settings():
+    return re.findall(r"= \{ FIELD\((\w+)\)", sources("daemon/proto/config.c"))
 
 
 def flags_of(verb):
@@ -107,7 +111,7 @@ def test_each_long_option_of_tenantctl_is_in_the_help_of_a_verb():
     real = {f"--{name}" for name in re.findall(r'"([a-z-]+)",\s+\w+_argument', text)}
     real |= set(re.findall(r'strcmp\([^"\n]*"(--[a-z-]+)"', text))
     assert {"--json", "--repair"} <= real
-    assert real - {"--help"} <= {flag for verb in verbs() for flag in flags_of(verb)}
+    assert real - {"--help", "--version"} <= {flag for verb in verbs() for flag in flags_of(verb)}
 
 
 def test_each_mount_option_is_in_the_manual(mount_options):
@@ -126,8 +130,20 @@ def test_each_flag_of_the_mount_helper_is_in_the_manual_and_completed():
     assert flags <= terms_of("tenantfs.8") and flags <= bash_offers("tenantfs -")
 
 
+def test_the_manuals_name_no_option_command_or_setting_that_is_gone(mount_options):
+    def names(page, section):
+        text = (CHECKOUT / f"docs/reference/{page}.md").read_text()
+        (body,) = re.findall(section, text, re.DOTALL)
+        return set(re.findall(r"(?:\*\*|, )`(\w+)[ =`]", "".join(re.findall(r"- \*\*.*", body))))
+
+    options = names("tenantfs.8", "## MOUNT OPTIONS.*## ENVIRONMENT")
+    assert options == mount_options[0] | mount_options[1]
+    assert names("tenantctl.8", "## REPORTS.*") == set(verbs())
+    assert names("tenantfs.conf.5", "## LIMITS.*") == set(settings())
+
+
 def test_each_setting_is_in_the_manual_and_each_limit_is_completed():
-    keys = re.findall(r"= \{ FIELD\((\w+)\)", sources("daemon/proto/config.c"))
+    keys = settings()
     assert len(keys) >= 20 and not set(keys) - terms_of("tenantfs.conf.5")
     limits = keys[: keys.index("cache_dir")]
     assert bash_offers("tenantctl set acme ") == {f"{key}=" for key in limits}
