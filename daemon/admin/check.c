@@ -2,13 +2,10 @@
 #include "admin/check.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "tenant/mount/prepare.h"
-#include "tenant/mount/teardown.h"
 #include "admin/report.h"
 
 /* Of those that were repaired, and of the others. */
@@ -31,24 +28,14 @@ static const struct {
 };
 
 struct checker {
-	struct union_check check;
-	struct mount *mount;
-	int socket;
+	struct mount_check run;
 	json_t *problems;
 	json_int_t repaired, remaining;
 };
 
-static bool is_cancelled(struct union_check *check)
-{
-	struct checker *checker = container_of(check, struct checker, check);
-
-	return poll(&(struct pollfd){ .fd = checker->socket }, 1, 0) > 0 ||
-	       tenant_is_stopping(checker->mount->tenant);
-}
-
 static int found(struct union_check *check, const struct union_damage *damage)
 {
-	struct checker *checker = container_of(check, struct checker, check);
+	struct checker *checker = container_of(check, struct checker, run.check);
 	const char *text = kinds[damage->kind].text ?: strerror(-damage->err);
 	json_int_t *count = damage->remedy ? &checker->repaired : &checker->remaining;
 	char path[MAX_PATH_BYTES] = "";
@@ -58,8 +45,8 @@ static int found(struct union_check *check, const struct union_damage *damage)
 		snprintf(path, sizeof(path), "/%s", damage->path);
 	/* The report lists only so many, and its reader may be gone before it comes. */
 	if (damage->remedy)
-		log_info("repair of %s%s: %s: %s", checker->mount->options.upper.path, path, text,
-			 damage->remedy);
+		log_info("repair of %s%s: %s: %s", checker->run.mount->options.upper.path, path,
+			 text, damage->remedy);
 	if (++*count > MAX_LISTED)
 		return 0;
 	problem = json_pack("{s:s, s:o, s:s, s:o}", "kind", kinds[damage->kind].name, "path",
@@ -68,33 +55,21 @@ static int found(struct union_check *check, const struct union_damage *damage)
 	return json_array_append_new(checker->problems, problem) ? -ENOMEM : 0;
 }
 
-static char *summarize(const struct checker *checker)
-{
-	int failure = checker->check.repair_err;
-
-	return report_dump(json_pack(
-		"{s:I, s:I, s:I, s:s?, s:O}", "objects", (json_int_t)checker->check.objects,
-		"repaired", checker->repaired, "remaining", checker->remaining, "repair_error",
-		failure ? strerror(-failure) : NULL, "problems", checker->problems));
-}
-
-int check_run(struct tenant *tenant, struct message *request, int socket, char **text,
-	      struct error *error)
+int check_run(struct mount *mount, int socket, char **text, struct error *error)
 {
 	cleanup(json_decrefp) json_t *problems = json_array();
-	struct checker checker = { .check = { .found = found, .is_cancelled = is_cancelled },
-				   .socket = socket,
-				   .problems = problems };
-	int err = mount_prepare(tenant, request, &checker.mount, error);
+	struct checker checker = {
+		{ { .found = found, .is_cancelled = mount_check_is_cancelled }, mount, socket },
+		.problems = problems,
+	};
+	struct union_check *check = &checker.run.check;
+	int err = union_check(mount->fs, check, error);
 
 	if (err)
 		return err;
-	/* From here on the client does not send its request again, whatever becomes of the daemon. */
-	message_send_text(socket, MESSAGE_OK, "");
-	err = union_check(checker.mount->fs, &checker.check, error);
-	mount_discard(checker.mount);
-	if (err)
-		return err;
-	*text = summarize(&checker);
+	*text = report_dump(json_pack(
+		"{s:I, s:I, s:I, s:s?, s:O}", "objects", (json_int_t)check->objects, "repaired",
+		checker.repaired, "remaining", checker.remaining, "repair_error",
+		check->repair_err ? strerror(-check->repair_err) : NULL, "problems", problems));
 	return *text ? 0 : error_errno(error, -ENOMEM, "the report");
 }

@@ -3,10 +3,9 @@
 #ifndef ADMIN_CHECK_H
 #define ADMIN_CHECK_H
 
-#include "tenant/tenant.h"
+#include "tenant/mount/mount.h"
 
-/* It takes @request, and stops if @socket's peer goes. The caller frees @text, which is JSON. */
-int check_run(struct tenant *tenant, struct message *request, int socket, char **text,
-	      struct error *error);
+/* @mount is prepared. It stops if @socket's peer goes. The caller frees @text, which is JSON. */
+int check_run(struct mount *mount, int socket, char **text, struct error *error);
 
 #endif

@@ -13,8 +13,6 @@
 
 #include "base/deadline.h"
 #include "proto/export.h"
-#include "tenant/mount/prepare.h"
-#include "tenant/mount/teardown.h"
 #include "image/data.h"
 #include "image/diff.h"
 #include "store/local/local.h"
@@ -26,35 +24,25 @@
 #define SELINUX_LABEL "security.selinux"
 
 struct exporter {
-	struct union_check check;
-	struct mount *mount;
+	struct mount_check run;
 	struct image *image;
 	struct override override; /* its xattr may be NULL */
-	int socket;
 	char *buffer; /* of EXPORT_MAX_BYTES */
 	struct error *error; /* empty until the cause is known */
 };
 
-static bool is_cancelled(struct union_check *check)
-{
-	struct exporter *exporter = container_of(check, struct exporter, check);
-
-	return poll(&(struct pollfd){ exporter->socket, POLLRDHUP, 0 }, 1, 0) > 0 ||
-	       tenant_is_stopping(exporter->mount->tenant);
-}
-
 /* The client's output may be a pipe that nobody reads for a long time. */
 static int await_room(struct exporter *exporter)
 {
-	while (!is_cancelled(&exporter->check))
-		if (poll(&(struct pollfd){ exporter->socket, POLLOUT, 0 }, 1, WAIT_MS) > 0)
+	while (!mount_check_is_cancelled(&exporter->run.check))
+		if (poll(&(struct pollfd){ exporter->run.socket, POLLOUT, 0 }, 1, WAIT_MS) > 0)
 			return 0;
 	return -ECANCELED;
 }
 
 static int send_message(struct exporter *exporter, const struct message *message)
 {
-	return await_room(exporter) ?: message_send(exporter->socket, message);
+	return await_room(exporter) ?: message_send(exporter->run.socket, message);
 }
 
 /* @name is NULL for a member's own bytes. */
@@ -69,7 +57,7 @@ static int send_bytes(struct exporter *exporter, const char *name, const char *b
 	snprintf(length, sizeof(length), "%zu", size);
 	err = send_message(exporter, &message);
 	for (size_t sent = 0; !err && sent < size;) {
-		ssize_t done = send(exporter->socket, bytes + sent, size - sent,
+		ssize_t done = send(exporter->run.socket, bytes + sent, size - sent,
 				    MSG_DONTWAIT | MSG_NOSIGNAL);
 
 		if (done < 0)
@@ -79,7 +67,7 @@ static int send_bytes(struct exporter *exporter, const char *name, const char *b
 	}
 	/* The client would take a last reply for more of the bytes. */
 	if (err)
-		shutdown(exporter->socket, SHUT_WR);
+		shutdown(exporter->run.socket, SHUT_WR);
 	return err;
 }
 
@@ -149,7 +137,7 @@ static int send_xattrs(struct exporter *exporter, const char *path, struct store
 			continue;
 		if (exporter->override.xattr && override_hides(&exporter->override, shown))
 			continue;
-		/* It is stored escaped because it would be a marker, as it would be once unpacked. */
+		/* It is stored escaped so as not to be a marker, but unpacking would make it one. */
 		if (strcmp(shown, names + at) != 0)
 			return refuse(exporter, path, "overlayfs's own xattr ", shown);
 		size = store_load_xattr(obj, shown, &value);
@@ -229,7 +217,7 @@ static int send_change(void *context, const struct change *change)
 	int err;
 
 	if (!change)
-		return is_cancelled(&exporter->check) ? -ECANCELED : 0;
+		return mount_check_is_cancelled(&exporter->run.check) ? -ECANCELED : 0;
 	if (!strncmp(change->name, NAME_WHITEOUT_PREFIX, strlen(NAME_WHITEOUT_PREFIX)))
 		return refuse(exporter, change->path, "a name that starts with ",
 			      NAME_WHITEOUT_PREFIX);
@@ -243,18 +231,21 @@ static int send_change(void *context, const struct change *change)
 
 static int refuse_damage(struct union_check *check, const struct union_damage *damage)
 {
-	struct exporter *exporter = container_of(check, struct exporter, check);
+	struct exporter *exporter = container_of(check, struct exporter, run.check);
 
 	if (damage->kind == DAMAGE_STRAY_MAP)
 		return 0;
-	return error_set(exporter->error, -EUCLEAN, "the upper layer %s%.600s; see tenantctl check",
-			 damage->path ? "is damaged at /" : "has an unfinished change",
-			 damage->path ?: "");
+	if (!damage->path)
+		return error_set(exporter->error, -EUCLEAN,
+				 "the upper layer has an unfinished change; see tenantctl check");
+	return error_set(exporter->error, -EUCLEAN,
+			 "the upper layer is damaged at /%.600s; see tenantctl check",
+			 damage->path);
 }
 
 static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 {
-	struct mount *mount = exporter->mount;
+	struct mount *mount = exporter->run.mount;
 	size_t count = mount->options.lower_count + 1;
 	autofree struct store_obj **roots = calloc(count, sizeof(struct store_obj *));
 	struct image_request request = {
@@ -279,12 +270,14 @@ static int stack_upper(struct exporter *exporter, struct image_ref **image_ref)
 			       exporter->error);
 }
 
-int export_run(struct tenant *tenant, struct message *request, int socket, struct error *error)
+int export_run(struct mount *mount, int socket, struct error *error)
 {
 	autofree char *buffer = malloc(EXPORT_MAX_BYTES);
 	struct exporter exporter = {
-		.check = { .found = refuse_damage, .is_cancelled = is_cancelled },
-		.socket = socket,
+		{ { .found = refuse_damage, .is_cancelled = mount_check_is_cancelled },
+		  mount,
+		  socket },
+		.override.xattr = mount->options.override_xattr,
 		.buffer = buffer,
 		.error = error,
 	};
@@ -294,23 +287,17 @@ int export_run(struct tenant *tenant, struct message *request, int socket, struc
 
 	if (!buffer)
 		return error_errno(error, -ENOMEM, "export");
-	err = mount_prepare(tenant, request, &exporter.mount, error);
-	if (err)
-		return err;
-	exporter.override.xattr = exporter.mount->options.override_xattr;
-	message_send_text(socket, MESSAGE_OK, "");
 	*error->text = 0;
-	err = union_check(exporter.mount->fs, &exporter.check, &check_error);
+	err = union_check(mount->fs, &exporter.run.check, &check_error);
 	if (err && !*error->text)
 		*error = check_error;
 	err = err ?: stack_upper(&exporter, &image_ref);
 	err = err ?: diff_top_layer(exporter.image, send_change, &exporter);
-	if (err != -ECANCELED && union_upper_was_taken(exporter.mount->fs))
+	if (err != -ECANCELED && union_upper_was_taken(mount->fs))
 		err = error_set(error, -EBUSY, "the upper layer was mounted during the export");
 	if (err && !*error->text)
 		error_errno(error, err, "the export stopped");
 	if (image_ref)
 		image_table_put(image_ref);
-	mount_discard(exporter.mount);
 	return err;
 }

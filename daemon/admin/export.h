@@ -3,9 +3,9 @@
 #ifndef ADMIN_EXPORT_H
 #define ADMIN_EXPORT_H
 
-#include "tenant/tenant.h"
+#include "tenant/mount/mount.h"
 
-/* It takes @request, and sends all but the last reply. */
-int export_run(struct tenant *tenant, struct message *request, int socket, struct error *error);
+/* @mount is prepared. It sends what comes between the two replies. */
+int export_run(struct mount *mount, int socket, struct error *error);
 
 #endif

@@ -17,8 +17,8 @@
 #include "tenant/mount/prepare.h"
 #include "tenant/mount/serve.h"
 #include "tenant/mount/teardown.h"
+#include "tenant/mount/upper_image.h"
 #include "tenant/restart.h"
-#include "admin/rebase.h"
 #include "admin/stats.h"
 #include "admin/status.h"
 #include "admin/takeover.h"
@@ -98,21 +98,35 @@ static void serve_mount(int socket, struct message *request)
 										     "");
 }
 
+static int work_on_upper(int socket, struct message *request, char **text, struct error *error)
+{
+	uint32_t kind = request->kind;
+	struct mount *mount;
+	int err = mount_prepare(server.tenant, request, &mount, error);
+
+	if (err)
+		return err;
+	/* From here on the client does not ask again, whatever becomes of the daemon. */
+	message_send_text(socket, MESSAGE_OK, "");
+	if (kind == MESSAGE_EXPORT)
+		err = export_run(mount, socket, error);
+	else if (kind == MESSAGE_REBASE || kind == MESSAGE_FORCED_REBASE)
+		err = upper_image_rebase(mount, socket, error);
+	else
+		err = check_run(mount, socket, text, error);
+	mount_discard(mount);
+	return err;
+}
+
 /* For a request that opens layers and leaves no mount. */
 static void serve_layers(int socket, struct message *request)
 {
 	autofree char *text = NULL;
 	struct error error;
-	int err;
+	int err = request->kind == MESSAGE_TAKEOVER ?
+			  takeover_run(server.tenant, request, &text, &error) :
+			  work_on_upper(socket, request, &text, &error);
 
-	if (request->kind == MESSAGE_TAKEOVER)
-		err = takeover_run(server.tenant, request, &text, &error);
-	else if (request->kind == MESSAGE_EXPORT)
-		err = export_run(server.tenant, request, socket, &error);
-	else if (request->kind == MESSAGE_REBASE || request->kind == MESSAGE_FORCED_REBASE)
-		err = rebase_run(server.tenant, request, socket, &error);
-	else
-		err = check_run(server.tenant, request, socket, &text, &error);
 	if (err)
 		refuse(socket, err, &error);
 	else
@@ -167,11 +181,11 @@ static void serve_request(int socket)
 		reply(socket, restart_run(server.tenant, request.fields[0], socket, &error),
 		      &error);
 	} else if (request.kind == MESSAGE_LIFT) {
-		mount_lift_limits();
+		throttle_lift(STOP_LIFT_SECONDS);
 		reply(socket, 0, NULL);
 	} else if (request.kind == MESSAGE_STOP) {
 		err = mount_stop_all(server.tenant, &error);
-		/* Before the reply, so that no successor serves a tenant which is said to have stopped. */
+		/* Before the reply, so that no successor serves a tenant that has "stopped". */
 		unlinkat(server.tenant->run_fd, RUNDIR_SOCKET, 0);
 		reply(socket, err, &error);
 		eventfd_write(server.quit_fd, 1);

@@ -42,7 +42,8 @@ static int open_layer(struct takeover *takeover, size_t index, const struct laye
 			error, -EINVAL,
 			"a local layer needs no takeover; it is free once its owner has ended");
 	err = tenant_get_client(takeover->tenant, &takeover->request, &takeover->options,
-				spec->path, takeover->deadline, &client, &below, error);
+				takeover->options.lower_count + index, takeover->deadline, &client,
+				&below, error);
 	if (err)
 		return err;
 	err = cephfs_open(client, below, &takeover->roots[index]);

@@ -21,67 +21,32 @@
 /* A keeper that takes longer is replaced. */
 #define ANSWER_SECONDS 15
 
-static int duplicate_fds(struct message *message)
+static int open_programs(const char *const paths[PROGRAM_FDS], struct message *item,
+			 struct error *error)
 {
-	int err = 0;
+	const struct message empty = {
+		KEEPER_KEEP, { ITEM_PROGRAMS }, 1, (int[]){ -1, -1 }, .fd_count = PROGRAM_FDS
+	};
 
-	for (size_t i = 0; i < message->fd_count; i++) {
-		message->fds[i] = fcntl(message->fds[i], F_DUPFD_CLOEXEC, 0);
-		if (message->fds[i] < 0)
-			err = -errno;
+	if (message_copy(&empty, item))
+		return error_errno(error, -ENOMEM, "cannot run %.500s", paths[PROGRAM_DAEMON]);
+	for (size_t i = 0; i < PROGRAM_FDS; i++) {
+		item->fds[i] = open(paths[i], O_PATH | O_CLOEXEC);
+		if (item->fds[i] < 0 || (i == PROGRAM_KEEPER && access(paths[i], X_OK)))
+			return error_errno(error, -errno, "cannot run %.500s", paths[i]);
 	}
-	return err;
-}
-
-int programs_open(const char *path, struct programs *programs, struct error *error)
-{
-	const char *slash = strrchr(path, '/');
-	char keeper[PATH_MAX + sizeof(KEEPER_PROGRAM)];
-
-	*programs = (struct programs){ { -1, -1 } };
-	if (*path != '/' || strlen(path) >= PATH_MAX)
-		return error_errno(error, -EINVAL, "cannot run %.500s", path);
-	programs->fds[PROGRAM_DAEMON] = open(path, O_PATH | O_CLOEXEC);
-	if (programs->fds[PROGRAM_DAEMON] < 0)
-		return error_errno(error, -errno, "cannot run %.500s", path);
-	snprintf(keeper, sizeof(keeper), "%.*s/" KEEPER_PROGRAM, (int)(slash - path), path);
-	programs->fds[PROGRAM_KEEPER] = open(keeper, O_PATH | O_CLOEXEC);
-	if (programs->fds[PROGRAM_KEEPER] < 0 || access(keeper, X_OK))
-		return error_errno(error, -errno, "cannot run %.500s", keeper);
 	return 0;
 }
 
-void programs_close(struct programs *programs)
+int keeper_open_programs(const char *path, struct message *programs, struct error *error)
 {
-	for (size_t i = 0; i < PROGRAM_FDS; i++)
-		cleanup_close(&programs->fds[i]);
-}
+	char keeper[PATH_MAX + sizeof(KEEPER_PROGRAM)];
 
-/* Its own file, and not the one that has its path by now. */
-static int programs_open_own(struct programs *programs)
-{
-	char keeper[PATH_MAX];
-	int err = path_of_sibling(KEEPER_PROGRAM, keeper);
-
-	*programs = (struct programs){ { -1, -1 } };
-	if (err)
-		return err;
-	programs->fds[PROGRAM_DAEMON] = open("/proc/self/exe", O_PATH | O_CLOEXEC);
-	if (programs->fds[PROGRAM_DAEMON] < 0)
-		return -errno;
-	programs->fds[PROGRAM_KEEPER] = open(keeper, O_PATH | O_CLOEXEC);
-	return programs->fds[PROGRAM_KEEPER] < 0 ? -errno : 0;
-}
-
-/* The item owns its descriptors. Free it whatever the result. */
-static int programs_to_item(const struct programs *programs, struct message *item)
-{
-	struct programs copy = *programs;
-	const struct message borrowed = {
-		KEEPER_KEEP, { ITEM_PROGRAMS }, 1, copy.fds, .fd_count = PROGRAM_FDS
-	};
-
-	return message_copy(&borrowed, item) ?: duplicate_fds(item);
+	if (*path != '/' || strlen(path) >= PATH_MAX)
+		return error_errno(error, -EINVAL, "cannot run %.500s", path);
+	snprintf(keeper, sizeof(keeper), "%.*s/" KEEPER_PROGRAM, (int)(strrchr(path, '/') - path),
+		 path);
+	return open_programs((const char *[]){ path, keeper }, programs, error);
 }
 
 void keeper_init(struct keeper_client *keeper, const char *tenant, const char *cgroup,
@@ -165,9 +130,12 @@ static int launch_keeper(struct keeper_client *keeper)
 
 int keeper_start(struct keeper_client *keeper)
 {
-	cleanup(programs_close) struct programs programs;
 	cleanup(message_free) struct message item = { 0 };
-	int err = programs_open_own(&programs) ?: programs_to_item(&programs, &item);
+	char path[PATH_MAX];
+	/* Its own file, and not the one that has its path by now. */
+	const char *paths[] = { "/proc/self/exe", path };
+	struct error ignored;
+	int err = path_of_sibling(KEEPER_PROGRAM, path) ?: open_programs(paths, &item, &ignored);
 
 	guard(&keeper->lock);
 	err = err ?: items_put(&keeper->items, &item, false);
@@ -263,7 +231,14 @@ int keeper_get(struct keeper_client *keeper, const char *name, struct message *c
 	guard(&keeper->lock);
 	item = items_find(&keeper->items, name);
 	err = item ? message_copy(&item->message, copy) : -ENOENT;
-	return err ?: duplicate_fds(copy);
+	if (err)
+		return err;
+	for (size_t i = 0; i < copy->fd_count; i++) {
+		copy->fds[i] = fcntl(copy->fds[i], F_DUPFD_CLOEXEC, 0);
+		if (copy->fds[i] < 0)
+			err = -errno;
+	}
+	return err;
 }
 
 int keeper_get_fd(struct keeper_client *keeper, const char *name)
@@ -302,17 +277,15 @@ void keeper_arm(struct keeper_client *keeper)
 	tell(keeper, KEEPER_ARM, "");
 }
 
-int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs)
+int keeper_hand_over(struct keeper_client *keeper, const struct message *programs)
 {
-	cleanup(message_free) struct message item = { 0 };
-	int err = programs ? programs_to_item(programs, &item) : 0;
+	int err;
 
 	guard(&keeper->lock);
-	if (!err)
-		err = keeper->is_armed ? ensure_keeper(keeper) : -ESRCH;
+	err = keeper->is_armed ? ensure_keeper(keeper) : -ESRCH;
 	/* The list keeps the old programs: if a call fails, so does the keeper that had the new. */
 	if (!err && programs)
-		err = call(keeper, &item);
+		err = call(keeper, programs);
 	err = err ?: tell(keeper, KEEPER_RENEW, "");
 	/* Nothing is put in order first: a successor must cope with any moment as it is. */
 	if (!err)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The daemon's side of the keeper. It lists what the keeper holds, and so can replace a dead one. */
+/* The daemon's side of the keeper. It lists what that holds, and so can replace a dead one. */
 #ifndef FAILOVER_KEEPER_CLIENT_H
 #define FAILOVER_KEEPER_CLIENT_H
 
@@ -9,15 +9,6 @@
 #include "failover/keeper/items.h"
 #include "failover/keeper/launch.h"
 #include "failover/keeper/protocol.h"
-
-/* A daemon's executable, and that of the keeper which belongs to it. */
-struct programs {
-	int fds[PROGRAM_FDS];
-};
-
-/* Open the daemon at @path, and the keeper beside it. Close them whatever the result. */
-int programs_open(const char *path, struct programs *programs, struct error *error);
-void programs_close(struct programs *programs);
 
 struct keeper_client {
 	const char *tenant, *cgroup;
@@ -53,7 +44,10 @@ ssize_t keeper_list(struct keeper_client *keeper, const char *prefix, uint64_t *
 
 /* From now on the daemon's death is worth a successor, and no earlier death counts against it. */
 void keeper_arm(struct keeper_client *keeper);
+
+/* Make an ITEM_PROGRAMS of the daemon at @path and the keeper beside it. Free it in any case. */
+int keeper_open_programs(const char *path, struct message *programs, struct error *error);
 /* Exit, for @programs or with NULL the same ones to take over. It returns if that cannot be. */
-int keeper_hand_over(struct keeper_client *keeper, const struct programs *programs);
+int keeper_hand_over(struct keeper_client *keeper, const struct message *programs);
 
 #endif

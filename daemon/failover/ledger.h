@@ -66,7 +66,7 @@ uint64_t section_number(const struct ledger_section *section);
 uint64_t section_first_id(const struct ledger_section *section);
 /* Whether it has inherited cells of this kind that nobody has asked for. */
 bool section_has(const struct ledger_section *section, enum cell_kind kind);
-/* The predecessor's next cell of this kind, which becomes the caller's, or NULL. One thread asks. */
+/* Take the predecessor's next cell of this kind, or NULL. Only one thread may ask. */
 void *section_inherit(struct ledger_section *section, enum cell_kind kind);
 
 /* It is hidden, and zeroed unless it has the largest size. NULL for want of memory. */

@@ -67,7 +67,7 @@ int image_store_walk(const struct image_store *image_store, const char *dir, con
 /* As store_list(), but a missing directory is an empty one. */
 int image_store_visit(const struct image_store *image_store, const char *dir, store_visit_t *visit,
 		      void *context);
-/* The entries of @dir that are named by a digest. The caller frees @digests, whatever the result. */
+/* The entries of @dir that are named by a digest. The caller frees @digests in any case. */
 int image_store_list(const struct image_store *image_store, const char *dir,
 		     struct digest **digests, size_t *count);
 /* A file of up to IMAGE_STORE_MAX_JSON bytes, and an uncounted NUL. The caller frees @text. */

@@ -55,7 +55,7 @@ int pinned_image_find(struct pinned_image *pinned, struct store_obj *root,
 				    err == -EAGAIN ? ", which is being removed" : "");
 	}
 	if (err)
-		pinned_image_close(pinned);
+		image_store_close(&pinned->image_store);
 	return err;
 }
 
@@ -99,15 +99,4 @@ int pinned_image_open_layer(struct pinned_image *pinned, const struct options *o
 	}
 	/* A layer's root is locked, which takes more than a path's descriptor. */
 	return local_reopen(tree, out);
-}
-
-void pinned_image_close(struct pinned_image *pinned)
-{
-	image_store_close(&pinned->image_store);
-}
-
-void pinned_image_describe(const struct pinned_image *pinned, int fds[PINNED_IMAGE_FDS])
-{
-	fds[0] = local_fd(pinned->image_store.root);
-	fds[1] = store_locker_fd(pinned->image_store.locker);
 }

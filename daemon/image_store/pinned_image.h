@@ -9,7 +9,7 @@
 #include "proto/options.h"
 #include "image_store/tag.h"
 
-/* A zeroed one may be closed. */
+/* Closing its image store ends the pin. */
 struct pinned_image {
 	struct image_store image_store;
 	struct tag tag; /* it has no name if the image was asked for by its id */
@@ -30,10 +30,5 @@ int pinned_image_open(struct pinned_image *pinned, struct options *options, stru
 /* The root of the layer that pinned_image_open() has put at @index. */
 int pinned_image_open_layer(struct pinned_image *pinned, const struct options *options,
 			    size_t index, struct store_obj **out);
-void pinned_image_close(struct pinned_image *pinned);
-
-/* For the keeper: the descriptor of a local image store, and the one that has the pin. */
-#define PINNED_IMAGE_FDS 2
-void pinned_image_describe(const struct pinned_image *pinned, int fds[PINNED_IMAGE_FDS]);
 
 #endif

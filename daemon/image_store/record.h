@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* An upper layer's record of the image that it is written over, and of the name that it had then. */
+/* An upper layer's record of the image that it is written over: its id, and its name then. */
 #ifndef IMAGE_STORE_RECORD_H
 #define IMAGE_STORE_RECORD_H
 

@@ -229,7 +229,7 @@ int message_call_watching(int socket, const struct message *request,
 
 	*reply = (struct message){ 0 };
 	err = message_send(socket, request);
-	/* A daemon that refuses a caller says why and hangs up, perhaps before the request is out. */
+	/* A daemon that refuses a caller says why and hangs up, perhaps before it has asked. */
 	if (!err || err == -ECONNRESET)
 		err = message_receive(socket, reply);
 	while (!err && show && reply->kind == MESSAGE_PROGRESS &&

@@ -21,8 +21,8 @@ enum message_kind {
 	MESSAGE_ERROR, /* the cause */
 	MESSAGE_LAST_ERROR, /* the cause; the daemon has nothing to serve and is about to exit */
 	/*
-	 * The fields below, and a descriptor for each local layer. With image= and upperdir=, the store
-	 * and the upper layer then come again, if they are local, as the caller's own mounts show them.
+	 * The fields below, and a descriptor for each local layer. With image= and upperdir=, a
+	 * local image store and upper layer then come again, as the caller's own mounts show them.
 	 */
 	MESSAGE_PREPARE,
 	MESSAGE_SERVE, /* after PREPARE: the mount's device number; the FUSE descriptor */

@@ -43,7 +43,7 @@ static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "co
 /* io_uring, since a volume answers a wait for a lock from another thread, which a ring forbids. */
 static const char *const union_flags[] = { "squash_to_root", "volatile", "upper_passthrough",
 					   "io_uring", NULL };
-/* The options of fuse-overlayfs that podman passes to any mount program. They are for unions too. */
+/* fuse-overlayfs's options, which podman passes to any mount program. Only unions take them. */
 enum {
 	KEY_UIDMAPPING,
 	KEY_GIDMAPPING,
@@ -474,6 +474,16 @@ const char *options_layer_role(const struct options *options, size_t index)
 	if (index < options->lower_count)
 		return options->image ? "store" : "lowerdir";
 	return index == options->lower_count ? "upperdir" : "workdir";
+}
+
+int options_blame(const struct options *options, size_t index, int err, struct error *error)
+{
+	struct error cause;
+
+	if (!err || index == options_layer_count(options))
+		return err;
+	cause = *error;
+	return error_set(error, err, "%s %s%.400s: %s", LAYER_ARGS(options, index), cause.text);
 }
 
 int options_check_overlap(const struct options *options,

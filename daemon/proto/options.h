@@ -75,6 +75,9 @@ int options_check_overlap(const struct options *options,
 			  bool (*holds)(void *context, size_t outer, size_t inner), void *context,
 			  struct error *error);
 
+/* Unless @err is 0, put the layer before the text of @error. Returns @err. */
+int options_blame(const struct options *options, size_t index, int err, struct error *error);
+
 /* How a user wrote a layer, for messages. */
 #define LAYER_FORMAT "%s %s%s"
 #define LAYER_ARGS(options, index)                                                              \

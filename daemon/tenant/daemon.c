@@ -159,13 +159,6 @@ static unsigned int keep_house(void *context)
 	return HOUSEKEEPING_MS;
 }
 
-static unsigned int watch_memory(void *context)
-{
-	struct daemon *daemon = context;
-
-	return pressure_watch(&daemon->pressure, &daemon->tenant);
-}
-
 static unsigned int probe_cluster(void *cluster)
 {
 	cluster_probe(cluster);
@@ -211,7 +204,7 @@ static int start_services(struct daemon *daemon)
 	err = periodic_start(&tenant->checkpointer, checkpoint_mounts, tenant);
 	err = err ?: periodic_start(&daemon->prober, probe_cluster, &tenant->cluster);
 	err = err ?: periodic_start(&daemon->housekeeper, keep_house, daemon);
-	return err ?: periodic_start(&daemon->memory_watcher, watch_memory, daemon);
+	return err ?: periodic_start(&daemon->memory_watcher, pressure_watch, &daemon->pressure);
 }
 
 static int open_log(struct tenant *tenant, struct error *error)
@@ -266,7 +259,7 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 	/* First, so that the cgroup pays for all that follows. */
 	err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, cgroup ?: tenant->config.cgroup,
 				  error);
-	/* A cgroup may be removed as soon as its daemon has died, which must not cost the mounts. */
+	/* A dead daemon's cgroup may have been removed, which must not cost the mounts. */
 	if (err && tenant->is_successor) {
 		log_warning("%s", error->text);
 		err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, "", error);
@@ -284,7 +277,7 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 		      &(struct accounts_setup){ tenant->run_fd, daemon->pin_path, &daemon->no_pins,
 						&tenant->cgroup,
 						tenant->config.containers_cgroup });
-	/* Connecting and loading BPF are the two long steps of a failover, so they run side by side. */
+	/* Connecting and loading BPF are the long steps of a failover, so they run side by side. */
 	err = tenant->is_successor ? recover_start(tenant, error) : 0;
 	if (err)
 		return err;
@@ -307,12 +300,6 @@ static int inherit(struct daemon *daemon, struct error *error)
 	return listener;
 }
 
-static int configure(struct daemon *daemon, struct error *error)
-{
-	return settings_load(&daemon->settings, &daemon->tenant, error) ?:
-		       open_log(&daemon->tenant, error);
-}
-
 int daemon_open(struct daemon *daemon, const char *name, const char *cgroup, bool is_successor,
 		struct error *error)
 {
@@ -320,15 +307,14 @@ int daemon_open(struct daemon *daemon, const char *name, const char *cgroup, boo
 	autoclose int listener = -1;
 	int err;
 
-	*daemon = (struct daemon){ .cache_fd = -1 };
+	*daemon = (struct daemon){ .pressure.tenant = tenant, .cache_fd = -1 };
 	err = tenant_init(tenant, name, cgroup, error);
-	if (err)
-		return err;
-	if (is_successor) {
+	if (!err && is_successor) {
 		listener = inherit(daemon, error);
 		err = listener < 0 ? listener : 0;
-	} else {
-		err = configure(daemon, error) ?: lock_run_dir(tenant, error);
+	} else if (!err) {
+		err = settings_load(&daemon->settings, tenant, error) ?: open_log(tenant, error);
+		err = err ?: lock_run_dir(tenant, error);
 	}
 	err = err ?: set_up(daemon, cgroup, error);
 	if (err)
@@ -353,7 +339,9 @@ bool daemon_reclaim(struct daemon *daemon, const char *name, struct error *error
 	int err;
 
 	*daemon = (struct daemon){ .cache_fd = -1 };
-	err = tenant_init(tenant, name, NULL, error) ?: configure(daemon, error);
+	err = tenant_init(tenant, name, NULL, error) ?:
+		      settings_load(&daemon->settings, tenant, error);
+	err = err ?: open_log(tenant, error);
 	err = err ?: await_run_dir(tenant, error);
 	if (!err || err == -EEXIST)
 		*error->text = 0;

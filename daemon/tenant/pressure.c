@@ -46,8 +46,10 @@ static void relieve(struct tenant *tenant)
 		cache_reclaim(tenant->cache, is_relieved, &goal);
 }
 
-unsigned int pressure_watch(struct pressure *pressure, struct tenant *tenant)
+unsigned int pressure_watch(void *context)
 {
+	struct pressure *pressure = context;
+	struct tenant *tenant = pressure->tenant;
 	unsigned int period = PERIOD_MS << pressure->backoff;
 
 	if (is_above(tenant->config.memory_high)) {

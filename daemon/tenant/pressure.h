@@ -6,11 +6,12 @@
 #include "tenant/tenant.h"
 
 struct pressure {
+	struct tenant *tenant;
 	unsigned int backoff, turns; /* only pressure_watch() uses these */
 	_Atomic uint64_t reliefs; /* how often it has found the high watermark passed */
 };
 
-/* Returns the milliseconds until it wants to be called again. */
-unsigned int pressure_watch(struct pressure *pressure, struct tenant *tenant);
+/* A periodic_work_t, for a struct pressure. */
+unsigned int pressure_watch(void *context);
 
 #endif

@@ -140,10 +140,10 @@ static int save_for_a_while(struct tenant *tenant, struct error *error)
 
 int restart_run(struct tenant *tenant, const char *program, int socket, struct error *error)
 {
-	cleanup(programs_close) struct programs programs = { { -1, -1 } };
+	cleanup(message_free) struct message programs = { 0 };
 	int err = check_mounts(tenant, error) ?: check_rings(tenant, error);
 
-	err = err ?: programs_open(program, &programs, error);
+	err = err ?: keeper_open_programs(program, &programs, error);
 	err = err ?: check_program(programs.fds[PROGRAM_DAEMON], program, error);
 	err = err ?: cluster_try_key(&tenant->cluster, error);
 	err = err ?: save_for_a_while(tenant, error);

@@ -27,6 +27,13 @@ bool tenant_is_stopping(struct tenant *tenant)
 	return tenant->stopping;
 }
 
+void tenant_await_recovery(struct tenant *tenant, enum recovery_phase phase)
+{
+	guard(&tenant->lock);
+	while (tenant->recovery < phase)
+		pthread_cond_wait(&tenant->changed, &tenant->lock);
+}
+
 _Atomic uint64_t *tenant_losses(struct tenant *tenant)
 {
 	return tenant->ledger ? ledger_losses(tenant->ledger) : &tenant->losses;
@@ -41,7 +48,7 @@ void tenant_note_loss(struct tenant *tenant, const struct error *loss)
 }
 
 int tenant_get_client(struct tenant *tenant, const struct message *request,
-		      const struct options *options, const char *path, struct timespec deadline,
+		      const struct options *options, size_t layer, struct timespec deadline,
 		      struct cephfs **out, const char **below, struct error *error)
 {
 	const struct cephfs_identity identity = {
@@ -52,7 +59,8 @@ int tenant_get_client(struct tenant *tenant, const struct message *request,
 		.args = request->fields[PREPARE_CEPH_ARGS],
 	};
 
-	return cluster_get(&tenant->cluster, &identity, path, deadline, out, below, error);
+	return cluster_get(&tenant->cluster, &identity, options_layer(options, layer)->path,
+			   deadline, out, below, error);
 }
 
 bool tenant_wait(struct tenant *tenant, struct timespec deadline)

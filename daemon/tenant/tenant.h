@@ -64,13 +64,14 @@ struct tenant {
 
 int tenant_init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error);
 bool tenant_is_stopping(struct tenant *tenant);
+void tenant_await_recovery(struct tenant *tenant, enum recovery_phase phase);
 /* How many mounts may have lost changes since the tenant started. */
 _Atomic uint64_t *tenant_losses(struct tenant *tenant);
 /* Log and count one, and have the next sync or stop report it. */
 void tenant_note_loss(struct tenant *tenant, const struct error *loss);
-/* As cluster_get(), with the identity that a request and its options give. */
+/* As cluster_get(), for a layer of a request and with the identity that it gives. */
 int tenant_get_client(struct tenant *tenant, const struct message *request,
-		      const struct options *options, const char *path, struct timespec deadline,
+		      const struct options *options, size_t layer, struct timespec deadline,
 		      struct cephfs **out, const char **below, struct error *error);
 
 /* The rest are called under tenant.lock. Wait for tenant.changed; false if the time is up. */

@@ -83,7 +83,7 @@ static int enter_own(struct tenant_cgroup *cgroup, const char *tenant, struct er
 	return 0;
 }
 
-/* A cgroup that passes controllers on either refuses a process, or then refuses its children any. */
+/* A cgroup that passes controllers on to its children cannot also hold a process. */
 static bool is_for_children(const char *dir)
 {
 	autofree char *path = path_join(dir, "cgroup.subtree_control");

@@ -16,7 +16,7 @@ struct tenant_cgroup {
 	char origin[PATH_MAX]; /* where the daemon started */
 };
 
-/* Before any thread starts. Failing to make a cgroup is no error, but failing to enter @named is. */
+/* Before any thread starts. With an empty @named it makes one, and cannot fail. */
 int tenant_cgroup_enter(struct tenant_cgroup *cgroup, const char *tenant, const char *named,
 			struct error *error);
 void tenant_cgroup_leave(struct tenant_cgroup *cgroup);

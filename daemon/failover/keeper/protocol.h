@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * Between a daemon and its keeper. The keeper holds items: messages whose first field is a name, and
- * whose other fields and descriptors it does not look at. Every request gets one reply.
+ * Between a daemon and its keeper. The keeper holds items: messages whose first field is a name,
+ * and whose other fields and descriptors it does not look at. Every request gets one reply.
  */
 #ifndef FAILOVER_KEEPER_PROTOCOL_H
 #define FAILOVER_KEEPER_PROTOCOL_H
@@ -9,7 +9,7 @@
 #define DAEMON_PROGRAM "tenantfsd"
 #define KEEPER_PROGRAM "tenantfs-keeper"
 
-/* Where either program finds the socket that it is started with, and the keeper its first daemon. */
+/* Where either program finds its socket to the other, and the keeper its first daemon. */
 #define KEEPER_SOCKET_FD 3
 #define KEEPER_PIDFD 4
 /* The file that it was started from. It stays open, since an interpreter needs it for a script. */
@@ -26,7 +26,7 @@ enum {
 	PROGRAM_FDS
 };
 
-/* An item whose name starts so has a FUSE connection, and as its second field the mount's device. */
+/* An item with this prefix has a FUSE connection, and as its second field the mount's device. */
 #define ITEM_CONNECTION "connection/"
 
 /* These go on from enum message_kind, for whose replies they leave room. */

@@ -65,8 +65,8 @@ static int list_fds(struct mount *mount, struct message *item)
 	size_t lowers = options->lower_count;
 
 	if (options->image && !options->lowers->ceph) {
-		pinned_image_describe(&mount->pinned, item->fds);
-		item->fd_count = PINNED_IMAGE_FDS;
+		item->fds[item->fd_count++] = local_fd(mount->pinned.image_store.root);
+		item->fds[item->fd_count++] = store_locker_fd(mount->pinned.image_store.locker);
 	}
 	for (size_t i = 0; i < options_layer_count(options); i++)
 		if (!options_layer(options, i)->ceph)

@@ -11,6 +11,8 @@
 
 /* The fields and the local layers of its request, and then its catalog. */
 #define ITEM_MOUNT "mount/"
+/* Before those come two descriptors of a local image store: its root, and the one with the pin. */
+#define ITEM_IMAGE_STORE_FDS 2
 #define ITEM_LINK "link/"
 /* In place of the connection, for one over io_uring. A successor only aborts it. */
 #define ITEM_RING ITEM_CONNECTION "ring/"

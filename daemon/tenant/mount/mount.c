@@ -2,6 +2,7 @@
 #include "tenant/mount/mount.h"
 
 #include <assert.h>
+#include <poll.h>
 
 void mount_set_state(struct mount *mount, enum mount_state state)
 {
@@ -38,6 +39,14 @@ void mount_close_shares(struct mount *mount)
 		return;
 	fusebpf_close_shares(mount->tenant->fb, mount->cell->fast_path_id);
 	mount->cell->fast_path_id = 0;
+}
+
+bool mount_check_is_cancelled(struct union_check *check)
+{
+	const struct mount_check *run = container_of(check, struct mount_check, check);
+
+	return poll(&(struct pollfd){ run->socket, POLLRDHUP, 0 }, 1, 0) > 0 ||
+	       tenant_is_stopping(run->mount->tenant);
 }
 
 struct mount *mount_next_served(struct tenant *tenant, struct mount *previous)

@@ -16,7 +16,7 @@ struct mount_cell {
 	uint64_t device;
 	struct session_init init;
 	struct union_tokens tokens; /* a volume's is @upper */
-	/* Until a volume has redone its writes: when its last session is known to have lived, or 0. */
+	/* Until a volume has redone its writes: when its last session was seen alive, or 0. */
 	_Atomic int64_t last_alive;
 	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
@@ -65,6 +65,13 @@ struct mount {
 	struct error obstacle; /* tenant.lock; what its recovery is waiting for */
 };
 
+/* A union_check() of a prepared mount, for the client at @socket, which may be -1. */
+struct mount_check {
+	struct union_check check;
+	struct mount *mount;
+	int socket;
+};
+
 static inline const char *mount_point(const struct mount *mount)
 {
 	return mount->request.fields[PREPARE_MOUNTPOINT];
@@ -78,6 +85,8 @@ void mount_update_account(struct mount *mount);
 void mount_visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb, int32_t id));
 /* An aborted connection sends no RELEASE. Its id in the fast path may then go to another mount. */
 void mount_close_shares(struct mount *mount);
+/* For a mount_check: whether its client has hung up, or the daemon is stopping. */
+bool mount_check_is_cancelled(struct union_check *check);
 
 /* Hold the next mount that is served, and let go of @previous, which may be NULL. */
 struct mount *mount_next_served(struct tenant *tenant, struct mount *previous);

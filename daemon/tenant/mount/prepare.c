@@ -31,16 +31,6 @@ struct preparation {
 	int err;
 };
 
-/* Put the name of @layer before the text of @error. Past the last layer there is none. */
-static int blame(const struct options *options, size_t layer, int err, struct error *error)
-{
-	struct error cause = *error;
-
-	if (layer == options_layer_count(options))
-		return err;
-	return error_set(error, err, "%s %s%.400s: %s", LAYER_ARGS(options, layer), cause.text);
-}
-
 /* A thread that waited for its own daemon could be the last one free. */
 static int open_local(struct tenant *tenant, int fd, struct store_obj **root, struct error *error)
 {
@@ -56,12 +46,9 @@ static int open_local(struct tenant *tenant, int fd, struct store_obj **root, st
 	return err ? error_errno(error, err, "cannot open") : 0;
 }
 
-static int get_client(struct mount *mount, size_t layer, struct timespec deadline,
-		      struct cephfs **client, const char **below, struct error *error)
+static int blame(struct preparation *preparation, size_t layer, int err)
 {
-	return tenant_get_client(mount->tenant, &mount->request, &mount->options,
-				 options_layer(&mount->options, layer)->path, deadline, client,
-				 below, error);
+	return options_blame(&preparation->mount->options, layer, err, &preparation->error);
 }
 
 static int open_remote(struct preparation *preparation, struct store_obj **roots, size_t layer)
@@ -69,8 +56,8 @@ static int open_remote(struct preparation *preparation, struct store_obj **roots
 	struct mount *mount = preparation->mount;
 	struct error *error = &preparation->error;
 	struct cephfs *client;
-	int err = get_client(mount, layer, preparation->deadline, &client, &preparation->below,
-			     error);
+	int err = tenant_get_client(mount->tenant, &mount->request, &mount->options, layer,
+				    preparation->deadline, &client, &preparation->below, error);
 
 	if (err)
 		return err;
@@ -84,22 +71,21 @@ static int open_remote(struct preparation *preparation, struct store_obj **roots
 		 !cephfs_share_client(roots[layer], roots[layer - 1]))
 		err = error_set(error, -EXDEV,
 				"the Ceph key allows no directory that holds both it and upperdir");
-	return err ? blame(&mount->options, layer, err, error) : 0;
+	return blame(preparation, layer, err);
 }
 
 static int open_root(struct preparation *preparation, struct store_obj **roots, size_t layer)
 {
 	struct mount *mount = preparation->mount;
-	struct error *error = &preparation->error;
 	int err;
 
 	if (options_layer(&mount->options, layer)->ceph)
 		return open_remote(preparation, roots, layer);
 	if (preparation->next_fd >= mount->request.fd_count)
-		return error_set(error, -EPROTO, "malformed request");
+		return error_set(&preparation->error, -EPROTO, "malformed request");
 	err = open_local(mount->tenant, take_fd(&mount->request.fds[preparation->next_fd++]),
-			 &roots[layer], error);
-	return err ? blame(&mount->options, layer, err, error) : 0;
+			 &roots[layer], &preparation->error);
+	return blame(preparation, layer, err);
 }
 
 static bool is_rebase(const struct mount *mount)
@@ -114,11 +100,10 @@ static int read_image_record(struct preparation *preparation, struct image_recor
 	struct store_obj *roots[2] = { 0 };
 	int err = open_root(preparation, roots, 1);
 
-	if (err)
-		return err;
 	preparation->upper = roots[1];
-	err = image_record_read(record, preparation->upper, &preparation->error);
-	return err ? blame(&preparation->mount->options, 1, err, &preparation->error) : 0;
+	return err   ?:
+		       blame(preparation, 1,
+			     image_record_read(record, roots[1], &preparation->error));
 }
 
 static int pin_image(struct preparation *preparation)
@@ -141,11 +126,11 @@ static int pin_image(struct preparation *preparation)
 	request.recorded = image_record_needs(&record);
 	err = pinned_image_find(&mount->pinned, store, &request, &preparation->error);
 	if (err)
-		return blame(&mount->options, 0, err, &preparation->error);
+		return blame(preparation, 0, err);
 	if (!mount->is_inherited)
 		mount->cell->image = mount->pinned.tag.id;
 	else if (store_traits(store).has_fds)
-		preparation->next_fd = PINNED_IMAGE_FDS;
+		preparation->next_fd = ITEM_IMAGE_STORE_FDS;
 	return 0;
 }
 
@@ -154,10 +139,10 @@ static int open_image(struct preparation *preparation)
 	struct mount *mount = preparation->mount;
 	int err = pin_image(preparation);
 
-	if (err)
-		return err;
-	err = pinned_image_open(&mount->pinned, &mount->options, &preparation->error);
-	return err ? blame(&mount->options, 0, err, &preparation->error) : 0;
+	return err   ?:
+		       blame(preparation, 0,
+			     pinned_image_open(&mount->pinned, &mount->options,
+					       &preparation->error));
 }
 
 /* A successor is handed the local layers of an image, as it is any others. */
@@ -247,7 +232,7 @@ static int open_volume(struct preparation *preparation)
 	mount->upper = store_get(setup.root);
 	err = volume_new(&setup, &mount->tree, &preparation->error);
 	if (err)
-		return blame(&mount->options, 0, err, &preparation->error);
+		return blame(preparation, 0, err);
 	mount->cell->last_alive = 0;
 	return 0;
 }
@@ -296,16 +281,16 @@ static int open_union(struct preparation *preparation)
 	err = image_table_get(mount->tenant->images, &request, &mount->image_ref, &mount->image,
 			      error);
 	if (err)
-		return request.culprit < lowers ? blame(options, request.culprit, err, error) : err;
+		return request.culprit < lowers ? blame(preparation, request.culprit, err) : err;
 	setup.image = mount->image;
 	mount->upper = setup.upper ? store_get(setup.upper) : NULL;
 	mount->work = setup.work ? store_get(setup.work) : NULL;
 	err = union_new(&setup, &mount->fs, error);
 	if (err)
-		return blame(options, lowers + setup.blames_work, err, error);
+		return blame(preparation, lowers + setup.blames_work, err);
 	err = bind_upper(mount, error);
 	if (err)
-		return blame(options, lowers, err, error);
+		return blame(preparation, lowers, err);
 	mount->tree = union_tree(mount->fs, options->ids, options->override_xattr);
 	return 0;
 }
@@ -440,8 +425,8 @@ int mount_connect(struct mount *mount, struct error *error)
 
 	for (size_t i = 0; !err && i < options_layer_count(&mount->options); i++)
 		if (options_layer(&mount->options, i)->ceph)
-			err = get_client(mount, i, deadline_after(CLAIM_MS), &client, &below,
-					 error);
+			err = tenant_get_client(mount->tenant, &mount->request, &mount->options, i,
+						deadline_after(CLAIM_MS), &client, &below, error);
 	/* The pin went with the predecessor's session. mount_reopen() reports a failure. */
 	if (!err && mount->options.image && mount->options.lowers->ceph)
 		pin_image(&(struct preparation){ mount, .deadline = deadline_after(0) });

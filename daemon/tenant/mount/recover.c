@@ -58,13 +58,6 @@ static bool await_retry(struct mount *mount, const struct error *obstacle)
 	return !tenant->stopping;
 }
 
-static void await_daemon(struct tenant *tenant)
-{
-	guard(&tenant->lock);
-	while (tenant->recovery == RECOVERY_CONNECTING)
-		pthread_cond_wait(&tenant->changed, &tenant->lock);
-}
-
 /* A refused key may yet be put right, like a cluster, and giving up would lose the journal. */
 static int reopen(struct mount *mount, struct error *error)
 {
@@ -77,7 +70,7 @@ static int reopen(struct mount *mount, struct error *error)
 			err = mount_connect(mount, error);
 		while (err && await_retry(mount, error));
 	}
-	await_daemon(mount->tenant);
+	tenant_await_recovery(mount->tenant, RECOVERY_REOPENING);
 	return err ?: mount_reopen(mount, error);
 }
 
@@ -101,7 +94,7 @@ static void note_loss(struct mount *mount, const struct error *cause)
 	tenant_note_loss(mount->tenant, &loss);
 }
 
-/* Two mounts may share a directory, and neither may take a lock that the other has yet to retake. */
+/* Two mounts may share a directory, and neither may take a lock that the other must retake. */
 static void await_siblings(struct task *task)
 {
 	const struct layer_spec *volume = &task->mount->options.volume;
@@ -119,8 +112,8 @@ static void await_siblings(struct task *task)
 }
 
 /*
- * The kernel and the ledger may know of names that the store has lost, and nothing tells which. So the
- * mount fails, as a local filesystem does when its journal is aborted. What the journal has is kept.
+ * The kernel and the ledger may know of names that the store has lost, and nothing tells which. So
+ * the mount fails, as a local filesystem does when its journal is aborted. Ours is still replayed.
  */
 static int salvage(struct mount *mount, struct error *error)
 {
@@ -191,7 +184,7 @@ static void *recover_all(void *argument)
 	recover_some(recovery, true);
 	recover_some(recovery, false);
 	free(recovery->tasks);
-	await_daemon(tenant);
+	tenant_await_recovery(tenant, RECOVERY_REOPENING);
 	enter_phase(tenant, RECOVERY_CATCHING_UP);
 	periodic_wake(&tenant->checkpointer);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
@@ -226,8 +219,8 @@ static int read_mount(struct mount *mount, uint64_t number, struct error *error)
 }
 
 /*
- * The kernel sends no request of a ring again, so its callers get errors, and before anything can wait
- * for Ceph. The mount is then as one that was being taken down, and its journal is replayed.
+ * The kernel sends no request of a ring again, so its callers get errors, and before anything can
+ * wait for Ceph. The mount is then as one that was being taken down, and its journal is replayed.
  */
 static void disconnect_ring(struct mount *mount)
 {

@@ -10,7 +10,6 @@
 
 /* With the waits before and after it, a stop takes less than 30 seconds. */
 #define STOP_MS 17000
-#define LIFT_SECONDS 60
 
 static void leave_tenant(struct mount *mount)
 {
@@ -49,7 +48,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	store_put(take(&mount->work));
 	if (mount->image_ref)
 		image_table_put(take(&mount->image_ref));
-	pinned_image_close(&mount->pinned);
+	image_store_close(&mount->pinned.image_store);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(take(&mount->fast_path));
 }
@@ -157,18 +156,11 @@ static int await_ended(struct tenant *tenant, struct error *error)
 	return report_loss(tenant, error) ?: report_failed(tenant, error);
 }
 
-static void await_recovery(struct tenant *tenant)
-{
-	guard(&tenant->lock);
-	while (tenant->recovery < RECOVERY_CATCHING_UP)
-		pthread_cond_wait(&tenant->changed, &tenant->lock);
-}
-
 int mount_sync_all(struct tenant *tenant, struct error *error)
 {
 	int result = 0;
 
-	await_recovery(tenant);
+	tenant_await_recovery(tenant, RECOVERY_CATCHING_UP);
 	mount_notice_unmounts(tenant);
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
 		int err;
@@ -181,18 +173,13 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 	return await_ended(tenant, error) ?: result;
 }
 
-void mount_lift_limits(void)
-{
-	throttle_lift(LIFT_SECONDS);
-}
-
 /* Returns how many mounts there are to stop. */
 static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 {
 	struct mount *mount;
 	size_t count = 0;
 
-	mount_lift_limits();
+	throttle_lift(STOP_LIFT_SECONDS);
 	guard(&tenant->lock);
 	tenant->stopping = true;
 	report_failed(tenant, &tenant->lost);

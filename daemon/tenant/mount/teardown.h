@@ -5,6 +5,9 @@
 
 #include "tenant/mount/mount.h"
 
+/* A stop lifts the rate limits, so that they leave no change unwritten when its time is up. */
+#define STOP_LIFT_SECONDS 60
+
 /* Free a mount that nobody uses, in whatever state it is. */
 void mount_discard(struct mount *mount);
 /* Close its layers. Unless it @stays_kept, the keeper forgets them too. */
@@ -16,8 +19,6 @@ void mount_notice_unmounts(struct tenant *tenant);
 
 /* Once this returns, the stores hold every change, and unmounted layers are free. */
 int mount_sync_all(struct tenant *tenant, struct error *error);
-/* For a stop, so that no limit is why changes are still unwritten when its time is up. */
-void mount_lift_limits(void);
 /* Unmount everything, in use or not, and refuse new mounts. */
 int mount_stop_all(struct tenant *tenant, struct error *error);
 

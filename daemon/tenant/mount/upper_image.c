@@ -2,7 +2,6 @@
 /* The mount has pinned its image by now, so no removal can come between the record and the hold. */
 #include "tenant/mount/upper_image.h"
 
-#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -13,24 +12,14 @@
 
 /* A search of the upper layer for files whose origins the mount's image lacks. */
 struct origin_search {
-	struct union_check check;
-	struct tenant *tenant;
-	int socket; /* or -1 */
+	struct mount_check run;
 	char orphan[400]; /* the first file that does not find its origin */
 	char unknown[400]; /* the first place that could not be examined */
 };
 
-static bool is_cancelled(struct union_check *check)
-{
-	struct origin_search *search = container_of(check, struct origin_search, check);
-
-	return poll(&(struct pollfd){ .fd = search->socket }, 1, 0) > 0 ||
-	       tenant_is_stopping(search->tenant);
-}
-
 static int note_damage(struct union_check *check, const struct union_damage *damage)
 {
-	struct origin_search *search = container_of(check, struct origin_search, check);
+	struct origin_search *search = container_of(check, struct origin_search, run.check);
 
 	if (damage->kind == DAMAGE_ORIGIN || damage->kind == DAMAGE_UNPROVEN) {
 		snprintf(search->orphan, sizeof(search->orphan), "/%s", damage->path);
@@ -59,9 +48,10 @@ static int check_origins(struct mount *mount, struct origin_search *search, cons
 {
 	int err;
 
-	search->check = (struct union_check){ .found = note_damage, .is_cancelled = is_cancelled };
-	search->tenant = mount->tenant;
-	err = union_check(mount->fs, &search->check, error);
+	search->run.check = (struct union_check){ .found = note_damage,
+						  .is_cancelled = mount_check_is_cancelled };
+	search->run.mount = mount;
+	err = union_check(mount->fs, &search->run.check, error);
 	if (!*search->orphan)
 		return err;
 	return error_set(error, -ESTALE, "%s borrows from a file that is not in %s; %s",
@@ -71,7 +61,7 @@ static int check_origins(struct mount *mount, struct origin_search *search, cons
 /* The old image may be removed afterwards, so what could not be examined is refused too. */
 static int check_movable(struct mount *mount, int socket, struct error *error)
 {
-	struct origin_search search = { .socket = socket };
+	struct origin_search search = { .run.socket = socket };
 	int err = check_origins(
 		mount, &search,
 		"mount the layer over its own image and run tenantctl flatten first, or give up those bytes with --force",
@@ -173,10 +163,10 @@ int upper_image_bind(struct mount *mount, struct error *error)
 	if (err)
 		return err;
 	has_record = *record.image.id.hex;
-	/* Such a layer is older than records, or was written over lowerdir=. The name may have moved. */
+	/* It is older than records, or was written over lowerdir=. The name may have moved. */
 	if (!has_record && !record.is_empty && mount->options.image) {
 		err = check_origins(
-			mount, &(struct origin_search){ .socket = -1 },
+			mount, &(struct origin_search){ .run.socket = -1 },
 			"give the id of the image that the layer was written over (see tenantctl images), or see tenantctl rebase",
 			error);
 		if (err)
@@ -193,14 +183,15 @@ int upper_image_bind(struct mount *mount, struct error *error)
 	return 0;
 }
 
-int upper_image_rebase(struct mount *mount, bool is_forced, int socket, struct error *error)
+static int rebase(struct mount *mount, int socket, struct error *error)
 {
 	struct image_record record;
 	int err = image_record_read(&record, mount->upper, error);
 
 	if (err && err != -EBADMSG)
 		return err;
-	err = is_forced ? 0 : check_movable(mount, socket, error);
+	err = mount->request.kind == MESSAGE_FORCED_REBASE ? 0 :
+							     check_movable(mount, socket, error);
 	if (err)
 		return err;
 	/* Until the record is written, this hold counts for nothing and the former one for all. */
@@ -211,4 +202,10 @@ int upper_image_rebase(struct mount *mount, bool is_forced, int socket, struct e
 		err = image_record_write(&record, &mount->pinned.tag);
 	err = err ?: store_sync_all(mount->upper);
 	return err ? error_errno(error, err, "cannot record its image") : 0;
+}
+
+int upper_image_rebase(struct mount *mount, int socket, struct error *error)
+{
+	return options_blame(&mount->options, mount->options.lower_count,
+			     rebase(mount, socket, error), error);
 }
