@@ -30,28 +30,12 @@ char *report_dump(json_t *object)
 	return text;
 }
 
-json_t *report_cache(const struct tenant *tenant)
-{
-	struct cache_usage usage = cache_usage(tenant->cache);
-
-	return json_pack("{s:I, s:I, s:I}", "bytes", (json_int_t)usage.bytes, "files",
-			 (json_int_t)usage.files, "limit", (json_int_t)usage.limit);
-}
-
-json_t *report_memory(void)
-{
-	struct memory memory = memory_sample();
-
-	return json_pack("{s:I, s:I, s:s}", "used", (json_int_t)memory.used, "limit",
-			 (json_int_t)memory.limit, "of", memory.of_cgroup ? "cgroup" : "host");
-}
-
 static json_t *number_or_null(uint64_t number)
 {
 	return number ? json_integer((json_int_t)number) : json_null();
 }
 
-json_t *report_settings(struct settings *settings)
+static json_t *describe_settings(struct settings *settings)
 {
 	const struct config *config = &settings->current;
 
@@ -63,4 +47,19 @@ json_t *report_settings(struct settings *settings)
 		"ceph_bytes_per_second", number_or_null(config->ceph_bytes_per_second),
 		"ceph_ops_per_second", number_or_null(config->ceph_ops_per_second), "accounting",
 		(int)config->accounting);
+}
+
+char *report_finish(json_t *report, struct daemon *daemon)
+{
+	struct cache_usage cache = cache_usage(daemon->tenant.cache);
+	struct memory memory = memory_sample();
+
+	json_object_update_new(
+		report, json_pack("{s:{s:I, s:I, s:I}, s:{s:I, s:I, s:s}, s:o}", "cache", "bytes",
+				  (json_int_t)cache.bytes, "files", (json_int_t)cache.files,
+				  "limit", (json_int_t)cache.limit, "memory", "used",
+				  (json_int_t)memory.used, "limit", (json_int_t)memory.limit, "of",
+				  memory.of_cgroup ? "cgroup" : "host", "settings",
+				  describe_settings(&daemon->settings)));
+	return report_dump(report);
 }

@@ -155,8 +155,5 @@ char *stats_report(struct daemon *daemon)
 	set_count(report, "cache_evictions", cache_usage(tenant->cache).evictions);
 	set_count(report, "memory_reliefs", daemon->pressure.reliefs);
 	set_containers(report, tenant);
-	json_object_set_new(report, "cache", report_cache(tenant));
-	json_object_set_new(report, "memory", report_memory());
-	json_object_set_new(report, "settings", report_settings(&daemon->settings));
-	return report_dump(report);
+	return report_finish(report, daemon);
 }

@@ -123,26 +123,22 @@ static json_t *feature_unless(const struct error *reason)
 	return feature(!*reason->text, reason->text);
 }
 
-static json_t *describe_failover(struct tenant *tenant)
-{
-	guard(&tenant->lock);
-	return feature_unless(&tenant->no_failover);
-}
-
 static json_t *list_features(struct daemon *daemon)
 {
 	struct tenant *tenant = &daemon->tenant;
 	struct accounts *accounts = &tenant->accounts;
+	json_t *passthrough = describe_passthrough(tenant);
 
 	guard(&accounts->lock);
-	return json_pack(
-		"{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
-		feature(tenant->fb, tenant->no_fast_path.text), "cache",
-		feature(daemon->cache_fd >= 0, daemon->no_cache.text), "passthrough",
-		describe_passthrough(tenant), "cgroup", feature_unless(&tenant->cgroup.missing),
-		"traffic_accounting", feature_unless(&accounts->no_traffic), "request_accounting",
-		feature_unless(&accounts->no_requests), "passthrough_accounting",
-		feature_unless(&accounts->no_passthrough), "failover", describe_failover(tenant));
+	guard(&tenant->lock);
+	return json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "bpf",
+			 feature(tenant->fb, tenant->no_fast_path.text), "cache",
+			 feature(daemon->cache_fd >= 0, daemon->no_cache.text), "passthrough",
+			 passthrough, "cgroup", feature_unless(&tenant->cgroup.missing),
+			 "traffic_accounting", feature_unless(&accounts->no_traffic),
+			 "request_accounting", feature_unless(&accounts->no_requests),
+			 "passthrough_accounting", feature_unless(&accounts->no_passthrough),
+			 "failover", feature_unless(&tenant->no_failover));
 }
 
 static json_t *describe_cgroup(const struct tenant_cgroup *cgroup)
@@ -169,17 +165,16 @@ static json_t *list_problems(struct settings *settings)
 char *status_report(struct daemon *daemon)
 {
 	struct tenant *tenant = &daemon->tenant;
+	json_int_t restarts = tenant->ledger ? (json_int_t)ledger_generation(tenant->ledger) : 0;
 	pid_t keeper = tenant->keeper.pid;
+	json_t *report = json_pack(
+		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant", tenant->name,
+		"pid", getpid(), "keeper_pid", keeper ? json_integer(keeper) : json_null(),
+		"restarts", restarts, "losses", (json_int_t)atomic_load(tenant_losses(tenant)),
+		"ceph", describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
+		list_disconnected(tenant), "features", list_features(daemon), "cgroup",
+		describe_cgroup(&tenant->cgroup), "not_in_effect",
+		list_problems(&daemon->settings));
 
-	return report_dump(json_pack(
-		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
-		tenant->name, "pid", getpid(), "keeper_pid",
-		keeper ? json_integer(keeper) : json_null(), "restarts",
-		(json_int_t)(tenant->ledger ? ledger_generation(tenant->ledger) : 0), "losses",
-		(json_int_t)atomic_load(tenant_losses(tenant)), "ceph", describe_ceph(tenant),
-		"mounts", list_mounts(tenant), "disconnected", list_disconnected(tenant),
-		"features", list_features(daemon), "cache", report_cache(tenant), "memory",
-		report_memory(), "cgroup", describe_cgroup(&tenant->cgroup), "settings",
-		report_settings(&daemon->settings), "not_in_effect",
-		list_problems(&daemon->settings)));
+	return report_finish(report, daemon);
 }

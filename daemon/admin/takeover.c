@@ -21,7 +21,6 @@ struct takeover {
 	struct message request;
 	struct options options;
 	struct timespec deadline;
-	struct store_obj *roots[MAX_LAYERS];
 	struct layer layers[MAX_LAYERS];
 	char report[4096];
 	struct error error;
@@ -46,8 +45,7 @@ static int open_layer(struct takeover *takeover, size_t index, const struct laye
 				&below, error);
 	if (err)
 		return err;
-	err = cephfs_open(client, below, &takeover->roots[index]);
-	layer->root = takeover->roots[index];
+	err = cephfs_open(client, below, &layer->root);
 	err = err ?: cephfs_writable_ino(layer->root, &layer->ino);
 	if (err)
 		return error_set(error, err, "%s", strerror(-err));
@@ -97,9 +95,9 @@ static void work(void *argument)
 	takeover->err = for_each_layer(takeover, open_layer);
 	takeover->err = takeover->err ?: for_each_layer(takeover, free_layer);
 	if (!takeover->err)
-		cephfs_await_fences(takeover->roots[0]);
+		cephfs_await_fences(takeover->layers[0].root);
 	for (size_t i = 0; i < MAX_LAYERS; i++)
-		store_put(takeover->roots[i]);
+		store_put(takeover->layers[i].root);
 }
 
 /* It counts as a mount, so that the daemon does not close the client under it. */

@@ -81,12 +81,12 @@ int warm_flatten_run(struct tenant *tenant, const struct message *request, int s
 	while (reporter.mount && reporter.mount->device != device);
 	if (!reporter.mount)
 		return error_set(error, -ENOENT, "it is not mounted");
-	if (!reporter.mount->fs) {
-		mount_put(reporter.mount);
-		return error_set(error, -EINVAL, "it is a volume, which has no image");
-	}
-	err = warms ? warm(reporter.mount, request->fields[1], &reporter.progress, error) :
-		      union_flatten(reporter.mount->fs, &reporter.progress, error);
+	if (!reporter.mount->fs)
+		err = error_set(error, -EINVAL, "it is a volume, which has no image");
+	else if (warms)
+		err = warm(reporter.mount, request->fields[1], &reporter.progress, error);
+	else
+		err = union_flatten(reporter.mount->fs, &reporter.progress, error);
 	if (err == -ECANCELED && !is_served(reporter.mount))
 		error_set(error, err, "it was unmounted meanwhile");
 	mount_put(reporter.mount);

@@ -36,18 +36,6 @@ static int start(struct accounts *accounts, enum fusebpf_probe probe, const char
 	return err ? error_errno(reason, err, "cannot attach the %s programs", kind) : 0;
 }
 
-static void start_traffic(struct accounts *accounts, const struct tenant_cgroup *cgroup)
-{
-	struct error *reason = &accounts->no_traffic;
-
-	/* A cgroup that was given may hold others too. */
-	if (!*cgroup->dir)
-		*reason = cgroup->missing;
-	else
-		start(accounts, cgroup->is_own ? FUSEBPF_PROBE_TRAFFIC : FUSEBPF_PROBE_OWN_TRAFFIC,
-		      cgroup->dir, "cgroup_skb", reason);
-}
-
 static void inherit(void *sum, const struct fusebpf_usage_key *key, const struct fusebpf_usage *row)
 {
 	(void)key;
@@ -79,21 +67,28 @@ void accounts_remove_totals(int run_fd)
 	unlinkat(run_fd, TOTALS, 0);
 }
 
-void accounts_open(struct accounts *accounts, const struct accounts_setup *setup)
+void accounts_open(struct accounts *accounts, int run_fd, const char *pin_path,
+		   const struct error *no_pins, const struct tenant_cgroup *cgroup,
+		   const char *containers)
 {
-	*accounts = (struct accounts){ .no_meter = *setup->no_pins,
-				       .containers = *setup->containers ? setup->containers : "/",
+	*accounts = (struct accounts){ .no_meter = *no_pins,
+				       .containers = *containers ? containers : "/",
 				       .lock = PTHREAD_MUTEX_INITIALIZER };
-	if (!*setup->no_pins->text) {
-		int err = fusebpf_meter_new(setup->pin_path, &accounts->meter);
+	if (!*no_pins->text) {
+		int err = fusebpf_meter_new(pin_path, &accounts->meter);
 
 		if (err)
 			error_errno(&accounts->no_meter, err, "the kernel refused the BPF maps");
 		else
 			fusebpf_meter_read(accounts->meter, inherit, &accounts->inherited);
 	}
-	inherit_totals(&accounts->inherited, setup->run_fd);
-	start_traffic(accounts, setup->cgroup);
+	inherit_totals(&accounts->inherited, run_fd);
+	/* A cgroup that was given may hold others too. */
+	if (*cgroup->dir)
+		start(accounts, cgroup->is_own ? FUSEBPF_PROBE_TRAFFIC : FUSEBPF_PROBE_OWN_TRAFFIC,
+		      cgroup->dir, "cgroup_skb", &accounts->no_traffic);
+	else
+		accounts->no_traffic = cgroup->missing;
 }
 
 /* Under accounts.lock, as is the next. */

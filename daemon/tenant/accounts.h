@@ -23,16 +23,13 @@ struct accounts {
 	atomic_bool is_on; /* may be read without the lock */
 };
 
-struct accounts_setup {
-	int run_fd;
-	const char *pin_path;
-	const struct error *no_pins; /* empty if @pin_path can be used */
-	const struct tenant_cgroup *cgroup;
-	const char *containers; /* empty for the root cgroup */
-};
-
-/* After entering the tenant's cgroup, and before any socket is made. It counts traffic at once. */
-void accounts_open(struct accounts *accounts, const struct accounts_setup *setup);
+/*
+ * After entering @cgroup, and before any socket is made. It counts traffic at once. @no_pins is
+ * empty if @pin_path can be used, and @containers for the root cgroup.
+ */
+void accounts_open(struct accounts *accounts, int run_fd, const char *pin_path,
+		   const struct error *no_pins, const struct tenant_cgroup *cgroup,
+		   const char *containers);
 /* Loading the other probes takes long, so it waits for this. Returns once it has been done. */
 void accounts_start(struct accounts *accounts);
 /* Turn all but the counting of traffic on or off. */

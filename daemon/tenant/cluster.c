@@ -261,7 +261,7 @@ void cluster_fit(struct cluster *cluster, uint64_t memory)
 	pthread_mutex_unlock(&cluster->lock);
 }
 
-static void visit_clients(struct cluster *cluster, void (*visit)(struct cephfs *client))
+void cluster_visit(struct cluster *cluster, void (*visit)(struct cephfs *client))
 {
 	struct cephfs *clients[CLUSTER_MAX_CLIENTS];
 	size_t count = 0;
@@ -275,16 +275,6 @@ static void visit_clients(struct cluster *cluster, void (*visit)(struct cephfs *
 		visit(clients[count]);
 		cephfs_put(clients[count]);
 	}
-}
-
-void cluster_probe(struct cluster *cluster)
-{
-	visit_clients(cluster, cephfs_probe);
-}
-
-void cluster_prepare_exit(struct cluster *cluster)
-{
-	visit_clients(cluster, cephfs_prepare_exit);
 }
 
 struct trial {

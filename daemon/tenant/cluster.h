@@ -40,10 +40,8 @@ int cluster_get(struct cluster *cluster, const struct cephfs_identity *identity,
 		struct error *error);
 /* As cephfs_limit_caches(), for all clients together. It never waits for one that is connecting. */
 void cluster_fit(struct cluster *cluster, uint64_t memory);
-/* As cephfs_probe(), for each client. */
-void cluster_probe(struct cluster *cluster);
-/* As cephfs_prepare_exit(), for each client. */
-void cluster_prepare_exit(struct cluster *cluster);
+/* Visit each client, but none while one is connecting. */
+void cluster_visit(struct cluster *cluster, void (*visit)(struct cephfs *client));
 /* Whether a new client could connect, with the files as they are now. */
 int cluster_try_key(struct cluster *cluster, struct error *error);
 /* End the sessions that dead daemons have left, which cluster_close() completes. */

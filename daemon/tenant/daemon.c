@@ -161,7 +161,7 @@ static unsigned int keep_house(void *context)
 
 static unsigned int probe_cluster(void *cluster)
 {
-	cluster_probe(cluster);
+	cluster_visit(cluster, cephfs_probe);
 	return PROBE_MS;
 }
 
@@ -273,10 +273,8 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 		open_ledger(tenant);
 	fusebpf_set_logger(log_loader);
 	make_pin_dir(daemon, &daemon->no_pins);
-	accounts_open(&tenant->accounts,
-		      &(struct accounts_setup){ tenant->run_fd, daemon->pin_path, &daemon->no_pins,
-						&tenant->cgroup,
-						tenant->config.containers_cgroup });
+	accounts_open(&tenant->accounts, tenant->run_fd, daemon->pin_path, &daemon->no_pins,
+		      &tenant->cgroup, tenant->config.containers_cgroup);
 	/* Connecting and loading BPF are the long steps of a failover, so they run side by side. */
 	err = tenant->is_successor ? recover_start(tenant, error) : 0;
 	if (err)

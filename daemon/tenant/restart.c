@@ -45,17 +45,6 @@ static int check_rings(struct tenant *tenant, struct error *error)
 	return 0;
 }
 
-/* Leave word for a successor that other clients may have changed the volumes' files meanwhile. */
-static void note_eviction(struct tenant *tenant)
-{
-	struct mount *mount;
-
-	guard(&tenant->lock);
-	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (mount->state == MOUNT_SERVED)
-			mount->cell->last_alive = VOLUME_LONG_AGO;
-}
-
 /* Only a new client recovers. The journal has all that the old one had buffered. */
 static void leave_evicted_client(void)
 {
@@ -64,7 +53,9 @@ static void leave_evicted_client(void)
 	if (check_mounts(evictee, &cause))
 		return;
 	log_warning("Ceph has evicted the client, so a successor connects anew");
-	note_eviction(evictee);
+	/* Leave word that other clients may have changed the volumes' files meanwhile. */
+	for (struct mount *mount = NULL; (mount = mount_next_served(evictee, mount));)
+		mount->cell->last_alive = VOLUME_LONG_AGO;
 	keeper_hand_over(&evictee->keeper, NULL);
 }
 
@@ -110,7 +101,7 @@ static void save_all(void *argument)
 {
 	struct saving *saving = argument;
 
-	cluster_prepare_exit(&saving->tenant->cluster);
+	cluster_visit(&saving->tenant->cluster, cephfs_prepare_exit);
 	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
 		int err = mount->tree->ops->checkpoint(mount->tree);
 

@@ -13,7 +13,7 @@
 
 static struct stat stat_file(const struct settings *settings)
 {
-	struct stat st = { 0 };
+	struct stat st;
 	char path[PATH_MAX];
 
 	config_path(settings->tenant->name, path);

@@ -21,12 +21,6 @@ int tenant_init(struct tenant *tenant, const char *name, const char *cgroup, str
 	return rundir_check_name(name, error) ?: rundir_path(name, tenant->run_path, error);
 }
 
-bool tenant_is_stopping(struct tenant *tenant)
-{
-	guard(&tenant->lock);
-	return tenant->stopping;
-}
-
 void tenant_await_recovery(struct tenant *tenant, enum recovery_phase phase)
 {
 	guard(&tenant->lock);

@@ -16,7 +16,7 @@
 #include "tenant/periodic.h"
 #include "tenant/tenant_cgroup.h"
 
-/* How far a successor has come with the mounts that it has inherited. It takes them in order. */
+/* How far a successor has come with the mounts that it has inherited. It only moves forward. */
 enum recovery_phase {
 	RECOVERY_CONNECTING, /* the daemon is still starting, so they can only connect to Ceph */
 	RECOVERY_REOPENING, /* they open their layers, and no new mount is admitted */
@@ -63,7 +63,6 @@ struct tenant {
 #define TENANT_SERVED_FILE "served"
 
 int tenant_init(struct tenant *tenant, const char *name, const char *cgroup, struct error *error);
-bool tenant_is_stopping(struct tenant *tenant);
 void tenant_await_recovery(struct tenant *tenant, enum recovery_phase phase);
 /* How many mounts may have lost changes since the tenant started. */
 _Atomic uint64_t *tenant_losses(struct tenant *tenant);

@@ -82,19 +82,19 @@ static int keep_tenant(struct tenant *tenant, int listener)
 {
 	autofree char *config = format_config(&tenant->config);
 	int fds[TENANT_FDS] = { tenant->run_fd, listener, ledger_fd(tenant->ledger) };
-	int legacy[FUSEBPF_LEGACY_FDS], err;
+	int maps[FUSEBPF_LEGACY_FDS];
+	struct message item = {
+		.fields = { ITEM_TENANT, config ?: "" }, 2, fds, .fd_count = TENANT_FDS
+	};
+	int err = keeper_put(&tenant->keeper, &item);
 
-	err = keeper_put(
-		&tenant->keeper,
-		&(struct message){
-			.fields = { ITEM_TENANT, config ?: "" }, 2, fds, .fd_count = TENANT_FDS });
 	if (err || !tenant->fb)
 		return err;
-	fusebpf_get_legacy(tenant->fb, legacy);
-	return keeper_put(&tenant->keeper, &(struct message){ .fields = { ITEM_FAST_PATH },
-							      1,
-							      legacy,
-							      .fd_count = FUSEBPF_LEGACY_FDS });
+	fusebpf_get_legacy(tenant->fb, maps);
+	item = (struct message){
+		.fields = { ITEM_FAST_PATH }, 1, maps, .fd_count = FUSEBPF_LEGACY_FDS
+	};
+	return keeper_put(&tenant->keeper, &item);
 }
 
 void tenant_items_put(struct tenant *tenant, int listener)

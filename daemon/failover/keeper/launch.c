@@ -64,7 +64,7 @@ void peer_begin(const char *name)
 
 int peer_launch(int program, const char *const *argv, int pidfd, struct peer *peer)
 {
-	autoclose int ours = -1, theirs = -1;
+	autoclose int ours = -1;
 	int ends[2], err;
 	pid_t pid;
 
@@ -72,8 +72,8 @@ int peer_launch(int program, const char *const *argv, int pidfd, struct peer *pe
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return -errno;
 	ours = ends[0];
-	theirs = ends[1];
-	err = spawn(program, argv, theirs, pidfd, &pid);
+	err = spawn(program, argv, ends[1], pidfd, &pid);
+	close(ends[1]);
 	if (err)
 		return err;
 	pidfd = pidfd_open(pid, 0);

@@ -45,8 +45,10 @@ bool mount_check_is_cancelled(struct union_check *check)
 {
 	const struct mount_check *run = container_of(check, struct mount_check, check);
 
-	return poll(&(struct pollfd){ run->socket, POLLRDHUP, 0 }, 1, 0) > 0 ||
-	       tenant_is_stopping(run->mount->tenant);
+	if (poll(&(struct pollfd){ run->socket, POLLRDHUP, 0 }, 1, 0) > 0)
+		return true;
+	guard(&run->mount->tenant->lock);
+	return run->mount->tenant->stopping;
 }
 
 struct mount *mount_next_served(struct tenant *tenant, struct mount *previous)

@@ -27,6 +27,7 @@ struct preparation {
 	struct store_obj *upper; /* opened before the others, to learn which image it needs */
 	size_t next_fd; /* of the request's */
 	const char *below; /* the last remote layer, from the top of its client */
+	char holder[512]; /* what others are told who find a layer taken */
 	struct error error;
 	int err;
 };
@@ -212,12 +213,11 @@ static void describe_holder(const struct mount *mount, char *text, size_t size)
 static int open_volume(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
-	char holder[512];
 	const struct volume_setup setup = {
 		.root = preparation->roots[0],
 		.path = preparation->below,
 		.consistency = mount->options.consistency,
-		.holder = holder,
+		.holder = preparation->holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
 		.room = &mount->tenant->journal_room,
@@ -228,7 +228,6 @@ static int open_volume(struct preparation *preparation)
 	};
 	int err;
 
-	describe_holder(mount, holder, sizeof(holder));
 	mount->upper = store_get(setup.root);
 	err = volume_new(&setup, &mount->tree, &preparation->error);
 	if (err)
@@ -252,13 +251,9 @@ static int open_union(struct preparation *preparation)
 	struct mount *mount = preparation->mount;
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
-	char holder[512];
-	struct image_request request = { preparation->roots,
-					 lowers,
-					 holder,
-					 preparation->deadline,
-					 .numbers = mount->numbers,
-					 .ids = options->ids };
+	struct image_request request = { preparation->roots,	    lowers,
+					 preparation->holder,	    preparation->deadline,
+					 .numbers = mount->numbers, .ids = options->ids };
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
@@ -266,7 +261,7 @@ static int open_union(struct preparation *preparation)
 		.image_id = options->image ? mount->pinned.tag.id.hex : NULL,
 		.whole_copies = options->cow == COW_FILE,
 		.is_volatile = options->is_volatile,
-		.holder = holder,
+		.holder = preparation->holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
 		.room = &mount->tenant->journal_room,
@@ -275,7 +270,6 @@ static int open_union(struct preparation *preparation)
 	struct error *error = &preparation->error;
 	int err;
 
-	describe_holder(mount, holder, sizeof(holder));
 	if (mount->is_inherited)
 		request.catalog_fds = mount->request.fds + mount->request.fd_count - CATALOG_FDS;
 	err = image_table_get(mount->tenant->images, &request, &mount->image_ref, &mount->image,
@@ -320,6 +314,7 @@ static int open_layers(struct preparation *preparation)
 	if (!roots)
 		return error_errno(&preparation->error, -ENOMEM, "layers");
 	preparation->roots = roots;
+	describe_holder(preparation->mount, preparation->holder, sizeof(preparation->holder));
 	err = open_roots(preparation);
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
