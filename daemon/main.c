@@ -17,6 +17,7 @@
 #include <sys/signalfd.h>
 
 #include "base/log.h"
+#include "base/version.h"
 #include "host/process.h"
 #include "admin/server.h"
 #include "failover/keeper/protocol.h"
@@ -154,6 +155,8 @@ int main(int argc, char **argv)
 	if ((!*mode || !strcmp(mode, "--successor") || !strcmp(mode, "--stay")) &&
 	    (count == 1 || count == 2))
 		return serve(names[0], names[1], mode);
+	if (!strcmp(mode, "--version"))
+		return version_print(DAEMON_PROGRAM) ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (!strcmp(mode, "--help") || !strcmp(mode, "-h"))
 		return fputs(usage, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 	fputs(usage, stderr);

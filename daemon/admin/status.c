@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 
+#include "base/version.h"
 #include "host/rundir.h"
 #include "tenant/mount/teardown.h"
 #include "admin/report.h"
@@ -168,13 +169,13 @@ char *status_report(struct daemon *daemon)
 	json_int_t restarts = tenant->ledger ? (json_int_t)ledger_generation(tenant->ledger) : 0;
 	pid_t keeper = tenant->keeper.pid;
 	json_t *report = json_pack(
-		"{s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant", tenant->name,
-		"pid", getpid(), "keeper_pid", keeper ? json_integer(keeper) : json_null(),
-		"restarts", restarts, "losses", (json_int_t)atomic_load(tenant_losses(tenant)),
-		"ceph", describe_ceph(tenant), "mounts", list_mounts(tenant), "disconnected",
-		list_disconnected(tenant), "features", list_features(daemon), "cgroup",
-		describe_cgroup(&tenant->cgroup), "not_in_effect",
-		list_problems(&daemon->settings));
+		"{s:s, s:s, s:i, s:o, s:I, s:I, s:o, s:o, s:o, s:o, s:o, s:o}", "tenant",
+		tenant->name, "version", tenantfs_version, "pid", getpid(), "keeper_pid",
+		keeper ? json_integer(keeper) : json_null(), "restarts", restarts, "losses",
+		(json_int_t)atomic_load(tenant_losses(tenant)), "ceph", describe_ceph(tenant),
+		"mounts", list_mounts(tenant), "disconnected", list_disconnected(tenant),
+		"features", list_features(daemon), "cgroup", describe_cgroup(&tenant->cgroup),
+		"not_in_effect", list_problems(&daemon->settings));
 
 	return report_finish(report, daemon);
 }

@@ -15,6 +15,7 @@
 #include "proto/config.h"
 #include "base/deadline.h"
 #include "base/log.h"
+#include "base/version.h"
 #include "failover/keeper/items.h"
 #include "failover/keeper/launch.h"
 #include "failover/keeper/protocol.h"
@@ -164,6 +165,8 @@ static int give_up(void)
 
 int main(int argc, char **argv)
 {
+	if (argc == 2 && !strcmp(argv[1], "--version"))
+		return version_print(KEEPER_PROGRAM) ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (argc == 2 && (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")))
 		return fputs(usage, stdout) < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 	if (argc < 2 || argc > 3 || fcntl(KEEPER_PROGRAM_FD, F_GETFD) < 0) {
