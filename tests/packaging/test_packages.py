@@ -2,6 +2,7 @@
 """`make install` and `make deb`, from a clone, and what they install with that clone gone."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def make(source, *arguments):
 
 @pytest.fixture(scope="module")
 def source(session_dir):
-    """A clone of the working tree. Only with TENANTFS_LONG is it compiled afresh."""
+    """A clone of the working tree. Only for its package, or with TENANTFS_LONG, is it compiled."""
     origin, clone = session_dir / "origin.git", session_dir / "clone"
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost", f"--git-dir={origin}"]
     run("git", "init", "--bare", origin)
@@ -59,6 +60,12 @@ def source(session_dir):
 def package(source, session_dir):
     (made,) = make(source, "deb").stdout.splitlines()
     return Path(shutil.move(made, session_dir))
+
+
+@pytest.fixture(scope="module")
+def unpacked(package, session_dir):
+    run("dpkg-deb", "--extract", package, session_dir / "unpacked")
+    return session_dir / "unpacked"
 
 
 @pytest.fixture
@@ -132,6 +139,50 @@ def test_the_package_mounts_with_the_checkout_gone(package, source, host, clone,
 def test_the_package_names_the_libraries_that_it_needs(package):
     depends = run("dpkg-deb", "--field", package, "Depends").stdout
     assert {"fuse3", "libcephfs2", "libjansson4"} <= {x.split()[0] for x in depends.split(",")}
+
+
+def test_lintian_finds_no_error_and_no_warning(package):
+    result = run("lintian", "--fail-on=error,warning", package, check=False, timeout=300)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def check_compiled_with_hardening(file):
+    symbols = run("readelf", "--wide", "--syms", file).stdout
+    assert "__stack_chk_fail" in symbols, file
+    assert re.search(r"\b__\w+_chk\b", symbols), f"{file} calls no fortified function"
+
+
+def test_the_packages_programs_and_library_are_hardened(unpacked):
+    (library,) = unpacked.glob("usr/lib/*/libfusebpf.so")
+    for file in library, *(unpacked / "usr/bin").iterdir():
+        check_compiled_with_hardening(file)
+        headers = run("readelf", "--wide", "--segments", "--dynamic", file).stdout
+        assert "file type is DYN" in headers and "GNU_RELRO" in headers, file
+        assert "BIND_NOW" in headers, file
+        assert re.search(r"GNU_STACK .* RW ", headers), file
+
+
+def test_the_private_libraries_inside_them_are_hardened_too():
+    libraries = Path(CACHE, "deps/lib")
+    for file in {libraries / "libfuse3.a", *libraries.glob("*.a")}:
+        check_compiled_with_hardening(file)
+
+
+def test_the_package_has_a_man_page_for_each_of_its_programs_and_for_no_other(unpacked):
+    programs = {file.name for file in unpacked.glob("usr/*bin/*")}
+    pages = list(unpacked.glob("usr/share/man/man8/*"))
+    assert "tenantctl" in programs and "tenantfs-snapshotter" not in programs
+    assert {page.name for page in pages} == {f"{name}.8.gz" for name in programs}
+    assert all(page.is_file() for page in pages)
+
+
+def test_the_links_of_the_installed_manual_lead_to_installed_files(unpacked):
+    links = [
+        page.parent / target
+        for page in (unpacked / "usr/share/doc/tenantfs").rglob("*.md")
+        for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
+    ]
+    assert links and not [link for link in links if not link.exists()]
 
 
 def test_an_installed_clone_mounts_with_the_checkout_gone(source, host, clone, scratch):

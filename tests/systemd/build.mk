@@ -23,7 +23,7 @@ $(SYSTEMD_BUILD)/tenantfsd: $(next_objects) \
 
 # The package, and a later one whose daemon has another state version.
 systemd-packages: all $(SYSTEMD_BUILD)/tenantfsd
-	+mv "$$(VERSION=1 DPKG_DEB_COMPRESSOR_TYPE=none tools/packaging/deb $(BUILD))" \
+	mv "$$(VERSION=1 DPKG_DEB_COMPRESSOR_TYPE=none tools/packaging/deb $(BUILD))" \
 		$(SYSTEMD_BUILD)/this.deb
 	rm -rf $(SYSTEMD_BUILD)/next
 	dpkg-deb --raw-extract $(SYSTEMD_BUILD)/this.deb $(SYSTEMD_BUILD)/next

@@ -6,6 +6,7 @@ BINDIR ?= $(PREFIX)/bin
 LIBEXECDIR ?= $(PREFIX)/libexec
 DATADIR ?= $(PREFIX)/share
 MANDIR ?= $(DATADIR)/man
+DOCDIR ?= $(DATADIR)/doc/tenantfs
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 BASHDIR ?= $(DATADIR)/bash-completion/completions
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
@@ -13,8 +14,10 @@ ZSHDIR ?= $(DATADIR)/zsh/site-functions
 HELPERDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/usr,$(PREFIX))/sbin
 
 MAN_PAGES := $(patsubst docs/reference/%.md,$(BUILD)/man/%,$(wildcard docs/reference/*.md))
+SNAPSHOTTER_PAGE := $(BUILD)/man/tenantfs-snapshotter.8
+MANUAL = README.md CHANGELOG.md kernel-patches/README.md $(shell find docs -type f)
 
-.PHONY: install deb kernel-deb
+.PHONY: install install-manual install-snapshotter-page deb kernel-deb
 all: $(MAN_PAGES)
 
 # A man page has its title in the header, so the web page's title is cut.
@@ -26,7 +29,7 @@ $(MAN_PAGES): $(BUILD)/man/%: docs/reference/%.md | $(READY)
 
 # The programs find each other in one directory. install(1) replaces a file and never writes into
 # it, so running daemons are not disturbed.
-install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
+install: all install-libfusebpf install-manual $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	@$(call announce,INSTALL,tenantfs)
 	$(if $(DESTDIR),,tools/packaging/debian/preinst make-install '$(BINDIR)' '$(LIBEXECDIR)/tenantfs/old')
 	install -D -t '$(DESTDIR)$(BINDIR)' $(PROGRAMS)
@@ -39,23 +42,34 @@ install: all install-libfusebpf $(if $(WITH_SNAPSHOTTER),install-snapshotter)
 	done
 	umask 022 && mkdir -p '$(DESTDIR)$(UNITDIR)/multi-user.target.wants'
 	ln -sf ../tenantfs-shutdown.service '$(DESTDIR)$(UNITDIR)/multi-user.target.wants/'
-	for page in $(MAN_PAGES); do \
+	install -D -m 644 tools/packaging/completion/bash.sh '$(DESTDIR)$(BASHDIR)/tenantctl'
+	ln -sf tenantctl '$(DESTDIR)$(BASHDIR)/tenantfs'
+	sed 's|@BASH_COMPLETION@|$(BASHDIR)/tenantctl|' tools/packaging/completion/zsh.in | \
+		install -D -m 644 /dev/stdin '$(DESTDIR)$(ZSHDIR)/_tenantfs'
+	$(if $(DESTDIR),,$(if $(filter /usr/%,$(LIBDIR)),-ldconfig))
+	$(if $(DESTDIR),,$(if $(filter /usr/%,$(UNITDIR)),tools/packaging/debian/postinst configure))
+
+# The sources are not installed, so a link to one of them becomes plain text.
+install-manual: $(MAN_PAGES)
+	@$(call announce,INSTALL,manual)
+	for page in $(filter-out $(SNAPSHOTTER_PAGE),$^); do \
 		install -D -m 644 -t '$(DESTDIR)$(MANDIR)'/man$${page##*.} $$page || exit; \
 	done
 	for name in tenantfsd tenantfs-keeper mount.fuse.tenantfs; do \
 		ln -sf tenantfs.8 '$(DESTDIR)$(MANDIR)'/man8/$$name.8 || exit; \
 	done
-	install -D -m 644 tools/packaging/completion/bash.sh '$(DESTDIR)$(BASHDIR)/tenantctl'
-	ln -sf tenantctl '$(DESTDIR)$(BASHDIR)/tenantfs'
-	sed 's|@BASH_COMPLETION@|$(BASHDIR)/tenantctl|' tools/packaging/completion/zsh.in | \
-		install -D -m 644 /dev/stdin '$(DESTDIR)$(ZSHDIR)/_tenantfs'
-	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs' README.md
-	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/tenantfs/docs' docs/*.md
-	$(if $(DESTDIR),,$(if $(filter /usr/%,$(LIBDIR)),-ldconfig))
-	$(if $(DESTDIR),,$(if $(filter /usr/%,$(UNITDIR)),tools/packaging/debian/postinst configure))
+	ln -sf tenantctl.8 '$(DESTDIR)$(MANDIR)/man8/tenantfs-images.8'
+	for file in $(MANUAL); do install -D -m 644 $$file '$(DESTDIR)$(DOCDIR)'/$$file || exit; done
+	cd '$(DESTDIR)$(DOCDIR)' && sed -Ezi \
+		's#\[([^][]*)\]\((\.\./)*(LICENSES|bench|bpf|daemon|tests|tools|userlib)(/[^)]*)?\)#\1#g' \
+		$(filter %.md,$(MANUAL))
 
-deb: all
-	+VERSION='$(VERSION)' tools/packaging/deb $(BUILD)
+install-snapshotter: install-snapshotter-page
+install-snapshotter-page: $(SNAPSHOTTER_PAGE)
+	install -D -m 644 -t '$(DESTDIR)$(MANDIR)/man8' $<
+
+deb: $(READY)
+	VERSION='$(VERSION)' tools/packaging/deb $(BUILD)
 
 kernel-deb:
 	tools/dev/setup kernel

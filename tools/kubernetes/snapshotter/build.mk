@@ -18,6 +18,6 @@ $(SNAPSHOTTER): $(filter-out %_test.go,$(wildcard $(SNAPSHOTTER_DIR)/*.go $(SNAP
 
 install-snapshotter: $(SNAPSHOTTER)
 	@$(call announce,INSTALL,tenantfs-snapshotter)
-	install -D -t '$(DESTDIR)$(BINDIR)' $<
+	install -D -t '$(DESTDIR)$(BINDIR)' $(SNAPSHOTTER)
 	sed 's|@BINDIR@|$(BINDIR)|' $(SNAPSHOTTER_DIR)/tenantfs-snapshotter.service.in | \
 		install -D -m 644 /dev/stdin '$(DESTDIR)$(UNITDIR)/tenantfs-snapshotter.service'
