@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 #
 # A directory below adds to TEST_PROGRAMS, which pytest needs, and to UNIT_TESTS, which run by
-# themselves. docs/internals/development.md describes the targets.
+# themselves. docs/internals/testing.md describes the targets.
 
 # The recipe of a library for LD_PRELOAD. It has no sanitizer, since it is also loaded into programs
 # that have none.
