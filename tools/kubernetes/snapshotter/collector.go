@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Releasing the layers of removed snapshots, in the background.
+
 package main
 
 import (

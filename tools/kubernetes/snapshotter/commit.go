@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Committing a snapshot: writing its layer back, and publishing it for other hosts.
+
 package main
 
 import (
@@ -111,8 +113,8 @@ func (s *snapshotter) share(ctx context.Context, home *home, name string, h hold
 	return commit(h)
 }
 
-func isMounted(ctx context.Context, h hold, patience time.Duration) (bool, error) {
-	for deadline := time.Now().Add(patience); ; time.Sleep(lingerPoll) {
+func isMounted(ctx context.Context, h hold, timeout time.Duration) (bool, error) {
+	for deadline := time.Now().Add(timeout); ; time.Sleep(lingerPoll) {
 		mounted, err := mountedHolds(ctx, h.Tenant)
 		if err != nil || !mounted[h.ID] || !time.Now().Before(deadline) {
 			return mounted[h.ID], err
@@ -120,29 +122,29 @@ func isMounted(ctx context.Context, h hold, patience time.Duration) (bool, error
 	}
 }
 
-func (s *snapshotter) era(tenant string) (era string, err error) {
+func (s *snapshotter) epoch(tenant string) (epoch string, err error) {
 	err = s.store.with(tenant, func(home *home) error {
-		era = home.era
+		epoch = home.epoch
 		return nil
 	})
-	return era, err
+	return epoch, err
 }
 
 // quiesce makes a layer fit to be a lower one, and says whether it is still mounted.
 func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (mounted bool, err error) {
-	era, err := s.era(h.Tenant)
+	epoch, err := s.epoch(h.Tenant)
 	if err != nil {
 		return false, err
 	}
-	var patience time.Duration
+	var timeout time.Duration
 	if h.Unpacks {
-		patience = lingerTime
+		timeout = lingerTime
 	}
 	// Before the sync, or a mount that ended between the two would pass for written back.
-	if mounted, err = isMounted(ctx, h, patience); err != nil {
+	if mounted, err = isMounted(ctx, h, timeout); err != nil {
 		return false, err
 	}
-	if era != h.Era && !mounted && !h.Unpacks {
+	if epoch != h.Epoch && !mounted && !h.Unpacks {
 		// Only a mount with the work directory undoes a change that a crash left half made.
 		fd, err := mountDetached(s.mountOptions(h, parents))
 		if err != nil {
@@ -158,7 +160,7 @@ func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (moun
 	if err != nil {
 		return mounted, err
 	}
-	if era, err = s.era(h.Tenant); err == nil && (era != h.Era || status.Losses != h.Losses) {
+	if epoch, err = s.epoch(h.Tenant); err == nil && (epoch != h.Epoch || status.Losses != h.Losses) {
 		err = fmt.Errorf("tenant %s may have lost a part of it, so it must be unpacked again: %w",
 			h.Tenant, errdefs.ErrFailedPrecondition)
 	}

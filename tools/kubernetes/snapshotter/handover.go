@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Making containerd's walk find the very snapshot that Prepare has adopted.
+
 package main
 
 import (

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// The commands that list the hosts that hold layers, and forget one.
+
 package main
 
 import (

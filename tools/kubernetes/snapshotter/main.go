@@ -27,6 +27,7 @@ one host has unpacked is there for the others with no download.
   --root DIR              this host's list of snapshots (default: /var/lib/tenantfs-snapshotter)
   --label-namespace NAME  lets that namespace's containers name their tenant, with the label
                           containerd.io/snapshot/tenantfs.tenant; may be repeated
+  --version               print the version
 
 hosts lists the hosts that hold a tenant's layers. forget releases all that one of them holds,
 and deletes what no other does. It is for a host that is gone for good.
@@ -40,7 +41,11 @@ and in /etc/containerd/config.toml:
     address = "/run/tenantfs-snapshotter/snapshotter.sock"
 `
 
+// The Makefile sets it.
+var version = "unknown"
+
 type config struct {
+	showVersion     bool
 	store           string
 	options         []string
 	address         string
@@ -58,6 +63,7 @@ func parseArguments(arguments []string) (c config, words []string, err error) {
 	}
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
+	flags.BoolVar(&c.showVersion, "version", false, "")
 	flags.StringVar(&c.store, "store", "", "")
 	flags.StringVar(&c.address, "address", "/run/tenantfs-snapshotter/snapshotter.sock", "")
 	flags.StringVar(&c.root, "root", "/var/lib/tenantfs-snapshotter", "")
@@ -81,6 +87,10 @@ func run(arguments []string) error {
 		return err
 	}
 	if err != nil {
+		return err
+	}
+	if c.showVersion {
+		_, err = fmt.Println("tenantfs-snapshotter", version)
 		return err
 	}
 	store, err := newStore(c.store, c.options)

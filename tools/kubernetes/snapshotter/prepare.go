@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Making a snapshot, from a new layer or from one that some host has unpacked.
+
 package main
 
 import (
@@ -148,7 +150,7 @@ func (s *snapshotter) makeLayer(ctx context.Context, h *hold, parents []hold) er
 		}
 	}
 	return s.store.with(h.Tenant, func(home *home) error {
-		h.Era = home.era
+		h.Epoch = home.epoch
 		if h.Unpacks {
 			status, err := statusOf(ctx, h.Tenant)
 			if err != nil {

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Running tenantfs and tenantctl.
+
 package main
 
 import (

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// This host's database of snapshots, and of their holds on layers.
+
 package main
 
 import (
@@ -45,8 +47,8 @@ type hold struct {
 	Unpacks bool `json:"unpacks,omitempty"`
 	// A commit has got as far as publishing, so the layer may be in use on other hosts.
 	Sealed bool `json:"sealed,omitempty"`
-	// The tenant's era when the layer was made.
-	Era string `json:"era,omitempty"`
+	// The tenant's epoch when the layer was made.
+	Epoch string `json:"era,omitempty"`
 	// Of an unpack, the tenant's count of losses then. Anyone's sync may take the report of one.
 	Losses uint64 `json:"losses,omitempty"`
 	// Of a committed snapshot, once somebody has asked.

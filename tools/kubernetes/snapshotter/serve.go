@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// The gRPC server that containerd connects to.
+
 package main
 
 import (

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// The calls of containerd's snapshotter interface, other than Prepare, View and Commit.
+
 package main
 
 import (

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Reaching each tenant's directory in the store.
+
 package main
 
 import (
@@ -43,9 +45,9 @@ type store struct {
 type volume struct {
 	lock sync.Mutex
 	fd   int // lock; or -1
-	// The era changes whenever the tenant may have lost something that was written: with its
+	// The epoch changes whenever the tenant may have lost something that was written: with its
 	// daemon, or as a sync has reported. Only the first sync after a loss does.
-	era     string // lock
+	epoch   string // lock
 	syncing sync.Mutex
 }
 
@@ -159,13 +161,13 @@ func (s *store) open(tenant string) (*home, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.fd, v.era = fd, newID()
+		v.fd, v.epoch = fd, newID()
 	}
 	fd, err := unix.FcntlInt(uintptr(v.fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("cannot open the directory of tenant %s: %w", tenant, err)
 	}
-	return &home{fd: fd, dir: path.Join(s.dir, tenant), era: v.era}, nil
+	return &home{fd: fd, dir: path.Join(s.dir, tenant), epoch: v.epoch}, nil
 }
 
 // sync returns once the tenant's unmounted layers are written back, which umount does not wait for.
@@ -178,16 +180,16 @@ func (s *store) sync(tenant string) error {
 	if err != nil {
 		v.lock.Lock()
 		defer v.lock.Unlock()
-		v.era = newID()
+		v.epoch = newID()
 	}
 	return err
 }
 
 // A home is a tenant's directory, open for one piece of work.
 type home struct {
-	fd  int
-	dir string
-	era string
+	fd    int
+	dir   string
+	epoch string
 }
 
 func (h *home) close() {

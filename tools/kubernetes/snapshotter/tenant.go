@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 
+// Choosing the tenant of a snapshot.
+
 package main
 
 import (
