@@ -24,7 +24,8 @@ static bool is_same(int first, int second)
 	       a.st_ino == b.st_ino;
 }
 
-static bool holds(void *context, size_t outer, size_t inner)
+/* Whether layer @inner is layer @outer, or a directory below it. */
+static bool contains(void *context, size_t outer, size_t inner)
 {
 	int **fds = context;
 	autoclose int at = fds[outer] && fds[inner] ? dup(*fds[inner]) : -1;
@@ -93,7 +94,8 @@ static int isolate_upper(const struct options *options, int *upper_fd, int *work
 	return 0;
 }
 
-static int open_again(const struct options *options, size_t layer, struct message *request,
+/* Append a local layer's descriptor to @request. */
+static int open_layer(const struct options *options, size_t layer, struct message *request,
 		      struct error *error)
 {
 	int fd;
@@ -107,7 +109,7 @@ static int open_again(const struct options *options, size_t layer, struct messag
 	return 0;
 }
 
-/* The daemon notes the upper layer's path in the store, which the private copies would not allow. */
+/* The daemon notes the upper layer's path in the image store, and a private copy has no path. */
 static int open_for_hold(const struct options *options, struct message *request,
 			 struct error *error)
 {
@@ -116,7 +118,7 @@ static int open_for_hold(const struct options *options, struct message *request,
 
 	if (!binds || !options->image || !options->upper.path)
 		return 0;
-	return open_again(options, 0, request, error) ?: open_again(options, 1, request, error);
+	return open_layer(options, 0, request, error) ?: open_layer(options, 1, request, error);
 }
 
 int layers_open(const struct options *options, struct message *request, struct error *error)
@@ -132,17 +134,18 @@ int layers_open(const struct options *options, struct message *request, struct e
 	for (size_t i = 0; i < count; i++) {
 		if (options_layer(options, i)->ceph)
 			continue;
-		fds[i] = &request->fds[request->fd_count++];
-		*fds[i] = open(options_layer(options, i)->path, DIRECTORY);
-		if (*fds[i] < 0)
-			return error_errno(error, -errno, LAYER_FORMAT, LAYER_ARGS(options, i));
-		if (options->ids && i < lowers && (err = unmap_dir(&unmap, *fds[i])))
+		fds[i] = &request->fds[request->fd_count];
+		err = open_layer(options, i, request, error);
+		if (err)
+			return err;
+		err = options->ids && i < lowers ? unmap_dir(&unmap, *fds[i]) : 0;
+		if (err)
 			return error_errno(error, err,
 					   LAYER_FORMAT
 					   ": cannot reach it past its id-mapped mount",
 					   LAYER_ARGS(options, i));
 	}
-	err = options_check_overlap(options, holds, fds, error);
+	err = options_check_overlap(options, contains, fds, error);
 	for (size_t i = 0; !err && i < lowers; i++)
 		if (fds[i])
 			isolate(fds[i], true);

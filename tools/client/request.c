@@ -88,28 +88,34 @@ int request_call(int socket, const struct message *message, struct message *repl
 	return err;
 }
 
-static bool runs_installed_daemon(int socket)
+/* 0 if it is unknown, which /proc has no entry for. */
+static pid_t peer_pid(int socket)
+{
+	struct ucred peer = { 0 };
+
+	getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
+	return peer.pid;
+}
+
+static bool runs_installed_daemon(pid_t daemon)
 {
 	struct stat running, installed;
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
 	char path[PATH_MAX];
 
 	/* What cannot be found out is not worth a remark. */
-	if (path_of_sibling(DAEMON_PROGRAM, path) || stat(path, &installed) ||
-	    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size))
+	if (path_of_sibling(DAEMON_PROGRAM, path) || stat(path, &installed))
 		return true;
-	snprintf(path, sizeof(path), "/proc/%d/exe", peer.pid);
+	snprintf(path, sizeof(path), "/proc/%d/exe", daemon);
 	return stat(path, &running) ||
 	       (running.st_dev == installed.st_dev && running.st_ino == installed.st_ino);
 }
 
-/* A daemon from before an upgrade cannot tell that a request is only newer than itself. */
+/* After an upgrade, the running daemon may refuse a request only because it is too new. */
 static int explain_refusal(int socket, const char *tenant, struct error *error)
 {
 	const struct error cause = *error;
 
-	if (runs_installed_daemon(socket))
+	if (runs_installed_daemon(peer_pid(socket)))
 		return -EREMOTEIO;
 	return error_set(
 		error, -EREMOTEIO,
@@ -127,7 +133,7 @@ int request_send(const struct request *request, struct message *reply, struct er
 	/* A daemon may be starting or stopping at the same moment. */
 	for (int tries = 0;; tries++) {
 		autoclose int socket = rundir_connect(tenant, error);
-		int err = socket < 0 ? socket : userns_check(socket, tenant, error);
+		int err = socket < 0 ? socket : userns_check(peer_pid(socket), tenant, error);
 
 		err = err ?: request_call(socket, &request->message, reply, error);
 		if (!err)

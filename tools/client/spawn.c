@@ -39,8 +39,10 @@ static int spawn(const char *const *argv, struct error *error)
 	ssize_t done;
 	pid_t child;
 
-	if (err || pipe2(ends, O_CLOEXEC))
-		return error_errno(error, err ?: -errno, "cannot start " DAEMON_PROGRAM);
+	if (!err && pipe2(ends, O_CLOEXEC))
+		err = -errno;
+	if (err)
+		return error_errno(error, err, "cannot start " DAEMON_PROGRAM);
 	reader = ends[0];
 	child = fork();
 	if (!child)

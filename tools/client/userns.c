@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/path.h"
 #include "host/rundir.h"
@@ -35,13 +34,9 @@ static bool differs(pid_t daemon, const char *map)
 	return strcmp(ours, theirs) != 0;
 }
 
-int userns_check(int socket, const char *tenant, struct error *error)
+int userns_check(pid_t daemon, const char *tenant, struct error *error)
 {
-	struct ucred peer;
-	socklen_t size = sizeof(peer);
-
-	if (rundir_is_privileged() || getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) ||
-	    (!differs(peer.pid, "uid_map") && !differs(peer.pid, "gid_map")))
+	if (rundir_is_privileged() || (!differs(daemon, "uid_map") && !differs(daemon, "gid_map")))
 		return 0;
 	return error_set(
 		error, -EXDEV,

@@ -3,9 +3,11 @@
 #ifndef CLIENT_USERNS_H
 #define CLIENT_USERNS_H
 
+#include <sys/types.h>
+
 #include "base/error.h"
 
-/* Refuse the daemon behind @socket if ids mean something else to it than to this process. */
-int userns_check(int socket, const char *tenant, struct error *error);
+/* Refuse @daemon if ids mean something else to it than to this process. */
+int userns_check(pid_t daemon, const char *tenant, struct error *error);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* tenantctl check. */
+/* tenantctl check: finding and repairing damage in an upper layer that is not mounted. */
 #ifndef TENANTCTL_CHECK_H
 #define TENANTCTL_CHECK_H
 

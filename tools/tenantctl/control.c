@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "arguments.h"
 #include "base/array.h"
 #include "base/cleanup.h"
 #include "proto/message.h"
@@ -32,8 +33,7 @@ static int parse_arguments(int argc, char **argv, struct arguments *arguments, s
 		if (!strcmp(argv[i], "--json"))
 			arguments->as_json = true;
 		else if (*argv[i] == '-' || arguments->target)
-			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-					 argv[i]);
+			return bad_argument(argv[i], error);
 		else
 			arguments->target = argv[i];
 	}
@@ -44,7 +44,9 @@ static int parse_any_tenant(int argc, char **argv, struct arguments *arguments, 
 {
 	int err = parse_arguments(argc, argv, arguments, error);
 
-	return err || !arguments->target ? err : rundir_check_name(arguments->target, error);
+	if (err || !arguments->target)
+		return err;
+	return rundir_check_name(arguments->target, error);
 }
 
 /* For the verbs that take one tenant and nothing else, which is then argv[1]. */
@@ -61,13 +63,15 @@ static int check_one_tenant(int argc, char **argv, struct error *error)
 static int show(enum message_kind kind, const char *tenant, bool as_json, struct error *error)
 {
 	autojson json_t *reports = json_array();
+	const struct survey survey = { kind, NULL, OVERVIEW_MS, 0, reports, NULL };
 	json_t *report = NULL;
 	size_t index;
-	int err = tenant ? tenants_fetch(tenant, kind, &report, error) :
-			   tenants_survey(
-				   &(struct survey){ kind, NULL, OVERVIEW_MS, 0, reports, NULL },
-				   error);
+	int err;
 
+	if (tenant)
+		err = tenants_fetch(tenant, kind, &report, error);
+	else
+		err = tenants_survey(&survey, error);
 	if (report)
 		json_array_append_new(reports, report);
 	if (err && !json_array_size(reports))
@@ -106,7 +110,8 @@ static int act_on_mounts(const json_t *report,
 }
 
 /* @text may be NULL. */
-static int order(const char *tenant, enum message_kind kind, const char *text, struct error *error)
+static int send_request(const char *tenant, enum message_kind kind, const char *text,
+			struct error *error)
 {
 	const struct message request = { kind, { text }, .field_count = !!text };
 	cleanup(message_free) struct message reply = { 0 };
@@ -144,8 +149,8 @@ static int check_rings(const char *tenant, json_t *before, struct error *error)
 	return 0;
 }
 
-/* Whatever happens to the first half, the second is still worth doing. */
-static int command(const char *tenant, enum message_kind kind, struct error *error)
+/* Act on the mounts from here, then tell the daemon. That is worth doing even if the first fails. */
+static int sync_or_stop(const char *tenant, enum message_kind kind, struct error *error)
 {
 	autojson json_t *report = NULL;
 	int err, last = -ECONNRESET;
@@ -156,9 +161,11 @@ static int command(const char *tenant, enum message_kind kind, struct error *err
 				    kind == MESSAGE_SYNC ? mounts_write_back : mounts_unmount_all,
 				    error);
 	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
-		last = order(tenant, kind, NULL, error);
+		last = send_request(tenant, kind, NULL, error);
 	err = last ?: err;
-	return err || kind != MESSAGE_SYNC ? err : check_rings(tenant, report, error);
+	if (err || kind != MESSAGE_SYNC)
+		return err;
+	return check_rings(tenant, report, error);
 }
 
 static bool has_run_dir(const char *tenant)
@@ -176,11 +183,11 @@ static bool means_no_daemon(int err)
 /* The daemon and its keeper may be killed at any moment, even after the reply. */
 static int stop(const char *tenant, struct error *error)
 {
-	int err = order(tenant, MESSAGE_LIFT, NULL, error);
+	int err = send_request(tenant, MESSAGE_LIFT, NULL, error);
 
 	if (means_no_daemon(err))
 		return has_run_dir(tenant) ? spawn_reclaimer(tenant, error) : err;
-	err = command(tenant, MESSAGE_STOP, error);
+	err = sync_or_stop(tenant, MESSAGE_STOP, error);
 	if (err && !means_no_daemon(err))
 		return err;
 	if (has_run_dir(tenant) && spawn_reclaimer(tenant, error))
@@ -195,7 +202,7 @@ static int stop(const char *tenant, struct error *error)
 
 int control_change(const char *tenant, const char *changes, struct error *error)
 {
-	return order(tenant, MESSAGE_SET, changes, error);
+	return send_request(tenant, MESSAGE_SET, changes, error);
 }
 
 int control_set(int argc, char **argv, struct error *error)
@@ -249,12 +256,13 @@ int control_metrics(int argc, char **argv, struct error *error)
 
 int control_reload(int argc, char **argv, struct error *error)
 {
-	return check_one_tenant(argc, argv, error) ?: order(argv[1], MESSAGE_RELOAD, NULL, error);
+	return check_one_tenant(argc, argv, error) ?:
+		       send_request(argv[1], MESSAGE_RELOAD, NULL, error);
 }
 
 int control_sync(int argc, char **argv, struct error *error)
 {
-	return check_one_tenant(argc, argv, error) ?: command(argv[1], MESSAGE_SYNC, error);
+	return check_one_tenant(argc, argv, error) ?: sync_or_stop(argv[1], MESSAGE_SYNC, error);
 }
 
 int control_restart(int argc, char **argv, struct error *error)

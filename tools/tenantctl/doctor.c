@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "arguments.h"
 #include "fields.h"
 #include "print.h"
 #include "probe.h"
@@ -108,8 +109,7 @@ int doctor_run(int argc, char **argv, struct error *error)
 	int err = 0;
 
 	if (argc > 1 + as_json)
-		return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-				 argv[1 + as_json]);
+		return bad_argument(argv[1 + as_json], error);
 	for (size_t i = 0; i < ARRAY_SIZE(features); i++) {
 		json_t *finding = examine(&features[i]);
 

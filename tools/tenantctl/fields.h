@@ -36,7 +36,7 @@ static inline double bucket_limit(size_t index)
 	return (double)(1ULL << index) / 1e6;
 }
 
-/* The other rows grow by leaps, when they take over the counts of something that is gone. */
+/* The other rows collect the counts of mounts and cgroups that are gone, so they have no rate. */
 static inline bool is_live_container(json_t *row)
 {
 	return number_of(row, "mount_id") != FUSEBPF_MOUNT_GONE &&

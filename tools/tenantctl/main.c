@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
+#include "base/version.h"
 #include "check.h"
 #include "control.h"
 #include "doctor.h"
@@ -92,7 +93,7 @@ static const struct verb verbs[] = {
 	  "Find damage in an upper layer that is not mounted",
 	  "It exits with 2 if damage remains.\n"
 	  "  -o OPTIONS       the options of the layer's mount\n"
-	  "  --repair         mend what can be mended\n"
+	  "  --repair         fix what can be fixed\n"
 	  "  --trust-origins  with --repair, take each origin that has the right path, size and\n"
 	  "                   mtime for the right one, as after copying the lower layers\n"
 	  "  --json           print the findings as an object\n",
@@ -134,7 +135,7 @@ static const struct verb verbs[] = {
 
 static void print_overview(void)
 {
-	puts("usage: tenantctl COMMAND [ARGUMENT...]\n\nCommands:");
+	puts("usage: tenantctl COMMAND [ARGUMENT...]\n       tenantctl --version\n\nCommands:");
 	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
 		printf("  %-9s %s\n", verbs[i].name, verbs[i].summary);
 	puts("\n'tenantctl COMMAND --help' describes one, and tenantctl(8) all of them.\n\n"
@@ -184,16 +185,19 @@ static int run(int argc, char **argv, struct error *error)
 	const char *name = bring_verb_forward(argc, argv);
 	const struct verb *verb = name ? find_verb(name) : NULL;
 
+	if (argc == 2 && !strcmp(argv[1], "--version"))
+		return version_print("tenantctl") ? error_errno(error, -errno, "output") : 0;
 	if (name && !verb)
 		return error_set(error, -EINVAL, "unknown command '%s'; see tenantctl --help",
 				 name);
-	if (!wants_help)
-		return verb ? verb->run(argc - 1, argv + 1, error) :
-			      error_set(error, -EINVAL, "expected a command; see tenantctl --help");
-	if (verb)
+	if (wants_help && verb)
 		print_help(verb);
-	else
+	else if (wants_help)
 		print_overview();
+	else if (verb)
+		return verb->run(argc - 1, argv + 1, error);
+	else
+		return error_set(error, -EINVAL, "expected a command; see tenantctl --help");
 	return 0;
 }
 

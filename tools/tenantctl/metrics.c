@@ -7,7 +7,7 @@
 #include "tenants.h"
 
 /* Within Prometheus's usual limit on a scrape. */
-#define PATIENCE_MS 5000
+#define TIMEOUT_MS 5000
 
 /* Every family has a tenant's total, and may have the same for each container. */
 struct family {
@@ -169,11 +169,16 @@ static void print_heading(const char *prefix, const char *name, const char *help
 	       name, type);
 }
 
+static const char *type_of(const struct family *family)
+{
+	if (family->kind == HISTOGRAM)
+		return "histogram";
+	return family->kind == GAUGE ? "gauge" : "counter";
+}
+
 static void print_family(const struct family *family, json_t *reports)
 {
-	const char *type = family->kind == HISTOGRAM ? "histogram" :
-			   family->kind == GAUGE     ? "gauge" :
-						       "counter";
+	const char *type = type_of(family);
 	json_t *report, *row;
 	size_t i, j;
 
@@ -199,7 +204,7 @@ int metrics_run(const char *tenant, struct error *error)
 {
 	autojson json_t *reports = json_array();
 	autojson json_t *silent = json_array();
-	const struct survey survey = { MESSAGE_STATS, tenant, PATIENCE_MS, 0, reports, silent };
+	const struct survey survey = { MESSAGE_STATS, tenant, TIMEOUT_MS, 0, reports, silent };
 	int err = tenants_survey(&survey, error);
 	json_t *item;
 	size_t index;

@@ -118,6 +118,8 @@ void print_status(json_t *report)
 	fputs("tenant ", stdout);
 	print_field(report, "tenant");
 	printf(", pid %lld\n", number_of(report, "pid"));
+	printf("  %-22s %s\n", "version",
+	       json_string_value(json_object_get(report, "version")) ?: "unknown");
 	json_object_foreach(json_object_get(report, "features"), name, item) {
 		printf("  %-22s %s", name, flag_of(item, "enabled") ? "on" : "off: ");
 		print_field(item, "reason");

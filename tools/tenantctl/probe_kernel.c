@@ -115,8 +115,8 @@ static int fuse_flags(uint64_t *flags, struct error *error)
 	answer->err = error_set(&answer->error, -ECHILD, "cannot run a process to try FUSE");
 	child = fork();
 	if (!child) {
-		answer->err = enter_user_namespace(&answer->error) ?:
-				      read_init(&answer->flags, &answer->error);
+		err = enter_user_namespace(&answer->error);
+		answer->err = err ?: read_init(&answer->flags, &answer->error);
 		_exit(EXIT_SUCCESS);
 	}
 	if (child > 0)
@@ -203,9 +203,11 @@ static int try_meter(enum fusebpf_probe probe, const char *kind, struct error *e
 
 	if (err)
 		return err;
-	if (probe != FUSEBPF_PROBE_REQUESTS &&
-	    (cgroup = cgroup_own_dir(dir) ?: cgroup_open(dir)) < 0)
-		return error_errno(error, cgroup, "cannot open this process's cgroup (v2)");
+	if (probe != FUSEBPF_PROBE_REQUESTS) {
+		cgroup = cgroup_own_dir(dir) ?: cgroup_open(dir);
+		if (cgroup < 0)
+			return error_errno(error, cgroup, "cannot open this process's cgroup (v2)");
+	}
 	pins = open_bpffs();
 	if (pins < 0)
 		return error_errno(error, pins, "cannot make a BPF filesystem");

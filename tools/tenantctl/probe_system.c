@@ -168,7 +168,7 @@ int probe_podman(struct error *error)
 int probe_containerd(struct error *error)
 {
 	char path[PATH_MAX];
+	int err = find_program("containerd", path, error);
 
-	return find_program("containerd", path, error) ?:
-		       find_sibling("tenantfs-snapshotter", path, error);
+	return err ?: find_sibling("tenantfs-snapshotter", path, error);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <getopt.h>
 
+#include "arguments.h"
 #include "base/cleanup.h"
 #include "client/request.h"
 
@@ -20,8 +21,7 @@ static int parse_arguments(int argc, char **argv, struct request *request, enum 
 		else if (letter == 'f')
 			*kind = MESSAGE_FORCED_REBASE;
 		else
-			err = error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-					argv[optind - 1]);
+			err = bad_argument(argv[optind - 1], error);
 	}
 	if (!err && (optind != argc || !request->text))
 		return error_set(error, -EINVAL, "usage: tenantctl rebase [--force] -o OPTIONS");
@@ -34,9 +34,9 @@ int rebase_run(int argc, char **argv, struct error *error)
 	cleanup(request_free) struct request request = { 0 };
 	enum message_kind kind = MESSAGE_REBASE;
 	autoclose int socket = -1;
-	int err = parse_arguments(argc, argv, &request, &kind, error) ?:
-			  request_make(&request, kind, "", error);
+	int err = parse_arguments(argc, argv, &request, &kind, error);
 
+	err = err ?: request_make(&request, kind, "", error);
 	if (err)
 		return err;
 	if (!request.options.upper.path)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* tenantctl restart */
+/* tenantctl restart: moving a tenant's mounts to a new daemon. */
 #ifndef TENANTCTL_RESTART_H
 #define TENANTCTL_RESTART_H
 

@@ -17,6 +17,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "arguments.h"
 #include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "proto/config.h"
@@ -37,8 +38,7 @@ static int parse_arguments(int argc, char **argv, bool *is_delegated, struct err
 	opterr = 0;
 	for (int letter; (letter = getopt_long(argc, argv, "", options, NULL)) != -1;) {
 		if (letter != 'd')
-			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-					 argv[optind - 1]);
+			return bad_argument(argv[optind - 1], error);
 		*is_delegated = true;
 	}
 	if (optind != argc - 1)
@@ -102,7 +102,7 @@ static int set_limits_again(const char *tenant, struct error *error)
 }
 
 /* Move a running tenant to the installed daemon. It serves its mounts even if that fails. */
-static void take_up(const char *tenant, bool is_delegated)
+static void adopt_running(const char *tenant, bool is_delegated)
 {
 	char cgroup[PATH_MAX];
 	struct error error;
@@ -136,13 +136,14 @@ static int start(const char *tenant, bool is_delegated, struct error *error)
 	int err;
 
 	if (is_running(tenant, error)) {
-		take_up(tenant, is_delegated);
+		adopt_running(tenant, is_delegated);
 		return 0;
 	}
 	err = config_load(tenant, &config, error);
 	if (!err && is_delegated && !*config.cgroup)
 		err = divide_cgroup(cgroup, error);
-	err = err ?: spawn_lasting_daemon(tenant, *cgroup ? cgroup : NULL, error);
+	if (!err)
+		err = spawn_lasting_daemon(tenant, *cgroup ? cgroup : NULL, error);
 	/* A daemon that cannot even be loaded reports nothing. */
 	return err ?: tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
 }
@@ -178,7 +179,9 @@ static int find_daemon(const char *tenant, struct error *error)
 	if (socket < 0)
 		return socket == -ETIMEDOUT ? -EAGAIN : socket;
 	daemon = rundir_peer_pidfd(socket);
-	return daemon < 0 || !rundir_wait_exit(daemon, 0) ? -EAGAIN : take_fd(&daemon);
+	if (daemon < 0 || !rundir_wait_exit(daemon, 0))
+		return -EAGAIN;
+	return take_fd(&daemon);
 }
 
 static int follow(char *tenant, int signal_fd, struct error *error)

@@ -6,10 +6,11 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "arguments.h"
 #include "base/cleanup.h"
 #include "client/request.h"
 
-/* A directory on its own is what a volume is. */
+/* Name a single directory as a volume, escaping the separators of options. */
 static int add_layer(struct request *request, const char *layer, struct error *error)
 {
 	autofree char *option = malloc(sizeof("volume=") + 2 * strlen(layer));
@@ -26,15 +27,15 @@ static int add_layer(struct request *request, const char *layer, struct error *e
 
 static int parse_arguments(int argc, char **argv, struct request *request, struct error *error)
 {
+	static const struct option long_options[] = { { 0 } };
 	int letter, err = 0;
 
 	opterr = 0;
-	while (!err &&
-	       (letter = getopt_long(argc, argv, "o:", (struct option[]){ { 0 } }, NULL)) != -1)
-		err = letter == 'o' ?
-			      request_add_options(request, optarg, error) :
-			      error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-					argv[optind - 1]);
+	while (!err && (letter = getopt_long(argc, argv, "o:", long_options, NULL)) != -1) {
+		if (letter != 'o')
+			return bad_argument(argv[optind - 1], error);
+		err = request_add_options(request, optarg, error);
+	}
 	if (!err && optind < argc)
 		err = add_layer(request, argv[optind++], error);
 	if (!err && (optind != argc || !request->text))

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* tenantctl takeover. */
+/* tenantctl takeover: fencing the owner of a layer in CephFS. */
 #ifndef TENANTCTL_TAKEOVER_H
 #define TENANTCTL_TAKEOVER_H
 

@@ -18,7 +18,7 @@
 #define REPORT_MS 20000
 #define POLL_MS 100
 
-struct question {
+struct query {
 	const char *tenant;
 	json_t *report;
 	int err;
@@ -26,21 +26,21 @@ struct question {
 };
 
 /* Returns the socket. */
-static int ask(const char *tenant, enum message_kind kind, unsigned int milliseconds,
-	       struct error *error)
+static int request_report(const char *tenant, enum message_kind kind, unsigned int milliseconds,
+			  struct error *error)
 {
-	const struct timeval patience = { milliseconds / 1000, milliseconds % 1000 * 1000L };
+	const struct timeval timeout = { milliseconds / 1000, milliseconds % 1000 * 1000L };
 	autoclose int socket = rundir_connect(tenant, error);
 
 	if (socket < 0)
 		return socket;
-	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	/* If the daemon has refused the caller and hung up, its reply says why. */
 	message_send(socket, &(struct message){ .kind = kind });
 	return take_fd(&socket);
 }
 
-static int take_report(int socket, json_t **report, struct error *error)
+static int read_report(int socket, json_t **report, struct error *error)
 {
 	cleanup(message_free) struct message reply = { 0 };
 	int err = message_await_reply(socket, &reply, error);
@@ -57,9 +57,9 @@ int tenants_fetch(const char *tenant, enum message_kind kind, json_t **report, s
 
 	/* The daemon may have died, and then its successor answers. */
 	for (int tries = 0; err == -ECONNRESET && tries < TENANTS_TRIES; tries++) {
-		autoclose int socket = ask(tenant, kind, REPORT_MS, error);
+		autoclose int socket = request_report(tenant, kind, REPORT_MS, error);
 
-		err = socket < 0 ? socket : take_report(socket, report, error);
+		err = socket < 0 ? socket : read_report(socket, report, error);
 	}
 	return err;
 }
@@ -75,23 +75,26 @@ static bool has_mount(json_t *report, dev_t device)
 	return false;
 }
 
-static void gather(const struct survey *survey, struct question *questions, struct pollfd *sockets,
-		   size_t count)
+static void collect_reports(const struct survey *survey, struct query *queries,
+			    struct pollfd *sockets, size_t count)
 {
 	struct timespec deadline = deadline_after(survey->milliseconds);
 	size_t waiting = 0;
 	bool found = false;
 
 	for (size_t i = 0; i < count; i++) {
-		struct question *question = &questions[i];
-		int fd =
-			ask(question->tenant, survey->kind, survey->milliseconds, &question->cause);
+		struct query *query = &queries[i];
+		int fd = request_report(query->tenant, survey->kind, survey->milliseconds,
+					&query->cause);
 
 		sockets[i] = (struct pollfd){ .fd = fd, .events = POLLIN };
-		question->err = fd < 0 ? fd :
-					 error_set(&question->cause, -ETIMEDOUT,
-						   "the daemon does not answer");
-		waiting += fd >= 0;
+		if (fd < 0) {
+			query->err = fd;
+			continue;
+		}
+		/* Its report replaces this. */
+		query->err = error_set(&query->cause, -ETIMEDOUT, "the daemon does not answer");
+		waiting++;
 	}
 	while (waiting && !found) {
 		/* Half a report may have used up the time, while whole ones arrived. */
@@ -100,14 +103,13 @@ static void gather(const struct survey *survey, struct question *questions, stru
 		if (poll(sockets, count, is_late ? 0 : POLL_MS) <= 0 && is_late)
 			break;
 		for (size_t i = 0; i < count; i++) {
-			struct question *question = &questions[i];
+			struct query *query = &queries[i];
 
 			if (!sockets[i].revents)
 				continue;
-			question->err =
-				take_report(sockets[i].fd, &question->report, &question->cause);
+			query->err = read_report(sockets[i].fd, &query->report, &query->cause);
 			close(take_fd(&sockets[i].fd));
-			found |= survey->device && has_mount(question->report, survey->device);
+			found |= survey->device && has_mount(query->report, survey->device);
 			waiting--;
 		}
 	}
@@ -118,16 +120,16 @@ static void gather(const struct survey *survey, struct question *questions, stru
 static int survey_named(const struct survey *survey, json_t *names, struct error *error)
 {
 	size_t count = json_array_size(names);
-	autofree struct question *questions = calloc(count + 1, sizeof(*questions));
+	autofree struct query *queries = calloc(count + 1, sizeof(*queries));
 	autofree struct pollfd *sockets = calloc(count + 1, sizeof(*sockets));
 	int result = 0;
 
-	if (!questions || !sockets)
+	if (!queries || !sockets)
 		return error_errno(error, -ENOMEM, "tenants");
 	for (size_t i = 0; i < count; i++)
-		questions[i].tenant = json_string_value(json_array_get(names, i));
-	gather(survey, questions, sockets, count);
-	for (struct question *each = questions; each < questions + count; each++) {
+		queries[i].tenant = json_string_value(json_array_get(names, i));
+	collect_reports(survey, queries, sockets, count);
+	for (struct query *each = queries; each < queries + count; each++) {
 		int err = each->err;
 		bool has_left = err == -ESRCH || err == -EOWNERDEAD || err == -ECONNRESET;
 
@@ -170,9 +172,9 @@ static int list_tenants(json_t *names, struct error *error)
 int tenants_survey(const struct survey *survey, struct error *error)
 {
 	autojson json_t *names = survey->only ? json_pack("[s]", survey->only) : json_array();
+	int err = survey->only ? 0 : list_tenants(names, error);
 
-	return (survey->only ? 0 : list_tenants(names, error)) ?:
-								 survey_named(survey, names, error);
+	return err ?: survey_named(survey, names, error);
 }
 
 dev_t tenants_device(json_t *mount)

@@ -9,11 +9,12 @@
 #include <sys/ioctl.h>
 #include <time.h>
 
+#include "arguments.h"
 #include "host/rundir.h"
 #include "fields.h"
 #include "tenants.h"
 
-#define PATIENCE_MS 2000
+#define TIMEOUT_MS 2000
 #define NAME_WIDTH 28
 #define COLUMNS "%9s %8s %8s %4s %7s %8s %8s %9s"
 #define HOME_AND_CLEAR "\033[H\033[J"
@@ -33,7 +34,7 @@ struct change {
 	double seconds;
 };
 
-static double moved(const struct change *change, const char *key)
+static double growth(const struct change *change, const char *key)
 {
 	long long delta = number_of(change->after, key) - number_of(change->before, key);
 
@@ -43,7 +44,7 @@ static double moved(const struct change *change, const char *key)
 
 static double requests(const struct change *change)
 {
-	return moved(change, "upcalls") + moved(change, "bpf_answers");
+	return growth(change, "upcalls") + growth(change, "bpf_answers");
 }
 
 static struct cell cell_of(double number, const char *unit)
@@ -94,15 +95,17 @@ static struct cell p99_cell(const struct change *change)
 		total += in_bucket(change, i);
 	if (total <= 0)
 		return (struct cell){ "-" };
-	while (bucket + 1 < FUSEBPF_LATENCY_BUCKETS &&
-	       (within += in_bucket(change, bucket)) * 100 < total * 99)
-		bucket++;
+	for (; bucket + 1 < FUSEBPF_LATENCY_BUCKETS; bucket++) {
+		within += in_bucket(change, bucket);
+		if (within * 100 >= total * 99)
+			break;
+	}
 	if (bucket + 1 == FUSEBPF_LATENCY_BUCKETS)
 		return cell_of(bucket_limit(bucket - 1), "s+");
 	limit = bucket_limit(bucket);
-	return limit < 1e-3 ? cell_of(limit * 1e6, "us") :
-	       limit < 1    ? cell_of(limit * 1e3, "ms") :
-			      cell_of(limit, "s");
+	if (limit < 1e-3)
+		return cell_of(limit * 1e6, "us");
+	return limit < 1 ? cell_of(limit * 1e3, "ms") : cell_of(limit, "s");
 }
 
 /* The end of a cgroup's name tells most, so a long one loses its start. */
@@ -125,17 +128,17 @@ static void print_name(const char *indent, const char *name)
 static void print_rates(const struct change *change, bool is_tenant)
 {
 	double seconds = change->seconds;
-	double read = moved(change, "upcall_read_bytes") + moved(change, "bpf_read_bytes");
-	double net = moved(change, "net_rx_bytes") + moved(change, "net_tx_bytes");
+	double read = growth(change, "upcall_read_bytes") + growth(change, "bpf_read_bytes");
+	double net = growth(change, "net_rx_bytes") + growth(change, "net_tx_bytes");
 	double cached = (double)number_of(json_object_get(change->after, "cache"), "bytes");
 
 	printf(COLUMNS, cell_of(requests(change) / seconds, "").text,
 	       size_cell(read / seconds).text,
-	       size_cell(moved(change, "write_bytes") / seconds).text,
-	       share_cell(moved(change, "bpf_answers"), requests(change)).text,
+	       size_cell(growth(change, "write_bytes") / seconds).text,
+	       share_cell(growth(change, "bpf_answers"), requests(change)).text,
 	       p99_cell(change).text, is_tenant ? size_cell(net / seconds).text : "",
 	       is_tenant ? size_cell(cached).text : "",
-	       is_tenant ? share_cell(moved(change, "throttled_ns"), seconds * 1e9).text : "");
+	       is_tenant ? share_cell(growth(change, "throttled_ns"), seconds * 1e9).text : "");
 }
 
 static void print_container(const struct change *change)
@@ -244,13 +247,13 @@ static int sample_take(struct sample *sample, const char *tenant, struct error *
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	*sample = (struct sample){ json_array(), json_array(),
 				   (double)now.tv_sec + (double)now.tv_nsec / 1e9 };
-	err = tenants_survey(&(struct survey){ MESSAGE_STATS, tenant, PATIENCE_MS, 0,
+	err = tenants_survey(&(struct survey){ MESSAGE_STATS, tenant, TIMEOUT_MS, 0,
 					       sample->reports, sample->silent },
 			     error);
 	return json_array_size(sample->silent) && err != -ESRCH ? 0 : err;
 }
 
-struct plan {
+struct arguments {
 	const char *tenant;
 	double interval;
 	double count;
@@ -264,7 +267,7 @@ static bool parse_within(const char *text, double least, double most, double *nu
 	return !*rest && *number >= least && *number <= most;
 }
 
-static int parse_arguments(int argc, char **argv, struct plan *plan, struct error *error)
+static int parse_arguments(int argc, char **argv, struct arguments *arguments, struct error *error)
 {
 	static const struct option options[] = { { "interval", required_argument, NULL, 'd' },
 						 { "count", required_argument, NULL, 'n' },
@@ -272,41 +275,42 @@ static int parse_arguments(int argc, char **argv, struct plan *plan, struct erro
 
 	opterr = 0;
 	for (int letter; (letter = getopt_long(argc, argv, "d:n:", options, NULL)) != -1;) {
-		if (letter == 'd' && !parse_within(optarg, 0.1, 3600, &plan->interval))
+		if (letter == 'd' && !parse_within(optarg, 0.1, 3600, &arguments->interval))
 			return error_set(error, -EINVAL,
 					 "the interval must be from 0.1 to 3600 seconds, not '%s'",
 					 optarg);
-		if (letter == 'n' && (!parse_within(optarg, 1, INT_MAX, &plan->count) ||
-				      plan->count != (int)plan->count))
+		if (letter == 'n' && (!parse_within(optarg, 1, INT_MAX, &arguments->count) ||
+				      arguments->count != (int)arguments->count))
 			return error_set(error, -EINVAL,
 					 "the count must be a whole number above 0, not '%s'",
 					 optarg);
 		if (letter == '?')
-			return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-					 argv[optind - 1]);
+			return bad_argument(argv[optind - 1], error);
 	}
 	if (argc - optind > 1)
-		return error_set(error, -EINVAL, "bad argument '%s'; see tenantctl --help",
-				 argv[argc - 1]);
-	plan->tenant = argv[optind];
-	return plan->tenant ? rundir_check_name(plan->tenant, error) : 0;
+		return bad_argument(argv[argc - 1], error);
+	arguments->tenant = argv[optind];
+	return arguments->tenant ? rundir_check_name(arguments->tenant, error) : 0;
 }
 
 int top_run(int argc, char **argv, struct error *error)
 {
 	bool is_live = isatty(STDOUT_FILENO);
-	struct plan plan = { .interval = 1, .count = is_live ? INT_MAX : 1 };
+	struct arguments arguments = { .interval = 1, .count = is_live ? INT_MAX : 1 };
 	cleanup(sample_free) struct sample before = { 0 };
-	int err = parse_arguments(argc, argv, &plan, error);
+	int err = parse_arguments(argc, argv, &arguments, error);
 
-	err = err ?: sample_take(&before, plan.tenant, error);
-	for (int frame = 0; !err && frame < plan.count; frame++) {
+	err = err ?: sample_take(&before, arguments.tenant, error);
+	for (int frame = 0; !err && frame < arguments.count; frame++) {
 		struct sample after;
 
-		usleep((useconds_t)(plan.interval * 1e6));
-		err = sample_take(&after, plan.tenant, error);
+		usleep((useconds_t)(arguments.interval * 1e6));
+		err = sample_take(&after, arguments.tenant, error);
 		if (!err) {
-			fputs(is_live ? HOME_AND_CLEAR : frame ? "\n" : "", stdout);
+			if (is_live)
+				fputs(HOME_AND_CLEAR, stdout);
+			else if (frame)
+				putchar('\n');
 			print_table(&before, &after);
 			err = fflush(stdout) ? error_errno(error, -errno, "output") : 0;
 		}

@@ -11,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "arguments.h"
 #include "host/mounts.h"
 #include "proto/options.h"
 #include "base/path.h"
@@ -66,7 +67,7 @@ static int copy_list(const char *path, FILE *paths, struct error *error)
 }
 
 /* The caller frees @text, whatever the result. */
-static int gather(char **arguments, const char *list, char **text, struct error *error)
+static int collect_paths(char **arguments, const char *list, char **text, struct error *error)
 {
 	size_t size;
 	cleanup(close_stream) FILE *paths = open_memstream(text, &size);
@@ -84,7 +85,7 @@ static int gather(char **arguments, const char *list, char **text, struct error 
 	return list ? copy_list(list, paths, error) : 0;
 }
 
-/* The helper's one line becomes this program's. */
+/* The mount helper's error message becomes @error. */
 static int run_helper(char *mountpoint, char *options, struct error *error)
 {
 	autoclose int caught = memfd_create(HELPER, MFD_CLOEXEC);
@@ -100,15 +101,19 @@ static int run_helper(char *mountpoint, char *options, struct error *error)
 	err = -posix_spawn(&child, path, &actions, NULL,
 			   (char *[]){ HELPER, mountpoint, "-o", options, NULL }, environ);
 	posix_spawn_file_actions_destroy(&actions);
-	if (err || waitpid(child, &status, 0) < 0)
-		return error_errno(error, err ?: -errno, "cannot run %s", path);
-	if (status && pread(caught, cause, sizeof(cause) - 1, 0) > 0)
+	if (!err && waitpid(child, &status, 0) < 0)
+		err = -errno;
+	if (err)
+		return error_errno(error, err, "cannot run %s", path);
+	if (!status)
+		return 0;
+	if (pread(caught, cause, sizeof(cause) - 1, 0) > 0)
 		cause[strcspn(cause, "\n")] = 0;
-	return status ? error_set(error, -ECHILD, "%s", *cause ? cause : HELPER " failed") : 0;
+	return error_set(error, -ECHILD, "%s", *cause ? cause : HELPER " failed");
 }
 
 /* Returns a descriptor that alone keeps the mount, so that it goes however this program ends. */
-static int mount_unseen(char *options, struct error *error)
+static int mount_detached(char *options, struct error *error)
 {
 	autofree char *mountpoint = path_join(getenv("TMPDIR") ?: "/tmp", "tenantfs-warm-XXXXXX");
 	int fd;
@@ -138,7 +143,7 @@ static int warm_unmounted(char *text, const char *paths, struct error *error)
 	if (options.upper.path)
 		return error_set(error, -EINVAL,
 				 "an image has no upperdir; give its lowerdir alone");
-	fd = mount_unseen(text, error);
+	fd = mount_detached(text, error);
 	if (fd < 0)
 		return fd;
 	snprintf(root, sizeof(root), "/proc/self/fd/%d", fd);
@@ -155,11 +160,14 @@ int warm_run(int argc, char **argv, struct error *error)
 
 	opterr = 0;
 	while ((letter = getopt_long(argc, argv, "o:", long_options, NULL)) != -1) {
-		char **value = letter == 'o' ? &options : letter == 'l' ? &list : NULL;
+		char **value = letter == 'o' ? &options : &list;
 
-		if (!value || *value)
-			return error_set(error, -EINVAL, "%s argument '%s'; see tenantctl --help",
-					 value ? "repeated" : "bad", argv[optind - 1]);
+		if (letter == '?')
+			return bad_argument(argv[optind - 1], error);
+		if (*value)
+			return error_set(error, -EINVAL,
+					 "repeated argument '%s'; see tenantctl --help",
+					 argv[optind - 1]);
 		*value = optarg;
 	}
 	if (!options && optind == argc)
@@ -167,7 +175,7 @@ int warm_run(int argc, char **argv, struct error *error)
 			error, -EINVAL,
 			"usage: tenantctl warm MOUNTPOINT|-o OPTIONS [--list FILE] [PATH...]");
 	mountpoint = options ? NULL : argv[optind++];
-	err = gather(argv + optind, list, &paths, error);
+	err = collect_paths(argv + optind, list, &paths, error);
 	if (err)
 		return err;
 	return options ? warm_unmounted(options, paths, error) :

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* tenantctl warm */
+/* tenantctl warm: loading an image before its first use. */
 #ifndef TENANTCTL_WARM_H
 #define TENANTCTL_WARM_H
 

@@ -55,9 +55,9 @@ static char *fusermount_options(const char *source, const struct options *option
 		{ MS_RDONLY, "ro" },	   { MS_NOEXEC, "noexec" },   { MS_SYNCHRONOUS, "sync" },
 		{ MS_DIRSYNC, "dirsync" }, { MS_NOATIME, "noatime" },
 	};
-	autofree char *text = strdup("subtype=tenantfs,default_permissions");
+	autofree char *text = NULL;
 	char name[256];
-	int err = text ? 0 : -1;
+	int err = fuse_opt_add_opt(&text, "subtype=tenantfs,default_permissions");
 
 	snprintf(name, sizeof(name), "fsname=%s", source);
 	err = err ?: fuse_opt_add_opt_escaped(&text, name);
@@ -71,7 +71,7 @@ static char *fusermount_options(const char *source, const struct options *option
 	return err ? NULL : take(&text);
 }
 
-/* fusermount3 tells of its failure on standard error, which is caught to become the one line. */
+/* fusermount3 reports a failure on standard error, which is captured for @error. */
 static int mount_through_fusermount(const char *source, const char *mountpoint,
 				    const struct options *options, struct error *error)
 {
@@ -98,7 +98,7 @@ int channel_mount(const char *source, const char *mountpoint, const struct optio
 {
 	int fd = mount_directly(source, mountpoint, options, error);
 
-	return fd == -EPERM && geteuid() ?
-		       mount_through_fusermount(source, mountpoint, options, error) :
-		       fd;
+	if (fd == -EPERM && geteuid())
+		return mount_through_fusermount(source, mountpoint, options, error);
+	return fd;
 }

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
+#include "base/version.h"
 #include "host/mounts.h"
 #include "tenantfs/channel.h"
 #include "tenantfs/defaults.h"
@@ -70,65 +71,62 @@ static void job_free(struct job *job)
 	request_free(&job->request);
 }
 
-/*
- * podman lays an overlay over the mount of an image. A daemon takes no layer that it serves itself,
- * so another tenant gets that overlay.
- */
-static int choose_tenant(struct request *request, struct error *error)
+static bool has_tenantfs_lower(const struct options *options)
 {
-	cleanup(options_free) struct options options = { 0 };
-	int err = options_parse(request->text ?: "", &options, error);
-	char option[128];
-
-	for (size_t i = 0; !err && options.may_nest && i < options.lower_count; i++) {
-		if (options.lowers[i].ceph || !mounts_contain(options.lowers[i].path))
-			continue;
-		snprintf(option, sizeof(option), "tenant=%s-nested", options.tenant);
-		return request_add_options(request, option, error);
-	}
-	return err;
+	for (size_t i = 0; i < options->lower_count; i++)
+		if (!options->lowers[i].ceph && mounts_contain(options->lowers[i].path))
+			return true;
+	return false;
 }
 
-/* In front, since the last of two opposite flags wins. */
-static int add_defaults(struct job *job, struct error *error)
+static int complete_options(struct job *job, struct error *error)
 {
 	cleanup(options_free) struct options options = { 0 };
 	autofree char *given = take(&job->request.text);
 	int err = options_parse(given ?: "", &options, error);
+	char tenant[128];
 
 	if (err)
 		return err;
+	/* The defaults go in front, since the last of two opposite flags wins. */
 	err = request_add_options(&job->request, defaults_for(job->mountpoint, &options), error);
-	return err ?: request_add_options(&job->request, given, error);
-}
-
-/* Returns whether @letter is one that mount(8) passes to its helpers. */
-static bool take_mount_flag(struct job *job, int letter)
-{
-	job->is_fake |= letter == 'f';
-	job->is_verbose |= letter == 'v';
-	return strchr("fnv", letter);
+	err = err ?: request_add_options(&job->request, given, error);
+	if (err || !options.may_nest || !has_tenantfs_lower(&options))
+		return err;
+	/*
+	 * podman lays an overlay over the mount of an image. A daemon takes no layer that it serves
+	 * itself, so another tenant gets that overlay.
+	 */
+	snprintf(tenant, sizeof(tenant), "tenant=%s-nested", options.tenant);
+	return request_add_options(&job->request, tenant, error);
 }
 
 /* Returns 1 if it has done all that was asked. */
 static int parse_arguments(int argc, char **argv, struct job *job, struct error *error)
 {
-	static const struct option long_options[] = { { "help", no_argument, NULL, 'h' }, { 0 } };
+	static const struct option long_options[] = { { "help", no_argument, NULL, 'h' },
+						      { "version", no_argument, NULL, 'V' },
+						      { 0 } };
 	struct stat st;
-	int letter;
+	int letter, err = 0;
 
 	opterr = optind = 0;
-	while ((letter = getopt_long(argc, argv, "fhno:sv", long_options, NULL)) != -1) {
+	while (!err && (letter = getopt_long(argc, argv, "fhno:sv", long_options, NULL)) != -1) {
 		if (letter == 'h')
 			return fputs(usage, stdout) < 0 ? error_errno(error, -errno, "output") : 1;
-		if (take_mount_flag(job, letter))
-			continue;
-		if (letter != 'o' && letter != 's')
-			return error_set(error, -EINVAL, "bad argument '%s'; see tenantfs --help",
-					 argv[optind - 1]);
-		if (request_add_options(&job->request, letter == 's' ? "sloppy" : optarg, error))
-			return -ENOMEM;
+		if (letter == 'V')
+			return version_print("tenantfs") ? error_errno(error, -errno, "output") : 1;
+		if (letter == 'o' || letter == 's')
+			err = request_add_options(&job->request, letter == 's' ? "sloppy" : optarg,
+						  error);
+		else if (letter == '?')
+			err = error_set(error, -EINVAL, "bad argument '%s'; see tenantfs --help",
+					argv[optind - 1]);
+		job->is_fake |= letter == 'f';
+		job->is_verbose |= letter == 'v';
 	}
+	if (err)
+		return err;
 	if (optind != argc - 1 && optind != argc - 2)
 		return error_set(error, -EINVAL,
 				 "expected [SOURCE] MOUNTPOINT -o OPTIONS; see tenantfs --help");
@@ -137,11 +135,11 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 		return error_errno(error, -errno, "mount point %s", argv[argc - 1]);
 	if (!S_ISDIR(st.st_mode))
 		return error_errno(error, -ENOTDIR, "mount point %s", argv[argc - 1]);
-	if (choose_tenant(&job->request, error) || add_defaults(job, error))
-		return -EINVAL;
-	return request_make(&job->request, MESSAGE_PREPARE, job->mountpoint, error);
+	err = complete_options(job, error);
+	return err ?: request_make(&job->request, MESSAGE_PREPARE, job->mountpoint, error);
 }
 
+/* Mount, and pass the connection to the daemon. -EAGAIN: the daemon has gone meanwhile. */
 static int hand_over(int socket, const struct job *job, struct error *error)
 {
 	int fd = channel_mount(job->source, job->mountpoint, &job->request.options, error);
@@ -174,7 +172,7 @@ static int hand_over(int socket, const struct job *job, struct error *error)
 	return err == -ECONNRESET ? -EAGAIN : err;
 }
 
-static int run_once(int argc, char **argv, struct error *error)
+static int run(int argc, char **argv, struct error *error)
 {
 	cleanup(message_free) struct message reply = { 0 };
 	cleanup(job_free) struct job job = { 0 };
@@ -193,26 +191,19 @@ static int run_once(int argc, char **argv, struct error *error)
 	return err;
 }
 
-/* A daemon may make way for its successor in the middle of a mount, which is then undone. */
-static int run(int argc, char **argv, struct error *error)
-{
-	int err = -EAGAIN;
-
-	for (int tries = 0; err == -EAGAIN && tries < MAX_TRIES; tries++)
-		err = run_once(argc, argv, error);
-	return err;
-}
-
 int main(int argc, char **argv)
 {
 	struct error error;
-	int fd;
+	int fd, err = -EAGAIN;
 
 	/* No layer or socket may take the place of a standard stream that the caller has closed. */
 	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
 		;
 	close(fd);
-	if (run(argc, argv, &error) >= 0)
+	/* A daemon may make way for its successor in the middle of a mount, which is then undone. */
+	for (int tries = 0; err == -EAGAIN && tries < MAX_TRIES; tries++)
+		err = run(argc, argv, &error);
+	if (err >= 0)
 		return EXIT_SUCCESS;
 	fprintf(stderr, "tenantfs: %s\n", error.text);
 	return EXIT_FAILURE;

@@ -40,10 +40,10 @@ _tenantfs_candidates() {
 	if [[ $previous == -o ]]; then
 		_tenantfs_option_candidates "${program/%tenantctl/tenantfs}" "$word"
 	elif [[ $program != *tenantctl ]]; then
-		[[ $word == -* ]] && printf '%s\n' -f -n -o -s -v --help
+		[[ $word == -* ]] && printf '%s\n' -f -n -o -s -v --help --version
 	elif (($# == 2)); then
 		"$program" --help | sed -n '/^Commands/,/^$/s/^  \([a-z]*\) .*/\1/p'
-		[[ $word != -* ]] || echo --help
+		[[ $word != -* ]] || printf '%s\n' --help --version
 	elif [[ $word == -* ]]; then
 		"$program" "$verb" --help 2>/dev/null | sed '/^Example/,$d' |
 			grep -oE '(^|[[ |])--?[a-z][a-z-]*' | tr -d '[ |'
