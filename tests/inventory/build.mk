@@ -6,4 +6,4 @@ $(call objects_of,tests/inventory/take.c): INCLUDES = $(DAEMON_INCLUDES)
 
 $(BUILD)/tests/take-inventory: $(call objects_of,tests/inventory/take.c) $(BUILD)/lib/libunit.a $(LIBBASE)
 	$(call begin,LD)
-	$(CC) $(ALL_LDFLAGS) $^ -lcephfs -lxxhash -luring -o $@
+	$(CC) $(ALL_LDFLAGS) $^ -lcephfs -lxxhash -o $@

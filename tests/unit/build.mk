@@ -16,7 +16,7 @@ $(unit_archive): $(call objects_of,$(filter-out tests/unit/test_%,$(unit_sources
 
 $(unit_programs): $(BUILD)/%: $(BUILD)/obj/%.o $(unit_archive) $(LIBBASE) $(LIBFUSEBPF)
 	$(call begin,LD)
-	$(CC) $(ALL_LDFLAGS) $^ -Wl,--as-needed $(LIBFUSEBPF_LIBS) -lcephfs -lxxhash -luring \
+	$(CC) $(ALL_LDFLAGS) $^ -Wl,--as-needed $(LIBFUSEBPF_LIBS) -lcephfs -lxxhash \
 		-lcmocka -o $@
 
 UNIT_TESTS += $(filter-out $(cache_test),$(unit_programs))

@@ -15,4 +15,4 @@ $(images_archive): $(call objects_in,daemon/image_store daemon/layer daemon/stor
 $(BUILD)/bin/tenantfs-images: $(images_objects) $(client_objects) $(images_archive) $(LIBBASE) \
 	$(LIBFUSEBPF)
 $(BUILD)/bin/tenantfs-images: LIBS = -Wl,--as-needed $(LIBFUSEBPF_LIBS) -lcephfs -larchive -lcrypto \
-	-ljansson -lxxhash -luring
+	-ljansson -lxxhash
