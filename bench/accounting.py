@@ -6,16 +6,18 @@ docs/internals/benchmarks.md has the method.
 """
 
 import contextlib
+import math
 from pathlib import Path
 
 from rig.driver import Report, parser_new, rerun_in_guest
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, Summary, table
+from rig.report import Samples, Table
 from rig.touch import Workload
 from rig.unions import Tenantfs
 
 STATES = "on", "off"
 PROGRESS_ROUNDS = 10
+CONFIDENCE = 0.95
 
 
 def measure(
@@ -29,19 +31,31 @@ def measure(
     samples["on / off"].append(samples["on"][-1] / samples["off"][-1])
 
 
+def median_interval(samples: list[float]) -> tuple[float, float] | None:
+    """Where the true median is, by the sign test. None if there are too few samples."""
+    ordered, count = sorted(samples), len(samples)
+    found, outcomes = None, 0
+    for rank in range(count // 2):
+        outcomes += math.comb(count, rank)
+        if 2 * outcomes / 2**count > 1 - CONFIDENCE:
+            break
+        found = ordered[rank], ordered[-1 - rank]
+    return found
+
+
 def publish(report: Report, samples: Samples, files: int) -> None:
-    ratios = Summary.of(samples["on / off"])
-    interval = ratios.interval()
-    heading = ["", *(f"{state}, µs per file" for state in STATES), "time on / off", "95% interval"]
-    row = ["tenantfs, local", *(samples.text(state, 1) for state in STATES), ratios.text(3)]
-    row.append("{:.3f}-{:.3f}".format(*interval) if interval else "too few rounds")
-    report.show(f"Accounting: first touch of {files:,} files of 4 KiB", table(heading, [row]))
-    report.save({**samples.summaries(), "interval": interval}, files=files)
+    row = {f"{state.capitalize()}, µs per file": samples[state] for state in STATES}
+    row["Time on / off"] = [samples.median("on / off")]
+    if interval := median_interval(samples["on / off"]):
+        low, high = interval
+        row |= {f"{CONFIDENCE:.0%} interval from": [low], "to": [high]}
+        report.target_at_most(1.05, "Time on / off, at the top of the interval", high)
+    report.publish(f"{files:,} files of 4 KiB", Table("", rows={"Local": row}))
 
 
 def main() -> int:
     parser = parser_new(__doc__, rounds=100)
-    parser.add_argument("--files", type=positive, default=2000)
+    parser.add_argument("--files", type=positive, default=2000, help="in the image")
     arguments = parser.parse_args()
     if arguments.guest and arguments.in_guest is None:
         return rerun_in_guest()

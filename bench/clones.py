@@ -17,25 +17,33 @@ from rig import ceph, debian, memory
 from rig.driver import Report, cluster_require, in_turns, parser_new, rerun_in_guest
 from rig.pattern import MIB
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import OURS, Kind, Samples, Table
+from rig.stacks import CEPH, CEPH_IMAGE, LOCAL
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union, UnionfsFuse, home_new
 
-TIMES = "first ms", "further ms"
+FIRST, FURTHER, MEMORY = "first clone, ms", "further clone, ms", "memory of a further clone, MiB"
 # Nobody waits for a RELEASE, so the last ones reach the daemon after the workload has ended.
 RELEASE_SECONDS = 0.2
-SHARED = ("share=mapped",)
+SHARE = "share=mapped"
 
 
 @dataclass
 class Contender:
-    name: str
+    place: str
     kind: type[Union]
     lower: str
-    ceph_upper: bool = False
     # Mounts CephFS for a union that has no client of its own.
     client: Callable[[Path], contextlib.AbstractContextManager[Path]] | None = None
     options: tuple[str, ...] = ()
     samples: Samples = field(default_factory=Samples)
+
+    @property
+    def column(self) -> str:
+        return ", ".join([self.kind.name, *self.options])
+
+    @property
+    def name(self) -> str:
+        return f"{self.place}: {self.column}"
 
 
 @dataclass
@@ -71,7 +79,9 @@ def cold_host(contender: Contender, clones: int, scratch: Path) -> Iterator[Host
     with contextlib.ExitStack() as stack:
         parent = Path(tempfile.mkdtemp(dir=scratch))
         homes = [home_new(parent) for _ in range(clones)]
-        uppers = stack.enter_context(ceph.layer_copy(parent)) if contender.ceph_upper else parent
+        uppers = str(parent)
+        if contender.place == CEPH:
+            uppers = stack.enter_context(ceph.layer_copy(parent))
         run("sync", "--file-system", scratch)
         union = stack.enter_context(contender.kind(*contender.options))
         yield Host(contender, union, stack, [(home, f"{uppers}/{home.name}") for home in homes])
@@ -101,12 +111,12 @@ def upcalls_count(host: Host) -> Counter[str]:
 def measure(contender: Contender, further: int, scratch: Path) -> None:
     samples = contender.samples
     with cold_host(contender, further + 2, scratch) as host:
-        samples["first ms"].append(host.start_ms())
+        samples[FIRST].append(host.start_ms())
         before = memory.machine_steady()
-        samples["further ms"] += [host.start_ms() for _ in range(further)]
+        samples[FURTHER] += [host.start_ms() for _ in range(further)]
         added = memory.machine_steady()
         added.subtract(before)
-        samples["added MiB"].append(added.total() / further / MIB)
+        samples[MEMORY].append(added.total() / further / MIB)
         for name, size in added.items():
             samples[f"added MiB, {name}"].append(size / further / MIB)
         if contender.kind is Tenantfs:
@@ -116,43 +126,63 @@ def measure(contender: Contender, further: int, scratch: Path) -> None:
 
 def host_contenders(image: str, layer: str) -> list[Contender]:
     return [
-        Contender("unionfs-fuse, ceph-fuse", UnionfsFuse, layer, True, ceph.fuse_mount),
-        Contender("unionfs-fuse, ceph-fuse image", UnionfsFuse, layer, False, ceph.fuse_mount),
-        Contender("fuse-overlayfs, local", FuseOverlayfs, image),
-        Contender("overlayfs, local", Overlayfs, image),
-        Contender("tenantfs, CephFS", Tenantfs, layer, True),
-        Contender("tenantfs, CephFS image", Tenantfs, layer),
-        Contender("tenantfs, CephFS image, share=mapped", Tenantfs, layer, options=SHARED),
-        Contender("tenantfs, local", Tenantfs, image),
+        Contender(CEPH, Tenantfs, layer),
+        Contender(CEPH, UnionfsFuse, layer, ceph.fuse_mount),
+        Contender(CEPH_IMAGE, Tenantfs, layer),
+        Contender(CEPH_IMAGE, Tenantfs, layer, options=(SHARE,)),
+        Contender(CEPH_IMAGE, UnionfsFuse, layer, ceph.fuse_mount),
+        *(Contender(LOCAL, kind, image) for kind in (Tenantfs, Overlayfs, FuseOverlayfs)),
     ]
 
 
 def guest_contenders(layer: str) -> list[Contender]:
     return [
-        Contender("overlayfs, kernel CephFS image", Overlayfs, layer, False, ceph.kernel_mount),
-        Contender("tenantfs, CephFS image", Tenantfs, layer),
-        Contender("tenantfs, CephFS image, share=mapped", Tenantfs, layer, options=SHARED),
+        Contender(CEPH_IMAGE, Tenantfs, layer),
+        Contender(CEPH_IMAGE, Tenantfs, layer, options=(SHARE,)),
+        Contender(CEPH_IMAGE, Overlayfs, layer, ceph.kernel_mount),
     ]
 
 
-def figures_table(contenders: list[Contender]) -> str:
-    heading = ["", "first clone, ms", "further clone, ms", "MiB that it adds", "its round trips"]
-    columns = ("first ms", 0), ("further ms", 0), ("added MiB", 2), ("upcalls", 0)
-    rows = [[each.name, *(each.samples.text(*cell) for cell in columns)] for each in contenders]
-    return table(heading, rows)
+def host_targets(report: Report, figures: Table) -> None:
+    for place in CEPH, CEPH_IMAGE:
+        for bound, quantity in (4, FIRST), (10, FURTHER):
+            speed = figures.ratio(f"{place}: {quantity}", "unionfs-fuse", OURS)
+            what = f"{place}, {quantity.removesuffix(', ms')}"
+            report.target_at_least(bound, f"{what}: speed / unionfs-fuse's", speed)
+    ours = figures.median(f"{CEPH_IMAGE}: {FURTHER}", OURS)
+    share = ours / figures.median(f"{LOCAL}: {FURTHER}", "fuse-overlayfs")
+    report.target_at_most(1, "CephFS image, further clone: time / local fuse-overlayfs's", share)
+    for name in OURS, f"{OURS}, {SHARE}":
+        added = figures.median(f"{CEPH_IMAGE}: {MEMORY}", name)
+        report.target_at_most(5, f"{name}: {MEMORY}", added)
 
 
-def ratios_table(contenders: list[Contender], guest: bool) -> str:
-    """Each peer that a target names, against tenantfs with its upper layer in the same place."""
-    ours = [each for each in contenders if each.kind is Tenantfs and each.lower.startswith("ceph@")]
-    rows = []
-    for peer in contenders:
-        if peer.client or peer.kind is FuseOverlayfs:
-            for own in (each for each in ours if each.ceph_upper == peer.ceph_upper):
-                times = [own.samples.median(key) / peer.samples.median(key) for key in TIMES]
-                cells = (f"{ratio if guest else 1 / ratio:.2f}" for ratio in times)
-                rows.append([f"{own.name} / {peer.name}", *cells])
-    return table(["Time" if guest else "Speed", "first clone", "further clone"], rows)
+def guest_targets(report: Report, figures: Table, trips: Table) -> None:
+    for name in OURS, f"{OURS}, {SHARE}":
+        count = trips.median(f"{CEPH_IMAGE}: {name}", "Round trips")
+        report.target_at_most(9, f"{name}: round trips of a further clone", count)
+        share = figures.ratio(f"{CEPH_IMAGE}: {FURTHER}", name, "overlayfs")
+        report.target_at_most(1.2, f"{name}: time of a further clone / overlayfs's", share)
+        added = figures.median(f"{CEPH_IMAGE}: {MEMORY}", name)
+        report.target_at_most(1, f"{name}: {MEMORY}", added)
+
+
+def publish(report: Report, contenders: list[Contender]) -> None:
+    figures, trips = Table("Clones", Kind.COMPARISON), Table("A further clone")
+    terms = Table("A further clone, in detail", Kind.DETAIL)
+    for each in contenders:
+        for quantity, samples in each.samples.items():
+            if quantity in (FIRST, FURTHER, MEMORY):
+                figures.add(f"{each.place}: {quantity}", each.column, *samples)
+            elif quantity == "upcalls":
+                trips.add(each.name, "Round trips", *samples)
+            elif any(samples):
+                terms.add(quantity, each.name, *samples)
+    if report.arguments.guest:
+        guest_targets(report, figures, trips)
+    else:
+        host_targets(report, figures)
+    report.publish(f"the first clone and {report.arguments.clones} more", figures, trips, terms)
 
 
 def main() -> int:
@@ -168,7 +198,7 @@ def main() -> int:
         else:
             image = debian.unpack(scratch / "image")
             say("copying it to CephFS")
-            layer = stack.enter_context(ceph.layer_copy(image))
+            layer = stack.enter_context(ceph.image_copy(image))
             if arguments.guest:
                 return rerun_in_guest(layer)
             contenders = host_contenders(str(image), layer)
@@ -177,12 +207,7 @@ def main() -> int:
             check(contender, report, scratch)
         for contender in in_turns(contenders, arguments.rounds):
             measure(contender, arguments.clones, scratch)
-
-        report.versions["Ceph"] = ceph.version()
-        title = f"Clones: the first, and {arguments.clones} further ones in each round"
-        report.show(title, figures_table(contenders), ratios_table(contenders, arguments.guest))
-        results = {each.name: each.samples.summaries() for each in contenders}
-        report.save(results, clones=arguments.clones)
+        publish(report, contenders)
     return 0
 
 

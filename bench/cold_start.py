@@ -17,7 +17,8 @@ from pathlib import Path
 from rig import ceph, debian
 from rig.driver import Report, cluster_require, in_turns, parser_new
 from rig.process import BUILD, RunError, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import OURS, Kind, Samples, Table
+from rig.stacks import CEPH, CEPH_IMAGE
 from rig.unions import Tenantfs, Union, UnionfsFuse, escape, home_new
 
 NAME = "localhost/debian:bench"
@@ -31,11 +32,18 @@ class Image:
 
 @dataclass
 class Contender:
+    place: str
     name: str
-    is_peer: bool
-    ceph_upper: bool
     has_inventory: bool = True
     samples: Samples = field(default_factory=Samples)
+
+    @property
+    def is_peer(self) -> bool:
+        return self.name == UnionfsFuse.name
+
+    @property
+    def ceph_upper(self) -> bool:
+        return self.place == CEPH
 
 
 class ImageTenantfs(Tenantfs):
@@ -63,7 +71,7 @@ def archive_new(scratch: Path) -> tuple[Path, str]:
 @contextlib.contextmanager
 def imported(scratch: Path) -> Iterator[Image]:
     archive, digest = archive_new(scratch)
-    with ceph.layer_copy(Path(tempfile.mkdtemp(dir=scratch))) as store:
+    with ceph.image_copy(Path(tempfile.mkdtemp(dir=scratch))) as store:
         say("importing the Debian image")
         run(BUILD / "bin/tenantctl", "import", "--quiet", "-o", f"store={store}", archive)
         archive.unlink()
@@ -104,8 +112,8 @@ def started(contender: Contender, image: Image, scratch: Path) -> Iterator[tuple
         debian.start_programs(root)
         end = time.perf_counter()
 
-        contender.samples["mount ms"].append((mounted - start) * 1000)
-        contender.samples["workload ms"].append((end - mounted) * 1000)
+        contender.samples["Mount, ms"].append((mounted - start) * 1000)
+        contender.samples["Workload, ms"].append((end - mounted) * 1000)
         contender.samples["total ms"].append((end - start) * 1000)
         yield union, root
 
@@ -122,15 +130,15 @@ def check(contender: Contender, image: Image, report: Report, scratch: Path) -> 
         raise RunError(f"{contender.name} made Python compile {compiled.name} again")
 
 
-def figures_table(contenders: list[Contender]) -> str:
-    """Each row's speed is against the peer that has its upper layer in the same place."""
-    peers = {each.ceph_upper: each for each in contenders if each.is_peer}
-    rows = []
+def publish(report: Report, contenders: list[Contender]) -> None:
+    totals, parts = Table("Cold start", Kind.COMPARISON), Table("")
     for each in contenders:
-        times = (each.samples.text(f"{part} ms") for part in ("mount", "workload", "total"))
-        speed = peers[each.ceph_upper].samples.median("total ms") / each.samples.median("total ms")
-        rows.append([each.name, *times, f"{speed:.2f}"])
-    return table(["", "mount, ms", "workload, ms", "cold start, ms", "speed / unionfs-fuse"], rows)
+        totals.add(f"{each.place}: cold start, ms", each.name, *each.samples["total ms"])
+        parts.rows[f"{each.place}: {each.name}"] = each.samples.only("Mount, ms", "Workload, ms")
+    for place in CEPH, CEPH_IMAGE:
+        speed = totals.ratio(f"{place}: cold start, ms", UnionfsFuse.name, OURS)
+        report.target_at_least(8, f"{place}: speed / unionfs-fuse's", speed)
+    report.publish("an image of one layer", totals, parts)
 
 
 def main() -> int:
@@ -142,22 +150,20 @@ def main() -> int:
     cluster_require()
     report = Report(arguments)
     contenders = [
-        Contender("unionfs-fuse, ceph-fuse", is_peer=True, ceph_upper=True),
-        Contender("tenantfs, CephFS", is_peer=False, ceph_upper=True),
-        Contender("the same, no inventory", is_peer=False, ceph_upper=True, has_inventory=False),
-        Contender("unionfs-fuse, ceph-fuse image", is_peer=True, ceph_upper=False),
-        Contender("tenantfs, CephFS image", is_peer=False, ceph_upper=False),
+        Contender(CEPH, OURS),
+        Contender(CEPH, f"{OURS}, no inventory", has_inventory=False),
+        Contender(CEPH, UnionfsFuse.name),
+        Contender(CEPH_IMAGE, OURS),
+        Contender(CEPH_IMAGE, UnionfsFuse.name),
     ]
     with scratch_directory(arguments.dir) as scratch, imported(scratch) as image:
         for contender in contenders:
-            say(f"checking a clone: {contender.name}")
+            say(f"checking a clone: {contender.place}, {contender.name}")
             check(contender, image, report, scratch)
         for contender in in_turns(contenders, arguments.rounds):
             with started(contender, image, scratch):
                 pass
-        report.versions["Ceph"] = ceph.version()
-        report.show("Cold start of an imported Debian image", figures_table(contenders))
-        report.save({each.name: each.samples.summaries() for each in contenders})
+        publish(report, contenders)
     return 0
 
 

@@ -18,13 +18,12 @@ from rig import ceph, cores, emulator, timed
 from rig.cluster import Cluster
 from rig.driver import Report, cluster_require, parser_new, rerun_in_guest, rotated
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, Summary, table
+from rig.report import OURS, Kind, Samples, Table
 from rig.timed import Timed
 from rig.unions import FuseOverlayfs, Tenantfs, Union, UnionfsFuse
 
 ALONE, RANDOM_IO, HOG, TENANT = "alone", "random I/O", "CPU hog", "another tenant"
 NEIGHBOURS = RANDOM_IO, HOG, TENANT
-SPILL = "the random I/O, with no workload"
 LEAD_SECONDS = 0.5
 QUIET_SHARE, QUIET_SECONDS, QUIET_TRIES = 0.15, 0.2, 10
 HOST_DEFAULTS = {"rounds": 5, "seconds": 3, "files": 64, "io_size": 512}
@@ -39,7 +38,7 @@ class Row:
 
 
 ROWS = [
-    Row("tenantfs", Tenantfs),
+    Row(OURS, Tenantfs),
     Row("fuse-overlayfs, ceph-fuse", FuseOverlayfs),
     Row("unionfs-fuse, ceph-fuse", UnionfsFuse),
     Row("kernel CephFS", None),
@@ -71,10 +70,10 @@ class Contender:
     other_tenant: Server
     samples: Samples = field(default_factory=Samples)
 
-    def kept(self, neighbour: str) -> Summary:
+    def kept(self, neighbour: str) -> list[float]:
         """Against the same round's run alone, since the machine's speed drifts."""
         pairs = zip(self.samples[f"{neighbour}: ops/s"], self.samples["alone: ops/s"], strict=True)
-        return Summary.of(100 * beside / alone for beside, alone in pairs)
+        return [100 * beside / alone for beside, alone in pairs]
 
 
 @dataclass
@@ -186,28 +185,36 @@ def spill_measure(samples: Samples, neighbour: Timed, layout: Layout, seconds: i
     before, start = cores.busy_seconds(), time.monotonic()
     neighbour.run(seconds)
     after, elapsed = cores.busy_seconds(), time.monotonic() - start
-    for name, core in ("own core %", layout.own_core), ("other core %", layout.other_core):
-        samples[name].append(100 * (after[core] - before[core]) / elapsed)
+    for name, core in ("Workload's", layout.own_core), ("Neighbour's", layout.other_core):
+        samples[f"{name} core busy, %"].append(100 * (after[core] - before[core]) / elapsed)
 
 
-def tables_of(contenders: list[Contender], spill: Samples) -> list[str]:
-    speeds, alone, cluster = [], [], []
+def publish(report: Report, contenders: list[Contender], spill: Samples, layout: Layout) -> None:
+    speeds, details = Table(""), Table("In detail", Kind.DETAIL)
+    cluster = Table("The cluster's CPU, % of a core")
     for each in contenders:
-        text = each.samples.text
-        kept = (each.kept(neighbour).text() for neighbour in NEIGHBOURS)
-        speeds.append([each.name, text("alone: ops/s"), text("alone: MiB/s", 1), *kept])
-        shares = (text(f"alone: {name} %", 1) for name in ("other core", "work on the other core"))
-        alone.append([each.name, text("alone: own core %"), *shares])
-        cluster.append([each.name, *(text(f"{case}: cluster %") for case in (ALONE, *NEIGHBOURS))])
-    kept_heading = (f"% kept beside {neighbour}" for neighbour in NEIGHBOURS)
-    alone.append([SPILL, spill.text("own core %"), spill.text("other core %", 1), ""])
-    return [
-        table(["", "alone, ops/s", "MiB/s", *kept_heading], speeds),
-        table(
-            ["Alone, %", "workload's core busy", "other core busy", "work on the other core"], alone
-        ),
-        table(["The cluster's CPU, % of a core", ALONE, *NEIGHBOURS], cluster),
-    ]
+        speeds.add(each.name, "Alone, operations/s", *each.samples["alone: ops/s"])
+        for neighbour in NEIGHBOURS:
+            speeds.add(each.name, f"Kept beside {neighbour}, %", *each.kept(neighbour))
+        elsewhere = each.samples.get("alone: work on the other core %", [])
+        speeds.add(each.name, "Work on the other core, %", *elsewhere)
+        for case in ALONE, *NEIGHBOURS:
+            cluster.add(each.name, case, *each.samples[f"{case}: cluster %"])
+        for quantity, samples in each.samples.items():
+            details.add(quantity, each.name, *samples)
+    for neighbour in NEIGHBOURS:
+        column = f"Kept beside {neighbour}, %"
+        report.target_at_least(84, column, speeds.median(OURS, column))
+
+    arguments = report.arguments
+    conditions = (
+        f"{arguments.threads} threads of {arguments.files} files each on core {layout.own_core},"
+        f" the neighbour on core {layout.other_core}, the cluster on the host's core"
+        f" {cores.cpu_text(arguments.cluster_cpus)}; random I/O in {arguments.io_size} MiB;"
+        f" runs of {arguments.seconds} s"
+    )
+    spilled = Table("", rows={"Random I/O with no workload": dict(spill)})
+    report.publish(conditions, speeds, cluster, spilled, details)
 
 
 def experiment(layers: str, layout: Layout, report: Report, scratch: Path) -> None:
@@ -233,28 +240,21 @@ def experiment(layers: str, layout: Layout, report: Report, scratch: Path) -> No
                         each.other_tenant.settle()
                     elif case == RANDOM_IO:
                         run("sync", "--file-system", scratch)
-
-        report.versions["Ceph"] = ceph.version()
-        cluster_cpus = cores.cpu_text(arguments.cluster_cpus)
-        title = f"Contention: {arguments.threads} threads of {arguments.files} files each on core"
-        title += f" {layout.own_core}, the neighbour on {layout.other_core},"
-        title += f" the cluster on {cluster_cpus}{' of the host' if arguments.guest else ''}"
-        report.show(title, *tables_of(contenders, spill))
-        results = {
-            each.name: each.samples.summaries() | {f"{n}: kept %": each.kept(n) for n in NEIGHBOURS}
-            for each in contenders
-        }
-        settings = {key: vars(arguments)[key] for key in ("seconds", "threads", "files", "io_size")}
-        report.save(results | {SPILL: spill.summaries()}, cluster_cpus=cluster_cpus, **settings)
+        publish(report, contenders, spill, layout)
 
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=HOST_DEFAULTS["rounds"])
     parser.add_argument("--seconds", type=positive, help="the length of each run")
-    parser.add_argument("--threads", type=positive, default=4)
+    parser.add_argument("--threads", type=positive, default=4, help="of the file server")
     parser.add_argument("--files", type=positive, help="files of each thread")
     parser.add_argument("--io-size", type=positive, metavar="MIB", help="the file of random I/O")
-    parser.add_argument("--cluster-cpus", type=cores.cpu_list, metavar="LIST")
+    parser.add_argument(
+        "--cluster-cpus",
+        type=cores.cpu_list,
+        metavar="LIST",
+        help="the host's cores for the cluster, if not those beyond the first two",
+    )
     parser.set_defaults(**GUEST_DEFAULTS if parser.parse_args().guest else HOST_DEFAULTS)
     return parser.parse_args()
 

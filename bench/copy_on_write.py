@@ -22,27 +22,34 @@ from rig.driver import Report, has_cluster, parser_new, rerun_in_guest, rotated
 from rig.pattern import GIB, KIB, MIB, pattern_bytes, pattern_write, read_through
 from rig.places import Place
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, Summary, table
+from rig.report import OURS, Kind, Samples, Table
+from rig.stacks import CEPH, LOCAL
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
 BLOCK = 4 * KIB
 SIZES = [4 * KIB, 64 * KIB, MIB, 16 * MIB, 256 * MIB, GIB]
-READ_SIZE = 256 * MIB
+READ_SIZE = TARGET_SIZE = 256 * MIB
 # A lightly changed file has one new block in this many bytes.
 CHANGE_EVERY = 4 * MIB
 APPENDING_CLONES = 8
+UNCHANGED, CHANGED = "Read unchanged, MiB/s", "Read changed, MiB/s"
+STORED = "Stored by the appends, MiB"
 NEW = random.Random(1).randbytes(MIB)
 
 
 @dataclass
 class Contender:
-    name: str
     union: Union
     place: Place
     samples: Samples = field(default_factory=Samples)
 
-    def summary(self, quantity: str) -> Summary:
-        return Summary.of(self.samples[quantity])
+    @property
+    def where(self) -> str:
+        return CEPH if self.place.cephfs else LOCAL
+
+    @property
+    def name(self) -> str:
+        return f"{self.where}: {self.union.name}"
 
     @contextlib.contextmanager
     def clone(self, scratch: Path) -> Iterator[Path]:
@@ -101,7 +108,7 @@ def measure_appends(contender: Contender, size: int, scratch: Path) -> None:
                 change(root / name_of(size), [size], NEW, os.O_APPEND)
                 check(root / name_of(size), size - BLOCK, pattern_bytes(size - BLOCK, BLOCK) + NEW)
             stored += contender.place.stored_bytes(home)
-    contender.samples["appended MiB"].append(stored / MIB)
+    contender.samples[STORED].append(stored / MIB)
 
 
 def expected_checksum(size: int, changed: Sequence[int]) -> int:
@@ -121,11 +128,11 @@ def measure_reads(contender: Contender, size: int, rounds: int, scratch: Path) -
         read_through(sibling / name)
         with place.clone(union, changed, scratch) as root:
             change(root / name, offsets, NEW[:BLOCK])
-        kinds = [("unchanged", same, range(0)), ("changed", changed, offsets)]
+        kinds = [(UNCHANGED, same, range(0)), (CHANGED, changed, offsets)]
         for number in range(rounds):
             for kind, home, written in kinds if number % 2 else reversed(kinds):
                 with place.clone(union, home, scratch) as root:
-                    contender.samples[f"read MiB/s, {kind}"].append(read_through(root / name)[0])
+                    contender.samples[kind].append(read_through(root / name)[0])
                     if read_through(root / name, True)[1] != expected_checksum(size, written):
                         raise RunError(f"{contender.name} gave the wrong bytes")
 
@@ -134,11 +141,7 @@ def contenders_of(stack: contextlib.ExitStack, sizes: list[int], scratch: Path) 
     say("writing the image")
     local = Place(scratch / "local")
     write_image(local.directory / "image", sizes)
-    contenders = [
-        Contender("overlayfs", Overlayfs(), local),
-        Contender("fuse-overlayfs", FuseOverlayfs(), local),
-        Contender("tenantfs, local", Tenantfs(), local),
-    ]
+    contenders = [Contender(kind(), local) for kind in (Tenantfs, Overlayfs, FuseOverlayfs)]
     # An emulated Ceph client would only measure the emulator.
     if has_cluster() and not os.environ.get("TENANTFS_GUEST"):
         remote = Place(scratch / "cephfs" / f"bench-{uuid.uuid4().hex[:12]}", scratch / "cephfs")
@@ -147,55 +150,59 @@ def contenders_of(stack: contextlib.ExitStack, sizes: list[int], scratch: Path) 
             write_image(remote.directory / "image", sizes)
         stack.enter_context(ceph.fuse_mount(scratch / "cephfs"))
         stack.callback(shutil.rmtree, remote.directory)
-        contenders.append(Contender("fuse-overlayfs, ceph-fuse", FuseOverlayfs(), remote))
-        contenders.append(Contender("tenantfs, CephFS", Tenantfs(), remote))
+        contenders += [Contender(kind(), remote) for kind in (Tenantfs, FuseOverlayfs)]
     for contender in contenders:
         stack.enter_context(contender.union)
     return contenders
 
 
-def writes_table(contenders: list[Contender], sizes: list[int]) -> str:
-    def row(title: str, contender: Contender, quantity: str, digits: int) -> list[str]:
-        summaries = (contender.summary(f"{quantity}, {name_of(size)}") for size in sizes)
-        return [title, *(summary.text(digits) for summary in summaries)]
-
-    rows = [row(each.name, each, "write ms", 1) for each in contenders]
-    if contenders[-1].place.cephfs:
-        peer, ours = contenders[-2:]
-        keys = [f"write ms, {name_of(size)}" for size in sizes]
-        gains = [peer.summary(key).median / ours.summary(key).median for key in keys]
-        rows.append(["its speed / the row above", *(f"{gain:.1f}" for gain in gains)])
-        rows.append(row("its Ceph traffic, KiB", ours, "traffic KiB", 0))
-    return table(["First write, ms", *map(name_of, sizes)], rows)
+def write_row(where: str, size: int) -> str:
+    return f"{where}: first write to {name_of(size)}, ms"
 
 
-def others_table(contenders: list[Contender], appended_to: int | None) -> str:
-    heading = ["", "read unchanged, MiB/s", "read changed, MiB/s", "changed / unchanged"]
-    heading += [f"stored by appends to {name_of(appended_to)}, MiB"] if appended_to else []
-    rows = []
-    for contender in contenders:
-        same, changed = (contender.summary(f"read MiB/s, {k}") for k in ("unchanged", "changed"))
-        row = [contender.name, same.text(), changed.text(), f"{changed.median / same.median:.2f}"]
-        rows.append(row + ([contender.summary("appended MiB").text(1)] if appended_to else []))
-    return table(heading, rows)
+def writes_tables(report: Report, contenders: list[Contender], sizes: list[int]) -> list[Table]:
+    times, traffic = Table("Copy-on-write", Kind.COMPARISON), Table("First write to")
+    for each in contenders:
+        for size in sizes:
+            samples = each.samples[f"write ms, {name_of(size)}"]
+            times.add(write_row(each.where, size), each.union.name, *samples)
+            if samples := each.samples.get(f"traffic KiB, {name_of(size)}", []):
+                traffic.add("tenantfs's Ceph traffic, KiB", name_of(size), *samples)
+    if (row := write_row(CEPH, TARGET_SIZE)) in times.rows:
+        what = f"CephFS, first write to {name_of(TARGET_SIZE)}"
+        speed = times.ratio(row, "fuse-overlayfs", OURS)
+        report.target_at_least(50, f"{what}: speed / fuse-overlayfs's", speed)
+        growth = times.median(row, OURS) / times.median(write_row(CEPH, MIB), OURS)
+        report.target_at_most(3, f"{what}: time / that to 1 MiB", growth)
+        moved = traffic.median("tenantfs's Ceph traffic, KiB", name_of(TARGET_SIZE))
+        report.target_at_most(1024, f"{what}: traffic, KiB", moved)
+    return [times, traffic]
 
 
 def publish(contenders: list[Contender], sizes: list[int], arguments: argparse.Namespace) -> None:
-    report = Report(arguments)
-    for contender in contenders:
-        report.note(contender.union)
-    report.versions |= {"Ceph": ceph.version()} if contenders[-1].place.cephfs else {}
-    if arguments.guest:
-        report.show("Copy-on-write", others_table(contenders, None))
-    else:
-        tables = writes_table(contenders, sizes), others_table(contenders, sizes[-1])
-        report.show("Copy-on-write", *tables)
-    report.save({each.name: each.samples.summaries() for each in contenders})
+    report, others = Report(arguments), Table("")
+    conditions = f"reads of {name_of(min(sizes[-1], READ_SIZE))}"
+    tables = []
+    if not arguments.guest:
+        conditions += f", appends to {name_of(sizes[-1])}"
+        tables = writes_tables(report, contenders, sizes)
+    for each in contenders:
+        report.note(each.union)
+        others.rows[each.name] = each.samples.only(UNCHANGED, CHANGED, STORED)
+        if isinstance(each.union, Tenantfs):
+            kept = others.ratio(each.name, CHANGED, UNCHANGED)
+            report.target_at_least(0.8, f"{each.where}: speed of reading changed / unchanged", kept)
+            if STORED in each.samples:
+                excess = each.samples.median(STORED) / APPENDING_CLONES
+                report.target_at_most(1.1, f"{each.where}: bytes stored / appended", excess)
+    report.publish(conditions, *tables, others)
 
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=5)
-    parser.add_argument("--largest", type=positive, default=GIB // MIB, metavar="MIB")
+    parser.add_argument(
+        "--largest", type=positive, default=GIB // MIB, metavar="MIB", help="leave out larger files"
+    )
     return parser.parse_args()
 
 

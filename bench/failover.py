@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Failover: what a mixed workload on CephFS notices when its daemon is killed at random moments.
 
-It fails on any error or lost byte. docs/internals/development.md has the method.
+It fails on any error or lost byte. docs/internals/testing.md has the method.
 """
 
 import contextlib
@@ -13,11 +13,11 @@ from pathlib import Path
 from rig import ceph, kills, mixed
 from rig.driver import Report, cluster_require, parser_new, rerun_in_guest
 from rig.process import positive, run_main, say, scratch_directory
-from rig.report import Summary, table
+from rig.report import Kind, Table
 from rig.unions import Tenantfs
 
 PROGRESS_OUTAGES = 10
-KINDS = {1: "one kill", 2: "a second kill, at a random moment of the recovery"}
+KINDS = {1: "One kill", 2: "A second kill during the recovery"}
 
 
 def publish(
@@ -27,34 +27,23 @@ def publish(
     lost: dict[str, Counter[str]],
 ) -> None:
     errors = Counter(error.split(",")[0] for error in workload.errors)
-    programs = [
-        [name, f"{steps:,}", str(errors[name]), *(f"{each[name]:,}" for each in lost.values())]
-        for name, steps in workload.steps().items()
-    ]
-    groups = {kind: [x for x in outages if x.kills == n] for n, kind in KINDS.items()}
-    groups = {kind: each for kind, each in groups.items() if each}
-    pauses = {kind: Summary.of([x.pause for x in each]) for kind, each in groups.items()}
-    steps = {kind: Summary.of([x.step for x in each]) for kind, each in groups.items()}
-    rows = [
-        [kind, str(len(each))]
-        + [f"{x:.2f}" for of in (pauses, steps) for x in (of[kind].median, of[kind].most)]
-        for kind, each in groups.items()
-    ]
-    heads = [f"{which} {what}, s" for what in ("pause", "step") for which in ("median", "longest")]
-    count = report.arguments.kills
-    report.show(
-        f"Failover: {count} kills under a mixed workload on CephFS",
-        table(["Program", "steps", "errors", *(f"bytes lost, {when}" for when in lost)], programs),
-        table(["Outage", "count", *heads], rows),
-        figures=f"a step is the slowest of any program in an outage; seed {report.arguments.seed}",
-    )
-    totals = {when: each.total() for when, each in lost.items()}
-    results = {"steps": workload.steps(), "errors": workload.errors, "lost": totals}
-    report.save(
-        {**results, "pauses": pauses, "slowest_steps": steps},
-        kills=count,
-        seed=report.arguments.seed,
-    )
+    programs, pauses = Table("Program", Kind.DETAIL), Table("Outage")
+    for name, steps in workload.steps().items():
+        programs.rows[name] = {"Steps": [steps], "Errors": [errors[name]]}
+        for when, each in lost.items():
+            programs.add(name, f"Bytes lost, {when}", each[name])
+    for count, kind in KINDS.items():
+        if group := [each for each in outages if each.kills == count]:
+            pauses.rows[kind] = {
+                "Count": [len(group)],
+                "Pause, s": [each.pause for each in group],
+                "Slowest step of a program, s": [each.step for each in group],
+            }
+    report.target_at_most(0, "Errors", len(workload.errors))
+    report.target_at_most(0, "Bytes lost", sum(each.total() for each in lost.values()))
+    report.target_at_most(5, "Longest pause, s", max(each.pause for each in outages))
+    arguments = report.arguments
+    report.publish(f"{arguments.kills} kills, seed {arguments.seed}", pauses, programs)
 
 
 def measure(report: Report, home: str, root: Path) -> int:
@@ -79,7 +68,7 @@ def measure(report: Report, home: str, root: Path) -> int:
 
 def main() -> int:
     parser = parser_new(__doc__, rounds=None)
-    parser.add_argument("--kills", type=positive, default=100)
+    parser.add_argument("--kills", type=positive, default=100, help="of the daemon")
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 32))
     arguments = parser.parse_args()
     cluster_require()

@@ -7,15 +7,16 @@ docs/internals/benchmarks.md has the method.
 
 import argparse
 import contextlib
-import dataclasses
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
 from rig.process import positive, run, run_main, say, scratch_directory
-from rig.report import Summary, table
-from rig.touch import Sample, Workload
+from rig.report import OURS, Kind, Samples, Table
+from rig.touch import Workload
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
+
+TIME = "Open and read a small file, µs"
 
 
 @dataclass
@@ -23,63 +24,51 @@ class Contender:
     name: str
     union: Union
     lower: str
-    samples: list[Sample] = field(default_factory=list)
-
-    def summary(self, quantity: str) -> Summary | None:
-        values = [getattr(sample, quantity) for sample in self.samples]
-        return None if None in values else Summary.of(values)
-
-    def median_time(self) -> float:
-        return Summary.of(sample.us_per_file for sample in self.samples).median
+    samples: Samples = field(default_factory=Samples)
 
 
-def measure(contender: Contender, workload: Workload, scratch: Path) -> Sample:
+def measure(contender: Contender, workload: Workload, scratch: Path) -> None:
     with contender.union.clone(contender.lower, scratch) as root:
         before = contender.union.counters()
         sample = workload.walk(root)
+        contender.samples[TIME].append(sample.us_per_file)
+        contender.samples["Waits"].append(sample.waits)
         if before:
             moved = contender.union.counters() - before
-            sample.upcalls, sample.bpf_answers = moved["upcalls"], moved["bpf_answers"]
-    return sample
+            contender.samples["Round trips"].append(moved["upcalls"])
+            contender.samples["BPF answers"].append(moved["bpf_answers"])
 
 
 def contenders_of(stack: contextlib.ExitStack, image: Path, layers: list[str]) -> list[Contender]:
     contenders = [
         Contender("overlayfs", Overlayfs(), str(image)),
         Contender("fuse-overlayfs", FuseOverlayfs(), str(image)),
-        Contender("tenantfs, local", Tenantfs(), str(image)),
+        Contender(OURS, Tenantfs(), str(image)),
     ]
-    contenders += [Contender("tenantfs, CephFS", Tenantfs(), layer) for layer in layers]
+    contenders += [Contender(f"{OURS}, CephFS image", Tenantfs(), layer) for layer in layers]
     for contender in contenders:
         stack.enter_context(contender.union)
     return contenders
 
 
-def results_table(contenders: list[Contender]) -> str:
-    overlayfs, fuse_overlayfs = (contender.median_time() for contender in contenders[:2])
-    heading = ["", "µs per file", "time / overlayfs", "speed / fuse-overlayfs"]
-    heading += ["waits", "upcalls", "BPF answers"]
-    rows = []
-    for contender in contenders:
-        time = contender.median_time()
-        times = Summary.of(sample.us_per_file for sample in contender.samples).text(digits=1)
-        counts = map(contender.summary, ["waits", "upcalls", "bpf_answers"])
-        row = [contender.name, times, f"{time / overlayfs:.2f}", f"{fuse_overlayfs / time:.1f}"]
-        rows.append(row + [count.text() if count else "" for count in counts])
-    return table(heading, rows)
-
-
-def publish(report: Report, contenders: list[Contender], files: int, miss_each: bool) -> None:
-    misses = "a miss before each" if miss_each else "one miss"
-    report.show(f"First touch: {files:,} files of 4 KiB, {misses}", results_table(contenders))
-    quantities = [quantity.name for quantity in dataclasses.fields(Sample)]
-    results = {each.name: {q: each.summary(q) for q in quantities} for each in contenders}
-    report.save(results, files=files, miss_each=miss_each)
+def publish(report: Report, contenders: list[Contender]) -> None:
+    times = Table(
+        "First touch", Kind.COMPARISON, {TIME: {x.name: x.samples[TIME] for x in contenders}}
+    )
+    quantities = "Waits", "Round trips", "BPF answers"
+    counts = Table("Over all files", rows={x.name: x.samples.only(*quantities) for x in contenders})
+    if not report.result.fast_path_off:
+        report.target_at_most(20, "Waits", counts.median(OURS, "Waits"))
+        report.target_at_most(0.7, "Time / overlayfs's", times.ratio(TIME, OURS, "overlayfs"))
+        speed = times.ratio(TIME, "fuse-overlayfs", OURS)
+        report.target_at_least(10, "Speed / fuse-overlayfs's", speed)
+    misses = "a miss before each" if report.arguments.miss_each else "one miss"
+    report.publish(f"{report.arguments.files:,} files of 4 KiB, {misses}", times, counts)
 
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=9)
-    parser.add_argument("--files", type=positive, default=5000)
+    parser.add_argument("--files", type=positive, default=5000, help="in the image")
     parser.add_argument("--miss-each", action="store_true", help="miss a name before every file")
     return parser.parse_args()
 
@@ -103,8 +92,8 @@ def main() -> int:
         # Write the image and its access times back now, rather than during some round.
         run("sync", "--file-system", scratch)
         for contender in in_turns(contenders, arguments.rounds):
-            contender.samples.append(measure(contender, workload, scratch))
-        publish(report, contenders, arguments.files, arguments.miss_each)
+            measure(contender, workload, scratch)
+        publish(report, contenders)
     return 0
 
 

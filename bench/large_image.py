@@ -7,6 +7,7 @@ docs/internals/benchmarks.md has the method.
 
 import argparse
 import contextlib
+import itertools
 import os
 import time
 from dataclasses import dataclass, field
@@ -16,13 +17,14 @@ from rig import memory
 from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
 from rig.pattern import MIB
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import Kind, Samples, Table
 from rig.unions import Tenantfs, home_new
 
 FILES_PER_DIRECTORY = 1000
 WALKS = "first walk", "second walk"
+MOUNT = "Mount, ms"
 
-# The daemon's defaults, from docs/usage.md.
+# The daemon's defaults.
 CATALOG_MIB = 64
 MAP_ENTRIES = 262_144
 HOST_DEFAULTS = {"files": 1_000_000, "ceph_files": 20_000, "map_entries": MAP_ENTRIES}
@@ -43,7 +45,7 @@ class Contender:
     @property
     def name(self) -> str:
         what = f"{self.files:,} files" if self.files else "the large one's root alone"
-        return f"{self.store}, {what}"
+        return f"{self.store}: {what}"
 
 
 def image_write(directory: Path, files: int) -> None:
@@ -103,7 +105,7 @@ def measure_mount(contender: Contender, scratch: Path) -> None:
     run("sync", "--file-system", scratch)
     start = time.perf_counter()
     with contender.tenant.mounted(contender.lower, home, home / "root"):
-        contender.samples["mount ms"].append((time.perf_counter() - start) * 1000)
+        contender.samples[MOUNT].append((time.perf_counter() - start) * 1000)
 
 
 def peaks_record(samples: Samples, stage: str, peaks: dict[str, int]) -> None:
@@ -134,37 +136,41 @@ def measure_walks(contender: Contender, scratch: Path) -> None:
                 raise RunError(f"{contender.name}: wrong names or times, in {len(found):,} files")
 
 
-def mounts_table(contenders: list[Contender]) -> str:
-    rows = []
-    for each in contenders:
-        small = next(other for other in contenders if other.store == each.store)
-        ratio = each.samples.median("mount ms") / small.samples.median("mount ms")
-        rows.append([each.name, each.samples.text("mount ms", 1), f"{ratio:.2f}"])
-    return table(["", "mount, ms", "/ the small image"], rows)
+def publish(report: Report, contenders: list[Contender], controls: list[Contender]) -> None:
+    arguments, mounts = report.arguments, Table("")
+    walks, small_walks = Table("Peaks, measured once"), Table("The small images", Kind.DETAIL)
+    allowed = {"RssFile": float(arguments.catalog_memory)}
+    if not report.result.fast_path_off:
+        allowed["maps"] = arguments.map_entries * ENTRY_BYTES / MIB
+    columns = {f"{kind} MiB": f"{kind}, MiB" for kind in ("RssAnon", *allowed)}
+    columns |= {"seconds": "Seconds", "upcalls": "Round trips"}
 
-
-def walks_table(contenders: list[Contender], arguments: argparse.Namespace, fast_path: bool) -> str:
-    idle_maps = contenders[0].samples.median("maps MiB, idle")
-    limits = {"RssAnon": "", "RssFile": f"idle + {arguments.catalog_memory}"}
-    if fast_path:
-        limits["maps"] = f"{idle_maps + arguments.map_entries * ENTRY_BYTES / MIB:.1f}"
-    columns = [("seconds", 1), ("upcalls", 0), *((f"{kind} MiB", 1) for kind in limits)]
-    rows = []
-    for each in contenders:
-        for stage in "idle", *WALKS:
-            cells = (each.samples.text(f"{name}, {stage}", digits) for name, digits in columns)
-            rows.append([f"{each.name}, {stage}", *cells])
-    rows.append(["configured", "", "", *limits.values()])
-    heading = ["Measured once", "seconds", "upcalls", *(f"peak {kind}, MiB" for kind in limits)]
-    return table(heading, rows)
+    for small, large, root in zip(contenders[::2], contenders[1::2], controls, strict=True):
+        mounts.rows |= {each.name: each.samples.only(MOUNT) for each in (small, large, root)}
+        slowdown = large.samples.median(MOUNT) / small.samples.median(MOUNT)
+        report.target_at_most(1, f"{large.store}: time to mount the large / the small", slowdown)
+        for kind, bound in allowed.items():
+            peak = max(large.samples.median(f"{kind} MiB, {walk}") for walk in WALKS)
+            growth = peak - large.samples.median(f"{kind} MiB, idle")
+            report.target_at_most(bound, f"{large.store}: growth of {kind}, MiB", growth)
+        for each, figures in (small, small_walks), (large, walks):
+            for stage, key in itertools.product(("idle", *WALKS), columns):
+                samples = each.samples.get(f"{key}, {stage}", [])
+                figures.add(f"{each.name}, {stage}", columns[key], *samples)
+    settings = (
+        f"`map_entries={arguments.map_entries}`, `catalog_memory={arguments.catalog_memory}M`"
+    )
+    report.publish(settings, mounts, walks, small_walks)
 
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=9)
     parser.add_argument("--files", type=positive, help="in the large local image")
     parser.add_argument("--ceph-files", type=positive, help="in the large image in CephFS")
-    parser.add_argument("--map-entries", type=positive)
-    parser.add_argument("--catalog-memory", type=positive, default=CATALOG_MIB, metavar="MIB")
+    parser.add_argument("--map-entries", type=positive, help="of each tenant")
+    parser.add_argument(
+        "--catalog-memory", type=positive, default=CATALOG_MIB, metavar="MIB", help="of each tenant"
+    )
     parser.set_defaults(**GUEST_DEFAULTS if parser.parse_args().guest else HOST_DEFAULTS)
     return parser.parse_args()
 
@@ -182,7 +188,7 @@ def main() -> int:
 
         local = str(images_write(scratch / "local", files))
         os.environ["TENANTFS_CONFIG_DIR"], config = str(scratch), config_of(arguments)
-        contenders = contenders_of(stack, "local", local, files, config, scratch)
+        contenders = contenders_of(stack, "Local", local, files, config, scratch)
         controls = [control_of(contenders[-1], local)]
         for layer in layers:
             contenders += contenders_of(stack, "CephFS", layer, ceph_files, config, scratch)
@@ -192,12 +198,7 @@ def main() -> int:
             measure_mount(contender, scratch)
         for contender in contenders:
             measure_walks(contender, scratch)
-
-        walks = walks_table(contenders, arguments, not report.fast_path_off)
-        title = f"Large image: {', '.join(config.splitlines())}"
-        report.show(title, mounts_table(contenders + controls), walks)
-        results = {each.name: each.samples.summaries() for each in contenders + controls}
-        report.save(results, config=config)
+        publish(report, contenders, controls)
         say("removing the images")
     return 0
 

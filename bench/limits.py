@@ -10,7 +10,7 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,7 @@ from rig import ceph, cluster, timed
 from rig.driver import Report, cluster_require, in_turns, parser_new
 from rig.pattern import MIB, pattern_bytes, pattern_write
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import Kind, Samples, Table
 from rig.touch import Workload
 from rig.unions import Tenantfs, home_new
 
@@ -26,7 +26,6 @@ BYTES_LIMIT, OPS_LIMIT = "ceph_bytes_per_second", "ceph_ops_per_second"
 CONTROL_SECONDS = 0.5
 FLOOD_FILES = 2
 LEAD_SECONDS = 0.5
-LIGHT_OPERATIONS = "create", "read"
 
 
 @dataclass
@@ -89,11 +88,9 @@ class Transfer:
             tenant.set(**{BYTES_LIMIT: 0})
             pattern_check(path, self.size)
         rate = self.size / MIB / seconds
-        self.samples["rate"].append(rate)
-        self.samples["counted"].append(moved["ceph_bytes"] / MIB / seconds)
+        self.samples["MiB/s"].append(rate)
+        self.samples["ceph_bytes, MiB/s"].append(moved["ceph_bytes"] / MIB / seconds)
         self.samples["throttled s"].append(moved["throttled_ns"] / 1e9)
-        if self.mib_per_second:
-            self.samples["/ limit"].append(rate / self.mib_per_second)
 
 
 @dataclass
@@ -123,11 +120,9 @@ class Creation:
                 raise RunError(f"{directory} does not list the files that were created")
         rates = {"files": len(names) / seconds, "ceph_ops": moved["ceph_ops"] / seconds}
         if served is not None and served_after is not None:
-            rates["MDS"] = (served_after - served) / seconds
+            rates["MDS requests"] = (served_after - served) / seconds
         for key, rate in rates.items():
-            self.samples[key].append(rate)
-            if self.ops_per_second and key != "files":
-                self.samples[f"{key} / limit"].append(rate / self.ops_per_second)
+            self.samples[f"{key}/s"].append(rate)
         self.samples["throttled s"].append(moved["throttled_ns"] / 1e9)
 
 
@@ -154,8 +149,8 @@ def light_run(samples: Samples, root: Path, files: Workload, seconds: float) -> 
     samples["ops/s"].append(count / (time.perf_counter() - start))
     samples["ops"].append(count)
     for name, values in latencies.items():
-        samples[f"{name} median"].append(statistics.median(values))
-        samples[f"{name} p99"].append(sorted(values)[math.ceil(0.99 * len(values)) - 1])
+        samples[f"{name}, median ms"].append(statistics.median(values))
+        samples[f"{name}, p99 ms"].append(sorted(values)[math.ceil(0.99 * len(values)) - 1])
 
 
 @dataclass
@@ -199,41 +194,56 @@ class Service:
                 self.samples["throttled s"].append(moved["throttled_ns"] / 1e9)
 
 
-def transfers_table(transfers: list[Transfer]) -> str:
-    columns = ("rate", 1), ("/ limit", 2), ("counted", 1)
-    rows = [[each.name, *(each.samples.text(*cell) for cell in columns)] for each in transfers]
-    return table(["Bytes", "MiB/s", "/ limit", "ceph_bytes, MiB/s"], rows)
+Case = Transfer | Creation | Service
 
 
-def creations_table(creations: list[Creation]) -> str:
-    columns = ("files", 0), ("ceph_ops", 0), ("ceph_ops / limit", 2), ("MDS", 0), ("MDS / limit", 2)
-    rows = [[each.name, *(each.samples.text(*cell) for cell in columns)] for each in creations]
-    return table(
-        ["Operations", "files/s", "ceph_ops/s", "/ limit", "MDS requests/s", "/ limit"], rows
+def publish(
+    report: Report, transfers: list[Transfer], creations: list[Creation], services: list[Service]
+) -> None:
+    def table(title: str, cases: Sequence[Case], *quantities: str) -> Table:
+        return Table(title, rows={each.name: each.samples.only(*quantities) for each in cases})
+
+    limited = [(x.name, x.samples.median("MiB/s"), x.mib_per_second) for x in transfers]
+    limited += [(x.name, x.samples.median("ceph_ops/s"), x.ops_per_second) for x in creations]
+    for name, rate, limit in limited:
+        if limit:
+            report.target_at_most(10, f"{name}: off the limit by, %", abs(100 * rate / limit - 100))
+
+    latencies = "create, p99 ms", "read, p99 ms"
+    light = table("The light container", services, "ops/s", *latencies, "Ceph MiB/s")
+    details = Table("In detail", Kind.DETAIL)
+    details.rows = {each.name: dict(each.samples) for each in services}
+    arguments = report.arguments
+    report.publish(
+        f"{arguments.seconds} s under each limit; a flood of {arguments.flood_threads} threads"
+        f" for up to {arguments.flood_seconds} s or {arguments.files} files",
+        table("Bytes", transfers, "MiB/s", "ceph_bytes, MiB/s", "throttled s"),
+        table("Operations", creations, "files/s", "ceph_ops/s", "MDS requests/s", "throttled s"),
+        light,
+        details,
     )
-
-
-def services_table(services: list[Service]) -> str:
-    latencies = [f"{name} {figure}" for name in LIGHT_OPERATIONS for figure in ("median", "p99")]
-    heading = ["Light container", *(f"{name}, ms" for name in latencies), "ops/s", "/ alone"]
-    rows = []
-    for alone, flooded in zip(services[::2], services[1::2], strict=True):
-        kept = flooded.samples.median("ops/s") / alone.samples.median("ops/s")
-        for each, ratio in (alone, ""), (flooded, f"{kept:.2f}"):
-            text = each.samples.text
-            row = [each.name, *(text(name, 2) for name in latencies), text("ops/s"), ratio]
-            rows.append([*row, text("flood's ops/s"), text("Ceph MiB/s", 1)])
-    return table([*heading, "flood's ops/s", "tenant's Ceph MiB/s"], rows)
 
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=3)
     parser.add_argument("--seconds", type=positive, default=3, help="the time under each limit")
-    parser.add_argument("--rates", type=positive, nargs="+", default=[8, 32], metavar="MIB")
+    parser.add_argument(
+        "--rates",
+        type=positive,
+        nargs="+",
+        default=[8, 32],
+        metavar="MIB",
+        help="the limits on bytes per second",
+    )
     parser.add_argument("--ops", type=positive, default=200, help="the limit on operations")
     parser.add_argument("--files", type=positive, default=500, help="of the light container")
-    parser.add_argument("--flood-threads", type=positive, default=64)
-    parser.add_argument("--flood-seconds", type=positive, default=2)
+    parser.add_argument("--flood-threads", type=positive, default=64, help="of the flood")
+    parser.add_argument(
+        "--flood-seconds",
+        type=positive,
+        default=2,
+        help="the longest that the light container runs",
+    )
     return parser.parse_args()
 
 
@@ -253,7 +263,7 @@ def main() -> int:
         for in_ceph, rate in [(False, 0), (True, 0), (True, rates[0])]
         for threads in (0, arguments.flood_threads)
     ]
-    cases: list[Transfer | Creation | Service] = [*transfers, *creations, *services]
+    cases: list[Case] = [*transfers, *creations, *services]
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
         say("writing the image")
@@ -261,17 +271,11 @@ def main() -> int:
         small_files.write_image(local := scratch / "image")
         for size in set(sizes.values()):
             pattern_write(local / f"large{size}", size)
-        image = Image(local, stack.enter_context(ceph.layer_copy(local)), small_files)
+        image = Image(local, stack.enter_context(ceph.image_copy(local)), small_files)
         run("sync", "--file-system", scratch)
         for case in in_turns(cases, arguments.rounds):
             case.measure(image, report, scratch)
-
-        report.versions["Ceph"] = ceph.version()
-        tables = transfers_table(transfers), creations_table(creations), services_table(services)
-        report.show(f"Limits, and service beside {arguments.flood_threads} threads", *tables)
-        keys = "seconds", "files", "flood_threads", "flood_seconds"
-        results = {case.name: case.samples.summaries() for case in cases}
-        report.save(results, **{key: vars(arguments)[key] for key in keys})
+        publish(report, transfers, creations, services)
     return 0
 
 

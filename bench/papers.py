@@ -2,26 +2,24 @@
 # SPDX-License-Identifier: Apache-2.0
 """The workloads of Danaus, DEFUSE and HP-Mapper, on tenantfs and its peers.
 
-docs/internals/papers.md has the method.
+docs/internals/benchmarks.md has the method.
 """
 
 import argparse
 import contextlib
-import dataclasses
+import math
 import re
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
 from rig import ceph, stacks
-from rig.driver import Report, cluster_require, parser_new, rerun_in_guest, rotated
+from rig.driver import Report, cluster_require, parser_new, rerun_in_guest
 from rig.process import RunError, run, run_main, say, scratch_directory
-from rig.report import Summary
-from rig.stacks import Image, Stack
+from rig.report import Kind, Table
+from rig.stacks import CEPH, LOCAL, Image
 from workloads import danaus, defuse, hp_mapper
-from workloads.base import Workload, on_warm_image
-from workloads.results import Result, tables
+from workloads.base import TIME, WAITS, Workload, among_add, on_warm_image, samples_of
 
 QUICK_SCALE, GUEST_SCALE = 0.01, 0.05
 
@@ -44,42 +42,58 @@ class Images:
             directory = Path(tempfile.mkdtemp(dir=self.scratch))
             if workload.build:
                 workload.build(directory)
-            layer = self.exits.enter_context(ceph.layer_copy(directory))
+            layer = self.exits.enter_context(ceph.image_copy(directory))
             self.known[workload.build] = Image(directory, layer)
         return self.known[workload.build]
 
 
-def measure(workload: Workload, image: Image, report: Report, scratch: Path) -> list[Result]:
-    contenders = stacks.IN_GUEST if report.arguments.guest else stacks.ON_HOST
-    contenders = [each for each in contenders if workload.has_direct_form or not each.is_direct]
-    named = re.compile(report.arguments.among, re.IGNORECASE).search
-    contenders = [each for each in contenders if named(f"{each.place} {each.name}")]
-    samples: dict[tuple[Stack, str, str], list[float]] = defaultdict(list)
-    for number in range(report.arguments.rounds):
-        for stack in rotated(contenders, number):
-            shape = workload.clones, workload.changes_image
-            try:
-                with stacks.cold_host(stack, image, *shape, scratch) as host:
-                    if host.union and not number:
-                        report.note(host.union)
-                    for (row, unit), value in workload.measure(host).items():
-                        samples[stack, row, unit].append(value)
-            except RunError as error:
-                raise RunError(f"{stack.name}, {stack.place}: {error}") from error
-    return [
-        Result(workload.paper, row, unit, stack.place, stack.name, Summary.of(values))
-        for (stack, row, unit), values in samples.items()
-    ]
+def time_ratios(figures: Table, pattern: str = "") -> list[dict[str, float]]:
+    """tenantfs's time over each peer's, for the rows whose label has the pattern."""
+    rows = [row for row in figures.rows if row.endswith(f", {TIME}") and re.search(pattern, row)]
+    return [figures.peer_ratios(row) for row in rows]
+
+
+def targets_add(report: Report, figures: dict[str, Table]) -> None:
+    """Each asks something of all its rows, so the result is the number of rows that do it."""
+
+    def count(text: str, verdicts: list[bool]) -> None:
+        if verdicts:
+            report.target_at_least(len(verdicts), text, sum(verdicts))
+
+    def within(place: str, peer: str, bound: float, pattern: str = "") -> list[bool]:
+        ratios = time_ratios(figures[place], pattern) if place in figures else []
+        return [each[peer] <= bound for each in ratios if peer in each]
+
+    if report.arguments.guest:
+        for place in figures:
+            verdicts = within(place, "overlayfs", 1.1, ", warm")
+            count(f"{place}: warm rows within 10% of overlayfs", verdicts)
+        return
+    unions = "fuse-overlayfs", "unionfs-fuse"
+    count(
+        "CephFS: rows at twice the speed of both unions, or within 20% of libcephfs",
+        [
+            max(each[union] for union in unions) <= 0.5 or each.get("libcephfs", math.inf) <= 1.2
+            for each in (time_ratios(figures[CEPH]) if CEPH in figures else [])
+            if all(union in each for union in unions)
+        ],
+    )
+    count("CephFS: rows no slower than ceph-fuse", within(CEPH, "ceph-fuse", 1))
+    count("Local: rows no slower than fuse-overlayfs", within(LOCAL, "fuse-overlayfs", 1))
+    large = within(LOCAL, "overlayfs", 1 / 0.9, "Sequential|one file")
+    count("Local: large reads and writes at 90% of the speed of overlayfs", large)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=3)
-    parser.add_argument("--scale", type=fraction, help="of every count and size (default: 1)")
+    parser.add_argument(
+        "--scale",
+        type=fraction,
+        help=f"of every count and size, if not 1, or {GUEST_SCALE} in the guest",
+    )
     parser.add_argument("--quick", action="store_true", help=f"--scale {QUICK_SCALE} --rounds 2")
     parser.add_argument("--only", default="", metavar="REGEX", help="workloads whose name has it")
-    parser.add_argument(
-        "--among", default="", metavar="REGEX", help="filesystems whose 'PLACE NAME' has it"
-    )
+    among_add(parser)
     if parser.parse_args().quick:
         parser.set_defaults(rounds=2, scale=QUICK_SCALE)
     arguments = parser.parse_args()
@@ -92,7 +106,10 @@ def main() -> int:
     cluster_require()
     if arguments.guest and arguments.in_guest is None:
         return rerun_in_guest()
-    report, scale, results = Report(arguments), arguments.scale, []
+    report, scale = Report(arguments), arguments.scale
+    contenders = stacks.IN_GUEST if arguments.guest else stacks.ON_HOST
+    figures: dict[str, Table] = {}
+    waits: dict[str, Table] = {}
     with contextlib.ExitStack() as exits:
         scratch = exits.enter_context(scratch_directory(arguments.dir))
         images = Images(exits, scratch)
@@ -105,12 +122,19 @@ def main() -> int:
             raise RunError(f"no workload's name has '{arguments.only}'")
         for workload in chosen:
             say(f"{workload.paper}: {workload.name}")
-            results += measure(workload, images.of(workload), report, scratch)
-    report.versions["Ceph"] = ceph.version()
-    report.versions["RocksDB"] = run("dpkg-query", "-Wf${Version}", "rocksdb-tools").decode()
-    report.show(f"The papers' workloads, at {scale:g} of their size", *tables(results))
-    rows = [dataclasses.asdict(each) for each in results]
-    report.save({"rows": rows}, guest=arguments.guest, scale=scale, rounds=arguments.rounds)
+            found = samples_of(workload, images.of(workload), contenders, report, scratch)
+            for (stack, row, unit), samples in found.items():
+                place = stack.place
+                if unit == WAITS:
+                    waits.setdefault(place, Table(f"{place}: waits", Kind.DETAIL))
+                    waits[place].add(row, stack.name, *samples)
+                else:
+                    figures.setdefault(place, Table(place, Kind.COMPARISON))
+                    figures[place].add(f"{row}, {unit}", stack.name, *samples)
+    rocksdb = run("dpkg-query", "-Wf${Version}", "rocksdb-tools").decode()
+    report.result.versions["RocksDB"] = rocksdb
+    targets_add(report, figures)
+    report.publish(f"at {scale:g} of their size", *figures.values(), *waits.values())
     return 0
 
 

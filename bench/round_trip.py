@@ -3,29 +3,25 @@
 """What a round trip to the daemon costs over /dev/fuse, and with the option io_uring.
 
 The layers are local and the fast path is off, so the transport is most of what is timed.
+docs/internals/benchmarks.md has the method.
 """
 
 import contextlib
+import itertools
 import os
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
 
-from rig import uring
+from rig import cores, timed, uring
 from rig.driver import Report, in_turns, parser_new, rerun_in_guest
 from rig.process import RunError, positive, run, run_main, scratch_directory
-from rig.report import Samples, table
+from rig.report import Table
 from rig.touch import Workload
 from rig.unions import Tenantfs
 
-QUANTITIES = {"statfs_us": "µs per statfs", "file_us": "µs per first touch"}
-
-
-@dataclass
-class Contender:
-    name: str
-    has_ring: bool
-    samples: Samples = field(default_factory=Samples)
+DEVICE, RING = "/dev/fuse", "io_uring"
+IDLE, BUSY = "Idle", "All CPUs busy"
 
 
 def time_statfs(root: Path, calls: int) -> float:
@@ -40,37 +36,33 @@ def time_statfs(root: Path, calls: int) -> float:
         os.close(fd)
 
 
-def measure(contender: Contender, report: Report, workload: Workload, scratch: Path) -> None:
-    options = ["bpf=off", "share=none", *(["io_uring"] if contender.has_ring else [])]
+@contextlib.contextmanager
+def cpus_busy() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for core in os.sched_getaffinity(0):
+            with cores.running_on(core):
+                stack.enter_context(timed.prepared("neighbour", "spin")).start()
+        yield
+
+
+def measure(
+    figures: Table, load: str, transport: str, calls: int, workload: Workload, scratch: Path
+) -> None:
+    options = ["bpf=off", "share=none", *([RING] if transport == RING else [])]
     root = scratch / "root"
     with Tenantfs(*options) as tenant, tenant.mounted(str(scratch / "image"), None, root):
-        report.note(tenant)
         [mount] = tenant.status()["mounts"]
         if mount["no_io_uring"]:
             raise RunError(f"io_uring is off: {mount['no_io_uring']}; see --set-parameter")
-        contender.samples["statfs_us"].append(time_statfs(root, report.arguments.calls))
-        contender.samples["file_us"].append(workload.walk(root).us_per_file)
-
-
-def publish(report: Report, contenders: list[Contender]) -> None:
-    heading = ["Transport"]
-    rows = [[each.name] for each in contenders]
-    for quantity, title in QUANTITIES.items():
-        heading += [title, "time / without"]
-        for row, each in zip(rows, contenders, strict=True):
-            share = each.samples.median(quantity) / contenders[0].samples.median(quantity)
-            row += [each.samples.text(quantity, digits=1), f"{share:.2f}"]
-    calls, files = report.arguments.calls, report.arguments.files
-    report.fast_path_off = "the mounts have bpf=off"
-    report.show(f"Round trips: {calls:,} calls, {files:,} files of 4 KiB", table(heading, rows))
-    results = {each.name: each.samples.summaries() for each in contenders}
-    report.save(results, calls=calls, files=files)
+        with cpus_busy() if load == BUSY else contextlib.nullcontext():
+            figures.add(f"{load}: statfs, µs", transport, time_statfs(root, calls))
+            figures.add(f"{load}: first touch, µs", transport, workload.walk(root).us_per_file)
 
 
 def main() -> int:
     parser = parser_new(__doc__, rounds=5)
-    parser.add_argument("--calls", type=positive, default=20000)
-    parser.add_argument("--files", type=positive, default=5000)
+    parser.add_argument("--calls", type=positive, default=20000, help="of fstatfs")
+    parser.add_argument("--files", type=positive, default=5000, help="in the image")
     parser.add_argument(
         "--set-parameter", action="store_true", help="turn fuse.enable_uring on for the run"
     )
@@ -81,7 +73,7 @@ def main() -> int:
         raise RunError("this kernel's FUSE has no io_uring")
 
     workload, report = Workload(arguments.files, miss_each=False), Report(arguments)
-    contenders = [Contender("/dev/fuse", False), Contender("io_uring", True)]
+    figures, cases = Table(""), list(itertools.product([IDLE, BUSY], [DEVICE, RING]))
     with contextlib.ExitStack() as stack:
         if arguments.set_parameter:
             stack.enter_context(uring.parameter(True))
@@ -89,9 +81,12 @@ def main() -> int:
         workload.write_image(scratch / "image")
         (scratch / "root").mkdir()
         run("sync", "--file-system", scratch)
-        for contender in in_turns(contenders, arguments.rounds):
-            measure(contender, report, workload, scratch)
-    publish(report, contenders)
+        for load, transport in in_turns(cases, arguments.rounds):
+            measure(figures, load, transport, arguments.calls, workload, scratch)
+    for row in figures.rows:
+        figures.add(row, f"{RING} / {DEVICE}", figures.ratio(row, RING, DEVICE))
+    report.result.fast_path_off = "the mounts have bpf=off"
+    report.publish(f"{arguments.calls:,} calls, {arguments.files:,} files of 4 KiB", figures)
     return 0
 
 

@@ -13,7 +13,8 @@ from pathlib import Path
 from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
 from rig.pattern import MIB, pattern_bytes, pattern_write, read_through
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import OURS, Kind, Samples, Table
+from rig.stacks import CEPH_IMAGE, LOCAL
 from rig.unions import Overlayfs, Tenantfs, Union, home_new
 
 FILE = "large"
@@ -26,6 +27,7 @@ GUEST_BASE_MIB = 2048
 
 @dataclass
 class Contender:
+    place: str
     name: str
     union: Union
     lower: str
@@ -51,38 +53,47 @@ def check(path: Path, size: int, step: int) -> None:
 def measure(contender: Contender, size: int, scratch: Path) -> None:
     with contender.clone(scratch) as root:
         before = contender.union.counters()
-        contender.samples["MiB/s"].append(read_through(root / FILE)[0])
+        contender.samples["ms"].append(1000 * size / MIB / read_through(root / FILE)[0])
         if before:
             moved = contender.union.counters() - before
-            contender.samples["upcalls"].append(moved["upcalls"])
-            contender.samples["received MiB"].append(moved["net_rx_bytes"] / MIB)
+            contender.samples["Round trips"].append(moved["upcalls"])
+            contender.samples["MiB from Ceph"].append(moved["net_rx_bytes"] / MIB)
         check(root / FILE, size, CHECK_EVERY)
 
 
 def contenders_of(stack: contextlib.ExitStack, image: Path, layers: list[str]) -> list[Contender]:
-    contenders = [Contender("overlayfs", stack.enter_context(Overlayfs()), str(image))]
-    for store, lower in zip(["local", "CephFS"], [str(image), *layers], strict=False):
-        name, tenant = f"tenantfs, {store}", stack.enter_context(Tenantfs())
+    contenders = [Contender(LOCAL, "overlayfs", stack.enter_context(Overlayfs()), str(image))]
+    for place, lower in zip([LOCAL, CEPH_IMAGE], [str(image), *layers], strict=False):
+        tenant = stack.enter_context(Tenantfs())
         contenders += [
-            Contender(name, tenant, lower),
-            Contender(f"{name}, share=all", tenant, lower, options=("share=all",)),
-            Contender(f"{name}, read-only", tenant, lower, read_only=True),
+            Contender(place, OURS, tenant, lower),
+            Contender(place, f"{OURS}, share=all", tenant, lower, options=("share=all",)),
+            Contender(place, f"{OURS}, read-only", tenant, lower, read_only=True),
         ]
     return contenders
 
 
-def results_table(contenders: list[Contender]) -> str:
-    rows = []
-    for each in contenders:
-        ratio = each.samples.median("MiB/s") / contenders[0].samples.median("MiB/s")
-        counts = map(each.samples.text, ["upcalls", "received MiB"])
-        rows.append([each.name, each.samples.text("MiB/s"), f"{ratio:.2f}", *counts])
-    return table(["", "MiB/s", "speed / overlayfs", "upcalls", "MiB from Ceph"], rows)
+def publish(report: Report, contenders: list[Contender]) -> None:
+    """overlayfs, which reads the local image, is the peer of both places."""
+    overlayfs, *ours = contenders
+    times, counts = Table("Sequential reads", Kind.COMPARISON), Table("", Kind.DETAIL)
+    for each in ours:
+        row = f"{each.place}: read a large cached file, ms"
+        times.add(row, each.name, *each.samples["ms"])
+        times.rows[row][overlayfs.name] = overlayfs.samples["ms"]
+        counts.rows[f"{each.place}: {each.name}"] = each.samples.only(
+            "Round trips", "MiB from Ceph"
+        )
+        # The defaults have a target only with the fast path, and the options only without it.
+        if (each.name == OURS) != bool(report.result.fast_path_off):
+            speed = times.ratio(row, overlayfs.name, each.name)
+            report.target_at_least(0.8, f"{each.place}, {each.name}: speed / overlayfs's", speed)
+    report.publish(f"a file of {report.arguments.size:,} MiB", times, counts)
 
 
 def main() -> int:
     parser = parser_new(__doc__, rounds=5)
-    parser.add_argument("--size", type=positive, default=1024, metavar="MIB")
+    parser.add_argument("--size", type=positive, default=1024, metavar="MIB", help="of the file")
     arguments = parser.parse_args()
     size, report = arguments.size * MIB, Report(arguments)
     with contextlib.ExitStack() as stack:
@@ -98,17 +109,14 @@ def main() -> int:
 
         contenders = contenders_of(stack, image, layers)
         for contender in contenders:
-            say(f"warming a sibling: {contender.name}")
+            say(f"warming a sibling: {contender.place}, {contender.name}")
             check(stack.enter_context(contender.clone(scratch)) / FILE, size, MIB)
             report.note(contender.union)
         # Write the cache file back now, rather than during some round.
         run("sync", "--file-system", scratch)
         for contender in in_turns(contenders, arguments.rounds):
             measure(contender, size, scratch)
-
-        title = f"Sequential reads: a cached file of {arguments.size:,} MiB, 1 MiB at a time"
-        report.show(title, results_table(contenders))
-        report.save({each.name: each.samples.summaries() for each in contenders}, size=size)
+        publish(report, contenders)
     return 0
 
 

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Soak: under endless mounting, churn and unmounting, what a tenant holds must level off.
 
-It fails if anything keeps growing. docs/internals/development.md has the method.
+It fails if anything keeps growing. docs/internals/testing.md has the method.
 """
 
 import contextlib
@@ -12,7 +12,6 @@ import mmap
 import os
 import random
 import shutil
-import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +25,7 @@ from rig.driver import Report, cluster_require, parser_new, rerun_in_guest
 from rig.mixed import LossError, expect, noise
 from rig.pattern import KIB
 from rig.process import RunError, positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import Samples, Table
 from rig.unions import Tenantfs, home_new
 
 IMAGES = 3
@@ -213,30 +212,24 @@ class Soak:
         return sixths, cycles, failovers
 
 
-def levels_off(quantity: str, sixths: list[Samples]) -> bool:
-    """Whether the median of the last sixth is near the peak of the middle third, or below it."""
+def ceiling(quantity: str, sixths: list[Samples]) -> float:
+    """For the median of the last sixth: a little more than the peak of the middle third."""
     peak = max(sixths[2][quantity] + sixths[3][quantity])
-    return statistics.median(sixths[5][quantity]) <= peak * (1 + TOLERANCE) + SLACK[quantity]
+    return peak * (1 + TOLERANCE) + SLACK[quantity]
 
 
 def publish(report: Report, sixths: list[Samples], cycles: int, failovers: int) -> int:
     if any(len(sixth["BPF maps"]) < LEAST_SAMPLES for sixth in sixths):
         raise RunError(f"{cycles} cycles are too few to judge by; give it more minutes")
-    minutes = report.arguments.minutes
-    growing = [quantity for quantity in SLACK if not levels_off(quantity, sixths)]
-    heading = ["Until minute", *(f"{minutes * n / 6:.3g}" for n in range(1, 7)), "levels off"]
-    rows = [
-        [name, *(f"{x.median(name):,.0f}" for x in sixths), "NO" if name in growing else "yes"]
-        for name in SLACK
-    ]
-    report.show(
-        f"Soak: {minutes} minutes, {2 * cycles:,} mounts, {failovers} failovers in the first third",
-        table(heading, rows),
-        figures="the median of each sixth of the time",
-    )
-    results = {"sixths": [sixth.summaries() for sixth in sixths], "growing": growing}
-    report.save(results, minutes=minutes, cycles=cycles, failovers=failovers)
-    return 1 if growing else 0
+    minutes, figures = report.arguments.minutes, Table("Until minute")
+    for quantity in SLACK:
+        for number, sixth in enumerate(sixths, 1):
+            figures.add(quantity, f"{minutes * number / 6:.3g}", *sixth[quantity])
+        last = sixths[-1].median(quantity)
+        report.target_at_most(ceiling(quantity, sixths), f"{quantity}, in the last sixth", last)
+    mounts = f"{minutes} minutes, {2 * cycles:,} mounts"
+    report.publish(f"{mounts}, {failovers} failovers in the first third", figures)
+    return 0 if all(target.is_met for target in report.result.targets) else 1
 
 
 def main() -> int:

@@ -14,11 +14,11 @@ from rig import ceph, debian, web
 from rig.driver import Report, cluster_require, in_turns, parser_new
 from rig.pattern import MIB
 from rig.process import positive, run, run_main, say, scratch_directory
-from rig.report import Samples, table
+from rig.report import Samples, Table
 from rig.unions import Tenantfs, home_new
 
 REQUEST_THREAD = "tenantfs-fuse"
-TRAFFIC = "backend_read_bytes", "net_rx_bytes"
+TRAFFIC = {"backend_read_bytes": "Read from the image, MiB", "net_rx_bytes": "Received, MiB"}
 
 
 @dataclass
@@ -44,35 +44,32 @@ def measure(clones: int, samples: Samples, image: Image, report: Report, scratch
         for server in servers:
             stack.enter_context(server.stack)
         run("sync", "--file-system", scratch)
-        samples["seconds"].append(web.start_all(servers, image.page))
+        samples["All serve after, s"].append(web.start_all(servers, image.page))
         # Shows that all are up at once, and not only one after another.
         for server in servers:
             server.check(image.page)
         counters = tenant.counters()
-        for name in TRAFFIC:
-            samples[f"{name}, MiB"].append(counters[name] / MIB)
+        for name, quantity in TRAFFIC.items():
+            samples[quantity].append(counters[name] / MIB)
         threads = thread_names(tenant.process())
-        samples["threads"].append(len(threads))
-        samples["request threads"].append(threads.count(REQUEST_THREAD))
+        samples["Threads"].append(len(threads))
+        samples["Of them for requests"].append(threads.count(REQUEST_THREAD))
         report.note(tenant)
 
 
-def results_table(results: dict[int, Samples]) -> str:
-    heading = ["Clones", "all serve after, s", "daemon's threads", "of them for requests"]
-    heading += ["read from the image, MiB", "/ one clone", "received, MiB", "/ one clone"]
-    rows = []
-    for clones, samples in results.items():
-        row = [str(clones), samples.text("seconds", 2)]
-        row += map(samples.text, ["threads", "request threads"])
-        for key in (f"{name}, MiB" for name in TRAFFIC):
-            row += [samples.text(key, 2), f"{samples.median(key) / results[1].median(key):.2f}"]
-        rows.append(row)
-    return table(heading, rows)
+def publish(report: Report, results: dict[int, Samples]) -> None:
+    most, received = max(results), TRAFFIC["net_rx_bytes"]
+    growth = results[most].median(received) / results[1].median(received)
+    report.target_at_most(1.1, f"Received for {most} clones / for one", growth)
+    figures = Table("Clones", rows={str(count): dict(each) for count, each in results.items()})
+    report.publish(f"up to {most} clones at once", figures)
 
 
 def main() -> int:
     parser = parser_new(__doc__, rounds=3)
-    parser.add_argument("--clones", type=positive, default=256)
+    parser.add_argument(
+        "--clones", type=positive, default=256, help="it also runs one, and a quarter"
+    )
     arguments = parser.parse_args()
     if arguments.guest:
         say("skipped: this one runs on the host only")
@@ -85,16 +82,13 @@ def main() -> int:
         root = debian.unpack(scratch / "image")
         page = web.configure(root)
         say("copying it to CephFS")
-        layer = stack.enter_context(ceph.layer_copy(root))
+        layer = stack.enter_context(ceph.image_copy(root))
         image = Image(layer, page)
         # Loads the host's own programs, and lets the MDS finish with the copy.
         measure(1, Samples(), image, report, scratch)
         for clones in in_turns(list(results), arguments.rounds):
             measure(clones, results[clones], image, report, scratch)
-
-        report.versions["Ceph"] = ceph.version()
-        report.show("Web servers", results_table(results))
-        report.save({str(clones): samples.summaries() for clones, samples in results.items()})
+        publish(report, results)
     return 0
 
 

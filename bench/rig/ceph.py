@@ -12,6 +12,7 @@ from pathlib import Path
 import cephfs
 import rados
 
+from rig.cluster import is_throwaway
 from rig.process import RunError, run, wait_for_process_with
 
 CHUNK = 4 << 20
@@ -80,21 +81,32 @@ def remove_tree(filesystem: cephfs.LibCephFS, directory: bytes) -> None:
     filesystem.rmdir(directory)
 
 
-@contextlib.contextmanager
-def layer_copy(directory: Path) -> Iterator[str]:
-    """Copy a tree to a new directory in CephFS, and yield its name as a layer.
+def layer_new(directory: Path) -> str:
+    """Copy a tree to a new directory in CephFS, and return its name as a layer.
 
-    No client stays connected meanwhile: the reader would have to recall its capabilities.
+    No client stays connected afterwards: the reader would have to recall its capabilities.
     """
     top = f"/bench-{uuid.uuid4().hex[:12]}"
     with connection() as filesystem:
         copy_tree(filesystem, directory, top, {})
         filesystem.sync_fs()
+    return f"ceph@{top}"
+
+
+@contextlib.contextmanager
+def layer_copy(directory: Path) -> Iterator[str]:
+    """A new layer that lasts for the block."""
+    layer = layer_new(directory)
     try:
-        yield f"ceph@{top}"
+        yield layer
     finally:
         with connection() as filesystem:
-            remove_tree(filesystem, top.encode())
+            remove_tree(filesystem, layer.removeprefix("ceph@").encode())
+
+
+def image_copy(directory: Path) -> contextlib.AbstractContextManager[str]:
+    """A layer for the whole run. Removing it is slow, so a throw-away cluster keeps it."""
+    return contextlib.nullcontext(layer_new(directory)) if is_throwaway() else layer_copy(directory)
 
 
 def path_below(mountpoint: Path, layer: str) -> str:

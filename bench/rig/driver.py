@@ -3,26 +3,25 @@
 
 import argparse
 import contextlib
-import dataclasses
-import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 
 from rig import ceph
-from rig.process import RunError, positive, run_in_guest, say
-from rig.report import Machine
-from rig.unions import Tenantfs, Union
+from rig.process import RunError, commit, positive, run_in_guest, say
+from rig.report import Machine, Result, Table, Target
+from rig.unions import FuseUnion, Tenantfs, Union
 
 T = TypeVar("T")
 
 
 def parser_new(description: str | None, rounds: int | None) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+    formatter = argparse.ArgumentDefaultsHelpFormatter
+    parser = argparse.ArgumentParser(description=description, formatter_class=formatter)
     if rounds:
-        parser.add_argument("--rounds", type=positive, default=rounds)
+        parser.add_argument("--rounds", type=positive, default=rounds, help="samples of each row")
     parser.add_argument("--guest", action="store_true", help="measure on the patched kernel")
     parser.add_argument("--dir", type=Path, help="where the local layers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
@@ -46,7 +45,7 @@ def layers_of(stack: contextlib.ExitStack, arguments: argparse.Namespace, image:
     if not has_cluster():
         return []
     say("copying the image to CephFS")
-    return [stack.enter_context(ceph.layer_copy(image))]
+    return [stack.enter_context(ceph.image_copy(image))]
 
 
 def has_cluster() -> bool:
@@ -71,43 +70,46 @@ def in_turns(contenders: Sequence[T], rounds: int) -> Iterator[T]:
 
 
 class Report:
-    """Results, and the conditions that they were taken under."""
+    """Gathers a run's result, and the conditions that it was taken under."""
 
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
-        self.machine = Machine.current()
-        self.versions: dict[str, str] = {}
-        self.fast_path_off = ""
+        self.result = Result(Path(sys.argv[0]).stem, arguments.guest, commit(), Machine.current())
 
     def note(self, union: Union) -> None:
         """Call it while the union has a clone: only a running daemon knows its features."""
-        if union.name not in self.versions:
-            self.versions[union.name] = union.version()
         if isinstance(union, Tenantfs):
-            self.fast_path_off = self.fast_path_off or union.fast_path_off()
-        if self.arguments.guest and self.fast_path_off:
-            raise RunError(f"the fast path is off: {self.fast_path_off}")
+            self.note_fast_path(union.fast_path_off())
+        elif isinstance(union, FuseUnion) and union.name not in self.result.versions:
+            self.result.versions[union.name] = union.version()
 
-    def show(self, title: str, *tables: str, figures: str = "") -> None:
-        off = self.fast_path_off
-        print(f"{title}\n")
-        print(f"- Machine: {self.machine}")
-        print(f"- Versions: {', '.join(map(' '.join, self.versions.items()))}")
+    def note_fast_path(self, why_off: str) -> None:
+        if self.arguments.guest and why_off:
+            raise RunError(f"the fast path is off: {why_off}")
+        self.result.fast_path_off = self.result.fast_path_off or why_off
+
+    def target_at_most(self, bound: float, text: str, value: float) -> None:
+        self.result.targets.append(Target(text, value, bound, is_upper_bound=True))
+
+    def target_at_least(self, bound: float, text: str, value: float) -> None:
+        self.result.targets.append(Target(text, value, bound, is_upper_bound=False))
+
+    def publish(self, conditions: str, *tables: Table) -> None:
+        result = self.result
+        if rounds := vars(self.arguments).get("rounds"):
+            conditions += f"; {rounds} round{'s' * (rounds > 1)}"
+        result.conditions, result.tables = conditions, list(tables)
+        if has_cluster():
+            result.versions["Ceph"] = ceph.version()
+        if self.arguments.json:
+            with self.arguments.json.open("a") as output:
+                print(result.to_json(), file=output)
+
+        versions = {"tenantfs": result.commit} | result.versions
+        off = result.fast_path_off
+        print(f"# {result.benchmark}\n")
+        print(f"- Machine: {result.machine}")
+        print(f"- Versions: {', '.join(map(' '.join, versions.items()))}")
         print(f"- Fast path: off, {off}" if off else "- Fast path: on")
-        figures = figures or f"median (least-most) of {self.arguments.rounds} rounds"
-        print(f"- Figures: {figures}\n")
-        print("\n\n".join(tables))
-
-    def save(self, results: Mapping[str, object], **settings: object) -> None:
-        if not self.arguments.json:
-            return
-        record = {
-            "benchmark": Path(sys.argv[0]).stem,
-            **settings,
-            "machine": self.machine,
-            "versions": self.versions,
-            "fast_path": not self.fast_path_off,
-            "results": results,
-        }
-        with self.arguments.json.open("a") as output:
-            print(json.dumps(record, default=dataclasses.asdict), file=output)
+        print("- Figures: the median ± half the range\n")
+        print(result.markdown(details=True))

@@ -29,6 +29,13 @@ def run(*command: str | Path, stdin: bytes = b"") -> bytes:
     return result.stdout
 
 
+def commit(checkout: Path = CHECKOUT) -> str:
+    """A tree that was unpacked from an archive has none."""
+    with contextlib.suppress(OSError, RunError):
+        return run("git", "-C", checkout, "rev-parse", "HEAD").decode()[:7]
+    return "unknown"
+
+
 def run_in_guest(*command: str) -> int:
     """Return the status of a command on the patched kernel, with its output passed on."""
     with subprocess.Popen([CHECKOUT / "tools/vm-run", *command]) as guest:

@@ -1,44 +1,55 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Summaries of samples, the machine that they were taken on, and tables."""
+"""The form in which every benchmark gives its results, and that form as Markdown."""
 
+import dataclasses
+import enum
+import json
 import math
 import os
 import re
-import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from statistics import median
+from typing import Any, Self
+
+OURS = "tenantfs"
 
 
-@dataclass
-class Summary:
-    median: float
-    least: float
-    most: float
-    samples: list[float]
+def number(value: float) -> str:
+    """Three significant digits, but every digit before the point and at most three after it."""
+    if value == int(value):
+        return f"{value:,.0f}"
+    return f"{value:,.{decimals_of(value)}f}"
 
-    @classmethod
-    def of(cls, values: Iterable[float]) -> Self:
-        samples = list(values)
-        return cls(statistics.median(samples), min(samples), max(samples), samples)
 
-    def interval(self, confidence: float = 0.95) -> tuple[float, float] | None:
-        """Where the true median is, by the sign test. None if there are too few samples."""
-        ordered, count = sorted(self.samples), len(self.samples)
-        found, outcomes = None, 0
-        for rank in range(count // 2):
-            outcomes += math.comb(count, rank)
-            if 2 * outcomes / 2**count > 1 - confidence:
-                break
-            found = ordered[rank], ordered[-1 - rank]
-        return found
+def decimals_of(value: float) -> int:
+    return min(3, max(0, 2 - math.floor(math.log10(abs(value))))) if value else 0
 
-    def text(self, digits: int = 0) -> str:
-        if self.least == self.most:
-            return f"{self.median:,.{digits}f}"
-        return f"{self.median:,.{digits}f} ({self.least:,.{digits}f}-{self.most:,.{digits}f})"
+
+def cell(samples: Sequence[float]) -> str:
+    """The median, and half the distance from the least sample to the most."""
+    if not samples:
+        return ""
+    middle = median(samples)
+    decimals = 0 if middle == int(middle) else decimals_of(middle)
+    spread = round((max(samples) - min(samples)) / 2, decimals)
+    return number(middle) + (f" ±{spread:,.{decimals}f}" if spread else "")
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """Markdown that is also aligned as text: the first column to the left, the others right."""
+    lines = [heading, *rows]
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
+    lines.insert(1, rule)
+
+    def render(line: Sequence[str]) -> str:
+        cells = [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
+        return f"| {' | '.join(cells)} |"
+
+    return "\n".join(map(render, lines))
 
 
 class Samples(defaultdict[str, list[float]]):
@@ -47,15 +58,82 @@ class Samples(defaultdict[str, list[float]]):
     def __init__(self) -> None:
         super().__init__(list)
 
-    def summaries(self) -> dict[str, Summary]:
-        return {quantity: Summary.of(values) for quantity, values in self.items()}
-
     def median(self, quantity: str) -> float:
-        return statistics.median(self[quantity])
+        return median(self[quantity])
 
-    def text(self, quantity: str, digits: int = 0) -> str:
-        """An empty cell if the contender has no such quantity."""
-        return Summary.of(self[quantity]).text(digits) if quantity in self else ""
+    def only(self, *quantities: str) -> dict[str, list[float]]:
+        """A row of a table, without the quantities that this contender lacks."""
+        return {quantity: self[quantity] for quantity in quantities if quantity in self}
+
+
+class Kind(enum.StrEnum):
+    FIGURES = enum.auto()
+    # The columns are filesystems, each row's label ends in ", UNIT", and less is better.
+    # A column whose name starts with OURS is not a peer. The page plots these tables.
+    COMPARISON = enum.auto()
+    # Printed and saved, but left off the page.
+    DETAIL = enum.auto()
+
+
+@dataclass
+class Table:
+    title: str
+    kind: Kind = Kind.FIGURES
+    # Every sample, by row and column.
+    rows: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+
+    def add(self, row: str, column: str, *samples: float) -> None:
+        self.rows.setdefault(row, {}).setdefault(column, []).extend(samples)
+
+    def median(self, row: str, column: str) -> float:
+        return median(self.rows[row][column])
+
+    def ratio(self, row: str, column: str, other: str) -> float:
+        return self.median(row, column) / self.median(row, other)
+
+    def peer_ratios(self, row: str) -> dict[str, float]:
+        """tenantfs's median over each peer's, with the best peer first.
+
+        Noise can make a growth of memory zero or negative, and such a row has no ratios.
+        """
+        medians = {name: median(samples) for name, samples in self.rows[row].items()}
+        if OURS not in medians or min(medians.values()) <= 0:
+            return {}
+        peers = sorted((x for x in medians if not x.startswith(OURS)), key=medians.__getitem__)
+        return {peer: medians[OURS] / medians[peer] for peer in peers}
+
+    def markdown(self) -> str:
+        columns = list(dict.fromkeys(name for cells in self.rows.values() for name in cells))
+        if self.kind == Kind.COMPARISON:
+            columns.sort(key=lambda name: not name.startswith(OURS))
+        heading = [self.title, *columns]
+        lines = [[row, *(cell(of.get(x, [])) for x in columns)] for row, of in self.rows.items()]
+        if self.kind == Kind.COMPARISON:
+            heading.append(f"{OURS} / best peer")
+            for line in lines:
+                ratios = self.peer_ratios(line[0])
+                line.append(number(max(ratios.values())) if ratios else "")
+        return table(heading, lines)
+
+
+@dataclass
+class Target:
+    text: str
+    value: float
+    bound: float
+    is_upper_bound: bool
+
+    @property
+    def is_met(self) -> bool:
+        return self.value <= self.bound if self.is_upper_bound else self.value >= self.bound
+
+
+def targets_markdown(title: str, targets: Iterable[Target]) -> str:
+    def line(target: Target) -> list[str]:
+        bound = f"{'≤' if target.is_upper_bound else '≥'} {number(target.bound)}"
+        return [target.text, bound, number(target.value), "yes" if target.is_met else "**no**"]
+
+    return table([title, "Target", "Measured", "Met"], map(line, targets))
 
 
 @dataclass
@@ -76,15 +154,42 @@ class Machine:
         return f"Linux {self.kernel}, {self.cpus} x {self.cpu}{note}"
 
 
-def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Markdown that is also aligned as text: the first column to the left, the others right."""
-    lines = [heading, *rows]
-    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
-    rule = ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])]
-    lines.insert(1, rule)
+@dataclass
+class Result:
+    """One run of one benchmark."""
 
-    def render(line: Sequence[str]) -> str:
-        cells = [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
-        return f"| {' | '.join(cells)} |"
+    benchmark: str
+    guest: bool
+    commit: str
+    machine: Machine
+    # Of the peers and of Ceph.
+    versions: dict[str, str] = field(default_factory=dict)
+    # The reason, or nothing if the fast path was on.
+    fast_path_off: str = ""
+    # The sizes and the rounds, in words.
+    conditions: str = ""
+    tables: list[Table] = field(default_factory=list)
+    targets: list[Target] = field(default_factory=list)
+    # bench/figures.py fills these in.
+    command: str = ""
+    seconds: int = 0
 
-    return "\n".join(map(render, lines))
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), ensure_ascii=False)
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        parts = {
+            "machine": Machine(**record["machine"]),
+            "tables": [Table(x["title"], Kind(x["kind"]), x["rows"]) for x in record["tables"]],
+            "targets": [Target(**x) for x in record["targets"]],
+        }
+        return cls(**{**record, **parts})
+
+    def markdown(self, details: bool) -> str:
+        shown = [each for each in self.tables if details or each.kind != Kind.DETAIL]
+        parts = [f"**{'Guest' if self.guest else 'Host'}:** {self.conditions}."]
+        parts += [each.markdown() for each in shown if each.rows]
+        if self.targets:
+            parts.append(targets_markdown("", self.targets))
+        return "\n\n".join(parts)

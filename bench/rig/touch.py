@@ -16,9 +16,6 @@ FILES_PER_DIRECTORY = 50
 class Sample:
     us_per_file: float
     waits: int
-    # Only tenantfs counts these.
-    upcalls: int | None = None
-    bpf_answers: int | None = None
 
 
 class Workload:

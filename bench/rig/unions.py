@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from rig.process import BUILD, CHECKOUT, RunError, run, wait_for_process_with
+from rig.process import BUILD, RunError, run, wait_for_process_with
 
 
 def escape(layer: str | Path) -> str:
@@ -49,9 +49,6 @@ class Union(abc.ABC):
         """Return once the mount's teardown can no longer disturb a measurement."""
         run("umount", mountpoint)
 
-    @abc.abstractmethod
-    def version(self) -> str: ...
-
     def counters(self) -> Counter[str]:
         """The running totals of a filesystem that keeps any."""
         return Counter()
@@ -83,9 +80,6 @@ class Overlayfs(Union):
 
     def mount(self, options: str, mountpoint: Path) -> None:
         run("mount", "-t", "overlay", "overlay", "-o", options, mountpoint)
-
-    def version(self) -> str:
-        return os.uname().release
 
 
 class FuseUnion(Union):
@@ -155,12 +149,6 @@ class Tenantfs(Union):
     def unmount(self, mountpoint: Path) -> None:
         super().unmount(mountpoint)
         self.control("sync")
-
-    def version(self) -> str:
-        # Not --dirty, which would rewrite the user's index as root.
-        with contextlib.suppress(OSError, RunError):
-            return run("git", "-C", CHECKOUT, "describe", "--always").decode().strip()
-        return "unknown"
 
     def counters(self) -> Counter[str]:
         stats: dict[str, Any] = json.loads(self.control("stats", "--json"))

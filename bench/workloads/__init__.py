@@ -1,2 +1,2 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The workloads of three papers. docs/internals/papers.md describes each."""
+"""The workloads of three papers. docs/internals/benchmarks.md describes each."""

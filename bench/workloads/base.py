@@ -1,15 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
-"""What a workload is, and the two ways to time one."""
+"""What a workload is, the two ways to time one, and its rounds on several filesystems."""
 
+import argparse
 import contextlib
+import re
 import resource
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rig.process import BUILD, run
-from rig.stacks import Host
+from rig.driver import Report, rotated
+from rig.process import BUILD, RunError, run
+from rig.stacks import Host, Image, Stack, cold_host
 
 # Values by row and unit. Less is better in all of them.
 Figures = dict[tuple[str, str], float]
@@ -28,6 +32,37 @@ class Workload:
     # Whether it can call libcephfs in place of a mount.
     has_direct_form: bool = False
     only_reads: bool = False
+
+
+def among_add(parser: argparse.ArgumentParser) -> None:
+    """The option that `samples_of` reads."""
+    parser.add_argument(
+        "--among", default="", metavar="REGEX", help="filesystems whose 'PLACE NAME' has it"
+    )
+
+
+def samples_of(
+    workload: Workload, image: Image, stacks: list[Stack], report: Report, scratch: Path
+) -> dict[tuple[Stack, str, str], list[float]]:
+    """By stack, row and unit."""
+    named = re.compile(report.arguments.among, re.IGNORECASE).search
+    if not (stacks := [each for each in stacks if named(f"{each.place} {each.name}")]):
+        raise RunError(f"no filesystem's place and name have '{report.arguments.among}'")
+    samples = defaultdict(list)
+    for number in range(report.arguments.rounds):
+        for stack in rotated(stacks, number):
+            if stack.is_direct and not workload.has_direct_form:
+                continue
+            shape = workload.clones, workload.changes_image
+            try:
+                with cold_host(stack, image, *shape, scratch) as host:
+                    if host.union and not number:
+                        report.note(host.union)
+                    for (row, unit), value in workload.measure(host).items():
+                        samples[stack, row, unit].append(value)
+            except (RunError, OSError) as error:
+                raise RunError(f"{stack.name}, {stack.place}: {error}") from error
+    return samples
 
 
 def on_warm_image(cold: Workload) -> Workload:
