@@ -3,8 +3,8 @@
 # docs/internals/benchmarks.md describes the targets. BENCH_ARGS go to each driver.
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
-BENCHMARKS ?= $(if $(QUICK),papers,papers first_touch copy_on_write clones cold_start web_servers sequential \
-	large_image contention accounting limits example)
+BENCHMARKS ?= $(if $(QUICK),papers,papers everyday first_touch copy_on_write clones cold_start \
+	web_servers sequential large_image contention accounting limits example)
 run_benchmarks = set -e; for name in $1; do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $2 $(BENCH_ARGS); done
 
@@ -15,13 +15,13 @@ $(BUILD)/bench/fileserver $(BUILD)/bench/neighbour: $(BUILD)/obj/bench/rig/timed
 $(BUILD)/bench/files: $(BUILD)/obj/bench/rig/io.o
 $(BUILD)/bench/files: private LIBS = -lcephfs
 
-.PHONY: bench bench-host bench-programs bench-setup
+.PHONY: bench bench-host bench-programs bench-setup figures
 bench-programs: all $(BENCH_PROGRAMS)
 
 # After $(READY), since only one apt can run at a time. The drivers have no network to build the root.
 bench-setup: $(READY)
 	@tools/dev/setup run $(if $(filter papers,$(BENCHMARKS)),bench)
-	$(if $(filter clones cold_start papers web_servers,$(BENCHMARKS)),@tools/dev/debian-root >/dev/null)
+	$(if $(filter clones cold_start everyday papers web_servers,$(BENCHMARKS)),@tools/dev/debian-root >/dev/null)
 
 bench: bench-programs bench-setup
 	$(call run_benchmarks,$(filter papers,$(BENCHMARKS)),$(if $(QUICK),--quick))
@@ -32,3 +32,10 @@ endif
 
 bench-host: bench-programs bench-setup
 	$(call run_benchmarks,$(BENCHMARKS),$(if $(QUICK),--quick))
+
+# bench/page/plan.py says what runs, so this needs all that any benchmark does.
+figures: bench-programs
+	@tools/dev/setup run bench
+	@tools/dev/debian-root >/dev/null
+	@tools/dev/kernel-build >/dev/null
+	TENANTFS_BUILD=$(BUILD) bench/figures.py $(FIGURES_ARGS)

@@ -1,0 +1,61 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The runs behind the page, and the tree that they may be made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rig.process import RunError, commit, run
+
+PAGE, README = "docs/internals/benchmarks.md", "README.md"
+# Holds the plots and the results.
+ASSETS = "docs/internals/benchmarks"
+DELAY_US = 500
+
+
+@dataclass(frozen=True)
+class Run:
+    benchmark: str
+    arguments: str
+
+    @property
+    def guest(self) -> bool:
+        return "--guest" in self.arguments.split()
+
+    @property
+    def command(self) -> str:
+        return f"bench/{self.benchmark}.py {self.arguments}"
+
+
+# Sized to end within half an hour on two cores, with an emulated guest. The README's come first,
+# and the others by importance, since a run that is short of time leaves out the last.
+PLAN = [
+    Run("everyday", f"--rtt {DELAY_US} --rounds 2"),
+    Run("clones", "--clones 4 --rounds 3"),
+    Run("copy_on_write", "--largest 256 --rounds 3"),
+    Run("first_touch", "--guest --rounds 7"),
+    Run("round_trip", "--set-parameter --calls 10000 --files 2000 --rounds 7"),
+    Run("first_touch", "--rounds 5"),
+    Run("papers", "--scale 0.05 --rounds 2"),
+    Run("cold_start", "--rounds 3"),
+    Run("clones", "--guest --clones 4 --rounds 2"),
+    Run("sequential", "--size 256 --rounds 5"),
+    Run("failover", "--kills 12"),
+    Run("web_servers", "--rounds 2"),
+    Run("example", "--guest --files 2000 --rounds 3"),
+    Run("large_image", "--files 200000 --ceph-files 5000 --rounds 5"),
+    Run("limits", "--seconds 2 --rates 8 --flood-seconds 1 --rounds 2"),
+    Run("contention", "--seconds 2 --io-size 256 --rounds 2"),
+    Run("accounting", "--rounds 30"),
+    Run("accounting", "--guest --rounds 30"),
+    Run("sequential", "--guest --size 128 --rounds 5"),
+    Run("copy_on_write", "--guest --largest 16 --rounds 5"),
+]
+
+
+def clean_commit(checkout: Path) -> str:
+    """The commit whose code the checkout holds. Only the generated files may differ."""
+    outputs = (f":!{path}" for path in (PAGE, README, ASSETS))
+    status = run("git", "-C", checkout, "status", "--porcelain", "-uall", "--", ".", *outputs)
+    if changed := [line[3:] for line in status.decode().splitlines()]:
+        raise RunError(f"figures must be of a commit, but these differ: {', '.join(changed)}")
+    return commit(checkout)

@@ -1,0 +1,173 @@
+# SPDX-License-Identifier: Apache-2.0
+"""The page and the README's table as Markdown. What they say of a result is computed from it."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from page.plan import ASSETS, DELAY_US, PAGE, PLAN, Run
+from rig.process import RunError
+from rig.report import OURS, Kind, Result, Table, number, table
+
+TEMPLATE = Path(__file__).with_name("benchmarks.md.in")
+BEGIN, END = "<!-- figures -->\n", "<!-- /figures -->\n"
+# The README calls a ratio that is nearer to 1 than this "about as fast".
+LEVEL = 1.1
+
+
+@dataclass
+class Plot:
+    file: str
+    title: str
+    tables: list[Table]
+
+
+def comparisons(results: list[Result]) -> list[Table]:
+    return [x for each in results for x in each.tables if x.kind == Kind.COMPARISON]
+
+
+def plots_of(results: list[Result]) -> list[Plot]:
+    everyday = [each for each in results if each.benchmark == "everyday"]
+    papers = [each for each in results if each.benchmark == "papers" and not each.guest]
+    host = [each for each in results if not each.guest and each not in everyday + papers]
+    guest = [each for each in results if each.guest]
+    emulated = ", emulated" * any(each.machine.emulated for each in guest)
+    plots = [
+        Plot("everyday.png", "Everyday changes, on the host", comparisons(everyday)),
+        Plot(
+            "host.png", "Starting containers and using their image, on the host", comparisons(host)
+        ),
+        Plot("guest.png", f"With the fast path, in the guest{emulated}", comparisons(guest)),
+        Plot("papers.png", "The papers' workloads, on the host", comparisons(papers)),
+    ]
+    return [plot for plot in plots if plot.tables]
+
+
+def missing_of(results: list[Result]) -> list[Run]:
+    done = {(each.benchmark, each.guest) for each in results}
+    return [run for run in PLAN if (run.benchmark, run.guest) not in done]
+
+
+def commit_of(results: list[Result]) -> str:
+    commits = sorted({each.commit for each in results})
+    if len(commits) != 1:
+        raise RunError(f"the results must be of one commit, and are of: {', '.join(commits)}")
+    return commits[0]
+
+
+def conditions_of(results: list[Result]) -> str:
+    lines = [f"- Commit: tenantfs {commit_of(results)}"]
+    for name, guest in ("Host", False), ("Guest", True):
+        here = [each for each in results if each.guest == guest]
+        fast_path = "off" if all(each.fast_path_off for each in here) else "on"
+        for machine in sorted({str(each.machine) for each in here}):
+            lines.append(f"- {name}: {machine}; the fast path is {fast_path}")
+    versions = {pair for each in results for pair in each.versions.items()}
+    ordered = sorted(map(" ".join, versions), key=str.casefold)
+    return "\n".join([*lines, f"- Versions: {', '.join(ordered)}"])
+
+
+def page_of(results: list[Result]) -> str:
+    missing = missing_of(results)
+    parts = {
+        "conditions": conditions_of(results),
+        "plots": "\n\n".join(
+            f"![{x.title}]({Path(ASSETS).name}/{x.file})" for x in plots_of(results)
+        ),
+        "runs": table(
+            ["Command", "Seconds"], ([f"`{x.command}`", str(x.seconds)] for x in results)
+        ),
+    }
+    for benchmark in {run.benchmark for run in PLAN}:
+        found = sorted((x for x in results if x.benchmark == benchmark), key=lambda x: x.guest)
+        blocks = [each.markdown(details=False) for each in found]
+        blocks += [
+            f"`{run.command}` failed or had no time in this run, so its figures are missing."
+            for run in missing
+            if run.benchmark == benchmark
+        ]
+        parts[benchmark] = "\n\n".join(blocks)
+    return Template(TEMPLATE.read_text()).substitute(parts)
+
+
+@dataclass
+class Headline:
+    """A row of the README's table."""
+
+    task: str
+    benchmark: str
+    guest: bool
+    row: str
+    # What the README calls each peer that it shows.
+    peers: dict[str, str]
+
+
+ON_LOCAL = {name: name for name in ("overlayfs", "fuse-overlayfs")}
+STACKED = {"fuse-overlayfs": "fuse-overlayfs on ceph-fuse"}
+HEADLINES = [
+    Headline(
+        "Start one more Debian container in CephFS",
+        *("clones", False, "CephFS: further clone, ms"),
+        {"unionfs-fuse": "unionfs-fuse on ceph-fuse"},
+    ),
+    Headline(
+        "First small write to a 256 MiB image file in CephFS",
+        *("copy_on_write", False, "CephFS: first write to 256 MiB, ms"),
+        STACKED,
+    ),
+    Headline(
+        "A new container reads a small file, on the patched kernel",
+        *("first_touch", True, "Open and read a small file, µs"),
+        ON_LOCAL,
+    ),
+    Headline(
+        "Everyday changes (untar, `cp -al`, `chown -R`, SQLite, `rm -rf`) on a local disk",
+        *("everyday", False, "Local: all five, ms"),
+        ON_LOCAL,
+    ),
+    Headline(
+        f"The same changes in CephFS, {DELAY_US / 1000:g} ms away",
+        *("everyday", False, "CephFS: all five, ms"),
+        {"ceph-fuse": "plain ceph-fuse", **STACKED},
+    ),
+]
+
+
+def verdict(time_ratio: float, peer: str) -> str:
+    if 1 / LEVEL < time_ratio < LEVEL:
+        return f"about as fast as {peer}"
+    factor = max(time_ratio, 1 / time_ratio)
+    times = f"{factor:,.{int(factor < 10)}f}x"
+    return f"**{times} slower** than {peer}" if time_ratio > 1 else f"{times} faster than {peer}"
+
+
+def headline_row(headline: Headline, result: Result) -> str:
+    [figures], row = comparisons([result]), headline.row
+    value, unit = figures.median(row, OURS), row.rpartition(", ")[2]
+    if unit == "ms" and value >= 1000:
+        value, unit = value / 1000, "s"
+    ratios = figures.peer_ratios(row)
+    against = "; ".join(verdict(ratios[peer], name) for peer, name in headline.peers.items())
+    emulated = " (emulated)" * result.machine.emulated
+    return f"| {headline.task}{emulated} | {number(value)} {unit} | {against} |"
+
+
+def headlines_of(results: list[Result]) -> str:
+    lines = ["| Task | tenantfs takes | That is |", "|---|--:|---|"]
+    lines += [
+        headline_row(headline, result)
+        for headline in HEADLINES
+        for result in results
+        if (result.benchmark, result.guest) == (headline.benchmark, headline.guest)
+    ]
+    source = f"Default settings, commit {commit_of(results)}. [Benchmarks]({PAGE}) has the method."
+    return "\n".join([*lines, "", source, ""])
+
+
+def readme_with(readme: str, headlines: str) -> str:
+    place = re.search(f"^{BEGIN}(.*?)^{END}", readme, re.MULTILINE | re.DOTALL)
+    if not place:
+        raise RunError(f"the README lacks the lines {BEGIN.strip()} and {END.strip()}")
+    # A table that touches a comment is not a table to every renderer.
+    return f"{readme[: place.start(1)]}\n{headlines}\n{readme[place.end(1) :]}"
