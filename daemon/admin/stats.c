@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "host/cgroup.h"
+#include "base/path.h"
 #include "base/throttle.h"
 #include "tenant/mount/mount.h"
 #include "admin/report.h"
@@ -133,7 +134,7 @@ static void set_own_requests(json_t *report, struct tenant *tenant)
 
 	guard(&tenant->lock);
 	if (tenant->has_served && !tenant->stopping)
-		accounts_save_totals(tenant->run_fd, &usage);
+		path_replace(tenant->run_fd, ACCOUNTS_TOTALS_FILE, &usage, sizeof(usage));
 }
 
 char *stats_report(struct daemon *daemon)

@@ -100,16 +100,6 @@ static void work(void *argument)
 		store_put(takeover->layers[i].root);
 }
 
-/* It counts as a mount, so that the daemon does not close the client under it. */
-static int admit(struct tenant *tenant, struct error *error)
-{
-	guard(&tenant->lock);
-	if (tenant_check_running(tenant, error))
-		return -ESHUTDOWN;
-	tenant->mount_count++;
-	return 0;
-}
-
 static void takeover_free(void *argument)
 {
 	struct takeover *takeover = argument;
@@ -121,6 +111,14 @@ static void takeover_free(void *argument)
 	guard(&tenant->lock);
 	tenant->mount_count--;
 	pthread_cond_broadcast(&tenant->changed);
+}
+
+/* It counts as a mount, so that the daemon does not close the client under it. */
+static int admit(struct tenant *tenant, struct error *error)
+{
+	guard(&tenant->lock);
+	tenant->mount_count++;
+	return tenant_check_running(tenant, error);
 }
 
 static int parse_request(struct takeover *takeover, struct error *error)
@@ -145,22 +143,17 @@ int takeover_run(struct tenant *tenant, struct message *request, char **text, st
 
 	if (!takeover)
 		return error_errno(error, -ENOMEM, "takeover");
-	err = admit(tenant, error);
-	if (err) {
-		free(takeover);
-		return err;
-	}
 	*takeover = (struct takeover){ tenant, *request, .deadline = deadline_after(TAKEOVER_MS) };
 	*request = (struct message){ 0 };
-	takeover->err = parse_request(takeover, &takeover->error);
-	if (!takeover->err) {
+	err = admit(tenant, error) ?: parse_request(takeover, error);
+	if (!err) {
 		err = deadline_run(deadline_after(TAKEOVER_MS + GRACE_MS), work, takeover_free,
 				   takeover);
 		if (err)
 			return error_errno(error, err, "the Ceph cluster does not answer");
+		*error = takeover->error;
+		err = takeover->err;
 	}
-	*error = takeover->error;
-	err = takeover->err;
 	*text = strdup(takeover->report);
 	if (!err && !*text)
 		err = error_errno(error, -ENOMEM, "the report");

@@ -44,14 +44,6 @@ static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "co
 static const char *const union_flags[] = { "squash_to_root", "volatile", "upper_passthrough",
 					   "io_uring", NULL };
 /* fuse-overlayfs's options, which podman passes to any mount program. Only unions take them. */
-enum {
-	KEY_UIDMAPPING,
-	KEY_GIDMAPPING,
-	KEY_SQUASH_TO_UID,
-	KEY_SQUASH_TO_GID,
-	KEY_XATTR_PERMISSIONS,
-	KEY_FSYNC
-};
 static const char *const podman_keys[] = {
 	"uidmapping", "gidmapping", "squash_to_uid", "squash_to_gid", "xattr_permissions",
 	"fsync",      NULL
@@ -187,18 +179,18 @@ static int need_ids(struct options *options, struct error *error)
 	return options->ids ? 0 : error_errno(error, -ENOMEM, "options");
 }
 
-static int set_ids(struct options *options, int index, const char *value, struct error *error)
+/* @key is uidmapping, gidmapping, squash_to_uid or squash_to_gid. */
+static int set_ids(struct options *options, const char *key, const char *value, struct error *error)
 {
-	bool is_user = index == KEY_UIDMAPPING || index == KEY_SQUASH_TO_UID;
 	struct id_rule *rule;
 	int err = need_ids(options, error);
 
 	if (err)
 		return err;
-	rule = &options->ids->rules[is_user ? ID_USER : ID_GROUP];
-	if (index == KEY_UIDMAPPING || index == KEY_GIDMAPPING)
-		return idmap_parse_ranges(rule, podman_keys[index], value, error);
-	return idmap_parse_squash(rule, podman_keys[index], value, error);
+	rule = &options->ids->rules[strstr(key, "uid") ? ID_USER : ID_GROUP];
+	if (strstr(key, "mapping"))
+		return idmap_parse_ranges(rule, key, value, error);
+	return idmap_parse_squash(rule, key, value, error);
 }
 
 /* squash_to_uid and squash_to_gid override it, whether they come before or after. */
@@ -222,18 +214,16 @@ static int parse_podman_pair(struct options *options, int index, const char *val
 	const char *key = options->union_key = podman_keys[index];
 	int choice, err;
 
-	switch (index) {
-	case KEY_XATTR_PERMISSIONS:
+	if (!strcmp(key, "xattr_permissions")) {
 		err = set_choice(&choice, key, value, places, error);
 		options->override_xattr = err ? NULL : xattrs[choice];
-		return err;
-	case KEY_FSYNC:
+	} else if (!strcmp(key, "fsync")) {
 		err = set_choice(&choice, key, value, fsync, error);
 		options->is_volatile = !choice;
-		return err;
-	default:
-		return set_ids(options, index, value, error);
+	} else {
+		err = set_ids(options, key, value, error);
 	}
+	return err;
 }
 
 static int parse_pair(struct options *options, const char *key, char *value, struct error *error)

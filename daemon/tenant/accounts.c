@@ -7,10 +7,7 @@
 #include <sys/stat.h>
 
 #include "host/cgroup.h"
-#include "base/path.h"
 #include "base/cleanup.h"
-
-#define TOTALS "totals"
 
 /* @cgroup is a name or a directory, or NULL for a probe that takes none. */
 static int start(struct accounts *accounts, enum fusebpf_probe probe, const char *cgroup,
@@ -44,7 +41,7 @@ static void inherit(void *sum, const struct fusebpf_usage_key *key, const struct
 
 static void inherit_totals(struct fusebpf_usage *inherited, int run_fd)
 {
-	autoclose int fd = openat(run_fd, TOTALS, O_RDONLY | O_CLOEXEC);
+	autoclose int fd = openat(run_fd, ACCOUNTS_TOTALS_FILE, O_RDONLY | O_CLOEXEC);
 	struct fusebpf_usage noted;
 
 	if (fd < 0 || lseek(fd, 0, SEEK_END) != sizeof(noted) ||
@@ -55,16 +52,6 @@ static void inherit_totals(struct fusebpf_usage *inherited, int run_fd)
 		inherited->upcalls[op] = MAX(inherited->upcalls[op], noted.upcalls[op]);
 		inherited->answers[op] = MAX(inherited->answers[op], noted.answers[op]);
 	}
-}
-
-void accounts_save_totals(int run_fd, const struct fusebpf_usage *totals)
-{
-	path_replace(run_fd, TOTALS, totals, sizeof(*totals));
-}
-
-void accounts_remove_totals(int run_fd)
-{
-	unlinkat(run_fd, TOTALS, 0);
 }
 
 void accounts_open(struct accounts *accounts, int run_fd, const char *pin_path,

@@ -10,6 +10,12 @@
 #include "host/traffic.h"
 #include "tenant/tenant_cgroup.h"
 
+/*
+ * In the run-time directory: the struct fusebpf_usage that was last reported. The meter misses some
+ * of the tenant's totals, and a successor must not report less than this.
+ */
+#define ACCOUNTS_TOTALS_FILE "totals"
+
 struct accounts {
 	struct fusebpf_meter *meter; /* NULL for @no_meter */
 	struct error no_meter, no_traffic;
@@ -39,9 +45,5 @@ void accounts_watch(struct accounts *accounts);
 /* Drop the rows of containers and mounts that are gone. */
 void accounts_sweep(struct accounts *accounts);
 struct traffic accounts_traffic(struct accounts *accounts);
-
-/* The meter misses some of the tenant's totals, and a successor must not report less than this. */
-void accounts_save_totals(int run_fd, const struct fusebpf_usage *totals);
-void accounts_remove_totals(int run_fd);
 
 #endif

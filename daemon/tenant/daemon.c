@@ -265,7 +265,7 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 		err = tenant_cgroup_enter(&tenant->cgroup, tenant->name, "", error);
 	}
 	if (err)
-		return err == -EBUSY ? -EINVAL : err;
+		return err == -EBUSY ? -EINVAL : err; /* -EBUSY would mean another daemon */
 	settings_inherit(settings);
 	memory = limits_open(&settings->limits, tenant, &settings->current);
 	open_cache_dir(daemon);
@@ -409,7 +409,7 @@ bool daemon_close(struct daemon *daemon, bool has_clients)
 		path_remove_files(daemon->pin_path);
 	rmdir(daemon->pin_path);
 	if (for_good)
-		accounts_remove_totals(tenant->run_fd);
+		unlinkat(tenant->run_fd, ACCOUNTS_TOTALS_FILE, 0);
 	settings_close(&daemon->settings, for_good);
 	tenant_cgroup_leave(&tenant->cgroup);
 	if (daemon->cache_fd >= 0) {

@@ -221,25 +221,21 @@ int settings_change(struct settings *settings, const char *changes, struct error
 	return err;
 }
 
-static int find_problem(const struct settings *settings, struct error *error)
-{
-	*error = settings->file_problem;
-	for (int key = 0; !*error->text && key < CONFIG_LIVE_KEYS; key++)
-		*error = settings->unenforced[key];
-	return *error->text ? -EINVAL : 0;
-}
-
 int settings_reload(struct settings *settings, struct error *error)
 {
-	guard(&settings->lock);
+	pthread_mutex_lock(&settings->lock);
 	reload(settings);
-	return find_problem(settings, error);
+	pthread_mutex_unlock(&settings->lock);
+	return settings_check(settings, error);
 }
 
 int settings_check(struct settings *settings, struct error *error)
 {
 	guard(&settings->lock);
-	return find_problem(settings, error);
+	*error = settings->file_problem;
+	for (int key = 0; !*error->text && key < CONFIG_LIVE_KEYS; key++)
+		*error = settings->unenforced[key];
+	return *error->text ? -EINVAL : 0;
 }
 
 void settings_watch(struct settings *settings)

@@ -62,7 +62,8 @@ static struct store_obj *root_of(const struct mount *mount, size_t layer)
 static int list_fds(struct mount *mount, struct message *item)
 {
 	const struct options *options = &mount->options;
-	size_t lowers = options->lower_count;
+	size_t size =
+		sizeof(*mount->numbers) + options->lower_count * sizeof(*mount->numbers->layers);
 
 	if (options->image && !options->lowers->ceph) {
 		item->fds[item->fd_count++] = local_fd(mount->pinned.image_store.root);
@@ -73,10 +74,7 @@ static int list_fds(struct mount *mount, struct message *item)
 			item->fds[item->fd_count++] = local_fd(root_of(mount, i));
 	if (options->volume.path)
 		return 0;
-	if (!mount->numbers)
-		mount->numbers =
-			cell_new(mount->section, sizeof(*mount->numbers) +
-							 lowers * sizeof(*mount->numbers->layers));
+	mount->numbers = mount->numbers ?: cell_new(mount->section, size);
 	if (!mount->numbers)
 		return -ENOMEM;
 	image_table_describe(mount->image_ref, mount->numbers, item->fds + item->fd_count);

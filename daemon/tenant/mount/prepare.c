@@ -101,10 +101,10 @@ static int read_image_record(struct preparation *preparation, struct image_recor
 	struct store_obj *roots[2] = { 0 };
 	int err = open_root(preparation, roots, 1);
 
+	if (err)
+		return err;
 	preparation->upper = roots[1];
-	return err   ?:
-		       blame(preparation, 1,
-			     image_record_read(record, roots[1], &preparation->error));
+	return blame(preparation, 1, image_record_read(record, roots[1], &preparation->error));
 }
 
 static int pin_image(struct preparation *preparation)
@@ -140,10 +140,10 @@ static int open_image(struct preparation *preparation)
 	struct mount *mount = preparation->mount;
 	int err = pin_image(preparation);
 
-	return err   ?:
-		       blame(preparation, 0,
-			     pinned_image_open(&mount->pinned, &mount->options,
-					       &preparation->error));
+	if (err)
+		return err;
+	err = pinned_image_open(&mount->pinned, &mount->options, &preparation->error);
+	return blame(preparation, 0, err);
 }
 
 /* A successor is handed the local layers of an image, as it is any others. */
@@ -251,9 +251,11 @@ static int open_union(struct preparation *preparation)
 	struct mount *mount = preparation->mount;
 	const struct options *options = &mount->options;
 	size_t lowers = options->lower_count;
-	struct image_request request = { preparation->roots,	    lowers,
-					 preparation->holder,	    preparation->deadline,
-					 .numbers = mount->numbers, .ids = options->ids };
+	struct image_request request = {
+		preparation->roots,	   lowers,
+		preparation->holder,	   .deadline = preparation->deadline,
+		.numbers = mount->numbers, .ids = options->ids
+	};
 	struct union_setup setup = {
 		.upper = preparation->roots[lowers],
 		.work = preparation->roots[lowers + 1],
@@ -369,9 +371,8 @@ static int check_request(struct mount *mount, struct error *error)
 	if (options->image && options->upper.path &&
 	    (purpose_of(mount) == UNION_MOUNT || is_rebase(mount)))
 		fds += !options->lowers->ceph + !options->upper.ceph;
-	if (fds != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0)
-		return error_set(error, -EPROTO, "malformed request");
-	if (purpose_of(mount) != UNION_MOUNT && !options->upper.path)
+	if (fds != mount->request.fd_count || strcmp(options->tenant, mount->tenant->name) != 0 ||
+	    (purpose_of(mount) != UNION_MOUNT && !options->upper.path))
 		return error_set(error, -EPROTO, "malformed request");
 	if (options->bpf == BPF_ON && purpose_of(mount) == UNION_MOUNT && !mount->tenant->fb)
 		return error_set(error, -EOPNOTSUPP, "bpf=on, but %s",

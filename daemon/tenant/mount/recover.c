@@ -113,7 +113,7 @@ static void await_siblings(struct task *task)
 
 /*
  * The kernel and the ledger may know of names that the store has lost, and nothing tells which. So
- * the mount fails, as a local filesystem does when its journal is aborted. Ours is still replayed.
+ * the mount fails, as a local filesystem does when its journal is aborted. Its writes are redone.
  */
 static int salvage(struct mount *mount, struct error *error)
 {
@@ -244,7 +244,6 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 {
 	struct task *task = array_push(&recovery->tasks, &recovery->count);
 	struct tenant *tenant = recovery->tenant;
-	struct pollfd ended = { 0 };
 	autoclose int fd = -1;
 	struct mount *mount = task ? malloc(sizeof(*mount)) : NULL;
 	int err;
@@ -257,10 +256,10 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 	if (err)
 		return err;
 	disconnect_ring(mount);
-	ended.fd = fd = mount_item_get_fd(mount, ITEM_CONNECTION);
+	fd = mount_item_get_fd(mount, ITEM_CONNECTION);
 	if (fd < 0 && fd != -ENOENT)
 		return error_errno(error, fd, "cannot take over a mount");
-	task->is_connected = fd >= 0 && !poll(&ended, 1, 0);
+	task->is_connected = fd >= 0 && !poll(&(struct pollfd){ .fd = fd }, 1, 0);
 	if (task->is_connected && mount->options.volume.path)
 		recovery->closed_volumes[mount->options.volume.ceph]++;
 
