@@ -72,14 +72,14 @@ static int send_bytes(struct exporter *exporter, const char *name, const char *b
 }
 
 static int send_member(struct exporter *exporter, const char *path, const char *target,
-		       const char *twin, const struct attr *attr)
+		       const char *link_target, const struct attr *attr)
 {
 	const intmax_t numbers[MEMBER_NUMBER_COUNT] = {
 		[MEMBER_MODE] = attr->mode,
 		[MEMBER_UID] = attr->uid,
 		[MEMBER_GID] = attr->gid,
 		[MEMBER_DEVICE] = (intmax_t)attr->rdev,
-		[MEMBER_SIZE] = S_ISREG(attr->mode) && !twin ? (intmax_t)attr->size : 0,
+		[MEMBER_SIZE] = S_ISREG(attr->mode) && !link_target ? (intmax_t)attr->size : 0,
 		[MEMBER_SECONDS] = attr->mtime.tv_sec,
 		[MEMBER_NANOSECONDS] = attr->mtime.tv_nsec,
 	};
@@ -88,7 +88,7 @@ static int send_member(struct exporter *exporter, const char *path, const char *
 		MESSAGE_MEMBER,
 		{ [MEMBER_PATH] = *path ? path : ".",
 		  [MEMBER_TARGET] = target,
-		  [MEMBER_TWIN] = twin ?: "",
+		  [MEMBER_HARD_LINK] = link_target ?: "",
 		  [MEMBER_NUMBERS] = text },
 		.field_count = MEMBER_FIELDS,
 	};
@@ -167,15 +167,15 @@ static int send_object(struct exporter *exporter, const struct change *change,
 	char target[PATH_MAX] = "";
 	int err = send_xattrs(exporter, change->path, obj);
 
-	if (!err && S_ISLNK(attr->mode) && !change->twin) {
+	if (!err && S_ISLNK(attr->mode) && !change->link_target) {
 		ssize_t length = store_readlink(obj, target, sizeof(target) - 1);
 
 		err = (int)MIN(length, 0);
 	}
-	err = err ?: send_member(exporter, change->path, target, change->twin, attr);
+	err = err ?: send_member(exporter, change->path, target, change->link_target, attr);
 	if (!err && change->is_opaque)
 		return send_marker(exporter, change->path, strlen(change->path), "/", NAME_OPAQUE);
-	if (!err && S_ISREG(attr->mode) && !change->twin)
+	if (!err && S_ISREG(attr->mode) && !change->link_target)
 		return send_contents(exporter, change->entry);
 	return err;
 }

@@ -27,7 +27,7 @@ enum record_kind {
 	RECORD_WRITE, /* @length bytes follow */
 	RECORD_RESIZE, /* to @length */
 	RECORD_ALLOCATE, /* fallocate() with @flags */
-	RECORD_HOLD, /* the store has the range, but the file's stored map may lack it */
+	RECORD_MAP_RANGE, /* the store has the range, but the file's stored map may lack it */
 	RECORD_SYNCED, /* the node's records before the position @offset are durable */
 };
 

@@ -92,7 +92,7 @@ static int walk_file(struct diff *diff, struct level *dir, struct change *change
 	if (!diff->reports)
 		return is_changed && attr->nlink > 1 ? count_name(diff, linked, attr) : 0;
 	if (linked) {
-		change->twin = linked->first_path;
+		change->link_target = linked->first_path;
 		linked->first_path = linked->first_path ?: strdup(change->path);
 		if (!linked->first_path)
 			return -ENOMEM;

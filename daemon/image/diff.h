@@ -13,7 +13,7 @@ struct change {
 	const char *path; /* from the root, which is "" */
 	const char *name; /* the end of @path */
 	const struct image_entry *entry; /* NULL if the name is deleted */
-	const char *twin; /* the path of an earlier change that is the same file, or NULL */
+	const char *link_target; /* the path of an earlier change that is the same file, or NULL */
 	bool replaces; /* the layers below have the name, and none of it is left */
 	bool is_opaque; /* ... and it is a directory in both */
 };

@@ -234,7 +234,7 @@ int image_store_pin(struct image_store *image_store, const struct digest *digest
 	return err == -EROFS ? 0 : err;
 }
 
-int image_store_seize(struct image_store *image_store, const struct digest *digest)
+int image_store_lock_exclusive(struct image_store *image_store, const struct digest *digest)
 {
 	return set_lock(image_store, digest, F_WRLCK);
 }

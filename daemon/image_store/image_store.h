@@ -88,7 +88,7 @@ void stored_image_free(struct stored_image *image);
 int image_store_pin(struct image_store *image_store, const struct digest *digest,
 		    struct timespec deadline);
 /* -EAGAIN: another has it. This may be used on nothing that @image_store has pinned. */
-int image_store_seize(struct image_store *image_store, const struct digest *digest);
+int image_store_lock_exclusive(struct image_store *image_store, const struct digest *digest);
 void image_store_release(struct image_store *image_store, const struct digest *digest);
 /* 1 if another has it. */
 int image_store_is_pinned(struct image_store *image_store, const struct digest *digest);

@@ -16,7 +16,7 @@
 enum {
 	MEMBER_PATH,
 	MEMBER_TARGET, /* of a symbolic link, or empty */
-	MEMBER_TWIN, /* the earlier member that it is a hard link to, or empty */
+	MEMBER_HARD_LINK, /* the earlier member that it is a hard link to, or empty */
 	MEMBER_NUMBERS, /* those below, in decimal, with a space after each */
 	MEMBER_FIELDS
 };

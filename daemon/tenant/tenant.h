@@ -12,7 +12,7 @@
 #include "proto/config.h"
 #include "proto/options.h"
 #include "tenant/accounts.h"
-#include "tenant/cluster.h"
+#include "store/ceph/cluster.h"
 #include "tenant/periodic.h"
 #include "tenant/tenant_cgroup.h"
 

@@ -14,7 +14,7 @@
 #include "base/deadline.h"
 #include "base/path.h"
 #include "host/rundir.h"
-#include "tenant/cluster.h"
+#include "store/ceph/cluster.h"
 #include "store/local/local.h"
 #include "store/locker.h"
 

@@ -20,7 +20,7 @@ int names_lock(struct image_store *image_store, const char *name, struct digest 
 	*lock = hash_finish(&hash);
 	if (!*lock->hex)
 		return -ENOMEM;
-	while ((err = image_store_seize(image_store, lock)) == -EAGAIN &&
+	while ((err = image_store_lock_exclusive(image_store, lock)) == -EAGAIN &&
 	       !deadline_passed(deadline))
 		usleep(POLL_US);
 	return err;

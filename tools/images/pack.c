@@ -152,8 +152,8 @@ static int add_member(struct packer *packer, const char *const *fields)
 				 "/%.600s: an OCI layer cannot hold the name of the xattr '%.255s'",
 				 fields[MEMBER_PATH], packer->odd_xattr.text);
 	archive_entry_copy_pathname(entry, fields[MEMBER_PATH]);
-	if (*fields[MEMBER_TWIN])
-		archive_entry_copy_hardlink(entry, fields[MEMBER_TWIN]);
+	if (*fields[MEMBER_HARD_LINK])
+		archive_entry_copy_hardlink(entry, fields[MEMBER_HARD_LINK]);
 	else if (*fields[MEMBER_TARGET])
 		archive_entry_copy_symlink(entry, fields[MEMBER_TARGET]);
 	archive_entry_set_mode(entry, numbers[MEMBER_MODE]);

@@ -175,31 +175,31 @@ static int discard(struct removal *removal, struct store_obj *dir, const char *n
 static int sweep(struct removal *removal, const char *dir_name, const char *noun,
 		 const struct digests *candidates, list_needed_t *list_needed)
 {
-	cleanup(digests_free) struct digests seized = { 0 }, needed = { 0 };
+	cleanup(digests_free) struct digests locked = { 0 }, needed = { 0 };
 	autoput struct store_obj *dir = NULL;
 	int err = candidates->count ? store_walk(removal->image_store.root, dir_name, &dir) : 0;
 
 	for (size_t i = 0; !err && i < candidates->count; i++) {
-		err = image_store_seize(&removal->image_store, &candidates->items[i]);
+		err = image_store_lock_exclusive(&removal->image_store, &candidates->items[i]);
 		if (!err)
-			err = digests_add(&seized, &candidates->items[i]);
+			err = digests_add(&locked, &candidates->items[i]);
 		else if (err == -EAGAIN)
 			err = 0;
 	}
-	if (err || !seized.count)
+	if (err || !locked.count)
 		return fail(removal, err, "lock what is unused");
 	err = list_needed(removal, &needed);
-	for (size_t i = 0; !err && i < seized.count; i++) {
-		if (digests_have(&needed, &seized.items[i]))
+	for (size_t i = 0; !err && i < locked.count; i++) {
+		if (digests_have(&needed, &locked.items[i]))
 			continue;
-		err = discard(removal, dir, seized.items[i].hex);
+		err = discard(removal, dir, locked.items[i].hex);
 		if (!err)
-			printf("removed %s " DIGEST_PREFIX "%s\n", noun, seized.items[i].hex);
+			printf("removed %s " DIGEST_PREFIX "%s\n", noun, locked.items[i].hex);
 		err = err == -ENOENT ? 0 : fail(removal, err, "remove what is unused");
 	}
 	err = err ?: fail(removal, store_sync_dir(dir), "sync it");
-	for (size_t i = 0; i < seized.count; i++)
-		image_store_release(&removal->image_store, &seized.items[i]);
+	for (size_t i = 0; i < locked.count; i++)
+		image_store_release(&removal->image_store, &locked.items[i]);
 	return err;
 }
 
@@ -228,7 +228,8 @@ static int seize_images(struct removal *removal)
 {
 	for (size_t i = removal->images.count; i--;) {
 		const struct tag *wanted = find_wanted_image(removal, &removal->images.items[i]);
-		int err = image_store_seize(&removal->image_store, &removal->images.items[i]);
+		int err = image_store_lock_exclusive(&removal->image_store,
+						     &removal->images.items[i]);
 
 		if (err && wanted)
 			return refuse(removal, wanted, err);

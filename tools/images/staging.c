@@ -126,7 +126,8 @@ int staging_sweep(struct image_store *image_store)
 	int err = image_store_list(image_store, IMAGE_STORE_STAGING, &names, &count);
 
 	for (size_t i = 0; !err && i < count; i++) {
-		err = image_store_seize(image_store, &names[i]) ?: discard(image_store, &names[i]);
+		err = image_store_lock_exclusive(image_store, &names[i]) ?:
+			      discard(image_store, &names[i]);
 		/* Its command is running, or has just finished. */
 		if (err == -EAGAIN || err == -ENOENT)
 			err = 0;

@@ -134,7 +134,7 @@ static int append(struct node *node, struct store_file *file, struct store_obj *
 	int err = 0;
 
 	guard(&node->journal.lock);
-	if (record->kind != RECORD_HOLD && record->kind != RECORD_SYNCED) {
+	if (record->kind != RECORD_MAP_RANGE && record->kind != RECORD_SYNCED) {
 		err = file ? store_file_stat(file, &attr) : store_stat(obj, &attr);
 		if (err)
 			return err;
@@ -169,7 +169,7 @@ int redo_note(struct node *node, struct store_file *file, struct record record, 
 		if (!gives_blocks(&record) || !node_is_partial(node) ||
 		    !(node->save.is_due || node_is_dead(node)))
 			return 0;
-		record.kind = RECORD_HOLD;
+		record.kind = RECORD_MAP_RANGE;
 	} else if (!file) {
 		err = node_reach(node, &obj);
 	}
@@ -270,7 +270,7 @@ static int apply(struct node *node, const struct record *record, const void *byt
 	case RECORD_ALLOCATE:
 		return union_allocate(&node->fs->tree, file, (int)record->flags, record->offset,
 				      record->length);
-	case RECORD_HOLD:
+	case RECORD_MAP_RANGE:
 		/* A sync has failed since, and the store may have zeros there. */
 		if (record->map_epoch != node->cell->map_epoch)
 			return 0;
@@ -299,7 +299,7 @@ static int replay_one(void *context, const struct record *record, const void *by
 	    node->cell->has_lost_data)
 		return 0;
 	set_recorded(node, journal_position(fs->journal));
-	node->journal.last_record = record->kind == RECORD_HOLD ? NULL : record;
+	node->journal.last_record = record->kind == RECORD_MAP_RANGE ? NULL : record;
 	err = node_get(fs, node->id, &awake) ?: apply(node, record, bytes);
 	if (err)
 		redo_give_up(node, err);

@@ -3,8 +3,8 @@
  * The tenant's Ceph identity and its client. A client sees one tree, so a key that is restricted
  * to several directories takes a client for each.
  */
-#ifndef TENANT_CLUSTER_H
-#define TENANT_CLUSTER_H
+#ifndef STORE_CEPH_CLUSTER_H
+#define STORE_CEPH_CLUSTER_H
 
 #include <pthread.h>
 #include <stdatomic.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "tenant/cluster.h"
+#include "store/ceph/cluster.h"
 
 #include <dirent.h>
 #include <errno.h>
