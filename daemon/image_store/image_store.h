@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * Reading an image store: the directory that store= names, where imported images are kept.
- * docs/internals/ specifies its format. Errors do not name the image store.
+ * docs/internals/image-store.md is the specification. Errors do not name the image store.
  */
 #ifndef IMAGE_STORE_IMAGE_STORE_H
 #define IMAGE_STORE_IMAGE_STORE_H
