@@ -22,8 +22,8 @@ pytestmark = [
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = os.environ.get("TENANTFS_BUILD_CACHE") or str(CACHES / "tenantfs-build")
-# Nothing of an enclosing make, and no time spent on compressing.
-MAKE_ENV = {"PATH": SYSTEM_PATH, "TENANTFS_BUILD_CACHE": CACHE, "DPKG_DEB_COMPRESSOR_TYPE": "none"}
+# Nothing of an enclosing make.
+MAKE_ENV = {"PATH": SYSTEM_PATH, "TENANTFS_BUILD_CACHE": CACHE}
 # With the clone's own version, the objects that are copied into it would be linked again.
 MAKE_ENV["VERSION"] = (BUILD / "version").read_text().strip()
 USER = """
@@ -182,7 +182,8 @@ def test_the_links_of_the_installed_manual_lead_to_installed_files(unpacked):
         for page in (unpacked / "usr/share/doc/tenantfs").rglob("*.md")
         for target in re.findall(r"\]\(([^):#]+)[)#]", page.read_text())
     ]
-    assert links and not [link for link in links if not link.exists()]
+    broken = [str(link.relative_to(unpacked)) for link in links if not link.exists()]
+    assert links and not broken, "\n".join(broken)
 
 
 def test_an_installed_clone_mounts_with_the_checkout_gone(source, host, clone, scratch):
