@@ -110,6 +110,8 @@ class Podman:
         for name in "CACHE", "CONFIG", "DATA":
             self.env.pop(f"XDG_{name}_HOME", None)
         if user:
+            # podman would look for the subordinate ids of the user that this names.
+            self.env.pop("USER", None)
             run("chown", "-R", f"{user}:{user}", home, run_dir, tenant.home)
 
     def as_user(self, *command: object, **options: Any) -> Result:
