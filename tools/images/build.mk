@@ -8,8 +8,7 @@ images_archive := $(BUILD)/lib/libimages.a
 $(images_objects): INCLUDES = $(DAEMON_INCLUDES)
 
 # The only parts of the daemon that the program may use, besides $(LIBBASE).
-$(images_archive): $(call objects_in,daemon/image_store daemon/layer daemon/store) \
-		$(call objects_of,daemon/store/ceph/cluster.c)
+$(images_archive): $(call objects_in,daemon/image_store daemon/layer daemon/store)
 	$(archive)
 
 $(BUILD)/bin/tenantfs-images: $(images_objects) $(client_objects) $(images_archive) $(LIBBASE) \
