@@ -129,7 +129,7 @@ def main() -> int:
                     waits.setdefault(place, Table(f"{place}: waits", Kind.DETAIL))
                     waits[place].add(row, stack.name, *samples)
                 else:
-                    figures.setdefault(place, Table(place, Kind.COMPARISON))
+                    figures.setdefault(place, Table(f"Papers, {place}", Kind.COMPARISON))
                     figures[place].add(f"{row}, {unit}", stack.name, *samples)
     rocksdb = run("dpkg-query", "-Wf${Version}", "rocksdb-tools").decode()
     report.result.versions["RocksDB"] = rocksdb

@@ -43,12 +43,15 @@ PLAN = [
     Run("web_servers", "--rounds 2"),
     Run("example", "--guest --files 2000 --rounds 3"),
     Run("large_image", "--files 200000 --ceph-files 5000 --rounds 5"),
-    Run("limits", "--seconds 2 --rates 8 --flood-seconds 1 --rounds 2"),
+    Run("limits", "--rates 8 --flood-seconds 1 --rounds 2"),
     Run("contention", "--seconds 2 --io-size 256 --rounds 2"),
     Run("accounting", "--rounds 30"),
     Run("accounting", "--guest --rounds 30"),
     Run("sequential", "--guest --size 128 --rounds 5"),
     Run("copy_on_write", "--guest --largest 16 --rounds 5"),
+    Run("failover", "--guest --kills 6"),
+    Run("large_image", "--guest --files 20000 --ceph-files 1000 --map-entries 8192 --rounds 3"),
+    Run("papers", "--guest --among Local --only '^(read|mmap).*warm' --rounds 2"),
 ]
 
 
