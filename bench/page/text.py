@@ -92,44 +92,61 @@ def page_of(results: list[Result]) -> str:
 
 
 @dataclass
+class Peer:
+    name: str
+    column: str
+    # Unless it is in tenantfs's row.
+    row: str = ""
+
+
+@dataclass
 class Headline:
     """A row of the README's table."""
 
     task: str
     benchmark: str
-    guest: bool
     row: str
-    # What the README calls each peer that it shows.
-    peers: dict[str, str]
+    peers: list[Peer]
+    guest: bool = False
 
 
-ON_LOCAL = {name: name for name in ("overlayfs", "fuse-overlayfs")}
-STACKED = {"fuse-overlayfs": "fuse-overlayfs on ceph-fuse"}
+ON_LOCAL = [Peer(name, name) for name in ("overlayfs", "fuse-overlayfs")]
+STACKED = Peer("fuse-overlayfs on ceph-fuse", "fuse-overlayfs")
 HEADLINES = [
     Headline(
         "Start one more Debian container in CephFS",
-        *("clones", False, "CephFS: further clone, ms"),
-        {"unionfs-fuse": "unionfs-fuse on ceph-fuse"},
+        "clones",
+        "CephFS: further clone, ms",
+        [Peer("unionfs-fuse on ceph-fuse", "unionfs-fuse")],
     ),
     Headline(
         "First small write to a 256 MiB image file in CephFS",
-        *("copy_on_write", False, "CephFS: first write to 256 MiB, ms"),
-        STACKED,
+        "copy_on_write",
+        "CephFS: first write to 256 MiB, ms",
+        [STACKED],
     ),
     Headline(
         "A new container reads a small file, on the patched kernel",
-        *("first_touch", True, "Open and read a small file, µs"),
+        "first_touch",
+        "Open and read a small file, µs",
         ON_LOCAL,
+        guest=True,
     ),
     Headline(
         "Everyday changes (untar, `cp -al`, `chown -R`, SQLite, `rm -rf`) on a local disk",
-        *("everyday", False, "Local: all five, ms"),
+        "everyday",
+        "Local: all five, ms",
         ON_LOCAL,
     ),
     Headline(
         f"The same changes in CephFS, {DELAY_US / 1000:g} ms away",
-        *("everyday", False, "CephFS: all five, ms"),
-        {"ceph-fuse": "plain ceph-fuse", **STACKED},
+        "everyday",
+        "CephFS: all five, ms",
+        [
+            Peer("overlayfs on a local disk", "overlayfs", "Local: all five, ms"),
+            Peer("plain ceph-fuse", "ceph-fuse"),
+            STACKED,
+        ],
     ),
 ]
 
@@ -145,10 +162,12 @@ def verdict(time_ratio: float, peer: str) -> str:
 def headline_row(headline: Headline, result: Result) -> str:
     [figures], row = comparisons([result]), headline.row
     value, unit = figures.median(row, OURS), row.rpartition(", ")[2]
+    against = "; ".join(
+        verdict(value / figures.median(peer.row or row, peer.column), peer.name)
+        for peer in headline.peers
+    )
     if unit == "ms" and value >= 1000:
         value, unit = value / 1000, "s"
-    ratios = figures.peer_ratios(row)
-    against = "; ".join(verdict(ratios[peer], name) for peer, name in headline.peers.items())
     emulated = " (emulated)" * result.machine.emulated
     return f"| {headline.task}{emulated} | {number(value)} {unit} | {against} |"
 
@@ -161,7 +180,7 @@ def headlines_of(results: list[Result]) -> str:
         for result in results
         if (result.benchmark, result.guest) == (headline.benchmark, headline.guest)
     ]
-    source = f"Default settings, commit {commit_of(results)}. [Benchmarks]({PAGE}) has the method."
+    source = f"All with default settings. [Benchmarks]({PAGE}) has the method and the rest."
     return "\n".join([*lines, "", source, ""])
 
 

@@ -22,8 +22,10 @@ def result_of(benchmark, rows, guest=False, commit="abc1234"):
 def headline_results(ours, theirs):
     rows = {}
     for each in text.HEADLINES:
-        cells = {"tenantfs": [ours]} | {peer: [theirs] for peer in each.peers}
-        rows.setdefault((each.benchmark, each.guest), {})[each.row] = cells
+        found = rows.setdefault((each.benchmark, each.guest), {})
+        found.setdefault(each.row, {})["tenantfs"] = [ours]
+        for peer in each.peers:
+            found.setdefault(peer.row or each.row, {})[peer.column] = [theirs]
     return [result_of(benchmark, found, guest) for (benchmark, guest), found in rows.items()]
 
 
