@@ -238,9 +238,9 @@ static ssize_t read_xattr(struct store_obj *obj, const char *name, char *buffer,
 		      obj->ops->listxattr(obj, buffer, size);
 }
 
-static ssize_t load(struct store_obj *obj, const char *name, char **out)
+ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
 {
-	*out = NULL;
+	*value = NULL;
 	for (;;) {
 		ssize_t size = read_xattr(obj, name, NULL, 0);
 		autofree char *buffer = NULL;
@@ -255,20 +255,15 @@ static ssize_t load(struct store_obj *obj, const char *name, char **out)
 			continue;
 		if (size > 0) {
 			buffer[size] = 0;
-			*out = take(&buffer);
+			*value = take(&buffer);
 		}
 		return size;
 	}
 }
 
-ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
-{
-	return load(obj, name, value);
-}
-
 ssize_t store_load_xattr_names(struct store_obj *obj, char **names)
 {
-	ssize_t size = load(obj, NULL, names);
+	ssize_t size = store_load_xattr(obj, NULL, names);
 
 	return size == -EOPNOTSUPP ? 0 : size;
 }

@@ -7,7 +7,6 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <xxhash.h>
 
 #include "base/deadline.h"
@@ -45,15 +44,13 @@ static struct cephfs_identity identity_of(const char *const *fields)
 	return (struct cephfs_identity){ fields[0], fields[1], fields[2], fields[3], fields[4] };
 }
 
-static int make_up_session(char session[SESSION_SIZE])
+static void random_session_name(char session[SESSION_SIZE])
 {
 	uint64_t random[2];
 
-	if (getrandom(random, sizeof(random), 0) < 0)
-		return -errno;
+	arc4random_buf(random, sizeof(random));
 	snprintf(session, SESSION_SIZE, "tenantfs-%016jx%016jx", (uintmax_t)random[0],
 		 (uintmax_t)random[1]);
-	return 0;
 }
 
 /*
@@ -71,7 +68,8 @@ static int name_session(const struct cluster *cluster, const char *top, char ses
 	session[length] = 0;
 	if (length)
 		return 1;
-	if (make_up_session(session) || dprintf(fd, "%s%c%s%c", session, 0, top, 0) < 0)
+	random_session_name(session);
+	if (dprintf(fd, "%s%c%s%c", session, 0, top, 0) < 0)
 		return -errno;
 	for (size_t i = 0; i < IDENTITY_FIELDS; i++)
 		if (dprintf(fd, "%s%c", cluster->identity.fields[i], 0) < 0)
@@ -117,7 +115,7 @@ static size_t next_name(const char **path)
 }
 
 /* At a client's top, ".." would stay there, and so lead to the wrong directory. */
-static bool climbs(const char *path)
+static bool has_dotdot(const char *path)
 {
 	for (size_t length; (length = next_name(&path)); path += length)
 		if (length == 2 && !strncmp(path, "..", 2))
@@ -128,7 +126,7 @@ static bool climbs(const char *path)
 /* What follows @top in @path, or NULL. */
 static const char *below_top(const char *top, const char *path)
 {
-	if (*top && climbs(path))
+	if (*top && has_dotdot(path))
 		return NULL;
 	for (size_t length; (length = next_name(&top)); top += length, path += length)
 		if (next_name(&path) != length || memcmp(top, path, length) != 0)
@@ -141,7 +139,7 @@ static int connect_above(struct cluster *cluster, const struct cephfs_identity *
 			 const char *path, struct timespec deadline, struct error *error)
 {
 	char top[PATH_MAX] = "", *end = top;
-	bool may_descend = strlen(path) < sizeof(top) && !climbs(path);
+	bool may_descend = strlen(path) < sizeof(top) && !has_dotdot(path);
 	const char *name = path;
 	struct error cause;
 	int err;
@@ -290,7 +288,7 @@ static void try_connecting(void *argument)
 	char session[SESSION_SIZE] = "";
 	struct cephfs *client = NULL;
 
-	make_up_session(session);
+	random_session_name(session);
 	trial->err = cephfs_connect(&trial->identity, trial->top, session, "", CONNECT_SECONDS,
 				    &client, &trial->error);
 	cephfs_put(client);

@@ -99,7 +99,7 @@ static int lookup(struct store_obj *dir, const char *name, struct store_obj **ou
 int cephfs_parent(struct store_obj *dir, struct store_obj **out)
 {
 	struct ceph_statx stx;
-	int err = ceph_ll_getattr(ON(dir), &stx, CEPH_STATX_INO, AT_STATX_DONT_SYNC, AS_ROOT(dir));
+	int err = cephfs_peek(dir, &stx);
 
 	if (err)
 		return err;
@@ -129,7 +129,7 @@ bool cephfs_holds(struct store_obj *outer, struct store_obj *inner)
 int cephfs_writable_ino(struct store_obj *obj, uint64_t *ino)
 {
 	struct ceph_statx stx;
-	int err = ceph_ll_getattr(ON(obj), &stx, CEPH_STATX_INO, AT_STATX_DONT_SYNC, AS_ROOT(obj));
+	int err = cephfs_peek(obj, &stx);
 
 	if (err)
 		return err;

@@ -84,12 +84,11 @@ int local_fsync(struct store_file *file, bool data_only)
 static ssize_t write_at_end(struct store_file *file, const void *buffer, size_t size,
 			    uint64_t offset)
 {
-	without_root_reserve();
-	ssize_t done =
-		pwritev2(file->fd, &(struct iovec){ (void *)buffer, size }, 1, -1, RWF_APPEND);
+	const struct iovec bytes = { (void *)buffer, size };
 
 	(void)offset;
-	return done < 0 ? -errno : done;
+	without_root_reserve();
+	return size_result(pwritev2(file->fd, &bytes, 1, -1, RWF_APPEND));
 }
 
 /* By way of store_write(), which counts the bytes. */

@@ -316,9 +316,9 @@ static int local_open_file(struct store_obj *obj, bool writable, struct store_fi
 	struct attr attr = { 0 };
 	int err = *is_regular ? 0 : local_stat(obj, &attr);
 
-	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
 	if (err)
 		return err;
+	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
 	if (!*is_regular)
 		return -EIO;
 	fd = local_open_fd(obj, writable ? O_RDWR : O_RDONLY);
