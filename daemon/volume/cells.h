@@ -26,8 +26,7 @@ struct vnode_cell {
 	uint64_t ino;
 	struct timespec btime; /* tells it from a later object with its number */
 	uint32_t type;
-	_Atomic uint32_t
-		epoch; /* journal records of an earlier one are durable, and do not count */
+	_Atomic uint32_t epoch; /* journal records of earlier epochs are durable, and are skipped */
 	_Atomic uint64_t lookups; /* raised before a reply */
 	struct redo_marks marks;
 	/* When this mount last moved the mtime, other than by a write. */

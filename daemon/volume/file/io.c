@@ -27,14 +27,14 @@ static ssize_t write_in_place(const struct vfile *open, const struct tree_write 
 	return store_write(open->file, write->bytes, write->size, write->offset);
 }
 
-/* Under vnode.lock. */
+/* Under vnode.lock. It reports an earlier write's error, once. */
 static int sync_file(const struct vfile *open, bool data_only)
 {
 	struct vnode *node = open->ref.node;
 	int err = node->writer ? 0 : store_fsync(open->file, data_only);
 
 	vredo_write_back_locked(node);
-	return vredo_take_error(node) ?: err;
+	return atomic_exchange(&node->cell->write_error, 0) ?: err;
 }
 
 ssize_t volume_write(struct tree *tree, const struct tree_caller *caller, struct tree_file file,

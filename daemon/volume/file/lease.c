@@ -127,13 +127,12 @@ static int lock_dirs(struct vnode *node, struct lease *lease)
 int lease_get(struct vnode *node, struct lease **out)
 {
 	struct leases *leases = node->volume->leases;
-	struct lease *lease = take_idle(leases, node->cell->ino);
+	struct lease *lease;
 	int err;
 
-	if (lease) {
-		*out = lease;
+	*out = take_idle(leases, node->cell->ino);
+	if (*out)
 		return 0;
-	}
 	lease = malloc(sizeof(*lease));
 	if (!lease)
 		return -ENOMEM;

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "volume/locks/lockset.h"
 
-#include <string.h>
 #include <sys/param.h>
 
+#include "base/path.h"
 #include "store/locker.h"
 #include "volume/names/names.h"
 
@@ -22,13 +22,12 @@ static int open_by_new_name(const struct vref *ref, struct store_locker **locker
 {
 	struct volume *volume = ref->node->volume;
 	struct hidden_name name = hidden_name_random();
-	autofree char *path = malloc(strlen(volume->path) + 1 + sizeof(name));
+	autofree char *path = path_join(volume->path, name.text);
 	struct attr attr;
 	int err = path ? store_stat(ref->obj, &attr) : -ENOMEM;
 
 	if (err || !attr.nlink)
 		return err;
-	stpcpy(stpcpy(stpcpy(path, volume->path), "/"), name.text);
 	guard_temporary_name(volume->root, name.text);
 	err = names_link(ref->obj, &(struct vref){ volume->root, volume->layer.root }, name.text);
 	if (err)

@@ -99,11 +99,6 @@ int vredo_before_setattr(const struct vref *ref)
 	return !turn || turn->recorder ? store_barrier(ref->obj) : 0;
 }
 
-int vredo_take_error(struct vnode *node)
-{
-	return atomic_exchange(&node->cell->write_error, 0);
-}
-
 /* Under vnode.lock and turn.lock. */
 static void begin_recording(struct vnode *node, struct turn *turn, const struct attr *attr)
 {

@@ -11,7 +11,7 @@
 
 /* Under vnode.lock. With @appends it writes at the end, wherever that is by now. */
 ssize_t vredo_write(const struct vfile *open, const struct tree_write *write, bool appends);
-/* Under vnode.lock. A failure is kept for vredo_take_error(). */
+/* Under vnode.lock. A failure is kept in vnode_cell.write_error. */
 void vredo_write_back_locked(struct vnode *node);
 /* The same without the lock. With @only, just if the latest write came through that handle. */
 void vredo_write_back(struct vnode *node, const struct vhandle *only);
@@ -21,7 +21,6 @@ void vredo_before_change(struct vnode *node);
 int vredo_before_naming(struct vnode *node);
 /* Under vnode.lock, before a change of size or times: write it back in all of our mounts. */
 int vredo_before_setattr(const struct vref *ref);
-int vredo_take_error(struct vnode *node);
 /* Write back every file, and release the journal. */
 int volume_checkpoint(struct tree *tree);
 
