@@ -160,7 +160,12 @@ int unsaved_flush_all(struct unionfs *fs)
 	TAILQ_FOREACH(node, &fs->unsaved, save.link)
 		err = node_list_add(&nodes, node) ?: err;
 	pthread_mutex_unlock(&fs->lock);
-	for (size_t i = 0; i < nodes.count; i++)
+	if (err)
+		return err;
+	for (size_t i = 0; i < nodes.count; i++) {
 		err = unsaved_flush(nodes.items[i]) ?: err;
+		/* At once, since a deleted file may give back the room that the next map needs. */
+		node_put(take(&nodes.items[i]));
+	}
 	return err;
 }
