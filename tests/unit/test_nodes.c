@@ -7,12 +7,16 @@
 #include "check.h"
 #include "rig.h"
 #include "scratch.h"
+#include "union/blocks/partial.h"
 #include "union/node.h"
+#include "union/recover/restore.h"
 
 /* More than a node remembers, and more than a first change links. */
 #define LINKS 40
 /* Far more than the union keeps open. */
 #define FILES 400
+/* Large enough for a block map. */
+#define LARGE (1 << 20)
 
 static bool is_stale(uint64_t id)
 {
@@ -102,6 +106,98 @@ TEST(a_stale_forget_does_not_end_a_deleted_image_file)
 		check_int(row->name, rig_parked(), 0);
 		check_int(row->name, rig_lookup(row->name), 0);
 	}
+}
+
+/* The link of a caller that was killed holds the node, and goes on after the kernel's FORGET. */
+TEST(a_link_that_outlasts_the_forget_keeps_the_changes_of_its_file)
+{
+	struct tree_entry entry;
+	struct node *node;
+	uint64_t id;
+
+	scratch_write("lower/file", BYTES("old"));
+	rig_mount();
+	id = rig_lookup("file");
+	rig_write(id, "new");
+	assert_ok(node_get(fs, id, &node));
+	assert_ok(union_remove(fs_tree, rig_in_root("file"), false));
+	union_forget(fs_tree, id, 1);
+	assert_ok(union_link(fs, id, rig_in_root("link"), &entry));
+	node_put(node);
+	assert_true(rig_reads(entry.id, "new"));
+	assert_int_equal(rig_lookup("link"), entry.id);
+}
+
+/* As a replay does. A copy that had both a map and the marker "unsized" would count as damaged. */
+TEST(a_copy_gets_its_length_before_it_gets_a_map)
+{
+	static const char bytes[LARGE] = "old";
+	autoput struct store_obj *obj = NULL;
+	struct attr attr = { .mode = 0600 };
+	struct node *node;
+
+	scratch_write("lower/file", bytes, sizeof(bytes));
+	rig_mount();
+	assert_ok(union_setattr(fs, rig_lookup("file"), &attr, CHANGE_MODE));
+	/* What a quota leaves of a copy. */
+	assert_ok(store_walk(fs->upper.root, "file", &obj));
+	assert_ok(layer_set_mark(&fs->upper, obj, MARK_UNSIZED, "y"));
+	assert_ok(truncate("upper/file", 0));
+
+	rig_mount();
+	assert_ok(node_get(fs, rig_lookup("file"), &node));
+	assert_int_equal(node->data, DATA_UNSIZED);
+	assert_ok(partial_hold(node, LARGE / 2, LARGE));
+	node_put(node);
+
+	rig_mount();
+	assert_int_equal(rig_attr(rig_lookup("file")).size, LARGE);
+	assert_true(rig_reads(rig_lookup("file"), "old"));
+}
+
+/* The node that a predecessor would have left of the copy of a directory in the root. */
+static struct node *inherit_dir(const char *name, uint64_t upper_ino)
+{
+	struct node_cell *cell = cell_new(fs->section, sizeof(*cell));
+	const struct image_entry *lower;
+	struct node *node;
+
+	assert_ok(image_find(fs->image, fs->root->lower, name, &lower));
+	cell->id = cell->lower = lower->id;
+	cell->upper_ino = upper_ino;
+	cell->type = S_IFDIR;
+	node = node_inherit(fs, cell);
+	node_add_name(node, fs->root, node_name_new(fs, name));
+	return node;
+}
+
+TEST(a_wake_that_fails_takes_no_marker)
+{
+	autoput_node struct node *node = NULL;
+	autoput struct store_obj *obj = NULL;
+	struct rlimit limit;
+	struct attr attr;
+	int err;
+
+	assert_ok(mkdir("lower/dir", 0755));
+	rig_mount();
+	assert_ok(mkdir("upper/dir", 0755));
+	assert_ok(store_walk(fs->upper.root, "dir", &obj));
+	assert_ok(store_stat(obj, &attr));
+	assert_ok(layer_set_mark(&fs->upper, obj, MARK_REDIRECT, "/dir"));
+	node = inherit_dir("dir", layer_ino(&fs->upper, &attr));
+
+	/* Reading the markers takes no descriptor, and scanning the directory does. */
+	assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	assert_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 0, limit.rlim_max }));
+	err = restore_wake(node, obj);
+	assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	assert_int_equal(err, -EMFILE);
+
+	/* To lose an anchor is an illegal transition, which no change to the layer may cause. */
+	assert_ok(layer_clear_mark(&fs->upper, obj, MARK_REDIRECT));
+	assert_ok(restore_wake(node, obj));
+	assert_true(node->copy == COPY_READY && node->markers.anchor == ANCHOR_NONE);
 }
 
 /* Remove the names of @id down to @left, in the order of their numbers. */
@@ -293,6 +389,9 @@ int main(void)
 		rig_test(an_image_file_keeps_its_id_whatever_is_forgotten),
 		rig_test(a_deleted_file_lasts_until_it_is_forgotten_and_closed),
 		rig_test(a_stale_forget_does_not_end_a_deleted_image_file),
+		rig_test(a_link_that_outlasts_the_forget_keeps_the_changes_of_its_file),
+		rig_test(a_copy_gets_its_length_before_it_gets_a_map),
+		rig_test(a_wake_that_fails_takes_no_marker),
 		rig_test(a_file_of_many_names_outlasts_them_all),
 		rig_test(a_forgotten_file_of_many_names_leaves_no_link_in_the_work_area),
 		rig_test(an_image_file_of_many_names_stays_one_file),

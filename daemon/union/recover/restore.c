@@ -131,6 +131,7 @@ int restore_wake(struct node *node, struct store_obj *obj)
 		if (fs->kernel.fast_path)
 			fusebpf_restore_names(fs->kernel.fast_path, node->id);
 	}
+	/* Last, since a node takes its markers once, and a wake that fails is tried again. */
 	entry.marks = marks;
 	node_take_marks(node, &entry);
 	node_set_copy(node, COPY_READY);
