@@ -7,35 +7,26 @@
 #include "union/commit.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/log.h"
+#include "base/path.h"
 
 /* Holds a record that does not fit in an xattr. */
 #define INTENT_FILE "intent"
 #define INTENT_MAX_SIZE (16 << 20)
 #define UNDO_ATTEMPTS 3
 
-static char *format_path(const char *area, const char *path)
-{
-	char *text;
-
-	if (!path || asprintf(&text, "%s%s%s", area, *path ? "/" : "", path) < 0)
-		return NULL;
-	return text;
-}
-
 static char *path_of(struct place place)
 {
 	autofree char *path = NULL;
 
 	if (!place.stored)
-		return format_path(INTENT_WORK, work_text(place.name).text);
+		return path_join(INTENT_WORK, work_text(place.name).text);
 	if (!place.dir)
-		return format_path(INTENT_UPPER, place.stored);
+		return path_join(INTENT_UPPER, place.stored);
 	path = node_path(place.dir, place.stored);
-	return format_path(INTENT_UPPER, path);
+	return path ? path_join(INTENT_UPPER, path) : NULL;
 }
 
 static int open_path(struct unionfs *fs, const char *path, struct store_obj **out)
@@ -93,12 +84,9 @@ void commit_displace(struct commit *commit, const struct dentry *dentry)
 
 void commit_drop_lower_link(struct commit *commit, const struct node *node)
 {
-	autofree char *path = NULL;
+	char *path = path_join(INTENT_UPPER "/" PATH_INDEX, node->indexed);
 
-	if (asprintf(&path, PATH_INDEX "/%s", node->indexed) < 0)
-		path = NULL;
-	add_step(commit, (struct step){ STEP_LINKS, node->lower_links,
-					.path = format_path(INTENT_UPPER, path) });
+	add_step(commit, (struct step){ STEP_LINKS, node->lower_links, .path = path });
 	commit->sets_links = true;
 	commit->links = node->lower_links - !!node->lower_links;
 }

@@ -41,13 +41,6 @@ struct dir_cache {
 	size_t changed_count;
 };
 
-struct dir_caches {
-	pthread_mutex_t lock; /* never held across I/O */
-	struct table by_dir;
-	TAILQ_HEAD(, dir_cache) by_age; /* least recently used first */
-	size_t weight;
-};
-
 static int name_compare(const struct cached_name *a, const struct cached_name *b)
 {
 	return layer_compare(a->hash, a->text, b->hash, b->text);
@@ -111,17 +104,6 @@ static struct dir_cache *evict_surplus(struct dir_caches *caches)
 	return evict(TAILQ_FIRST(&caches->by_age));
 }
 
-struct dir_caches *dir_caches_new(void)
-{
-	struct dir_caches *caches = calloc(1, sizeof(*caches));
-
-	if (!caches)
-		return NULL;
-	pthread_mutex_init(&caches->lock, NULL);
-	TAILQ_INIT(&caches->by_age);
-	return caches;
-}
-
 static void unref_link(struct table_link *link, void *context)
 {
 	(void)context;
@@ -130,17 +112,13 @@ static void unref_link(struct table_link *link, void *context)
 
 void dir_caches_free(struct dir_caches *caches)
 {
-	if (!caches)
-		return;
 	table_clear(&caches->by_dir, unref_link, NULL);
-	pthread_mutex_destroy(&caches->lock);
-	free(caches);
 }
 
 /* A new one is entered before it is loaded, so that it hears of changes made meanwhile. */
 static struct dir_cache *hold(const struct node *dir, bool creates)
 {
-	struct dir_caches *caches = dir->fs->dir_caches;
+	struct dir_caches *caches = &dir->fs->dir_caches;
 	struct table_link *link;
 	struct dir_cache *cache;
 

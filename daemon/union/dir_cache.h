@@ -10,8 +10,6 @@
 
 #include "union/node.h"
 
-struct dir_cache;
-
 /* A name that the upper layer shows. */
 struct cached_name {
 	RB_ENTRY(cached_name) link;
@@ -25,8 +23,6 @@ struct cached_name {
 
 #define autoput_dir_cache cleanup(dir_cache_put)
 
-/* One mount's caches. NULL for want of memory. */
-struct dir_caches *dir_caches_new(void);
 void dir_caches_free(struct dir_caches *caches);
 
 /*

@@ -59,7 +59,13 @@ struct unionfs {
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
 	struct mtime_queue unrestored; /* it holds their nodes */
-	struct dir_caches *dir_caches; /* see dir_cache.h */
+
+	struct dir_caches { /* see dir_cache.h */
+		pthread_mutex_t lock; /* never held across I/O */
+		struct table by_dir;
+		TAILQ_HEAD(, dir_cache) by_age; /* least recently used first */
+		size_t weight;
+	} dir_caches;
 };
 
 static inline struct unionfs *union_of(struct tree *tree)

@@ -111,7 +111,9 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.wake_lock = PTHREAD_MUTEX_INITIALIZER,
 		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.dir_caches.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
+	TAILQ_INIT(&fs->dir_caches.by_age);
 	TAILQ_INIT(&fs->files);
 	TAILQ_INIT(&fs->unsaved);
 	TAILQ_INIT(&fs->recorded);
@@ -156,9 +158,6 @@ int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 	int err;
 
 	fs->kernel = *kernel;
-	fs->dir_caches = dir_caches_new();
-	if (!fs->dir_caches)
-		return -ENOMEM;
 	fs->root = node_new(fs, TREE_ROOT_ID, S_IFDIR);
 	if (!fs->root)
 		return -ENOMEM;
@@ -207,7 +206,7 @@ int union_free(struct unionfs *fs)
 	mtime_queue_free(&fs->unrestored);
 	journal_free(fs->journal);
 	pending_names_close(fs);
-	dir_caches_free(fs->dir_caches);
+	dir_caches_free(&fs->dir_caches);
 	node_free_all(fs);
 	if (fs->work.dir)
 		err = close_upper(fs);
