@@ -68,4 +68,7 @@ int commit_abandon(struct unionfs *fs, struct store_obj *dir);
 /* Once this returns, no crash undoes an earlier commit. */
 int commit_sync(struct unionfs *fs);
 
+/* private_dir.c. Open the layer's own directory @name, which a commit makes if need be. */
+int private_dir_open(struct unionfs *fs, const char *name, struct store_obj **out);
+
 #endif

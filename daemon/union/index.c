@@ -10,9 +10,7 @@
 #include "layer/blocks.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/private_dir.h"
 #include "union/proof.h"
-#include "union/recount.h"
 
 /* Linking is a precaution, which must not make a change to a file of 1,000 names slow. */
 #define MAX_LINKED_NAMES 32

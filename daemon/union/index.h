@@ -18,4 +18,10 @@ void index_link_known_names(struct node *node);
 /* It had lost its last name, but was still open when its mount ended. The next one removes it. */
 bool index_is_unnamed(const struct layer_entry *entry);
 
+/*
+ * recount.c. Before the first request: put right the counts of names in @index, and in the layer,
+ * of the copies whose origins have changed. If there are any, this walks the whole tree.
+ */
+int recount_links(struct unionfs *fs, struct layer_listing *index);
+
 #endif

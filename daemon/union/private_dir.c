@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/private_dir.h"
-
+/* The upper layer's own directories, which users cannot see. */
 #include <errno.h>
 
 #include "union/commit.h"

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
+ * Listing a directory: the names of its copy, merged with those of the image.
+ *
  * Names are listed in the order of their hashes, and an offset is a hash. So a reader needs no
  * state: it resumes at the right place whatever has changed, or been forgotten, meanwhile.
  */
-#include "union/readdir.h"
-
 #include <errno.h>
 
 #include "image/publish.h"
 #include "union/dir_cache.h"
+#include "union/remove.h"
 
 struct cursor {
 	struct node *dir;
@@ -104,10 +105,10 @@ static bool is_upper_next(const struct cursor *cursor)
 				 cursor->upper->hash <= cursor->children[cursor->lower].hash);
 }
 
-int readdir_check_empty(struct node *dir)
+int readdir_check_empty(struct node *node)
 {
-	cleanup(cursor_close) struct cursor cursor;
-	int err = cursor_open(&cursor, dir, 0);
+	cleanup(cursor_close) struct cursor cursor = { 0 };
+	int err = S_ISDIR(node->type) ? cursor_open(&cursor, node, 0) : 0;
 
 	if (err)
 		return err;

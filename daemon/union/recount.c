@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "union/recount.h"
+/*
+ * The copy of a hard-linked file goes when its count of names reaches 0. That count is only right
+ * for the image in which it was taken, since another may have more links to the file, or fewer.
+ */
+#include "union/index.h"
 
 #include <errno.h>
 #include <string.h>

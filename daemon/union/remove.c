@@ -5,12 +5,6 @@
 
 #include "union/copy_up.h"
 #include "union/recover/pending_names.h"
-#include "union/readdir.h"
-
-int removal_check(struct node *node)
-{
-	return S_ISDIR(node->type) ? readdir_check_empty(node) : 0;
-}
 
 int removal_prepare(struct node *node)
 {
@@ -67,7 +61,7 @@ int removal_commit(const struct removal *removal, struct commit *commit)
 static int check(struct dentry *dentry, struct node *dir, const char *name)
 {
 	guard_read(&dir->fs->tree_lock);
-	return dentry_open_present(dentry, dir, name) ?: removal_check(dentry->node);
+	return dentry_open_present(dentry, dir, name) ?: readdir_check_empty(dentry->node);
 }
 
 static int remove_name(struct node *dir, const char *name)

@@ -11,8 +11,8 @@ struct removal {
 	bool lower_link; /* the name is one that only the image has, of an indexed file */
 };
 
-/* Under tree_lock: -ENOTEMPTY if the object may not go. */
-int removal_check(struct node *node);
+/* readdir.c. Under tree_lock: -ENOTEMPTY if it is a directory that shows a name. */
+int readdir_check_empty(struct node *node);
 /* With no lock held: a hard-linked file needs a copy, to count its names in. */
 int removal_prepare(struct node *node);
 

@@ -55,7 +55,7 @@ static int check(struct renaming *renaming, unsigned int flags)
 		return err;
 	if (flags & RENAME_NOREPLACE)
 		return -EEXIST;
-	return target == renaming->from.node ? 0 : removal_check(target);
+	return target == renaming->from.node ? 0 : readdir_check_empty(target);
 }
 
 static int make_movable(const struct dentry *dentry, const struct dentry *destination)

@@ -12,7 +12,7 @@
 #include "layer/blocks.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/fill.h"
-#include "union/private_dir.h"
+#include "union/commit.h"
 
 /* Each keeps its file open. Past this many, a change is saved at once. */
 #define MAX_UNSAVED 128

@@ -8,7 +8,7 @@
 
 #include "union/commit.h"
 #include "union/fsck/damage.h"
-#include "union/recount.h"
+#include "union/index.h"
 
 #define MAX_ROUNDS 64
 
