@@ -140,11 +140,10 @@ int index_add(struct node *node, const struct stage *stage)
 	return 0;
 }
 
-static bool is_lower_name(struct dentry *dentry, struct node *node, struct node *dir,
-			  const char *name, int *err)
+/* Whether it is a name of the indexed @node that only the image has. */
+static bool is_lower_name(const struct dentry *dentry, const struct node *node)
 {
-	*err = dentry_open(dentry, dir, name);
-	return !*err && dentry->node == node && !dentry->occupied && node->indexed;
+	return dentry->node == node && !dentry->occupied && node->indexed;
 }
 
 int index_link_name(struct node *node, struct node *dir, const char *name)
@@ -161,7 +160,8 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 	autostage struct stage stage = { 0 };
 	autodentry struct dentry dentry = { 0 };
 
-	if (!is_lower_name(&dentry, node, dir, name, &err))
+	err = dentry_open(&dentry, dir, name);
+	if (err || !is_lower_name(&dentry, node))
 		return err;
 	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, obj);
 	if (err)
@@ -197,13 +197,12 @@ static struct node *find_lower_name(struct node *node, const struct image_name *
 	struct unionfs *fs = node->fs;
 	autoput_node struct node *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
-	int err;
 
 	guard_read(&fs->tree_lock);
 	dir = node->lower_links ? find_shown(fs, name->dir) : NULL;
-	if (!dir || !is_lower_name(&dentry, node, dir, image_string(fs->image, name->text), &err))
+	if (!dir || dentry_open(&dentry, dir, image_string(fs->image, name->text)))
 		return NULL;
-	return take(&dir);
+	return is_lower_name(&dentry, node) ? take(&dir) : NULL;
 }
 
 void index_link_known_names(struct node *node)

@@ -5,9 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/array.h"
 #include "base/log.h"
 #include "layer/blocks.h"
+#include "store/names.h"
 
 #define AREA "tenantfs"
 #define PATH_IN_LAYER NAME_PRIVATE "/" NAME_WORK
@@ -120,24 +120,15 @@ void work_close(struct work *work)
 }
 
 struct leftovers {
-	char **names;
-	size_t count;
+	struct store_names *names;
 	work_keep_t *keeps;
 	void *context;
 };
-
-static void leftovers_free(struct leftovers *leftovers)
-{
-	for (size_t i = 0; i < leftovers->count; i++)
-		free(leftovers->names[i]);
-	free(leftovers->names);
-}
 
 static int note_leftover(void *context, const char *name, struct store_obj *obj,
 			 const struct attr *attr)
 {
 	struct leftovers *leftovers = context;
-	char **slot;
 
 	(void)obj;
 	if (!strcmp(name, RESERVE) && S_ISDIR(attr->mode))
@@ -145,10 +136,7 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 	if (leftovers->keeps &&
 	    leftovers->keeps(leftovers->context, strtoull(name, NULL, 16), attr))
 		return 0;
-	slot = array_push(&leftovers->names, &leftovers->count);
-	if (slot)
-		*slot = strdup(name);
-	return slot && *slot ? 0 : -ENOMEM;
+	return store_names_add(leftovers->names, name, 0, attr);
 }
 
 int work_clear(struct work *work)
@@ -158,22 +146,24 @@ int work_clear(struct work *work)
 
 int work_clear_except(struct work *work, work_keep_t *keeps, void *context)
 {
-	cleanup(leftovers_free) struct leftovers leftovers = { .keeps = keeps, .context = context };
-	int err = store_list(work->dir, note_leftover, &leftovers);
+	cleanup(store_names_free) struct store_names names = { 0 };
+	int err =
+		store_list(work->dir, note_leftover, &(struct leftovers){ &names, keeps, context });
 
-	for (size_t i = 0; !err && i < leftovers.count; i++)
-		err = blocks_remove_file(work->upper, work->dir, leftovers.names[i]);
+	for (size_t i = 0; !err && i < names.count; i++)
+		err = blocks_remove_file(work->upper, work->dir, names.items[i].text);
 	return err;
 }
 
 int work_move_out(struct work *work, struct store_obj *dir, const char *except)
 {
-	cleanup(leftovers_free) struct leftovers leftovers = { 0 };
-	int err = store_list(work->dir, note_leftover, &leftovers);
+	cleanup(store_names_free) struct store_names names = { 0 };
+	int err = store_list(work->dir, note_leftover, &(struct leftovers){ .names = &names });
 
-	for (size_t i = 0; !err && i < leftovers.count; i++)
-		if (strcmp(leftovers.names[i], except) != 0)
-			err = store_rename(work->dir, leftovers.names[i], dir, leftovers.names[i]);
+	for (size_t i = 0; !err && i < names.count; i++)
+		if (strcmp(names.items[i].text, except) != 0)
+			err = store_rename(work->dir, names.items[i].text, dir,
+					   names.items[i].text);
 	return err;
 }
 
