@@ -123,9 +123,9 @@ struct node_list {
 
 /* Not under tree_lock. -ESTALE if the id is not known. */
 int node_get(struct unionfs *fs, uint64_t id, struct node **out);
-/* The same under any lock, but the node may be dormant. */
+/* As node_get(), but under any lock, and the node may be dormant. */
 int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out);
-/* The same, for a change: also -EROFS. */
+/* As node_get(), for a change: also -EROFS. */
 int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out);
 /* These two make no node: NULL if there is none. It may be dormant. */
 struct node *node_find(struct unionfs *fs, uint64_t id);
@@ -138,7 +138,7 @@ void node_list_free(struct node_list *list);
 
 /* Not yet in the tables. With the id 0 it will get a private one. */
 struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
-/* Of such a node, or NULL. */
+/* Of a node that is not in the tables, or NULL. */
 void node_free(struct node *node);
 /* Enter a predecessor's node, and return it held. It takes @cell. */
 struct node *node_inherit(struct unionfs *fs, struct node_cell *cell);
@@ -165,7 +165,7 @@ int node_open(const struct node *node, struct store_obj **out);
 int node_stat(struct node *node, struct attr *attr);
 /* The same under no lock, for a node that has been seen to have no copy. */
 int node_stat_origin(struct node *node, struct attr *attr);
-/* These three take tree_lock themselves. The first is node_open() otherwise. */
+/* These three take tree_lock themselves. The first calls node_open(). */
 int node_reach(const struct node *node, struct store_obj **out);
 /* Where a copy is in the upper layer, for a message. The caller frees it. It may be NULL. */
 char *node_describe(const struct node *node);

@@ -26,7 +26,7 @@ enum node_data {
 	DATA_IMAGE, /* it has no copy */
 	DATA_UNSIZED, /* as the next, but a quota has refused the copy its length */
 	DATA_METACOPY, /* its copy has only the attributes */
-	DATA_MAP_UNREAD,
+	DATA_MAP_UNREAD, /* in these three, a block map says which bytes its copy has */
 	DATA_MAP_LOADED,
 	DATA_MAP_DAMAGED,
 };
@@ -46,6 +46,7 @@ enum node_file {
 	FILE_PINNED, /* out of that list, and open until its writers have gone */
 };
 
+/* Whether its opens may use passthrough. See share.c and upper_passthrough.c. */
 enum node_sharing {
 	SHARING_ALLOWED,
 	SHARING_ENDED,

@@ -11,8 +11,8 @@ enum handle_kind {
 	HANDLE_WRITER,
 	HANDLE_UPPER, /* these two by passthrough to the upper layer */
 	HANDLE_UPPER_WRITER,
-	HANDLE_PLAIN, /* of a file that may be shared, and is not */
-	HANDLE_SHARED,
+	HANDLE_PLAIN, /* an ordinary open of an image's file that could be shared */
+	HANDLE_SHARED, /* by passthrough to an image's file */
 };
 
 /* The writers of a file are numbered from 1. A reader has 0. */
@@ -20,7 +20,7 @@ uint64_t open_writer_number(uint64_t handle);
 
 /* share.c. For a reader of an image's file that has been classified. */
 void share_open(struct node *node, struct tree_opened *opened);
-/* Of a HANDLE_PLAIN, or else of any open that has a backing id. */
+/* Count the close of a HANDLE_PLAIN if @is_plain, and otherwise of an open with a backing id. */
 void share_close(struct node *node, bool is_plain);
 /* Before the bytes may change. -ETXTBSY: this mount has the file open for passthrough. */
 int share_prepare_write(struct node *node);

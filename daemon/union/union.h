@@ -124,7 +124,7 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups);
 int union_remove(struct tree *tree, struct tree_name name, bool is_dir);
 int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
 		 uint64_t rehomed[2]);
-/* A mapping of its backing file may change them. */
+/* Whether its attributes may change through a mapping of its backing file. */
 bool union_changes_unseen(struct tree *tree, uint64_t id);
 int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 /*

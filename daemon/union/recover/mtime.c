@@ -3,7 +3,7 @@
 
 #include "union/file_cache.h"
 
-/* Readers may open them again as fast. */
+/* Bounds mtime_close_files(), since readers may open files as fast as it closes them. */
 #define MAX_CLOSES 256
 
 void mtime_keep(struct node *node, const struct timespec *mtime)
