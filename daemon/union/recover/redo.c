@@ -49,20 +49,23 @@ static struct node *unrecord_next(struct unionfs *fs, uint64_t position)
 	return node;
 }
 
-static void save_deleted(struct unionfs *fs)
+/* It fails only for want of memory. A map that cannot be saved has its own error. */
+static int save_deleted(struct unionfs *fs)
 {
 	autoput_nodes struct node_list nodes = { 0 };
 	struct node *node;
+	int err = 0;
 
 	pthread_mutex_lock(&fs->lock);
 	TAILQ_FOREACH(node, &fs->recorded, journal.link)
 		if (node_is_dead(node) && node_is_partial(node))
-			node_list_add(&nodes, node);
+			err = node_list_add(&nodes, node) ?: err;
 	pthread_mutex_unlock(&fs->lock);
 	for (size_t i = 0; i < nodes.count; i++) {
 		guard(&nodes.items[i]->copy_lock);
 		unsaved_save_deleted(nodes.items[i]);
 	}
+	return err;
 }
 
 /* The store does not say whose write it has lost, and tells only once. */
@@ -99,7 +102,9 @@ static int checkpoint(struct unionfs *fs, bool even_if_empty, int *unsaved)
 	int err = 0;
 
 	*unsaved = unsaved_flush_all(fs);
-	save_deleted(fs);
+	/* Without memory some maps were not even tried, so the journal must keep their records. */
+	if (save_deleted(fs) || *unsaved == -ENOMEM)
+		return -ENOMEM;
 	mtime_close_files(fs);
 	if ((sealed || even_if_empty) && buffers_writes(fs))
 		err = store_sync_all(fs->upper.root);
