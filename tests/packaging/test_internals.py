@@ -2,6 +2,7 @@
 """The maintainers' pages name only code that exists, and their map of the tree is true."""
 
 import re
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -68,3 +69,14 @@ def test_includes_point_the_way_that_the_map_says():
         for included in re.findall(r'^#include "(\w+)/', source.read_text(), re.MULTILINE)
     }
     assert includes and not {(a, b) for a, b in includes if a != b and place[a] >= place[b]}
+
+
+@pytest.mark.parametrize("folder", ["admin", "tenant", "failover"])
+def test_the_modules_of_a_folder_form_no_circle(folder):
+    """A module is a source and its header. The sorter raises an error that names the circle."""
+    modules = TopologicalSorter()
+    for source in CHECKOUT.glob(f"daemon/{folder}/**/*.[ch]"):
+        own = str(source.relative_to(CHECKOUT / "daemon").with_suffix(""))
+        used = re.findall(r'^#include "(.+)\.h"', source.read_text(), re.MULTILINE)
+        modules.add(own, *(set(used) - {own}))
+    assert list(modules.static_order())
