@@ -393,7 +393,7 @@ static int admit(struct tenant *tenant, struct timespec deadline, struct error *
 				"the tenant is still recovering its mounts; see tenantctl status");
 	if (tenant_check_running(tenant, error))
 		return -ESHUTDOWN;
-	if (tenant->mount_count == MOUNT_LIMIT)
+	if (tenant->mount_count >= MOUNT_LIMIT)
 		return error_set(error, -EMFILE, "the tenant has %d mounts, which is the limit",
 				 MOUNT_LIMIT);
 	tenant->mount_count++;
