@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/check.h"
+/* Checking an upper layer for tenantctl. */
+#include "admin/commands.h"
 
 #include <errno.h>
 #include <stdio.h>

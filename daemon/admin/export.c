@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
+ * Sending an upper layer that is not mounted as the members of an OCI layer.
+ *
  * The layer is held and checked as by tenantctl check, and then read as the top of a stack of lower
  * layers. Nothing that reads those can write.
  */
-#include "admin/export.h"
+#include "admin/commands.h"
 
 #include <poll.h>
 #include <stdio.h>

@@ -11,17 +11,12 @@
 #include "base/log.h"
 #include "host/rundir.h"
 #include "base/throttle.h"
-#include "admin/check.h"
-#include "admin/export.h"
-#include "admin/warm_flatten.h"
+#include "admin/commands.h"
 #include "tenant/mount/prepare.h"
 #include "tenant/mount/serve.h"
 #include "tenant/mount/teardown.h"
 #include "tenant/mount/upper_image.h"
 #include "tenant/restart.h"
-#include "admin/stats.h"
-#include "admin/status.h"
-#include "admin/takeover.h"
 
 #define CLIENT_SECONDS 60
 #define FIRST_MOUNT_MS 30000

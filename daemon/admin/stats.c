@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/stats.h"
+/* The report of `tenantctl stats`. */
+#include "admin/commands.h"
 
 #include <string.h>
 

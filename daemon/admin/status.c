@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/status.h"
+/* The report of `tenantctl status`. */
+#include "admin/commands.h"
 
 #include <sys/mount.h>
 #include <sys/sysmacros.h>

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/takeover.h"
+/* Freeing layers in CephFS from an owner that cannot release them. */
+#include "admin/commands.h"
 
 #include <errno.h>
 #include <stdio.h>

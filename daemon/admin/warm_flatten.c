@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
-#include "admin/warm_flatten.h"
+/* Long jobs on one mount, for a client that watches their progress and may hang up. */
+#include "admin/commands.h"
 
 #include <errno.h>
 #include <poll.h>
