@@ -85,12 +85,13 @@ static void serve_mount(int socket, struct message *request)
 	throttle_enter(&throttle_exempt);
 	err = mount_prepare(server.tenant, request, &mount, &error) ?:
 		      finish_mount(socket, mount, &error);
-	if (err)
+	if (err) {
 		refuse(socket, err, &error);
-	else
-		message_send_text(socket, MESSAGE_OK,
-				  settings_check(&server.daemon->settings, &error) ? error.text :
-										     "");
+		return;
+	}
+	/* The reply warns of a setting that is not in effect. */
+	settings_check(&server.daemon->settings, &error);
+	message_send_text(socket, MESSAGE_OK, error.text);
 }
 
 static int work_on_upper(int socket, struct message *request, char **text, struct error *error)
@@ -201,10 +202,10 @@ static void count_client(int delta)
 
 static void *serve_client(void *argument)
 {
-	autofree int *socket = argument;
+	int socket = (int)(intptr_t)argument;
 
-	serve_request(*socket);
-	close(*socket);
+	serve_request(socket);
+	close(socket);
 	count_client(-1);
 	return NULL;
 }
@@ -213,7 +214,6 @@ static void accept_client(int listener)
 {
 	autoclose int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
 	const struct timeval timeout = { .tv_sec = CLIENT_SECONDS };
-	int *argument;
 	pthread_t thread;
 
 	if (socket < 0) {
@@ -228,13 +228,8 @@ static void accept_client(int listener)
 	}
 	setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout));
 	setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-	argument = malloc(sizeof(*argument));
-	if (!argument)
-		return;
-	*argument = socket;
 	count_client(1);
-	if (pthread_create(&thread, NULL, serve_client, argument)) {
-		free(argument);
+	if (pthread_create(&thread, NULL, serve_client, (void *)(intptr_t)socket)) {
 		count_client(-1);
 		return;
 	}

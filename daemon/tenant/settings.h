@@ -36,7 +36,7 @@ int settings_change(struct settings *settings, const char *changes, struct error
 int settings_reload(struct settings *settings, struct error *error);
 /* Call it every second or so. It notices changes to the file and to cgroups. */
 void settings_watch(struct settings *settings);
-/* An error if any setting is not in effect. */
+/* An error if any setting is not in effect. Otherwise the text of @error is empty. */
 int settings_check(struct settings *settings, struct error *error);
 
 #endif
