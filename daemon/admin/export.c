@@ -74,14 +74,14 @@ static int send_bytes(struct exporter *exporter, const char *name, const char *b
 }
 
 static int send_member(struct exporter *exporter, const char *path, const char *target,
-		       const char *link_target, const struct attr *attr)
+		       const char *hard_link, const struct attr *attr)
 {
 	const intmax_t numbers[MEMBER_NUMBER_COUNT] = {
 		[MEMBER_MODE] = attr->mode,
 		[MEMBER_UID] = attr->uid,
 		[MEMBER_GID] = attr->gid,
 		[MEMBER_DEVICE] = (intmax_t)attr->rdev,
-		[MEMBER_SIZE] = S_ISREG(attr->mode) && !link_target ? (intmax_t)attr->size : 0,
+		[MEMBER_SIZE] = S_ISREG(attr->mode) && !hard_link ? (intmax_t)attr->size : 0,
 		[MEMBER_SECONDS] = attr->mtime.tv_sec,
 		[MEMBER_NANOSECONDS] = attr->mtime.tv_nsec,
 	};
@@ -90,7 +90,7 @@ static int send_member(struct exporter *exporter, const char *path, const char *
 		MESSAGE_MEMBER,
 		{ [MEMBER_PATH] = *path ? path : ".",
 		  [MEMBER_TARGET] = target,
-		  [MEMBER_HARD_LINK] = link_target ?: "",
+		  [MEMBER_HARD_LINK] = hard_link ?: "",
 		  [MEMBER_NUMBERS] = text },
 		.field_count = MEMBER_FIELDS,
 	};
@@ -139,7 +139,7 @@ static int send_xattrs(struct exporter *exporter, const char *path, struct store
 			continue;
 		if (exporter->override.xattr && override_hides(&exporter->override, shown))
 			continue;
-		/* It is stored escaped so as not to be a marker, but unpacking would make it one. */
+		/* It is stored under an escaped name, and would be a marker once unpacked. */
 		if (strcmp(shown, names + at) != 0)
 			return refuse(exporter, path, "overlayfs's own xattr ", shown);
 		size = store_load_xattr(obj, shown, &value);

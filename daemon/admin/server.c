@@ -27,7 +27,7 @@ static struct {
 	struct tenant *tenant;
 	int quit_fd;
 	unsigned int clients; /* tenant.lock */
-	bool has_dismissed; /* tenant.lock; a client has come and left no mount */
+	bool has_left_no_mount; /* tenant.lock; a client has opened layers, and mounted nothing */
 } server;
 
 static void reply(int socket, int err, const struct error *error)
@@ -36,7 +36,7 @@ static void reply(int socket, int err, const struct error *error)
 }
 
 /* Under tenant.lock. A daemon that a check or a refused mount started must not be left behind. */
-static bool give_up_if_alone(unsigned int own_clients)
+static bool quit_if_unused(unsigned int own_clients)
 {
 	if (server.tenant->has_served || server.clients > own_clients)
 		return false;
@@ -46,18 +46,18 @@ static bool give_up_if_alone(unsigned int own_clients)
 }
 
 /* For a client that has opened layers and leaves no mount. Returns whether the daemon will exit. */
-static bool dismiss(void)
+static bool note_no_mount(void)
 {
 	guard(&server.tenant->lock);
-	server.has_dismissed = true;
-	return give_up_if_alone(1);
+	server.has_left_no_mount = true;
+	return quit_if_unused(1);
 }
 
 static void refuse(int socket, int err, const struct error *error)
 {
 	/* Silence makes the helper wait for the next daemon. */
 	if (err != -ESHUTDOWN)
-		message_send_text(socket, dismiss() ? MESSAGE_LAST_ERROR : MESSAGE_ERROR,
+		message_send_text(socket, note_no_mount() ? MESSAGE_LAST_ERROR : MESSAGE_ERROR,
 				  error->text);
 }
 
@@ -126,7 +126,8 @@ static void serve_layers(int socket, struct message *request)
 	if (err)
 		refuse(socket, err, &error);
 	else
-		message_send_text(socket, dismiss() ? MESSAGE_LAST_OK : MESSAGE_OK, text ?: "");
+		message_send_text(socket, note_no_mount() ? MESSAGE_LAST_OK : MESSAGE_OK,
+				  text ?: "");
 }
 
 static void serve_report(int socket, char *text)
@@ -195,8 +196,8 @@ static void count_client(int delta)
 {
 	guard(&server.tenant->lock);
 	server.clients += delta;
-	if (server.has_dismissed)
-		give_up_if_alone(0);
+	if (server.has_left_no_mount)
+		quit_if_unused(0);
 	pthread_cond_broadcast(&server.tenant->changed);
 }
 
@@ -272,7 +273,7 @@ bool server_run(struct daemon *daemon, int listener, int signal_fd)
 		if (!ready) {
 			guard(&tenant->lock);
 			timeout = tenant->has_served ? -1 : timeout;
-			give_up_if_alone(0);
+			quit_if_unused(0);
 		}
 	}
 	unlinkat(tenant->run_fd, RUNDIR_SOCKET, 0);

@@ -40,7 +40,7 @@ static const char *const security_keys[] = { "context", "fscontext", "defcontext
 					     NULL };
 static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",
 					  "share",    "image",	  "store",   NULL };
-/* io_uring, since a volume answers a wait for a lock from another thread, which a ring forbids. */
+/* A volume cannot use io_uring: it answers waits for locks from another thread. */
 static const char *const union_flags[] = { "squash_to_root", "volatile", "upper_passthrough",
 					   "io_uring", NULL };
 /* fuse-overlayfs's options, which podman passes to any mount program. Only unions take them. */

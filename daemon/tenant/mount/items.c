@@ -51,7 +51,7 @@ static int keep_fd(struct mount *mount, const char *prefix, int fd)
 			 (struct message){ .fields = { [1] = device }, 1, &fd, .fd_count = 1 });
 }
 
-/* A lower layer's is the image table's, since that is the one with the lock. */
+/* A lower layer's root comes from the image table, whose descriptor has the lock. */
 static struct store_obj *root_of(const struct mount *mount, size_t layer)
 {
 	if (layer < mount->options.lower_count)

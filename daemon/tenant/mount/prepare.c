@@ -27,7 +27,7 @@ struct preparation {
 	struct store_obj *upper; /* opened before the others, to learn which image it needs */
 	size_t next_fd; /* of the request's */
 	const char *below; /* the last remote layer, from the top of its client */
-	char holder[512]; /* what others are told who find a layer taken */
+	char holder[512]; /* names this mount to whoever finds its layers in use */
 	struct error error;
 	int err;
 };
