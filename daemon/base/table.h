@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
+
 struct table_link {
 	struct table_link *next;
 	uint64_t key;
@@ -22,6 +24,12 @@ struct table {
 };
 
 struct table_link *table_find(struct table *table, uint64_t key);
+/* The object of @type whose @member has that key, or NULL. */
+#define table_find_entry(table, key, type, member)                 \
+	({                                                         \
+		struct table_link *link_ = table_find(table, key); \
+		link_ ? container_of(link_, type, member) : NULL;  \
+	})
 void table_add(struct table *table, struct table_link *link, uint64_t key);
 void table_remove(struct table *table, struct table_link *link);
 /* @visit must not change the table, though it may free its link if the table is dropped next. */

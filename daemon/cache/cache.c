@@ -55,7 +55,8 @@ void cache_free(struct cache *cache)
 	if (!cache)
 		return;
 	fetch_stop(cache);
-	content_evict_all(cache);
+	while (content_evict_some(cache, UINT64_MAX))
+		;
 	table_clear(&cache->contents, NULL, NULL);
 	table_clear(&cache->spaces, NULL, NULL);
 	free(cache);

@@ -169,9 +169,7 @@ static uint64_t second_key_of(const struct cache_source *source)
 
 static struct content *find(struct cache *cache, uint64_t key)
 {
-	struct table_link *link = table_find(&cache->contents, key);
-
-	return link ? container_of(link, struct content, link) : NULL;
+	return table_find_entry(&cache->contents, key, struct content, link);
 }
 
 static struct content *content_new(const struct cache_source *source, uint64_t key)
@@ -372,12 +370,6 @@ bool content_evict_some(struct cache *cache, uint64_t bytes)
 	pthread_mutex_unlock(&cache->lock);
 	files_unlink_queued(cache);
 	return evicted;
-}
-
-void content_evict_all(struct cache *cache)
-{
-	while (content_evict_some(cache, UINT64_MAX))
-		;
 }
 
 /* Returns the cold files, and starts anew on telling which are. */

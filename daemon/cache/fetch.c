@@ -6,6 +6,7 @@
  */
 #include "cache/internal.h"
 
+#include <bsd/sys/time.h>
 #include <fcntl.h>
 #include <string.h>
 
@@ -99,11 +100,6 @@ static bool make_room(struct content *content, uint64_t bytes)
 	return writeback_await(content->cache, NULL) && content_charge(content, bytes);
 }
 
-static bool is_later(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 /* @run has been claimed. */
 static int fetch_run(struct content *content, const struct cache_source *source, struct span run)
 {
@@ -116,7 +112,7 @@ static int fetch_run(struct content *content, const struct cache_source *source,
 	int err = charge ? copy(content, source, &written, &st) : -ENOBUFS;
 
 	guard(&cache->lock);
-	if (is_later(st.st_ctim, content->written))
+	if (timespeccmp(&st.st_ctim, &content->written, >))
 		content->written = st.st_ctim;
 	if (!err && cache->in_memory)
 		content_set_present(content, run);

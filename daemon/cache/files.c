@@ -2,6 +2,7 @@
 /* The files in the cache's directory, which anybody may wipe. */
 #include "cache/internal.h"
 
+#include <bsd/sys/time.h>
 #include <fcntl.h>
 #include <signal.h>
 
@@ -59,8 +60,7 @@ bool files_was_modified(const struct content *content)
 	struct stat st;
 
 	return fstatat(content->cache->setup.dir_fd, content->name.text, &st, 0) ||
-	       st.st_ctim.tv_sec != content->written.tv_sec ||
-	       st.st_ctim.tv_nsec != content->written.tv_nsec;
+	       timespeccmp(&st.st_ctim, &content->written, !=);
 }
 
 /* A lease for writing is given only on a file that has no other open. It goes with the descriptor. */
@@ -83,22 +83,16 @@ void files_queue_unlink(struct cache *cache, struct file_name name)
 		unlinkat(cache->setup.dir_fd, name.text, 0);
 }
 
-static size_t take_unlink_queue(struct cache *cache, struct file_name **names)
-{
-	size_t count;
-
-	guard(&cache->lock);
-	*names = take(&cache->unlink_queue);
-	count = cache->unlink_count;
-	cache->unlink_count = 0;
-	return count;
-}
-
 void files_unlink_queued(struct cache *cache)
 {
 	autofree struct file_name *names = NULL;
-	size_t count = take_unlink_queue(cache, &names);
+	size_t count;
 
+	pthread_mutex_lock(&cache->lock);
+	names = take(&cache->unlink_queue);
+	count = cache->unlink_count;
+	cache->unlink_count = 0;
+	pthread_mutex_unlock(&cache->lock);
 	for (size_t i = 0; i < count; i++)
 		unlinkat(cache->setup.dir_fd, names[i].text, 0);
 }

@@ -143,9 +143,8 @@ void content_put_locked(struct content *content);
 void content_set_present(struct content *content, struct span span);
 /* Make room for @bytes more of @content, within the limit. */
 bool content_charge(struct content *content, uint64_t bytes);
-/* The disk is full. False if there was nothing to evict. */
+/* Try to free @bytes. False if there was nothing to evict. */
 bool content_evict_some(struct cache *cache, uint64_t bytes);
-void content_evict_all(struct cache *cache);
 /* Under cache.lock. Drop what no other space could find. */
 void content_forget_space(struct cache_space *space);
 

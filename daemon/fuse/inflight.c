@@ -45,12 +45,6 @@ int inflight_list_init(struct inflight_list *list, int fd, struct ledger_section
 	return 0;
 }
 
-/* The kernel has not learned of this change. */
-static void expire(int fd, const struct change *change)
-{
-	notify_expire(fd, change->nodes, change->names);
-}
-
 static void drop_inherited(struct table_link *link, void *context)
 {
 	struct inherited *inherited = container_of(link, struct inherited, link);
@@ -65,10 +59,12 @@ void inflight_list_destroy(struct inflight_list *list)
 	table_clear(&list->inherited, drop_inherited, list);
 }
 
+/* The kernel has not learned of this change. */
 static void expire_inherited(struct table_link *link, void *context)
 {
-	expire(((struct inflight_list *)context)->fd,
-	       container_of(link, struct inherited, link)->change);
+	const struct change *change = container_of(link, struct inherited, link)->change;
+
+	notify_expire(((struct inflight_list *)context)->fd, change->nodes, change->names);
 	drop_inherited(link, context);
 }
 
@@ -147,7 +143,7 @@ static struct change *take_inherited(struct inflight_list *list, uint64_t unique
 	autofree struct inherited *inherited = NULL;
 
 	guard(&list->lock);
-	inherited = (struct inherited *)table_find(&list->inherited, unique & ~UNIQUE_RESENT);
+	inherited = table_find_entry(&list->inherited, unique, struct inherited, link);
 	if (!inherited)
 		return NULL;
 	table_remove(&list->inherited, &inherited->link);
@@ -171,7 +167,7 @@ bool inflight_begin(struct inflight_list *list, struct inflight *entry, const vo
 				    .unique = header->unique,
 				    .caller = (pid_t)header->pid };
 	if (is_resent)
-		entry->change = take_inherited(list, header->unique);
+		entry->change = take_inherited(list, header->unique & ~UNIQUE_RESENT);
 	if (entry->change)
 		entry->is_repeat = true;
 	else
@@ -200,7 +196,7 @@ void inflight_end(struct inflight_list *list, struct inflight *entry)
 		pthread_cond_broadcast(&list->orphans_changed);
 	pthread_mutex_unlock(&list->lock);
 	if (was_orphan || (entry->abandoned && entry->is_repeat))
-		expire(list->fd, entry->change);
+		notify_expire(list->fd, entry->change->nodes, entry->change->names);
 	cell_free(list->section, entry->change);
 }
 

@@ -29,17 +29,12 @@ static ssize_t send_notification(int code, const void *head, size_t head_size, c
 	return writev(STDIN_FILENO, parts, name ? 3 : 2);
 }
 
-/* The @size 0 has no end. */
+/* Drop the node's attributes and its pages in the range. With the @size 0 that has no end. */
 static void drop_range(uint64_t node, uint64_t offset, uint64_t size)
 {
 	const struct fuse_notify_inval_inode_out inode = { node, (int64_t)offset, (int64_t)size };
 
 	send_notification(FUSE_NOTIFY_INVAL_INODE, &inode, sizeof(inode), NULL);
-}
-
-static void drop_inode(uint64_t node)
-{
-	drop_range(node, 0, 0);
 }
 
 static void expire_name(uint64_t dir, const char *name)
@@ -88,7 +83,7 @@ void notify_expire(int fd, const uint64_t nodes[2], const char *names)
 	for (size_t i = 0; i < 2 && ids[i]; i++, name += strlen(name) + 1) {
 		if (*name)
 			expire_name(ids[i], name);
-		drop_inode(ids[i]);
+		drop_range(ids[i], 0, 0);
 	}
 	end_child();
 }
@@ -98,7 +93,7 @@ void notify_drop_pages(int fd, const uint64_t *nodes, size_t count)
 	if (!count || fork_notifier(fd))
 		return;
 	while (count--)
-		drop_inode(*nodes++);
+		drop_range(*nodes++, 0, 0);
 	end_child();
 }
 

@@ -126,13 +126,11 @@ static void resume(struct pool *pool, struct pool_member *member)
 static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase, bool *paused)
 {
 	struct pool_member *member;
-	struct table_link *link;
 
 	guard(&pool->lock);
-	link = table_find(&pool->members, key);
-	if (!link)
+	member = table_find_entry(&pool->members, key, struct pool_member, link);
+	if (!member)
 		return NULL;
-	member = container_of(link, struct pool_member, link);
 	*phase = member->phase;
 	member->users[*phase]++;
 	if (++pool->busy == pool->threads && pool->threads < pool->max_threads)

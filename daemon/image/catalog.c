@@ -77,13 +77,10 @@ static int map_head(struct catalog *catalog)
 	void *head = mmap(NULL, HEAD_ROOM, PROT_READ | PROT_WRITE, MAP_SHARED,
 			  catalog->fds[MEMORY_FD], 0);
 
-	if (head == MAP_FAILED || catalog->fds[FILE_FD] < 0) {
-		if (head != MAP_FAILED)
-			munmap(head, HEAD_ROOM);
+	if (head == MAP_FAILED)
 		return -ENOMEM;
-	}
 	catalog->head = head;
-	return 0;
+	return catalog->fds[FILE_FD] < 0 ? -ENOMEM : 0;
 }
 
 int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t memory)

@@ -188,13 +188,12 @@ static int load_link(struct image_file *file, struct chain *chain, uint32_t inde
 
 static struct chain *find_chain(struct image *image, const struct image_entry *entry)
 {
-	struct table_link *known;
 	struct chain *chain;
 
 	guard(&image->lock);
-	known = table_find(&image->chains, entry->id);
-	if (known)
-		return container_of(known, struct chain, link);
+	chain = table_find_entry(&image->chains, entry->id, struct chain, link);
+	if (chain)
+		return chain;
 	chain = calloc(1, sizeof(*chain) + entry->source_count * sizeof(*chain->links));
 	if (!chain)
 		return NULL;

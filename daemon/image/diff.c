@@ -86,9 +86,10 @@ static int count_name(struct diff *diff, struct linked *linked, const struct att
 static int walk_file(struct diff *diff, struct level *dir, struct change *change, bool is_changed)
 {
 	const struct attr *attr = &change->entry->attr;
-	struct table_link *link = attr->nlink > 1 ? table_find(&diff->linked, attr->ino) : NULL;
-	struct linked *linked = link ? container_of(link, struct linked, link) : NULL;
+	struct linked *linked = NULL;
 
+	if (attr->nlink > 1)
+		linked = table_find_entry(&diff->linked, attr->ino, struct linked, link);
 	if (!diff->reports)
 		return is_changed && attr->nlink > 1 ? count_name(diff, linked, attr) : 0;
 	if (linked) {

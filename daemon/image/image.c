@@ -2,6 +2,7 @@
 /* Finding and opening what an image holds. */
 #include "image/internal.h"
 
+#include <bsd/sys/time.h>
 #include <endian.h>
 #include <errno.h>
 #include <string.h>
@@ -15,7 +16,7 @@ struct reading {
 	const struct image_entry *dir;
 };
 
-static struct image *image_make(struct stack *stack, size_t top, uint64_t serial, const int *fds)
+struct image *image_new(struct stack *stack, size_t top, uint64_t serial, const int *fds)
 {
 	autofree struct image *image = malloc(sizeof(*image));
 
@@ -34,11 +35,6 @@ static struct image *image_make(struct stack *stack, size_t top, uint64_t serial
 		return NULL;
 	image->recent = top ? NULL : calloc(IMAGE_RECENT, sizeof(*image->recent));
 	return take(&image);
-}
-
-struct image *image_resume(struct stack *stack, uint64_t serial, const int fds[CATALOG_FDS])
-{
-	return image_make(stack, 0, serial, fds);
 }
 
 void image_free(struct image *image)
@@ -62,7 +58,7 @@ int image_view(struct stack *stack, size_t top, struct image **out)
 	if (top == stack->count)
 		return 0;
 	pthread_mutex_lock(&stack->lock);
-	image = stack->views[top] ?: image_make(stack, top, ++*stack->serials, NULL);
+	image = stack->views[top] ?: image_new(stack, top, ++*stack->serials, NULL);
 	stack->views[top] = image;
 	pthread_mutex_unlock(&stack->lock);
 	if (!image)
@@ -227,8 +223,7 @@ int image_find_origin(struct image *image, const struct origin *origin, mode_t m
 	const struct attr *attr = !err && *out ? &(*out)->attr : NULL;
 
 	if (attr && (((attr->mode ^ mode) & S_IFMT) || attr->size != origin->size ||
-		     attr->mtime.tv_sec != origin->mtime.tv_sec ||
-		     attr->mtime.tv_nsec != origin->mtime.tv_nsec))
+		     timespeccmp(&attr->mtime, &origin->mtime, !=)))
 		*out = NULL;
 	return err;
 }
@@ -256,10 +251,10 @@ int image_load_attr(struct image *image, const struct image_entry *entry)
 {
 	if (entry->damaged)
 		return -EIO;
-	/* The link count of a merged directory is in no layer. */
-	return S_ISDIR(entry->attr.mode) && entry->source_count > 1 ? image_fill(image, entry) : 0;
+	return image_attr_is_loaded(entry) ? 0 : image_fill(image, entry);
 }
 
+/* The link count of a merged directory is in no layer, so the directory has to be read. */
 bool image_attr_is_loaded(const struct image_entry *entry)
 {
 	return !entry->damaged &&

@@ -224,7 +224,7 @@ static int find_or_add(struct image_ref *ref, const struct layer *layers,
 			break;
 	}
 	if (stack->count == count && numbers && !stack->views[0])
-		stack->views[0] = image_resume(stack, numbers->serial, request->catalog_fds);
+		stack->views[0] = image_new(stack, 0, numbers->serial, request->catalog_fds);
 	if (stack->count == count && (!numbers || stack->views[0]))
 		return 0;
 	/* Nobody may take what there is of it for a shorter stack. */

@@ -72,8 +72,8 @@ struct image {
 
 /* The stack's view from layer @top down, loaded. NULL if there is no such layer. */
 int image_view(struct stack *stack, size_t top, struct image **out);
-/* The top view of a new stack, from a predecessor's catalog. It is not loaded. */
-struct image *image_resume(struct stack *stack, uint64_t serial, const int fds[CATALOG_FDS]);
+/* A view that is not loaded yet. @fds are those of a predecessor's catalog, or NULL. */
+struct image *image_new(struct stack *stack, size_t top, uint64_t serial, const int *fds);
 void image_free(struct image *image);
 const struct image_source *image_sources(const struct image *image,
 					 const struct image_entry *entry);

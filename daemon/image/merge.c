@@ -109,17 +109,17 @@ static char *found_path(const struct image *image, const struct found *found)
 }
 
 /* Give an implied directory the attributes of @donor. Takes @path, as draft_add() does. */
-static int draft_inherit(struct draft *draft, char *path, uint32_t layer,
-			 const struct layer_entry *donor)
+static int draft_inherit(struct draft *draft, char *path, uint32_t layer, const struct attr *donor,
+			 uint64_t xattr_filter)
 {
 	struct attr *attr = &draft->entry.attr;
 
-	attr->mode = donor->attr.mode;
-	attr->uid = donor->attr.uid;
-	attr->gid = donor->attr.gid;
-	attr->atime = donor->attr.atime;
-	attr->mtime = donor->attr.mtime;
-	draft->entry.xattr_filter = donor->marks.xattr_filter;
+	attr->mode = donor->mode;
+	attr->uid = donor->uid;
+	attr->gid = donor->gid;
+	attr->atime = donor->atime;
+	attr->mtime = donor->mtime;
+	draft->entry.xattr_filter = xattr_filter;
 	draft->donor = (struct draft_source){ path, { .layer = layer } };
 	return path ? 0 : -ENOMEM;
 }
@@ -252,7 +252,8 @@ static int inherit_if_implied(const struct merge *merge, const struct found *top
 	}
 	if (donor == top)
 		return 0;
-	return draft_inherit(draft, found_path(merge->image, donor), donor->layer, donor->entry);
+	return draft_inherit(draft, found_path(merge->image, donor), donor->layer,
+			     &donor->entry->attr, donor->entry->marks.xattr_filter);
 }
 
 /* Under image.lock. Returns the first of them, or 0 for want of memory. */
@@ -300,14 +301,15 @@ static catalog_ref ref_of(const struct image_entry *entry)
 /* Under image.lock. All the names of a hard-linked file get one entry. */
 static struct image_entry *record_once(struct image *image, const struct draft *draft)
 {
+	uint64_t key = source_key(&draft->sources->source);
 	autofree struct hard_link *link = NULL;
-	struct table_link *known;
+	struct hard_link *known;
 
 	if (!draft->entry.linked)
 		return record_entry(image, draft);
-	known = table_find(&image->links, source_key(&draft->sources->source));
+	known = table_find_entry(&image->links, key, struct hard_link, link);
 	if (known)
-		return container_of(known, struct hard_link, link)->entry;
+		return known->entry;
 	link = malloc(sizeof(*link));
 	if (!link)
 		return NULL;
@@ -316,7 +318,7 @@ static struct image_entry *record_once(struct image *image, const struct draft *
 		return NULL;
 	link->entry->previous_linked = image->catalog.head->last_linked;
 	image->catalog.head->last_linked = ref_of(link->entry);
-	table_add(&image->links, &link->link, source_key(&draft->sources->source));
+	table_add(&image->links, &link->link, key);
 	return take(&link)->entry;
 }
 
@@ -352,9 +354,8 @@ static int record_child(struct image *image, const struct image_entry *dir, cons
 static const struct found *follow_aliases(struct image *image, const struct found *found)
 {
 	for (;;) {
-		struct table_link *link = table_find(
-			&image->aliases, inode_key(found->layer, found->entry->attr.ino));
-		struct alias *alias = link ? container_of(link, struct alias, link) : NULL;
+		uint64_t key = inode_key(found->layer, found->entry->attr.ino);
+		struct alias *alias = table_find_entry(&image->aliases, key, struct alias, link);
 
 		/* The last copy is its own alias. */
 		if (!alias || &alias->found == found)
@@ -466,22 +467,20 @@ int merge_dir(struct image *image, struct image_entry *dir)
 static int add_alias(struct image *image, uint32_t layer, const struct layer_entry *copy,
 		     uint64_t key)
 {
-	const struct marks *marks = &copy->marks;
-	struct table_link *known = table_find(&image->aliases, key);
-	struct alias *alias = known ? container_of(known, struct alias, link) : NULL;
+	struct alias *alias = table_find_entry(&image->aliases, key, struct alias, link);
 
 	/* A higher layer may have copied a lower one's copy. */
 	if (alias && alias->found.layer == layer)
 		return 0;
 	if (alias)
-		table_remove(&image->aliases, known);
+		table_remove(&image->aliases, &alias->link);
 	else
 		alias = malloc(sizeof(*alias));
 	if (!alias)
 		return -ENOMEM;
 	*alias = (struct alias){ .entry = *copy, .found = { &alias->entry, PATH_INDEX, layer } };
 	/* Its name in the index is none that users see. */
-	alias->entry.attr.nlink += marks->lower_links - 1;
+	alias->entry.attr.nlink += copy->marks.lower_links - 1;
 	table_add(&image->aliases, &alias->link, key);
 	return 0;
 }
@@ -510,43 +509,32 @@ static int load_aliases(struct image *image, uint32_t layer)
 	return err;
 }
 
-/* The caller frees the marks, whatever the result. */
-static int inspect_root(const struct image *image, uint32_t index, struct layer_entry *root)
-{
-	const struct layer *layer = layer_at(image, index);
-
-	return store_stat(layer->root, &root->attr) ?:
-		       layer_inspect(layer, layer->root, &root->attr, &root->marks);
-}
-
-static void root_free(struct layer_entry *root)
-{
-	marks_free(&root->marks);
-}
-
 static int trace_root(struct image *image, struct draft *draft)
 {
 	bool merges = true, has_attr = false;
 
 	for (uint32_t i = image->top; i < image->stack->count && (merges || !has_attr); i++) {
-		cleanup(root_free) struct layer_entry root = { 0 };
-		int err = inspect_root(image, i, &root);
+		const struct layer *layer = layer_at(image, i);
+		automarks struct marks marks = { 0 };
+		struct attr attr;
+		int err = store_stat(layer->root, &attr);
 
+		err = err ?: layer_inspect(layer, layer->root, &attr, &marks);
 		if (!err && merges)
 			err = draft_add(draft, strdup(""), (struct image_source){ .layer = i });
 		if (err)
 			return err;
 		if (i == image->top) {
-			draft->entry.attr = root.attr;
-			draft->entry.attr.ino = shown_ino(image, i, root.attr.ino);
-			draft->entry.xattr_filter = root.marks.xattr_filter;
-		} else if (!has_attr && !root.marks.implied) {
-			err = draft_inherit(draft, strdup(""), i, &root);
+			draft->entry.attr = attr;
+			draft->entry.attr.ino = shown_ino(image, i, attr.ino);
+			draft->entry.xattr_filter = marks.xattr_filter;
+		} else if (!has_attr && !marks.implied) {
+			err = draft_inherit(draft, strdup(""), i, &attr, marks.xattr_filter);
 			if (err)
 				return err;
 		}
-		has_attr |= !root.marks.implied;
-		merges &= !root.marks.opaque;
+		has_attr |= !marks.implied;
+		merges &= !marks.opaque;
 	}
 	return 0;
 }

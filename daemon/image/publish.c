@@ -21,19 +21,6 @@ bool publish_is_direct(const struct image *image, const struct image_entry *entr
 		!(backing_classes(image, entry) & BACKING_ELF));
 }
 
-static struct fusebpf_data_id source_id(const struct image *image, const struct image_entry *entry,
-					uint32_t index)
-{
-	struct cache_source source = data_source(image, entry, index);
-
-	return cache_data_id(&source);
-}
-
-static struct fusebpf_data_id data_id(const struct image *image, const struct image_entry *entry)
-{
-	return source_id(image, entry, entry->source_count - 1);
-}
-
 void publish_entry(struct image *image, const struct image_entry *entry)
 {
 	struct fusebpf_node node = { .size = sizeof(node) };
@@ -52,7 +39,7 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 			      (publish_is_direct(image, entry) ? FUSEBPF_DIRECT_IO : 0);
 	/* No one file has the bytes of a partial one, so it is read through windows. */
 	if (!S_ISDIR(entry->attr.mode) && !entry->partial)
-		node.data = data_id(image, entry);
+		node.data = backing_data_id(image, entry);
 	fusebpf_publish_node(image->stack->fb, entry->id, &node);
 }
 
@@ -130,7 +117,8 @@ void publish_target(struct image *image, const struct image_entry *entry, const 
 	if (strlen(target) != entry->attr.size)
 		return;
 	publish_entry(image, entry);
-	fusebpf_publish_bytes(image->stack->fb, data_id(image, entry), target, strlen(target));
+	fusebpf_publish_bytes(image->stack->fb, backing_data_id(image, entry), target,
+			      strlen(target));
 }
 
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,
@@ -177,11 +165,13 @@ void publish_describe_window(struct image *image, const struct image_entry *entr
 	uint64_t at = index * FUSEBPF_WINDOW_SIZE;
 	uint64_t end = MIN(at + FUSEBPF_WINDOW_SIZE, entry->attr.size);
 	int chosen = main_source(image, entry, at, end);
+	struct cache_source source;
 
 	*window = (struct fusebpf_window){ .size = sizeof(*window) };
 	if (chosen < 0)
 		return;
-	window->data = source_id(image, entry, chosen);
+	source = data_source(image, entry, chosen);
+	window->data = cache_data_id(&source);
 	memset(window->blocks, 0xff, sizeof(window->blocks));
 	publish_exclude(window, index, end, UINT64_MAX);
 	for (uint64_t next; at < end; at = next) {

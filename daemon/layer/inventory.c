@@ -5,6 +5,7 @@
  */
 #include "layer/inventory.h"
 
+#include <bsd/sys/time.h>
 #include <stdio.h>
 #include <sys/param.h>
 
@@ -393,11 +394,6 @@ static int read_marker(struct store_obj *tree, uint64_t *id, struct error *error
 	return 0;
 }
 
-static bool is_same_time(struct timespec a, struct timespec b)
-{
-	return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
-}
-
 static int check_tree(struct inventory *inventory, const struct attr *root, struct timespec sealed,
 		      struct error *error)
 {
@@ -408,10 +404,10 @@ static int check_tree(struct inventory *inventory, const struct attr *root, stru
 
 	if (err)
 		return error_errno(error, err, "cannot examine the layer");
-	if (attr.ino != root->ino || !is_same_time(attr.btime, root->btime))
+	if (attr.ino != root->ino || timespeccmp(&attr.btime, &root->btime, !=))
 		return error_set(error, -ESTALE,
 				 "the layer is a copy of the one that it describes");
-	if (!is_same_time(attr.ctime, root->ctime) || inventory_is_later(changed, sealed))
+	if (timespeccmp(&attr.ctime, &root->ctime, !=) || timespeccmp(&changed, &sealed, >))
 		return error_set(error, -ESTALE, "the layer has changed since it was written");
 	inventory->dev = attr.dev;
 	return 0;

@@ -70,9 +70,4 @@ static inline uint64_t inventory_data_seed(uint64_t id)
 	return ~id;
 }
 
-static inline bool inventory_is_later(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec ? a.tv_sec > b.tv_sec : a.tv_nsec > b.tv_nsec;
-}
-
 #endif

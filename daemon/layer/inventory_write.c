@@ -2,6 +2,7 @@
 /* Writing an inventory. It takes memory in proportion to the directories on one path. */
 #include "layer/inventory.h"
 
+#include <bsd/sys/time.h>
 #include <stdio.h>
 #include <sys/random.h>
 
@@ -158,7 +159,7 @@ static int describe(struct writer *writer, const char *name, struct store_obj *o
 		return err;
 	if (attr->dev != writer->dev)
 		return -EXDEV;
-	if (inventory_is_later(attr->ctime, writer->sealed))
+	if (timespeccmp(&attr->ctime, &writer->sealed, >))
 		writer->sealed = attr->ctime;
 	item->hash = inventory_hash(name, strlen(name));
 	record.name_size = htole16(strlen(name));

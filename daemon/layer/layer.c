@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "layer/layer.h"
 
+#include <bsd/sys/time.h>
 #include <endian.h>
 #include <errno.h>
 #include <stdio.h>
@@ -121,17 +122,11 @@ uint64_t layer_ino(const struct layer *layer, const struct attr *attr)
  */
 static const char *key_of(const struct layer *layer, const char *name)
 {
-	static const char *const prefixes[] = { TRUSTED_PREFIX, USER_PREFIX,
-						FUSE_OVERLAYFS_PREFIX };
+	const char *prefix = marker_xattr_prefix(name), *key = name + strlen(prefix);
+	bool counts_anywhere = !strcmp(key, MARK_OPAQUE) || !strcmp(key, MARK_WHITEOUT);
 
-	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++) {
-		const char *key = name + strlen(prefixes[i]);
-
-		if (!strncmp(name, prefixes[i], strlen(prefixes[i])) &&
-		    (!strcmp(prefixes[i], layer->prefix) || !strcmp(key, MARK_OPAQUE) ||
-		     !strcmp(key, MARK_WHITEOUT)))
-			return key;
-	}
+	if (*prefix && (counts_anywhere || !strcmp(prefix, layer->prefix)))
+		return key;
 	return NULL;
 }
 
@@ -210,8 +205,7 @@ static uint64_t identity_of(const struct attr *attr)
 	const uint64_t fields[] = { htole64(attr->ino), htole64(attr->btime.tv_sec),
 				    htole64(attr->btime.tv_nsec), htole64(attr->ctime.tv_sec),
 				    htole64(attr->ctime.tv_nsec) };
-	bool has_ctime = attr->btime.tv_sec || attr->ctime.tv_sec != attr->mtime.tv_sec ||
-			 attr->ctime.tv_nsec != attr->mtime.tv_nsec;
+	bool has_ctime = attr->btime.tv_sec || timespeccmp(&attr->ctime, &attr->mtime, !=);
 
 	return has_ctime ? XXH3_64bits(fields, sizeof(fields)) : 0;
 }

@@ -60,7 +60,7 @@ static bool is_ordinary(const char *name)
 	return false;
 }
 
-static const char *reserved_prefix(const char *name)
+const char *marker_xattr_prefix(const char *name)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(reserved_xattrs); i++)
 		if (after(name, reserved_xattrs[i]))
@@ -76,7 +76,7 @@ static const char *last_word(const char *prefix)
 
 int marker_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
 {
-	const char *prefix = reserved_prefix(name);
+	const char *prefix = marker_xattr_prefix(name);
 
 	if (!is_ordinary(name))
 		return -EOPNOTSUPP;
@@ -88,7 +88,7 @@ int marker_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1])
 
 bool marker_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1])
 {
-	const char *prefix = reserved_prefix(stored);
+	const char *prefix = marker_xattr_prefix(stored);
 	const char *rest = after(stored + strlen(prefix), last_word(prefix));
 
 	return rest && is_ordinary(stored) &&

@@ -84,6 +84,8 @@ bool marker_decode_name(const char *stored, char name[NAME_MAX + 1]);
 /* The same for xattrs, in any layer. */
 int marker_encode_xattr(const char *name, char stored[XATTR_NAME_MAX + 1]);
 bool marker_decode_xattr(const char *stored, char name[XATTR_NAME_MAX + 1]);
+/* The one of the three prefixes above that @name starts with, or "". */
+const char *marker_xattr_prefix(const char *name);
 
 /* @text has a NUL after its @length bytes. False: the marker is damaged. */
 bool marker_check_redirect(const char *text, size_t length);
