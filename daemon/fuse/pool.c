@@ -372,10 +372,10 @@ int pool_add(struct pool *pool, struct pool_member *member)
 	return err;
 }
 
-void pool_allow_extra_threads(struct pool *pool, bool stretched)
+void pool_allow_extra_threads(struct pool *pool, bool allowed)
 {
 	guard(&pool->lock);
-	pool->max_threads = pool->usual_threads + (stretched ? EXTRA_THREADS : 0);
+	pool->max_threads = pool->usual_threads + (allowed ? EXTRA_THREADS : 0);
 	if (pool->busy == pool->threads && pool->threads < pool->max_threads)
 		add_worker(pool);
 }

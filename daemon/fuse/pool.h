@@ -34,7 +34,7 @@ void pool_free(struct pool *pool);
 
 int pool_add(struct pool *pool, struct pool_member *member);
 /* Allow more threads while stalled requests hold some, so that other requests are still read. */
-void pool_allow_extra_threads(struct pool *pool, bool stretched);
+void pool_allow_extra_threads(struct pool *pool, bool allowed);
 /* Take its requests again, if there is room for them now. */
 void pool_resume(struct pool *pool, struct pool_member *member);
 

@@ -12,8 +12,8 @@
 
 #define FIRST_CHUNK (256ULL << 10)
 /* What one fault may map. */
-#define STRETCH (64ULL << 10)
-#define HEAD_ROOM STRETCH
+#define FAULT_SIZE (64ULL << 10)
+#define HEAD_ROOM FAULT_SIZE
 #define SIGNATURE "tenantfs catalog 1\n"
 
 _Static_assert(FIRST_CHUNK << CATALOG_CHUNKS == 1ULL << CATALOG_BITS, "offsets must fit");
@@ -45,7 +45,7 @@ static bool map_chunk(struct catalog *catalog, unsigned int chunk, bool on_disk)
 	madvise(memory, size, MADV_RANDOM);
 	catalog->chunks[chunk] = memory;
 	if (on_disk)
-		catalog->touched[chunk] = calloc(size / STRETCH, sizeof(atomic_bool));
+		catalog->touched[chunk] = calloc(size / FAULT_SIZE, sizeof(atomic_bool));
 	*(on_disk ? &catalog->head->on_disk : &catalog->head->in_memory) |= 1U << chunk;
 	return true;
 }
@@ -87,7 +87,7 @@ int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t 
 {
 	int *fds = catalog->fds;
 
-	*catalog = (struct catalog){ .dir_fd = dir_fd, .budget = MAX(memory / STRETCH, 1) };
+	*catalog = (struct catalog){ .dir_fd = dir_fd, .budget = MAX(memory / FAULT_SIZE, 1) };
 	snprintf(catalog->name, sizeof(catalog->name), "catalog-%ju", (uintmax_t)serial);
 	fds[MEMORY_FD] = memfd_create("tenantfs-catalog", MFD_CLOEXEC);
 	fds[FILE_FD] = openat(dir_fd, catalog->name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -107,7 +107,7 @@ int catalog_resume(struct catalog *catalog, const int fds[CATALOG_FDS], uint64_t
 {
 	int err;
 
-	*catalog = (struct catalog){ .dir_fd = -1, .budget = MAX(memory / STRETCH, 1) };
+	*catalog = (struct catalog){ .dir_fd = -1, .budget = MAX(memory / FAULT_SIZE, 1) };
 	for (size_t i = 0; i < CATALOG_FDS; i++)
 		catalog->fds[i] = fcntl(fds[i], F_DUPFD_CLOEXEC, 0);
 	err = map_head(catalog);
@@ -174,7 +174,7 @@ static void unmap_pages(struct catalog *catalog)
 	for (unsigned int chunk = 0; chunk < CATALOG_CHUNKS; chunk++) {
 		atomic_bool *touched = catalog->touched[chunk];
 
-		for (uint64_t i = 0; touched && i < (FIRST_CHUNK << chunk) / STRETCH; i++)
+		for (uint64_t i = 0; touched && i < (FIRST_CHUNK << chunk) / FAULT_SIZE; i++)
 			atomic_store_explicit(&touched[i], false, memory_order_relaxed);
 		if (touched)
 			madvise(catalog->chunks[chunk], FIRST_CHUNK << chunk, MADV_DONTNEED);
@@ -188,8 +188,8 @@ void *catalog_at(const struct catalog *catalog, catalog_ref ref)
 	atomic_bool *touched = catalog->touched[chunk];
 	struct catalog *counted = (struct catalog *)catalog;
 
-	if (touched && !touched[offset / STRETCH] &&
-	    !atomic_exchange(&touched[offset / STRETCH], true) &&
+	if (touched && !touched[offset / FAULT_SIZE] &&
+	    !atomic_exchange(&touched[offset / FAULT_SIZE], true) &&
 	    counted->resident++ == catalog->budget)
 		unmap_pages(counted);
 	return catalog->chunks[chunk] + offset;

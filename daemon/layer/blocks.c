@@ -231,8 +231,8 @@ static int set_marker(const struct layer *layer, struct store_obj *obj,
 	return store_setxattr(obj, layer_mark_name(layer, MARK_BLOCKS).text, text, length, 0);
 }
 
-static int store(struct blocks *blocks, const struct layer *layer, struct store_obj *obj,
-		 struct blocks_head head, const struct blockmap *items)
+static int save_head(struct blocks *blocks, const struct layer *layer, struct store_obj *obj,
+		     struct blocks_head head, const struct blockmap *items)
 {
 	/* overlayfs refuses this value, where it would otherwise show the origin's bytes. */
 	int err = blocks->stored ? 0 : layer_set_mark(layer, obj, MARK_METACOPY, METACOPY_PARTIAL);
@@ -248,7 +248,7 @@ static int store(struct blocks *blocks, const struct layer *layer, struct store_
 
 int blocks_save(struct blocks *blocks, const struct layer *layer, struct store_obj *obj)
 {
-	int err = store(blocks, layer, obj, blocks->head, &blocks->recent);
+	int err = save_head(blocks, layer, obj, blocks->head, &blocks->recent);
 
 	if (!err)
 		blocks->grown = false;
@@ -298,12 +298,12 @@ int blocks_spill(struct blocks *blocks, const struct layer *layer, struct store_
 	struct blocks_head head = blocks->head;
 	bool afresh = head.length > 2 * blockmap_text_bound(&blocks->held) + SLACK;
 	/* The marker names the file before that is made, so that a crash cannot orphan it. */
-	int err = blocks->stored ? 0 : store(blocks, layer, obj, head, NULL);
+	int err = blocks->stored ? 0 : save_head(blocks, layer, obj, head, NULL);
 
 	if (afresh)
 		head = (struct blocks_head){ .stamp = head.stamp, .file = head.file ^ 1 };
 	err = err ?: append_items(maps, &head, afresh ? &blocks->held : &blocks->recent);
-	err = err ?: store(blocks, layer, obj, head, NULL);
+	err = err ?: save_head(blocks, layer, obj, head, NULL);
 	if (err)
 		return err;
 	blockmap_clear(&blocks->recent);

@@ -90,16 +90,16 @@ static const char *describe_failure(int err)
 	return err == -EBADMSG ? "it is damaged, or is that of another layer" : strerror(-err);
 }
 
-static void complain(const char *name, const char *cause)
+static void log_unused(const char *name, const char *cause)
 {
 	log_warning("%s: not using its inventory: %s", name, cause);
 }
 
 /* Whether @err, from reading the inventory, leaves a call to the store. What was read stays good. */
-static bool has_failed(struct inventory *inventory, int err)
+static bool falls_back(struct inventory *inventory, int err)
 {
 	if (err && err != -ENOMEM && !atomic_exchange(&inventory->is_abandoned, true))
-		complain(inventory->name, describe_failure(err));
+		log_unused(inventory->name, describe_failure(err));
 	return err;
 }
 
@@ -150,7 +150,7 @@ static int listed_walk(struct store_obj *dir, const char *path, struct store_obj
 	if (!whole)
 		return -ENOMEM;
 	if (inventory->is_abandoned ||
-	    has_failed(inventory, find_path(listed(dir), path, &entry, &result)))
+	    falls_back(inventory, find_path(listed(dir), path, &entry, &result)))
 		return store_walk(inventory->tree, whole, out);
 	return entry ? wrap(inventory, entry, take(&whole), out) : result;
 }
@@ -199,7 +199,7 @@ static int listed_list(struct store_obj *dir, store_visit_t *visit, void *contex
 	if (!entries.items)
 		return -ENOMEM;
 	if (inventory->is_abandoned ||
-	    has_failed(inventory, inventory_list(&inventory->index, entry, entries.items)))
+	    falls_back(inventory, inventory_list(&inventory->index, entry, entries.items)))
 		return open_stored(dir, &stored) ?: store_list(stored, visit, context);
 
 	for (size_t i = 0; !err && i < entries.count; i++) {
@@ -300,7 +300,7 @@ static int listed_open(struct store_obj *obj, bool writable, struct store_file *
 	file = malloc(sizeof(*file) + entry->body_size);
 	if (!file)
 		return -ENOMEM;
-	if (entry->body_size && has_failed(inventory, load_bytes(inventory, entry, file->bytes)))
+	if (entry->body_size && falls_back(inventory, load_bytes(inventory, entry, file->bytes)))
 		return open_stored_file(obj, out);
 	file->base = (struct store_file){ obj->ops, -1 };
 	file->obj = store_get(obj);
@@ -451,7 +451,7 @@ struct store_obj *inventory_open(struct store_obj *dir, struct store_obj *tree, 
 	};
 	inventory->ops.traits = store_traits(tree);
 	if (inventory->name && load(inventory, &root, &error))
-		complain(name, error.text);
+		log_unused(name, error.text);
 	inventory_put(inventory);
 	return root ?: store_get(tree);
 }

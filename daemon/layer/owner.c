@@ -53,9 +53,9 @@ struct record {
 
 /* Why an attempt did not get the layer. */
 enum {
-	HELD = 1,
-	HELD_FOR_NOW,
-	ON_ITS_WAY
+	HELD_FOR_GOOD = 1,
+	HELD_ELSEWHERE,
+	BEING_RELEASED
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -150,23 +150,27 @@ static struct description describe(const struct record *record)
 	return description;
 }
 
-static int blame(const struct layer *layer, const struct record *record, struct error *error)
+static int refuse_in_use(const struct layer *layer, const struct record *record,
+			 struct error *error)
 {
 	if (!record_is_live(layer, record))
-		return error_set(error, HELD_FOR_NOW,
+		return error_set(error, HELD_ELSEWHERE,
 				 "it is in use, as a lower layer of another tenant");
-	return error_set(error, strcmp(record->state, LEAVING) ? HELD_FOR_NOW : ON_ITS_WAY,
+	return error_set(error, strcmp(record->state, LEAVING) ? HELD_ELSEWHERE : BEING_RELEASED,
 			 "it is in use by %s%s", describe(record).text,
 			 store_traits(layer->root).has_flock ?
 				 "" :
 				 "; if that owner is dead, 'tenantctl takeover' frees it");
 }
 
-static int blame_taker(const struct layer *layer, const struct record *record, struct error *error)
+static int refuse_taken_over(const struct layer *layer, const struct record *record,
+			     struct error *error)
 {
 	if (record->ino != layer->ino)
-		return error_set(error, HELD, "it has been taken over, and has no owner now");
-	return error_set(error, HELD, "it has been taken over by %s", describe(record).text);
+		return error_set(error, HELD_FOR_GOOD,
+				 "it has been taken over, and has no owner now");
+	return error_set(error, HELD_FOR_GOOD, "it has been taken over by %s",
+			 describe(record).text);
 }
 
 /* -EAGAIN if someone else has come after @last first. */
@@ -204,9 +208,9 @@ static int try_store(struct claim *claim, struct error *error)
 	if (err && (by_record || locked))
 		return err;
 	if (claim->resumes && (by_record ? record.token != claim->token : locked))
-		return blame_taker(layer, &record, error);
+		return refuse_taken_over(layer, &record, error);
 	if (!claim->resumes && (by_record ? record_is_live(layer, &record) : locked))
-		return blame(layer, &record, error);
+		return refuse_in_use(layer, &record, error);
 	if (claim->shared) {
 		claim->is_unlocked = true;
 		claim->seen_epoch = record.epoch;
@@ -225,7 +229,7 @@ static int try_list(struct claim *claim, struct error *error)
 	guard(&lock);
 	LIST_FOREACH(other, &claims, link)
 		if (layer_equal(other->layer, claim->layer) && !(other->shared && claim->shared))
-			return error_set(error, other->retired ? ON_ITS_WAY : HELD,
+			return error_set(error, other->retired ? BEING_RELEASED : HELD_FOR_GOOD,
 					 "it is in use by %s", other->holder);
 	LIST_INSERT_HEAD(&claims, claim, link);
 	return 0;
@@ -243,9 +247,10 @@ static int keep_trying(int (*try)(struct claim *claim, struct error *error), str
 			continue;
 		if (result <= 0)
 			return result ? error_errno(error, result, "cannot record its owner") : 0;
-		if (result == ON_ITS_WAY)
+		if (result == BEING_RELEASED)
 			noticed = deadline_after(NOTICE_MS);
-		if (result == HELD || deadline_passed(noticed) || deadline_passed(deadline))
+		if (result == HELD_FOR_GOOD || deadline_passed(noticed) ||
+		    deadline_passed(deadline))
 			return -EBUSY;
 	}
 }

@@ -23,9 +23,9 @@
 #define MAX_SESSIONS 1024
 
 enum connection_use {
-	SITE_CONNECT,
-	SITE_OPEN,
-	SITE_CREATE
+	USE_CONNECT,
+	USE_OPEN,
+	USE_CREATE
 };
 
 struct connection {
@@ -65,7 +65,7 @@ static int open_local(struct connection *connection)
 	int fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	int err = fd < 0 ? -errno : 0;
 
-	if (err == -ENOENT && connection->use == SITE_CREATE &&
+	if (err == -ENOENT && connection->use == USE_CREATE &&
 	    !(err = path_make_private_dir(connection->path)) &&
 	    (fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
 		err = -errno;
@@ -170,9 +170,9 @@ static void open_remote(void *argument)
 		err   ?:
 			cluster_get(&connection->cluster, &connection->identity, connection->path,
 				    deadline_after(OPEN_MS), &client, &below, &connection->error);
-	if (connection->err || connection->use == SITE_CONNECT)
+	if (connection->err || connection->use == USE_CONNECT)
 		return;
-	connection->err = open_remote_dir(client, below, connection->use == SITE_CREATE, S_IRWXU,
+	connection->err = open_remote_dir(client, below, connection->use == USE_CREATE, S_IRWXU,
 					  &connection->root);
 	if (connection->err)
 		error_errno(&connection->error, connection->err, "cannot open");
@@ -233,12 +233,12 @@ static int connection_new(const struct options *options, enum connection_use use
 int connection_open(const struct options *options, bool creates, struct connection **out,
 		    struct error *error)
 {
-	return connection_new(options, creates ? SITE_CREATE : SITE_OPEN, out, error);
+	return connection_new(options, creates ? USE_CREATE : USE_OPEN, out, error);
 }
 
 int connection_connect(const struct options *options, struct connection **out, struct error *error)
 {
-	return connection_new(options, SITE_CONNECT, out, error);
+	return connection_new(options, USE_CONNECT, out, error);
 }
 
 const struct cephfs_identity *connection_identity(const struct connection *connection)

@@ -301,7 +301,7 @@ static int read_oci_image(struct reader *reader, json_t *descriptor)
 }
 
 /* An image that stands alone is taken whatever it is for, unless the user has chosen. */
-static int read_oci(struct reader *reader, bool is_choosy)
+static int read_oci(struct reader *reader, bool has_platform)
 {
 	autojson json_t *index = NULL;
 	int err = load_json(reader, &(struct reference){ .path = OCI_INDEX }, &index);
@@ -313,7 +313,7 @@ static int read_oci(struct reader *reader, bool is_choosy)
 				 OCI_INDEX " has more than the limit of %d entries",
 				 MAX_DESCRIPTORS);
 	for (size_t i = 0; !err && i < count; i++)
-		if ((count == 1 && !is_choosy) ||
+		if ((count == 1 && !has_platform) ||
 		    is_wanted(reader, items, json_array_get(items, i)))
 			err = read_oci_image(reader, json_array_get(items, i));
 	return !err && count && !reader->manifests->count ? refuse_platform(reader) : err;

@@ -224,7 +224,7 @@ static const struct tag *find_wanted_image(const struct removal *removal, const 
 }
 
 /* From here on no mount can begin to need them, and no import can name them. */
-static int seize_images(struct removal *removal)
+static int lock_images(struct removal *removal)
 {
 	for (size_t i = removal->images.count; i--;) {
 		const struct tag *wanted = find_wanted_image(removal, &removal->images.items[i]);
@@ -274,7 +274,7 @@ static bool is_needed(const struct uppers *uppers, const struct digest *image, s
 }
 
 /* Leave out the images that keep a name. Should that name move meanwhile, they still stay. */
-static int spare_named(struct removal *removal)
+static int keep_named(struct removal *removal)
 {
 	cleanup(digests_free) struct digests named = { 0 };
 	int err = list_still_named(removal, &named);
@@ -286,7 +286,7 @@ static int spare_named(struct removal *removal)
 }
 
 /* Of the images that upper layers need, refuse one that the user has named, and leave out others. */
-static int spare_needed(struct removal *removal)
+static int keep_needed(struct removal *removal)
 {
 	const struct uppers_query query = { removal->connection, &removal->command->options,
 					    &removal->image_store, .tidies = true };
@@ -349,7 +349,7 @@ static int remove_names(struct removal *removal)
 	return fail(removal, err ?: store_sync_dir(dir), "remove a name");
 }
 
-static int outlast_failover(struct removal *removal)
+static int wait_out_failover(struct removal *removal)
 {
 	struct timespec deadline = deadline_after(FAILOVER_MS);
 	int err = 0;
@@ -367,8 +367,8 @@ static int remove_images(struct removal *removal)
 
 	if (!removal->images.count)
 		return remove_names(removal);
-	err = outlast_failover(removal) ?: seize_images(removal);
-	err = err ?: spare_named(removal) ?: spare_needed(removal);
+	err = wait_out_failover(removal) ?: lock_images(removal);
+	err = err ?: keep_named(removal) ?: keep_needed(removal);
 	err = err ?: remove_names(removal) ?: remove_holds(removal);
 	return err ?: sweep(removal, IMAGE_STORE_IMAGES, "image", &removal->images, list_named);
 }
@@ -384,7 +384,7 @@ static int remove_all(struct removal *removal, const struct command *command)
 	if (!err && command->wants_unused)
 		err = find_unused(removal, IMAGE_STORE_IMAGES, list_named, &removal->images);
 	/* Before the locks are waited for, so that a refusal comes at once. */
-	err = err ?: spare_named(removal) ?: spare_needed(removal);
+	err = err ?: keep_named(removal) ?: keep_needed(removal);
 	err = err ?: remove_images(removal);
 	err = err ?: find_unused(removal, IMAGE_STORE_LAYERS, list_needed_layers, &layers);
 	err = err ?: sweep(removal, IMAGE_STORE_LAYERS, "layer", &layers, list_needed_layers);

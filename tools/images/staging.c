@@ -64,12 +64,12 @@ int staging_open_image_store(struct image_store *image_store, struct store_obj *
 
 	if (err == -ENOENT) {
 		struct error cause;
-		int founding = create_image_store(root, &cause);
+		int create_err = create_image_store(root, &cause);
 
 		/* That also fails if another import is doing the same, and is ahead. */
 		err = image_store_open(image_store, root, error);
-		if (err == -ENOENT && founding)
-			return error_set(error, founding, "%s", cause.text);
+		if (err == -ENOENT && create_err)
+			return error_set(error, create_err, "%s", cause.text);
 	}
 	if (err)
 		return err;

@@ -63,7 +63,7 @@ static int open_remote(struct search *search, const struct hold *hold, struct ho
 }
 
 /* @now gets where the layer is today. */
-static enum upper_state judge(struct search *search, const struct hold *hold, struct hold *now)
+static enum upper_state check_hold(struct search *search, const struct hold *hold, struct hold *now)
 {
 	autoput struct store_obj *root = NULL;
 	struct image_record record;
@@ -119,7 +119,7 @@ static int add_upper(void *context, const struct hold *hold)
 	if (!upper)
 		return -ENOMEM;
 	upper->image = hold->image;
-	upper->state = judge(search, hold, &now);
+	upper->state = check_hold(search, hold, &now);
 	upper->hold = strdup(hold->name);
 	upper->place = describe_place(&now);
 	if (query->tidies)
