@@ -46,8 +46,9 @@ static __always_inline void count_close(__u64 handle)
 }
 
 /*
- * The kernel fails an open that differs in kind or in backing file from those that the inode already
- * has. So this is the only answer for such a node, and the count keeps the share in its place.
+ * The kernel fails an open that differs in kind or in backing file from those that the inode
+ * already has. So this is the only answer for such a node, and the count keeps the share in its
+ * place.
  */
 static __noinline int answer_shared_open(struct request *req, const struct data_key *content)
 {

@@ -66,7 +66,7 @@ static __always_inline int answer_published(struct request *req, __u32 opcode)
 	return ret;
 }
 
-/* It counts itself as running, since fusebpf_close_shares() must wait before it clears the count. */
+/* It counts itself as running, since fusebpf_close_shares() must wait to clear the count. */
 static __always_inline int answer_shared_close(struct request *req, __u32 opcode, __u64 handle)
 {
 	__u64 *running = &req->cpu->running[READ_ONCE(req->cpu->phase) & 1];
@@ -157,7 +157,7 @@ int fusebpf_request(__u64 *args)
 	return ret;
 }
 
-/* Run once. Relocating these costs far less than having the library parse the kernel's BTF again. */
+/* Run once. Relocating these costs far less than parsing the kernel's BTF in the library. */
 SEC("syscall")
 int fusebpf_offsets(struct ops_offsets *offsets)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR Apache-2.0 */
 /*
  * The keys and values of the meter's maps, for its programs, for libfusebpf and for its users.
- * docs/accounting.md specifies them; any change here needs a new FUSEBPF_USAGE_VERSION.
+ * docs/internals/accounting.md specifies them; any change here needs a new FUSEBPF_USAGE_VERSION.
  */
 #ifndef FUSEBPF_USAGE_H
 #define FUSEBPF_USAGE_H

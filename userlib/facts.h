@@ -25,7 +25,7 @@ void facts_init(struct fact_table *table, size_t key_size, _Atomic uint64_t *evi
 void facts_free(struct fact_table *table);
 /* Evicts what no longer fits. */
 void facts_set_limit(struct fact_table *table, size_t limit);
-/* A key that is already there gets @value only if @digest differs from the one that it came with. */
+/* A key that is already there gets @value only if @digest differs from its last one. */
 int facts_publish(struct fact_table *table, const void *key, const void *value, uint64_t digest);
 void facts_drop(struct fact_table *table, uint64_t first_node, uint64_t last_node);
 

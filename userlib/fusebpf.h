@@ -128,11 +128,11 @@ FUSEBPF_API int fusebpf_get_link(const struct fusebpf_conn *conn);
 /* As fusebpf_new(), once the predecessor has ended. It copies the descriptors. */
 FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
 				const int fds[FUSEBPF_LEGACY_FDS], struct fusebpf **out);
-/* End a predecessor's answers on a connection, which can then be attached anew. It takes the link. */
+/* End a predecessor's answers on a connection, so it can be attached anew. It takes the link. */
 FUSEBPF_API void fusebpf_end_link(int link_fd);
 /*
- * As fusebpf_attach(), with the id that the predecessor had for the connection, and so with its open
- * shares. Attach all of those before any new connection. -EBUSY: the id is in use.
+ * As fusebpf_attach(), with the id that the predecessor had for the connection, and so with its
+ * open shares. Attach all of those before any new connection. -EBUSY: the id is in use.
  */
 FUSEBPF_API int fusebpf_reattach(struct fusebpf *fb, uint32_t conn_id, int dev_fd, uint64_t root,
 				 struct fusebpf_conn **out);
@@ -258,8 +258,9 @@ struct fusebpf_shared_open {
 };
 
 /*
- * Before fusebpf_enable(), on a connection that will have FUSE_PASSTHROUGH. BPF opens nodes of these
- * @classes with their share or not at all, and takes every handle with the top bit for a share's.
+ * Before fusebpf_enable(), on a connection that will have FUSE_PASSTHROUGH. BPF opens nodes of
+ * these @classes with their share or not at all, and takes every handle with the top bit for a
+ * share's.
  */
 FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes);
 /*

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The backing files that a predecessor has left in the table. Those that nobody claims are closed. */
+/* The backing files that a predecessor left in the table. Those that nobody claims are closed. */
 #include <errno.h>
 #include <stdlib.h>
 

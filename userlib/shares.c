@@ -311,7 +311,7 @@ static int inherit_share(struct share_table *table, const struct data_key *key, 
 	return err;
 }
 
-/* A slot that counts opens stays out of use, even if the predecessor died with its share deleted. */
+/* A slot that counts opens stays out of use, even if the predecessor had deleted its share. */
 static int inherit_slots(struct share_table *table, bool *taken)
 {
 	for (size_t index = 0; index < table->count_room; index++) {

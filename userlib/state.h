@@ -102,7 +102,7 @@ struct fusebpf {
 
 	_Atomic uint64_t evictions, overflows;
 
-	bool is_taking_over; /* shares.lock; a connection that is still to be attached may have opens */
+	bool is_taking_over; /* shares.lock; a connection not yet attached may have opens */
 	struct inherited_backing *inherited; /* shares.lock; by id, until it is dropped */
 	size_t inherited_count; /* shares.lock */
 	struct fusebpf_stats inherited_stats; /* what the predecessor's programs had counted */
@@ -122,7 +122,7 @@ struct fusebpf_conn {
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 /* Take up those that the map already has. */
 int shares_inherit(struct fusebpf *fb);
-/* Under shares.lock. It free_list the backing files of those that are open. */
+/* Under shares.lock. It keeps the backing files of those that are open. */
 void shares_drop_inherited(struct fusebpf *fb);
 void shares_drop(struct fusebpf *fb, uint64_t space);
 

@@ -58,11 +58,11 @@ int cache_space_new(struct cache *cache, struct store_obj *root, uint64_t dev, u
 		    struct cache_space **out);
 uint64_t cache_space_id(const struct cache_space *space);
 /*
- * Before its first use. It borrows @root, through which it reads from then on. Unlike the call above,
- * this one may wait for the layer's filesystem.
+ * Before its first use. It borrows @root, through which it reads from then on. Unlike the call
+ * above, this one may wait for the layer's filesystem.
  *
- * Spaces share a file's bytes only if they have the same @realm. It is 0 where the store itself says
- * which file is which, and otherwise names the layer whose word is taken for that.
+ * Spaces share a file's bytes only if they have the same @realm. It is 0 where the store itself
+ * says which file is which, and otherwise names the layer whose word is taken for that.
  */
 void cache_space_start(struct cache_space *space, struct store_obj *root, uint64_t realm);
 /* Nothing may be reading from it. */
@@ -73,7 +73,7 @@ uint64_t cache_stamp(const struct attr *attr);
 /* Open the file in its layer, past the cache. -EIO: it is not the file that was listed. */
 int cache_open_source(const struct cache_source *source, struct store_file **out);
 struct fusebpf_data_id cache_data_id(const struct cache_source *source);
-/* Whether the kernel can be given a file with these bytes, once they are cached. It never changes. */
+/* Whether these bytes, once cached, can be a backing file for passthrough. It never changes. */
 bool cache_backs(const struct cache_source *source);
 /* Whether the limit now has room for the whole file. */
 bool cache_fits(const struct cache_source *source);

@@ -27,7 +27,7 @@ static void mark_used(struct content *content)
 	content->recent = true;
 }
 
-/* The time of the last read or open that BPF answered, or 0 if there was none since the last call. */
+/* When BPF last answered a read or an open, or 0 if it has not since the last call. */
 static uint64_t take_bpf_use(struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
@@ -121,7 +121,7 @@ static void remove_content(struct content *content)
 		content_free(content);
 }
 
-/* Evicting a file that is open or mapped would free nothing, and the next clone would map another. */
+/* Evicting an open or mapped file would free nothing, and the next mount would map a new copy. */
 static bool try_evict(struct content *content)
 {
 	bool closing = content->cache->closing;

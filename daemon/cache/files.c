@@ -63,7 +63,7 @@ bool files_was_modified(const struct content *content)
 	       timespeccmp(&st.st_ctim, &content->written, !=);
 }
 
-/* A lease for writing is given only on a file that has no other open. It goes with the descriptor. */
+/* A write lease is given only on a file that has no other open. It ends with the descriptor. */
 bool files_is_in_use(const struct content *content)
 {
 	autoclose int fd = files_open(content);

@@ -185,7 +185,7 @@ bool writeback_await(struct cache *cache, const struct content *content);
 /* After a read from the cache file, put right what it got of pending blocks. */
 int writeback_correct(struct content *content, char *buffer, size_t size, uint64_t offset);
 
-/* idle_files.c. As cache_open_source(), but the file may have been kept. The second may take @file. */
+/* idle_files.c. As cache_open_source(), but it may reuse a file that the next has taken. */
 int idle_files_open(const struct cache_source *source, struct store_file **out);
 void idle_files_keep(const struct cache_source *source, struct store_file **file);
 void idle_files_close(struct cache_space *space);

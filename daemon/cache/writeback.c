@@ -23,7 +23,7 @@ struct pending_run {
 	struct written_run written;
 };
 
-/* It need not outlast a crash, but a stacked filesystem passes on nothing less than a whole sync. */
+/* It need not outlast a crash, but a stacked filesystem passes on only a whole sync. */
 static int write_back(const struct cache *cache, const struct written_run *run)
 {
 	if (!cache->backs)

@@ -48,9 +48,9 @@ static void op_init(void *context, struct fuse_conn_info *conn)
 	/* Truncating by SETATTR lets the kernel clear setuid. */
 	fuse_unset_feature_flag(conn, FUSE_CAP_ATOMIC_O_TRUNC);
 	/*
-	 * With this the kernel sends the pieces of a direct write at once. It then turns a short write
-	 * into EIO, disowns the pieces that were written if one fails, and syncs no AIO for O_DSYNC.
-	 * It cannot be had for reads alone.
+	 * With this the kernel sends the pieces of a direct write at once. It then turns a short
+	 * write into EIO, disowns the pieces that were written if one fails, and syncs no AIO for
+	 * O_DSYNC. It cannot be had for reads alone.
 	 */
 	choose_feature(conn, FUSE_CAP_ASYNC_DIO, tree->is_read_only);
 	/* Only then does it remember that a file has no capabilities, and not ask at each write. */

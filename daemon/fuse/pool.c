@@ -106,7 +106,7 @@ static int arm(struct pool *pool, struct pool_member *member, int operation)
 	return watch(pool, member, operation, EPOLLIN);
 }
 
-/* These two under pool.lock. A mount takes no more threads than it leaves, so it stalls no other. */
+/* These two under pool.lock. A mount takes no more threads than it leaves free for the others. */
 static bool has_room(const struct pool *pool, const struct pool_member *member)
 {
 	unsigned int users = member->users[0] + member->users[1];

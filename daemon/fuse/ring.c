@@ -54,7 +54,7 @@ _Static_assert(sizeof(struct ring_header) == 288, "as struct fuse_uring_req_head
 
 struct buffer {
 	struct ring_header header;
-	/* A request's headers are copied to the end of this, to make it one piece with its payload. */
+	/* A request's headers are copied to the end of this, so that its payload follows them. */
 	char front[4096 - sizeof(struct ring_header)];
 	char payload[POOL_MAX_WRITE];
 };
@@ -318,7 +318,7 @@ int ring_start(struct ring *ring, struct error *error)
 
 	if (!read_cpus("/sys/devices/system/cpu/online", &online))
 		CPU_ZERO(&online);
-	/* A virtual machine may have hundreds of CPUs that are only possible, and each needs one. */
+	/* Each possible CPU needs an entry, and a virtual machine may have hundreds offline. */
 	for (unsigned int i = 0; !err && i < ring->queue_count; i++)
 		err = start_queue(&ring->queues[i], CPU_ISSET(i, &online) ? FIRST_ENTRIES : 1);
 	return err ? error_errno(error, err, "cannot start FUSE over io_uring") : 0;

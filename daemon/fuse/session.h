@@ -29,8 +29,8 @@ struct session_setup {
 int session_new(int fd, const struct session_setup *setup, struct session **out);
 /*
  * Read the kernel's INIT, unless @init has it, and answer it. @passthrough says whether that is
- * wanted, and then whether it is on. @no_ring is NULL unless io_uring is wanted, and gets the reason
- * if that stays off.
+ * wanted, and then whether it is on. @no_ring is NULL unless io_uring is wanted, and gets the
+ * reason if that stays off.
  */
 int session_init(struct session *session, struct session_init *init, bool *passthrough,
 		 struct error *no_ring, struct error *error);

@@ -88,7 +88,7 @@ int cpus_confine(const cpu_set_t *cpus)
 	return is_confined(0, cpus) ? 0 : -EINVAL;
 }
 
-/* cpus_confine() moves the main thread first, so a second look at that one catches a race with it. */
+/* cpus_confine() moves the main thread first, so a second look at that one catches a race. */
 static void follow_process(unsigned int preferred)
 {
 	pid_t process = getpid();

@@ -20,7 +20,8 @@ int root_reserve_give_up(void);
 #define without_root_reserve() without_root_reserve_if(true)
 /*
  * The same for registering @fd as a backing file, which takes the thread's credentials. The kernel
- * opens the file anew with them, and a remote filesystem would refuse that, so it is for ext4 alone.
+ * opens the file anew with them, and a remote filesystem would refuse that, so it is for ext4
+ * alone.
  */
 #define without_root_reserve_on(fd) without_root_reserve_if(root_reserve_is_ext4(fd))
 

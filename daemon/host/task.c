@@ -123,7 +123,7 @@ bool task_is_dying(pid_t task)
 	char text[1024], *fields;
 
 	path_read(path_of(task, "stat").text, text, sizeof(text));
-	/* The name may hold anything. The state follows it, and from the fourth field on, numbers. */
+	/* The name may hold anything. After it come the state, and then only numbers. */
 	fields = strrchr(text, ')');
 	if (!fields || strlen(fields) < strlen(") S"))
 		return false;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Which of an image's files the kernel can be given whole, for passthrough, and the giving. */
+/* Choosing which of an image's files can be backing files for passthrough, and opening them. */
 #ifndef IMAGE_BACKING_H
 #define IMAGE_BACKING_H
 

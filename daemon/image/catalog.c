@@ -11,7 +11,7 @@
 #include "base/cleanup.h"
 
 #define FIRST_CHUNK (256ULL << 10)
-/* What one fault may map. */
+/* What one page fault may map. Resident memory is counted in this unit. */
 #define FAULT_SIZE (64ULL << 10)
 #define HEAD_ROOM FAULT_SIZE
 #define SIGNATURE "tenantfs catalog 1\n"

@@ -36,15 +36,15 @@ struct catalog {
 	bool has_file; /* or else both are the memory */
 	struct catalog_head *head;
 	char *chunks[CATALOG_CHUNKS]; /* each twice the size of the one before */
-	/* For a chunk that is in the file, a flag for each stretch that may be resident. */
+	/* For a chunk that is in the file, a flag for each FAULT_SIZE that may be resident. */
 	atomic_bool *_Atomic touched[CATALOG_CHUNKS];
-	atomic_ulong resident; /* stretches */
-	uint64_t budget; /* likewise */
+	atomic_ulong resident; /* how many of those are set */
+	uint64_t budget; /* how many may be */
 };
 
 /*
- * About @memory bytes of the file stay mapped at most. With @dir_fd -1, or when the disk fails, it is
- * shared memory.
+ * About @memory bytes of the file stay mapped at most. With @dir_fd -1, or when the disk fails, it
+ * is shared memory.
  */
 int catalog_init(struct catalog *catalog, int dir_fd, uint64_t serial, uint64_t memory);
 /* The same for a predecessor's catalog. It copies the descriptors. */

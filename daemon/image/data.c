@@ -38,8 +38,8 @@ static const struct image_source *source_at(const struct image_file *file, uint3
 }
 
 /*
- * Returns the source that has the byte at @offset, and lowers @end to where that stops. -ESTALE: none
- * has it, which unlike an error of a store will not pass.
+ * Returns the source that has the byte at @offset, and lowers @end to where that stops. -ESTALE:
+ * none has it, which unlike an error of a store is permanent.
  */
 static int locate(struct view view, uint64_t offset, uint64_t *end)
 {
@@ -255,7 +255,7 @@ struct cache_source data_source(const struct image *image, const struct image_en
 		.object = source->ino,
 		.size = source->size,
 		.stamp = source->stamp,
-		/* A file that borrows was listed with its markers' size and time. No import makes one. */
+		/* One that borrows is listed as its markers say. No import makes one. */
 		.may_be_stale = lower->names_inventory && !source->borrows,
 	};
 }

@@ -17,10 +17,10 @@ int image_load(struct image *image, const struct image_entry *entry, uint64_t si
 
 #define IMAGE_RECENT 16384
 
-/* One of the files that the daemon has lately opened or read, or NULL. @index is below that number. */
+/* A file that the daemon has lately opened or read, or NULL. @index is below IMAGE_RECENT. */
 const struct image_entry *image_recent(const struct image *image, uint32_t index);
 
-/* A file that is copied, past the cache if it is large. Its sources are opened when they are first needed. */
+/* A file that is being copied, past the cache if it is large. Its sources open on first use. */
 struct image_file {
 	struct image *image;
 	const struct image_entry *entry;

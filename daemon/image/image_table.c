@@ -110,7 +110,7 @@ static void choose_tree(struct lower *lower, const struct image_request *request
 		 request->holder);
 	lower->names_inventory = store_traits(root).is_slow && inventory_is_named(root);
 	lower->tree = lower->names_inventory ? inventory_open(NULL, root, name) : store_get(root);
-	/* A forged inventory could claim another layer's file, to read it or to replace its bytes. */
+	/* A forged inventory could claim another layer's file, to read or replace its bytes. */
 	cache_space_start(lower->space, lower->tree, lower->tree == root ? 0 : lower->layer.ino);
 }
 

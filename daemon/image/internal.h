@@ -20,7 +20,7 @@ struct lower {
 	unsigned int refs; /* image_table.lock; images */
 	struct layer layer;
 	struct store_obj *tree; /* load_lock; the root to read from, set with @claim */
-	bool names_inventory; /* likewise; even if it is refused now, a predecessor may have used it */
+	bool names_inventory; /* likewise; if it is refused, a predecessor may have used it */
 	struct cache_space *space;
 	pthread_mutex_t load_lock;
 	struct layer_listing index; /* load_lock; of hard links */
@@ -87,7 +87,7 @@ struct cache_source data_source(const struct image *image, const struct image_en
 				uint32_t index);
 /* The one with a file's bytes, unless it is partial. */
 struct cache_source data_last_source(const struct image *image, const struct image_entry *entry);
-/* The file has been opened or read, so clones may have pages of it. */
+/* The file has been opened or read, so mounts may have pages of it. */
 void data_note_use(struct image *image, const struct image_entry *entry);
 void data_unload(struct image *image);
 

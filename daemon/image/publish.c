@@ -9,7 +9,7 @@
 #include "image/internal.h"
 
 /*
- * BPF then copies straight from the tenant's one copy, and no clone has pages of its own. But each
+ * BPF then copies straight from the tenant's one copy, and no mount has pages of its own. But each
  * mmap() of such a file drops the pages of its other mappings, which a library cannot afford.
  */
 bool publish_is_direct(const struct image *image, const struct image_entry *entry)
@@ -103,7 +103,7 @@ void publish_listing(struct image *image, const struct image_entry *dir, uint32_
 			.type = entry->attr.mode,
 		};
 
-		/* No offset lies between names with one hash, so the daemon lists those together. */
+		/* No offset lies between names with one hash, so the daemon lists those. */
 		if (dirent.next != offset &&
 		    (i + 1 == dir->child_count || dirent.next != children[i + 1].hash))
 			fusebpf_publish_dirent(image->stack->fb, dir->id, offset, &dirent);
@@ -138,7 +138,7 @@ void publish_exclude(struct fusebpf_window *window, uint64_t index, uint64_t off
 		window->blocks[block / 64] &= ~(1ULL << block % 64);
 }
 
-/* A vote in one pass, which finds a majority wherever there is one. */
+/* The source with over half of the range, if there is one, by Boyer and Moore's majority vote. */
 static int main_source(struct image *image, const struct image_entry *entry, uint64_t at,
 		       uint64_t end)
 {

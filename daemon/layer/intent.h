@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The record by which a change of several steps is undone. docs/internals/format.md specifies it. */
+/* The undo record of a change of several steps. docs/internals/format.md specifies it. */
 #ifndef LAYER_INTENT_H
 #define LAYER_INTENT_H
 

@@ -95,7 +95,7 @@ static void log_unused(const char *name, const char *cause)
 	log_warning("%s: not using its inventory: %s", name, cause);
 }
 
-/* Whether @err, from reading the inventory, leaves a call to the store. What was read stays good. */
+/* Whether, after @err from the inventory, the store must answer. What was read stays good. */
 static bool falls_back(struct inventory *inventory, int err)
 {
 	if (err && err != -ENOMEM && !atomic_exchange(&inventory->is_abandoned, true))

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * An inventory holds all the metadata of a finished layer, and the bytes of its small files, so that
- * a few large reads take the place of a walk. docs/internals/inventory.md is the specification.
+ * An inventory holds all the metadata of a finished layer, and the bytes of its small files, so
+ * that a few large reads take the place of a walk. docs/internals/inventory.md is the
+ * specification.
  *
  * It lies beside the layer's root, which carries a marker that names it. So nothing needs to be
- * handed to a mount: the table finds the inventory of any lower layer in a remote store.
+ * handed to a mount: the daemon finds the inventory of any lower layer in a remote store.
  */
 #ifndef LAYER_INVENTORY_H
 #define LAYER_INVENTORY_H
@@ -21,8 +22,8 @@
  * earlier one. This must be the last change to @tree, which includes the times and xattrs of its
  * root. @dir may be renamed afterwards, but @tree may not.
  *
- * @progress may be NULL. It is given turns to report, and its counts are left alone. After a failure
- * the layer is as good as one that has no inventory.
+ * @progress may be NULL. It is given turns to report, and its counts are left alone. After a
+ * failure the layer is as good as one that has no inventory.
  */
 int inventory_write(struct store_obj *dir, struct store_obj *tree, struct progress *progress);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The spelling of what a layer stores about itself. docs/internals/format.md is the specification. */
+/* How a layer stores its markers, as docs/internals/format.md specifies. */
 #ifndef LAYER_MARKER_H
 #define LAYER_MARKER_H
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * The inode numbers that users see. They must never change, so docs/internals/format.md specifies them.
- * All are below 2^53, since JavaScript keeps them in doubles.
+ * The inode numbers that users see. They must never change, so docs/internals/format.md specifies
+ * them. All are below 2^53, since JavaScript keeps them in doubles.
  */
 #ifndef LAYER_NUMBER_H
 #define LAYER_NUMBER_H

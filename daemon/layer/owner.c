@@ -54,8 +54,8 @@ struct record {
 /* Why an attempt did not get the layer. */
 enum {
 	HELD_FOR_GOOD = 1,
-	HELD_ELSEWHERE,
-	BEING_RELEASED
+HELD_ELSEWHERE, /* by another daemon, whose mount may be gone without its knowing */
+BEING_RELEASED
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* How much one import may unpack. docs/images.md states the limits. */
+/* How much one import may unpack. docs/internals/image-store.md states the limits. */
 #ifndef IMAGES_BUDGET_H
 #define IMAGES_BUDGET_H
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Changing an image store's names. A lock on each keeps a removal from taking one that has just moved. */
+/* Changing an image store's names. Each is locked, so no removal takes one that has just moved. */
 #ifndef IMAGES_NAMES_H
 #define IMAGES_NAMES_H
 

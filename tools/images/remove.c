@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * Names go first, then images, then layers. Whoever adds a reference pins its object until the
- * reference is published, so the references are read again once the object has been seized.
+ * reference is published, so the references are read again once the object has been locked.
  */
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +19,7 @@
 
 /* umount does not wait for the daemon. */
 #define DRAIN_MS 3000
-/* A daemon's locks go with its Ceph session, and its successor needs a moment to take them again. */
+/* A daemon's locks end with its Ceph session, and its successor needs a moment to retake them. */
 #define FAILOVER_MS 5000
 #define POLL_US 20000
 
@@ -285,7 +285,7 @@ static int keep_named(struct removal *removal)
 	return err;
 }
 
-/* Of the images that upper layers need, refuse one that the user has named, and leave out others. */
+/* Of the images that upper layers need, refuse one that the user named, and keep the others. */
 static int keep_needed(struct removal *removal)
 {
 	const struct uppers_query query = { removal->connection, &removal->command->options,

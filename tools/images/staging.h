@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * All that enters or leaves an image store does so by a rename, from or to a directory that only one
- * command uses. So whatever a kill leaves half done is in there.
+ * All that enters or leaves an image store does so by a rename, from or to a directory that only
+ * one command uses. So whatever a kill leaves half done is in there.
  */
 #ifndef IMAGES_STAGING_H
 #define IMAGES_STAGING_H
@@ -22,7 +22,7 @@ int staging_open_image_store(struct image_store *image_store, struct store_obj *
 int staging_open(struct staging *staging, struct image_store *image_store);
 /* Remove it, with all that it holds. */
 int staging_close(struct staging *staging);
-/* Move @name out of @dir, for the next sweep to remove. It makes nothing, so a full store will do. */
+/* Move @name out of @dir, for the next sweep to remove. This works in a full store too. */
 int staging_abandon(struct image_store *image_store, struct store_obj *dir, const char *name);
 /* Remove what has been abandoned, also by commands that have died. Call it with none open. */
 int staging_sweep(struct image_store *image_store);

@@ -85,9 +85,9 @@ static bool decompress(struct stream *stream)
 }
 
 /*
- * containerd reads two kinds of archive in which libarchive would look for bytes that are not there:
- * one that ends without padding its last file, and one with a size in the header of a link. So
- * libarchive gets zeros in their place, and never more than one header's block in advance.
+ * containerd reads two kinds of archive in which libarchive would look for bytes that are not
+ * there: one that ends without padding its last file, and one with a size in the header of a link.
+ * So libarchive gets zeros in their place, and never more than one header's block in advance.
  */
 static la_ssize_t feed_tar(struct archive *tar, void *context, const void **bytes)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Which upper layers need an image store's images: each hold is checked against the layer that it names. */
+/* Which upper layers need an image store's images. Each hold is checked against its layer. */
 #ifndef IMAGES_UPPERS_H
 #define IMAGES_UPPERS_H
 

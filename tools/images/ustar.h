@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
- * libarchive lets pax records that containerd ignores change an entry: an ACL in text sets its mode,
- * and SCHILY.devminor its device. This watches what libarchive is fed, to take both from the
+ * libarchive lets pax records that containerd ignores change an entry: an ACL in text sets its
+ * mode, and SCHILY.devminor its device. This watches what libarchive is fed, to take both from the
  * entry's own header block.
  */
 #ifndef IMAGES_USTAR_H
