@@ -209,8 +209,10 @@ static int view_open(struct image_file *file, struct view *view)
 	int err = 0;
 
 	*view = (struct view){ file, chain, 0 };
-	if (!chain || chain->loaded)
-		return !chain && file->entry->partial ? -ENOMEM : 0;
+	if (!chain)
+		return file->entry->partial ? -ENOMEM : 0;
+	if (chain->loaded)
+		return 0;
 	guard(&chain->lock);
 	for (uint32_t i = chain->count; !err && !chain->loaded && i--;)
 		err = source_at(file, i)->partial ? load_link(file, chain, i) : 0;

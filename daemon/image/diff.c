@@ -86,12 +86,13 @@ static int count_name(struct diff *diff, struct linked *linked, const struct att
 static int walk_file(struct diff *diff, struct level *dir, struct change *change, bool is_changed)
 {
 	const struct attr *attr = &change->entry->attr;
-	struct linked *linked = NULL;
+	struct linked *linked;
 
-	if (attr->nlink > 1)
-		linked = table_find_entry(&diff->linked, attr->ino, struct linked, link);
+	if (attr->nlink <= 1)
+		return is_changed ? report(diff, dir, change) : 0;
+	linked = table_find_entry(&diff->linked, attr->ino, struct linked, link);
 	if (!diff->reports)
-		return is_changed && attr->nlink > 1 ? count_name(diff, linked, attr) : 0;
+		return is_changed ? count_name(diff, linked, attr) : 0;
 	if (linked) {
 		change->link_target = linked->first_path;
 		linked->first_path = linked->first_path ?: strdup(change->path);
@@ -117,7 +118,8 @@ static int walk_child(struct diff *diff, struct level *dir, const struct image_c
 	/* Damage that the top layer leaves alone is no reason to fail. */
 	if (!is_changed && entry->damaged)
 		return 0;
-	level.old = old && S_ISDIR(entry->attr.mode) && merges_with(diff, entry, old) ? old : NULL;
+	if (old && S_ISDIR(entry->attr.mode) && merges_with(diff, entry, old))
+		level.old = old;
 	level.change.replaces = old && !level.old;
 	if (!S_ISDIR(entry->attr.mode))
 		return walk_file(diff, dir, &level.change, is_changed);

@@ -148,8 +148,10 @@ int image_fill(struct image *image, const struct image_entry *dir)
 
 	if (dir->is_read)
 		return 0;
-	if (dir->damaged || !S_ISDIR(dir->attr.mode))
-		return dir->damaged ? -EIO : -ENOTDIR;
+	if (dir->damaged)
+		return -EIO;
+	if (!S_ISDIR(dir->attr.mode))
+		return -ENOTDIR;
 
 	guard(&image->lock);
 	while (is_being_read(image, dir))

@@ -195,7 +195,8 @@ static int find_or_add(struct image_ref *ref, const struct layer *layers,
 	if (!shared) {
 		autofree struct idmap *ids = request->ids ? idmap_copy(request->ids) : NULL;
 
-		shared = ids || !request->ids ? calloc(1, sizeof(*shared)) : NULL;
+		if (ids || !request->ids)
+			shared = calloc(1, sizeof(*shared));
 		if (!shared)
 			return -ENOMEM;
 		shared->stack = (struct stack){
@@ -239,11 +240,12 @@ static int load_image(struct image_ref *ref, struct image_request *request, stru
 	size_t *at = &request->culprit;
 	int err = layers ? 0 : -ENOMEM;
 
-	for (*at = 0; !err && *at < request->count; *at += !err) {
+	for (*at = 0; !err && *at < request->count; ++*at) {
 		err = layer_init(&layers[*at], request->roots[*at]);
-		if (!err && request->numbers &&
-		    (request->numbers->layers[*at].dev != layers[*at].dev ||
-		     request->numbers->layers[*at].ino != layers[*at].ino))
+		if (err)
+			break;
+		if (request->numbers && (request->numbers->layers[*at].dev != layers[*at].dev ||
+					 request->numbers->layers[*at].ino != layers[*at].ino))
 			return error_set(error, -ESTALE,
 					 "it is not the directory that was mounted");
 	}

@@ -205,8 +205,9 @@ static const struct found *find_below(const struct merge *merge, const char *nam
 		else
 			high = middle;
 	}
-	return low < merge->count && !strcmp(merge->all[low].entry->name, name) ? &merge->all[low] :
-										  NULL;
+	if (low == merge->count || strcmp(merge->all[low].entry->name, name) != 0)
+		return NULL;
+	return &merge->all[low];
 }
 
 /* Collect the directories that merge with @found, or the files that lead to its bytes. */

@@ -189,8 +189,10 @@ static int load_file(struct warming *warming, const struct image_entry *entry)
 	struct image *image = warming->image;
 	char target[PATH_MAX];
 
-	if (entry->damaged || S_ISLNK(entry->attr.mode))
-		return entry->damaged ? -EIO : read_link(image, entry, target);
+	if (entry->damaged)
+		return -EIO;
+	if (S_ISLNK(entry->attr.mode))
+		return read_link(image, entry, target);
 	for (uint64_t at = 0; at < entry->attr.size; at += STEP) {
 		uint64_t size = MIN(STEP, entry->attr.size - at);
 		int err = warming->cancelled ? -ECANCELED : image_load(image, entry, size, at);

@@ -62,7 +62,9 @@ static int rewrite_marker(struct layer *layer, struct store_obj *dir, const char
 	if (err == -ENOENT)
 		return layer_make_whiteout(dir, stored);
 	err = err ?: store_stat(obj, &attr);
-	return err || !S_ISDIR(attr.mode) ? err : layer_set_mark(layer, obj, MARK_OPAQUE, "y");
+	if (!err && S_ISDIR(attr.mode))
+		err = layer_set_mark(layer, obj, MARK_OPAQUE, "y");
+	return err;
 }
 
 static int rewrite_dir(struct layer *layer, struct store_obj *dir, unsigned int depth,
@@ -91,7 +93,9 @@ static int rewrite_dir(struct layer *layer, struct store_obj *dir, unsigned int 
 				      rewrite_dir(layer, child, depth + 1, error);
 	}
 	free(survey.names);
-	return err || !changed ? err : store_change(dir, &times, CHANGE_TIMES);
+	if (!err && changed)
+		err = store_change(dir, &times, CHANGE_TIMES);
+	return err;
 }
 
 int adopt_layer(struct layer *layer, struct error *error)

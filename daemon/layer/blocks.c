@@ -181,7 +181,9 @@ uint64_t blocks_run(const struct blocks *blocks, uint64_t offset, uint64_t end, 
 	if (offset >= borrowable)
 		return end;
 	stop = blockmap_run(&blocks->held, offset / BLOCK, howmany(borrowable, BLOCK), own) * BLOCK;
-	return stop < borrowable ? stop : *own ? end : borrowable;
+	if (stop < borrowable)
+		return stop;
+	return *own ? end : borrowable;
 }
 
 int blocks_add(struct blocks *blocks, uint64_t offset, uint64_t end)

@@ -108,7 +108,7 @@ static int open_stored(struct store_obj *obj, struct store_obj **out)
 	return store_walk(listed(obj)->inventory->tree, listed(obj)->path, out);
 }
 
-/* What the store would say goes into @result. */
+/* If there is no such entry, @result may get a cause other than -ENOENT. */
 static int find_path(struct listed_obj *dir, const char *path, struct inventory_entry **out,
 		     int *result)
 {
@@ -119,11 +119,10 @@ static int find_path(struct listed_obj *dir, const char *path, struct inventory_
 		size_t length = strcspn(path, "/");
 		int err;
 
-		*result = !S_ISDIR(at->attr.mode) ? -ENOTDIR :
-			  length > NAME_MAX	  ? -ENAMETOOLONG :
-						    -ENOENT;
-		if (*result != -ENOENT)
+		if (!S_ISDIR(at->attr.mode) || length > NAME_MAX) {
+			*result = S_ISDIR(at->attr.mode) ? -ENAMETOOLONG : -ENOTDIR;
 			return 0;
+		}
 		err = inventory_find(&dir->inventory->index, at, path, length, &next);
 		if (!next)
 			return err;

@@ -134,7 +134,9 @@ static int read_start(struct store_obj *obj, void *buffer, size_t size, bool is_
 	int err = is_whole ? store_open(obj, false, &file) : store_open_uncached(obj, &file);
 	ssize_t done = err ?: store_read(file, buffer, size, 0);
 
-	return done < 0 ? (int)done : (size_t)done == size ? 0 : -EIO;
+	if (done < 0)
+		return (int)done;
+	return (size_t)done == size ? 0 : -EIO;
 }
 
 static int add_bytes(struct writer *writer, struct item *item, struct store_obj *obj, size_t size)

@@ -96,13 +96,13 @@ int layer_read_format(struct layer *layer, struct error *error)
 		layer->native = true;
 		return 0;
 	}
-	if (!rundir_is_privileged() && !store_traits(layer->root).is_cephfs &&
-	    store_getxattr(layer->root, USER_PREFIX MARK_NEEDS_ROOT, NULL, 0) >= 0)
+	if (rundir_is_privileged() || store_traits(layer->root).is_cephfs)
+		layer->prefix = TRUSTED_PREFIX;
+	else if (store_getxattr(layer->root, USER_PREFIX MARK_NEEDS_ROOT, NULL, 0) < 0)
+		layer->prefix = USER_PREFIX;
+	else
 		return error_set(error, -EPERM,
 				 "root wrote it, and only root can read its markers");
-	layer->prefix = rundir_is_privileged() || store_traits(layer->root).is_cephfs ?
-				TRUSTED_PREFIX :
-				USER_PREFIX;
 	return 0;
 }
 
@@ -253,7 +253,9 @@ uint64_t layer_shown_blocks(const struct attr *attr, bool partial, uint64_t belo
 
 int layer_compare(uint64_t hash_a, const char *a, uint64_t hash_b, const char *b)
 {
-	return hash_a != hash_b ? (hash_a < hash_b ? -1 : 1) : strcmp(a, b);
+	if (hash_a == hash_b)
+		return strcmp(a, b);
+	return hash_a < hash_b ? -1 : 1;
 }
 
 static int compare_entries(const void *first, const void *second)

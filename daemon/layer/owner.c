@@ -54,8 +54,8 @@ struct record {
 /* Why an attempt did not get the layer. */
 enum {
 	HELD_FOR_GOOD = 1,
-HELD_ELSEWHERE, /* by another daemon, whose mount may be gone without its knowing */
-BEING_RELEASED
+	HELD_ELSEWHERE, /* by another daemon, whose mount may be gone without its knowing */
+	BEING_RELEASED
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -103,8 +103,10 @@ static int record_read(const struct layer *layer, uint32_t keep, struct record *
 		if (epoch > record->epoch)
 			record->epoch = epoch;
 	}
-	if (length < 0 || !record->epoch)
-		return length < 0 ? (int)length : 0;
+	if (length < 0)
+		return (int)length;
+	if (!record->epoch)
+		return 0;
 
 	length = store_getxattr(layer->root, record_name(layer, record->epoch).text, text,
 				sizeof(text) - 1);
