@@ -60,16 +60,19 @@ int connection_make_dir(struct store_obj *dir, const char *name, struct store_ob
 	return err == -EEXIST ? store_walk(dir, name, found) : err;
 }
 
-static int open_local(struct connection *connection)
+static int open_local_root(struct connection *connection)
 {
 	int fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	int err = fd < 0 ? -errno : 0;
 
-	if (err == -ENOENT && connection->use == USE_CREATE &&
-	    !(err = path_make_private_dir(connection->path)) &&
-	    (fd = open(connection->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
-		err = -errno;
-	err = err ?: local_open(fd, &connection->root);
+	return fd < 0 ? -errno : local_open(fd, &connection->root);
+}
+
+static int open_local(struct connection *connection)
+{
+	int err = open_local_root(connection);
+
+	if (err == -ENOENT && connection->use == USE_CREATE)
+		err = path_make_private_dir(connection->path) ?: open_local_root(connection);
 	return err ? error_errno(&connection->error, err, "cannot open") : 0;
 }
 
@@ -88,7 +91,9 @@ static int open_remote_dir(struct cephfs *client, const char *path, bool creates
 	err = above ? open_remote_dir(client, above, true, *name ? 0755 : mode, &parent) : -ENOMEM;
 	if (!err && *name)
 		err = store_create(parent, name, &attr, NULL, NULL);
-	return err && err != -EEXIST ? err : cephfs_open(client, path, out);
+	if (err && err != -EEXIST)
+		return err;
+	return cephfs_open(client, path, out);
 }
 
 /* Takes the lock on the directory of @cluster. */
@@ -164,10 +169,10 @@ static void open_remote(void *argument)
 	struct connection *connection = argument;
 	struct cephfs *client = NULL;
 	const char *below = NULL;
-	int err = start_record(connection);
 
-	connection->err =
-		err   ?:
+	connection->err = start_record(connection);
+	if (!connection->err)
+		connection->err =
 			cluster_get(&connection->cluster, &connection->identity, connection->path,
 				    deadline_after(OPEN_MS), &client, &below, &connection->error);
 	if (connection->err || connection->use == USE_CONNECT)
@@ -185,17 +190,12 @@ static char *resolve_setting(const char *option, const char *variable)
 	return path && *path ? path_absolute(path) : strdup("");
 }
 
-static void forget(void *connection)
-{
-	(void)connection;
-}
-
 static bool open_remote_in_time(struct connection *connection)
 {
 	int flags = fcntl(STDERR_FILENO, F_GETFL);
 
-	is_stuck =
-		deadline_run(deadline_after(OPEN_MS), open_remote, forget, connection) || is_stuck;
+	if (deadline_run(deadline_after(OPEN_MS), open_remote, NULL, connection))
+		is_stuck = true;
 	/* libcephfs makes a pipe there non-blocking, so a slow reader would lose output. */
 	fcntl(STDERR_FILENO, F_SETFL, flags);
 	return !is_stuck;

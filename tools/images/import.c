@@ -107,8 +107,8 @@ static int read_source(struct import *import)
 	int err =
 		source_open(command->operands[0], &command->budget, &import->source, import->error);
 
-	err = err   ?:
-		      manifests_read(import->source, command->name, command->platform, manifests,
+	if (!err)
+		err = manifests_read(import->source, command->name, command->platform, manifests,
 				     import->error);
 	for (size_t i = 0; !err && i < manifests->count; i++)
 		for (size_t j = 0; !err && j < manifests->items[i].layer_count; j++)
@@ -148,8 +148,8 @@ static int open_store(struct import *import)
 	struct command *command = import->command;
 	int err = connection_open(&command->options, true, &import->connection, import->error);
 
-	err = err   ?:
-		      staging_open_image_store(&import->image_store,
+	if (!err)
+		err = staging_open_image_store(&import->image_store,
 					       connection_root(import->connection), import->error);
 	if (err)
 		return command_blame_store(command, err, import->error);
@@ -219,11 +219,11 @@ static int stage_layers(struct import *import)
 		if (import->layers[i].is_stored)
 			continue;
 		if (!writer)
-			err = command_blame_store(import->command,
-						  connection_open(&import->command->options, false,
-								  &writer, import->error),
-						  import->error);
-		err = err ?: stage_layer(import, writer, &import->layers[i]);
+			err = connection_open(&import->command->options, false, &writer,
+					      import->error);
+		if (err)
+			return command_blame_store(import->command, err, import->error);
+		err = stage_layer(import, writer, &import->layers[i]);
 	}
 	connection_close_scoped(&writer);
 	if (!err && connection_is_stuck())
@@ -259,18 +259,19 @@ static int publish_layer(struct import *import, const struct wanted_layer *wante
 		return err;
 	err = staging_publish(&import->staging, name, IMAGE_STORE_LAYERS);
 	/* Another import has been faster, with the same bytes. */
-	return err == -ENOTEMPTY || err == -EEXIST ? 0 :
-						     blame_store(import, err, "publish a layer");
+	if (err == -ENOTEMPTY || err == -EEXIST)
+		return 0;
+	return blame_store(import, err, "publish a layer");
 }
 
 /* The version comes last, so that the next import repeats what an interrupted one has begun. */
 static int upgrade_locked(struct import *import, const struct wanted_layer *wanted)
 {
 	autoput struct store_obj *dir = NULL, *tree = NULL, *version = NULL;
-	int err =
-		image_store_walk(&import->image_store, IMAGE_STORE_LAYERS, wanted->layer->diff_id.hex, &dir) ?:
-			store_walk(dir, IMAGE_STORE_TREE, &tree);
+	int err = image_store_walk(&import->image_store, IMAGE_STORE_LAYERS,
+				   wanted->layer->diff_id.hex, &dir);
 
+	err = err ?: store_walk(dir, IMAGE_STORE_TREE, &tree);
 	if (err)
 		return blame_store(import, err, "open a layer");
 	if (!store_walk(dir, IMAGE_STORE_LAYER_VERSION, &version))
@@ -304,11 +305,13 @@ static int upgrade_stored(struct import *import, const struct wanted_layer *want
 static int publish_config(struct import *import, const struct manifest *manifest)
 {
 	cleanup(stored_image_free) struct stored_image known = { 0 };
+	int err;
 
 	if (!image_store_read_image(&import->image_store, &manifest->id, &known, import->error))
 		return 0;
-	return staging_write(import->staging.dir, manifest->id.hex, manifest->config, manifest->config_size) ?:
-		       staging_publish(&import->staging, manifest->id.hex, IMAGE_STORE_IMAGES);
+	err = staging_write(import->staging.dir, manifest->id.hex, manifest->config,
+			    manifest->config_size);
+	return err ?: staging_publish(&import->staging, manifest->id.hex, IMAGE_STORE_IMAGES);
 }
 
 static int publish_image(struct import *import, const struct manifest *manifest)

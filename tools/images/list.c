@@ -189,9 +189,8 @@ int list_run(struct command *command, struct error *error)
 				command, error_errno(error, err, "cannot list the upper layers"),
 				error);
 	}
-	err = err ? 0 :
-		    command_blame_store(command, gather(&image_store, &uppers, images, error),
-					error);
+	err = err ? 0 : gather(&image_store, &uppers, images, error);
+	command_blame_store(command, err, error);
 	if (!command->as_json)
 		return print_table(images) ? error_errno(error, -ENOMEM, "images") : err;
 	json_dumpf(images, stdout, JSON_INDENT(2));

@@ -297,7 +297,9 @@ static int read_oci_image(struct reader *reader, json_t *descriptor)
 	for (size_t i = 0; !err && manifest && i < json_array_size(layers); i++)
 		err = refer_by_digest(reader, json_array_get(layers, i), &file) ?:
 			      set_layer(reader, &manifest->layers[i], &file);
-	return err || !manifest || !name || reader->name ? err : add_name(reader, manifest, name);
+	if (!err && manifest && name && !reader->name)
+		err = add_name(reader, manifest, name);
+	return err;
 }
 
 /* An image that stands alone is taken whatever it is for, unless the user has chosen. */
@@ -316,7 +318,9 @@ static int read_oci(struct reader *reader, bool has_platform)
 		if ((count == 1 && !has_platform) ||
 		    is_wanted(reader, items, json_array_get(items, i)))
 			err = read_oci_image(reader, json_array_get(items, i));
-	return !err && count && !reader->manifests->count ? refuse_platform(reader) : err;
+	if (!err && count && !reader->manifests->count)
+		return refuse_platform(reader);
+	return err;
 }
 
 /* Only an index has said what an image is for. */

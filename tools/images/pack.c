@@ -175,9 +175,9 @@ static int add_bytes(struct packer *packer, const char *length)
 	if (size < 0)
 		return (int)size;
 	budget_count_holes(&packer->holes, packer->buffer, size);
-	return archive_write_data(packer->archive, packer->buffer, size) == size ?
-		       0 :
-		       write_failure(packer);
+	if (archive_write_data(packer->archive, packer->buffer, size) != size)
+		return write_failure(packer);
+	return 0;
 }
 
 /* Returns 1 at the last reply. */

@@ -72,8 +72,9 @@ static struct plan_node *find_child(const struct plan_node *dir, const char *nam
 {
 	char stored[NAME_MAX + 1], **slot;
 
-	slot = marker_encode_name(name, stored) ? NULL :
-						  tfind(stored, &dir->children, compare_names);
+	if (marker_encode_name(name, stored))
+		return NULL;
+	slot = tfind(stored, &dir->children, compare_names);
 	return slot ? container_of(*slot, struct plan_node, name) : NULL;
 }
 
@@ -359,10 +360,10 @@ static int place_entry(struct planner *planner, struct archive_entry *entry, con
 	if (err)
 		return err;
 	/* Nothing can take the place of the root. */
+	if (!path.count && (!wants_dir || path.ascents))
+		return 0;
 	if (!path.count)
-		return wants_dir && !path.ascents ?
-			       set_attributes(planner, *planner->plan->nodes, entry) :
-			       0;
+		return set_attributes(planner, *planner->plan->nodes, entry);
 	name = path.names[path.count - 1];
 	planner->is_marker = starts_with(name, NAME_WHITEOUT_PREFIX);
 	err = find_parent(planner, &path, &dir);

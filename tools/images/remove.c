@@ -95,10 +95,12 @@ static int refuse(struct removal *removal, const struct tag *tag, int err)
 static int find_wanted(struct removal *removal, const char *name, struct timespec deadline)
 {
 	struct tag *tag = array_push(&removal->wanted, &removal->wanted_count);
-	int pinned, err = tag ? tag_find(&removal->image_store, name, tag, removal->error) :
-				fail(removal, -ENOMEM, "list the images");
+	int pinned, err;
 
-	if (err || !tag)
+	if (!tag)
+		return fail(removal, -ENOMEM, "list the images");
+	err = tag_find(&removal->image_store, name, tag, removal->error);
+	if (err)
 		return err;
 	while ((pinned = image_store_is_pinned(&removal->image_store, &tag->id)) > 0 &&
 	       !deadline_passed(deadline))
@@ -122,11 +124,10 @@ static int list_named(struct removal *removal, struct digests *named)
 static int list_needed_layers(struct removal *removal, struct digests *needed)
 {
 	cleanup(digests_free) struct digests ids = { 0 };
-	int err = fail(
-		removal,
-		image_store_list(&removal->image_store, IMAGE_STORE_IMAGES, &ids.items, &ids.count),
-		"list the images");
+	int err =
+		image_store_list(&removal->image_store, IMAGE_STORE_IMAGES, &ids.items, &ids.count);
 
+	err = fail(removal, err, "list the images");
 	for (size_t i = 0; !err && i < ids.count; i++) {
 		cleanup(stored_image_free) struct stored_image image = { 0 };
 
@@ -147,10 +148,9 @@ static int find_unused(struct removal *removal, const char *dir, list_needed_t *
 		       struct digests *unused)
 {
 	cleanup(digests_free) struct digests all = { 0 }, needed = { 0 };
-	int err =
-		fail(removal, image_store_list(&removal->image_store, dir, &all.items, &all.count), "list it") ?:
-			list_needed(removal, &needed);
+	int err = image_store_list(&removal->image_store, dir, &all.items, &all.count);
 
+	err = fail(removal, err, "list it") ?: list_needed(removal, &needed);
 	for (size_t i = 0; !err && i < all.count; i++)
 		if (!digests_have(&needed, &all.items[i]) &&
 		    !image_store_is_pinned(&removal->image_store, &all.items[i]))
@@ -388,9 +388,9 @@ static int remove_all(struct removal *removal, const struct command *command)
 	err = err ?: remove_images(removal);
 	err = err ?: find_unused(removal, IMAGE_STORE_LAYERS, list_needed_layers, &layers);
 	err = err ?: sweep(removal, IMAGE_STORE_LAYERS, "layer", &layers, list_needed_layers);
-	return err   ?:
-		       fail(removal, staging_sweep(&removal->image_store),
-			    "delete the unused files");
+	if (err)
+		return err;
+	return fail(removal, staging_sweep(&removal->image_store), "delete the unused files");
 }
 
 int remove_run(struct command *command, struct error *error)
@@ -402,8 +402,8 @@ int remove_run(struct command *command, struct error *error)
 		return error_set(error, -EINVAL, "--force applies only to images that you name");
 	progress_bar_init(true);
 	err = connection_open(&command->options, false, &removal.connection, error);
-	err = err   ?:
-		      image_store_open(&removal.image_store, connection_root(removal.connection),
+	if (!err)
+		err = image_store_open(&removal.image_store, connection_root(removal.connection),
 				       error);
 	return command_blame_store(command, err ?: remove_all(&removal, command), error);
 }

@@ -309,15 +309,18 @@ static int find_member(struct source *source, const char *name, unsigned int hop
 int source_find(struct source *source, const char *name, struct blob *blob, struct error *error)
 {
 	autofree char *path = resolve("", name);
-	int err = !path		       ? -ENOMEM :
-		  source->is_directory ? find_file(source, path, blob) :
-					 find_member(source, path, 0, blob);
+	int err = -ENOMEM;
 
-	if (err == -ENOENT || err == -EXDEV || err == -EINVAL)
-		return error_set(error, err, "%.300s %s", name,
-				 err == -ENOENT ? "is missing" :
-				 err == -EXDEV	? "leads out of the directory" :
-						  "is not a regular file");
+	if (path && source->is_directory)
+		err = find_file(source, path, blob);
+	else if (path)
+		err = find_member(source, path, 0, blob);
+	if (err == -ENOENT)
+		return error_set(error, err, "%.300s is missing", name);
+	if (err == -EXDEV)
+		return error_set(error, err, "%.300s leads out of the directory", name);
+	if (err == -EINVAL)
+		return error_set(error, err, "%.300s is not a regular file", name);
 	return err ? error_errno(error, err, "%.300s", name) : 0;
 }
 

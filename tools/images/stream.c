@@ -174,12 +174,13 @@ static int visit_all(struct stream *stream, stream_visit_t *visit, void *context
 	while (!err &&
 	       !(err = tar_next_within(stream->tar, &stream->header_room, &entry, stream->error)) &&
 	       entry) {
-		uint64_t decompressed = stream->fed + stream->unread_size;
+		uint64_t decompressed = stream->fed + stream->unread_size, rest;
 
 		begin_entry(stream, entry);
+		rest = stream->data_end - MIN(stream->data_end, decompressed);
 		/* Refused by its header, before any of it is decompressed. */
-		err = budget_check(stream->budget, stream->data_end - MIN(stream->data_end, decompressed), stream->error) ?:
-			      visit(context, stream, entry, stream->error);
+		err = budget_check(stream->budget, rest, stream->error);
+		err = err ?: visit(context, stream, entry, stream->error);
 	}
 	/* The digest covers what follows the last entry. */
 	while (!err && decompress(stream))

@@ -26,9 +26,9 @@ void tar_free_scoped(struct archive **tar)
 /* What one filter hands to the next is not counted, and so would have no limit. */
 int tar_check_filters(struct archive *tar, struct error *error)
 {
-	return archive_filter_count(tar) > 2 ?
-		       error_set(error, -EINVAL, "it is compressed more than once") :
-		       0;
+	if (archive_filter_count(tar) > 2)
+		return error_set(error, -EINVAL, "it is compressed more than once");
+	return 0;
 }
 
 /*

@@ -138,8 +138,8 @@ static int draft_write(const struct unpacker *unpacker, struct draft *draft, con
 		if (end == start)
 			continue;
 		err = draft->file ? 0 : store_open(draft->obj, true, &draft->file);
-		err = err   ?:
-			      store_write_all(draft->file, bytes + start, end - start,
+		if (!err)
+			err = store_write_all(draft->file, bytes + start, end - start,
 					      offset + start);
 		draft->end = offset + end;
 	}
@@ -262,11 +262,12 @@ static int unpack_entry(void *context, struct stream *stream, struct archive_ent
 		if (!is_file(node))
 			continue;
 		progress_bar.files_done++;
-		err = node->is_whiteout ?
-			      thread_pool_add(unpacker->pool,
+		if (node->is_whiteout)
+			err = thread_pool_add(unpacker->pool,
 					      (struct thread_pool_job){ make_name, node, NULL },
-					      error) :
-			      copy_file(unpacker, node, stream, error);
+					      error);
+		else
+			err = copy_file(unpacker, node, stream, error);
 	}
 	return err;
 }
@@ -294,9 +295,8 @@ static int for_each_dir(struct unpacker *unpacker, const struct plan_node **dirs
 			err = thread_pool_wait(unpacker->pool, error);
 		depth = dir->depth;
 		progress_bar.files_done += is_finishing;
-		err = err			       ?:
-			      progress_bar_tick(error) ?:
-							 thread_pool_add(unpacker->pool, job, error);
+		err = err ?: progress_bar_tick(error);
+		err = err ?: thread_pool_add(unpacker->pool, job, error);
 	}
 	return err ?: thread_pool_wait(unpacker->pool, error);
 }
@@ -312,8 +312,8 @@ static int start_layer(struct unpacker *unpacker, struct store_obj *root, struct
 	store_removexattr(root, XATTR_ACCESS_ACL);
 	err = store_change(root, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
 	err = err ?: layer_init(&unpacker->layer, root);
-	err = err   ?:
-		      thread_pool_new(is_slow ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
+	if (!err)
+		err = thread_pool_new(is_slow ? REMOTE_THREADS : LOCAL_THREADS, unpacker,
 				      &unpacker->pool);
 	if (err)
 		return error_errno(error, err, "cannot store it");

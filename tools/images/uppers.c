@@ -55,10 +55,11 @@ static int open_remote(struct search *search, const struct hold *hold, struct ho
 		       struct store_obj **out)
 {
 	struct connection *connection = reach_cephfs(search, hold);
-	int err = connection ? connection_find(connection, hold->path,
-					       strtoull(hold->inode, NULL, 10), out) :
-			       -EXDEV;
+	int err;
 
+	if (!connection)
+		return -EXDEV;
+	err = connection_find(connection, hold->path, strtoull(hold->inode, NULL, 10), out);
 	return err ?: hold_locate_remote(now, *out, hold->path, hold->filesystem);
 }
 
