@@ -15,15 +15,6 @@ struct idmap *idmap_new(void)
 	return map;
 }
 
-struct idmap *idmap_copy(const struct idmap *map)
-{
-	struct idmap *copy = malloc(sizeof(*copy));
-
-	if (copy)
-		*copy = *map;
-	return copy;
-}
-
 bool idmap_equal(const struct idmap *a, const struct idmap *b)
 {
 	return a == b || (a && b && !memcmp(a, b, sizeof(*a)));

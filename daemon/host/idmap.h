@@ -42,9 +42,8 @@ struct idmap {
 	struct id_rule rules[ID_KINDS];
 };
 
-/* These two return NULL for want of memory. */
+/* NULL for want of memory. */
 struct idmap *idmap_new(void);
-struct idmap *idmap_copy(const struct idmap *map);
 bool idmap_equal(const struct idmap *a, const struct idmap *b);
 bool idmap_is_identity(const struct idmap *map);
 

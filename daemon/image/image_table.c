@@ -13,6 +13,7 @@ struct shared_image {
 	unsigned int users; /* image_table.lock; references that are not retired */
 	unsigned int refs; /* image_table.lock; references */
 	struct stack stack;
+	struct idmap ids; /* what stack.ids points to, if to anything */
 };
 
 struct image_ref {
@@ -193,15 +194,14 @@ static int find_or_add(struct image_ref *ref, const struct layer *layers,
 		if (stack_matches(&shared->stack, layers, request))
 			break;
 	if (!shared) {
-		autofree struct idmap *ids = request->ids ? idmap_copy(request->ids) : NULL;
-
-		if (ids || !request->ids)
-			shared = calloc(1, sizeof(*shared));
+		shared = calloc(1, sizeof(*shared));
 		if (!shared)
 			return -ENOMEM;
+		if (request->ids)
+			shared->ids = *request->ids;
 		shared->stack = (struct stack){
 			.fb = table->fb,
-			.ids = take(&ids),
+			.ids = request->ids ? &shared->ids : NULL,
 			.catalog_dir = table->catalog_dir,
 			.catalog_memory = table->catalog_memory,
 			.serials = table->serials,
@@ -323,7 +323,6 @@ void image_table_put(struct image_ref *ref)
 			image_free(shared->stack.views[i]);
 	for (size_t i = 0; i < shared->stack.count; i++)
 		lower_put(table, shared->stack.lowers[i]);
-	free(shared->stack.ids);
 	free(shared->stack.lowers);
 	free(shared->stack.views);
 	free(shared);
