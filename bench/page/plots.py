@@ -19,7 +19,14 @@ MARKERS = {
     "libcephfs": "v",
 }
 MARKER_STYLE = {"color": INK, "markerfacecolor": "white", "markersize": 5, "linestyle": ""}
-INCHES_PER_LINE = 0.235
+# In inches.
+WIDTH, LINE_HEIGHT, LEGEND_HEIGHT, FRAME_HEIGHT = 9.6, 0.235, 0.45, 1.1
+
+
+def ratio_text(ratio: float) -> str:
+    if ratio < 0.1:
+        return f"1/{1 / ratio:,.0f}"
+    return f"{ratio:,.{(ratio < 1) + (ratio < 10)}f}"
 
 
 def row_draw(axes: Axes, line: int, figures: Table, row: str) -> list[float]:
@@ -30,8 +37,7 @@ def row_draw(axes: Axes, line: int, figures: Table, row: str) -> list[float]:
     axes.hlines(line, min(ours), max(ours), INK, linewidth=1, zorder=3)
     for peer, other in others:
         axes.plot(other, line, marker=MARKERS[peer], zorder=4, **MARKER_STYLE)
-    factor = max(ratio, 1 / ratio)
-    label = f"{'1/' * (ratio < 1)}{factor:,.{int(factor < 10)}f} x {best}"
+    label = f"{ratio_text(ratio)} x {best}"
     axes.text(1.015, line, label, transform=axes.get_yaxis_transform(), va="center", fontsize=9)
     return [ratio, *(other for _, other in others)]
 
@@ -58,8 +64,9 @@ def draw(plot: Plot, path: Path) -> None:
         lines += [(figures, "")] if len(plot.tables) > 1 else []
         lines += [(figures, row) for row in figures.rows if figures.peer_ratios(row)]
 
-    figure = Figure(figsize=(9.6, 1.7 + INCHES_PER_LINE * len(lines)), layout="constrained")
-    axes = figure.subplots()
+    heights = [LINE_HEIGHT * len(lines), LEGEND_HEIGHT]
+    figure = Figure(figsize=(WIDTH, sum(heights) + FRAME_HEIGHT), layout="constrained")
+    axes, below = figure.subplots(2, height_ratios=heights)
     ratios = [x for n, (of, row) in enumerate(lines) if row for x in row_draw(axes, n, of, row)]
     scale_set(axes, ratios)
     axes.set_yticks(range(len(lines)), [row.rpartition(", ")[0] or of.title for of, row in lines])
@@ -75,8 +82,9 @@ def draw(plot: Plot, path: Path) -> None:
         for peer, marker in MARKERS.items()
         if peer in marked
     ]
-    # In a row of its own, since older versions of matplotlib keep no room for a figure's legend.
-    figure.supxlabel("\n", fontsize=11)
-    figure.legend(handles=keys, loc="lower center", ncols=3, fontsize=9, frameon=False)
-    figure.suptitle(plot.title, fontweight="bold")
+    below.set_axis_off()
+    below.legend(handles=keys, loc="center", ncols=3, fontsize=9, frameon=False).set_in_layout(
+        False
+    )
+    axes.set_title(plot.title, fontweight="bold")
     figure.savefig(path, dpi=100, metadata={"Software": None})
