@@ -114,9 +114,11 @@ def measure(archive: Path, expected: Listing, commits: int, host: Host) -> Figur
         owned = {path: replace(x, owner=NEW_OWNER) for path, x in expected.items()}
         tree_check(root / OF_IMAGE, owned)
         links_check(root, expected)
-        step("rm -rf of both trees", "rm", "-rf", root / UNPACKED, root / OF_IMAGE)
-        tree_check(root / LINKED, expected)
-        if (left := sorted(os.listdir(root))) != [DATABASE, LINKED]:
+        # The first names stay. If only the links did, the check and the clean-up would take
+        # minutes on fuse-overlayfs over ceph-fuse.
+        step("rm -rf of links and image", "rm", "-rf", root / LINKED, root / OF_IMAGE)
+        tree_check(root / UNPACKED, expected)
+        if (left := sorted(os.listdir(root))) != [DATABASE, UNPACKED]:
             raise RunError(f"rm left {left}")
     return figures | {(TOTAL, TIME): sum(figures.values())}
 
