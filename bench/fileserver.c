@@ -19,7 +19,9 @@
 
 #include "rig/timed.h"
 
-/* Sizes are uniform up to these. A file gets one append on average, which makes a mean of 128 KiB. */
+/*
+ * Sizes are uniform up to these. A file gets one append on average, which makes a mean of 128 KiB.
+ */
 #define NEW_MAX (240 << 10)
 #define APPEND_MAX (16 << 10)
 #define FILE_MAX (1 << 20)

@@ -16,11 +16,11 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 
+#include "admin/server.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "host/process.h"
-#include "admin/server.h"
 #include "failover/keeper/protocol.h"
+#include "host/process.h"
 #include "store/local/local.h"
 
 #define STACK_SIZE (8 << 20)

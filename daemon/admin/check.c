@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "admin/report.h"
+#include "base/log.h"
 
 /* Of those that were repaired, and of the others. */
 #define MAX_LISTED 1000

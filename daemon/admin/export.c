@@ -14,9 +14,9 @@
 #include <sys/socket.h>
 
 #include "base/deadline.h"
-#include "proto/export.h"
 #include "image/data.h"
 #include "image/diff.h"
+#include "proto/export.h"
 #include "store/local/local.h"
 #include "union/idmap/override.h"
 

@@ -7,11 +7,11 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
+#include "admin/commands.h"
 #include "base/deadline.h"
 #include "base/log.h"
-#include "host/rundir.h"
 #include "base/throttle.h"
-#include "admin/commands.h"
+#include "host/rundir.h"
 #include "tenant/mount/prepare.h"
 #include "tenant/mount/serve.h"
 #include "tenant/mount/teardown.h"

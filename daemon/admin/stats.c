@@ -4,11 +4,11 @@
 
 #include <string.h>
 
-#include "host/cgroup.h"
+#include "admin/report.h"
 #include "base/path.h"
 #include "base/throttle.h"
+#include "host/cgroup.h"
 #include "tenant/mount/mount.h"
-#include "admin/report.h"
 
 static void set_count(json_t *object, const char *key, uint64_t count)
 {

@@ -5,11 +5,11 @@
 #include <sys/mount.h>
 #include <sys/sysmacros.h>
 
+#include "admin/report.h"
 #include "base/version.h"
 #include "host/rundir.h"
-#include "tenant/mount/teardown.h"
-#include "admin/report.h"
 #include "image/backing.h"
+#include "tenant/mount/teardown.h"
 
 #define UNREACHABLE_MS 3000
 

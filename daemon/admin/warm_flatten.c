@@ -7,8 +7,8 @@
 #include <stdio.h>
 
 #include "base/deadline.h"
-#include "tenant/mount/teardown.h"
 #include "image/warm.h"
+#include "tenant/mount/teardown.h"
 
 #define REPORT_MS 500
 

@@ -12,10 +12,10 @@
 #include <sys/socket.h>
 
 #include "base/array.h"
-#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "host/cgroup.h"
 #include "host/process.h"
 
 /* A keeper that takes longer is replaced. */

@@ -15,10 +15,10 @@
 #include <sys/mman.h>
 
 #include "base/cleanup.h"
-#include "fuse/uring_cmd.h"
-#include "host/cpus.h"
 #include "base/log.h"
 #include "base/path.h"
+#include "fuse/uring_cmd.h"
+#include "host/cpus.h"
 
 #define FIRST_ENTRIES 4
 /* More than one, since a new entry does not take a request that has already found none idle. */

@@ -4,8 +4,8 @@
 #define FUSE_SESSION_H
 
 #include "base/error.h"
-#include "fuse/pool.h"
 #include "failover/ledger.h"
+#include "fuse/pool.h"
 #include "tree/kernel.h"
 #include "tree/tree.h"
 

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "host/cgroup.h"
 #include "base/path.h"
+#include "host/cgroup.h"
 
 #define TIGHT_LIMIT (512 << 20)
 #define TIGHT_THRESHOLD (128 << 10)

@@ -6,8 +6,8 @@
 #ifndef IMAGE_IMAGE_TABLE_H
 #define IMAGE_IMAGE_TABLE_H
 
-#include "host/idmap.h"
 #include "cache/cache.h"
+#include "host/idmap.h"
 #include "image/image.h"
 
 struct image_table;

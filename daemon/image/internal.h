@@ -5,9 +5,9 @@
 
 #include <sys/queue.h>
 
-#include "host/idmap.h"
 #include "base/table.h"
 #include "cache/cache.h"
+#include "host/idmap.h"
 #include "image/image.h"
 
 /* An id is the image's serial number above the entry's place in the catalog. */

@@ -6,8 +6,8 @@
 #ifndef IMAGE_STORE_PINNED_IMAGE_H
 #define IMAGE_STORE_PINNED_IMAGE_H
 
-#include "proto/options.h"
 #include "image_store/tag.h"
+#include "proto/options.h"
 
 /* Closing its image store ends the pin. */
 struct pinned_image {

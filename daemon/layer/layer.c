@@ -10,8 +10,8 @@
 #include <xxhash.h>
 
 #include "base/array.h"
-#include "host/rundir.h"
 #include "fusebpf.h"
+#include "host/rundir.h"
 
 struct mark_name layer_mark_name(const struct layer *layer, const char *key)
 {

@@ -11,8 +11,8 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "host/cpus.h"
 #include "base/throttle.h"
+#include "host/cpus.h"
 
 #define MAX_FILE_SIZE 65536
 #define UNSET UINT64_MAX

@@ -6,8 +6,8 @@
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "host/cgroup.h"
 #include "base/cleanup.h"
+#include "host/cgroup.h"
 
 /* @cgroup is a name or a directory, or NULL for a probe that takes none. */
 static int start(struct accounts *accounts, enum fusebpf_probe probe, const char *cgroup,

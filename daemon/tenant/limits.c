@@ -6,11 +6,11 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "base/path.h"
+#include "base/throttle.h"
 #include "host/cgroup.h"
 #include "host/cpus.h"
 #include "host/memory.h"
-#include "base/path.h"
-#include "base/throttle.h"
 #include "tenant/mount/mount.h"
 
 /*

@@ -11,8 +11,8 @@
 #include "image/image_table.h"
 #include "proto/config.h"
 #include "proto/options.h"
-#include "tenant/accounts.h"
 #include "store/ceph/cluster.h"
+#include "tenant/accounts.h"
 #include "tenant/periodic.h"
 #include "tenant/tenant_cgroup.h"
 

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/path.h"
+#include "host/cgroup.h"
 #include "host/rundir.h"
 
 /* Holds the cgroups that daemons make. The last one to leave removes it. */

@@ -6,10 +6,10 @@
 
 #include "image/publish.h"
 #include "tree/change.h"
-#include "union/copy_up.h"
 #include "union/blocks/fill.h"
-#include "union/recover/redo.h"
+#include "union/copy_up.h"
 #include "union/open.h"
+#include "union/recover/redo.h"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)

@@ -7,14 +7,14 @@
 #include <sys/param.h>
 
 #include "union/blocks/borrow.h"
-#include "union/commit.h"
-#include "union/recover/pending_names.h"
 #include "union/blocks/fill.h"
-#include "union/index.h"
-#include "union/recover/mtime.h"
 #include "union/blocks/partial.h"
-#include "union/proof.h"
+#include "union/commit.h"
+#include "union/index.h"
 #include "union/name_filter.h"
+#include "union/proof.h"
+#include "union/recover/mtime.h"
+#include "union/recover/pending_names.h"
 
 #define WHOLE UINT64_MAX
 

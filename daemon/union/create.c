@@ -5,9 +5,9 @@
 #include "tree/inherit.h"
 #include "union/commit.h"
 #include "union/copy_up.h"
-#include "union/recover/pending_names.h"
 #include "union/dir_cache.h"
 #include "union/name_filter.h"
+#include "union/recover/pending_names.h"
 
 struct creation {
 	struct node *dir;

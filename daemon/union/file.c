@@ -5,8 +5,8 @@
 #include "image/data.h"
 #include "tree/change.h"
 #include "union/blocks/borrow.h"
-#include "union/copy_up.h"
 #include "union/blocks/partial.h"
+#include "union/copy_up.h"
 #include "union/recover/redo.h"
 
 void union_drop_duplicates(struct unionfs *fs)

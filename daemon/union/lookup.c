@@ -8,9 +8,9 @@
 #include "image/publish.h"
 #include "layer/number.h"
 #include "union/dir_cache.h"
+#include "union/name_filter.h"
 #include "union/proof.h"
 #include "union/recover/restore.h"
-#include "union/name_filter.h"
 
 static int trace_dir(struct image *image, const struct image_entry *parent,
 		     const struct layer_entry *entry, struct lineage *lineage)

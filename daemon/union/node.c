@@ -11,8 +11,8 @@
 #include "cache/cache.h"
 #include "layer/blocks.h"
 #include "union/file_cache.h"
-#include "union/recover/restore.h"
 #include "union/open.h"
+#include "union/recover/restore.h"
 
 #define PRIVATE_ID (1ULL << 63)
 

@@ -11,8 +11,8 @@
 
 #include "base/array.h"
 #include "base/path.h"
-#include "union/proof.h"
 #include "union/lookup.h"
+#include "union/proof.h"
 
 struct link_count {
 	struct table_link by_origin;

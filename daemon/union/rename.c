@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "union/copy_up.h"
-#include "union/recover/pending_names.h"
 #include "union/index.h"
+#include "union/recover/pending_names.h"
 #include "union/recover/redo.h"
 #include "union/remove.h"
 

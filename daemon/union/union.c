@@ -7,9 +7,9 @@
 #include "layer/adopt.h"
 #include "layer/owner.h"
 #include "union/commit.h"
-#include "union/recover/pending_names.h"
 #include "union/dir_cache.h"
 #include "union/recover/mtime.h"
+#include "union/recover/pending_names.h"
 #include "union/recover/restore.h"
 
 static int claim(struct layer *layer, struct store_obj *root, const struct union_setup *setup,

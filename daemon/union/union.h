@@ -10,9 +10,9 @@
 #define UNION_UNION_H
 
 #include "base/progress.h"
+#include "failover/journal.h"
 #include "fusebpf.h"
 #include "image/image.h"
-#include "failover/journal.h"
 #include "tree/kernel.h"
 #include "tree/tree.h"
 

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "tree/change.h"
-#include "volume/names/hidden.h"
-#include "volume/recover/mtime.h"
-#include "volume/publish.h"
 #include "volume/file/pages.h"
+#include "volume/names/hidden.h"
+#include "volume/publish.h"
+#include "volume/recover/mtime.h"
 #include "volume/recover/redo.h"
 
 int volume_getattr(struct tree *tree, uint64_t id, struct attr *attr)

@@ -11,9 +11,9 @@
 #include <stdatomic.h>
 #include <sys/queue.h>
 
-#include "proto/options.h"
 #include "base/table.h"
 #include "layer/layer.h"
+#include "proto/options.h"
 #include "volume/cells.h"
 #include "volume/volume.h"
 

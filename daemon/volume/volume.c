@@ -7,13 +7,13 @@
 #include "layer/owner.h"
 #include "store/locker.h"
 #include "volume/attr.h"
-#include "volume/names/hidden.h"
+#include "volume/file/io.h"
 #include "volume/file/lease.h"
 #include "volume/locks/lock.h"
+#include "volume/names/hidden.h"
 #include "volume/names/names.h"
 #include "volume/recover/redo.h"
 #include "volume/recover/restore.h"
-#include "volume/file/io.h"
 
 /* The ids of images are below this, and those of unions' own nodes have a higher bit. */
 #define ID_BASE (1ULL << 62)

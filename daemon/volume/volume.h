@@ -4,10 +4,10 @@
 #define VOLUME_VOLUME_H
 
 #include "base/error.h"
-#include "fusebpf.h"
 #include "failover/journal.h"
-#include "tree/tree.h"
+#include "fusebpf.h"
 #include "tree/kernel.h"
+#include "tree/tree.h"
 
 /* A time before any other. */
 #define VOLUME_LONG_AGO 1

@@ -6,8 +6,8 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "proto/message.h"
 #include "fuzz.h"
+#include "proto/message.h"
 
 /* The most that the kernel passes in one go. */
 #define MAX_FDS 253

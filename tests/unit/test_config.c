@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <sys/stat.h>
 
-#include "proto/config.h"
-#include "host/cpus.h"
 #include "check.h"
+#include "host/cpus.h"
+#include "proto/config.h"
 #include "scratch.h"
 
 static struct config parse(const char *text)

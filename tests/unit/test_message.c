@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 
-#include "proto/message.h"
 #include "check.h"
+#include "proto/message.h"
 #include "scratch.h"
 
 #define automessage cleanup(message_free)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 #include <sys/mount.h>
 
-#include "proto/options.h"
 #include "check.h"
+#include "proto/options.h"
 
 #define autooptions cleanup(options_free)
 #define WRITABLE "lowerdir=l,upperdir=u,workdir=w,"

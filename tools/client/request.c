@@ -10,11 +10,11 @@
 #include "base/cleanup.h"
 #include "base/deadline.h"
 #include "base/path.h"
-#include "host/rundir.h"
 #include "client/layers.h"
 #include "client/spawn.h"
 #include "client/userns.h"
 #include "failover/keeper/protocol.h"
+#include "host/rundir.h"
 
 #define CONNECT_MS 25000
 #define RETRY_US 20000

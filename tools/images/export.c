@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 
 #include "base/cleanup.h"
-#include "host/rundir.h"
 #include "command.h"
+#include "host/rundir.h"
 #include "pack.h"
 
 #define EXIT_SECONDS 6

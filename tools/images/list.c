@@ -7,8 +7,8 @@
 
 #include "base/array.h"
 #include "command.h"
-#include "image_store/tag.h"
 #include "connection.h"
+#include "image_store/tag.h"
 #include "uppers.h"
 
 #define NO_NAME "<none>"

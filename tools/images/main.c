@@ -8,10 +8,10 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "proto/config.h"
 #include "base/version.h"
 #include "command.h"
 #include "connection.h"
+#include "proto/config.h"
 
 static const char usage[] = "usage: tenantfs-images import|images|rmi|export [ARGUMENT...]\n"
 			    "\n"

@@ -11,9 +11,9 @@
 #include <sys/socket.h>
 
 #include "base/cleanup.h"
-#include "proto/export.h"
 #include "budget.h"
 #include "padding.h"
+#include "proto/export.h"
 
 #define BLOCK_SIZE (128 << 10)
 

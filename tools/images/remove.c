@@ -9,11 +9,11 @@
 #include "base/array.h"
 #include "base/deadline.h"
 #include "command.h"
+#include "connection.h"
 #include "image_store/hold.h"
 #include "image_store/tag.h"
-#include "progress_bar.h"
 #include "names.h"
-#include "connection.h"
+#include "progress_bar.h"
 #include "staging.h"
 #include "uppers.h"
 

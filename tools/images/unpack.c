@@ -9,10 +9,10 @@
 #include <sys/param.h>
 
 #include "host/rundir.h"
-#include "thread_pool.h"
 #include "layer/adopt.h"
 #include "progress_bar.h"
 #include "stream.h"
+#include "thread_pool.h"
 
 #define LOCAL_THREADS 4
 #define REMOTE_THREADS 16

@@ -3,8 +3,8 @@
 #ifndef IMAGES_UPPERS_H
 #define IMAGES_UPPERS_H
 
-#include "image_store/image_store.h"
 #include "connection.h"
+#include "image_store/image_store.h"
 
 enum upper_state {
 	UPPER_DELETED, /* or replaced by a directory that does not record the image */

@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "arguments.h"
-#include "fields.h"
 #include "client/request.h"
+#include "fields.h"
 #include "print.h"
 #include "tenants.h"
 

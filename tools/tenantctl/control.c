@@ -8,13 +8,13 @@
 #include "arguments.h"
 #include "base/array.h"
 #include "base/cleanup.h"
-#include "proto/message.h"
+#include "client/spawn.h"
+#include "fields.h"
 #include "host/mounts.h"
 #include "host/rundir.h"
-#include "fields.h"
-#include "client/spawn.h"
 #include "metrics.h"
 #include "print.h"
+#include "proto/message.h"
 #include "restart.h"
 #include "tenants.h"
 
@@ -149,7 +149,9 @@ static int check_rings(const char *tenant, json_t *before, struct error *error)
 	return 0;
 }
 
-/* Act on the mounts from here, then tell the daemon. That is worth doing even if the first fails. */
+/*
+ * Act on the mounts from here, then tell the daemon. That is worth doing even if the first fails.
+ */
 static int sync_or_stop(const char *tenant, enum message_kind kind, struct error *error)
 {
 	autojson json_t *report = NULL;

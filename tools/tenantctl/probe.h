@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* Trying what the host offers. A probe returns 0 or says what is missing, and leaves nothing behind. */
+/*
+ * Trying what the host offers. A probe returns 0 or says what is missing, and leaves nothing
+ * behind.
+ */
 #ifndef TENANTCTL_PROBE_H
 #define TENANTCTL_PROBE_H
 

@@ -14,14 +14,14 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
-#include "host/cgroup.h"
 #include "base/cleanup.h"
 #include "base/path.h"
+#include "failover/ledger.h"
+#include "fusebpf_meter.h"
+#include "host/cgroup.h"
 #include "host/process.h"
 #include "host/rundir.h"
-#include "fusebpf_meter.h"
 #include "probe.h"
-#include "failover/ledger.h"
 
 /* Flags of INIT that are newer than some systems' headers. */
 #define INIT_PASSTHROUGH (1ULL << 37)

@@ -13,11 +13,11 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "proto/config.h"
-#include "host/mounts.h"
 #include "base/path.h"
+#include "host/mounts.h"
 #include "host/rundir.h"
 #include "probe.h"
+#include "proto/config.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define SUFFIX ".conf"

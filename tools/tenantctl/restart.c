@@ -6,9 +6,9 @@
 
 #include "base/deadline.h"
 #include "base/path.h"
-#include "host/rundir.h"
-#include "fields.h"
 #include "failover/keeper/protocol.h"
+#include "fields.h"
+#include "host/rundir.h"
 #include "tenants.h"
 
 #define RECOVER_MS 60000

@@ -18,14 +18,14 @@
 #include <sys/un.h>
 
 #include "arguments.h"
-#include "host/cgroup.h"
 #include "base/cleanup.h"
-#include "proto/config.h"
 #include "base/path.h"
-#include "host/rundir.h"
+#include "client/spawn.h"
 #include "control.h"
 #include "fields.h"
-#include "client/spawn.h"
+#include "host/cgroup.h"
+#include "host/rundir.h"
+#include "proto/config.h"
 #include "restart.h"
 #include "tenants.h"
 

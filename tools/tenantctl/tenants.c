@@ -135,7 +135,9 @@ static int survey_named(const struct survey *survey, json_t *names, struct error
 
 		if (!err)
 			json_array_append_new(survey->reports, each->report);
-		/* One that has died keeps its directory, and is what a monitor most wants to see. */
+		/*
+		 * One that has died keeps its directory, and is what a monitor most wants to see.
+		 */
 		else if (survey->silent && (err != -ESRCH || survey->only))
 			json_array_append_new(survey->silent, json_string(each->tenant));
 		if (err && (!has_left || survey->only))

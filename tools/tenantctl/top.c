@@ -10,8 +10,8 @@
 #include <time.h>
 
 #include "arguments.h"
-#include "host/rundir.h"
 #include "fields.h"
+#include "host/rundir.h"
 #include "tenants.h"
 
 #define TIMEOUT_MS 2000

@@ -12,9 +12,9 @@
 #include <sys/wait.h>
 
 #include "arguments.h"
+#include "base/path.h"
 #include "host/mounts.h"
 #include "proto/options.h"
-#include "base/path.h"
 #include "tenants.h"
 
 #define HELPER "tenantfs"

@@ -11,8 +11,8 @@
 #include <sys/mount.h>
 
 #include "base/cleanup.h"
-#include "host/mounts.h"
 #include "base/path.h"
+#include "host/mounts.h"
 
 /* As in mount(8), contexts mean nothing to a kernel without SELinux, which would refuse them. */
 static const char *contexts_of(const struct options *options)

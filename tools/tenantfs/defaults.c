@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * An image's author, and a container's root, choose the device nodes and set-id programs in a mount.
- * podman keeps nodev and nosuid from its mount program, so the defaults have to be the safe ones.
+ * An image's author, and a container's root, choose the device nodes and set-id programs in a
+ * mount. podman keeps nodev and nosuid from its mount program, so the defaults have to be the safe
+ * ones.
  */
 #include "tenantfs/defaults.h"
 
@@ -35,9 +36,9 @@ static bool shows_root(const struct idmap *ids, enum id_kind kind)
 }
 
 /*
- * A container's mount is a copy of this one, flags and all, so nosuid would break su and sudo in it.
- * Runtimes therefore mount below a closed directory. podman opens that for a container with an id
- * map, whose programs cannot give the host's root.
+ * A container's mount is a copy of this one, flags and all, so nosuid would break su and sudo in
+ * it. Runtimes therefore mount below a closed directory. podman opens that for a container with an
+ * id map, whose programs cannot give the host's root.
  */
 static bool is_suid_safe(const char *mountpoint, const struct options *options)
 {

@@ -10,10 +10,10 @@
 
 #include "base/cleanup.h"
 #include "base/version.h"
+#include "client/request.h"
 #include "host/mounts.h"
 #include "tenantfs/channel.h"
 #include "tenantfs/defaults.h"
-#include "client/request.h"
 
 #define MAX_TRIES 3
 
@@ -200,7 +200,9 @@ int main(int argc, char **argv)
 	while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
 		;
 	close(fd);
-	/* A daemon may make way for its successor in the middle of a mount, which is then undone. */
+	/*
+	 * A daemon may make way for its successor in the middle of a mount, which is then undone.
+	 */
 	for (int tries = 0; err == -EAGAIN && tries < MAX_TRIES; tries++)
 		err = run(argc, argv, &error);
 	if (err >= 0)

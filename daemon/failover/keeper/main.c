@@ -12,13 +12,13 @@
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
-#include "proto/config.h"
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "failover/keeper/items.h"
 #include "failover/keeper/launch.h"
 #include "failover/keeper/protocol.h"
+#include "proto/config.h"
 
 /* In a row, with none of them getting through the requests that it inherited. */
 #define MAX_DEATHS 10

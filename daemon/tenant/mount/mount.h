@@ -3,9 +3,9 @@
 #ifndef TENANT_MOUNT_MOUNT_H
 #define TENANT_MOUNT_MOUNT_H
 
+#include "fuse/session.h"
 #include "image_store/pinned_image.h"
 #include "tenant/tenant.h"
-#include "fuse/session.h"
 #include "union/union.h"
 
 /* libfuse and libfusebpf both stop at 1,024. */

@@ -9,11 +9,11 @@
 
 #include "base/deadline.h"
 #include "base/throttle.h"
-#include "tenant/mount/upper_image.h"
-#include "tenant/mount/items.h"
-#include "tenant/mount/teardown.h"
 #include "image_store/record.h"
 #include "store/local/local.h"
+#include "tenant/mount/items.h"
+#include "tenant/mount/teardown.h"
+#include "tenant/mount/upper_image.h"
 #include "union/idmap/tree.h"
 
 /* A refusal is promised within 30 seconds. */

@@ -5,10 +5,10 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "union/copy_up.h"
-#include "union/recover/mtime.h"
 #include "union/blocks/partial.h"
 #include "union/blocks/unsaved.h"
+#include "union/copy_up.h"
+#include "union/recover/mtime.h"
 
 /* Each file costs a successor a few round trips, and this keeps its pause short. */
 #define MANY_FILES 128

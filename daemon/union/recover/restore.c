@@ -4,11 +4,11 @@
 #include <errno.h>
 
 #include "base/array.h"
-#include "union/recover/pending_names.h"
 #include "union/index.h"
-#include "union/recover/mtime.h"
-#include "union/recover/redo.h"
 #include "union/lookup.h"
+#include "union/recover/mtime.h"
+#include "union/recover/pending_names.h"
+#include "union/recover/redo.h"
 
 static int inherit_nodes(struct unionfs *fs, struct node_list *inherited)
 {

@@ -6,10 +6,10 @@
 
 #include "base/log.h"
 #include "volume/file/append.h"
-#include "volume/names/hidden.h"
-#include "volume/locks/lock.h"
-#include "volume/publish.h"
 #include "volume/file/pages.h"
+#include "volume/locks/lock.h"
+#include "volume/names/hidden.h"
+#include "volume/publish.h"
 #include "volume/recover/redo.h"
 
 struct vhandle *vhandle_get(struct volume *volume, uint64_t id)

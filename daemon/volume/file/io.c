@@ -4,8 +4,8 @@
 #include <fcntl.h>
 
 #include "tree/change.h"
-#include "volume/file/append.h"
 #include "volume/attr.h"
+#include "volume/file/append.h"
 #include "volume/recover/redo.h"
 
 ssize_t volume_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,

@@ -8,8 +8,8 @@
 #include <sys/param.h>
 
 #include "base/deadline.h"
-#include "volume/locks/lock.h"
 #include "volume/file/pages.h"
+#include "volume/locks/lock.h"
 
 #define ROUND_MS 10
 #define FIRST_PAUSE_MS 5U

@@ -6,12 +6,12 @@
 
 #include "store/ceph/cephfs.h"
 #include "tree/inherit.h"
+#include "volume/file/pages.h"
+#include "volume/locks/lock.h"
 #include "volume/names/create_once.h"
 #include "volume/names/hidden.h"
-#include "volume/locks/lock.h"
-#include "volume/recover/mtime.h"
 #include "volume/publish.h"
-#include "volume/file/pages.h"
+#include "volume/recover/mtime.h"
 #include "volume/recover/redo.h"
 
 int names_find(const struct vref *dir, const char *name, struct found *found)

@@ -10,11 +10,11 @@
 #include "base/log.h"
 #include "volume/file/append.h"
 #include "volume/file/handle.h"
-#include "volume/names/hidden.h"
-#include "volume/locks/lockset.h"
 #include "volume/locks/lock.h"
-#include "volume/recover/mtime.h"
+#include "volume/locks/lockset.h"
+#include "volume/names/hidden.h"
 #include "volume/names/names.h"
+#include "volume/recover/mtime.h"
 
 /*
  * A predecessor's latest ids are not used again, though no node or handle has them: the keeper may
