@@ -72,7 +72,8 @@ static const struct verb verbs[] = {
 	  "Move a tenant's mounts to a new daemon, as installed now",
 	  "Programs that use the mounts see only a pause.\n", "acme" },
 	{ "stop", control_stop, "TENANT", "Unmount everything and end a tenant's daemon",
-	  "Mounts go whether they are in use or not. Of a dead tenant it removes what is left.\n",
+	  "Mounts go whether they are in use or not. Of a dead tenant it removes what is left,\n"
+	  "except for the mounts: unmount those yourself.\n",
 	  "acme" },
 	{ "flatten", control_flatten, "MOUNTPOINT",
 	  "Give a mount's upper layer the bytes that it borrows",
