@@ -132,14 +132,10 @@ HEADLINES = [
         ON_LOCAL,
         guest=True,
     ),
+    # Not the sum of the five: overlayfs copies the data for `chown -R`, which hides the other four.
+    Headline("Untar Python's library on a local disk", "everyday", "Local: untar, ms", ON_LOCAL),
     Headline(
-        "Everyday changes (untar, `cp -al`, `chown -R`, SQLite, `rm -rf`) on a local disk",
-        "everyday",
-        "Local: all five, ms",
-        ON_LOCAL,
-    ),
-    Headline(
-        f"The same changes in CephFS, {DELAY_US / 1000:g} ms away",
+        f"Untar, `cp -al`, `chown -R`, SQLite and `rm -rf` in CephFS, {DELAY_US / 1000:g} ms away",
         "everyday",
         "CephFS: all five, ms",
         [
