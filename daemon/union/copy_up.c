@@ -120,7 +120,7 @@ static int prepare(struct copy *copy)
 	struct attr attr = copy->node->lower->attr;
 	autoput struct store_obj *source = NULL;
 	autofree char *target = NULL;
-	bool cut = S_ISREG(attr.mode) && copy->size < attr.size;
+	unsigned int left = CHANGE_TIMES | (S_ISLNK(attr.mode) ? 0 : CHANGE_MODE);
 	int err;
 
 	if (copy->node->lower->xattr_filter || S_ISLNK(attr.mode)) {
@@ -138,17 +138,23 @@ static int prepare(struct copy *copy)
 	attr.mode |= S_IRUSR | S_IWUSR;
 	err = stage_create(&copy->stage, &fs->work, &attr, target);
 	err = err ?: inherit_layout(copy) ?: copy_content(copy);
+	if (S_ISREG(attr.mode) && copy->size < attr.size)
+		attr.mtime.tv_nsec = UTIME_NOW;
+	/*
+	 * The MDS sends new capabilities once it has journalled an xattr or a mode. If our mtime
+	 * crossed those, it would take us for a writer again, and raise it if this host is lost.
+	 */
+	if (!err && copy->size && copy->with_data) {
+		err = store_change(copy->stage.obj, &attr, CHANGE_TIMES);
+		left = CHANGE_MODE;
+	}
 	if (!err && source)
 		err = copy_xattrs(source, copy->stage.obj);
 	if (!err && copy->with_origin)
 		err = set_marks(copy);
 
 	attr.mode = copy->node->lower->attr.mode;
-	if (cut)
-		attr.mtime.tv_nsec = UTIME_NOW;
-	if (!err)
-		err = store_change(copy->stage.obj, &attr,
-				   CHANGE_TIMES | (target ? 0 : CHANGE_MODE));
+	err = err ?: store_change(copy->stage.obj, &attr, left);
 	return err ?: store_barrier(copy->stage.obj);
 }
 
