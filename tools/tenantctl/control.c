@@ -18,7 +18,8 @@
 #include "restart.h"
 #include "tenants.h"
 
-#define EXIT_SECONDS 10
+/* Closing takes the daemon up to 10 s of deadlines, besides the time to delete its cache. */
+#define EXIT_SECONDS 30
 #define OVERVIEW_MS 5000
 
 struct arguments {
