@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 /* Of the cells, the catalogs and what the keeper holds. A successor must have the same. */
-#define STATE_VERSION 3
+#define STATE_VERSION 4
 
 #define LEDGER_MAX_SIZE (16ULL << 30)
 /* With its header, a cell of this size fills whole pages. */
@@ -32,6 +32,10 @@ enum cell_kind {
 	CELL_PENDING_NAMES,
 	CELL_HANDLE,
 	CELL_LOCK,
+	CELL_STAGED,
+	CELL_RECORDS,
+	CELL_BULK,
+	CELL_USAGE,
 	CELL_KINDS
 };
 

@@ -89,10 +89,11 @@ int layer_read_format(struct layer *layer, struct error *error)
 			return error_errno(error, (int)length, "cannot read its format");
 		if (!marker_parse_number(text, length, &version) || !version)
 			return error_set(error, -EIO, "its format version is damaged");
-		if (version > FORMAT_VERSION)
+		if (version > FORMAT_WITH_LOG)
 			return error_set(error, -EPROTONOSUPPORT,
 					 "its format version %u is newer than this program's %d",
-					 version, FORMAT_VERSION);
+					 version, FORMAT_WITH_LOG);
+		layer->has_log = version == FORMAT_WITH_LOG;
 		layer->native = true;
 		return 0;
 	}

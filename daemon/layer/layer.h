@@ -10,6 +10,8 @@
 
 /* Inode numbers within a layer fit in this many bits. */
 #define LAYER_INO_BITS 53
+/* The bit that marks those which a staged store has given. The rest of them count from 1. */
+#define LAYER_INO_STAGED (1ULL << 51)
 /* What stands in for a user's 0:0 device, which would be a whiteout. */
 #define ZERO_DEVICE_STAND_IN 1
 
@@ -17,6 +19,7 @@ struct layer {
 	struct store_obj *root;
 	uint64_t dev, ino; /* of the root */
 	bool native; /* written by tenantfs, so without markers in names */
+	bool has_log; /* its version is FORMAT_WITH_LOG, so only a staged store can read it */
 	const char *prefix; /* of its xattr markers */
 };
 

@@ -11,6 +11,8 @@
 #include <time.h>
 
 #define FORMAT_VERSION 1
+/* The version of a layer whose tree may lack changes that are in its log. */
+#define FORMAT_WITH_LOG 2
 
 /* Keys of xattrs, after "trusted.overlay." or "user.overlay.". */
 #define MARK_OPAQUE "opaque"
@@ -30,6 +32,8 @@
 #define MARK_IMAGE "tenantfs.image"
 #define MARK_OWNER "tenantfs.owner."
 #define MARK_INTENT "tenantfs.intent"
+#define MARK_STAGING "tenantfs.staging"
+#define MARK_NUMBER "tenantfs.number"
 
 #define METACOPY_PARTIAL "p"
 

@@ -31,6 +31,8 @@ uint64_t number_in_upper(const struct layer *layer, uint64_t ino, size_t lower_c
 {
 	bool is_cephfs = store_traits(layer->root).is_cephfs;
 
-	/* The odd indexes are reserved for objects that need a number before the MDS has them. */
+	/* The odd indexes are for objects that needed a number before the MDS had them. */
+	if (is_cephfs && (ino & LAYER_INO_STAGED))
+		return interleave(2 * (ino ^ LAYER_INO_STAGED) + 1, 0, lower_count);
 	return interleave(is_cephfs ? 2 * (ino ^ CEPHFS_FIRST_INO) : ino, 0, lower_count);
 }

@@ -66,6 +66,7 @@ enum {
 struct store_traits {
 	bool is_slow; /* a call may cross the network, so caching and parallel calls pay */
 	bool buffers_writes; /* in this process, so what is not synced dies with it */
+	bool keeps_order; /* a crash that keeps a change keeps all earlier ones, of data too */
 	bool has_fds; /* its objects are files that this host's kernel can be given */
 	bool has_flock; /* store_lock() works, and ends with its process */
 	bool has_rename_flags; /* store_rename_with() takes those of renameat2() */

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/*
+ * The staged store, which stands between a union and an upper layer in CephFS.
+ *
+ * A change is done once it is a record in this host's memory. The records are shipped to a log in
+ * the work area within a second and at every sync, and are applied to the layer's tree later.
+ * Through store.h it shows that tree with all of the records in effect.
+ *
+ * Every change keeps its place in one order, so a lost host leaves a state that the store was in.
+ * store_fsync(), store_sync_dir() and store_sync_all() each ship all records so far, and nothing
+ * more. An object must have a name for as long as it is changed, and that name must have been
+ * walked to or made through this store while the object was held.
+ */
+#ifndef STAGED_STAGED_H
+#define STAGED_STAGED_H
+
+#include "failover/ledger.h"
+#include "layer/layer.h"
+
+/* The log's directory in the work area. The store does not show it. */
+#define STAGED_LOG_DIR "log"
+
+/* What a tenant's staged stores share. It starts zeroed, but for its limit. */
+struct staged_room {
+	_Atomic uint64_t limit; /* bytes of memory for all backlogs; it may change at any time */
+	atomic_uint stores, busy_stores; /* the second have a backlog */
+	atomic_uint workers; /* threads that help to apply records */
+	_Atomic uint64_t idle_inodes; /* that are kept only to save asking Ceph again */
+};
+
+struct staged_setup {
+	const struct layer *upper; /* in CephFS, native and claimed; it must outlive the store */
+	struct store_obj *area; /* the work area, in CephFS */
+	struct ledger_section *section; /* a successor finds its predecessor's records here */
+	struct staged_room *room;
+	bool cuts_damage; /* end a damaged log at the damage, and set its files aside */
+};
+
+/* The changes that the tree in CephFS does not have yet. */
+struct staged_backlog {
+	uint64_t bytes; /* of memory, as the limit counts them */
+	uint64_t unshipped_bytes; /* of records that only this host has */
+	uint64_t age_ms, unshipped_age_ms; /* of the oldest change of either kind, or 0 */
+	uint64_t progress; /* it grows whenever a step of shipping or applying succeeds */
+	struct error obstacle; /* why the last attempt at either failed, or empty */
+};
+
+struct staged;
+
+/*
+ * It takes over whatever log the layer has, and does not wait until that is applied.
+ * -EBADMSG: the log is damaged. -ENOENT: the layer has a log, but not in this work area.
+ */
+int staged_open(const struct staged_setup *setup, struct staged **out, struct error *error);
+/* The upper layer's root and the work area, each held. */
+struct store_obj *staged_root(struct staged *store);
+struct store_obj *staged_area(struct staged *store);
+
+/*
+ * Wait until the tree has every change so far. Unless more have come, the layer is then a plain one
+ * of format version 1. @gives_way, unless NULL, is asked every few milliseconds, on this thread and
+ * also while the cluster is down. If it says yes, the result is -EINTR.
+ */
+int staged_drain(struct staged *store, bool (*gives_way)(void *context), void *context,
+		 struct error *error);
+/* It never waits for Ceph. */
+struct staged_backlog staged_backlog(struct staged *store);
+/*
+ * Ship what is left, and leave it in the log for the layer's next owner. A drained store removes
+ * its log. None of its objects may be held. @store may be NULL.
+ */
+int staged_close(struct staged *store);
+
+#endif
