@@ -76,6 +76,7 @@ struct store_ops {
 	bool (*recall)(struct store_obj *dir, const char *path, void *buffer, size_t size);
 	int (*open)(struct store_obj *obj, bool writable, struct store_file **out);
 	int (*open_uncached)(struct store_obj *obj, struct store_file **out); /* optional */
+	int (*open_unbuffered)(struct store_obj *obj, struct store_file **out); /* optional */
 	int (*close)(struct store_file *file);
 	int (*file_stat)(struct store_file *file, struct attr *attr);
 	/* These two may be short. */

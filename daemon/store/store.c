@@ -284,6 +284,11 @@ int store_open_uncached(struct store_obj *obj, struct store_file **out)
 					 store_open(obj, false, out);
 }
 
+int store_open_unbuffered(struct store_obj *obj, struct store_file **out)
+{
+	return obj->ops->open_unbuffered ? obj->ops->open_unbuffered(obj, out) : -EOPNOTSUPP;
+}
+
 int store_close(struct store_file *file)
 {
 	return file->ops->close(file);

@@ -59,6 +59,7 @@ enum {
 	CHANGE_SIZE = 1 << 3,
 	CHANGE_ATIME = 1 << 4, /* either time may be UTIME_NOW */
 	CHANGE_MTIME = 1 << 5,
+	CHANGE_BTIME = 1 << 6, /* only CephFS can */
 	CHANGE_TIMES = CHANGE_ATIME | CHANGE_MTIME,
 };
 
@@ -154,6 +155,11 @@ bool store_recall(struct store_obj *dir, const char *path, void *buffer, size_t 
 int store_open(struct store_obj *obj, bool writable, struct store_file **out);
 /* For reading, by a caller that keeps what it reads. CephFS's client then keeps no copy. */
 int store_open_uncached(struct store_obj *obj, struct store_file **out);
+/*
+ * For reading and writing past the client's cache. A write within the file's length is safe when it
+ * returns, after one trip to the OSDs. A new length is not safe before a sync. Only CephFS can.
+ */
+int store_open_unbuffered(struct store_obj *obj, struct store_file **out);
 /* May report the failure of an earlier write. */
 int store_close(struct store_file *file);
 int store_file_stat(struct store_file *file, struct attr *attr);

@@ -83,6 +83,7 @@ struct cephfs_file {
 	/* In a union each is opened at its first use. Elsewhere one is open from the start. */
 	struct Fh *_Atomic reader, *_Atomic writer;
 	bool is_writable;
+	bool is_unbuffered; /* each write tells its own failure, so it needs no watch or probe */
 	struct Fh *_Atomic loss_probe; /* with @writer; see take_loss() */
 	_Atomic uint64_t round; /* the last one in which it got a watch */
 	struct Fh *watch; /* cephfs.watch_lock; that one, while the round lasts */
@@ -207,6 +208,7 @@ int cephfs_inherit_layout(struct store_obj *file, struct store_obj *made_in,
 /* file.c */
 int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **out);
 int cephfs_open_uncached(struct store_obj *obj, struct store_file **out);
+int cephfs_open_unbuffered(struct store_obj *obj, struct store_file **out);
 int cephfs_close(struct store_file *file);
 int cephfs_file_stat(struct store_file *file, struct attr *attr);
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);

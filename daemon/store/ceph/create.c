@@ -156,6 +156,9 @@ int cephfs_create(struct store_obj *dir, const char *name, const struct attr *at
 		return -ENOMEM;
 	err = create_as(dir, name, attr, target, owner, &inode);
 	ceph_userperm_destroy(owner);
+	/* The tracker may fail after the object has been made. */
+	if (err && inode)
+		ceph_ll_put(cephfs_obj(dir)->client->mount, inode);
 	return err ?: cephfs_wrap(dir, inode, out);
 }
 

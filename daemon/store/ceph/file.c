@@ -33,6 +33,8 @@ static int open_writer(struct store_file *file)
 
 	if (!file_of(file)->is_writable)
 		return -EBADF;
+	if (file_of(file)->is_unbuffered)
+		return 0;
 	err = open_handle(file, &file_of(file)->writer, O_RDWR);
 	return err ?: open_handle(file, &file_of(file)->loss_probe, O_RDWR);
 }
@@ -55,7 +57,8 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 		return -ENOMEM;
 	*file = (struct cephfs_file){ .base = { &cephfs_ops, -1 },
 				      .obj = store_get(obj),
-				      .is_writable = flags & O_RDWR };
+				      .is_writable = flags & O_RDWR,
+				      .is_unbuffered = flags & O_DIRECT };
 	opened = &file->base;
 	cephfs_charge();
 	/*
@@ -65,6 +68,8 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 	 */
 	if (!file->is_writable)
 		err = open_handle(opened, &file->reader, flags);
+	else if (file->is_unbuffered)
+		err = open_handle(opened, &file->writer, flags);
 	else if (!tracker_is_for(obj, CEPHFS_UNION))
 		err = open_writer(opened);
 	if (!err)
@@ -81,6 +86,11 @@ int cephfs_open_file(struct store_obj *obj, bool writable, struct store_file **o
 int cephfs_open_uncached(struct store_obj *obj, struct store_file **out)
 {
 	return open_file(obj, O_RDONLY | O_DIRECT, out);
+}
+
+int cephfs_open_unbuffered(struct store_obj *obj, struct store_file **out)
+{
+	return open_file(obj, O_RDWR | O_DIRECT, out);
 }
 
 int cephfs_close(struct store_file *file)
@@ -121,6 +131,16 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 	return cephfs_check_session(cephfs_obj(file_of(file)->obj)->client) ?: done;
 }
 
+/* The OSDs refuse a blocklisted client, but know nothing of a session that has merely ended. */
+static ssize_t write_unbuffered(struct store_file *file, const void *buffer, size_t size,
+				uint64_t offset)
+{
+	struct store_obj *obj = file_of(file)->obj;
+	ssize_t done = ASK_OSDS(obj, ceph_ll_write(THROUGH(file), (int64_t)offset, size, buffer));
+
+	return done < 0 ? done : cephfs_check_session(cephfs_obj(obj)->client) ?: done;
+}
+
 ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
 {
 	ssize_t done = open_writer(file);
@@ -129,6 +149,8 @@ ssize_t cephfs_write(struct store_file *file, const void *buffer, size_t size, u
 		return done;
 	cephfs_charge();
 	throttle_take(THROTTLE_BYTES, size);
+	if (file_of(file)->is_unbuffered)
+		return write_unbuffered(file, buffer, size, offset);
 	/* Opening the watch later would send the new size, and fsync would not wait for it. */
 	cephfs_watch(file);
 	done = ASK_OSDS(file_of(file)->obj,

@@ -210,13 +210,15 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 		.stx_size = attr->size,
 		.stx_atime = attr->atime,
 		.stx_mtime = attr->mtime,
+		.stx_btime = attr->btime,
 	};
 	int mask = (what & CHANGE_MODE ? CEPH_SETATTR_MODE : 0) |
 		   (what & CHANGE_UID ? CEPH_SETATTR_UID : 0) |
 		   (what & CHANGE_GID ? CEPH_SETATTR_GID : 0) |
 		   (what & CHANGE_SIZE ? CEPH_SETATTR_SIZE : 0) |
 		   (what & CHANGE_ATIME ? CEPH_SETATTR_ATIME : 0) |
-		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0);
+		   (what & CHANGE_MTIME ? CEPH_SETATTR_MTIME : 0) |
+		   (what & CHANGE_BTIME ? CEPH_SETATTR_BTIME : 0);
 	int err = what & CHANGE_ATIME ? cephfs_narrow_time(obj, WIDE_ATIME, &stx.stx_atime) : 0;
 
 	cephfs_refresh_if_stale(obj);
@@ -434,6 +436,7 @@ const struct store_ops cephfs_ops = {
 	.removexattr = cephfs_removexattr,
 	.open = cephfs_open_file,
 	.open_uncached = cephfs_open_uncached,
+	.open_unbuffered = cephfs_open_unbuffered,
 	.close = cephfs_close,
 	.file_stat = cephfs_file_stat,
 	.read = cephfs_read,
