@@ -26,6 +26,7 @@ struct unionfs {
 	uint64_t image_proof; /* see struct proof */
 	struct layer upper; /* its root is NULL if there is none */
 	struct layer workdir;
+	struct staged *staged; /* NULL unless the upper layer is reached through one */
 	struct claim *upper_claim, *work_claim;
 	struct work work;
 	struct store_obj *index; /* tree; NULL until it exists */

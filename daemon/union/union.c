@@ -130,6 +130,11 @@ struct union_tokens union_tokens(const struct unionfs *fs)
 	return (struct union_tokens){ owner_token(fs->upper_claim), owner_token(fs->work_claim) };
 }
 
+struct staged *union_staged(struct unionfs *fs)
+{
+	return fs->staged;
+}
+
 bool union_upper_was_taken(struct unionfs *fs)
 {
 	return owner_was_passed(fs->upper_claim);

@@ -13,6 +13,7 @@
 #include "failover/journal.h"
 #include "fusebpf.h"
 #include "image/image.h"
+#include "staged/staged.h"
 #include "tree/kernel.h"
 #include "tree/tree.h"
 
@@ -42,13 +43,20 @@ struct union_setup {
 	struct timespec deadline;
 	struct ledger_section *section; /* NULL if there will be no successor */
 	struct journal_room *room; /* needed with a section */
+	struct staged_room *staged_room; /* needed with an upper layer in CephFS */
 	const struct union_tokens *resumes; /* a predecessor's, or NULL */
+	/* Either may be NULL. Whether to stop waiting for the backlog; see staged_drain(). */
+	bool (*gives_way)(void *context);
+	void (*closing)(void *context); /* the result of union_staged() is about to end */
+	void *context;
 	bool blames_work; /* out: an error is about @work, and not @upper */
 };
 
 /* Claim the upper layer. For a mount, roll back what a crash left half done. */
 int union_new(struct union_setup *setup, struct unionfs **out, struct error *error);
 struct union_tokens union_tokens(const struct unionfs *fs);
+/* The store between the union and an upper layer in CephFS, or NULL. */
+struct staged *union_staged(struct unionfs *fs);
 /*
  * Read what the upper layer already holds, and take up a predecessor's nodes and journal.
  * Afterwards the fast path may be enabled.
