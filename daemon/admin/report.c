@@ -41,12 +41,13 @@ static json_t *describe_settings(struct settings *settings)
 
 	guard(&settings->lock);
 	return json_pack(
-		"{s:s?, s:o, s:o, s:I, s:o, s:o, s:b}", "cpus", *config->cpus ? config->cpus : NULL,
-		"cpu_weight", number_or_null(config->cpu_weight), "memory_limit",
+		"{s:s?, s:o, s:o, s:I, s:I, s:o, s:o, s:b}", "cpus",
+		*config->cpus ? config->cpus : NULL, "cpu_weight",
+		number_or_null(config->cpu_weight), "memory_limit",
 		number_or_null(config->memory_limit), "cache_size", (json_int_t)config->cache_size,
-		"ceph_bytes_per_second", number_or_null(config->ceph_bytes_per_second),
-		"ceph_ops_per_second", number_or_null(config->ceph_ops_per_second), "accounting",
-		(int)config->accounting);
+		"backlog_size", (json_int_t)config->backlog_size, "ceph_bytes_per_second",
+		number_or_null(config->ceph_bytes_per_second), "ceph_ops_per_second",
+		number_or_null(config->ceph_ops_per_second), "accounting", (int)config->accounting);
 }
 
 char *report_finish(json_t *report, struct daemon *daemon)

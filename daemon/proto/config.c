@@ -49,6 +49,7 @@ static const struct setting {
 	[CONFIG_CPU_WEIGHT] = { FIELD(cpu_weight), COUNT, true, 1, 10000 },
 	[CONFIG_MEMORY_LIMIT] = { FIELD(memory_limit), SIZE, true, 64 << 20, INT64_MAX },
 	[CONFIG_CACHE_SIZE] = { FIELD(cache_size), SIZE, false, 0, INT64_MAX },
+	[CONFIG_BACKLOG_SIZE] = { FIELD(backlog_size), SIZE, false, 8 << 20, 8ULL << 30 },
 	[CONFIG_CEPH_BYTES] = { FIELD(ceph_bytes_per_second), SIZE, true, 4096, THROTTLE_MAX_RATE },
 	[CONFIG_CEPH_OPS] = { FIELD(ceph_ops_per_second), COUNT, true, 1, THROTTLE_MAX_RATE },
 	[CONFIG_ACCOUNTING] = { FIELD(accounting), SWITCH, false, 0, 1 },
@@ -135,6 +136,11 @@ static bool parse_number(const char *text, enum kind kind, uint64_t *number)
 	if (!unit || (*rest && !means_bytes))
 		return false;
 	return !__builtin_mul_overflow(*number, 1ULL << 10 * (unit - units + 1), number);
+}
+
+bool config_parse_number(const char *text, bool is_size, uint64_t *number)
+{
+	return parse_number(text, is_size ? SIZE : COUNT, number);
 }
 
 static bool is_text(const struct setting *setting)
@@ -328,6 +334,7 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 
 	*config = (struct config){
 		.cache_size = 4ULL << 30,
+		.backlog_size = 512 << 20,
 		.catalog_memory = 64 << 20,
 		.memory_low = UNSET,
 		.memory_high = UNSET,

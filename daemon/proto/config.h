@@ -27,7 +27,7 @@ struct config {
 	uint64_t poll_microseconds;
 	uint64_t failover, journal_size;
 
-	uint64_t cache_size;
+	uint64_t cache_size, backlog_size;
 	uint64_t accounting;
 	/* These are empty or 0 for none. */
 	char cpus[CONFIG_CPUS_SIZE];
@@ -42,6 +42,7 @@ enum config_key {
 	CONFIG_CPU_WEIGHT,
 	CONFIG_MEMORY_LIMIT,
 	CONFIG_CACHE_SIZE,
+	CONFIG_BACKLOG_SIZE,
 	CONFIG_CEPH_BYTES,
 	CONFIG_CEPH_OPS,
 	CONFIG_ACCOUNTING,
@@ -80,5 +81,7 @@ const char *config_format(const struct config *config, enum config_key key,
 			  char text[CONFIG_NUMBER_SIZE]);
 bool config_equal(const struct config *a, const struct config *b, enum config_key key);
 void config_copy(struct config *to, const struct config *from, enum config_key key);
+/* A size such as 512M or 2GiB, or else a count such as 5000 or 100k. */
+bool config_parse_number(const char *text, bool is_size, uint64_t *number);
 
 #endif

@@ -21,6 +21,7 @@
 #define INLINE_SHARE 16
 #define TMPFS_SHARE 4
 #define JOURNAL_SHARE 16
+#define BACKLOG_SHARE 4
 
 /*
  * memory.high, because a cgroup over it is slowed down and never killed, and a successor would only
@@ -125,6 +126,10 @@ void limits_refit(struct limits *limits, const struct config *config)
 	cluster_fit(&tenant->cluster, memory);
 	memory_fit_heap(memory);
 	tenant->journal_room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
+	/* Unlike a cgroup's limit, this one can be kept on any host. */
+	tenant->staged_room.limit =
+		MIN(config->backlog_size,
+		    MIN(memory, config->memory_limit ?: UINT64_MAX) / BACKLOG_SHARE);
 	if (tenant->fb && memory != limits->memory)
 		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
 				   memory / INLINE_SHARE);
@@ -164,6 +169,7 @@ int limits_apply(struct limits *limits, const struct config *config, enum config
 		limits_refit(limits, config);
 		return err;
 	case CONFIG_CACHE_SIZE:
+	case CONFIG_BACKLOG_SIZE:
 		limits_refit(limits, config);
 		return 0;
 	case CONFIG_CEPH_BYTES:

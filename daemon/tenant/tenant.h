@@ -11,6 +11,7 @@
 #include "image/image_table.h"
 #include "proto/config.h"
 #include "proto/options.h"
+#include "staged/staged.h"
 #include "store/ceph/cluster.h"
 #include "tenant/accounts.h"
 #include "tenant/periodic.h"
@@ -43,6 +44,7 @@ struct tenant {
 	struct keeper_client keeper;
 	struct ledger *ledger; /* NULL for @no_failover */
 	struct journal_room journal_room;
+	struct staged_room staged_room;
 	struct periodic checkpointer;
 	_Atomic uint64_t losses; /* if there is no ledger to count them in */
 

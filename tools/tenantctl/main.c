@@ -56,8 +56,9 @@ static const struct verb verbs[] = {
 	{ "metrics", control_metrics, "[TENANT]", "Print the counts for Prometheus",
 	  "Without a TENANT it covers all that are running.\n", "acme" },
 	{ "set", control_set, "TENANT KEY=VALUE...", "Change a tenant's limits until it stops",
-	  "The keys are cpus, cpu_weight, memory_limit, cache_size, ceph_bytes_per_second,\n"
-	  "ceph_ops_per_second and accounting. 'none' lifts a limit; 'default' is the file's value.\n",
+	  "The keys are cpus, cpu_weight, memory_limit, cache_size, backlog_size,\n"
+	  "ceph_bytes_per_second, ceph_ops_per_second and accounting. 'none' lifts a limit;\n"
+	  "'default' is the file's value.\n",
 	  "acme cpus=2-3 memory_limit=2G ceph_bytes_per_second=100M" },
 	{ "reload", control_reload, "TENANT", "Apply a tenant's configuration file now",
 	  "The file is /etc/tenantfs/TENANT.conf. If it has an error, nothing changes.\n", "acme" },

@@ -267,6 +267,7 @@ static int open_union(struct preparation *preparation)
 		.deadline = preparation->deadline,
 		.section = mount->section,
 		.room = &mount->tenant->journal_room,
+		.staged_room = &mount->tenant->staged_room,
 		.resumes = mount->is_inherited ? &mount->cell->tokens : NULL,
 	};
 	struct error *error = &preparation->error;

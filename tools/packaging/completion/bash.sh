@@ -49,8 +49,8 @@ _tenantfs_candidates() {
 			grep -oE '(^|[[ |])--?[a-z][a-z-]*' | tr -d '[ |'
 		echo --help
 	elif [[ $verb == set ]] && (($# > 3)); then
-		printf '%s=\n' cpus cpu_weight memory_limit cache_size ceph_bytes_per_second \
-			ceph_ops_per_second accounting
+		printf '%s=\n' cpus cpu_weight memory_limit cache_size backlog_size \
+			ceph_bytes_per_second ceph_ops_per_second accounting
 	else
 		usage=$("$program" "$verb" --help 2>/dev/null)
 		case ${usage%%$'\n'*} in
