@@ -5,10 +5,14 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+/* For work to notice that its own time is up, and to say why. */
+#define GRACE_MS 3000
+
 struct call {
 	void (*work)(void *argument);
 	void (*abandon)(void *argument);
 	void *argument;
+	struct timespec deadline; /* lock */
 	enum {
 		RUNNING,
 		FINISHED,
@@ -18,6 +22,8 @@ struct call {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
+static _Thread_local struct call *own_call;
+static _Thread_local struct timespec renewal;
 
 struct timespec deadline_after(unsigned int milliseconds)
 {
@@ -31,11 +37,32 @@ bool deadline_passed(struct timespec deadline)
 	return monotonic_ns() >= deadline.tv_sec * NS_PER_SECOND + deadline.tv_nsec;
 }
 
+static struct timespec later(struct timespec a, struct timespec b)
+{
+	return a.tv_sec > b.tv_sec || (a.tv_sec == b.tv_sec && a.tv_nsec > b.tv_nsec) ? a : b;
+}
+
+void deadline_renew(unsigned int milliseconds)
+{
+	renewal = deadline_after(milliseconds);
+	if (!own_call)
+		return;
+	pthread_mutex_lock(&lock);
+	own_call->deadline = later(own_call->deadline, deadline_after(milliseconds + GRACE_MS));
+	pthread_mutex_unlock(&lock);
+}
+
+struct timespec deadline_renewed(struct timespec deadline)
+{
+	return later(deadline, renewal);
+}
+
 static void *run(void *argument)
 {
 	struct call *call = argument;
 	bool abandoned;
 
+	own_call = call;
 	call->work(call->argument);
 
 	pthread_mutex_lock(&lock);
@@ -61,7 +88,7 @@ int deadline_run(struct timespec deadline, void (*work)(void *argument),
 	int err = ENOMEM;
 
 	if (call) {
-		*call = (struct call){ work, abandon, argument, RUNNING };
+		*call = (struct call){ work, abandon, argument, deadline, RUNNING };
 		err = pthread_create(&thread, NULL, run, call);
 	}
 	if (err) {
@@ -72,8 +99,10 @@ int deadline_run(struct timespec deadline, void (*work)(void *argument),
 	}
 
 	pthread_mutex_lock(&lock);
-	while (call->state == RUNNING && !err)
-		err = pthread_cond_clockwait(&finished, &lock, CLOCK_MONOTONIC, &deadline);
+	while (call->state == RUNNING && !deadline_passed(call->deadline)) {
+		deadline = call->deadline;
+		pthread_cond_clockwait(&finished, &lock, CLOCK_MONOTONIC, &deadline);
+	}
 	late = call->state == RUNNING;
 	if (late)
 		call->state = ABANDONED;

@@ -28,4 +28,12 @@ bool deadline_passed(struct timespec deadline);
 int deadline_run(struct timespec deadline, void (*work)(void *argument),
 		 void (*abandon)(void *argument), void *argument);
 
+/*
+ * What this thread waits for has made progress, so it gets @milliseconds from now. Whoever waits
+ * for it in deadline_run() allows a few seconds more.
+ */
+void deadline_renew(unsigned int milliseconds);
+/* @deadline, or this thread's last renewal if that is later. */
+struct timespec deadline_renewed(struct timespec deadline);
+
 #endif

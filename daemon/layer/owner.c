@@ -4,11 +4,15 @@
  * and the record in the layer's root only names the holder. On CephFS, whose locks do not survive
  * a reclaim, the record decides: it is an xattr whose name ends in an epoch, the highest epoch
  * counts, and whoever creates the next one has won.
+ *
+ * A mount that need not wait for a leaving owner's log says so: in the list of waiters, or to
+ * another daemon by an xattr. That names the owner's epoch, so it means nothing to a later one.
  */
 #include "layer/owner.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -17,16 +21,22 @@
 #include <sys/xattr.h>
 
 #include "base/deadline.h"
+#include "base/throttle.h"
 #include "host/process.h"
 
 /* How long another daemon may take to notice that its mount is gone. */
 #define NOTICE_MS 3000
 #define POLL_US 5000
+#define WATCH_US 10000
+#define PROGRESS_MS 1000
 #define RECORD_SIZE 1024
+#define MARK_WANTED "tenantfs.wanted"
 
 #define SERVING "serving"
 #define LEAVING "leaving"
 #define FREE "free"
+
+#define STILL_APPLYING ", whose last changes are not getting into it"
 
 struct claim {
 	LIST_ENTRY(claim) link; /* lock */
@@ -39,6 +49,23 @@ struct claim {
 	bool is_unlocked; /* it is shared, and keeps no other daemon out */
 	uint32_t seen_epoch; /* then, the newest when it was made */
 	char holder[512];
+	struct owner_note found, left;
+
+	_Atomic uint64_t progress; /* of its log, once it is leaving */
+	struct watch *watch; /* then, shared with the claim of the other directory */
+
+	/* While it waits for the layer. */
+	LIST_ENTRY(claim) waiter_link; /* lock */
+	uint64_t work_ino; /* where it could take over a log, or 0 */
+	uint64_t seen_progress;
+	bool has_asked;
+};
+
+/* A thread that talks to other daemons for a leaving owner, which must not wait for Ceph. */
+struct watch {
+	struct claim *upper, *work;
+	pthread_t thread;
+	atomic_bool is_wanted, must_end;
 };
 
 struct record {
@@ -49,6 +76,8 @@ struct record {
 	char holder[512];
 	uint64_t token; /* 0 if there is none */
 	char address[STORE_ADDRESS_SIZE]; /* of the owner's client, or empty */
+	uint64_t progress; /* of a leaving owner's log, or 0 */
+	struct owner_note note; /* of a free one */
 };
 
 /* Why an attempt did not get the layer. */
@@ -60,6 +89,7 @@ enum {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, claim) claims = LIST_HEAD_INITIALIZER(claims);
+static LIST_HEAD(, claim) waiters = LIST_HEAD_INITIALIZER(waiters);
 
 static struct mark_name record_name(const struct layer *layer, uint32_t epoch)
 {
@@ -69,17 +99,20 @@ static struct mark_name record_name(const struct layer *layer, uint32_t epoch)
 	return layer_mark_name(layer, key);
 }
 
-/* The second line, with the token and the address, is optional. */
+/* The second line, with the token, the address and the progress, is optional. */
 static void record_parse(const char *text, struct record *record)
 {
-	char process[PROCESS_TEXT_SIZE], ino[24], token[17] = "0";
+	char process[PROCESS_TEXT_SIZE], ino[24], token[17] = "0", progress[24] = "0";
 
-	if (sscanf(text, "%15s %23s %255s %511[^\n] %16s %159s", record->state, ino, process,
-		   record->holder, token, record->address) < 4 ||
+	if (sscanf(text, FREE " %127s", record->note.text) == 1)
+		return;
+	if (sscanf(text, "%15s %23s %255s %511[^\n] %16s %159s %23s", record->state, ino, process,
+		   record->holder, token, record->address, progress) < 4 ||
 	    !process_parse(process, &record->process))
 		return;
 	record->ino = strtoull(ino, NULL, 10);
 	record->token = strtoull(token, NULL, 16);
+	record->progress = strtoull(progress, NULL, 10);
 }
 
 /* Read the newest record, and remove those of epochs below @keep. */
@@ -123,11 +156,15 @@ static int record_write(const struct claim *claim, const char *state, int flags)
 
 	process_format_self(process);
 	if (!strcmp(state, FREE))
-		length = snprintf(text, sizeof(text), FREE);
+		length = snprintf(text, sizeof(text), *claim->left.text ? FREE " %s" : FREE "%s",
+				  claim->left.text);
 	else
 		length = snprintf(text, sizeof(text), "%s %ju %s %s\n%016jx %s", state,
 				  (uintmax_t)claim->layer->ino, process, claim->holder,
 				  (uintmax_t)claim->token, store_address(claim->layer->root));
+	if (claim->progress && !strcmp(state, LEAVING))
+		length += snprintf(text + length, sizeof(text) - length, " %ju",
+				   (uintmax_t)claim->progress);
 	return store_setxattr(claim->layer->root, record_name(claim->layer, claim->epoch).text,
 			      text, length, flags);
 }
@@ -159,7 +196,8 @@ static int refuse_in_use(const struct layer *layer, const struct record *record,
 		return error_set(error, HELD_ELSEWHERE,
 				 "it is in use, as a lower layer of another tenant");
 	return error_set(error, strcmp(record->state, LEAVING) ? HELD_ELSEWHERE : BEING_RELEASED,
-			 "it is in use by %s%s", describe(record).text,
+			 "it is in use by %s%s%s", describe(record).text,
+			 record->progress ? STILL_APPLYING : "",
 			 store_traits(layer->root).has_flock ?
 				 "" :
 				 "; if that owner is dead, 'tenantctl takeover' frees it");
@@ -194,6 +232,55 @@ static int record_succeed(struct claim *claim, const struct record *last, const 
 	return err;
 }
 
+struct request {
+	char text[48];
+};
+
+static struct request request_for(uint32_t epoch, uint64_t work_ino)
+{
+	struct request request;
+
+	snprintf(request.text, sizeof(request.text), "%u %ju", epoch, (uintmax_t)work_ino);
+	return request;
+}
+
+static bool is_requested(const struct layer *layer, struct request request)
+{
+	autofree char *text = NULL;
+
+	return layer_get_mark(layer, layer->root, MARK_WANTED, &text) > 0 &&
+	       !strcmp(text, request.text);
+}
+
+/* If this fails, the claim only waits for longer. */
+static void ask_to_make_way(struct claim *claim, const struct record *record)
+{
+	struct request request = request_for(record->epoch, claim->work_ino);
+
+	if (!claim->work_ino || is_requested(claim->layer, request))
+		return;
+	claim->has_asked = true;
+	layer_set_mark(claim->layer, claim->layer->root, MARK_WANTED, request.text);
+}
+
+static void note_progress(struct claim *claim, uint64_t progress)
+{
+	if (progress && progress != claim->seen_progress)
+		deadline_renew(OWNER_STALL_MS);
+	claim->seen_progress = progress;
+}
+
+static int await_owner(struct claim *claim, const struct record *record, struct error *error)
+{
+	int result = refuse_in_use(claim->layer, record, error);
+
+	if (result == BEING_RELEASED) {
+		note_progress(claim, record->progress);
+		ask_to_make_way(claim, record);
+	}
+	return result;
+}
+
 static int try_store(struct claim *claim, struct error *error)
 {
 	const struct layer *layer = claim->layer;
@@ -212,14 +299,18 @@ static int try_store(struct claim *claim, struct error *error)
 	if (claim->resumes && (by_record ? record.token != claim->token : locked))
 		return refuse_taken_over(layer, &record, error);
 	if (!claim->resumes && (by_record ? record_is_live(layer, &record) : locked))
-		return refuse_in_use(layer, &record, error);
+		return await_owner(claim, &record, error);
 	if (claim->shared) {
 		claim->is_unlocked = true;
 		claim->seen_epoch = record.epoch;
 		return 0;
 	}
 
+	claim->found = record.note;
 	err = record_succeed(claim, &record, SERVING);
+	/* The note must not outlast a change to the layer. */
+	if (err && !by_record && *record.note.text)
+		store_removexattr(layer->root, record_name(layer, record.epoch).text);
 	/* A full local store must still mount, or nothing could be deleted from it. */
 	return by_record ? err : 0;
 }
@@ -229,10 +320,14 @@ static int try_list(struct claim *claim, struct error *error)
 	struct claim *other;
 
 	guard(&lock);
-	LIST_FOREACH(other, &claims, link)
-		if (layer_equal(other->layer, claim->layer) && !(other->shared && claim->shared))
-			return error_set(error, other->retired ? BEING_RELEASED : HELD_FOR_GOOD,
-					 "it is in use by %s", other->holder);
+	LIST_FOREACH(other, &claims, link) {
+		if (!layer_equal(other->layer, claim->layer) || (other->shared && claim->shared))
+			continue;
+		note_progress(claim, other->progress);
+		return error_set(error, other->retired ? BEING_RELEASED : HELD_FOR_GOOD,
+				 "it is in use by %s%s", other->holder,
+				 other->progress ? STILL_APPLYING : "");
+	}
 	LIST_INSERT_HEAD(&claims, claim, link);
 	return 0;
 }
@@ -245,6 +340,7 @@ static int keep_trying(int (*try)(struct claim *claim, struct error *error), str
 	for (;; usleep(POLL_US)) {
 		int result = try(claim, error);
 
+		deadline = deadline_renewed(deadline);
 		if (result == -EAGAIN && !deadline_passed(deadline))
 			continue;
 		if (result <= 0)
@@ -255,6 +351,15 @@ static int keep_trying(int (*try)(struct claim *claim, struct error *error), str
 		    deadline_passed(deadline))
 			return -EBUSY;
 	}
+}
+
+static void set_waiting(struct claim *claim, bool waits)
+{
+	guard(&lock);
+	if (waits)
+		LIST_INSERT_HEAD(&waiters, claim, waiter_link);
+	else
+		LIST_REMOVE(claim, waiter_link);
 }
 
 static int claim_new(const struct claim *wanted, const char *holder, struct timespec deadline,
@@ -269,12 +374,16 @@ static int claim_new(const struct claim *wanted, const char *holder, struct time
 	snprintf(claim->holder, sizeof(claim->holder), "%s", holder);
 	error_sanitize(claim->holder);
 
+	set_waiting(claim, true);
 	err = keep_trying(try_list, claim, deadline, error);
+	set_waiting(claim, false);
 	if (err) {
 		free(claim);
 		return err;
 	}
 	err = keep_trying(try_store, claim, deadline, error);
+	if (claim->has_asked)
+		layer_clear_mark(claim->layer, claim->layer->root, MARK_WANTED);
 	if (err)
 		owner_release(claim);
 	else
@@ -282,15 +391,24 @@ static int claim_new(const struct claim *wanted, const char *holder, struct time
 	return err;
 }
 
-int owner_claim(const struct layer *layer, const char *holder, struct timespec deadline,
-		struct claim **out, struct error *error)
+int owner_claim_upper(const struct layer *layer, struct store_obj *work, const char *holder,
+		      struct timespec deadline, struct claim **out, struct error *error)
 {
 	struct claim wanted = { .layer = layer };
+	struct attr attr;
 
+	if (work && store_traits(work).is_cephfs && !store_stat_rights(work, &attr))
+		wanted.work_ino = attr.ino;
 	while (!wanted.token)
 		if (getrandom(&wanted.token, sizeof(wanted.token), 0) < 0)
 			return error_errno(error, -errno, "cannot claim it");
 	return claim_new(&wanted, holder, deadline, out, error);
+}
+
+int owner_claim(const struct layer *layer, const char *holder, struct timespec deadline,
+		struct claim **out, struct error *error)
+{
+	return owner_claim_upper(layer, NULL, holder, deadline, out, error);
 }
 
 int owner_claim_shared(const struct layer *layer, const char *holder, struct timespec deadline,
@@ -307,6 +425,16 @@ bool owner_was_passed(const struct claim *claim)
 
 	return claim->is_unlocked &&
 	       (record_read(claim->layer, 0, &record) || record.epoch != claim->seen_epoch);
+}
+
+struct owner_note owner_found_note(const struct claim *claim)
+{
+	return claim->found;
+}
+
+void owner_leave_note(struct claim *claim, struct owner_note note)
+{
+	claim->left = note;
 }
 
 uint64_t owner_token(const struct claim *claim)
@@ -369,6 +497,77 @@ int owner_depose(const struct layer *layer, owner_fence_t *fence, struct timespe
 	return err;
 }
 
+static void *keep_watch(void *argument)
+{
+	struct watch *watch = argument;
+	const struct claim *upper = watch->upper;
+	struct request request = request_for(upper->epoch, watch->work->layer->ino);
+	struct timespec next = deadline_after(PROGRESS_MS);
+	uint64_t told = 0;
+
+	throttle_enter(&throttle_exempt);
+	for (; !watch->must_end; usleep(WATCH_US)) {
+		if (is_requested(upper->layer, request)) {
+			watch->is_wanted = true;
+			/* Whoever asked may be gone. If not, it asks again, and clears that itself. */
+			layer_clear_mark(upper->layer, upper->layer->root, MARK_WANTED);
+			break;
+		}
+		if (upper->progress == told || !deadline_passed(next))
+			continue;
+		told = upper->progress;
+		owner_announce(watch->upper);
+		owner_announce(watch->work);
+		next = deadline_after(PROGRESS_MS);
+	}
+	return NULL;
+}
+
+/* After a failure the next call tries again. */
+static void start_watch(struct claim *upper, struct claim *work)
+{
+	autofree struct watch *watch = malloc(sizeof(*watch));
+
+	if (!watch)
+		return;
+	*watch = (struct watch){ .upper = upper, .work = work };
+	if (!pthread_create(&watch->thread, NULL, keep_watch, watch))
+		upper->watch = work->watch = take(&watch);
+}
+
+static void end_watch(struct watch *watch)
+{
+	if (!watch)
+		return;
+	watch->must_end = true;
+	pthread_join(watch->thread, NULL);
+	watch->upper->watch = watch->work->watch = NULL;
+	free(watch);
+}
+
+static bool has_waiter(const struct claim *upper, const struct claim *work)
+{
+	struct claim *waiter;
+
+	guard(&lock);
+	LIST_FOREACH(waiter, &waiters, waiter_link)
+		if (layer_equal(waiter->layer, upper->layer) &&
+		    waiter->work_ino == work->layer->ino)
+			return true;
+	return false;
+}
+
+bool owner_is_wanted(struct claim *upper, struct claim *work, uint64_t progress)
+{
+	/* 0 stands for an owner that has no log to apply. */
+	upper->progress = work->progress = progress + 1;
+	if (has_waiter(upper, work))
+		return true;
+	if (!upper->watch)
+		start_watch(upper, work);
+	return upper->watch && upper->watch->is_wanted;
+}
+
 void owner_retire(struct claim *claim)
 {
 	guard(&lock);
@@ -386,6 +585,7 @@ void owner_release(struct claim *claim)
 {
 	if (!claim)
 		return;
+	end_watch(claim->watch);
 	if (claim->epoch)
 		record_write(claim, FREE, XATTR_REPLACE);
 	store_lock(claim->layer->root, LOCK_UN);

@@ -119,7 +119,7 @@ def interrupt(clone, shim):
 def anonymise(root):
     """The owner record names the machine that made the fixture."""
     for key, value in root["xattrs"].items():
-        if ".owner." in key and value != "free":
+        if ".owner." in key and value.split()[0] != "free":
             state, ino, _ = value.split(" ", 2)
             root["xattrs"][key] = f"{state} {ino} host,machine,boot,1,1,1 tenant default at /mnt"
 
