@@ -23,9 +23,10 @@
 /* What a tenant's staged stores share. It starts zeroed, but for its limit. */
 struct staged_room {
 	_Atomic uint64_t limit; /* bytes of memory for all backlogs; it may change at any time */
+	_Atomic uint64_t used; /* of that */
 	atomic_uint stores, busy_stores; /* the second have a backlog */
 	atomic_uint workers; /* threads that help to apply records */
-	_Atomic uint64_t idle_inodes; /* that are kept only to save asking Ceph again */
+	_Atomic uint64_t idle_bytes; /* of inodes that are kept only to save asking Ceph again */
 };
 
 struct staged_setup {
@@ -33,7 +34,7 @@ struct staged_setup {
 	struct store_obj *area; /* the work area, in CephFS */
 	struct ledger_section *section; /* a successor finds its predecessor's records here */
 	struct staged_room *room;
-	bool cuts_damage; /* end a damaged log at the damage, and set its files aside */
+	bool cuts_damage; /* for a repair: give up what a damaged or missing log no longer has */
 };
 
 /* The changes that the tree in CephFS does not have yet. */
@@ -50,6 +51,7 @@ struct staged;
 /*
  * It takes over whatever log the layer has, and does not wait until that is applied.
  * -EBADMSG: the log is damaged. -ENOENT: the layer has a log, but not in this work area.
+ * -EEXIST: the work area has another layer's.
  */
 int staged_open(const struct staged_setup *setup, struct staged **out, struct error *error);
 /* The upper layer's root and the work area, each held. */
