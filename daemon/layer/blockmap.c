@@ -12,6 +12,7 @@
 #define UNIT BLOCKMAP_UNIT_BLOCKS
 #define GROUP_UNITS 64
 #define GROUP_BLOCKS ((uint64_t)GROUP_UNITS * UNIT)
+#define WORD_BITS 64
 #define MAX_UNITS (BLOCKMAP_MAX_BLOCKS / UNIT)
 
 /* A bit for each block of a unit. */
@@ -29,20 +30,33 @@ int blockmap_init(struct blockmap *map, uint64_t blocks)
 {
 	size_t count = howmany(blocks, GROUP_BLOCKS);
 
-	*map = (struct blockmap){ .groups = calloc(count + 1, sizeof(struct blockmap_group *)) };
-	map->group_count = map->groups ? count : 0;
-	return map->groups ? 0 : -ENOMEM;
+	*map = (struct blockmap){ .groups = calloc(count + 1, sizeof(struct blockmap_group *)),
+				  .used = calloc(count / WORD_BITS + 1, sizeof(*map->used)) };
+	if (!map->groups || !map->used)
+		return -ENOMEM;
+	map->group_count = count;
+	return 0;
+}
+
+/* The first group that exists from @index on, or else their count. */
+static size_t next_group(const struct blockmap *map, size_t index)
+{
+	for (; index < map->group_count; index = roundup(index + 1, WORD_BITS)) {
+		uint64_t bits = map->used[index / WORD_BITS] >> index % WORD_BITS;
+
+		if (bits)
+			return index + __builtin_ctzll(bits);
+	}
+	return map->group_count;
 }
 
 void blockmap_clear(struct blockmap *map)
 {
-	map->parsed = 0;
-	/* The test keeps untouched pages of a large array untouched. */
-	for (size_t i = 0; i < map->group_count; i++) {
-		if (map->groups[i]) {
-			free(map->groups[i]);
-			map->groups[i] = NULL;
-		}
+	map->parsed = map->items = 0;
+	for (size_t i = 0; (i = next_group(map, i)) < map->group_count; i++) {
+		free(map->groups[i]);
+		map->groups[i] = NULL;
+		map->used[i / WORD_BITS] &= ~(1ULL << i % WORD_BITS);
 	}
 }
 
@@ -50,6 +64,7 @@ void blockmap_destroy(struct blockmap *map)
 {
 	blockmap_clear(map);
 	free(map->groups);
+	free(map->used);
 	*map = (struct blockmap){ 0 };
 }
 
@@ -105,25 +120,35 @@ static void collapse_unit(struct blockmap_group **slot, uint64_t unit)
 	*slot = realloc(group, sizeof(*group) + count * sizeof(unit_bits)) ?: group;
 }
 
+static unsigned int count_items(const struct blockmap_group *group)
+{
+	return __builtin_popcountll(group->split | (group->whole & ~(group->whole << 1)));
+}
+
 static int add_bits(struct blockmap *map, uint64_t unit, unit_bits bits)
 {
+	size_t index = unit / GROUP_UNITS;
 	struct blockmap_group **slot;
+	int err = 0;
 
-	if (!bits || unit / GROUP_UNITS >= map->group_count)
+	if (!bits || index >= map->group_count)
 		return 0;
-	slot = &map->groups[unit / GROUP_UNITS];
+	slot = &map->groups[index];
 	*slot = *slot ?: calloc(1, sizeof(**slot));
 	if (!*slot)
 		return -ENOMEM;
+	map->used[index / WORD_BITS] |= 1ULL << index % WORD_BITS;
 
+	map->items -= count_items(*slot);
 	bits |= bits_of(map, unit);
 	if (bits == ALL_BLOCKS)
 		collapse_unit(slot, unit);
 	else if ((*slot)->split & mask_of(unit))
 		(*slot)->blocks[place_of(*slot, unit)] = bits;
 	else
-		return split_unit(slot, unit, bits);
-	return 0;
+		err = split_unit(slot, unit, bits);
+	map->items += count_items(*slot);
+	return err;
 }
 
 int blockmap_add(struct blockmap *map, uint64_t first, uint64_t end)
@@ -214,7 +239,7 @@ size_t blockmap_format(const struct blockmap *map, uint64_t *unit, char *text, s
 
 	while (*unit / GROUP_UNITS < map->group_count && room - length > BLOCKMAP_ITEM_MAX) {
 		if (!group_of(map, *unit))
-			*unit = roundup(*unit + 1, GROUP_UNITS);
+			*unit = next_group(map, *unit / GROUP_UNITS) * GROUP_UNITS;
 		else if (!bits_of(map, *unit))
 			(*unit)++;
 		else
@@ -225,14 +250,5 @@ size_t blockmap_format(const struct blockmap *map, uint64_t *unit, char *text, s
 
 uint64_t blockmap_text_bound(const struct blockmap *map)
 {
-	uint64_t items = 0;
-
-	for (size_t i = 0; i < map->group_count; i++) {
-		const struct blockmap_group *group = map->groups[i];
-
-		if (group)
-			items += __builtin_popcountll(group->split |
-						      (group->whole & ~(group->whole << 1)));
-	}
-	return items * BLOCKMAP_ITEM_MAX;
+	return map->items * BLOCKMAP_ITEM_MAX;
 }

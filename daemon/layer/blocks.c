@@ -186,6 +186,15 @@ uint64_t blocks_run(const struct blocks *blocks, uint64_t offset, uint64_t end, 
 	return *own ? end : borrowable;
 }
 
+/* It looks at one block before it asks for the end of a run, which may be far away. */
+static bool owns(const struct blocks *blocks, uint64_t offset)
+{
+	bool own;
+
+	blocks_run(blocks, offset, offset + 1, &own);
+	return own;
+}
+
 int blocks_add(struct blocks *blocks, uint64_t offset, uint64_t end)
 {
 	int err = 0;
@@ -204,11 +213,13 @@ int blocks_add(struct blocks *blocks, uint64_t offset, uint64_t end)
 	return err;
 }
 
-bool blocks_is_complete(const struct blocks *blocks)
+bool blocks_is_complete(struct blocks *blocks)
 {
 	bool own;
 
-	return blocks_run(blocks, 0, blocks->limit, &own) == blocks->limit && own;
+	if (owns(blocks, blocks->own_until))
+		blocks->own_until = blocks_run(blocks, blocks->own_until, blocks->limit, &own);
+	return blocks->own_until >= blocks->limit;
 }
 
 bool blocks_is_limit_stored(const struct blocks *blocks)
@@ -291,7 +302,7 @@ static int append_items(struct store_obj *maps, struct blocks_head *head,
 		head->length += length;
 		head->sum += sum_of(text, length);
 	}
-	return err ?: store_fsync(file, false);
+	return err ?: store_order_writes(file, false);
 }
 
 int blocks_spill(struct blocks *blocks, const struct layer *layer, struct store_obj *obj,
@@ -310,8 +321,8 @@ int blocks_spill(struct blocks *blocks, const struct layer *layer, struct store_
 		return err;
 	blockmap_clear(&blocks->recent);
 	blocks->grown = false;
-	/* The marker is made durable first. If either step fails, the old file goes later. */
-	if (afresh && !store_barrier(obj))
+	/* If this fails, the old file goes later. */
+	if (afresh)
 		remove_map_file(maps, head.file ^ 1);
 	return 0;
 }
@@ -337,7 +348,7 @@ int blocks_retire(const struct layer *layer, struct store_obj *obj)
 		return err;
 	if (head.length) {
 		head.limit = head.length = head.sum = 0;
-		err = set_marker(layer, obj, &head, NULL) ?: store_barrier(obj);
+		err = set_marker(layer, obj, &head, NULL);
 	}
 	return err ?: remove_map_file(maps, head.file) ?: remove_map_file(maps, head.file ^ 1);
 }

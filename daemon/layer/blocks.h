@@ -11,6 +11,7 @@
 
 struct blocks {
 	uint64_t limit; /* the bytes from here on are all its own */
+	uint64_t own_until; /* and so are those before this, at least */
 	struct blockmap held;
 	struct blockmap recent; /* those of @held that the map file lacks */
 	bool grown; /* @held has blocks that are not stored */
@@ -29,7 +30,8 @@ void blocks_free(struct blocks *blocks);
 uint64_t blocks_run(const struct blocks *blocks, uint64_t offset, uint64_t end, bool *own);
 /* Hold every block that has a byte of the range. */
 int blocks_add(struct blocks *blocks, uint64_t offset, uint64_t end);
-bool blocks_is_complete(const struct blocks *blocks);
+/* Not for readers: it remembers how far it got. */
+bool blocks_is_complete(struct blocks *blocks);
 /* While it is not, the file must not grow: after a crash it would borrow the new bytes. */
 bool blocks_is_limit_stored(const struct blocks *blocks);
 

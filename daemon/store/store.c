@@ -386,6 +386,11 @@ int store_fsync(struct store_file *file, bool data_only)
 	return file->ops->fsync(file, data_only);
 }
 
+int store_order_writes(struct store_file *file, bool data_only)
+{
+	return file->ops->traits.keeps_order ? 0 : store_fsync(file, data_only);
+}
+
 int store_fd(struct store_file *file)
 {
 	return file->fd;

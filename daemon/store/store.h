@@ -176,6 +176,8 @@ int64_t store_seek(struct store_file *file, uint64_t offset, int whence);
 /* Where the data or the hole at @offset ends, or else @end. Past the file's end is a hole. */
 int64_t store_extent(struct store_file *file, uint64_t offset, uint64_t end, bool *is_data);
 int store_fsync(struct store_file *file, bool data_only);
+/* No crash keeps a later change without what was written so far. It may have to sync. */
+int store_order_writes(struct store_file *file, bool data_only);
 /* The file's descriptor, or -1 unless the store has_fds. */
 int store_fd(struct store_file *file);
 

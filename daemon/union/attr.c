@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Attributes, extended attributes and link targets. */
 #include <errno.h>
-#include <string.h>
 #include <sys/xattr.h>
 
 #include "image/publish.h"
@@ -9,7 +8,6 @@
 #include "union/blocks/fill.h"
 #include "union/copy_up.h"
 #include "union/open.h"
-#include "union/recover/redo.h"
 
 /* A change that waits for Ceph may hold the tree, and the image's files must go on working. */
 static int stat_node(struct node *node, struct attr *attr)
@@ -59,8 +57,7 @@ static int apply_change(struct node *node, struct attr *attr, unsigned int what)
 
 int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned int what)
 {
-	const struct record record = { what & CHANGE_SIZE ? RECORD_RESIZE : RECORD_ATTRIBUTES,
-				       .length = attr->size };
+	bool empties = (what & CHANGE_SIZE) && !attr->size;
 	autoput_node struct node *node = NULL;
 	bool cut = false;
 	int err;
@@ -75,8 +72,8 @@ int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned i
 	/* Cutting it has also moved its mtime. */
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
-	err = err ?: apply_change(node, attr, what) ?: redo_note(node, NULL, record, NULL);
-	if (!err && record.kind == RECORD_RESIZE && !record.length)
+	err = err ?: apply_change(node, attr, what);
+	if (!err && empties)
 		node->cell->has_lost_data = false;
 	return err;
 }
@@ -177,11 +174,7 @@ int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
 	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
-	err = err ?: set_xattr(node, stored, value, size, flags);
-	/* An ACL sets the mode too. */
-	if (err || strcmp(name, XATTR_ACCESS_ACL) != 0)
-		return err;
-	return redo_note(node, NULL, (struct record){ .kind = RECORD_ATTRIBUTES }, NULL);
+	return err ?: set_xattr(node, stored, value, size, flags);
 }
 
 static int remove_xattr(struct node *node, const char *stored)

@@ -77,7 +77,8 @@ void commit_displace(struct commit *commit, const struct dentry *dentry)
 	/* The daemon cannot know what is open, so an object stays until the kernel forgets it. */
 	commit->keeps_displaced =
 		dentry->node && !node_has_other_path(dentry->node, dentry->dir, dentry->stored);
-	commit->needs_record = dentry->node && !store_traits(commit->fs->upper.root).replaces_links;
+	if (dentry->node && !commit->keeps_displaced && !commit->err)
+		commit->err = node_visit_other_path(dentry->node, dentry->dir, dentry->stored);
 	commit_move(commit, place_of(dentry), place_in_work(commit->displaced), dentry->upper_ino,
 		    dentry->node ? dentry->node->type : S_IFCHR);
 }
@@ -99,22 +100,12 @@ void commit_free(struct commit *commit)
 	}
 }
 
-static bool share_parent(const char *first, const char *second)
-{
-	size_t length = last_name(first) - first;
-
-	return last_name(second) == second + length && !strncmp(first, second, length);
-}
-
 static int move(struct unionfs *fs, const char *from, const char *to)
 {
 	autoput struct store_obj *from_dir = NULL, *to_dir = NULL;
 	int err = open_parent(fs, from, &from_dir) ?: open_parent(fs, to, &to_dir);
 
-	err = err ?: store_rename(from_dir, last_name(from), to_dir, last_name(to));
-	if (!err && *from == *INTENT_UPPER && !share_parent(from, to))
-		store_refresh(from_dir);
-	return err;
+	return err ?: store_rename(from_dir, last_name(from), to_dir, last_name(to));
 }
 
 static int set_links(struct unionfs *fs, const char *path, uint32_t links)
@@ -135,9 +126,8 @@ static int set_mtime(struct unionfs *fs, const struct step *step)
 {
 	struct attr attr = { .mtime = { step->number, step->nanoseconds } };
 	autoput struct store_obj *dir = NULL;
-	int err = open_path(fs, step->path, &dir) ?: store_change(dir, &attr, CHANGE_MTIME);
 
-	return err ?: store_barrier(dir);
+	return open_path(fs, step->path, &dir) ?: store_change(dir, &attr, CHANGE_MTIME);
 }
 
 /* The step may not have run, or have been undone already. */
@@ -190,7 +180,7 @@ static int write_record_file(struct unionfs *fs, const char *text, size_t length
 
 	err = store_create(fs->work.dir, INTENT_FILE, &attr, NULL, &obj) ?:
 		      store_open(obj, true, &file);
-	return err ?: store_write_all(file, text, length, 0) ?: store_fsync(file, false);
+	return err ?: store_write_all(file, text, length, 0) ?: store_order_writes(file, false);
 }
 
 static int write_record(struct unionfs *fs, const struct intent *intent, bool *in_file)
@@ -411,8 +401,11 @@ int commit_abandon(struct unionfs *fs, struct store_obj *dir)
 int commit_sync(struct unionfs *fs)
 {
 	uint64_t commits = fs->commits;
-	int err = commits == fs->synced_commits ? 0 : store_sync_dir(fs->work.dir);
+	int err;
 
+	if (commits == fs->synced_commits || store_traits(fs->work.dir).keeps_order)
+		return 0;
+	err = store_sync_dir(fs->work.dir);
 	if (!err)
 		fs->synced_commits = commits;
 	return err;

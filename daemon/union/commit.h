@@ -65,7 +65,7 @@ int commit_recover(struct unionfs *fs, struct error *error);
 int commit_find_record(struct unionfs *fs);
 /* Leave it half done, and move what the work area holds to @dir. */
 int commit_abandon(struct unionfs *fs, struct store_obj *dir);
-/* Once this returns, no crash undoes an earlier commit. */
+/* No crash keeps a later change, or a sync, and yet undoes an earlier commit. */
 int commit_sync(struct unionfs *fs);
 
 /* private_dir.c. Open the layer's own directory @name, which a commit makes if need be. */

@@ -13,7 +13,6 @@
 #include "union/index.h"
 #include "union/name_filter.h"
 #include "union/proof.h"
-#include "union/recover/mtime.h"
 #include "union/recover/pending_names.h"
 
 #define WHOLE UINT64_MAX
@@ -83,8 +82,8 @@ static int copy_content(struct copy *copy)
 	if (err || !copy->with_data)
 		return err;
 	err = store_open(copy->stage.obj, true, &file) ?: fill_copy(copy->node, file, copy->size);
-	/* Sync first: after a crash, a copy that hides its origin must hold the data. */
-	return err ?: store_fsync(file, false);
+	/* After a crash, a copy that hides its origin must hold the data. */
+	return err ?: store_order_writes(file, false);
 }
 
 static int set_marks(struct copy *copy)
@@ -120,7 +119,7 @@ static int prepare(struct copy *copy)
 	struct attr attr = copy->node->lower->attr;
 	autoput struct store_obj *source = NULL;
 	autofree char *target = NULL;
-	unsigned int left = CHANGE_TIMES | (S_ISLNK(attr.mode) ? 0 : CHANGE_MODE);
+	unsigned int what = CHANGE_TIMES | (S_ISLNK(attr.mode) ? 0 : CHANGE_MODE);
 	int err;
 
 	if (copy->node->lower->xattr_filter || S_ISLNK(attr.mode)) {
@@ -140,22 +139,13 @@ static int prepare(struct copy *copy)
 	err = err ?: inherit_layout(copy) ?: copy_content(copy);
 	if (S_ISREG(attr.mode) && copy->size < attr.size)
 		attr.mtime.tv_nsec = UTIME_NOW;
-	/*
-	 * The MDS sends new capabilities once it has journalled an xattr or a mode. If our mtime
-	 * crossed those, it would take us for a writer again, and raise it if this host is lost.
-	 */
-	if (!err && copy->size && copy->with_data) {
-		err = store_change(copy->stage.obj, &attr, CHANGE_TIMES);
-		left = CHANGE_MODE;
-	}
 	if (!err && source)
 		err = copy_xattrs(source, copy->stage.obj);
 	if (!err && copy->with_origin)
 		err = set_marks(copy);
 
 	attr.mode = copy->node->lower->attr.mode;
-	err = err ?: store_change(copy->stage.obj, &attr, left);
-	return err ?: store_barrier(copy->stage.obj);
+	return err ?: store_change(copy->stage.obj, &attr, what);
 }
 
 static int place_by_name(struct copy *copy, struct node *dir)
@@ -187,12 +177,10 @@ static int place(struct copy *copy, struct node *dir)
 {
 	struct node *node = copy->node;
 	bool has_bytes = S_ISREG(node->type) && copy->with_data;
-	bool is_cut = copy->size < node->lower->attr.size;
 	int err = 0;
 
 	guard_write(&node->fs->tree_lock);
 	node_withdraw(node, has_bytes ? FUSEBPF_ATTR | FUSEBPF_DATA : FUSEBPF_ATTR);
-	mtime_keep(node, has_bytes && !is_cut ? &node->lower->attr.mtime : NULL);
 	if (node_is_dead(node))
 		node->parked = copy->stage.name;
 	else if (node->lower->linked)

@@ -74,8 +74,7 @@ static int stage_creation(struct creation *creation)
 		err = apply_acl(creation);
 	if (err || (!creation->acl && !is_setgid_dir))
 		return err;
-	return store_change(creation->obj, &creation->attr, CHANGE_MODE) ?:
-		       store_barrier(creation->obj);
+	return store_change(creation->obj, &creation->attr, CHANGE_MODE);
 }
 
 /* Under the exclusive tree_lock: move a staged object to a name that is missing. */

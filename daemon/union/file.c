@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The contents of files. A file is copied up by its first write, not by opening it. */
 #include <errno.h>
+#include <fcntl.h>
 
 #include "image/data.h"
 #include "tree/change.h"
@@ -50,12 +51,12 @@ static int open_for_change(struct tree *tree, uint64_t id, struct node **node, s
 ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct tree_file file,
 		    const struct tree_write *write)
 {
-	struct record record = { RECORD_WRITE, .offset = write->offset };
 	typeof(store_write) *writer = store_write;
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
 	ssize_t done = open_for_change(tree, file.id, &node, &ref);
+	uint32_t map_epoch;
 
 	(void)caller;
 	/* Pages that were changed through a mapping leave the set-id bits and capabilities. */
@@ -66,7 +67,7 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 	if (obj && change_is_privileged(obj))
 		writer = change_write_quietly;
 
-	record.map_epoch = node->cell->map_epoch;
+	map_epoch = node->cell->map_epoch;
 	if (node_borrows(node))
 		done = partial_write(&ref, writer, write->bytes, write->size, write->offset);
 	else
@@ -74,8 +75,7 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 	node->file.written = true;
 	if (done <= 0)
 		return done;
-	record.length = done;
-	return redo_note(node, ref.file, record, write->bytes) ?: done;
+	return redo_note(node, map_epoch, write->offset, done) ?: done;
 }
 
 int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t offset,
@@ -83,15 +83,17 @@ int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t 
 {
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
-	struct record record = { RECORD_ALLOCATE, mode, .offset = offset, .length = length };
 	int err = open_for_change(tree, file.id, &node, &ref);
+	uint32_t map_epoch;
 
 	if (err)
 		return err;
-	record.map_epoch = node->cell->map_epoch;
+	map_epoch = node->cell->map_epoch;
 	err = node_borrows(node) ? partial_allocate(&ref, mode, offset, length) :
 				   store_allocate(ref.file, mode, offset, length);
-	return err ?: redo_note(node, ref.file, record, NULL);
+	if (err || !(mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)))
+		return err;
+	return redo_note(node, map_epoch, offset, length);
 }
 
 int64_t union_seek(struct tree *tree, struct tree_file file, uint64_t offset, int whence)

@@ -53,17 +53,15 @@ static struct node *use_oldest(struct unionfs *fs)
 	return node;
 }
 
-/* A store is sure to report a lost write only to an open file, and a writer may yet ask. */
+/* The kernel is sure to report a lost write only to an open file, and a writer may yet ask. */
 static bool owes_report(const struct node *node)
 {
-	return node->cell->writers && node->file.written;
+	return node->cell->writers && node->file.written && store_fd(node->file.open) >= 0;
 }
 
-/* For a local file that takes no commit of the journal, and no flush of the disk's cache. */
+/* It takes no commit of the journal, and no flush of the disk's cache. */
 static int await_write_back(struct store_file *file)
 {
-	if (store_fd(file) < 0)
-		return store_fsync(file, false);
 	return sync_file_range(store_fd(file), 0, 0, SYNC_FILE_RANGE_WRITE_AND_WAIT) ? -errno : 0;
 }
 
@@ -88,7 +86,7 @@ static bool is_spare(struct store_file *file)
 {
 	struct rlimit limit;
 
-	return store_fd(file) >= 0 && !getrlimit(RLIMIT_NOFILE, &limit) &&
+	return !getrlimit(RLIMIT_NOFILE, &limit) &&
 	       (rlim_t)store_fd(file) < limit.rlim_cur / SPARE_SHARE;
 }
 

@@ -11,7 +11,6 @@
 #include <sys/queue.h>
 
 #include "base/table.h"
-#include "tree/kept_mtime.h"
 #include "union/object_cache.h"
 #include "union/union.h"
 #include "union/work.h"
@@ -25,8 +24,13 @@ struct unionfs {
 	struct image *image;
 	uint64_t image_proof; /* see struct proof */
 	struct layer upper; /* its root is NULL if there is none */
-	struct layer workdir;
+	struct layer claimed, workdir; /* the first is @upper without the staged store */
 	struct staged *staged; /* NULL unless the upper layer is reached through one */
+	struct { /* see struct union_setup */
+		bool (*gives_way)(void *context);
+		void (*closing)(void *context);
+		void *context;
+	} hooks;
 	struct claim *upper_claim, *work_claim;
 	struct work work;
 	struct store_obj *index; /* tree; NULL until it exists */
@@ -36,9 +40,9 @@ struct unionfs {
 	struct node *root;
 
 	struct ledger_section *section;
-	struct journal *journal; /* NULL without a section or an upper layer */
-	struct pending_names *pending; /* tree; likewise */
-	bool is_resumed, is_replaying;
+	struct journal *journal; /* NULL without a section or a local upper layer */
+	struct pending_names *pending; /* tree; NULL without a section or an upper layer */
+	bool is_resumed;
 	pthread_mutex_t wake_lock;
 
 	/* Shared to follow paths in the upper layer, exclusive to take one away or to commit. */
@@ -59,7 +63,6 @@ struct unionfs {
 	unsigned int unsaved_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
-	struct mtime_queue unrestored; /* it holds their nodes */
 
 	struct dir_caches { /* see dir_cache.h */
 		pthread_mutex_t lock; /* never held across I/O */

@@ -8,7 +8,6 @@
 #include "union/blocks/unsaved.h"
 #include "union/commit.h"
 #include "union/open.h"
-#include "union/recover/redo.h"
 
 /* The result of an fsync that has met @err, or 0: a loss not yet reported comes first. */
 static int take_loss(struct node *node, int err)
@@ -68,15 +67,14 @@ static int sync_data(const struct file_ref *ref, bool data_only)
 static int sync_file(struct node *node, bool data_only)
 {
 	autoput_file struct file_ref ref = { 0 };
-	uint64_t position = redo_position(node);
 	int err = file_cache_get(node, &ref);
 
 	if (err)
 		return err;
-	err = sync_data(&ref, data_only);
-	if (!err)
-		redo_mark_synced(node, position);
-	return take_loss(node, err);
+	/* There the map is saved already, and writers must not wait for the cluster with us. */
+	if (store_traits(node->fs->upper.root).keeps_order)
+		return take_loss(node, store_fsync(ref.file, data_only));
+	return take_loss(node, sync_data(&ref, data_only));
 }
 
 static int sync_copy(struct node *node, bool data_only)
@@ -86,9 +84,6 @@ static int sync_copy(struct node *node, bool data_only)
 
 	if (node->fs->is_volatile)
 		return take_loss(node, 0);
-	err = redo_sync_attributes(node);
-	if (err)
-		return take_loss(node, err);
 	if (S_ISDIR(node->type))
 		err = node_reach(node, &obj) ?: store_sync_dir(obj);
 	else

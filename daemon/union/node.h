@@ -37,7 +37,6 @@ struct node_cell {
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	atomic_bool dead;
-	struct kept_mtime mtime; /* lock */
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 	atomic_bool may_be_mapped; /* for writing, by passthrough */
 };
@@ -108,7 +107,6 @@ struct node {
 		pthread_mutex_t lock;
 		uint64_t end; /* unionfs.lock; a position past its records, or 0 */
 		TAILQ_ENTRY(node) link; /* unionfs.lock; while it has one */
-		const struct record *last_record; /* during a replay */
 	} journal;
 };
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "union/node_name.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "union/node.h"
@@ -73,8 +74,18 @@ bool node_is_named(struct node *node)
 	return node->names || node == node->fs->root;
 }
 
+static int visit_name(const struct node_name *name)
+{
+	autofree char *path = node_path(name->dir, name->stored);
+	autoput struct store_obj *obj = NULL;
+
+	return path ? store_walk(name->dir->fs->upper.root, path, &obj) : -ENOMEM;
+}
+
 void node_unpark(struct node *node)
 {
+	if (node->parked && node->fs->staged && node->names && visit_name(node->names))
+		return;
 	if (node->parked && !work_remove(&node->fs->work, node->parked))
 		node->parked = 0;
 }
@@ -85,6 +96,20 @@ bool node_has_other_path(const struct node *node, const struct node *dir, const 
 
 	return node->indexed || node->parked ||
 	       (first && (first->next || !name_is(first, dir, stored)));
+}
+
+int node_visit_other_path(const struct node *node, const struct node *dir, const char *stored)
+{
+	autoput struct store_obj *obj = NULL;
+	struct unionfs *fs = node->fs;
+
+	if (!fs->staged)
+		return 0;
+	if (node->indexed)
+		return store_walk(fs->index, node->indexed, &obj);
+	if (node->parked)
+		return store_walk(fs->work.dir, work_text(node->parked).text, &obj);
+	return visit_name(name_is(node->names, dir, stored) ? node->names->next : node->names);
 }
 
 char *node_path(const struct node *dir, const char *stored)

@@ -29,6 +29,8 @@ void node_drop_name(struct node *node, const struct node *dir, const char *store
 void node_unpark(struct node *node);
 /* Whether the copy could still be reached without this name. */
 bool node_has_other_path(const struct node *node, const struct node *dir, const char *stored);
+/* Before such a name goes: a staged store must have seen the path by which the copy is left. */
+int node_visit_other_path(const struct node *node, const struct node *dir, const char *stored);
 
 /* Under tree_lock. The path of @stored in @dir; with "" that of @dir. The caller frees it. */
 char *node_path(const struct node *dir, const char *stored);

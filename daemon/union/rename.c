@@ -3,10 +3,10 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "union/blocks/unsaved.h"
 #include "union/copy_up.h"
 #include "union/index.h"
 #include "union/recover/pending_names.h"
-#include "union/recover/redo.h"
 #include "union/remove.h"
 
 struct renaming {
@@ -61,8 +61,11 @@ static int check(struct renaming *renaming, unsigned int flags)
 static int make_movable(const struct dentry *dentry, const struct dentry *destination)
 {
 	struct node *node = dentry->node;
-	int err = copy_up_alone(node) ?: redo_write_back(node);
+	int err = copy_up_alone(node);
 
+	/* No crash must keep the rename without the blocks that were written before it. */
+	if (!err && !node->fs->is_volatile)
+		err = unsaved_flush(node);
 	/* It will list another "..". */
 	if (!err && S_ISDIR(node->type))
 		node_withdraw(node, FUSEBPF_DATA);

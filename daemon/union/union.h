@@ -62,7 +62,7 @@ struct staged *union_staged(struct unionfs *fs);
  * Afterwards the fast path may be enabled.
  */
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel);
-/* It syncs the upper layer, and says whether that worked. */
+/* It syncs the upper layer, and says whether that worked. A backlog is applied, time allowing. */
 int union_free(struct unionfs *fs);
 
 /* Pass @fb each id from the kernel's open_backing() that is in use. No request is in progress. */

@@ -9,9 +9,6 @@
 #include "layer/blocks.h"
 #include "store/names.h"
 
-#define AREA "tenantfs"
-#define PATH_IN_LAYER NAME_PRIVATE "/" NAME_WORK
-#define RESERVE "reserve"
 #define RESERVE_FILES 16U
 #define RESERVE_FILE_SIZE 8192
 #define RESERVE_PORTION 4
@@ -23,7 +20,7 @@ struct attr work_own_attr(mode_t mode)
 	return (struct attr){ .mode = mode, .uid = geteuid(), .gid = getegid() };
 }
 
-static int open_dir(struct store_obj *parent, const char *name, struct store_obj **out)
+int work_open_dir(struct store_obj *parent, const char *name, struct store_obj **out)
 {
 	struct attr attr = work_own_attr(S_IFDIR | S_IRWXU);
 	int err = store_walk(parent, name, out);
@@ -34,89 +31,6 @@ static int open_dir(struct store_obj *parent, const char *name, struct store_obj
 	if (err)
 		return err;
 	return S_ISDIR(attr.mode) ? 0 : -ENOTDIR;
-}
-
-static int find_name(void *context, const char *name, struct store_obj *obj,
-		     const struct attr *attr)
-{
-	(void)context;
-	(void)obj;
-	(void)attr;
-	return strcmp(name, RESERVE) != 0;
-}
-
-/* Whether there is such an area, with objects or with the record of an unfinished change. */
-static bool is_in_use(const struct layer *upper, struct store_obj *dir, const char *path)
-{
-	autoput struct store_obj *area = NULL;
-
-	if (store_walk(dir, path, &area))
-		return false;
-	return store_getxattr(area, layer_mark_name(upper, MARK_INTENT).text, NULL, 0) >= 0 ||
-	       store_list(area, find_name, NULL) > 0;
-}
-
-/*
- * In CephFS an object cannot be renamed from one quota to another, and a file keeps the pool of the
- * directory in which it was made. So the area may have to be inside the layer.
- */
-static bool belongs_in_layer(const struct layer *upper, struct store_obj *workdir)
-{
-	if (!store_traits(workdir).is_cephfs)
-		return false;
-	if (!store_can_rename(workdir, upper->root))
-		return true;
-	/* A layout may have changed since a crash, or while a predecessor ran. */
-	if (store_same_layout(workdir, upper->root))
-		return is_in_use(upper, upper->root, PATH_IN_LAYER);
-	return !is_in_use(upper, workdir, AREA);
-}
-
-static int open_in_layer(const struct layer *upper, struct store_obj **out)
-{
-	autoput struct store_obj *private = NULL;
-	struct attr times;
-	int err = store_stat(upper->root, &times) ?: open_dir(upper->root, NAME_PRIVATE, &private);
-
-	err = err ?: store_change(upper->root, &times, CHANGE_MTIME);
-	return err ?: open_dir(private, NAME_WORK, out);
-}
-
-/* What is prepared here must not inherit a group or an ACL. */
-static int disinherit(struct store_obj *dir)
-{
-	struct attr attr;
-	int err = store_stat(dir, &attr);
-
-	if (!err && store_getxattr(dir, XATTR_DEFAULT_ACL, NULL, 0) > 0)
-		err = store_removexattr(dir, XATTR_DEFAULT_ACL);
-	if (!err && (attr.mode & ALLPERMS) != S_IRWXU)
-		err = store_change(dir, &(struct attr){ .mode = S_IRWXU }, CHANGE_MODE);
-	return err;
-}
-
-int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir)
-{
-	int err = belongs_in_layer(upper, workdir) ? open_in_layer(upper, &work->dir) :
-						     open_dir(workdir, AREA, &work->dir);
-
-	work->upper = upper;
-	pthread_mutex_init(&work->reserve_lock, NULL);
-	return err ?: disinherit(work->dir);
-}
-
-int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir)
-{
-	int err = belongs_in_layer(upper, workdir) ?
-			  store_walk(upper->root, PATH_IN_LAYER, &work->dir) :
-			  store_walk(workdir, AREA, &work->dir);
-
-	return err == -ENOENT ? 0 : err;
-}
-
-void work_close(struct work *work)
-{
-	store_put(take(&work->dir));
 }
 
 struct leftovers {
@@ -131,7 +45,7 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 	struct leftovers *leftovers = context;
 
 	(void)obj;
-	if (!strcmp(name, RESERVE) && S_ISDIR(attr->mode))
+	if (!strcmp(name, WORK_RESERVE) && S_ISDIR(attr->mode))
 		return 0;
 	if (leftovers->keeps &&
 	    leftovers->keeps(leftovers->context, strtoull(name, NULL, 16), attr))
@@ -192,7 +106,7 @@ bool work_spend_reserve(struct work *work)
 	unsigned int spent = 0;
 
 	guard(&work->reserve_lock);
-	if (store_walk(work->dir, RESERVE, &dir))
+	if (store_walk(work->dir, WORK_RESERVE, &dir))
 		return false;
 	for (; spent < RESERVE_PORTION && work->reserve_missing < RESERVE_FILES;
 	     work->reserve_missing++)
@@ -229,7 +143,7 @@ void work_refill_reserve(struct work *work)
 	    (st.f_files && st.f_ffree < RESERVE_MARGIN * RESERVE_FILES))
 		return;
 	guard(&work->reserve_lock);
-	if (open_dir(work->dir, RESERVE, &dir))
+	if (work_open_dir(work->dir, WORK_RESERVE, &dir))
 		return;
 	while (work->reserve_missing &&
 	       !add_reserve_file(dir, RESERVE_FILES - work->reserve_missing + 1))
@@ -244,7 +158,7 @@ void work_check_reserve(struct work *work)
 	if (store_traits(work->dir).is_cephfs)
 		return;
 	work->reserve_missing = RESERVE_FILES;
-	if (!store_walk(work->dir, RESERVE, &dir))
+	if (!store_walk(work->dir, WORK_RESERVE, &dir))
 		for (unsigned int i = RESERVE_FILES; i && !last; i--)
 			if (!store_walk(dir, work_text(i).text, &last))
 				work->reserve_missing = RESERVE_FILES - i;

@@ -7,6 +7,8 @@
 
 #include "layer/layer.h"
 
+#define WORK_RESERVE "reserve"
+
 /* Never 0. */
 typedef uint64_t work_name;
 
@@ -33,10 +35,6 @@ struct stage {
 
 #define autostage cleanup(stage_drop)
 
-int work_open(struct work *work, const struct layer *upper, struct store_obj *workdir);
-/* The same, but it changes nothing: if there is no such area, its @dir stays NULL. */
-int work_find(struct work *work, const struct layer *upper, struct store_obj *workdir);
-void work_close(struct work *work);
 /* Remove all but the reserve. */
 int work_clear(struct work *work);
 /* The same, but for those of which @keeps says so. */
@@ -47,6 +45,8 @@ int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 
 /* For an object that belongs to the daemon. */
 struct attr work_own_attr(mode_t mode);
+/* A directory of that kind, which is made if need be. */
+int work_open_dir(struct store_obj *parent, const char *name, struct store_obj **out);
 work_name work_new_name(struct work *work);
 struct work_text work_text(work_name name);
 int work_remove(struct work *work, work_name name);

@@ -135,16 +135,21 @@ void borrow_end(struct node *node)
 	node_set_data(node, DATA_OWN);
 }
 
+void borrow_revert(struct node *node)
+{
+	if (!node->blocks || !node->blocks->grown || !node->blocks->limit)
+		return;
+	node->cell->map_epoch++;
+	borrow_set_data(node, node->blocks->stored ? DATA_MAP_UNREAD : DATA_METACOPY, NULL);
+}
+
 int borrow_sync(struct node *node, struct store_file *file)
 {
-	int err = store_fsync(file, true);
+	int err = store_order_writes(file, true);
 
 	/* A store reports a loss once. The next sync would succeed, and save a map of zeros. */
-	if (err && !node_is_dead(node) && node->blocks && node->blocks->grown &&
-	    node->blocks->limit) {
-		node->cell->map_epoch++;
-		borrow_set_data(node, node->blocks->stored ? DATA_MAP_UNREAD : DATA_METACOPY, NULL);
-	}
+	if (err && !node_is_dead(node))
+		borrow_revert(node);
 	if (err)
 		node->cell->lost_write = err;
 	return err;

@@ -25,7 +25,9 @@ void borrow_cut(struct node *node, uint64_t limit);
 void borrow_end(struct node *node);
 /* It takes @blocks, which is NULL but for DATA_MAP_LOADED. */
 void borrow_set_data(struct node *node, enum node_data data, struct blocks *blocks);
-/* Make the copy's data durable. If that fails, the unsaved blocks are borrowed again. */
+/* The blocks that the stored map lacks are borrowed again. */
+void borrow_revert(struct node *node);
+/* Before a marker vouches for the copy's data. If that is lost, it calls borrow_revert(). */
 int borrow_sync(struct node *node, struct store_file *file);
 /* -EIO if the image no longer has the file's bytes. */
 int borrow_check_origin(const struct node *node);

@@ -10,7 +10,6 @@
 #include "tree/change.h"
 #include "union/blocks/borrow.h"
 #include "union/file_cache.h"
-#include "union/recover/mtime.h"
 
 #define CHUNK (1UL << 20)
 /* The smallest run of zeros that becomes a hole, where the source cannot tell its holes. */
@@ -132,7 +131,7 @@ int fill_release_mtime(struct node *node, struct store_obj *obj)
 	int err = 0;
 
 	if (node->markers.holds_mtime)
-		err = store_barrier(obj) ?: layer_clear_mark(&node->fs->upper, obj, MARK_MTIME);
+		err = layer_clear_mark(&node->fs->upper, obj, MARK_MTIME);
 	if (!err)
 		set_held_mtime(node, NULL);
 	return err;
@@ -163,7 +162,6 @@ int fill_store_size(struct node *node, uint64_t size)
 
 	node_withdraw(node, FUSEBPF_DATA);
 	err = err ?: store_change(obj, &(struct attr){ .size = size }, CHANGE_SIZE);
-	err = err ?: store_barrier(obj);
 	err = err ?: layer_clear_mark(&node->fs->upper, obj, MARK_UNSIZED);
 	if (!err) {
 		borrow_cut(node, size);
@@ -176,7 +174,6 @@ static int restore_mtime(struct node *node, struct store_obj *obj)
 {
 	if (!node->markers.holds_mtime)
 		return 0;
-	mtime_keep(node, &node->markers.mtime);
 	return store_change(obj, &(struct attr){ .mtime = node->markers.mtime }, CHANGE_MTIME);
 }
 
@@ -216,7 +213,6 @@ int fill_finish(struct node *node)
 	err = err ?: restore_mtime(node, obj) ?: borrow_sync(node, ref.file);
 	if (!err && partial)
 		borrow_cut(node, 0);
-	err = err ?: store_barrier(obj);
 	if (!err && partial)
 		err = blocks_retire(upper, obj);
 	node_withdraw(node, FUSEBPF_DATA);

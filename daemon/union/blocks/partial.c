@@ -182,8 +182,7 @@ static int shrink(const struct file_ref *ref, uint64_t size)
 	borrow_cut(node, size);
 
 	/* The file is sound as it is, so the rest may fail. */
-	if (store_change(obj, &attr, CHANGE_MTIME) || fill_release_mtime(node, obj) ||
-	    store_barrier(obj))
+	if (store_change(obj, &attr, CHANGE_MTIME) || fill_release_mtime(node, obj))
 		return 0;
 	if (!partial_suits(node->fs, size) && (!size || !borrow_check_origin(node)))
 		fill_whole(node);

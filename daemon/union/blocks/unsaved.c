@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Saving a map takes a sync of the data, so it is put off while the file is being written. Until
- * then only the journal has the blocks that it lacks, and losing the host brings back their old
- * bytes.
+ * Unless the store keeps order, saving a map takes a sync of the data, so it is put off while the
+ * file is being written. Until then only the journal has the blocks that it lacks, and losing the
+ * host brings back their old bytes.
  */
 #include "union/blocks/unsaved.h"
 
@@ -50,18 +50,6 @@ static void delist(struct node *node)
 	node->fs->unsaved_count--;
 }
 
-int unsaved_note(const struct file_ref *ref)
-{
-	struct node *node = ref->node;
-	int err;
-
-	if (node->save.is_due || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
-		return 0;
-	err = unsaved_save(node);
-	/* While it is listed the change stands, so it must not be refused. An fsync will tell. */
-	return node->save.is_due ? 0 : err;
-}
-
 static int get_maps(struct unionfs *fs, struct store_obj **out)
 {
 	int err = store_walk(fs->upper.root, PATH_MAPS, out);
@@ -100,7 +88,33 @@ static int save(struct node *node)
 	/* A whole file needs no marker, and a CephFS quota has already charged for all of it. */
 	if (err == -EDQUOT || (store_is_no_room(err) && !node->blocks->stored))
 		return fill_whole(node) ? err : 0;
-	return err ?: store_barrier(obj);
+	return err;
+}
+
+/* The map of a deleted file is saved too, since no journal has it for a successor. */
+static int save_at_once(struct node *node)
+{
+	int err = differs(node) ? save(node) : 0;
+
+	if (err)
+		borrow_revert(node);
+	else if (node->blocks && !node_is_dead(node) && blocks_is_complete(node->blocks))
+		fill_finish(node); /* the file is sound without that */
+	return err;
+}
+
+int unsaved_note(const struct file_ref *ref)
+{
+	struct node *node = ref->node;
+	int err;
+
+	if (store_traits(node->fs->upper.root).keeps_order)
+		return save_at_once(node);
+	if (node->save.is_due || !is_ahead(node) || enlist(node) <= MAX_UNSAVED)
+		return 0;
+	err = unsaved_save(node);
+	/* While it is listed the change stands, so it must not be refused. An fsync will tell. */
+	return node->save.is_due ? 0 : err;
 }
 
 static void note_saved(struct node *node)
@@ -143,7 +157,7 @@ int unsaved_flush(struct node *node)
 
 void unsaved_save_deleted(struct node *node)
 {
-	if (!node->fs->journal || !node_is_dead(node) || !differs(node))
+	if (!node->fs->section || !node_is_dead(node) || !differs(node))
 		return;
 	node->save.error = save(node);
 	if (!node->save.error)

@@ -6,7 +6,6 @@
 #include "base/array.h"
 #include "union/index.h"
 #include "union/lookup.h"
-#include "union/recover/mtime.h"
 #include "union/recover/pending_names.h"
 #include "union/recover/redo.h"
 
@@ -99,7 +98,6 @@ int restore_nodes(struct unionfs *fs)
 		/* Its FORGET may have died with the predecessor. */
 		node_drop_stale_counts(inherited.items[i]);
 		inherit_losses(inherited.items[i]);
-		err = mtime_inherit(inherited.items[i]);
 	}
 	if (!err && fs->journal)
 		err = redo_replay(fs);
@@ -121,7 +119,6 @@ int restore_wake(struct node *node, struct store_obj *obj)
 	err = store_stat(obj, &entry.attr) ?: layer_inspect(&fs->upper, obj, &entry.attr, &marks);
 	if (!err && (marks.damaged || entry.attr.ino != node->cell->upper_ino))
 		err = -EIO;
-	err = err ?: mtime_restore(node, obj);
 	if (err)
 		return err;
 	if (S_ISDIR(node->type) && node->lower) {
