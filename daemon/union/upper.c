@@ -41,6 +41,9 @@ static int claim(struct layer *layer, const struct union_setup *setup, bool alon
 
 	if (token)
 		err = owner_resume(layer, setup->holder, token, setup->deadline, out, error);
+	else if (setup->purpose == UNION_MOUNT && layer->root == setup->upper)
+		err = owner_claim_upper(layer, setup->work, setup->holder, setup->deadline, out,
+					error);
 	else
 		err = own(layer, setup->holder, setup->deadline, out, error);
 	/* The last owner may have changed it meanwhile. */
@@ -128,7 +131,7 @@ static int recover_work(struct unionfs *fs, struct error *error)
 
 static bool is_late(void *deadline)
 {
-	return deadline_passed(*(struct timespec *)deadline);
+	return deadline_passed(deadline_renewed(*(struct timespec *)deadline));
 }
 
 /* Nothing new could leave a stranded area, so its log is applied before the mount starts. */
@@ -197,6 +200,8 @@ static bool gives_way(void *context)
 {
 	struct unionfs *fs = context;
 
+	if (owner_is_wanted(fs->upper_claim, fs->work_claim, staged_backlog(fs->staged).progress))
+		return true;
 	return fs->hooks.gives_way && fs->hooks.gives_way(fs->hooks.context);
 }
 
