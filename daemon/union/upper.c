@@ -165,6 +165,10 @@ int upper_open(struct unionfs *fs, struct union_setup *setup, struct error *erro
 	if (!fs->claimed.native)
 		return error_set(error, -EINVAL,
 				 "it has never been an upper layer, or has lost its xattrs");
+	if (fs->claimed.has_log && !store_traits(setup->upper).is_cephfs && !repairs(fs))
+		return error_set(
+			error, -EUCLEAN,
+			"it is a copy of a layer whose latest changes were still in a log; copy it again after tenantctl sync");
 	/* Nothing may clear the area while it holds what an unfinished change needs. */
 	fs->stuck = true;
 	setup->blames_work = true;
