@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * An object is an O_PATH descriptor. Calls that do not take one go through /proc/self/fd, which
- * leads to the inode itself, even a symbolic link's.
+ * leads to the inode itself, even a symbolic link's. That lookup costs as much as most calls, so a
+ * new regular file, which is about to get several, keeps the descriptor that made it.
  */
 #include "store/local/internal.h"
 
@@ -21,6 +22,7 @@
 struct local_obj {
 	struct store_obj base;
 	int fd;
+	bool is_open; /* for reading, and not with O_PATH */
 	atomic_bool is_regular; /* as far as is known */
 };
 
@@ -36,6 +38,11 @@ static gid_t own_gid;
 int local_fd(struct store_obj *obj)
 {
 	return container_of(obj, struct local_obj, base)->fd;
+}
+
+static bool is_open(struct store_obj *obj)
+{
+	return container_of(obj, struct local_obj, base)->is_open;
 }
 
 static struct proc_path path_of(struct store_obj *obj)
@@ -198,9 +205,18 @@ int local_open_fd(struct store_obj *obj, int flags)
 
 static int resize(struct store_obj *obj, uint64_t size)
 {
-	autoclose int fd = local_open_fd(obj, O_RDWR);
+	int err = result(truncate(path_of(obj).text, (off_t)size));
+	autoclose int fd = -1;
 
+	if (err != -EACCES)
+		return err;
+	fd = local_open_fd(obj, O_RDWR);
 	return fd < 0 ? fd : result(ftruncate(fd, (off_t)size));
+}
+
+static int set_mode(struct store_obj *obj, mode_t mode)
+{
+	return result(is_open(obj) ? fchmod(local_fd(obj), mode) : chmod(path_of(obj).text, mode));
 }
 
 /* The size goes first, as likeliest to fail. The owner goes before the mode, which it strips. */
@@ -215,9 +231,9 @@ static int local_change(struct store_obj *obj, const struct attr *attr, unsigned
 		err = result(fchownat(local_fd(obj), "", what & CHANGE_UID ? attr->uid : (uid_t)-1,
 				      what & CHANGE_GID ? attr->gid : (gid_t)-1, AT_EMPTY_PATH));
 	if (!err && (what & CHANGE_MODE))
-		err = result(chmod(path_of(obj).text, attr->mode & ALLPERMS));
+		err = set_mode(obj, attr->mode & ALLPERMS);
 	if (!err && (what & CHANGE_TIMES))
-		err = result(utimensat(AT_FDCWD, path_of(obj).text, times, 0));
+		err = result(utimensat(local_fd(obj), "", times, AT_EMPTY_PATH));
 	return err;
 }
 
@@ -226,31 +242,51 @@ static ssize_t local_readlink(struct store_obj *obj, char *target, size_t size)
 	return size_result(readlinkat(local_fd(obj), "", target, size));
 }
 
+/* It takes @fd, which has just made a regular file. */
+static int wrap_new_file(int fd, struct store_obj **out)
+{
+	int err = local_open(fd, out);
+
+	if (!err) {
+		container_of(*out, struct local_obj, base)->is_open = true;
+		container_of(*out, struct local_obj, base)->is_regular = true;
+	}
+	return err;
+}
+
+/* Returns a descriptor for a regular file, and otherwise 0. */
+static int make_object(int dir_fd, const char *name, const struct attr *attr, const char *target)
+{
+	if (S_ISREG(attr->mode))
+		return result(openat(dir_fd, name, O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				     attr->mode & ALLPERMS));
+	if (S_ISDIR(attr->mode))
+		return result(mkdirat(dir_fd, name, attr->mode & ALLPERMS));
+	if (S_ISLNK(attr->mode))
+		return result(symlinkat(target, dir_fd, name));
+	return result(mknodat(dir_fd, name, attr->mode, attr->rdev));
+}
+
 static int local_create(struct store_obj *dir, const char *name, const struct attr *attr,
 			const char *target, struct store_obj **out)
 {
 	bool as_other = can_act_as_others && (attr->uid != own_uid || attr->gid != own_gid);
-	int err;
+	int made, err;
 
 	/* These two change the calling thread alone. */
 	if (as_other) {
 		setfsgid(attr->gid);
 		setfsuid(attr->uid);
 	}
-	if (S_ISDIR(attr->mode))
-		err = result(mkdirat(local_fd(dir), name, attr->mode & ALLPERMS));
-	else if (S_ISLNK(attr->mode))
-		err = result(symlinkat(target, local_fd(dir), name));
-	else
-		err = result(mknodat(local_fd(dir), name, attr->mode, attr->rdev));
+	made = make_object(local_fd(dir), name, attr, target);
 	if (as_other) {
 		setfsuid(own_uid);
 		setfsgid(own_gid);
 	}
-	if (err)
-		return err;
+	if (made < 0)
+		return made;
 
-	err = local_walk(dir, name, out);
+	err = S_ISREG(attr->mode) ? wrap_new_file(made, out) : local_walk(dir, name, out);
 	if (err)
 		unlinkat(local_fd(dir), name, S_ISDIR(attr->mode) ? AT_REMOVEDIR : 0);
 	return err;
@@ -274,6 +310,8 @@ static int local_rename(struct store_obj *from_dir, const char *from, struct sto
 
 static ssize_t local_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
 {
+	if (is_open(obj))
+		return size_result(fgetxattr(local_fd(obj), name, value, size));
 	return size_result(getxattr(path_of(obj).text, name, value, size));
 }
 
@@ -282,16 +320,23 @@ static ssize_t local_listxattr(struct store_obj *obj, char *names, size_t size)
 	return size_result(listxattr(path_of(obj).text, names, size));
 }
 
+static int set_xattr(struct store_obj *obj, const char *name, const void *value, size_t size,
+		     int flags)
+{
+	if (is_open(obj))
+		return result(fsetxattr(local_fd(obj), name, value, size, flags));
+	return result(setxattr(path_of(obj).text, name, value, size, flags));
+}
+
 static int local_setxattr(struct store_obj *obj, const char *name, const void *value, size_t size,
 			  int flags)
 {
-	struct proc_path path = path_of(obj);
-	int err = result(setxattr(path.text, name, value, size, flags));
+	int err = set_xattr(obj, name, value, size, flags);
 	mode_t mode;
 
 	if (err == -EACCES && add_owner_rights(obj, &mode)) {
-		err = result(setxattr(path.text, name, value, size, flags));
-		chmod(path.text, mode);
+		err = set_xattr(obj, name, value, size, flags);
+		set_mode(obj, mode);
 	}
 	return err;
 }
