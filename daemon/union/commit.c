@@ -47,18 +47,31 @@ static int open_parent(struct unionfs *fs, const char *path, struct store_obj **
 	return parent ? open_path(fs, parent, out) : -ENOMEM;
 }
 
-/* It takes the step's paths. */
-static void add_step(struct commit *commit, struct step step)
+static int open_dir_of(struct unionfs *fs, struct place place, const char *path,
+		       struct store_obj **out)
 {
-	commit->intent.steps[commit->intent.count++] = step;
-	if (!step.path || (step.kind == STEP_MOVE && !step.to))
+	if (!path)
+		return -ENOMEM;
+	return place.dir ? node_open(place.dir, out) : open_parent(fs, path, out);
+}
+
+/* It takes the step's paths, and returns the place for its directories. */
+static struct step_dirs *add_step(struct commit *commit, struct step step)
+{
+	commit->intent.steps[commit->intent.count] = step;
+	if (!step.path)
 		commit->err = -ENOMEM;
+	return &commit->dirs[commit->intent.count++];
 }
 
 void commit_move(struct commit *commit, struct place from, struct place to, uint64_t ino,
 		 mode_t type)
 {
-	add_step(commit, (struct step){ STEP_MOVE, (int64_t)ino, 0, path_of(from), path_of(to) });
+	const struct step step = { STEP_MOVE, (int64_t)ino, 0, path_of(from), path_of(to) };
+	struct step_dirs *dirs = add_step(commit, step);
+
+	commit->err = commit->err ?: open_dir_of(commit->fs, from, step.path, &dirs->from);
+	commit->err = commit->err ?: open_dir_of(commit->fs, to, step.to, &dirs->to);
 	commit->needs_record |= S_ISDIR(type);
 	commit->moves++;
 }
@@ -97,6 +110,8 @@ void commit_free(struct commit *commit)
 	for (size_t i = 0; i < commit->intent.count; i++) {
 		free((char *)commit->intent.steps[i].path);
 		free((char *)commit->intent.steps[i].to);
+		store_put(commit->dirs[i].from);
+		store_put(commit->dirs[i].to);
 	}
 }
 
@@ -122,12 +137,18 @@ static int set_links(struct unionfs *fs, const char *path, uint32_t links)
 	return layer_set_number(&fs->upper, obj, MARK_LINKS, links);
 }
 
-static int set_mtime(struct unionfs *fs, const struct step *step)
+static int set_mtime(struct store_obj *dir, const struct step *step)
 {
-	struct attr attr = { .mtime = { step->number, step->nanoseconds } };
+	const struct attr attr = { .mtime = { step->number, step->nanoseconds } };
+
+	return store_change(dir, &attr, CHANGE_MTIME);
+}
+
+static int undo_mtime(struct unionfs *fs, const struct step *step)
+{
 	autoput struct store_obj *dir = NULL;
 
-	return open_path(fs, step->path, &dir) ?: store_change(dir, &attr, CHANGE_MTIME);
+	return open_path(fs, step->path, &dir) ?: set_mtime(dir, step);
 }
 
 /* The step may not have run, or have been undone already. */
@@ -167,7 +188,7 @@ static int undo(struct unionfs *fs, const struct intent *intent)
 	}
 	for (size_t i = 0; !err && i < intent->count; i++)
 		if (intent->steps[i].kind == STEP_MTIME)
-			err = set_mtime(fs, &intent->steps[i]);
+			err = undo_mtime(fs, &intent->steps[i]);
 	return err ?: clear_record(fs, false) ?: clear_record(fs, true);
 }
 
@@ -199,11 +220,11 @@ static int write_record(struct unionfs *fs, const struct intent *intent, bool *i
 	return *in_file ? write_record_file(fs, text, length) : err;
 }
 
-/* Remember the time of the directory that holds @path. */
-static void add_mtime(struct commit *commit, const char *path)
+/* Remember the time of @dir, which holds @path. */
+static void add_mtime(struct commit *commit, const char *path, struct store_obj *dir)
 {
 	autofree char *parent = strndup(path, last_name(path) - 1 - path);
-	autoput struct store_obj *dir = NULL;
+	struct step step = { .kind = STEP_MTIME };
 	struct attr attr;
 
 	if (commit->err || *path != *INTENT_UPPER)
@@ -212,20 +233,26 @@ static void add_mtime(struct commit *commit, const char *path)
 		if (commit->intent.steps[i].kind == STEP_MTIME &&
 		    !strcmp(commit->intent.steps[i].path, parent))
 			return;
-	commit->err = parent ? open_path(commit->fs, parent, &dir) : -ENOMEM;
-	commit->err = commit->err ?: store_stat(dir, &attr);
-	if (!commit->err)
-		add_step(commit, (struct step){ STEP_MTIME, attr.mtime.tv_sec, attr.mtime.tv_nsec,
-						.path = take(&parent) });
+	commit->err = store_stat(dir, &attr);
+	if (commit->err)
+		return;
+	step.number = attr.mtime.tv_sec;
+	step.nanoseconds = attr.mtime.tv_nsec;
+	step.path = take(&parent);
+	add_step(commit, step)->from = store_get(dir);
 }
 
-static int run_step(struct commit *commit, const struct step *step)
+static int run_step(struct commit *commit, size_t index)
 {
+	const struct step *step = &commit->intent.steps[index];
+	const struct step_dirs *dirs = &commit->dirs[index];
+
 	if (step->kind == STEP_MOVE)
-		return move(commit->fs, step->path, step->to);
+		return store_rename(dirs->from, last_name(step->path), dirs->to,
+				    last_name(step->to));
 	if (step->kind == STEP_LINKS)
 		return set_links(commit->fs, step->path, commit->links);
-	return commit->quiet ? set_mtime(commit->fs, step) : 0;
+	return commit->quiet ? set_mtime(dirs->from, step) : 0;
 }
 
 static void give_up(struct commit *commit)
@@ -250,15 +277,15 @@ static int run_recorded(struct commit *commit)
 	int err;
 
 	for (size_t i = 0; i < commit->moves; i++) {
-		add_mtime(commit, intent->steps[i].path);
-		add_mtime(commit, intent->steps[i].to);
+		add_mtime(commit, intent->steps[i].path, commit->dirs[i].from);
+		add_mtime(commit, intent->steps[i].to, commit->dirs[i].to);
 	}
 	if (commit->err)
 		return commit->err;
 	intent->upper_ino = fs->upper.ino;
 	err = write_record(fs, intent, &in_file);
 	for (size_t i = 0; !err && i < intent->count; i++)
-		err = run_step(commit, &intent->steps[i]);
+		err = run_step(commit, i);
 	err = err ?: clear_record(fs, in_file);
 	fs->commits++;
 	if (err)
@@ -271,11 +298,8 @@ static int run_recorded(struct commit *commit)
 
 static int run_removal(struct commit *commit)
 {
-	const char *path = commit->intent.steps[0].path;
-	autoput struct store_obj *dir = NULL;
-
 	commit->displaced = 0;
-	return open_parent(commit->fs, path, &dir) ?: store_remove(dir, last_name(path), false);
+	return store_remove(commit->dirs[0].from, last_name(commit->intent.steps[0].path), false);
 }
 
 /* One rename replaces a file. If that must stay, it first gets a link in the work area. */
@@ -288,11 +312,12 @@ static int run_replacement(struct commit *commit)
 	int err;
 
 	if (commit->keeps_displaced &&
-	    (open_path(fs, steps[0].path, &obj) || stage_link(&aside, &fs->work, obj))) {
+	    (store_walk(commit->dirs[0].from, last_name(steps[0].path), &obj) ||
+	     stage_link(&aside, &fs->work, obj))) {
 		stage_drop(&aside);
 		return run_recorded(commit);
 	}
-	err = move(fs, steps[1].path, steps[1].to);
+	err = run_step(commit, 1);
 	if (!err)
 		commit->displaced = stage_take(&aside);
 	return err;
@@ -307,7 +332,7 @@ static int run(struct commit *commit)
 	if (plain && commit->moves == 1 && commit->displaced && !commit->keeps_displaced)
 		return run_removal(commit);
 	if (plain && commit->moves == 1)
-		return run_step(commit, &commit->intent.steps[0]);
+		return run_step(commit, 0);
 	if (plain && commit->moves == 2 && commit->displaced && !commit->needs_record)
 		return run_replacement(commit);
 	return run_recorded(commit);

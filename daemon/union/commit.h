@@ -16,10 +16,16 @@ struct place {
 	work_name name;
 };
 
+/* Of a step: the directories that hold its two paths, or first the one whose time it notes. */
+struct step_dirs {
+	struct store_obj *from, *to;
+};
+
 struct commit {
 	struct unionfs *fs;
 	bool quiet; /* users see no change, so directories keep their times */
 	struct intent intent;
+	struct step_dirs dirs[INTENT_MAX_STEPS];
 	struct stage *placed; /* see commit_place() */
 	int err;
 	bool needs_record; /* even for one object that replaces another */

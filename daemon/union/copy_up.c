@@ -9,6 +9,7 @@
 #include "union/blocks/borrow.h"
 #include "union/blocks/fill.h"
 #include "union/blocks/partial.h"
+#include "union/blocks/small.h"
 #include "union/commit.h"
 #include "union/index.h"
 #include "union/name_filter.h"
@@ -119,7 +120,7 @@ static int prepare(struct copy *copy)
 	struct attr attr = copy->node->lower->attr;
 	autoput struct store_obj *source = NULL;
 	autofree char *target = NULL;
-	unsigned int what = CHANGE_TIMES | (S_ISLNK(attr.mode) ? 0 : CHANGE_MODE);
+	unsigned int what = CHANGE_TIMES;
 	int err;
 
 	if (copy->node->lower->xattr_filter || S_ISLNK(attr.mode)) {
@@ -144,6 +145,10 @@ static int prepare(struct copy *copy)
 	if (!err && copy->with_origin)
 		err = set_marks(copy);
 
+	/* Making a directory, writing and setting an ACL may each change the mode's high bits. */
+	if (!S_ISLNK(attr.mode) && (attr.mode != copy->node->lower->attr.mode || source ||
+				    (attr.mode & (S_ISUID | S_ISGID | S_ISVTX))))
+		what |= CHANGE_MODE;
 	attr.mode = copy->node->lower->attr.mode;
 	return err ?: store_change(copy->stage.obj, &attr, what);
 }
@@ -198,6 +203,7 @@ static int place(struct copy *copy, struct node *dir)
 	if (!copy->with_data)
 		borrow_set_data(node, copy->unsized ? DATA_UNSIZED : DATA_METACOPY, NULL);
 	node_attach_copy(node, copy->stage.ino, COPY_READY);
+	object_cache_add(node, copy->stage.obj);
 	/* Only now, since a reader that sees no borrowing opens the copy. */
 	if (copy->with_data)
 		borrow_end(node);
@@ -298,10 +304,11 @@ int copy_up_resized(struct node *node, uint64_t size, bool *cut)
 	return err;
 }
 
-int copy_up_data(struct node *node)
+int copy_up_data(struct node *node, uint64_t offset)
 {
 	bool cut;
-	int err = copy_for_data(node, WHOLE, &cut);
+	int err = small_may_borrow(node, offset) ? copy_up_alone(node) :
+						   copy_for_data(node, WHOLE, &cut);
 
 	if (!err)
 		index_link_known_names(node);

@@ -9,8 +9,8 @@
 int copy_up(struct node *node);
 /* The same, but the names of a hard-linked file all stay where they are. */
 int copy_up_alone(struct node *node);
-/* For a change to its bytes. If it still borrows, that goes through partial.h. */
-int copy_up_data(struct node *node);
+/* For a change to its bytes from @offset on. If it still borrows, that goes through partial.h. */
+int copy_up_data(struct node *node, uint64_t offset);
 /* For a file that is to have @size bytes. @cut says that it was shortened to them. */
 int copy_up_resized(struct node *node, uint64_t size, bool *cut);
 /* Make the markers of a copy hold under a new name, where the image has @covered or NULL. */

@@ -41,9 +41,10 @@ ssize_t union_read(struct tree *tree, struct tree_file file, void *buffer, size_
 	return file_cache_get(node, &ref) ?: store_read(ref.file, buffer, size, offset);
 }
 
-static int open_for_change(struct tree *tree, uint64_t id, struct node **node, struct file_ref *ref)
+static int open_for_change(struct tree *tree, uint64_t id, uint64_t offset, struct node **node,
+			   struct file_ref *ref)
 {
-	int err = node_get_writable(union_of(tree), id, node) ?: copy_up_data(*node);
+	int err = node_get_writable(union_of(tree), id, node) ?: copy_up_data(*node, offset);
 
 	return err ?: file_cache_get(*node, ref);
 }
@@ -55,7 +56,7 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
-	ssize_t done = open_for_change(tree, file.id, &node, &ref);
+	ssize_t done = open_for_change(tree, file.id, write->offset, &node, &ref);
 	uint32_t map_epoch;
 
 	(void)caller;
@@ -83,7 +84,7 @@ int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t 
 {
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
-	int err = open_for_change(tree, file.id, &node, &ref);
+	int err = open_for_change(tree, file.id, 0, &node, &ref);
 	uint32_t map_epoch;
 
 	if (err)

@@ -61,6 +61,8 @@ struct unionfs {
 	struct cached_object objects[OBJECT_CACHE_SIZE]; /* lock; the latest first */
 	TAILQ_HEAD(, node) unsaved; /* lock; it holds them */
 	unsigned int unsaved_count; /* lock */
+	uint64_t *small_ids; /* lock; see blocks/small.h */
+	size_t small_count; /* lock */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
 

@@ -37,6 +37,7 @@ struct node_cell {
 	_Atomic uint32_t map_epoch; /* counts the failed syncs that took blocks from its map */
 	atomic_bool map_is_behind; /* and the journal no longer has what it lacks */
 	atomic_bool dead;
+	atomic_bool awaits_completion; /* see blocks/small.h */
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 	atomic_bool may_be_mapped; /* for writing, by passthrough */
 };

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "layer/owner.h"
+#include "union/blocks/small.h"
 #include "union/dir_cache.h"
 #include "union/lookup.h"
 #include "union/recover/pending_names.h"
@@ -114,8 +115,11 @@ void union_retire(struct tree *tree)
 
 static int save_maps(struct unionfs *fs)
 {
-	int err = union_checkpoint(&fs->tree);
+	int err;
 
+	while (small_complete_some(fs))
+		;
+	err = union_checkpoint(&fs->tree);
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
 }
 
@@ -133,6 +137,7 @@ int union_free(struct unionfs *fs)
 	dir_caches_free(&fs->dir_caches);
 	node_free_all(fs);
 	err = upper_close(fs);
+	free(fs->small_ids);
 	free(fs);
 	return unsaved ?: err;
 }

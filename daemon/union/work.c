@@ -11,6 +11,8 @@
 
 #define RESERVE_FILES 16U
 #define RESERVE_FILE_SIZE 8192
+#define RESERVE_XATTR_SIZE 128
+#define MARK_RESERVE "tenantfs.reserve"
 #define RESERVE_PORTION 4
 /* Refill only when that leaves the user most of what is free. */
 #define RESERVE_MARGIN 8ULL
@@ -150,6 +152,19 @@ void work_refill_reserve(struct work *work)
 		work->reserve_missing--;
 }
 
+/*
+ * An intent record seldom fits in the inode. ext4 would allocate a block for each and free it again,
+ * which may wait for the disk to discard it. This xattr keeps the block, and its value is unique
+ * because ext4 shares equal blocks.
+ */
+static void reserve_xattr_block(struct work *work)
+{
+	char text[RESERVE_XATTR_SIZE + 1];
+
+	snprintf(text, sizeof(text), "%0*jx", RESERVE_XATTR_SIZE, (uintmax_t)work->upper->ino);
+	layer_set_mark(work->upper, work->dir, MARK_RESERVE, text);
+}
+
 void work_check_reserve(struct work *work)
 {
 	autoput struct store_obj *dir = NULL, *last = NULL;
@@ -157,6 +172,7 @@ void work_check_reserve(struct work *work)
 	/* A quota of bytes in CephFS does not count what deleting takes. */
 	if (store_traits(work->dir).is_cephfs)
 		return;
+	reserve_xattr_block(work);
 	work->reserve_missing = RESERVE_FILES;
 	if (!store_walk(work->dir, WORK_RESERVE, &dir))
 		for (unsigned int i = RESERVE_FILES; i && !last; i--)

@@ -13,6 +13,7 @@
 #include "layer/blocks.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/fill.h"
+#include "union/blocks/small.h"
 #include "union/blocks/unsaved.h"
 
 #define BLOCK BLOCKMAP_BLOCK_SIZE
@@ -49,26 +50,26 @@ static int make_ready(struct node *node)
 					    borrow_load(node);
 }
 
-/* Afterwards the file is whole, or has its @blocks. */
-static int make_changeable(struct node *node)
+/* For a change from @offset on. Afterwards the file is whole, or has its @blocks. */
+static int make_changeable(struct node *node, uint64_t offset)
 {
-	bool stays_partial = partial_suits(node->fs, node->borrowed_size) && can_have_map(node);
 	bool needs_no_map = node->data == DATA_MAP_DAMAGED && !node->borrowed_size;
 	int err = needs_no_map ? 0 : make_ready(node);
+	bool stays_partial = partial_suits(node->fs, node->borrowed_size);
 
 	if (err || !node_borrows(node))
 		return err;
+	if (node->borrowed_size <= SMALL_FILE && small_may_borrow(node, offset))
+		stays_partial = node->cell->awaits_completion || !small_add(node);
 	if (!node->blocks)
-		return stays_partial ? borrow_start(node) : fill_whole(node);
-	if (node->fs->whole_copies && !borrow_check_origin(node))
-		return fill_whole(node);
-	return 0;
+		return stays_partial && can_have_map(node) ? borrow_start(node) : fill_whole(node);
+	return stays_partial || borrow_check_origin(node) ? 0 : fill_whole(node);
 }
 
-/* Before a change that reaches up to @end. */
-static int begin(struct node *node, uint64_t end)
+/* Before a change that lies within the range. */
+static int begin(struct node *node, uint64_t offset, uint64_t end)
 {
-	int err = make_changeable(node);
+	int err = make_changeable(node, offset);
 
 	if (!err && node->blocks && end > node->borrowed_size &&
 	    !blocks_is_limit_stored(node->blocks)) {
@@ -116,7 +117,7 @@ ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, c
 	bool own;
 
 	guard(&node->copy_lock);
-	done = begin(node, offset + size);
+	done = begin(node, offset, offset + size);
 	if (!done && node->blocks)
 		done = prepare_edges(ref, offset, offset + size);
 	done = done ?: writer(ref->file, buffer, size, offset);
@@ -141,7 +142,7 @@ int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint
 	int err;
 
 	guard(&node->copy_lock);
-	err = begin(node, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
+	err = begin(node, 0, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
 	if (err)
 		return err;
 	if (!node->blocks)
@@ -187,7 +188,7 @@ static int shrink(const struct file_ref *ref, uint64_t size)
 	if (!partial_suits(node->fs, size) && (!size || !borrow_check_origin(node)))
 		fill_whole(node);
 	else
-		make_changeable(node);
+		make_changeable(node, 0);
 	unsaved_note(ref);
 	return 0;
 }
@@ -203,7 +204,7 @@ int partial_resize(struct node *node, uint64_t size, bool *cut)
 	if (err || !node_borrows(node))
 		return err;
 	if (size > node->borrowed_size)
-		return begin(node, size) ?: unsaved_note(&ref);
+		return begin(node, 0, size) ?: unsaved_note(&ref);
 	if (size == node->borrowed_size && partial_suits(node->fs, size))
 		return 0;
 	err = shrink(&ref, size);

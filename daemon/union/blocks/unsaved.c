@@ -74,7 +74,8 @@ static int save(struct node *node)
 	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref);
 
 	/* Sync first: after a crash, a block that the map names must hold its data. */
-	err = err ?: borrow_sync(node, ref.file);
+	if (!err && node->blocks->grown)
+		err = borrow_sync(node, ref.file);
 	if (err)
 		return err;
 	node->file.marks_synced = false;

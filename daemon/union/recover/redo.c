@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "union/blocks/partial.h"
+#include "union/blocks/small.h"
 #include "union/blocks/unsaved.h"
 
 /* Each file costs a successor a few calls, and this keeps its pause short. */
@@ -96,11 +97,15 @@ static int checkpoint(struct unionfs *fs, int *unsaved)
 int union_checkpoint(struct tree *tree)
 {
 	struct unionfs *fs = union_of(tree);
-	int unsaved;
+	int unsaved, err;
 
-	if (!fs->journal)
-		return unsaved_flush_all(fs);
-	return checkpoint(fs, &unsaved) ?: unsaved;
+	if (fs->journal)
+		err = checkpoint(fs, &unsaved) ?: unsaved;
+	else
+		err = unsaved_flush_all(fs);
+	if (small_complete_some(fs) && fs->journal)
+		journal_hurry(fs->journal);
+	return err;
 }
 
 /* Under one lock, so that no checkpoint takes the node for done while a record is on its way. */

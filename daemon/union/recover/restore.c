@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "base/array.h"
+#include "union/blocks/small.h"
 #include "union/index.h"
 #include "union/lookup.h"
 #include "union/recover/pending_names.h"
@@ -98,6 +99,8 @@ int restore_nodes(struct unionfs *fs)
 		/* Its FORGET may have died with the predecessor. */
 		node_drop_stale_counts(inherited.items[i]);
 		inherit_losses(inherited.items[i]);
+		if (inherited.items[i]->cell->awaits_completion)
+			err = small_add(inherited.items[i]);
 	}
 	if (!err && fs->journal)
 		err = redo_replay(fs);
