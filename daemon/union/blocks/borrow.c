@@ -92,9 +92,12 @@ int borrow_load(struct node *node)
 int borrow_start(struct node *node)
 {
 	struct blocks *blocks;
-	struct stamp stamp;
-	int err = borrow_check_origin(node) ?: image_stamp(node->fs->image, node->lower, &stamp);
+	struct stamp stamp = { 0 };
+	int err = borrow_check_origin(node);
 
+	/* Only a copy without a proof is judged by its stamp, and this one is soon to be whole. */
+	if (!err && !(node->cell->awaits_completion && !node->lower->linked))
+		err = image_stamp(node->fs->image, node->lower, &stamp);
 	err = err ?: blocks_new(node->borrowed_size, &stamp, &blocks);
 	if (err)
 		return err;
