@@ -2,8 +2,10 @@
 #include "admin/report.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "host/memory.h"
+#include "tenant/mount/mount.h"
 
 /* JSON is UTF-8, and a path need not be. */
 json_t *report_text(const char *text)
@@ -50,6 +52,53 @@ static json_t *describe_settings(struct settings *settings)
 		number_or_null(config->ceph_ops_per_second), "accounting", (int)config->accounting);
 }
 
+static json_t *describe_backlog(const struct staged_backlog *backlog)
+{
+	return json_pack("{s:I, s:I, s:I, s:I, s:o}", "bytes", (json_int_t)backlog->bytes, "age_ms",
+			 (json_int_t)backlog->age_ms, "unshipped_bytes",
+			 (json_int_t)backlog->unshipped_bytes, "unshipped_age_ms",
+			 (json_int_t)backlog->unshipped_age_ms, "obstacle",
+			 report_text_or_null(backlog->obstacle.text));
+}
+
+static void add_backlog(struct staged_backlog *sum, const struct staged_backlog *backlog)
+{
+	sum->bytes += backlog->bytes;
+	sum->unshipped_bytes += backlog->unshipped_bytes;
+	sum->age_ms = MAX(sum->age_ms, backlog->age_ms);
+	sum->unshipped_age_ms = MAX(sum->unshipped_age_ms, backlog->unshipped_age_ms);
+	if (*backlog->obstacle.text)
+		sum->obstacle = backlog->obstacle;
+}
+
+static json_t *describe_backlogs(struct tenant *tenant)
+{
+	json_t *total, *mounts = json_array();
+	struct staged_backlog sum = { 0 };
+	struct mount *mount;
+
+	guard(&tenant->lock);
+	TAILQ_FOREACH(mount, &tenant->mounts, link) {
+		struct staged_backlog backlog;
+		json_t *row;
+
+		if (!mount->staged)
+			continue;
+		backlog = staged_backlog(mount->staged);
+		add_backlog(&sum, &backlog);
+		row = json_pack("{s:o, s:o, s:b}", "mountpoint", report_text(mount_point(mount)),
+				"upperdir", report_text(mount->options.upper.path), "unmounted",
+				mount->state == MOUNT_ENDED);
+		json_object_update_new(row, describe_backlog(&backlog));
+		json_array_append_new(mounts, row);
+	}
+	total = describe_backlog(&sum);
+	json_object_update_new(total,
+			       json_pack("{s:I, s:o}", "limit",
+					 (json_int_t)tenant->staged_room.limit, "mounts", mounts));
+	return total;
+}
+
 char *report_finish(json_t *report, struct daemon *daemon)
 {
 	struct cache_usage cache = cache_usage(daemon->tenant.cache);
@@ -62,5 +111,6 @@ char *report_finish(json_t *report, struct daemon *daemon)
 				  (json_int_t)memory.used, "limit", (json_int_t)memory.limit, "of",
 				  memory.of_cgroup ? "cgroup" : "host", "settings",
 				  describe_settings(&daemon->settings)));
+	json_object_set_new(report, "backlog", describe_backlogs(&daemon->tenant));
 	return report_dump(report);
 }

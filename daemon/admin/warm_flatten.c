@@ -88,7 +88,7 @@ int warm_flatten_run(struct tenant *tenant, const struct message *request, int s
 		err = warm(reporter.mount, request->fields[1], &reporter.progress, error);
 	else
 		err = union_flatten(reporter.mount->fs, &reporter.progress, error);
-	if (err == -ECANCELED && !is_served(reporter.mount))
+	if ((err == -ECANCELED || err == -EINTR) && !is_served(reporter.mount))
 		error_set(error, err, "it was unmounted meanwhile");
 	mount_put(reporter.mount);
 	if (!err || reporter.progress.files)

@@ -7,6 +7,7 @@
 #include "image/internal.h"
 #include "layer/inventory.h"
 #include "layer/owner.h"
+#include "store/ceph/cephfs.h"
 
 struct shared_image {
 	LIST_ENTRY(shared_image) link; /* image_table.lock; while it has users */
@@ -115,6 +116,28 @@ static void choose_tree(struct lower *lower, const struct image_request *request
 	cache_space_start(lower->space, lower->tree, lower->tree == root ? 0 : lower->layer.ino);
 }
 
+static int refuse_log(const struct layer *layer, struct error *error)
+{
+	if (!layer->has_log)
+		return 0;
+	return error_set(
+		error, -EBUSY,
+		"some of its changes are still in a log in its workdir; 'tenantctl check' with the options of its last mount applies them");
+}
+
+/* No owner could ever apply that log. */
+static int refuse_frozen_log(const struct layer *layer, struct error *error)
+{
+	uint64_t ino;
+
+	if (!layer->has_log || (store_traits(layer->root).is_cephfs &&
+				cephfs_writable_ino(layer->root, &ino) != -EROFS))
+		return 0;
+	return error_set(
+		error, -EBUSY,
+		"it is a snapshot or a copy of an upper layer whose latest changes were still in a log; take another after 'tenantctl sync'");
+}
+
 static int lower_load(struct lower *lower, const struct image_request *request, struct error *error)
 {
 	struct claim *claim = NULL;
@@ -123,12 +146,12 @@ static int lower_load(struct lower *lower, const struct image_request *request, 
 	guard(&lower->load_lock);
 	if (lower->claim)
 		return 0;
-	/* Twice: the format says where to find the owner, who may yet give it its format. */
-	err = layer_read_format(&lower->layer, error) ?:
+	/* Twice: the format says where to find the owner, who may yet change it. */
+	err = layer_read_format(&lower->layer, error) ?: refuse_frozen_log(&lower->layer, error);
+	err = err   ?:
 		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim,
 					 error);
-	if (!err && !lower->layer.native)
-		err = layer_read_format(&lower->layer, error);
+	err = err ?: layer_read_format(&lower->layer, error) ?: refuse_log(&lower->layer, error);
 	if (!err) {
 		err = layer_list_index(&lower->layer, &lower->index);
 		if (err)

@@ -14,14 +14,14 @@ static int stop_at_change(void *context, const char *name, struct store_obj *obj
 }
 
 /* A changed file that has several names may be in the index alone. */
-static int has_changes(const struct layer *layer)
+static int has_changes(struct store_obj *root)
 {
 	autoput struct store_obj *index = NULL;
-	int result = store_list(layer->root, stop_at_change, NULL);
+	int result = store_list(root, stop_at_change, NULL);
 
 	if (result)
 		return result;
-	result = store_walk(layer->root, PATH_INDEX, &index);
+	result = store_walk(root, PATH_INDEX, &index);
 	if (result)
 		return result == -ENOENT ? 0 : result;
 	return store_list(index, stop_at_change, NULL);
@@ -50,10 +50,11 @@ int image_record_read(struct image_record *record, struct store_obj *root, struc
 	result = layer_read_format(&record->layer, error);
 	if (result)
 		return result;
-	result = has_changes(&record->layer);
+	result = has_changes(root);
 	if (result < 0)
 		return error_errno(error, result, "cannot list");
-	record->is_empty = !result;
+	record->has_empty_tree = !result;
+	record->is_empty = !result && !record->layer.has_log;
 
 	length = layer_get_mark(&record->layer, root, MARK_IMAGE, &text);
 	if (length == -ENODATA || length == -EOPNOTSUPP)
@@ -68,6 +69,15 @@ int image_record_read(struct image_record *record, struct store_obj *root, struc
 	return 0;
 }
 
+int image_record_look_through(struct image_record *record, struct store_obj *view,
+			      struct error *error)
+{
+	int result = has_changes(view);
+
+	record->is_empty = !result;
+	return result < 0 ? error_errno(error, result, "cannot list") : 0;
+}
+
 int image_record_write(struct image_record *record, const struct tag *image)
 {
 	const struct layer *layer = &record->layer;
@@ -79,6 +89,9 @@ int image_record_write(struct image_record *record, const struct tag *image)
 		err = layer_set_mark(layer, layer->root, MARK_IMAGE, text);
 	else
 		err = layer_clear_mark(layer, layer->root, MARK_IMAGE);
+	/* A sync of the layer's log does not cover it. */
+	if (!err && store_traits(layer->root).is_cephfs)
+		err = store_sync_dir(layer->root);
 	if (!err)
 		record->image = *image;
 	return err;

@@ -14,7 +14,7 @@
 #include "base/path.h"
 #include "host/root_reserve.h"
 #include "host/rundir.h"
-#include "tenant/mount/mount.h"
+#include "tenant/mount/backlog.h"
 #include "tenant/mount/recover.h"
 #include "tenant/restart.h"
 #include "tenant/tenant_items.h"
@@ -26,8 +26,8 @@
 #define SWEEP_TURNS 5
 #define STALL_MS 1000
 #define PROBE_MS 3000
-/* Longer than a daemon takes to end while its cluster is down. */
-#define ENDING_MS 45000
+/* Longer than a daemon takes to end, whatever its backlog and its cluster do. */
+#define ENDING_MS 100000
 #define ENDING_POLL_US 20000
 
 static int choose_cache_path(const struct tenant *tenant, char path[PATH_MAX])
@@ -132,10 +132,10 @@ static int load_fast_path(struct daemon *daemon, uint64_t memory, struct error *
 	return err ? error_errno(error, err, "the kernel refused the BPF program") : 0;
 }
 
-/* While Ceph stalls, callers stay killable and other requests go on. */
+/* While Ceph stalls or a backlog is full, callers stay killable and other requests go on. */
 static void handle_stalls(struct tenant *tenant)
 {
-	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS;
+	bool stalls = cephfs_stalled_ms(NULL) >= STALL_MS || backlog_holds_up_writers(tenant);
 
 	pool_allow_extra_threads(tenant->pool, stalls);
 	for (struct mount *mount = NULL; stalls && (mount = mount_next_served(tenant, mount));)

@@ -52,13 +52,19 @@ struct tenant {
 	pthread_cond_t changed;
 	TAILQ_HEAD(, mount) mounts; /* those that are served, or are being taken down */
 	unsigned int mount_count; /* those that are being prepared, too */
+	uint64_t last_serial; /* of a mount in the list */
+	unsigned int arriving; /* mounts with an upper layer in CephFS that are being prepared */
+	uint64_t handovers; /* of a log, to a mount that was waiting for it */
 	unsigned int unkept; /* mounts that would die with the daemon */
 	struct error no_failover;
 	enum recovery_phase recovery;
 	char **disconnected; /* mount points whose rings ended with the predecessor */
 	size_t disconnected_count;
 	struct error lost; /* a failed sync at an unmount, until it is reported */
+	struct error left_log; /* likewise, a log that an unmount could not apply */
+	char left_log_path[PATH_MAX]; /* of its layer */
 	bool has_served, stopping;
+	bool leaves_logs; /* the stop can wait no longer for backlogs */
 };
 
 /* In the run-time directory, from a tenant's first mount until it is stopped. */

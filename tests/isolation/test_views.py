@@ -15,7 +15,7 @@ from .rows import row_of
 
 pytestmark = pytest.mark.once
 
-COLUMNS = "OPS/S READ/S WRITE/S BPF P99 CEPH/S CACHE THROTTLED MOUNT"
+COLUMNS = "OPS/S READ/S WRITE/S BPF P99 CEPH/S CACHE THROTTLED BACKLOG AGE MOUNT"
 HOSTILE = '-"quote\\ \x1b[2J\u009b é{a=b},'
 
 
@@ -103,7 +103,7 @@ def test_top_shows_who_is_busy(hostile, new_cgroup):
     assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f]", text)
     heading, total, busy, *others = text.split("\n\n")[1].splitlines()
     assert " ".join(heading[28:].split()) == COLUMNS
-    assert total.split()[0] == tenant.name and total.split()[-1] == "0%"
+    assert total.split()[0] == tenant.name and total.split()[-3] == "0%"
     assert "quote" in busy[:28]
     operations, _, written, _, p99, *_ = busy[28:].split()
     assert float(operations) > 0 and written != "0" and re.fullmatch(r"[\d.]+[um]?s", p99)

@@ -20,7 +20,8 @@ TEST(each_key_sets_its_own_field)
 {
 	struct config config = parse("cache_dir=/c\nlog_file=/l\ncache_size=1\nmap_entries=2\n"
 				     "map_withdrawals=3\nmap_inline_size=4\nthreads=5\n"
-				     "catalog_memory=6M\nmemory_low=7%\nmemory_high=8%\n");
+				     "catalog_memory=6M\nmemory_low=7%\nmemory_high=8%\n"
+				     "backlog_size=9M\n");
 
 	assert_string_equal(config.cache_dir, "/c");
 	assert_string_equal(config.log_file, "/l");
@@ -32,6 +33,7 @@ TEST(each_key_sets_its_own_field)
 	assert_int_equal(config.catalog_memory, 6 << 20);
 	assert_int_equal(config.memory_low, 7);
 	assert_int_equal(config.memory_high, 8);
+	assert_int_equal(config.backlog_size, 9 << 20);
 }
 
 TEST(a_limit_may_be_none)
@@ -180,6 +182,8 @@ TEST(a_refusal_names_the_line_and_the_cause)
 		{ BYTES("cache_size = 1 Gigabyte"), "a size such as" },
 		{ BYTES("cache_size = 18446744073709551616"), "a size such as" },
 		{ BYTES("cache_size = 16777216T"), "a size such as" },
+		{ BYTES("backlog_size = 7M"), "from 8388608 to" },
+		{ BYTES("backlog_size = none"), "a size such as" },
 		{ BYTES("memory_high = 1G"), "a percentage such as" },
 		{ BYTES("memory_high = 101%"), "from 0 to 100, not 101%" },
 		{ BYTES("memory_low = 60\nmemory_high = 50"), "t.conf:2: memory_low must not be" },

@@ -43,4 +43,11 @@ static inline bool is_live_container(json_t *row)
 	       (__u64)number_of(row, "cgroup_id") != FUSEBPF_CGROUP_GONE;
 }
 
+/* For one of the mounts in a report's "backlog". */
+static inline bool has_backlog(json_t *mount)
+{
+	return number_of(mount, "bytes") || flag_of(mount, "unmounted") ||
+	       *text_of(mount, "obstacle");
+}
+
 #endif

@@ -9,13 +9,15 @@
 /* Within Prometheus's usual limit on a scrape. */
 #define TIMEOUT_MS 5000
 
-/* Every family has a tenant's total, and may have the same for each container. */
+/* Every family has a tenant's total, and may have the same for each container or mount. */
 struct family {
 	const char *name, *help;
 	enum {
 		COUNTER,
 		NANOSECONDS, /* a counter that is shown in seconds */
 		GAUGE, /* left out if it is null */
+		AGE, /* a gauge in milliseconds that is shown in seconds */
+		PRESENCE, /* a gauge that is 0 if the field is null, and else 1 */
 		BY_OPERATION,
 		HISTOGRAM
 	} kind;
@@ -69,15 +71,34 @@ static const struct family families[] = {
 	{ "memory_used_bytes", "Memory in use in the limiting cgroup, or else on the host.", GAUGE,
 	  false, "used", "memory" },
 	{ "memory_limit_bytes", "The limit of that memory.", GAUGE, false, "limit", "memory" },
+	{ "backlog_limit_bytes", "The most memory that all backlogs may take.", GAUGE, false,
+	  "limit", "backlog" },
 	{ "ceph_bytes_per_second_limit", "The setting ceph_bytes_per_second.", GAUGE, false,
 	  "ceph_bytes_per_second", "settings" },
 	{ "ceph_operations_per_second_limit", "The setting ceph_ops_per_second.", GAUGE, false,
 	  "ceph_ops_per_second", "settings" },
 };
 
+static const struct family backlog_families[] = {
+	{ "backlog_bytes", "Memory of changes that upper layers in CephFS have yet to get.", GAUGE,
+	  false, "bytes", NULL },
+	{ "backlog_age_seconds", "The age of the oldest such change.", AGE, false, "age_ms", NULL },
+	{ "backlog_unshipped_bytes", "Changes that only this host has.", GAUGE, false,
+	  "unshipped_bytes", NULL },
+	{ "backlog_unshipped_age_seconds", "The age of the oldest of those.", AGE, false,
+	  "unshipped_age_ms", NULL },
+	{ "backlog_held_up", "Whether the last attempt to ship or apply changes failed.", PRESENCE,
+	  false, "obstacle", NULL },
+};
+
 struct series {
 	const struct family *family;
-	json_t *report, *row; /* the same, for a tenant's total */
+	json_t *report, *row;
+	enum {
+		TENANT,
+		CONTAINER,
+		MOUNT
+	} scope;
 };
 
 /* The value is UTF-8, since it came as JSON. The format has no escape for other controls. */
@@ -99,11 +120,16 @@ static void print_label(const char *before, const char *name, const char *value)
 static void print_series(const struct series *series, const char *suffix, const char *label,
 			 const char *value)
 {
-	bool is_container = series->row != series->report;
+	static const char *const prefixes[] = {
+		[TENANT] = "", [CONTAINER] = "container_", [MOUNT] = "mount_"
+	};
 
-	printf("tenantfs_%s%s%s", is_container ? "container_" : "", series->family->name, suffix);
+	printf("tenantfs_%s%s%s", prefixes[series->scope], series->family->name, suffix);
 	print_label("{", "tenant", text_of(series->report, "tenant"));
-	if (is_container) {
+	if (series->scope == MOUNT) {
+		print_label(",", "mountpoint", text_of(series->row, "mountpoint"));
+		print_label(",", "upperdir", text_of(series->row, "upperdir"));
+	} else if (series->scope == CONTAINER) {
 		print_label(",", "cgroup", text_of(series->row, "cgroup"));
 		print_label(",", "mountpoint", text_of(series->row, "mountpoint"));
 		printf(",cgroup_id=\"%lld\",mount_id=\"%lld\"", number_of(series->row, "cgroup_id"),
@@ -154,10 +180,15 @@ static void print_samples(const struct series *series)
 			print_series(series, "", "operation", operation);
 			printf("%lld\n", number_of(counts, family->field));
 		}
+	} else if (family->kind == PRESENCE) {
+		print_series(series, "", NULL, NULL);
+		printf("%d\n", json_is_string(json_object_get(object, family->field)));
 	} else if (json_is_integer(json_object_get(object, family->field))) {
 		print_series(series, "", NULL, NULL);
 		if (family->kind == NANOSECONDS)
 			print_seconds(number_of(object, family->field));
+		else if (family->kind == AGE)
+			print_seconds(number_of(object, family->field) * 1000000);
 		else
 			printf("%lld\n", number_of(object, family->field));
 	}
@@ -173,7 +204,8 @@ static const char *type_of(const struct family *family)
 {
 	if (family->kind == HISTOGRAM)
 		return "histogram";
-	return family->kind == GAUGE ? "gauge" : "counter";
+	return family->kind == GAUGE || family->kind == AGE || family->kind == PRESENCE ? "gauge" :
+											  "counter";
 }
 
 static void print_family(const struct family *family, json_t *reports)
@@ -184,14 +216,32 @@ static void print_family(const struct family *family, json_t *reports)
 
 	print_heading("", family->name, family->help, type);
 	json_array_foreach(reports, i, report)
-		print_samples(&(struct series){ family, report, report });
+		print_samples(&(struct series){ family, report, report, TENANT });
 	if (!family->by_container)
 		return;
 	print_heading("container_", family->name, family->help, type);
 	json_array_foreach(reports, i, report)
 		json_array_foreach(json_object_get(report, "containers"), j, row)
 			if (is_live_container(row))
-				print_samples(&(struct series){ family, report, row });
+				print_samples(&(struct series){ family, report, row, CONTAINER });
+}
+
+static void print_backlog_family(const struct family *family, json_t *reports)
+{
+	json_t *report, *row;
+	size_t i, j;
+
+	print_heading("", family->name, family->help, type_of(family));
+	json_array_foreach(reports, i, report)
+		print_samples(&(struct series){ family, report, json_object_get(report, "backlog"),
+						TENANT });
+	print_heading("mount_", family->name, family->help, type_of(family));
+	json_array_foreach(reports, i, report) {
+		json_t *mounts = json_object_get(json_object_get(report, "backlog"), "mounts");
+
+		json_array_foreach(mounts, j, row)
+			print_samples(&(struct series){ family, report, row, MOUNT });
+	}
 }
 
 static void print_up(const char *tenant, bool is_up)
@@ -218,5 +268,7 @@ int metrics_run(const char *tenant, struct error *error)
 		print_up(json_string_value(item), false);
 	for (size_t i = 0; i < ARRAY_SIZE(families); i++)
 		print_family(&families[i], reports);
+	for (size_t i = 0; i < ARRAY_SIZE(backlog_families); i++)
+		print_backlog_family(&backlog_families[i], reports);
 	return 0;
 }

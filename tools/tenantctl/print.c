@@ -110,6 +110,38 @@ static void print_mounts(json_t *report)
 	}
 }
 
+static void print_backlog(json_t *backlog)
+{
+	printf("%.1f s old, %.1f MiB unshipped", (double)number_of(backlog, "age_ms") / 1000,
+	       mebibytes_of(backlog, "unshipped_bytes"));
+}
+
+static void print_backlogs(json_t *total)
+{
+	json_t *item, *mounts = json_object_get(total, "mounts");
+	size_t index;
+
+	if (!json_array_size(mounts))
+		return;
+	printf("  %-22s %.1f of %.1f MiB, ", "backlog", mebibytes_of(total, "bytes"),
+	       mebibytes_of(total, "limit"));
+	print_backlog(total);
+	putchar('\n');
+	json_array_foreach(mounts, index, item) {
+		if (!has_backlog(item))
+			continue;
+		printf("  %-22s ", "backlog of");
+		print_field(item, "mountpoint");
+		printf("%s: %.1f MiB, ", flag_of(item, "unmounted") ? " (unmounted)" : "",
+		       mebibytes_of(item, "bytes"));
+		print_backlog(item);
+		if (*text_of(item, "obstacle"))
+			fputs("; held up: ", stdout);
+		print_field(item, "obstacle");
+		putchar('\n');
+	}
+}
+
 void print_status(json_t *report)
 {
 	const char *name;
@@ -151,6 +183,7 @@ void print_status(json_t *report)
 	print_field(item, "of");
 	putchar('\n');
 	print_mounts(report);
+	print_backlogs(json_object_get(report, "backlog"));
 }
 
 void print_stats(json_t *report)

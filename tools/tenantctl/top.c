@@ -17,6 +17,7 @@
 #define TIMEOUT_MS 2000
 #define NAME_WIDTH 28
 #define COLUMNS "%9s %8s %8s %4s %7s %8s %8s %9s"
+#define BACKLOG_COLUMNS " %8s %6s"
 #define HOME_AND_CLEAR "\033[H\033[J"
 
 struct sample {
@@ -141,16 +142,61 @@ static void print_rates(const struct change *change, bool is_tenant)
 	       is_tenant ? share_cell(growth(change, "throttled_ns"), seconds * 1e9).text : "");
 }
 
-static void print_container(const struct change *change)
+/* @backlog may be NULL. One that is held up gets a mark. */
+static void print_backlog(json_t *backlog)
 {
-	autofree char *mountpoint = strdup(text_of(change->after, "mountpoint"));
+	const char *unit = *text_of(backlog, "obstacle") ? "s!" : "s";
+
+	printf(BACKLOG_COLUMNS, backlog ? size_cell((double)number_of(backlog, "bytes")).text : "",
+	       backlog ? cell_of((double)number_of(backlog, "age_ms") / 1000, unit).text : "");
+}
+
+static void print_mountpoint(json_t *row)
+{
+	autofree char *mountpoint = strdup(text_of(row, "mountpoint"));
+
+	if (mountpoint)
+		error_sanitize(mountpoint);
+	printf("  %s\n", mountpoint ?: "");
+}
+
+static json_t *find_backlog(json_t *backlogs, json_t *container)
+{
+	json_t *row;
+	size_t index;
+
+	json_array_foreach(backlogs, index, row)
+		if (!flag_of(row, "unmounted") &&
+		    !strcmp(text_of(row, "mountpoint"), text_of(container, "mountpoint")))
+			return row;
+	return NULL;
+}
+
+/* It prints at most @room of them. */
+static void print_unmounted(json_t *backlogs, size_t room)
+{
+	json_t *row;
+	size_t index;
+
+	json_array_foreach(backlogs, index, row) {
+		if (!flag_of(row, "unmounted") || !room)
+			continue;
+		room--;
+		print_name("  ", "(unmounted)");
+		printf(COLUMNS, "", "", "", "", "", "", "", "");
+		print_backlog(row);
+		print_mountpoint(row);
+	}
+}
+
+static void print_container(const struct change *change, json_t *backlogs)
+{
 	const char *name = text_of(change->after, "cgroup");
 
 	print_name("  ", *name ? name : "(others)");
 	print_rates(change, false);
-	if (mountpoint)
-		error_sanitize(mountpoint);
-	printf("  %s\n", mountpoint ?: "");
+	print_backlog(find_backlog(backlogs, change->after));
+	print_mountpoint(change->after);
 }
 
 static json_t *find_container(json_t *report, json_t *like)
@@ -174,11 +220,14 @@ static int busiest_first(const void *first, const void *second)
 static void print_tenant(const struct change *tenant, size_t room)
 {
 	json_t *row, *rows = json_object_get(tenant->after, "containers");
+	json_t *backlog = json_object_get(tenant->after, "backlog");
+	json_t *backlogs = json_object_get(backlog, "mounts");
 	autofree struct change *changes = calloc(json_array_size(rows) + 1, sizeof(*changes));
 	size_t index, count = 0;
 
 	print_name("", text_of(tenant->after, "tenant"));
 	print_rates(tenant, true);
+	print_backlog(backlog);
 	putchar('\n');
 	if (!changes)
 		return;
@@ -188,7 +237,8 @@ static void print_tenant(const struct change *tenant, size_t room)
 							    row, tenant->seconds };
 	qsort(changes, count, sizeof(*changes), busiest_first);
 	for (size_t i = 0; i < count && i < room; i++)
-		print_container(&changes[i]);
+		print_container(&changes[i], backlogs);
+	print_unmounted(backlogs, room > count ? room - count : 0);
 }
 
 static json_t *find_tenant(json_t *reports, json_t *like)
@@ -220,8 +270,8 @@ static void print_table(const struct sample *before, const struct sample *after)
 	size_t index;
 
 	print_name("", "TENANT, CGROUP");
-	printf(COLUMNS "  MOUNT\n", "OPS/S", "READ/S", "WRITE/S", "BPF", "P99", "CEPH/S", "CACHE",
-	       "THROTTLED");
+	printf(COLUMNS BACKLOG_COLUMNS "  MOUNT\n", "OPS/S", "READ/S", "WRITE/S", "BPF", "P99",
+	       "CEPH/S", "CACHE", "THROTTLED", "BACKLOG", "AGE");
 	/* A tenant that is new has no rates yet, whatever its counts are. */
 	json_array_foreach(after->reports, index, item)
 		print_tenant(&(struct change){ find_tenant(before->reports, item) ?: item, item,

@@ -15,9 +15,18 @@ void mount_set_state(struct mount *mount, enum mount_state state)
 	};
 
 	assert(next[mount->state] & 1 << state);
-	if (mount->state == MOUNT_PREPARED)
+	if (mount->state == MOUNT_PREPARED) {
 		TAILQ_INSERT_TAIL(&mount->tenant->mounts, mount, link);
+		mount->serial = ++mount->tenant->last_serial;
+		mount_set_arriving(mount, false);
+	}
 	mount->state = state;
+}
+
+void mount_set_arriving(struct mount *mount, bool is_arriving)
+{
+	mount->tenant->arriving += is_arriving - mount->is_arriving;
+	mount->is_arriving = is_arriving;
 }
 
 void mount_update_account(struct mount *mount)

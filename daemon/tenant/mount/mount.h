@@ -21,6 +21,7 @@ struct mount_cell {
 	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
 	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
+	atomic_bool is_shipped; /* see backlog_is_shipped() */
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
 	struct digest image; /* with image= */
@@ -63,6 +64,13 @@ struct mount {
 	enum mount_state state; /* tenant.lock */
 	unsigned int users; /* tenant.lock; of a mount that is in the list */
 	struct error obstacle; /* tenant.lock; what its recovery is waiting for */
+	uint64_t serial; /* tenant.lock; of its place in the list */
+	bool is_arriving; /* tenant.lock; it counts in tenant.arriving */
+
+	struct staged *staged; /* tenant.lock; the union's, for as long as it may be asked */
+	bool is_leaving; /* tenant.lock; its union is being freed */
+	uint64_t drain_progress; /* tenant.lock; as last seen */
+	struct timespec drain_deadline; /* tenant.lock */
 };
 
 /* A union_check() of a prepared mount, for the client at @socket, which may be -1. */
@@ -79,6 +87,8 @@ static inline const char *mount_point(const struct mount *mount)
 
 /* Under tenant.lock. A mount joins the tenant's list when it leaves MOUNT_PREPARED. */
 void mount_set_state(struct mount *mount, enum mount_state state);
+/* Under tenant.lock. Whether it is being prepared, and may be taking over a log. */
+void mount_set_arriving(struct mount *mount, bool is_arriving);
 /* Under tenant.lock. Have the fast path count its answers, or not, as the accounts say. */
 void mount_update_account(struct mount *mount);
 /* With the fast path, its backing files are in a table of the whole tenant's. */

@@ -10,7 +10,9 @@
 #include "base/deadline.h"
 #include "base/throttle.h"
 #include "image_store/record.h"
+#include "layer/owner.h"
 #include "store/local/local.h"
+#include "tenant/mount/backlog.h"
 #include "tenant/mount/items.h"
 #include "tenant/mount/teardown.h"
 #include "tenant/mount/upper_image.h"
@@ -107,6 +109,38 @@ static int read_image_record(struct preparation *preparation, struct image_recor
 	return blame(preparation, 1, image_record_read(record, roots[1], &preparation->error));
 }
 
+static bool names_recorded_image(struct mount *mount, struct store_obj *store,
+				 const struct image_record *record)
+{
+	struct image_store image_store = { 0 };
+	struct error ignored;
+	struct tag tag;
+	int err = image_store_open(&image_store, store, &ignored) ?:
+			  tag_find(&image_store, mount->options.image, &tag, &ignored);
+
+	image_store_close(&image_store);
+	return !err && digest_equal(&tag.id, &record->image.id);
+}
+
+/*
+ * An empty layer follows its image's name, and any other keeps its image. Where only a log can tell
+ * which it is, and the name has moved, the log's owner has to finish first.
+ */
+static int settle_image_record(struct preparation *preparation, struct store_obj *store,
+			       struct image_record *record)
+{
+	struct claim *claim;
+
+	if (!record->layer.has_log || !record->has_empty_tree || !*record->image.name ||
+	    names_recorded_image(preparation->mount, store, record))
+		return 0;
+	if (!owner_claim_shared(&record->layer, preparation->holder, preparation->deadline, &claim,
+				&preparation->error))
+		owner_release(claim);
+	return blame(preparation, 1,
+		     image_record_read(record, preparation->upper, &preparation->error));
+}
+
 static int pin_image(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
@@ -121,7 +155,8 @@ static int pin_image(struct preparation *preparation)
 	if (mount->is_inherited)
 		request.resumed = &mount->cell->image;
 	else if (mount->options.upper.path && !is_rebase(mount))
-		err = read_image_record(preparation, &record);
+		err = read_image_record(preparation, &record) ?:
+			      settle_image_record(preparation, store, &record);
 	if (err)
 		return err;
 	request.recorded = image_record_needs(&record);
@@ -246,6 +281,32 @@ static int bind_upper(struct mount *mount, struct error *error)
 	return upper_image_verify(mount, error);
 }
 
+static int open_upper(struct mount *mount, struct union_setup *setup, struct error *error)
+{
+	int err = union_new(setup, &mount->fs, error);
+
+	if (!err)
+		backlog_attach(mount);
+	return err;
+}
+
+/* An export reads the tree as a lower layer, so it cannot keep the claim that a log calls for. */
+static int reopen_drained(struct mount *mount, struct union_setup *setup, struct error *error)
+{
+	int err = mount->staged ? staged_drain(mount->staged, backlog_gives_way, mount, error) : 0;
+
+	if (err)
+		return err == -EINTR ? error_set(error, err, "the tenant's daemon is stopping") :
+				       err;
+	err = union_free(take(&mount->fs));
+	if (err)
+		return error_errno(error, err, "cannot close its log");
+	err = open_upper(mount, setup, error);
+	if (!err && union_tokens(mount->fs).upper)
+		return error_set(error, -EBUSY, "it was mounted during the export");
+	return err;
+}
+
 static int open_union(struct preparation *preparation)
 {
 	struct mount *mount = preparation->mount;
@@ -269,6 +330,9 @@ static int open_union(struct preparation *preparation)
 		.room = &mount->tenant->journal_room,
 		.staged_room = &mount->tenant->staged_room,
 		.resumes = mount->is_inherited ? &mount->cell->tokens : NULL,
+		.gives_way = backlog_gives_way,
+		.closing = backlog_closing,
+		.context = mount,
 	};
 	struct error *error = &preparation->error;
 	int err;
@@ -282,7 +346,9 @@ static int open_union(struct preparation *preparation)
 	setup.image = mount->image;
 	mount->upper = setup.upper ? store_get(setup.upper) : NULL;
 	mount->work = setup.work ? store_get(setup.work) : NULL;
-	err = union_new(&setup, &mount->fs, error);
+	err = open_upper(mount, &setup, error);
+	if (!err && mount->request.kind == MESSAGE_EXPORT && union_tokens(mount->fs).upper)
+		err = reopen_drained(mount, &setup, error);
 	if (err)
 		return blame(preparation, lowers + setup.blames_work, err);
 	err = bind_upper(mount, error);
@@ -317,7 +383,6 @@ static int open_layers(struct preparation *preparation)
 	if (!roots)
 		return error_errno(&preparation->error, -ENOMEM, "layers");
 	preparation->roots = roots;
-	describe_holder(preparation->mount, preparation->holder, sizeof(preparation->holder));
 	err = open_roots(preparation);
 	if (!err && !preparation->mount->is_inherited)
 		err = options_check_overlap(options, holds, roots, &preparation->error);
@@ -335,6 +400,7 @@ static void prepare(void *argument)
 	int err;
 
 	throttle_enter(&throttle_exempt);
+	describe_holder(preparation->mount, preparation->holder, sizeof(preparation->holder));
 	err = preparation->mount->options.image ? open_image(preparation) : 0;
 	preparation->err = err ?: open_layers(preparation);
 	store_put(take(&preparation->upper));
@@ -462,6 +528,9 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 		return err;
 	}
 
+	pthread_mutex_lock(&tenant->lock);
+	mount_set_arriving(mount, mount->options.upper.ceph && purpose_of(mount) == UNION_MOUNT);
+	pthread_mutex_unlock(&tenant->lock);
 	mount_notice_unmounts(tenant);
 	*preparation = (struct preparation){ mount, .deadline = claim };
 	if (count_local_layers(&mount->options) == options_layer_count(&mount->options))

@@ -111,6 +111,20 @@ static void await_siblings(struct task *task)
 		;
 }
 
+static bool has_unsaved_changes(const struct mount *mount)
+{
+	const struct ledger_section *section = mount->section;
+
+	return section_has(section, CELL_SEGMENT) ||
+	       (section_has(section, CELL_RECORDS) && !mount->cell->is_shipped);
+}
+
+/* Not a union, whose log keeps each change until the MDS has journalled it. */
+static bool has_lost_names(const struct mount *mount)
+{
+	return mount->options.volume.path && mount->cell->unsafe.may_be_lost;
+}
+
 /*
  * The kernel and the ledger may know of names that the store has lost, and nothing tells which. So
  * the mount fails, as a local filesystem does when its journal is aborted. Its writes are redone.
@@ -127,9 +141,7 @@ static void *recover(void *argument)
 {
 	struct task *task = argument;
 	struct mount *mount = task->mount;
-	const struct cephfs_unsafe *unsafe = &mount->cell->unsafe;
-	/* A mount that has ended with an empty journal has only its unsafe changes to lose. */
-	bool may_lose = task->is_connected || section_has(mount->section, CELL_SEGMENT);
+	bool may_lose = task->is_connected || has_unsaved_changes(mount);
 	struct error error;
 	int err, fd = -1;
 
@@ -137,7 +149,7 @@ static void *recover(void *argument)
 	err = reopen(mount, &error);
 	await_siblings(task);
 	end_link(mount);
-	if (!err && unsafe->may_be_lost)
+	if (!err && has_lost_names(mount))
 		err = salvage(mount, &error);
 	if (!err && task->is_connected) {
 		fd = mount_item_get_fd(mount, ITEM_CONNECTION);
@@ -146,10 +158,15 @@ static void *recover(void *argument)
 	}
 	err = err ?: mount_resume(mount, fd, &error);
 	/* A mount that had failed already has been counted. */
-	if (err && (may_lose || unsafe->may_be_lost) && !mount->cell->has_failed)
+	if (err && (may_lose || has_lost_names(mount)) && !mount->cell->has_failed)
 		note_loss(mount, &error);
 	if (err && task->is_connected)
 		err = mount_fail(mount, mount_item_get_fd(mount, ITEM_CONNECTION), error.text);
+	/* New mounts wait for the recovery, and must not wait for a backlog. */
+	if (!err && !task->is_connected && mount->staged) {
+		mount_discard_later(mount);
+		return NULL;
+	}
 	if (err || !task->is_connected) {
 		mount_discard(mount);
 		return NULL;

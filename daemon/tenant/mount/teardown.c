@@ -6,10 +6,18 @@
 #include "base/deadline.h"
 #include "base/throttle.h"
 #include "host/mounts.h"
+#include "tenant/mount/backlog.h"
 #include "tenant/mount/items.h"
 
-/* With the waits before and after it, a stop takes less than 30 seconds. */
+/* With the waits before and after it, a stop that makes no progress takes less than 30 seconds. */
 #define STOP_MS 17000
+/* The end of that is for closing the logs that could not be applied. */
+#define STOP_CLOSE_MS 3000
+/* How long it applies backlogs. The systemd units' timeouts allow for this. */
+#define STOP_DRAIN_MS 60000
+#define STOP_POLL_MS 200
+/* A mount that has been handed a log is served or refused by then. */
+#define ARRIVAL_MS 30000
 
 static void leave_tenant(struct mount *mount)
 {
@@ -18,6 +26,7 @@ static void leave_tenant(struct mount *mount)
 	guard(&tenant->lock);
 	if (mount->state != MOUNT_PREPARED)
 		TAILQ_REMOVE(&tenant->mounts, mount, link);
+	mount_set_arriving(mount, false);
 	tenant->mount_count--;
 	tenant->unkept -= mount->is_unkept;
 	pthread_cond_broadcast(&tenant->changed);
@@ -31,6 +40,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 
 	mount_visit_backings(mount, fusebpf_close_backing);
 	mount_close_shares(mount);
+	backlog_begin_leaving(mount);
 	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
 	mount->fs = NULL;
 	err = cephfs_untrack(take(&mount->tracker)) ?: err;
@@ -44,6 +54,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	if (!stays_kept)
 		mount_item_drop(mount, ITEM_MOUNT);
 	mount_item_drop(mount, ITEM_LINK);
+	backlog_drop_inherited(mount);
 	store_put(take(&mount->upper));
 	store_put(take(&mount->work));
 	if (mount->image_ref)
@@ -51,6 +62,13 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	image_store_close(&mount->pinned.image_store);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
 	fusebpf_detach(take(&mount->fast_path));
+}
+
+/* A stop may look at it for as long as the mount is in the list. */
+static void free_cell(struct mount *mount)
+{
+	guard(&mount->tenant->lock);
+	cell_free(mount->section, take(&mount->cell));
 }
 
 void mount_discard(struct mount *mount)
@@ -62,7 +80,7 @@ void mount_discard(struct mount *mount)
 	if (mount->account)
 		fusebpf_meter_remove_mount(mount->tenant->accounts.meter, mount->account);
 	cell_free(mount->section, mount->numbers);
-	cell_free(mount->section, mount->cell);
+	free_cell(mount);
 	section_close(mount->section);
 	leave_tenant(mount);
 	options_free(&mount->options);
@@ -91,21 +109,31 @@ static void *take_down(void *argument)
 }
 
 /* Taking a mount down may wait for Ceph, so it gets a thread of its own. */
-void mount_end(struct mount *mount)
+static bool start_taking_down(struct mount *mount)
 {
 	pthread_t thread;
 
-	if (!is_connected(mount))
-		return;
 	if (mount->tree)
 		mount->tree->ops->retire(mount->tree);
 	if (mount->image_ref)
 		image_table_retire(mount->image_ref);
-	/* If there is no thread to be had, the next request to the daemon tries again. */
 	if (pthread_create(&thread, NULL, take_down, mount))
-		return;
+		return false;
 	pthread_detach(thread);
-	mount_set_state(mount, MOUNT_ENDED);
+	return true;
+}
+
+void mount_end(struct mount *mount)
+{
+	/* If there is no thread to be had, the next request to the daemon tries again. */
+	if (is_connected(mount) && start_taking_down(mount))
+		mount_set_state(mount, MOUNT_ENDED);
+}
+
+void mount_discard_later(struct mount *mount)
+{
+	if (!start_taking_down(mount))
+		mount_discard(mount);
 }
 
 void mount_notice_unmounts(struct tenant *tenant)
@@ -119,12 +147,12 @@ void mount_notice_unmounts(struct tenant *tenant)
 }
 
 /* Under tenant.lock. */
-static int report_loss(struct tenant *tenant, struct error *error)
+static int report_once(struct error *note, struct error *error)
 {
-	if (!*tenant->lost.text)
+	if (!*note->text)
 		return 0;
-	*error = tenant->lost;
-	*tenant->lost.text = 0;
+	*error = *note;
+	*note->text = 0;
 	return -EIO;
 }
 
@@ -142,10 +170,29 @@ static int report_failed(struct tenant *tenant, struct error *error)
 	return 0;
 }
 
-static int await_ended(struct tenant *tenant, struct error *error)
+static int sync_served(struct tenant *tenant, struct error *error)
 {
-	guard(&tenant->lock);
-	for (struct mount *mount = TAILQ_FIRST(&tenant->mounts); mount;) {
+	int result = 0;
+
+	mount_notice_unmounts(tenant);
+	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
+		int err;
+
+		session_drain(mount->session);
+		err = mount->tree->ops->sync(mount->tree);
+		/* It was unmounted meanwhile, and taking it down does the rest. */
+		if (err && err != -EINTR)
+			result = error_errno(error, err, "cannot sync %s", mount_point(mount));
+	}
+	return result;
+}
+
+/* Under tenant.lock. Later mounts do not count, or on a busy host the wait might never end. */
+static void await_ended(struct tenant *tenant)
+{
+	uint64_t last = tenant->last_serial;
+
+	for (struct mount *mount = TAILQ_FIRST(&tenant->mounts); mount && mount->serial <= last;) {
 		if (mount->state != MOUNT_ENDED) {
 			mount = TAILQ_NEXT(mount, link);
 			continue;
@@ -153,24 +200,37 @@ static int await_ended(struct tenant *tenant, struct error *error)
 		pthread_cond_wait(&tenant->changed, &tenant->lock);
 		mount = TAILQ_FIRST(&tenant->mounts);
 	}
-	return report_loss(tenant, error) ?: report_failed(tenant, error);
+}
+
+/* Whether a log has gone to another mount since the last call, which is then in the list. */
+static bool await_handovers(struct tenant *tenant, uint64_t *seen)
+{
+	guard(&tenant->lock);
+	if (*seen == tenant->handovers)
+		return false;
+	*seen = tenant->handovers;
+	for (struct timespec deadline = deadline_after(ARRIVAL_MS);
+	     tenant->arriving && tenant_wait(tenant, deadline);)
+		;
+	return true;
 }
 
 int mount_sync_all(struct tenant *tenant, struct error *error)
 {
-	int result = 0;
+	uint64_t handovers = 0;
+	int err;
 
 	tenant_await_recovery(tenant, RECOVERY_CATCHING_UP);
-	mount_notice_unmounts(tenant);
-	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
-		int err;
+	await_handovers(tenant, &handovers);
+	do {
+		err = sync_served(tenant, error);
+		guard(&tenant->lock);
+		await_ended(tenant);
+	} while (!err && await_handovers(tenant, &handovers));
 
-		session_drain(mount->session);
-		err = mount->tree->ops->sync(mount->tree);
-		if (err)
-			result = error_errno(error, err, "cannot sync %s", mount_point(mount));
-	}
-	return await_ended(tenant, error) ?: result;
+	guard(&tenant->lock);
+	err = report_once(&tenant->lost, error) ?: report_failed(tenant, error) ?: err;
+	return err ?: report_once(&tenant->left_log, error);
 }
 
 /* Returns how many mounts there are to stop. */
@@ -191,9 +251,49 @@ static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 	return count;
 }
 
+/* Under tenant.lock. False if Ceph has stopped answering before all mounts are gone. */
+static bool await_stopped(struct tenant *tenant, struct timespec last_drain)
+{
+	struct timespec stalled = deadline_after(STOP_MS - STOP_CLOSE_MS);
+	struct timespec end = deadline_after(STOP_MS);
+	uint64_t progress = backlog_progress(tenant);
+
+	while (!TAILQ_EMPTY(&tenant->mounts) || tenant->recovery != RECOVERY_DONE) {
+		uint64_t before = progress;
+
+		tenant_wait(tenant, deadline_after(STOP_POLL_MS));
+		progress = backlog_progress(tenant);
+		if (progress != before && !tenant->leaves_logs) {
+			stalled = deadline_after(STOP_MS - STOP_CLOSE_MS);
+			end = deadline_after(STOP_MS);
+		}
+		if (deadline_passed(end))
+			return false;
+		tenant->leaves_logs = deadline_passed(stalled) || deadline_passed(last_drain);
+	}
+	return true;
+}
+
+/* Under tenant.lock. */
+static int report_unstopped(struct tenant *tenant, struct error *error)
+{
+	struct mount *mount;
+
+	TAILQ_FOREACH(mount, &tenant->mounts, link)
+		if (!backlog_is_shipped(mount))
+			return error_set(
+				error, -ETIMEDOUT,
+				"a store did not answer, so changes that were not synced may be lost");
+	if (report_once(&tenant->lost, error))
+		return -EIO;
+	return error_set(
+		error, -ETIMEDOUT,
+		"Ceph did not answer; nothing is lost, but upper layers may keep changes in their logs, which their next mount or tenantctl check will apply");
+}
+
 int mount_stop_all(struct tenant *tenant, struct error *error)
 {
-	struct timespec deadline = deadline_after(STOP_MS);
+	struct timespec last_drain = deadline_after(STOP_DRAIN_MS);
 	dev_t devices[MOUNT_LIMIT];
 	struct mount *mount;
 	int err = mounts_unmount_all(devices, begin_stopping(tenant, devices), error);
@@ -201,10 +301,7 @@ int mount_stop_all(struct tenant *tenant, struct error *error)
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		mount_end(mount);
-	while (!TAILQ_EMPTY(&tenant->mounts) || tenant->recovery != RECOVERY_DONE)
-		if (!tenant_wait(tenant, deadline))
-			return error_set(
-				error, -ETIMEDOUT,
-				"a store did not answer, so changes that were not synced may be lost");
-	return report_loss(tenant, error) ?: err;
+	if (!await_stopped(tenant, last_drain))
+		return report_unstopped(tenant, error);
+	return report_once(&tenant->lost, error) ?: err ?: report_once(&tenant->left_log, error);
 }

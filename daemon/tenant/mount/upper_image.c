@@ -82,6 +82,11 @@ static int read_own_record(const struct mount *mount, struct image_record *recor
 	const struct tag *needed;
 	int err = image_record_read(record, mount->upper, error);
 
+	if (!err && mount->staged && (*record->image.id.hex || mount->options.image)) {
+		autoput struct store_obj *view = staged_root(mount->staged);
+
+		err = image_record_look_through(record, view, error);
+	}
 	if (err)
 		return err;
 	needed = image_record_needs(record);
