@@ -128,12 +128,14 @@ cluster_respawn() {
 cluster_delay() {
 	local table=100
 
-	cluster_spawn delay "$root/tools/dev/lib/ceph-delay.py" delay "$cluster_rtt"
+	cluster_spawn delay "$root/tools/dev/lib/ceph-delay.py" delay "$cluster_rtt" "$cluster_address"
 	until ip link show delay &>/dev/null; do
 		kill -0 "${cluster_pids[delay]}" || return
 		sleep 0.05
 	done
-	echo 1 >/proc/sys/net/ipv4/ip_forward &&
+	# The kernel does not forward a guest's packet whose socket it has found by early demux.
+	echo 0 >/proc/sys/net/ipv4/ip_early_demux &&
+		echo 1 >/proc/sys/net/ipv4/ip_forward &&
 		echo 1 >/proc/sys/net/ipv4/conf/delay/accept_local &&
 		echo 0 | tee /proc/sys/net/ipv4/conf/{all,default,delay}/rp_filter &&
 		ip -batch - <<-EOF
