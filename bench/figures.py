@@ -3,7 +3,8 @@
 """Run the benchmarks of page/plan.py, and write the page of figures and the README's table.
 
 Each result is kept as its run ends, so running this again at the same commit does only what is
-missing. The page names what is missing, and the status is then 1.
+missing. The page names what is missing, and the status is then 1. With --only, the other runs keep
+their published results, and the page gives each result's own commit.
 """
 
 import argparse
@@ -15,7 +16,7 @@ import time
 from pathlib import Path
 
 from page import plots, text
-from page.plan import ASSETS, PAGE, PLAN, README, Run, clean_commit
+from page.plan import ASSETS, PAGE, PLAN, README, Run, clean_commit, merged, runs_with
 from rig.process import BUILD, CHECKOUT, RunError, run_main, say
 from rig.report import Result
 
@@ -42,7 +43,8 @@ def results_save(path: Path, results: list[Result]) -> None:
 def result_of(run: Run, seconds: float, output: Path) -> Result | None:
     """None if the benchmark failed, or was not done in that time."""
     output.unlink(missing_ok=True)
-    command = ["tools/with-ceph", *shlex.split(run.command), "--json", str(output)]
+    cluster = [] if run.has_own_cluster else ["tools/with-ceph"]
+    command = [*cluster, *shlex.split(run.command), "--json", str(output)]
     start = time.monotonic()
     with subprocess.Popen(command, cwd=CHECKOUT, stdin=subprocess.DEVNULL) as process:
         try:
@@ -61,16 +63,17 @@ def result_of(run: Run, seconds: float, output: Path) -> Result | None:
     return result
 
 
-def measure(minutes: float) -> list[Result]:
+def measure(runs: list[Run], minutes: float) -> list[Result]:
+    """Returns all results of this commit, those of earlier calls included."""
     commit, deadline = clean_commit(CHECKOUT), time.monotonic() + 60 * minutes
     saved = BUILD / "figures" / f"{commit}.json"
     saved.parent.mkdir(parents=True, exist_ok=True)
     results = results_load(saved) if saved.exists() else []
-    for number, run in enumerate(PLAN, 1):
+    for number, run in enumerate(runs, 1):
         left = deadline - time.monotonic()
         if left <= 0 or any(each.command == run.command for each in results):
             continue
-        say(f"{number} of {len(PLAN)}: {run.command}")
+        say(f"{number} of {len(runs)}: {run.command}")
         result = result_of(run, min(left, RUN_SECONDS), saved.with_name("latest.json"))
         if clean_commit(CHECKOUT) != commit:
             raise RunError(f"the checkout left commit {commit} during the run")
@@ -88,7 +91,11 @@ def main() -> int:
     parser.add_argument(
         "--minutes", type=float, default=math.inf, help="stop measuring after these"
     )
-    parser.add_argument(
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument(
+        "--only", nargs="+", metavar="TEXT", help="measure the runs whose command has one of these"
+    )
+    choice.add_argument(
         "--render", action="store_true", help="from the published results, with no run"
     )
     arguments = parser.parse_args()
@@ -96,7 +103,10 @@ def main() -> int:
     # Fails now if the README lacks the table's place, and not after the run.
     text.readme_with(readme.read_text(), "")
 
-    results = results_load(PUBLISHED) if arguments.render else measure(arguments.minutes)
+    runs = [] if arguments.render else runs_with(arguments.only) if arguments.only else PLAN
+    kept = results_load(PUBLISHED) if arguments.render or arguments.only else []
+    new = measure(runs, arguments.minutes) if runs else []
+    results = merged(kept, new)
     page = text.page_of(results)
     results_save(PUBLISHED, results)
     for stale in PUBLISHED.parent.glob("*.png"):
@@ -108,7 +118,10 @@ def main() -> int:
     say(f"wrote {PAGE}, {ASSETS}/ and the table in {README}")
     for run in (missing := text.missing_of(results)):
         say(f"the page lacks {run.command}")
-    return 1 if missing else 0
+    outdated = [run for run in text.missing_of(new) if run in runs and run not in missing]
+    for run in outdated:
+        say(f"the page still has the earlier result of {run.command}")
+    return 1 if missing or outdated else 0
 
 
 if __name__ == "__main__":

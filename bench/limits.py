@@ -23,7 +23,8 @@ from rig.touch import Workload
 from rig.unions import Tenantfs, home_new
 
 BYTES_LIMIT, OPS_LIMIT = "ceph_bytes_per_second", "ceph_ops_per_second"
-CONTROL_SECONDS = 0.5
+# About what applying a new file takes.
+OPS_PER_FILE = 2
 FLOOD_FILES = 2
 LEAD_SECONDS = 0.5
 
@@ -95,10 +96,13 @@ class Transfer:
 
 @dataclass
 class Creation:
-    """Creates empty files under a limit on operations, or with a limit of 0 under none."""
+    """Creates empty files under a limit on operations, or with a limit of 0 under none.
+
+    The time includes a sync, since Ceph gets no operation until the changes are applied.
+    """
 
     ops_per_second: int
-    seconds: float
+    files: int
     samples: Samples = field(default_factory=Samples)
 
     @property
@@ -108,12 +112,14 @@ class Creation:
     def measure(self, image: Image, report: Report, scratch: Path) -> None:
         with cold_clones(1, image, True, scratch) as (tenant, (root,)):
             (directory := root / "created").mkdir()
+            tenant.control("sync")
             tenant.set(**{OPS_LIMIT: self.ops_per_second})
-            served, names = cluster.mds_requests(), set[str]()
+            served, names = cluster.mds_requests(), set(map(str, range(self.files)))
             before, start = tenant.counters(), time.perf_counter()
-            while (seconds := time.perf_counter() - start) < self.seconds:
-                names.add(name := str(len(names)))
+            for name in names:
                 (directory / name).open("xb").close()
+            tenant.control("sync")
+            seconds = time.perf_counter() - start
             moved, served_after = tenant.counters() - before, cluster.mds_requests()
             tenant.set(**{OPS_LIMIT: 0})
             if {path.name for path in directory.iterdir()} != names:
@@ -257,7 +263,8 @@ def main() -> int:
     sizes = {rate: rate * arguments.seconds * MIB for rate in rates}
     sizes[0] = sizes[rates[0]]
     transfers = [Transfer(writing, *each) for writing in (False, True) for each in sizes.items()]
-    creations = [Creation(arguments.ops, arguments.seconds), Creation(0, CONTROL_SECONDS)]
+    created = math.ceil(arguments.ops * arguments.seconds / OPS_PER_FILE)
+    creations = [Creation(arguments.ops, created), Creation(0, created)]
     services = [
         Service(in_ceph, rate, threads, arguments.flood_seconds)
         for in_ceph, rate in [(False, 0), (True, 0), (True, rates[0])]

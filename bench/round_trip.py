@@ -10,10 +10,9 @@ import contextlib
 import itertools
 import os
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
-from rig import cores, timed, uring
+from rig import timed, uring
 from rig.driver import Report, in_turns, parser_new, rerun_in_guest
 from rig.process import RunError, positive, run, run_main, scratch_directory
 from rig.report import Table
@@ -36,15 +35,6 @@ def time_statfs(root: Path, calls: int) -> float:
         os.close(fd)
 
 
-@contextlib.contextmanager
-def cpus_busy() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for core in os.sched_getaffinity(0):
-            with cores.running_on(core):
-                stack.enter_context(timed.prepared("neighbour", "spin")).start()
-        yield
-
-
 def measure(
     figures: Table, load: str, transport: str, calls: int, workload: Workload, scratch: Path
 ) -> None:
@@ -54,7 +44,7 @@ def measure(
         [mount] = tenant.status()["mounts"]
         if mount["no_io_uring"]:
             raise RunError(f"io_uring is off: {mount['no_io_uring']}; see --set-parameter")
-        with cpus_busy() if load == BUSY else contextlib.nullcontext():
+        with timed.cpus_busy() if load == BUSY else contextlib.nullcontext():
             figures.add(f"{load}: statfs, µs", transport, time_statfs(root, calls))
             figures.add(f"{load}: first touch, µs", transport, workload.walk(root).us_per_file)
 

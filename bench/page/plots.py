@@ -17,6 +17,7 @@ MARKERS = {
     "unionfs-fuse": "^",
     "ceph-fuse": "D",
     "libcephfs": "v",
+    "kernel client": "P",
 }
 MARKER_STYLE = {"color": INK, "markerfacecolor": "white", "markersize": 5, "linestyle": ""}
 # In inches.

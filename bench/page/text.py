@@ -28,7 +28,7 @@ def comparisons(results: list[Result]) -> list[Table]:
 
 
 def plots_of(results: list[Result]) -> list[Plot]:
-    everyday = [each for each in results if each.benchmark == "everyday"]
+    everyday = [each for each in results if each.benchmark in ("everyday", "syncs", "copy_up")]
     papers = [each for each in results if each.benchmark == "papers" and not each.guest]
     host = [each for each in results if not each.guest and each not in everyday + papers]
     guest = [each for each in results if each.guest]
@@ -45,19 +45,19 @@ def plots_of(results: list[Result]) -> list[Plot]:
 
 
 def missing_of(results: list[Result]) -> list[Run]:
-    done = {(each.benchmark, each.guest) for each in results}
-    return [run for run in PLAN if (run.benchmark, run.guest) not in done]
+    done = {each.command for each in results}
+    return [run for run in PLAN if run.command not in done]
 
 
-def commit_of(results: list[Result]) -> str:
-    commits = sorted({each.commit for each in results})
-    if len(commits) != 1:
-        raise RunError(f"the results must be of one commit, and are of: {', '.join(commits)}")
-    return commits[0]
+def commits_of(results: list[Result]) -> str:
+    commits = list(dict.fromkeys(each.commit for each in results))
+    if len(commits) == 1:
+        return f"Commit: tenantfs {commits[0]}"
+    return f"Commits: tenantfs {', '.join(commits)}. Each table and command names its own."
 
 
 def conditions_of(results: list[Result]) -> str:
-    lines = [f"- Commit: tenantfs {commit_of(results)}"]
+    lines = [f"- {commits_of(results)}"]
     for name, guest in ("Host", False), ("Guest", True):
         here = [each for each in results if each.guest == guest]
         fast_path = "off" if all(each.fast_path_off for each in here) else "on"
@@ -76,14 +76,15 @@ def page_of(results: list[Result]) -> str:
             f"![{x.title}]({Path(ASSETS).name}/{x.file})" for x in plots_of(results)
         ),
         "runs": table(
-            ["Command", "Seconds"], ([f"`{x.command}`", str(x.seconds)] for x in results)
+            ["Command", "Commit", "Seconds"],
+            ([f"`{x.command}`", x.commit, str(x.seconds)] for x in results),
         ),
     }
     for benchmark in {run.benchmark for run in PLAN}:
         found = sorted((x for x in results if x.benchmark == benchmark), key=lambda x: x.guest)
         blocks = [each.markdown(details=False) for each in found]
         blocks += [
-            f"`{run.command}` failed or had no time in this run, so its figures are missing."
+            f"`{run.command}` failed or had no time, so its figures are missing."
             for run in missing
             if run.benchmark == benchmark
         ]

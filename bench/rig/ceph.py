@@ -7,6 +7,7 @@ import stat
 import time
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cephfs
@@ -17,6 +18,7 @@ from rig.process import RunError, run, wait_for_process_with
 
 CHUNK = 4 << 20
 BUSY_SECONDS = 10
+COPY_THREADS = 8
 
 
 @contextlib.contextmanager
@@ -54,19 +56,32 @@ def copy_attributes(filesystem: cephfs.LibCephFS, status: os.stat_result, target
     filesystem.lutimes(target, (int(status.st_atime), int(status.st_mtime)))
 
 
-def copy_tree(
-    filesystem: cephfs.LibCephFS, source: Path, target: str, seen: dict[int, str]
-) -> None:
-    """Keeps hard links, owners, modes and times to the second. `seen` maps inodes to targets."""
-    status = source.lstat()
-    if (first := seen.setdefault(status.st_ino, target)) != target:
-        filesystem.link(first, target)
-        return
-    copy_entry(filesystem, source, target)
-    if stat.S_ISDIR(status.st_mode):
-        for child in sorted(source.iterdir()):
-            copy_tree(filesystem, child, f"{target}/{child.name}", seen)
-    copy_attributes(filesystem, status, target)
+def copy_tree(filesystem: cephfs.LibCephFS, source: Path, top: str) -> None:
+    """Keeps hard links, owners, modes and times to the second."""
+    directories, links = [], []
+    first_names: dict[int, Path] = {}
+
+    def target(path: Path) -> str:
+        return str(top / path.relative_to(source))
+
+    def copy_whole(path: Path) -> None:
+        status = path.lstat()
+        copy_entry(filesystem, path, target(path))
+        copy_attributes(filesystem, status, target(path))
+
+    for path in [source, *sorted(source.rglob("*"))]:
+        if stat.S_ISDIR((status := path.lstat()).st_mode):
+            copy_entry(filesystem, path, target(path))
+            directories.append((status, target(path)))
+        elif (first := first_names.setdefault(status.st_ino, path)) != path:
+            links.append((target(first), target(path)))
+    with ThreadPoolExecutor(COPY_THREADS) as pool:
+        list(pool.map(copy_whole, first_names.values()))
+    for first_name, name in links:
+        filesystem.link(first_name, name)
+    # Last, since a new entry changes its directory's time.
+    for status, name in directories:
+        copy_attributes(filesystem, status, name)
 
 
 def remove_tree(filesystem: cephfs.LibCephFS, directory: bytes) -> None:
@@ -88,7 +103,7 @@ def layer_new(directory: Path) -> str:
     """
     top = f"/bench-{uuid.uuid4().hex[:12]}"
     with connection() as filesystem:
-        copy_tree(filesystem, directory, top, {})
+        copy_tree(filesystem, directory, top)
         filesystem.sync_fs()
     return f"ceph@{top}"
 
@@ -139,9 +154,12 @@ def fuse_mount(mountpoint: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def kernel_mount(mountpoint: Path, shared: bool = True) -> Iterator[Path]:
-    """The root of CephFS, through the kernel's client, which mounts share by default."""
+    """The root of CephFS, through the kernel's client, which mounts share by default.
+
+    nowsync, for asynchronous directory operations, is the default of recent kernels too.
+    """
     mountpoint.mkdir(exist_ok=True)
-    options = "name=admin" if shared else "name=admin,noshare"
+    options = "name=admin,nowsync" if shared else "name=admin,nowsync,noshare"
     run("mount", "--no-mtab", "-t", "ceph", ":/", mountpoint, "-o", options)
     try:
         yield mountpoint
@@ -153,9 +171,9 @@ def version() -> str:
     return run("ceph-fuse", "--version").split()[2].decode()
 
 
-def stored_bytes(inodes: Iterable[int]) -> int:
-    """What the data pool's objects hold of these files. CephFS's own st_blocks counts holes too."""
-    prefixes = tuple(f"{inode:x}." for inode in inodes)
+def stored_bytes(inodes: Iterable[int] | None = None) -> int:
+    """What the data pool holds of these files, or of all. CephFS's st_blocks counts holes too."""
+    prefixes = "" if inodes is None else tuple(f"{inode:x}." for inode in inodes)
     with rados.Rados(conffile="") as cluster, cluster.open_ioctx("cephfs_data") as pool:
         names = [each.key for each in pool.list_objects() if each.key.startswith(prefixes)]
         total = 0

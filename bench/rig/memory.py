@@ -19,6 +19,8 @@ STEADY_BYTES = 64 * KIB
 STEADY_SECONDS = 0.25
 STEADY_TRIES = 16
 SAMPLE_SECONDS = 0.1
+# What the kernel cannot take back from a process.
+HELD = "RssAnon and RssShmem"
 
 
 def numbers_in(path: Path) -> dict[str, int]:
@@ -65,14 +67,15 @@ def maps_of(process: Path) -> list[Path]:
 
 @contextlib.contextmanager
 def peaks_of(process: Path) -> Iterator[Counter[str]]:
-    """The most RssAnon, RssFile and memory in "maps" that were seen during the block."""
+    """The most RssAnon, RssFile, HELD and memory in "maps" that were seen during the block."""
     peaks: Counter[str] = Counter()
     maps, done = maps_of(process), Event()
 
     def sample() -> None:
         now = numbers_in(process / "status")
         now["maps"] = sum(numbers_in(each)["memlock"] for each in maps)
-        for name in "RssAnon", "RssFile", "maps":
+        now[HELD] = now["RssAnon"] + now["RssShmem"]
+        for name in "RssAnon", "RssFile", HELD, "maps":
             peaks[name] = max(peaks[name], now.get(name, 0))
 
     def watch() -> None:

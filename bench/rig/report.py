@@ -188,7 +188,8 @@ class Result:
 
     def markdown(self, details: bool) -> str:
         shown = [each for each in self.tables if details or each.kind != Kind.DETAIL]
-        parts = [f"**{'Guest' if self.guest else 'Host'}:** {self.conditions}."]
+        where = "Guest" if self.guest else "Host"
+        parts = [f"**{where}, commit {self.commit}:** {self.conditions}."]
         parts += [each.markdown() for each in shown if each.rows]
         if self.targets:
             parts.append(targets_markdown("", self.targets))

@@ -4,7 +4,7 @@
 import contextlib
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rig import ceph
@@ -35,13 +35,16 @@ class Stack:
 ON_LOCAL = [
     Stack(LOCAL, kind.name, kind) for kind in (Tenantfs, Overlayfs, FuseOverlayfs, UnionfsFuse)
 ]
+STAGED = Stack(CEPH, "tenantfs", Tenantfs)
+CEPH_FUSE = Stack(CEPH, "ceph-fuse", client=ceph.fuse_mount)
+LIBCEPHFS = Stack(CEPH, "libcephfs")
 ON_HOST = [
     *ON_LOCAL,
-    Stack(CEPH, "tenantfs", Tenantfs),
+    STAGED,
     Stack(CEPH, "fuse-overlayfs", FuseOverlayfs, ceph.fuse_mount),
     Stack(CEPH, "unionfs-fuse", UnionfsFuse, ceph.fuse_mount),
-    Stack(CEPH, "ceph-fuse", client=ceph.fuse_mount),
-    Stack(CEPH, "libcephfs"),
+    CEPH_FUSE,
+    LIBCEPHFS,
 ]
 # The emulator is too slow for two FUSE daemons over each other.
 IN_GUEST = [
@@ -66,13 +69,46 @@ class Host:
     layer: str
     scratch: Path
     union: Union | None = None
+    # Where each clone's changes end up, as a layer.
+    uppers: list[str] = field(default_factory=list)
+    # Holds the union's daemon and the Ceph client.
+    running: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)
+
+    @property
+    def tenant(self) -> Tenantfs:
+        assert isinstance(self.union, Tenantfs)
+        return self.union
+
+    def sync(self, root: Path) -> None:
+        """Return once the layers have every change to the clone."""
+        if isinstance(self.union, Tenantfs):
+            self.union.control("sync")
+        else:
+            run("sync", "--file-system", root)
+
+    @contextlib.contextmanager
+    def upper_layer(self) -> Iterator[Path]:
+        """What the first clone left, as a plain tree. In CephFS a new ceph-fuse reads it.
+
+        It stops the host, whose client may take a second to give up each file's capabilities.
+        """
+        self.running.close()
+        if self.place != CEPH:
+            yield Path(self.uppers[0])
+            return
+        with ceph.fuse_mount(self.scratch / "reader") as cephfs:
+            yield Path(ceph.path_below(cephfs, self.uppers[0]))
 
 
 @contextlib.contextmanager
 def cold_host(
-    stack: Stack, image: Image, clones: int, changes_image: bool, scratch: Path
+    stack: Stack, image: Image, clones: int, changes_image: bool, scratch: Path, tidy: bool = True
 ) -> Iterator[Host]:
-    """With no union all clones are one directory, which is a copy if it is going to change."""
+    """With no union all clones are one directory, which is a copy if it is going to change.
+
+    Unless it is `tidy`, a throw-away cluster keeps what was written, which takes long to remove.
+    """
+    copy = ceph.layer_copy if tidy else ceph.image_copy
     with contextlib.ExitStack() as exits:
         parent = Path(tempfile.mkdtemp(dir=scratch))
         exits.callback(run, "rm", "-rf", "--one-file-system", parent)
@@ -81,23 +117,25 @@ def cold_host(
         layer = str(image.directory) if stack.place == LOCAL else image.layer
         uppers = str(homes)
         if stack.kind and stack.place == CEPH:
-            uppers = exits.enter_context(ceph.layer_copy(homes))
+            uppers = exits.enter_context(copy(homes))
         elif not stack.kind and changes_image:
-            layer = exits.enter_context(ceph.layer_copy(image.directory))
+            layer = exits.enter_context(copy(image.directory))
+        written = [f"{uppers}/{x.name}/upper" if stack.kind else layer for x in local]
+        running = exits.enter_context(contextlib.ExitStack())
         if stack.client:
-            cephfs = exits.enter_context(stack.client(parent / "cephfs"))
+            cephfs = running.enter_context(stack.client(parent / "cephfs"))
             layer, uppers = (ceph.path_below(cephfs, each) for each in (layer, uppers))
-        host = Host(stack.place, [], layer, parent)
+        host = Host(stack.place, [], layer, parent, uppers=written, running=running)
         if stack.kind:
-            host.union = union = exits.enter_context(stack.kind())
+            host.union = union = running.enter_context(stack.kind())
             host.clones = [union.mounted(layer, f"{uppers}/{x.name}", x / "root") for x in local]
             # As ceph-fuse is, the daemon and its client are running before anything is timed.
-            if stack.kind is Tenantfs:
+            if isinstance(union, Tenantfs):
                 (empty := parent / "empty").mkdir()
                 lower = str(empty)
                 if stack.place != LOCAL:
-                    lower = exits.enter_context(ceph.layer_copy(empty))
-                exits.enter_context(union.mounted(lower, None, home_new(parent) / "root"))
+                    lower = running.enter_context(ceph.layer_copy(empty))
+                running.enter_context(union.mounted(lower, None, home_new(parent) / "root"))
         elif stack.client:
             host.clones = [bound(Path(layer), each / "root") for each in local]
         run("sync", "--file-system", scratch)

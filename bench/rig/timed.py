@@ -2,12 +2,14 @@
 """Workloads that set up once and then run for fixed durations. timed.h has the protocol."""
 
 import contextlib
+import os
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from rig import cores
 from rig.pattern import MIB
 from rig.process import BUILD, RunError
 
@@ -58,3 +60,12 @@ def prepared(name: str, *arguments: str | int | Path) -> Iterator[Timed]:
             yield workload
         finally:
             process.kill()
+
+
+@contextlib.contextmanager
+def cpus_busy() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for core in os.sched_getaffinity(0):
+            with cores.running_on(core):
+                stack.enter_context(prepared("neighbour", "spin")).start()
+        yield

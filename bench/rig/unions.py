@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
-from rig.process import BUILD, RunError, run, wait_for_process_with
+from rig.process import BUILD, CHECKOUT, RunError, run, wait_for_process_with
 
 
 def escape(layer: str | Path) -> str:
@@ -120,6 +120,7 @@ class Tenantfs(Union):
     """A tenant of its own, whose daemon starts with the first clone."""
 
     name = "tenantfs"
+    programs = BUILD / "bin"
     _numbers = itertools.count()
 
     def __init__(self, *options: str) -> None:
@@ -132,7 +133,7 @@ class Tenantfs(Union):
             self.control("stop")
 
     def control(self, *arguments: str) -> bytes:
-        return run(BUILD / "bin/tenantctl", *arguments, self.tenant)
+        return run(self.programs / "tenantctl", *arguments, self.tenant)
 
     def status(self) -> dict[str, Any]:
         return dict(json.loads(self.control("status", "--json")))
@@ -140,10 +141,10 @@ class Tenantfs(Union):
     def set(self, **settings: str | int) -> None:
         """Change settings of the running daemon."""
         changes = (f"{key}={value}" for key, value in settings.items())
-        run(BUILD / "bin/tenantctl", "set", self.tenant, *changes)
+        run(self.programs / "tenantctl", "set", self.tenant, *changes)
 
     def mount(self, options: str, mountpoint: Path) -> None:
-        run(BUILD / "bin/tenantfs", mountpoint, "-o", ",".join([options, *self.options]))
+        run(self.programs / "tenantfs", mountpoint, "-o", ",".join([options, *self.options]))
         self.started = True
 
     def unmount(self, mountpoint: Path) -> None:
@@ -163,3 +164,19 @@ class Tenantfs(Union):
         """Why BPF is not answering requests, or nothing if it is."""
         bpf = self.status()["features"]["bpf"]
         return "" if bpf["enabled"] else str(bpf.get("reason") or "no reason given")
+
+
+def tenantfs_at(revision: str) -> type[Tenantfs]:
+    """With the programs of a git revision. Its name says which."""
+    directory = Path(os.fsdecode(run(CHECKOUT / "tools/dev/revision-build", revision).strip()))
+
+    class Earlier(Tenantfs):
+        name = f"tenantfs {directory.name[:7]}"
+        programs = directory
+
+        def mount(self, options: str, mountpoint: Path) -> None:
+            super().mount(options, mountpoint)
+            if not (self.process() / "exe").samefile(directory / "tenantfsd"):
+                raise RunError(f"{self.name} started another revision's daemon")
+
+    return Earlier

@@ -92,6 +92,10 @@ def timed_command(row: str, *command: str | Path) -> tuple[Figures, str]:
     return {(row, TIME): milliseconds, (row, WAITS): waits}, output.decode()
 
 
+def command_ms(*command: str | Path) -> float:
+    return timed_command("", *command)[0]["", TIME]
+
+
 @dataclass
 class FileSet:
     """The arguments of bench/files.c."""

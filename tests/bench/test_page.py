@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The page of figures and the README's table say what the results say, and of one commit."""
+"""The page of figures and the README's table say what the results say, and of which commit."""
 
 import json
 import re
@@ -16,7 +16,9 @@ pytestmark = pytest.mark.host_only("it only formats text")
 
 def result_of(benchmark, rows, guest=False, commit="abc1234"):
     machine = Machine("6.12", "a processor", 2, emulated=guest)
-    return Result(benchmark, guest, commit, machine, tables=[Table("", Kind.COMPARISON, rows)])
+    command = next(x.command for x in plan.PLAN if (x.benchmark, x.guest) == (benchmark, guest))
+    tables = [Table("", Kind.COMPARISON, rows)]
+    return Result(benchmark, guest, commit, machine, tables=tables, command=command)
 
 
 def headline_results(ours, theirs):
@@ -54,9 +56,9 @@ def test_a_target_is_judged_by_its_figure():
 
 
 def test_the_page_names_each_run_that_it_lacks():
-    page = text.page_of([result_of("everyday", {})])
+    page = text.page_of([result := result_of("real_trees", {})])
     lacking = re.findall(r"^`(.*)` failed or had no time", page, re.MULTILINE)
-    assert sorted(lacking) == sorted(x.command for x in plan.PLAN if x.benchmark != "everyday")
+    assert sorted(lacking) == sorted(x.command for x in plan.PLAN if x.command != result.command)
 
 
 def test_saved_results_give_the_same_page():
@@ -77,9 +79,29 @@ def test_the_readme_gets_a_short_table_that_follows_the_results(ours, verdict):
     assert readme == f"before\n{text.BEGIN}\n{headlines}\n{text.END}after\n"
 
 
-def test_results_of_two_commits_are_refused():
-    with pytest.raises(RunError, match="abc1234, def5678"):
-        text.page_of([result_of("clones", {}), result_of("everyday", {}, commit="def5678")])
+def test_a_part_that_is_measured_again_leaves_the_others_and_their_commit():
+    kept = [result_of(x, {f"{x}, ms": {"tenantfs": [1]}}) for x in ("everyday", "clones")]
+    new = result_of("everyday", {"everyday, ms": {"tenantfs": [2]}}, commit="def5678")
+    page = text.page_of(plan.merged(kept, [new]))
+    assert "- Commits: tenantfs def5678, abc1234." in page
+    for result, figure in (new, "2"), (kept[1], "1"):
+        assert cells_of(page, f"{result.benchmark}, ms")[0] == figure
+        assert cells_of(page, f"`{result.command}`")[0] == result.commit
+        above = page[: page.index(f"| {result.benchmark}, ms")]
+        assert re.findall(r"\*\*Host, commit (\w+):", above)[-1] == result.commit
+
+
+def test_a_result_of_a_command_that_has_left_the_plan_is_not_kept():
+    result = result_of("clones", {})
+    result.command += " --clones 1"
+    assert plan.merged([result], []) == []
+
+
+def test_parts_are_chosen_by_their_commands_and_a_text_that_none_has_is_refused():
+    chosen = plan.runs_with(["tree node", "first_touch"])
+    assert sorted(x.benchmark for x in chosen) == ["first_touch", "first_touch", "real_trees"]
+    with pytest.raises(RunError, match="has 'frist_touch'"):
+        plan.runs_with(["clones", "frist_touch"])
 
 
 def test_only_the_generated_files_may_differ_from_the_commit(tmp_path):
