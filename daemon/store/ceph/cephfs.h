@@ -49,27 +49,31 @@ unsigned int cephfs_stalled_ms(const char **cause);
  */
 void cephfs_probe(struct cephfs *client);
 
-/* What a mount keeps for its successor, of the changes that the MDS has yet to journal. */
+/* What a volume keeps for its successor, of the changes that the MDS has yet to journal. */
 struct cephfs_unsafe {
 	_Atomic uint64_t since; /* an epoch of the MDS map, or 0 if there are none */
 	atomic_bool may_be_lost; /* an MDS was replaced, and their client is gone */
 };
 
 enum cephfs_use {
-	CEPHFS_UNION, /* nobody else writes there, and changes must be kept in order */
+	CEPHFS_UNION, /* nobody else writes there, and what is not synced can be done again */
 	CEPHFS_VOLUME,
 };
 
 struct cephfs_tracker;
 
 /*
- * Follow the changes of names and xattrs below @root and @work, which are fresh from cephfs_open().
- * @work may be NULL. A sync of any object there then covers them all. @unsafe is zeroed, or else is
- * a predecessor's, and then this decides its @may_be_lost.
+ * Follow the changes below @root and @work, which are fresh from cephfs_open(). @work may be NULL.
+ * In a volume, a sync of any object then covers all changes of names and xattrs. In a union only
+ * store_sync_all() does, and it also proves that no death of this client will move an mtime that
+ * was set, unless the file is open for writing.
+ *
+ * @unsafe is zeroed, or else is a predecessor's, and then this decides its @may_be_lost. A union's
+ * stays zeroed.
  */
 int cephfs_track(struct store_obj *root, struct store_obj *work, enum cephfs_use use,
 		 struct cephfs_unsafe *unsafe, struct cephfs_tracker **out);
-/* It makes the last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
+/* It makes a volume's last changes safe, and no longer uses @unsafe. @tracker may be NULL. */
 int cephfs_untrack(struct cephfs_tracker *tracker);
 /* Before a planned exit, so that a successor does not take a new rank for a crashed MDS. */
 void cephfs_prepare_exit(struct cephfs *client);

@@ -14,6 +14,13 @@
 /* The kernel's client and ceph-fuse both store a device number in the kernel's own layout. */
 #define MINOR_BITS 20
 
+/* A directory's entries may be on another rank than its own inode. */
+enum change_kind {
+	CHANGES_ENTRIES = 1 << 0,
+	CHANGES_INODE = 1 << 1,
+	CHANGES_FILE_MTIME = 1 << 2,
+};
+
 enum refresh_cause {
 	REFRESH_PROBE,
 	REFRESH_ALARM, /* the client may have reconnected */
@@ -75,6 +82,7 @@ struct cephfs_obj {
 	struct Inode *inode;
 	_Atomic uint64_t losses_told;
 	struct cephfs_tracker *tracker; /* held; that of the object from which it was reached */
+	unsigned int touches; /* touched.lock; of enum change_kind, while it is listed there */
 };
 
 struct cephfs_file {
@@ -82,8 +90,10 @@ struct cephfs_file {
 	struct store_obj *obj;
 	/* In a union each is opened at its first use. Elsewhere one is open from the start. */
 	struct Fh *_Atomic reader, *_Atomic writer;
+	LIST_ENTRY(cephfs_file) link; /* touched.lock */
+	unsigned int reads; /* touched.lock; calls that are using @reader */
 	bool is_writable;
-	bool is_unbuffered; /* each write tells its own failure, so it needs no watch or probe */
+	bool is_unbuffered; /* then each write tells its own failure, and needs no watch or probe */
 	struct Fh *_Atomic loss_probe; /* with @writer; see take_loss() */
 	_Atomic uint64_t round; /* the last one in which it got a watch */
 	struct Fh *watch; /* cephfs.watch_lock; that one, while the round lasts */
@@ -157,9 +167,11 @@ int cephfs_session_open(struct cephfs *client);
 void cephfs_session_close(struct cephfs *client);
 /* 1 if the client at @address has @dir as its top, and its session still. */
 int cephfs_has_canary(struct store_obj *dir, const char *address);
-/* The next three call the eviction hook if the session is lost. */
+/* The next four call the eviction hook if the session is lost. */
 /* The rank of the client's top still has the session and all that it was sent. One round trip. */
 int cephfs_confirm_session(struct cephfs *client);
+/* The same for the ranks that took changes of those @kinds to @obj. This seldom needs the MDS. */
+int cephfs_confirm_ranks(struct store_obj *obj, unsigned int kinds);
 /* The client knows of no eviction. This seldom needs the MDS. */
 int cephfs_check_session(struct cephfs *client);
 /* @result, unless it is an error that an eviction explains. */
@@ -172,6 +184,8 @@ void cephfs_unwatch(struct store_file *file);
 /* Write back the watched files, and note what fails. */
 void cephfs_write_back(struct cephfs *client);
 void cephfs_drop_watches(struct cephfs *client);
+/* Send all that the client has buffered, and wait until each rank has journalled it or is lost. */
+int cephfs_flush(struct cephfs *client);
 int cephfs_sync_all(struct store_obj *dir);
 
 /* stale.c */

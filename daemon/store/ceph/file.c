@@ -24,7 +24,9 @@ static int open_handle(struct store_file *file, struct Fh *_Atomic *slot, int fl
 
 static int open_reader(struct store_file *file)
 {
-	return cephfs_handle(file) ? 0 : open_handle(file, &file_of(file)->reader, O_RDONLY);
+	int flags = O_RDONLY | (file_of(file)->is_unbuffered ? O_DIRECT : 0);
+
+	return cephfs_handle(file) ? 0 : open_handle(file, &file_of(file)->reader, flags);
 }
 
 static int open_writer(struct store_file *file)
@@ -60,18 +62,17 @@ static int open_file(struct store_obj *obj, int flags, struct store_file **out)
 				      .is_writable = flags & O_RDWR,
 				      .is_unbuffered = flags & O_DIRECT };
 	opened = &file->base;
+	touched_add_file(opened);
 	cephfs_charge();
 	/*
 	 * When a client dies, the MDS raises the mtime of each file that it had open for writing to
-	 * that of the file's data. A union asks for a writable file even to read it, so there that
-	 * waits.
+	 * that of the file's data. A union may ask for a writable file only to read it, so there
+	 * that waits. Its readers come and go anyway.
 	 */
-	if (!file->is_writable)
-		err = open_handle(opened, &file->reader, flags);
-	else if (file->is_unbuffered)
+	if (file->is_writable && file->is_unbuffered)
 		err = open_handle(opened, &file->writer, flags);
 	else if (!tracker_is_for(obj, CEPHFS_UNION))
-		err = open_writer(opened);
+		err = file->is_writable ? open_writer(opened) : open_reader(opened);
 	if (!err)
 		*out = take(&opened);
 	return err;
@@ -93,17 +94,21 @@ int cephfs_open_unbuffered(struct store_obj *obj, struct store_file **out)
 	return open_file(obj, O_RDWR | O_DIRECT, out);
 }
 
+static int close_handle(struct store_file *file, struct Fh *handle)
+{
+	return handle ? ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handle)) : 0;
+}
+
 int cephfs_close(struct store_file *file)
 {
-	struct Fh *handles[] = { file_of(file)->loss_probe, file_of(file)->reader,
-				 file_of(file)->writer };
 	struct store_obj *obj = file_of(file)->obj;
-	int err = 0;
+	int err;
 
+	touched_remove_file(file);
 	cephfs_unwatch(file);
-	for (size_t i = 0; i < ARRAY_SIZE(handles); i++)
-		if (handles[i])
-			err = ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), handles[i])) ?: err;
+	err = close_handle(file, file_of(file)->loss_probe);
+	err = close_handle(file, file_of(file)->reader) ?: err;
+	err = close_handle(file, file_of(file)->writer) ?: err;
 	store_put(obj);
 	free(file_of(file));
 	return err;
@@ -116,13 +121,14 @@ int cephfs_file_stat(struct store_file *file, struct attr *attr)
 
 ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
-	ssize_t done = open_reader(file);
+	ssize_t done;
 
-	if (done)
-		return done;
 	cephfs_charge();
-	done = ASK_OSDS(file_of(file)->obj,
-			ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
+	touched_begin_read(file);
+	done = open_reader(file) ?:
+				   ASK_OSDS(file_of(file)->obj,
+					    ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
+	touched_end_read(file);
 	/* Afterwards, since a small file gives far less than was asked for. */
 	throttle_take(THROTTLE_BYTES, MAX(done, 0));
 	if (done < 0)
@@ -257,11 +263,14 @@ int cephfs_fsync(struct store_file *file, bool data_only)
 	/* Beforehand, so that a write made meanwhile takes it back. */
 	file_of(file)->is_synced = true;
 	cephfs_charge();
+	touched_begin_read(file);
 	err = ASK_OSDS(obj, cephfs_handle(file) ? ceph_ll_fsync(THROUGH(file), 0) :
 						  ceph_ll_sync_inode(ON(obj), 0));
 	err = take_loss(file) ?: err;
 	if (err)
 		file_of(file)->is_synced = false;
 	/* fsync may succeed after an eviction, and does not wait for a size that is on its way. */
-	return err ?: confirm_rank(file) ?: tracker_sync(obj);
+	err = err ?: confirm_rank(file);
+	touched_end_read(file);
+	return err ?: tracker_sync(obj);
 }

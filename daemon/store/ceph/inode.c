@@ -201,6 +201,24 @@ static int cephfs_stat(struct store_obj *obj, struct attr *attr)
 	return cephfs_stat_rights(obj, attr);
 }
 
+static int finish_change(struct store_obj *obj, unsigned int what)
+{
+	struct ceph_statx stx;
+	int err = cephfs_peek(obj, &stx);
+
+	if (err)
+		return err;
+	if ((what & CHANGE_MTIME) && S_ISREG(stx.stx_mode))
+		return touched_add(obj, CHANGES_INODE | CHANGES_FILE_MTIME);
+	/*
+	 * While the client buffers a directory's mtime, it ignores later changes there. A union
+	 * sets the mtime after them.
+	 */
+	if ((what & CHANGE_MTIME) && S_ISDIR(stx.stx_mode) && !tracker_is_for(obj, CEPHFS_UNION))
+		return store_barrier(obj);
+	return touched_add(obj, CHANGES_INODE);
+}
+
 static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigned int what)
 {
 	struct ceph_statx stx = {
@@ -240,13 +258,7 @@ static int cephfs_change(struct store_obj *obj, const struct attr *attr, unsigne
 	}
 	cephfs_charge();
 	err = ASK_MDS(obj, ceph_ll_setattr(ON(obj), &stx, mask, AS_ROOT(obj)));
-	if (err || !(what & CHANGE_MTIME))
-		return err;
-	/* While the client buffers a directory's mtime, it ignores later changes there. */
-	err = cephfs_peek(obj, &stx);
-	if (err)
-		return err;
-	return S_ISDIR(stx.stx_mode) ? store_barrier(obj) : 0;
+	return err ?: finish_change(obj, what);
 }
 
 static ssize_t cephfs_readlink(struct store_obj *obj, char *target, size_t size)
@@ -373,13 +385,13 @@ static int cephfs_setxattr(struct store_obj *obj, const char *name, const void *
 			   int flags)
 {
 	/* No value at all would remove the attribute. */
-	return CHANGE_MDS(obj, CHANGES_XATTRS,
+	return CHANGE_MDS(obj, CHANGES_INODE,
 			  ceph_ll_setxattr(ON(obj), name, value ?: "", size, flags, AS_ROOT(obj)));
 }
 
 static int cephfs_removexattr(struct store_obj *obj, const char *name)
 {
-	return CHANGE_MDS(obj, CHANGES_XATTRS, ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj)));
+	return CHANGE_MDS(obj, CHANGES_INODE, ceph_ll_removexattr(ON(obj), name, AS_ROOT(obj)));
 }
 
 /* The client buffers attribute changes, and a later rename can reach the MDS without them. */
@@ -394,7 +406,11 @@ static int cephfs_sync(struct store_obj *obj)
 
 static int cephfs_sync_dir(struct store_obj *dir)
 {
-	return cephfs_sync(dir) ?: tracker_sync(dir);
+	int err = cephfs_sync(dir);
+
+	if (!err && tracker_is_for(dir, CEPHFS_UNION))
+		err = cephfs_confirm_ranks(dir, CHANGES_ENTRIES | CHANGES_INODE);
+	return err ?: tracker_sync(dir);
 }
 
 static const char *cephfs_address(struct store_obj *obj)

@@ -122,7 +122,7 @@ static void learn_ranks(struct cephfs *client)
 	guard(&client->ranks_lock);
 	client->refresh_ranks = refresh_ranks;
 	if (!client->mds_epoch && read_ranks(client, &error))
-		log_warning("%s; until that works, each change waits for their journal",
+		log_warning("%s; until that works, each change of a volume waits for their journal",
 			    error.text);
 }
 

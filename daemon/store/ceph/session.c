@@ -22,6 +22,8 @@
 /* Longer than a client waits between two attempts to connect, by default. */
 #define CATCH_UP_MS 16000
 #define POLL_US 20000
+/* It makes no difference whether a directory has this name. */
+#define ANY_NAME ".tenantfs-probe"
 
 static void (*_Atomic eviction_hook)(void);
 
@@ -111,6 +113,32 @@ int cephfs_confirm_session(struct cephfs *client)
 	if (!err && client->has_canary && lock.l_type == F_UNLCK)
 		return evicted(client);
 	return err == -EIO || err == -ESHUTDOWN ? evicted(client) : 0;
+}
+
+/* The object may have been deleted. */
+static int unless_gone(int result)
+{
+	return result >= 0 || result == -ENOENT || result == -ESTALE ? 0 : result;
+}
+
+/*
+ * The wait for a change also ends when its rank drops the session. The capabilities go at the same
+ * moment, so these questions then reach that rank, which refuses a blocklisted client.
+ */
+int cephfs_confirm_ranks(struct store_obj *obj, unsigned int kinds)
+{
+	autoput struct store_obj *found = NULL;
+	size_t length;
+	int err = 0;
+
+	if (cephfs_obj(obj)->client->has_one_rank)
+		return 0;
+	if (kinds & CHANGES_ENTRIES)
+		err = unless_gone(store_walk(obj, ANY_NAME, &found));
+	if (err || !(kinds & CHANGES_INODE))
+		return err;
+	return unless_gone(
+		ASK_MDS(obj, ceph_ll_listxattr(ON(obj), NULL, 0, &length, AS_ROOT(obj))));
 }
 
 /* An open directory always has a capability, unless the session has ended or gone stale. */

@@ -137,6 +137,12 @@ static void leave_request_pending(struct cephfs *client)
 		ASK_MDS(dir, ceph_ll_setattr(ON(dir), &stx, CEPH_SETATTR_CTIME, AS_ROOT(dir)));
 }
 
+int cephfs_flush(struct cephfs *client)
+{
+	leave_request_pending(client);
+	return CEPHFS_CALL(client, WAIT_OSDS, ceph_sync_fs(client->mount));
+}
+
 /* Like syncfs(), it reports a loss in any file of the client, once for each @dir. */
 int cephfs_sync_all(struct store_obj *dir)
 {
@@ -145,10 +151,13 @@ int cephfs_sync_all(struct store_obj *dir)
 	int err;
 
 	cephfs_charge();
-	/* First, so that a closed file gives up its write capability with the flush. */
-	cephfs_write_back(client);
-	leave_request_pending(client);
-	err = ASK_OSDS(dir, ceph_sync_fs(client->mount)) ?: tracker_sync(dir);
+	if (tracker_is_for(dir, CEPHFS_UNION)) {
+		err = touched_sync(&cephfs_obj(dir)->tracker->touched, client);
+	} else {
+		/* First, so that a closed file gives up its write capability with the flush. */
+		cephfs_write_back(client);
+		err = cephfs_flush(client) ?: tracker_sync(dir);
+	}
 	if (err)
 		return err;
 	losses = client->losses;

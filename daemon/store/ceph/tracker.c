@@ -1,20 +1,19 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * The MDS answers a request before it has journalled it, and if it crashes only the same client can
- * send the request again. Ceph calls such a request unsafe. A mount lists the objects that may have
+ * send the request again. Ceph calls such a request unsafe. A volume lists the objects that may have
  * one, and tells its successor whether there are any.
  *
  * Each rank has a journal of its own, so syncing one object proves nothing about another. Therefore
  * every sync takes the whole list, as a commit of ext4's journal does.
+ *
+ * A union can repeat its changes from its log, and needs only what touched.c does.
  */
 #include "store/ceph/tracker.h"
 
 #include <sys/param.h>
 
 #include "base/array.h"
-
-/* It makes no difference whether a directory has this name. */
-#define ANY_NAME ".tenantfs-probe"
 
 int tracker_new(struct store_obj *root, struct store_obj *work, enum cephfs_use use,
 		struct cephfs_unsafe *unsafe, struct cephfs_tracker **out)
@@ -27,6 +26,7 @@ int tracker_new(struct store_obj *root, struct store_obj *work, enum cephfs_use 
 	*tracker = (struct cephfs_tracker){ .client = cephfs_get(client),
 					    .use = use,
 					    .refs = 1,
+					    .touched = TOUCHED_INITIALIZER,
 					    .lock = PTHREAD_MUTEX_INITIALIZER,
 					    .unsafe = unsafe };
 	cephfs_obj(root)->tracker = tracker_get(tracker);
@@ -59,25 +59,6 @@ static bool is_alike(const struct tracked_change *a, const struct tracked_change
 	return a->kind == b->kind && cephfs_obj(a->obj)->inode == cephfs_obj(b->obj)->inode;
 }
 
-/*
- * The wait for a request also ends when its rank drops the session. The capabilities go at the same
- * moment, so this question then reaches that rank, which refuses a blocklisted client.
- */
-static int check_rank(const struct tracked_change *change)
-{
-	autoput struct store_obj *found = NULL;
-	struct store_obj *obj = change->obj;
-	size_t length;
-	int err;
-
-	if (change->kind == CHANGES_ENTRIES)
-		err = store_walk(obj, ANY_NAME, &found);
-	else
-		err = ASK_MDS(obj, ceph_ll_listxattr(ON(obj), NULL, 0, &length, AS_ROOT(obj)));
-	/* The object may have been deleted. */
-	return err >= 0 || err == -ENOENT || err == -ESTALE ? 0 : err;
-}
-
 static int await_safe(const struct tracked_change *change)
 {
 	int err = ASK_MDS(change->obj, ceph_ll_sync_inode(ON(change->obj), 0));
@@ -85,7 +66,7 @@ static int await_safe(const struct tracked_change *change)
 	/* A file's data may fail to be written. Its xattrs are safe then, and its watch tells. */
 	if (err && change->kind == CHANGES_ENTRIES)
 		return err;
-	return cephfs_obj(change->obj)->client->has_one_rank ? 0 : check_rank(change);
+	return cephfs_confirm_ranks(change->obj, change->kind);
 }
 
 /* Returns how many there are, each held. @serial becomes that of the latest. */
@@ -145,12 +126,9 @@ int tracker_sync(struct store_obj *obj)
 	return tracker ? sync_changes(tracker) : cephfs_confirm_session(cephfs_obj(obj)->client);
 }
 
-/* Whether it lists a change, other than one like @except, which may be NULL. */
-static bool has_changes(struct cephfs_tracker *tracker, const struct tracked_change *except)
+static bool has_changes(struct cephfs_tracker *tracker)
 {
 	guard(&tracker->lock);
-	if (except && tracker->count == 1)
-		return !is_alike(tracker->changes, except);
 	return tracker->count;
 }
 
@@ -162,7 +140,7 @@ static size_t hold_trackers(struct cephfs *client, struct cephfs_tracker ***trac
 
 	guard(&client->trackers_lock);
 	LIST_FOREACH(tracker, &client->trackers, link)
-		if (has_changes(tracker, NULL) && (slot = array_push(trackers, &count)))
+		if (has_changes(tracker) && (slot = array_push(trackers, &count)))
 			*slot = tracker_get(tracker);
 	return count;
 }
@@ -191,19 +169,10 @@ struct store_obj *tracker_find_scratch(struct cephfs *client)
 	return NULL;
 }
 
-int tracker_begin_change(struct tracked_change *change, struct store_obj *obj,
-			 enum change_kind kind)
+struct tracked_change tracker_begin_change(struct store_obj *obj, enum change_kind kind)
 {
-	struct cephfs *client = cephfs_obj(obj)->client;
-	struct cephfs_tracker *tracker = cephfs_obj(obj)->tracker;
-
-	*change = (struct tracked_change){ obj, kind, .epoch = client->mds_epoch };
 	cephfs_charge();
-	/* A union's commits must stay in order, though only one of the ranks may crash. */
-	if (tracker_is_for(obj, CEPHFS_UNION) && !client->has_one_rank &&
-	    has_changes(tracker, change))
-		return sync_changes(tracker);
-	return 0;
+	return (struct tracked_change){ obj, kind, .epoch = cephfs_obj(obj)->client->mds_epoch };
 }
 
 /* False if the list is full. */
@@ -238,6 +207,8 @@ int tracker_end_change(struct tracked_change *change, int result)
 	if (!tracker || result < 0)
 		return result;
 	cephfs_obj(change->obj)->client->has_changed = true;
+	if (tracker->use == CEPHFS_UNION)
+		return touched_add(change->obj, change->kind);
 	/* Without an epoch, a successor could not tell whether the change is lost. */
 	if (!change->epoch)
 		return await_safe(change) ?: cephfs_confirm_session(tracker->client);
@@ -252,7 +223,7 @@ int cephfs_untrack(struct cephfs_tracker *tracker)
 
 	if (!tracker)
 		return 0;
-	err = has_changes(tracker, NULL) ? sync_changes(tracker) : 0;
+	err = has_changes(tracker) ? sync_changes(tracker) : 0;
 
 	pthread_mutex_lock(&tracker->client->trackers_lock);
 	LIST_REMOVE(tracker, link);
@@ -263,6 +234,7 @@ int cephfs_untrack(struct cephfs_tracker *tracker)
 	pthread_mutex_unlock(&tracker->lock);
 
 	forget_changes(tracker, UINT64_MAX);
+	touched_close(&tracker->touched);
 	store_put(take(&tracker->dir));
 	tracker_put(tracker);
 	return err;

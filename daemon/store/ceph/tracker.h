@@ -1,15 +1,9 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The changes of names and xattrs that one mount has made, until the MDS has journalled them. */
+/* The changes that one mount has made, until the MDS has journalled them. */
 #ifndef STORE_CEPH_TRACKER_H
 #define STORE_CEPH_TRACKER_H
 
-#include "store/ceph/client.h"
-
-/* A directory's entries may be on another rank than its own inode. */
-enum change_kind {
-	CHANGES_ENTRIES,
-	CHANGES_XATTRS
-};
+#include "store/ceph/touched.h"
 
 struct tracked_change {
 	struct store_obj *obj;
@@ -28,6 +22,8 @@ struct cephfs_tracker {
 	LIST_ENTRY(cephfs_tracker) link; /* cephfs.trackers_lock */
 	struct store_obj *dir; /* the work directory, or a volume's root; held while it is listed */
 	atomic_bool has_written; /* since tracker_find_scratch() last chose it */
+
+	struct touched touched; /* of a union; the rest is for a volume */
 
 	pthread_mutex_t lock; /* never held across I/O */
 	struct cephfs_unsafe *unsafe; /* lock; NULL once it is closed */
@@ -49,21 +45,19 @@ static inline bool tracker_is_for(struct store_obj *obj, enum cephfs_use use)
 }
 
 /* These two are for CHANGE_MDS(). */
-int tracker_begin_change(struct tracked_change *change, struct store_obj *obj,
-			 enum change_kind kind);
+struct tracked_change tracker_begin_change(struct store_obj *obj, enum change_kind kind);
 int tracker_end_change(struct tracked_change *change, int result);
 
 /* Around each request that changes a name in @obj, or an xattr of it. */
-#define CHANGE_MDS(obj, kind, call)                                       \
-	({                                                                \
-		struct tracked_change change_;                            \
-		tracker_begin_change(&change_, obj, kind) ?:              \
-			tracker_end_change(&change_, ASK_MDS(obj, call)); \
+#define CHANGE_MDS(obj, kind, call)                                              \
+	({                                                                       \
+		struct tracked_change change_ = tracker_begin_change(obj, kind); \
+		tracker_end_change(&change_, ASK_MDS(obj, call));                \
 	})
 
-/* Wait until the changes so far of the mount that @obj is in are safe, and confirm the session. */
+/* In a volume, wait until its changes so far are safe. Anywhere, confirm the session. */
 int tracker_sync(struct store_obj *obj);
-/* The same for each of the client's mounts that has any. */
+/* The same for each of the client's volumes that has any. */
 void tracker_sync_all(struct cephfs *client);
 /*
  * A directory whose ctime matters little, held: a union's work directory, or else the root of a
