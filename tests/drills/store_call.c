@@ -13,6 +13,7 @@
 static struct cephfs *client;
 static struct store_obj *dir, *obj;
 static struct store_file *file;
+static const char *file_name;
 static _Atomic bool is_evicted;
 
 static void hook(void)
@@ -25,10 +26,32 @@ static int reopen(void)
 	return store_close(file) ?: store_open(obj, true, &file);
 }
 
+/* From now on the directory is a union's upper layer. */
+static int track(void)
+{
+	static struct cephfs_unsafe unsafe;
+	struct cephfs_tracker *tracker;
+
+	store_put(obj);
+	return cephfs_track(dir, NULL, CEPHFS_UNION, &unsafe, &tracker) ?:
+		       store_walk(dir, file_name, &obj)			?:
+									  reopen();
+}
+
+static int unbuffer(void)
+{
+	const struct attr attr = { .size = 1 << 20 };
+
+	return store_close(file)			     ?:
+		       store_open_unbuffered(obj, &file)     ?:
+		       store_change(obj, &attr, CHANGE_SIZE) ?:
+							       store_fsync(file, false);
+}
+
 static long call(const char *name)
 {
 	static char bytes[4096] = "data";
-	struct attr attr = { .mode = S_IFDIR | 0700 };
+	struct attr attr = { .mode = S_IFDIR | 0700, .mtime.tv_sec = 1000 };
 
 	if (!strcmp(name, "write"))
 		return store_write_all(file, bytes, sizeof(bytes), 0);
@@ -36,6 +59,12 @@ static long call(const char *name)
 		return store_read(file, bytes, sizeof(bytes), 0);
 	if (!strcmp(name, "reopen"))
 		return reopen();
+	if (!strcmp(name, "track"))
+		return track();
+	if (!strcmp(name, "unbuffer"))
+		return unbuffer();
+	if (!strcmp(name, "set_mtime"))
+		return store_change(obj, &attr, CHANGE_MTIME);
 	if (!strcmp(name, "fsync"))
 		return store_fsync(file, false);
 	if (!strcmp(name, "stat"))
@@ -73,6 +102,7 @@ int main(int argc, char **argv)
 		puts(error.text);
 		_exit(EXIT_FAILURE);
 	}
+	file_name = argv[2];
 	puts(store_address(dir));
 	while (scanf("%31s", line) == 1) {
 		long result = call(line);
