@@ -26,6 +26,7 @@ struct unionfs {
 	struct layer upper; /* its root is NULL if there is none */
 	struct layer claimed, workdir; /* the first is @upper without the staged store */
 	struct staged *staged; /* NULL unless the upper layer is reached through one */
+	int log_err; /* with which that would have refused the log, but for a repair */
 	struct { /* see struct union_setup */
 		bool (*gives_way)(void *context);
 		void (*closing)(void *context);

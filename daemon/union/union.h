@@ -83,6 +83,8 @@ enum damage_kind {
 	DAMAGE_STRAY_MAP,
 	DAMAGE_UNREADABLE,
 	DAMAGE_UNPROVEN,
+	DAMAGE_LOG,
+	DAMAGE_LOST_LOG,
 };
 
 struct union_damage {
