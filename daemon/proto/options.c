@@ -9,8 +9,11 @@
 #include "base/array.h"
 #include "base/cleanup.h"
 #include "host/rundir.h"
+#include "proto/config.h"
 
 #define CEPH_PREFIX "ceph@"
+/* One block. Anything less is likelier to lack its unit than to be meant. */
+#define LEAST_SIZE 4096
 
 static const struct {
 	const char *set, *clear;
@@ -38,8 +41,8 @@ static const char *const without_effect[] = { "defaults", "auto",    "noauto",
 					      NULL };
 static const char *const security_keys[] = { "context", "fscontext", "defcontext", "rootcontext",
 					     NULL };
-static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",
-					  "share",    "image",	  "store",   NULL };
+static const char *const union_keys[] = { "lowerdir", "upperdir", "workdir", "cow",    "share",
+					  "image",    "store",	  "size",    "inodes", NULL };
 /* A volume cannot use io_uring: it answers waits for locks from another thread. */
 static const char *const union_flags[] = { "squash_to_root", "volatile", "upper_passthrough",
 					   "io_uring", NULL };
@@ -153,6 +156,22 @@ static int set_choice(int *field, const char *key, const char *value, const char
 			 words[last], value);
 }
 
+static int set_limit(uint64_t *field, const char *key, const char *value, struct error *error)
+{
+	bool is_size = !strcmp(key, "size");
+
+	if (!config_parse_number(value, is_size, field) || *field > INT64_MAX)
+		return error_set(error, -EINVAL,
+				 "option '%s' must be a whole number such as %s, not '%s'", key,
+				 is_size ? "500M or 10G" : "5000 or 100k", value);
+	if (*field < (is_size ? LEAST_SIZE : 1))
+		return error_set(
+			error, -EINVAL,
+			"option '%s' must be at least %s, not '%s'; leave it out for no limit", key,
+			is_size ? "4K" : "1", value);
+	return 0;
+}
+
 static int add_security(struct options *options, const char *key, const char *value,
 			struct error *error)
 {
@@ -263,6 +282,10 @@ static int parse_pair(struct options *options, const char *key, char *value, str
 		return set_choice(&options->cow, key, value, cow, error);
 	if (!strcmp(key, "share"))
 		return set_choice(&options->share, key, value, share, error);
+	if (!strcmp(key, "size"))
+		return set_limit(&options->size, key, value, error);
+	if (!strcmp(key, "inodes"))
+		return set_limit(&options->inodes, key, value, error);
 	if (word_index(security_keys, key) >= 0)
 		return add_security(options, key, value, error);
 	if (!strcmp(key, "volume"))
@@ -336,6 +359,24 @@ static int check_image(struct options *options, struct error *error)
 	return 0;
 }
 
+static int check_limits(const struct options *options, struct error *error)
+{
+	const char *key = options->size ? "size" : "inodes";
+
+	if (!options->size && !options->inodes)
+		return 0;
+	/* podman gives its mountopt to every mount, and adds "ro" where there is no upper layer. */
+	if (!options->upper.path && !(options->flags & MS_RDONLY))
+		return error_set(error, -EINVAL,
+				 "option '%s' limits an upper layer, and needs an 'upperdir'", key);
+	if (options->upper_passthrough)
+		return error_set(
+			error, -EINVAL,
+			"option '%s' cannot go with 'upper_passthrough', whose writes are not counted",
+			key);
+	return 0;
+}
+
 static int check_union(struct options *options, struct error *error)
 {
 	int err = options->image || options->store.path ? check_image(options, error) : 0;
@@ -354,9 +395,10 @@ static int check_union(struct options *options, struct error *error)
 	if (options->upper.ceph != options->work.ceph)
 		return error_set(error, -EINVAL,
 				 "upperdir and workdir must be on the same filesystem");
+	err = check_limits(options, error);
 	if (!options->upper.path)
 		options->flags |= MS_RDONLY;
-	return 0;
+	return err;
 }
 
 static int check_owners(struct options *options, struct error *error)

@@ -48,6 +48,7 @@ struct options {
 	char *tenant, *cgroup;
 	char *ceph_conf, *ceph_id, *ceph_keyring, *ceph_fs;
 	int bpf, cow, share, consistency;
+	uint64_t size, inodes; /* limits on the upper layer, or 0 */
 	bool has_consistency;
 	const char *union_key; /* an option that was given, and means nothing to a volume */
 	unsigned long flags; /* MS_* */

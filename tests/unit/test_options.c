@@ -55,6 +55,23 @@ TEST(an_escape_makes_the_ceph_prefix_part_of_a_local_path)
 	assert_string_equal(options.lowers[0].path, "ceph@/a");
 }
 
+TEST(limits_take_the_units_of_podman_and_tmpfs)
+{
+	static const char *const sizes[] = {
+		"2147483648", "2097152k", "2048M", "2g", "2GB", "2GiB"
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+		autooptions struct options options;
+		char text[64];
+
+		snprintf(text, sizeof(text), "lowerdir=l,ro,inodes=2k,size=%s", sizes[i]);
+		parse(text, &options);
+		assert_int_equal(options.size, 2ULL << 30);
+		assert_int_equal(options.inodes, 2048);
+	}
+}
+
 TEST(settings_have_defaults_and_take_values)
 {
 	autooptions struct options plain, set;
@@ -128,6 +145,21 @@ TEST(a_refusal_names_its_cause)
 		{ "volume=v,cow=block", "'cow' is for unions" },
 		{ "lowerdir=l,share=some", "must be auto, mapped, all or none, not 'some'" },
 		{ "volume=v,upper_passthrough", "'upper_passthrough' is for unions" },
+		{ "volume=v,size=1G", "'size' is for unions" },
+		{ "volume=v,inodes=5", "'inodes' is for unions" },
+		{ "lowerdir=l,size=1G", "'size' limits an upper layer, and needs an 'upperdir'" },
+		{ "lowerdir=l,inodes=5", "'inodes' limits an upper layer" },
+		{ "lowerdir=l,upperdir=u,workdir=w,size=1G,upper_passthrough",
+		  "'size' cannot go with 'upper_passthrough'" },
+		{ "size=", "such as 500M or 10G, not ''" },
+		{ "size=-1", "such as 500M or 10G, not '-1'" },
+		{ "size=1.5G", "must be a whole number" },
+		{ "size=50%", "must be a whole number" },
+		{ "size=8388608T", "must be a whole number" },
+		{ "size=99999999999T", "must be a whole number" },
+		{ "size=500", "at least 4K, not '500'" },
+		{ "inodes=0", "leave it out for no limit" },
+		{ "inodes=5MB", "such as 5000 or 100k" },
 		{ "volume=v,share=all", "'share' is for unions" },
 		{ "volume=v,consistency=weak", "must be strict, close-to-open or exclusive" },
 		{ "lowerdir=l,consistency=strict", "'consistency' needs a 'volume'" },

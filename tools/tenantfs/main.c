@@ -26,6 +26,7 @@ static const char usage[] =
 	"  lowerdir=A:B            read-only layers, topmost first; \\ escapes : , and itself\n"
 	"  image=NAME,store=DIR    in place of lowerdir, an image of tenantctl import, and its store\n"
 	"  upperdir=U,workdir=W    the writable layer and its work directory\n"
+	"  size=10G, inodes=100k   limit what the writable layer may hold\n"
 	"  volume=DIR              one directory with no union, in place of the three above\n"
 	"  consistency=strict|close-to-open|exclusive\n"
 	"                          when a volume shows other clients' changes: at once (default),\n"
