@@ -6,6 +6,7 @@
 #include "base/deadline.h"
 #include "staged/append.h"
 #include "staged/apply.h"
+#include "staged/ctimes.h"
 #include "staged/pace.h"
 #include "staged/ship.h"
 #include "staged/version.h"
@@ -39,6 +40,7 @@ static int apply_and_drop(struct staged *store, struct batch *batch, struct erro
 
 	if (err)
 		return err;
+	ctimes_keep(store, batch);
 	err = PAST_QUOTAS(store, version_write_head(store, batch->end));
 	if (err)
 		return error_errno(error, err, "cannot write the head of the log in CephFS");

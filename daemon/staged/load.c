@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "base/array.h"
+#include "staged/ctimes.h"
 #include "staged/numbering.h"
 #include "staged/stored.h"
 
@@ -53,6 +54,8 @@ static int read_inode(struct staged *store, struct store_obj *obj, struct loaded
 	int err = numbering_stat(store, obj, &loaded->attr) ?:
 			  read_xattrs(store, obj, &loaded->xattrs);
 
+	if (!err)
+		ctimes_recall(store, &loaded->attr);
 	if (err || !S_ISLNK(loaded->attr.mode))
 		return err;
 	loaded->target = malloc(PATH_MAX);

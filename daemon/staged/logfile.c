@@ -103,6 +103,22 @@ int logfile_remove(struct logfile *log, struct store_obj *area)
 	return err == -ENOENT ? 0 : err;
 }
 
+static int note_held(void *names, const char *name, struct store_obj *obj, const struct attr *attr)
+{
+	(void)obj;
+	return *name == *STAGED_HELD_PREFIX ? store_names_add(names, name, 0, attr) : 0;
+}
+
+int logfile_rescue(struct logfile *log, struct store_obj *area)
+{
+	cleanup(store_names_free) struct store_names names = { 0 };
+	int err = log->dir ? store_list(log->dir, note_held, &names) : 0;
+
+	for (size_t i = 0; !err && i < names.count; i++)
+		err = store_rename(log->dir, names.items[i].text, area, names.items[i].text);
+	return err;
+}
+
 static uint64_t checksum_of(const struct disk_log_head *disk)
 {
 	return htole64(XXH3_64bits(disk, offsetof(struct disk_log_head, checksum)));

@@ -28,6 +28,8 @@ struct logfile {
 /* Unless it is open. Without @creates, -ENOENT if there is none. */
 int logfile_open(struct logfile *log, struct store_obj *area, bool creates);
 void logfile_close(struct logfile *log);
+/* Move the inodes that wait in its directory, if it has one, to @area. */
+int logfile_rescue(struct logfile *log, struct store_obj *area);
 /* It closes @log. It is no error if there is none. */
 int logfile_remove(struct logfile *log, struct store_obj *area);
 

@@ -77,6 +77,9 @@ static int take_over_log(struct staged *store, struct error *error)
 		log_warning("an upper layer's log is given up: %s", error->text);
 		spool_cut(&store->records, 0);
 		renumber(cell);
+		err = logfile_rescue(&store->log, store->area->stored);
+		if (err)
+			return error_errno(error, err, "cannot save the files in its log");
 		return start_anew(store, error);
 	}
 	err = err ?: recover_view(store, error);
@@ -149,6 +152,7 @@ int staged_open(const struct staged_setup *setup, struct staged **out, struct er
 		.cuts_damage = setup->cuts_damage,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
 		.changed = PTHREAD_COND_INITIALIZER,
+		.ctimes_lock = PTHREAD_RWLOCK_INITIALIZER,
 		.is_closing = true, /* so that no worker starts yet */
 		.shipper = worker_of(store, ship_run),
 		.log_state = setup->upper->has_log ? LOG_UNSURE : LOG_OFF,
@@ -229,7 +233,10 @@ int staged_close(struct staged *store)
 	if (finish(store, &err)) {
 		/* A successor would take its records for a log that is still there. */
 		cell_hide(store->cell);
-		logfile_remove(&store->log, store->area->stored);
+		if (store->cuts_damage)
+			err = logfile_rescue(&store->log, store->area->stored);
+		if (!err)
+			logfile_remove(&store->log, store->area->stored);
 	}
 	store_free(store);
 	return err;

@@ -19,6 +19,11 @@
 
 /* The log's directory in the work area. The store does not show it. */
 #define STAGED_LOG_DIR "log"
+/*
+ * An inode that is on its way to a name waits there, under this and its number in hex. If a repair
+ * gives up the records that would have placed it, it is left in the work area under that name.
+ */
+#define STAGED_HELD_PREFIX "i"
 
 /* What a tenant's staged stores share. It starts zeroed, but for its limit. */
 struct staged_room {
@@ -57,6 +62,25 @@ int staged_open(const struct staged_setup *setup, struct staged **out, struct er
 /* The upper layer's root and the work area, each held. */
 struct store_obj *staged_root(struct staged *store);
 struct store_obj *staged_area(struct staged *store);
+
+/*
+ * CephFS takes the time at which a change is applied for its ctime. So a ctime would jump when its
+ * inode leaves memory, and tar would take that for a change. The store's user can keep the true one
+ * for the inodes that it has shown. Both are called on any thread, with no lock of the store's held.
+ */
+struct staged_ctimes {
+	/* A batch has been applied, which left the inode with this ctime. Later ones may be pending. */
+	void (*keep)(void *context, uint64_t ino, struct timespec ctime);
+	/* An inode is read from CephFS. It leaves @ctime alone if it has kept none. */
+	void (*recall)(void *context, uint64_t ino, struct timespec *ctime);
+	void *context;
+};
+
+/*
+ * With NULL it waits for the calls in progress, and makes no more. False: a batch was applied while
+ * nobody listened, so what a predecessor has kept may be too old.
+ */
+bool staged_keep_ctimes(struct staged *store, const struct staged_ctimes *ctimes);
 
 /*
  * Wait until the tree has every change so far. Unless more have come, the layer is then a plain one

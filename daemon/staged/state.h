@@ -92,6 +92,11 @@ struct staged {
 	uint64_t drains_asked, drains_done, failures; /* lock */
 	unsigned int drainers; /* lock; threads that wait for a drain */
 
+	/* ctimes.c */
+	pthread_rwlock_t ctimes_lock; /* held for the calls */
+	struct staged_ctimes ctimes; /* ctimes_lock */
+	bool has_missed_ctimes; /* ctimes_lock; only the applier sets it */
+
 	/* pace.c */
 	uint64_t counted; /* lock; what room.used has of it */
 	uint64_t paced_until; /* lock */

@@ -36,7 +36,8 @@ struct held_name stored_held_name(const struct inode *inode)
 {
 	struct held_name name;
 
-	snprintf(name.text, sizeof(name.text), "i%jx", (uintmax_t)inode_number(inode));
+	snprintf(name.text, sizeof(name.text), STAGED_HELD_PREFIX "%jx",
+		 (uintmax_t)inode_number(inode));
 	return name;
 }
 
