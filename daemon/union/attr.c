@@ -59,16 +59,20 @@ int union_setattr(struct unionfs *fs, uint64_t id, struct attr *attr, unsigned i
 {
 	bool empties = (what & CHANGE_SIZE) && !attr->size;
 	autoput_node struct node *node = NULL;
+	autousage struct usage_change change = { 0 };
 	bool cut = false;
 	int err;
 
 	err = node_get_writable(fs, id, &node) ?: add_times(node, attr, &what);
 	if (err)
 		return err;
-	if (what & CHANGE_SIZE)
+	if (what & CHANGE_SIZE) {
+		usage_begin(&change, node);
 		err = share_prepare_write(node) ?: copy_up_resized(node, attr->size, &cut);
-	else
+		err = err ?: usage_claim_length(node, attr->size);
+	} else {
 		err = copy_up(node);
+	}
 	/* Cutting it has also moved its mtime. */
 	if (cut)
 		what &= ~(CHANGE_SIZE | (attr->mtime.tv_nsec == UTIME_NOW ? CHANGE_MTIME : 0));
@@ -169,18 +173,27 @@ int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void
 		   size_t size, int flags)
 {
 	autoput_node struct node *node = NULL;
+	autousage struct usage_change change = { 0 };
 	char stored[XATTR_NAME_MAX + 1];
 	int err;
 
 	err = marker_encode_xattr(name, stored) ?: node_get_writable(fs, id, &node);
 	err = err ?: check_xattr(node, name, flags) ?: copy_up(node);
-	return err ?: set_xattr(node, stored, value, size, flags);
+	if (err)
+		return err;
+	usage_begin(&change, node);
+	err = usage_claim_xattr(&change, stored, size) ?:
+							 set_xattr(node, stored, value, size, flags);
+	change.is_exact &= !err;
+	return err;
 }
 
 static int remove_xattr(struct node *node, const char *stored)
 {
+	autousage struct usage_change change = { 0 };
 	autoput struct store_obj *obj = NULL;
 
+	usage_begin(&change, node);
 	guard_read(&node->fs->tree_lock);
 	return node_open(node, &obj) ?: store_removexattr(obj, stored);
 }

@@ -121,8 +121,10 @@ static int prepare(struct copy *copy)
 	autoput struct store_obj *source = NULL;
 	autofree char *target = NULL;
 	unsigned int what = CHANGE_TIMES;
-	int err;
+	int err = usage_claim_copy(copy->node, copy->size, copy->with_data);
 
+	if (err)
+		return err;
 	if (copy->node->lower->xattr_filter || S_ISLNK(attr.mode)) {
 		err = image_open(fs->image, copy->node->lower, &source);
 		if (err)
@@ -214,6 +216,7 @@ static int place(struct copy *copy, struct node *dir)
 static int make_copy(struct node *node, struct node *dir, bool with_data, uint64_t limit)
 {
 	uint64_t size = S_ISREG(node->type) ? node->lower->attr.size : 0;
+	autousage struct usage_change change = { 0 };
 	cleanup(copy_drop) struct copy copy = {
 		.node = node,
 		.dir = dir,
@@ -224,6 +227,7 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 	};
 	int err = S_ISDIR(node->type) ? image_fill(node->fs->image, node->lower) : 0;
 
+	usage_begin(&change, node);
 	err = err ?: prepare(&copy);
 	if (copy.no_room) {
 		/* Such a copy needs no marker, but has a new inode number at the next mount. */
@@ -232,7 +236,9 @@ static int make_copy(struct node *node, struct node *dir, bool with_data, uint64
 		copy.with_origin = false;
 		err = prepare(&copy);
 	}
-	return err ?: place(&copy, dir);
+	err = err ?: place(&copy, dir);
+	change.is_exact = !err && !node->lower->xattr_filter;
+	return err;
 }
 
 /* Under the lock, since a dead node's directory may be gone and must not be made again. */

@@ -18,10 +18,12 @@ struct creation {
 	ssize_t acl_size;
 	struct stage stage;
 	struct store_obj *obj;
+	struct usage_creation usage;
 };
 
 static void creation_free(struct creation *creation)
 {
+	usage_end_new(&creation->usage);
 	stage_drop(&creation->stage);
 	store_put(creation->obj);
 	store_put(creation->dir_obj);
@@ -110,6 +112,7 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 	entered = node_enter(node, upper_ino);
 	if (*name)
 		node_add_name(entered, creation->dir, take(name));
+	usage_charge_new(&creation->usage, entered);
 	object_cache_add(entered, creation->obj);
 	entry->attr.rdev = creation->attr.rdev;
 	node_adjust(entered, &entry->attr);
@@ -126,6 +129,9 @@ static int make_object(struct creation *creation, const struct dentry *dentry,
 		dentry ? node_name_new(dentry->dir->fs, dentry->stored) : NULL;
 	int err = node && (name || !dentry) ? 0 : -ENOMEM;
 
+	err = err   ?:
+		      usage_claim_new(&creation->usage, dentry, creation->attr.mode,
+				      creation->target, creation->acl_size);
 	if (!err && dentry) {
 		dentry_withdraw(dentry);
 		if (creation->stage.name)
@@ -185,6 +191,7 @@ int union_create(struct unionfs *fs, const struct tree_caller *caller, struct tr
 			  .uid = caller->uid,
 			  .gid = caller->gid },
 		.target = object->target,
+		.usage.fs = fs,
 	};
 	int err = node_get_writable(fs, name.dir, &dir);
 
@@ -193,6 +200,7 @@ int union_create(struct unionfs *fs, const struct tree_caller *caller, struct tr
 	if (err)
 		return err;
 	creation.dir = dir;
+	usage_await_room(fs, object->mode);
 	err = create_directly(&creation, caller, name.name, entry);
 	return err == -EAGAIN ? create_staged(&creation, name.name, entry) : err;
 }
@@ -228,6 +236,7 @@ int union_link(struct unionfs *fs, uint64_t id, struct tree_name name, struct tr
 {
 	autoput_node struct node *node = NULL, *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
+	autousage struct usage_change change = { 0 };
 	struct attr after;
 	int err;
 
@@ -235,11 +244,14 @@ int union_link(struct unionfs *fs, uint64_t id, struct tree_name name, struct tr
 	err = err ?: copy_up(dir) ?: copy_up(node) ?: copy_up_anchor(node, NULL);
 	if (err)
 		return err;
+	usage_begin(&change, node);
+	usage_await_room(fs, 0);
 	guard_write(&fs->tree_lock);
 	err = dentry_open_missing(&dentry, dir, name.name) ?: node_stat(node, &entry->attr);
-	err = err ?: add_link(node, &dentry);
+	err = err ?: usage_claim_link(node) ?: add_link(node, &dentry);
 	if (err)
 		return err;
+	change.is_exact = !node->indexed;
 	/* The link is made, so it is too late to fail. */
 	entry->attr.nlink++;
 	if (!node_stat(node, &after))

@@ -56,6 +56,8 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
 	autoput struct store_obj *obj = NULL;
+	autousage struct usage_change change = { 0 };
+	size_t size = write->size;
 	ssize_t done = open_for_change(tree, file.id, write->offset, &node, &ref);
 	uint32_t map_epoch;
 
@@ -69,10 +71,13 @@ ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct 
 		writer = change_write_quietly;
 
 	map_epoch = node->cell->map_epoch;
+	usage_begin(&change, node);
 	if (node_borrows(node))
-		done = partial_write(&ref, writer, write->bytes, write->size, write->offset);
+		done = partial_write(&ref, writer, write->bytes, size, write->offset);
 	else
-		done = writer(ref.file, write->bytes, write->size, write->offset);
+		done = usage_claim_write(node, write->offset, &size) ?:
+			       writer(ref.file, write->bytes, size, write->offset);
+	change.is_exact = done == (ssize_t)write->size;
 	node->file.written = true;
 	if (done <= 0)
 		return done;
@@ -84,10 +89,15 @@ int union_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t 
 {
 	autoput_node struct node *node = NULL;
 	autoput_file struct file_ref ref = { 0 };
+	autousage struct usage_change change = { 0 };
 	int err = open_for_change(tree, file.id, 0, &node, &ref);
 	uint32_t map_epoch;
 
 	if (err)
+		return err;
+	usage_begin(&change, node);
+	err = usage_claim_allocation(node, mode, offset, &length);
+	if (err || !length)
 		return err;
 	map_epoch = node->cell->map_epoch;
 	err = node_borrows(node) ? partial_allocate(&ref, mode, offset, length) :

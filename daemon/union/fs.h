@@ -13,6 +13,7 @@
 #include "base/table.h"
 #include "union/object_cache.h"
 #include "union/union.h"
+#include "union/usage.h"
 #include "union/work.h"
 
 struct unionfs {
@@ -39,6 +40,7 @@ struct unionfs {
 	bool is_volatile;
 	struct tree_kernel kernel;
 	struct node *root;
+	struct usage usage;
 
 	struct ledger_section *section;
 	struct journal *journal; /* NULL without a section or a local upper layer */

@@ -106,12 +106,14 @@ int index_load(struct unionfs *fs)
 
 		if (S_ISDIR(entry->attr.mode) || entry->marks.whiteout)
 			continue;
-		if (known && known->copy == COPY_DORMANT)
+		if (known && known->copy == COPY_DORMANT) {
 			err = resume_entry(known, entry);
-		else if (index_is_unnamed(entry))
+		} else if (index_is_unnamed(entry)) {
+			fs->usage.doubts_note = true;
 			blocks_remove_file(&fs->upper, fs->index, entry->name);
-		else
+		} else {
 			err = load_entry(fs, entry);
+		}
 	}
 	return err;
 }
@@ -149,10 +151,12 @@ static bool is_lower_name(const struct dentry *dentry, const struct node *node)
 int index_link_name(struct node *node, struct node *dir, const char *name)
 {
 	struct unionfs *fs = node->fs;
+	autousage struct usage_change change = { 0 };
 	int err = copy_up_alone(dir);
 
 	if (err)
 		return err;
+	usage_begin(&change, node);
 	/* The lock comes first, to outlast the staged link, which would count as a name. */
 	guard_write(&fs->tree_lock);
 	autocommit struct commit commit = { .fs = fs, .quiet = true };
@@ -163,7 +167,7 @@ int index_link_name(struct node *node, struct node *dir, const char *name)
 	err = dentry_open(&dentry, dir, name);
 	if (err || !is_lower_name(&dentry, node))
 		return err;
-	err = node_open(node, &obj) ?: stage_link(&stage, &fs->work, obj);
+	err = usage_claim_link(node) ?: node_open(node, &obj) ?: stage_link(&stage, &fs->work, obj);
 	if (err)
 		return err;
 	dentry_note_change(dir, name);

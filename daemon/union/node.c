@@ -321,6 +321,7 @@ static void drop_ref(struct node *node, struct table_link **unused)
 	node->refs--;
 	if (is_needed(node))
 		return;
+	usage_release(node);
 	cell_hide(node->cell);
 	node_unrecord(node);
 	table_remove(&node->fs->by_id, &node->by_id);
@@ -429,6 +430,7 @@ static void free_at_unmount(struct table_link *link, void *context)
 	struct node *node = container_of(link, struct node, by_id);
 
 	(void)context;
+	usage_release(node);
 	close_copy(node, 0);
 	if (node->indexed && node_is_dead(node))
 		blocks_remove_file(&node->fs->upper, node->fs->index, node->indexed);

@@ -40,6 +40,7 @@ struct node_cell {
 	atomic_bool awaits_completion; /* see blocks/small.h */
 	atomic_bool has_lost_data; /* so reading it fails, until it is emptied */
 	atomic_bool may_be_mapped; /* for writing, by passthrough */
+	struct usage_account usage;
 };
 
 /*

@@ -101,11 +101,13 @@ int union_remove(struct tree *tree, struct tree_name name, bool is_dir)
 	struct unionfs *fs = union_of(tree);
 	autoput_node struct node *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
+	autousage struct usage_change change = { 0 };
 	int err = node_get_writable(fs, name.dir, &dir) ?: check(&dentry, dir, name.name);
 
 	(void)is_dir;
 	if (err)
 		return err;
+	usage_begin_removal(&change, dentry.node, true);
 	do
 		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(dir, name.name);
 	while ((err == -ENOSPC || err == -EDQUOT) && work_spend_reserve(&fs->work));

@@ -178,6 +178,7 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 		.to_name = to.name,
 		.exchange = flags & RENAME_EXCHANGE,
 	};
+	autousage struct usage_change change = { 0 };
 	int err;
 
 	rehomed[0] = rehomed[1] = 0;
@@ -188,6 +189,7 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 	err = err ?: check(&renaming, flags);
 	if (err || renaming.from.node == renaming.to.node)
 		return err;
+	usage_begin_removal(&change, renaming.to.node, false);
 	err = prepare(&renaming) ?: run(&renaming);
 	if (!err && from.dir != to.dir) {
 		rehomed[0] = id_if_dir(renaming.from.node);

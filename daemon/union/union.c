@@ -44,6 +44,9 @@ int union_new(struct union_setup *setup, struct unionfs **out, struct error *err
 		.wake_lock = PTHREAD_MUTEX_INITIALIZER,
 		.tree_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
+		.usage = { .limit = setup->limit,
+			   .lock = PTHREAD_MUTEX_INITIALIZER,
+			   .refunded = PTHREAD_COND_INITIALIZER },
 		.dir_caches.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	TAILQ_INIT(&fs->dir_caches.by_age);
@@ -136,7 +139,7 @@ int union_free(struct unionfs *fs)
 	pending_names_close(fs);
 	dir_caches_free(&fs->dir_caches);
 	node_free_all(fs);
-	err = upper_close(fs);
+	err = upper_close(fs, !unsaved);
 	free(fs->small_ids);
 	free(fs);
 	return unsaved ?: err;
@@ -149,6 +152,7 @@ int union_statfs(struct tree *tree, struct statvfs *st)
 	int err = root ? 0 : image_open(fs->image, image_root(fs->image), &root);
 
 	err = err ?: store_statfs(root, st);
+	usage_adjust_statfs(fs, st);
 	st->f_namemax = NAME_MAX;
 	return err;
 }

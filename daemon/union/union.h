@@ -32,6 +32,11 @@ struct union_tokens {
 	uint64_t upper, work;
 };
 
+/* Of an upper layer, or a limit on that. See usage.h. */
+struct union_usage {
+	uint64_t bytes, inodes;
+};
+
 struct union_setup {
 	enum union_purpose purpose;
 	struct image *image;
@@ -39,6 +44,7 @@ struct union_setup {
 	struct store_obj *upper, *work; /* both NULL for a read-only tree */
 	bool whole_copies;
 	bool is_volatile; /* only union_sync() need wait for the store */
+	struct union_usage limit; /* either may be 0, for none */
 	const char *holder;
 	struct timespec deadline;
 	struct ledger_section *section; /* NULL if there will be no successor */
@@ -70,6 +76,8 @@ void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, 
 			  struct fusebpf *fb);
 /* Have the kernel drop the pages that it has of untouched files, which the tenant has as well. */
 void union_drop_duplicates(struct unionfs *fs);
+/* False if it is not being counted. No I/O. */
+bool union_usage(struct unionfs *fs, struct union_usage *used);
 /* Give every copy all of its bytes, durably. */
 int union_flatten(struct unionfs *fs, struct progress *progress, struct error *error);
 

@@ -231,19 +231,20 @@ static int close_staged(struct unionfs *fs)
 	return staged_close(take(&fs->staged));
 }
 
-int upper_close(struct unionfs *fs)
+int upper_close(struct unionfs *fs, bool is_saved)
 {
 	int err = fs->work.dir && !fs->stuck ? work_clear(&fs->work) : 0;
 
 	if (err)
 		log_warning("cannot clear the work directory: %s", strerror(-err));
 	err = fs->staged ? close_staged(fs) : 0;
+	err = usage_stop(fs, is_saved && !err && !fs->stuck) ?: err;
 	/* The reverse of the order of claiming, so that a waiting mount waits only once. */
 	owner_release(fs->work_claim);
 	owner_release(fs->upper_claim);
 	/* The next owner of a local layer need not wait for the disk. */
 	if (fs->upper.root && fs->changed && !fs->is_volatile)
-		err = store_sync_all(fs->upper.root);
+		err = store_sync_all(fs->upper.root) ?: err;
 	drop_roots(fs);
 	store_put(fs->workdir.root);
 	store_put(fs->claimed.root);

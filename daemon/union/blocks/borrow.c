@@ -140,8 +140,11 @@ void borrow_end(struct node *node)
 
 void borrow_revert(struct node *node)
 {
+	autousage struct usage_change change = { 0 };
+
 	if (!node->blocks || !node->blocks->grown || !node->blocks->limit)
 		return;
+	usage_begin(&change, node);
 	node->cell->map_epoch++;
 	borrow_set_data(node, node->blocks->stored ? DATA_MAP_UNREAD : DATA_METACOPY, NULL);
 }

@@ -184,6 +184,7 @@ int fill_range(struct node *node, uint64_t offset, uint64_t end)
 	autoput struct store_obj *obj = NULL;
 	int err = node_reach(node, &obj) ?: file_cache_get(node, &ref), restored;
 
+	err = err ?: usage_claim_blocks(node, offset, end);
 	if (err)
 		return err;
 	filling.to = ref.file;
@@ -234,7 +235,10 @@ int fill_finish(struct node *node)
 
 int fill_whole(struct node *node)
 {
-	int err = node->borrowed_size ? fill_range(node, 0, node->borrowed_size) : 0;
+	autousage struct usage_change change = { 0 };
+	int err;
 
+	usage_begin(&change, node);
+	err = node->borrowed_size ? fill_range(node, 0, node->borrowed_size) : 0;
 	return err ?: fill_finish(node);
 }

@@ -117,7 +117,7 @@ ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, c
 	bool own;
 
 	guard(&node->copy_lock);
-	done = begin(node, offset, offset + size);
+	done = begin(node, offset, offset + size) ?: usage_claim_write(node, offset, &size);
 	if (!done && node->blocks)
 		done = prepare_edges(ref, offset, offset + size);
 	done = done ?: writer(ref->file, buffer, size, offset);
@@ -134,6 +134,23 @@ ssize_t partial_write(const struct file_ref *ref, typeof(store_write) *writer, c
 	return borrow_hold(node, offset, end) ?: unsaved_note(ref) ?: (ssize_t)(end - offset);
 }
 
+/* The range starts and ends with a block. */
+static int fill_and_save(const struct file_ref *ref, uint64_t offset, uint64_t end)
+{
+	int err = fill_range(ref->node, offset, end) ?: borrow_hold(ref->node, offset, end);
+
+	return err ?: unsaved_note(ref) ?: unsaved_save(ref->node);
+}
+
+/* A limit counts only the blocks that a file holds, so under one, to reserve is to copy. */
+static int reserve(const struct file_ref *ref, uint64_t offset, uint64_t end)
+{
+	end = MIN(roundup(end, BLOCK), ref->node->borrowed_size);
+	if (!ref->node->fs->usage.limit.bytes || offset >= end)
+		return 0;
+	return fill_and_save(ref, offset - offset % BLOCK, end);
+}
+
 int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint64_t length)
 {
 	bool zeroes = mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE);
@@ -143,6 +160,8 @@ int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint
 
 	guard(&node->copy_lock);
 	err = begin(node, 0, mode & FALLOC_FL_KEEP_SIZE ? 0 : end);
+	if (!err && node->blocks)
+		err = zeroes ? usage_claim_blocks(node, offset, end) : reserve(ref, offset, end);
 	if (err)
 		return err;
 	if (!node->blocks)
@@ -215,9 +234,11 @@ int partial_resize(struct node *node, uint64_t size, bool *cut)
 int partial_fill_some(struct node *node, uint64_t *offset)
 {
 	autoput_file struct file_ref ref = { 0 };
+	autousage struct usage_change change = { 0 };
 	int err = file_cache_get(node, &ref);
 	uint64_t end;
 
+	usage_begin(&change, node);
 	guard(&node->copy_lock);
 	err = err ?: make_ready(node);
 	if (err || !node_borrows(node))
@@ -228,7 +249,7 @@ int partial_fill_some(struct node *node, uint64_t *offset)
 		return fill_whole(node);
 
 	err = node->blocks ? 0 : borrow_start(node);
-	err = err ?: fill_range(node, *offset, end) ?: borrow_hold(node, *offset, end);
+	err = err ?: fill_and_save(&ref, *offset, end);
 	*offset = end;
-	return err ?: unsaved_note(&ref) ?: unsaved_save(node);
+	return err;
 }

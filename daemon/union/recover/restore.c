@@ -45,6 +45,9 @@ static bool find_parked(void *context, work_name name, const struct attr *attr)
 	struct unionfs *fs = context;
 	autoput_node struct node *node = node_find_copy(fs, layer_ino(&fs->upper, attr));
 
+	/* A second link was on its way to a name, and is about to be removed. */
+	if (node && node->parked && attr->nlink == 2)
+		node_set_dead(node, true);
 	if (!node || !name || node->parked)
 		return false;
 	node->parked = name;
@@ -104,7 +107,7 @@ int restore_nodes(struct unionfs *fs)
 	}
 	if (!err && fs->journal)
 		err = redo_replay(fs);
-	return err;
+	return err ?: usage_start(fs, &inherited);
 }
 
 int restore_wake(struct node *node, struct store_obj *obj)
