@@ -44,6 +44,22 @@ static const char *why_slow(const struct mount *mount)
 				   mount->tenant->no_fast_path.text;
 }
 
+static json_t *limit_or_null(uint64_t limit)
+{
+	return limit ? json_integer((json_int_t)limit) : json_null();
+}
+
+static json_t *describe_usage(const struct mount *mount)
+{
+	struct union_usage used;
+
+	if (mount->state != MOUNT_SERVED || !mount->fs || !union_usage(mount->fs, &used))
+		return json_null();
+	return json_pack("{s:I, s:I, s:o, s:o}", "bytes", (json_int_t)used.bytes, "inodes",
+			 (json_int_t)used.inodes, "bytes_limit", limit_or_null(mount->options.size),
+			 "inodes_limit", limit_or_null(mount->options.inodes));
+}
+
 /* Under tenant.lock. A mount that is recovering may be changing all but its request. */
 static json_t *describe(const struct mount *mount)
 {
@@ -55,12 +71,12 @@ static json_t *describe(const struct mount *mount)
 		mount->state == MOUNT_FAILED ? mount->cell->cause : mount->obstacle.text;
 	const char *slow = served ? why_slow(mount) : "it is not served";
 
-	return json_pack("{s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o, s:b, s:o}",
+	return json_pack("{s:o, s:o, s:o, s:o, s:b, s:b, s:o, s:s, s:i, s:s, s:o, s:b, s:o}",
 			 "mountpoint", report_text(mount_point(mount)), "device",
 			 json_sprintf("%u:%u", major(mount->device), minor(mount->device)),
-			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]),
-			 "read_only", !!(mount->options.flags & MS_RDONLY), "fast_path", !slow,
-			 "no_fast_path", report_text_or_null(slow), "share",
+			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]), "usage",
+			 describe_usage(mount), "read_only", !!(mount->options.flags & MS_RDONLY),
+			 "fast_path", !slow, "no_fast_path", report_text_or_null(slow), "share",
 			 share_name(served ? mount->sharing : 0), "id",
 			 served ? (int)mount->account : 0, "state", states[mount->state], "cause",
 			 report_text_or_null(served ? NULL : cause), "io_uring",

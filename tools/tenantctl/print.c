@@ -74,6 +74,22 @@ static void print_settings(json_t *report)
 	}
 }
 
+static void print_usage(json_t *usage)
+{
+	json_int_t bytes = json_integer_value(json_object_get(usage, "bytes_limit"));
+	json_int_t inodes = json_integer_value(json_object_get(usage, "inodes_limit"));
+
+	if (!json_is_object(usage))
+		return;
+	printf("  %-22s %lld", "  usage", json_integer_value(json_object_get(usage, "bytes")));
+	if (bytes)
+		printf(" of %lld", bytes);
+	printf(" bytes, %lld", json_integer_value(json_object_get(usage, "inodes")));
+	if (inodes)
+		printf(" of %lld", inodes);
+	puts(" inodes");
+}
+
 static void print_mounts(json_t *report)
 {
 	json_t *item;
@@ -102,6 +118,7 @@ static void print_mounts(json_t *report)
 			       *text_of(item, "cause") ? ": " : "");
 		print_field(item, "cause");
 		putchar('\n');
+		print_usage(json_object_get(item, "usage"));
 	}
 	json_array_foreach(json_object_get(report, "disconnected"), index, item) {
 		printf("  %-22s ", "disconnected");

@@ -324,6 +324,7 @@ static int open_union(struct preparation *preparation)
 		.image_id = options->image ? mount->pinned.tag.id.hex : NULL,
 		.whole_copies = options->cow == COW_FILE,
 		.is_volatile = options->is_volatile,
+		.limit = { options->size, options->inodes },
 		.holder = preparation->holder,
 		.deadline = preparation->deadline,
 		.section = mount->section,
