@@ -322,7 +322,13 @@ static int cephfs_remove(struct store_obj *dir, const char *name, bool is_dir)
 static int cephfs_rename(struct store_obj *from_dir, const char *from, struct store_obj *to_dir,
 			 const char *to, unsigned int flags)
 {
+	autoput struct store_obj *source = NULL;
+	/* If the source is missing, the client makes every later lookup of @to wait for ever. */
+	int err = lookup(from_dir, from, &source);
+
 	(void)flags;
+	if (err)
+		return err;
 	return CHANGE_MDS(
 		to_dir, CHANGES_ENTRIES,
 		ceph_ll_rename(ON(from_dir), from, cephfs_obj(to_dir)->inode, to, AS_ROOT(to_dir)));
