@@ -41,8 +41,11 @@ static int copy_extent(struct staged *store, const struct extent *extent, struct
 	for (uint64_t done = 0; !err && done < length; done += COPY_BYTES) {
 		size_t size = MIN(length - done, COPY_BYTES);
 
+		if (store->is_closing)
+			return -EINTR;
 		spool_read(&store->records, extent->source + done, buffer, size);
 		err = store_write_all(file, buffer, size, extent->start + done);
+		store->progress += !err;
 	}
 	return err;
 }
@@ -132,7 +135,8 @@ static int update_attr(const struct delta *delta, struct store_obj *obj)
 	unsigned int what = err ? 0 : differences(&have, &delta->attr);
 
 	what |= delta->is_new ? CHANGE_BTIME : 0;
-	what |= delta->has_new_entries ? CHANGE_MTIME : 0;
+	/* Also if it seems right. Only an mtime that was set is proof against this client's death. */
+	what |= delta->has_new_entries || delta->has_new_data ? CHANGE_MTIME : 0;
 	return err || !what ? err : store_change(obj, &delta->attr, what);
 }
 

@@ -92,6 +92,12 @@ static int give_name(struct inode *inode, struct store_obj *obj, const struct na
 	return S_ISDIR(inode->type) ? 0 : add_link(obj, dir, change->entry->name);
 }
 
+static bool is_streamed(const struct inode *inode)
+{
+	guard(&inode->store->lock);
+	return inode->data.is_streamed;
+}
+
 /* The shipper may have made it for bulk data, or an earlier attempt may have. */
 static bool may_exist(const struct delta *delta)
 {
@@ -121,7 +127,7 @@ int apply_placing(const struct task *task)
 	else if (!err)
 		err = give_name(inode, obj, first, delta->is_new || delta_leaves_origin(delta));
 	if (!err && delta->is_new && S_ISREG(inode->type) &&
-	    first->dir->inode == inode->store->area)
+	    (first->dir->inode == inode->store->area || is_streamed(inode)))
 		err = stored_inherit_layout(inode, obj, area);
 	for (struct name_change *gain = first; !err && (gain = delta_next_gain(delta, gain));)
 		err = give_name(inode, obj, gain, false);

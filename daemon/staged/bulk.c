@@ -76,7 +76,7 @@ int bulk_sync(struct bulk *bulk)
 	int err = 0;
 
 	for (size_t i = 0; !err && i < bulk->count; i++)
-		err = store_fsync(bulk->files[i].file, false);
+		err = store_fsync(bulk->files[i].file, true);
 	return err;
 }
 

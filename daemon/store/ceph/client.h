@@ -83,6 +83,7 @@ struct cephfs_obj {
 	_Atomic uint64_t losses_told;
 	struct cephfs_tracker *tracker; /* held; that of the object from which it was reached */
 	unsigned int touches; /* touched.lock; of enum change_kind, while it is listed there */
+	atomic_bool is_settled; /* since its last full fsync, only writes have changed it */
 };
 
 struct cephfs_file {

@@ -256,21 +256,27 @@ static int confirm_rank(struct store_file *file)
 int cephfs_fsync(struct store_file *file, bool data_only)
 {
 	struct store_obj *obj = file_of(file)->obj;
+	/*
+	 * A data-only sync leaves a new size with the client. But if that dies, the MDS finds the
+	 * size from the data. In a union nobody looks earlier.
+	 */
+	bool skips_mds =
+		data_only && tracker_is_for(obj, CEPHFS_UNION) && cephfs_obj(obj)->is_settled;
 	int err;
 
-	/* A data-only sync would leave the new size with the client. */
-	(void)data_only;
-	/* Beforehand, so that a write made meanwhile takes it back. */
-	file_of(file)->is_synced = true;
+	/* Beforehand, so that a change made meanwhile takes them back. */
+	file_of(file)->is_synced = cephfs_obj(obj)->is_settled = true;
 	cephfs_charge();
 	touched_begin_read(file);
-	err = ASK_OSDS(obj, cephfs_handle(file) ? ceph_ll_fsync(THROUGH(file), 0) :
+	err = ASK_OSDS(obj, cephfs_handle(file) ? ceph_ll_fsync(THROUGH(file), skips_mds) :
 						  ceph_ll_sync_inode(ON(obj), 0));
 	err = take_loss(file) ?: err;
 	if (err)
-		file_of(file)->is_synced = false;
+		file_of(file)->is_synced = cephfs_obj(obj)->is_settled = false;
 	/* fsync may succeed after an eviction, and does not wait for a size that is on its way. */
 	err = err ?: confirm_rank(file);
 	touched_end_read(file);
-	return err ?: tracker_sync(obj);
+	if (err)
+		return err;
+	return skips_mds ? cephfs_check_session(cephfs_obj(obj)->client) : tracker_sync(obj);
 }

@@ -66,8 +66,13 @@ int cephfs_inherit_layout(struct store_obj *file, struct store_obj *made_in,
 			  struct store_obj *bound_for)
 {
 	char wanted[LAYOUT_SIZE], *space;
-	int err = compare_layouts(made_in, bound_for, wanted);
+	struct attr attr;
+	int err = store_stat(file, &attr);
 
+	/* The call may be repeated, but a file that has had data keeps its layout. */
+	if (err || attr.size)
+		return err;
+	err = compare_layouts(made_in, bound_for, wanted);
 	if (err <= 0)
 		return err;
 	if (!*wanted)
@@ -77,7 +82,7 @@ int cephfs_inherit_layout(struct store_obj *file, struct store_obj *made_in,
 	err = store_setxattr(file, "ceph.file.layout", wanted,
 			     space ? (size_t)(space - wanted) : strlen(wanted), 0);
 	if (err)
-		return err;
+		return err == -ENOTEMPTY ? 0 : err;
 	if (!space)
 		return store_removexattr(file, XATTR_NAMESPACE);
 	space += strlen(NAMESPACE_KEY);

@@ -21,6 +21,7 @@ int touched_add(struct store_obj *obj, unsigned int kinds)
 {
 	struct touched *touched = touched_of(obj);
 
+	cephfs_obj(obj)->is_settled = false;
 	if (!touched || (cephfs_obj(obj)->client->has_one_rank && !(kinds & CHANGES_FILE_MTIME)))
 		return 0;
 	guard(&touched->lock);
