@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -138,9 +139,11 @@ LIBC_STEP(IN_PLACE, int, renameat2, (int d, const char *n, int e, const char *o,
 	  (d, n, e, o, f))
 LIBC_STEP(IN_PLACE, int, removexattr, (const char *p, const char *n), (p, n))
 LIBC_STEP(IN_PLACE, int, chmod, (const char *p, mode_t m), (p, m))
+LIBC_STEP(IN_PLACE, int, fchmod, (int d, mode_t m), (d, m))
 LIBC_STEP(IN_PLACE, int, fchownat, (int d, const char *n, uid_t u, gid_t g, int f), (d, n, u, g, f))
 LIBC_STEP(IN_PLACE, int, utimensat, (int d, const char *n, const struct timespec t[2], int f),
 	  (d, n, t, f))
+LIBC_STEP(IN_PLACE, int, truncate64, (const char *p, off64_t s), (p, s))
 LIBC_STEP(IN_PLACE, int, ftruncate64, (int d, off64_t s), (d, s))
 LIBC_STEP(IN_PLACE, int, fsync, (int d), (d))
 LIBC_STEP(IN_PLACE, int, fdatasync, (int d), (d))
@@ -181,6 +184,22 @@ READ(int, ceph_readdirplus_r,
      (CLIENT, struct ceph_dir_result *d, struct dirent *e, STATUS, Inode **out),
      (c, d, e, stx, want, flags, out))
 /* clang-format on */
+
+/* A store makes a regular file with this. */
+int openat64(int d, const char *n, int flags, ...)
+{
+	va_list args;
+	mode_t mode;
+
+	va_start(args, flags);
+	mode = (flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(args, mode_t) : 0;
+	va_end(args);
+	if ((flags & O_EXCL) && step_fails("openat", TAKES_SPACE)) {
+		errno = ENOSPC;
+		return -1;
+	}
+	return NEXT(openat64)(d, n, flags, mode);
+}
 
 /* A volume notes the end of a lock first, so a death just before this is a case of its own. */
 int flock(int d, int operation)
