@@ -61,7 +61,9 @@ CONNECT = """
 import socket, time
 for _ in range(3):
     start = time.monotonic()
-    socket.create_connection(("10.213.0.1", 3300), 60).close()
+    with socket.create_connection(("10.213.0.1", 3300), 60) as monitor:
+        # The banner comes only if the guest's packets after the first get through too.
+        assert monitor.recv(1) == b"c"
     print(time.monotonic() - start)
 """
 
