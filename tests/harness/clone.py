@@ -137,19 +137,55 @@ class Clone:
     def snapshot(self) -> tree.Snapshot:
         return tree.snapshot(self.path)
 
+    @property
+    def is_staged(self) -> bool:
+        """Whether its changes reach `upper` and `work` only some time after they are made."""
+        return self.upper is not None and self.upper.store.kind == "ceph"
+
+    def settle(self) -> None:
+        """Wait until `upper` and `work` have every change so far. It may be unmounted."""
+        if self.is_staged and self.tenant.daemon:
+            self.tenant.sync()
+
+    @property
+    def stored(self) -> Layer:
+        """`upper`, settled. Use this to look at the layer, or change it, behind the daemon."""
+        assert self.upper
+        self.settle()
+        return self.upper
+
     def leftovers(self) -> list[str]:
-        """What the work area holds besides its reserve."""
+        """What the settled work area holds besides its reserve and the log of a live mount."""
         assert self.work
-        return [name for name in os.listdir(self.work / "tenantfs") if name != "reserve"]
+        self.settle()
+        area = self.work / "tenantfs"
+        names = [name for name in os.listdir(area) if name != "reserve"]
+        if "log" in names and self.is_staged and self.is_mounted():
+            names.remove("log")
+            names += [f"log/{name}" for name in os.listdir(area / "log") if name.startswith("i")]
+        return names
 
     def check_fresh_mount(self) -> None:
-        """A fresh mount must show the same tree, inode numbers included."""
+        """A fresh mount must show the same tree, inode numbers included.
+
+        A backlog is seen twice: as a mount takes it over, and then as it has been applied.
+        """
         assert self.checked is not None
         before = tree.snapshot(self / self.checked)
         gc.collect(1)
+        self._check_remount(before, "a fresh mount")
+        if self.is_staged and self._has_backlog():
+            self.settle()
+            self._check_remount(before, "a mount of the drained layer")
+
+    def _has_backlog(self) -> bool:
+        return self.tenant.stats()["backlog"]["bytes"] > 0
+
+    def _check_remount(self, before: tree.Snapshot, what: str) -> None:
+        assert self.checked is not None
         self.remount()
         changes = tree.differences(tree.snapshot(self / self.checked), before, ignore={"ctime"})
-        assert not changes, "a fresh mount shows another tree:\n" + "\n".join(changes[:30])
+        assert not changes, f"{what} shows another tree:\n" + "\n".join(changes[:30])
 
 
 class Mounter:
