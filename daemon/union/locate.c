@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "union/node.h"
+#include "union/ctime.h"
 
 static int walk_to_copy(const struct node *node, struct store_obj **out)
 {
@@ -92,6 +92,7 @@ void node_adjust(struct node *node, struct attr *attr)
 	if (node->data == DATA_UNSIZED)
 		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);
+	ctime_note(node, attr->ctime);
 	if (node->markers.holds_mtime)
 		attr->mtime = node->markers.mtime;
 }

@@ -22,6 +22,7 @@ struct node_cell {
 	uint64_t lower; /* an image id, or 0 */
 	_Atomic uint64_t upper_ino; /* 0 without a copy */
 	uint64_t lookups; /* lock */
+	uint64_t ctime_ns; /* lock; of its copy, or 0. See ctime.h. */
 	uint32_t type;
 	_Atomic enum node_sharing sharing; /* share_lock */
 	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */

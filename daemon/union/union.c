@@ -4,8 +4,8 @@
 
 #include "layer/owner.h"
 #include "union/blocks/small.h"
+#include "union/ctime.h"
 #include "union/dir_cache.h"
-#include "union/lookup.h"
 #include "union/recover/pending_names.h"
 #include "union/recover/restore.h"
 #include "union/upper.h"
@@ -77,28 +77,8 @@ bool union_upper_was_taken(struct unionfs *fs)
 	return owner_was_passed(fs->upper_claim);
 }
 
-static int start_upper(struct unionfs *fs)
-{
-	automarks struct marks marks = { 0 };
-	struct attr attr;
-	int err;
-
-	err = store_stat(fs->upper.root, &attr) ?:
-		      layer_inspect(&fs->upper, fs->upper.root, &attr, &marks);
-	if (err)
-		return err;
-	node_attach_copy(fs->root, attr.ino, COPY_READY);
-	if (marks.opaque) {
-		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
-		fs->root->lower = NULL;
-	}
-	return lookup_scan_dir(fs->root, fs->upper.root);
-}
-
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 {
-	int err;
-
 	fs->kernel = *kernel;
 	fs->root = node_new(fs, TREE_ROOT_ID, S_IFDIR);
 	if (!fs->root)
@@ -106,8 +86,7 @@ int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 	fs->root->lower = image_root(fs->image);
 	fs->root->ino = fs->root->lower->attr.ino;
 	table_add(&fs->by_id, &fs->root->by_id, TREE_ROOT_ID);
-	err = fs->upper.root ? start_upper(fs) : 0;
-	return err ?: restore_nodes(fs);
+	return restore_nodes(fs);
 }
 
 void union_retire(struct tree *tree)
@@ -138,6 +117,7 @@ int union_free(struct unionfs *fs)
 	journal_free(fs->journal);
 	pending_names_close(fs);
 	dir_caches_free(&fs->dir_caches);
+	ctime_stop(fs);
 	node_free_all(fs);
 	err = upper_close(fs, !unsaved);
 	free(fs->small_ids);

@@ -5,10 +5,29 @@
 
 #include "base/array.h"
 #include "union/blocks/small.h"
+#include "union/ctime.h"
 #include "union/index.h"
 #include "union/lookup.h"
 #include "union/recover/pending_names.h"
 #include "union/recover/redo.h"
+
+static int read_root(struct unionfs *fs)
+{
+	automarks struct marks marks = { 0 };
+	struct attr attr;
+	int err;
+
+	err = store_stat(fs->upper.root, &attr) ?:
+		      layer_inspect(&fs->upper, fs->upper.root, &attr, &marks);
+	if (err)
+		return err;
+	node_attach_copy(fs->root, attr.ino, COPY_READY);
+	if (marks.opaque) {
+		node_withdraw(fs->root, FUSEBPF_NAMES | FUSEBPF_DATA);
+		fs->root->lower = NULL;
+	}
+	return lookup_scan_dir(fs->root, fs->upper.root);
+}
 
 static int inherit_nodes(struct unionfs *fs, struct node_list *inherited)
 {
@@ -93,6 +112,10 @@ int restore_nodes(struct unionfs *fs)
 	autoput_nodes struct node_list inherited = { 0 };
 	int err = inherit_nodes(fs, &inherited);
 
+	if (err)
+		return err;
+	ctime_start(fs, &inherited);
+	err = fs->upper.root ? read_root(fs) : 0;
 	if (err)
 		return err;
 	inherit_names(fs);

@@ -8,7 +8,7 @@
 
 #include "union/node.h"
 
-/* Once the root is there. It also loads the index. A new mount has nothing else to take up. */
+/* Once the root has its node. A new mount only reads the upper layer's root and index. */
 int restore_nodes(struct unionfs *fs);
 /* Under tree_lock. If the node is dormant, read the markers of @obj, which is its copy. */
 int restore_wake(struct node *node, struct store_obj *obj);
