@@ -14,6 +14,9 @@ def scaled(*, guest, host, long):
     return long if LONG else guest if IN_GUEST else host
 
 
+MODEL_SECONDS = float(os.environ.get("TENANTFS_MODEL_SECONDS", scaled(guest=0, host=0, long=600)))
+
+
 def _unless_long(marker):
     return pytest.mark.usefixtures() if LONG else marker
 

@@ -35,6 +35,9 @@ class Pair:
 
     def attach(self):
         self.clone.mount()
+        self.open()
+
+    def open(self):
         self.subject, self.oracle = Actor(self.clone.path), Actor(self.plain)
 
     def release(self):
@@ -60,11 +63,14 @@ class Pair:
             return False
         return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
-    def apply(self, user, name, *args):
+    def apply(self, user, name, *args, may_be_full=False):
+        """With `may_be_full`, the clone may refuse the operation, which then has no effect."""
         if self._would_open_a_node(name, args):
             return None
-        expected = self.oracle.run(user, name, *args)
         actual = self.subject.run(user, name, *args)
+        if may_be_full and actual == "ENOSPC":
+            return actual
+        expected = self.oracle.run(user, name, *args)
         assert actual == expected, f"the result is {actual!r}, not {expected!r}"
         if name == "stat" and isinstance(expected, dict):
             self._check_inode(args[0], self.subject.status(args[0]).st_ino)

@@ -19,10 +19,9 @@ from pathlib import Path
 import pytest
 
 from model import runner
-from model.effort import scaled
+from model.effort import MODEL_SECONDS, scaled
 from model.shrink import Shrinker, dump
 
-SECONDS = float(os.environ.get("TENANTFS_MODEL_SECONDS", scaled(guest=0, host=0, long=600)))
 SHRINK_SECONDS = float(os.environ.get("TENANTFS_MODEL_SHRINK", "30"))
 SEEDS = scaled(guest=1, host=8, long=None)
 STEPS = 300
@@ -37,13 +36,13 @@ def seeds(configuration):
     """By default each configuration has seeds of its own, which makes a run cover more."""
     own = zlib.crc32(str(configuration).encode()) % 1000 * 100_000
     first = int(os.environ.get("TENANTFS_MODEL_SEED", own))
-    if not SECONDS:
+    if not MODEL_SECONDS:
         return range(first, first + (SEEDS or 1))
-    deadline = time.monotonic() + SECONDS
+    deadline = time.monotonic() + MODEL_SECONDS
     return itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.count(first))
 
 
-@pytest.mark.timeout(SECONDS + MOST_FAILURES * SHRINK_SECONDS + 300)
+@pytest.mark.timeout(MODEL_SECONDS + MOST_FAILURES * SHRINK_SECONDS + 300)
 def test_random_operations_match_a_plain_directory(configuration, store, new_tenant, scratch):
     where = store, new_tenant(), scratch
     tried, failures = [], []
