@@ -16,19 +16,21 @@ from rig.pattern import KIB, MIB, PATTERN
 from rig.process import RunError, positive, run_main, say, scratch_directory
 from rig.report import Table
 from rig.stacks import Host, Image, cold_host
+from rig.unions import Tenantfs
 
-FILE_SIZE, FILES_PER_DIRECTORY = 16 * KIB, 100
+FILE_SIZE, FILES_PER_DIRECTORY = 32 * KIB, 100
 OVERLOAD = 10
 # The applier is timed on a backlog of this many limits, under a limit that is far away.
 BURST, ROOMY = 2, 16
 # A fleeting file is deleted once this many more have been written.
 LIFETIME = 10
+FILES_PER_LOOK = 1000
 
 APPLIER, SETTLED = "The applier alone, files/s", "The writer once settled, files/s"
 IDLE, EARLY, LATE = (
     f"Memory {x}, MiB" for x in ("at first", "peak, first half", "peak, second half")
 )
-PAUSE = "Longest pause, s"
+PAUSE, BACKLOG = "Longest pause, s", "Largest backlog, MiB"
 KEPT, FLEETING = "MDS requests per file that stays", "MDS requests per fleeting file"
 
 
@@ -40,18 +42,25 @@ def bytes_of(number: int) -> bytes:
     return number.to_bytes(8) + PATTERN[8:FILE_SIZE]
 
 
-def files_write(top: Path, numbers: range) -> tuple[float, float]:
-    """The files per second, and the seconds of the slowest."""
-    start = latest = time.perf_counter()
-    longest = 0.0
+@dataclass
+class Writing:
+    files_per_second: float = 0
+    longest_seconds: float = 0
+    largest_backlog: int = 0
+
+
+def files_write(tenant: Tenantfs, top: Path, numbers: range) -> Writing:
+    seen, start = Writing(), time.perf_counter()
     for number in numbers:
-        path = top / name_of(number)
+        path, began = top / name_of(number), time.perf_counter()
         if not number % FILES_PER_DIRECTORY:
             path.parent.mkdir(parents=True)
         path.write_bytes(bytes_of(number))
-        earlier, latest = latest, time.perf_counter()
-        longest = max(longest, latest - earlier)
-    return len(numbers) / (latest - start), longest
+        seen.longest_seconds = max(seen.longest_seconds, time.perf_counter() - began)
+        if not (number + 1) % FILES_PER_LOOK:
+            seen.largest_backlog = max(seen.largest_backlog, tenant.status()["backlog"]["bytes"])
+    seen.files_per_second = len(numbers) / (time.perf_counter() - start)
+    return seen
 
 
 def files_check(top: Path, count: int) -> None:
@@ -85,7 +94,7 @@ class Sample:
         count = BURST * self.limit // FILE_SIZE
         host.tenant.set(backlog_size=ROOMY * self.limit)
         before = mds_requests()
-        files_write(root, range(count))
+        files_write(host.tenant, root, range(count))
         start = time.perf_counter()
         host.sync(root)
         self.add(APPLIER, count / (time.perf_counter() - start))
@@ -98,13 +107,14 @@ class Sample:
         with memory.peaks_of(daemon) as idle:
             pass
         with memory.peaks_of(daemon) as early:
-            _, early_pause = files_write(root, range(count // 2))
+            first = files_write(host.tenant, root, range(count // 2))
         with memory.peaks_of(daemon) as late:
-            speed, late_pause = files_write(root, range(count // 2, count))
-        self.add(SETTLED, speed)
+            second = files_write(host.tenant, root, range(count // 2, count))
+        self.add(SETTLED, second.files_per_second)
+        self.add(BACKLOG, max(first.largest_backlog, second.largest_backlog) / MIB)
         for row, peaks in (IDLE, idle), (EARLY, early), (LATE, late):
             self.add(row, peaks[memory.HELD] / MIB)
-        self.add(PAUSE, max(early_pause, late_pause))
+        self.add(PAUSE, max(first.longest_seconds, second.longest_seconds))
         return count
 
     def fleeting(self, host: Host, root: Path) -> int:
@@ -141,6 +151,8 @@ def targets_set(report: Report, figures: Table, column: str) -> None:
 
     speed, growth = ratio(SETTLED, APPLIER), ratio(LATE, EARLY)
     report.target_at_least(0.8, f"{column}: settled speed / the applier's", speed)
+    fullness = max(figures.rows[BACKLOG][column]) / report.arguments.limit
+    report.target_at_most(1, f"{column}: largest backlog / the limit", fullness)
     report.target_at_most(1.25, f"{column}: peak memory, second half / first half", growth)
     report.target_at_most(1, f"{column}: longest pause, s", max(figures.rows[PAUSE][column]))
     requests = figures.median(FLEETING, column)
@@ -171,8 +183,9 @@ def main() -> int:
     for rtt in arguments.rtt:
         targets_set(report, figures, delay.name_of(rtt))
     report.publish(
-        f"a limit of {arguments.limit} MiB, {OVERLOAD * limit // FILE_SIZE:,} files of 16 KiB,"
-        f" {arguments.fleeting:,} fleeting files; {delay.conditions_of(arguments.rtt)}",
+        f"a limit of {arguments.limit} MiB, {OVERLOAD * limit // FILE_SIZE:,} files"
+        f" of {FILE_SIZE // KIB} KiB, {arguments.fleeting:,} fleeting files;"
+        f" {delay.conditions_of(arguments.rtt)}",
         figures,
     )
     return 0

@@ -54,8 +54,9 @@ class Contender:
                     with delay.of(self.rtt):
                         start = time.perf_counter()
                         self.alone[name].append(command_ms(*command))
-                        host.sync(root)
-                        self.synced[name].append((time.perf_counter() - start) * 1000)
+                        if not report.arguments.back_to_back:
+                            host.sync(root)
+                            self.synced[name].append((time.perf_counter() - start) * 1000)
 
                 host.sync(root)
                 work.run(root, step)
@@ -79,7 +80,8 @@ def contenders_of(arguments: argparse.Namespace) -> list[Contender]:
     contenders = [Contender(ALL_LOCAL, 0), *(Contender(stacks.STAGED, x) for x in arguments.rtt)]
     if arguments.tree != "installs" and not arguments.no_local_upper:
         contenders += [Contender(LOCAL_UPPER, each) for each in arguments.rtt]
-    if delays := [x for x in arguments.rtt if x <= arguments.unstaged_up_to]:
+    delays = [each for each in arguments.rtt if each <= arguments.unstaged_up_to]
+    if delays and not arguments.back_to_back:
         earlier = tenantfs_at(arguments.unstaged)
         contenders += [Contender(Stack(stacks.CEPH, earlier.name, earlier), x) for x in delays]
     return contenders
@@ -93,7 +95,8 @@ def table_of(report: Report, contenders: list[Contender]) -> Table:
         for step in ours.alone:
             row, with_sync = f"{delay.name_of(ours.rtt)}: {step}", f"{OURS}, with sync"
             figures.add(row, OURS, *ours.alone[step])
-            figures.add(row, with_sync, *ours.synced[step])
+            if ours.synced:
+                figures.add(row, with_sync, *ours.synced[step])
             for peer in peers:
                 if peer.stack.place == stacks.CEPH:
                     figures.add(row, name := f"{peer.stack.name}, with sync", *peer.synced[step])
@@ -128,6 +131,9 @@ def arguments_parse() -> argparse.Namespace:
     parser.add_argument(
         "--no-local-upper", action="store_true", help="leave out the local upper on a CephFS image"
     )
+    parser.add_argument(
+        "--back-to-back", action="store_true", help="no sync after a step, and so no unstaged peer"
+    )
     return parser.parse_args()
 
 
@@ -146,7 +152,8 @@ def main() -> int:
         for contender in in_turns(contenders, arguments.rounds):
             contender.measure(work, image, report, scratch)
     figures = table_of(report, contenders)
-    report.publish(f"{work.description}; {delay.conditions_of(arguments.rtt)}", figures)
+    syncs = ", with no sync between the steps" if arguments.back_to_back else ""
+    report.publish(f"{work.description}{syncs}; {delay.conditions_of(arguments.rtt)}", figures)
     return 0
 
 
