@@ -190,6 +190,8 @@ int recover_view(struct staged *store, struct error *error)
 				   (uintmax_t)(position - store->cell->start));
 	if (!TAILQ_EMPTY(&store->batches))
 		TAILQ_FIRST(&store->batches)->was_tried = true;
+	/* A predecessor may have died with room for a record reserved, or while it dropped some. */
+	spool_cut(&store->records, TAILQ_EMPTY(&store->batches) ? 0 : store->cell->end);
 	spool_drop(&store->bulk,
 		   store->bulk_shipped == store->bulk_end ? UINT64_MAX : store->bulk_shipped);
 	return 0;
