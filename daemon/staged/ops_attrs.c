@@ -78,12 +78,16 @@ int staged_change(struct store_obj *obj, const struct attr *wanted, unsigned int
 int staged_inherit_layout(struct store_obj *file, struct store_obj *made_in,
 			  struct store_obj *bound_for)
 {
-	struct inode *inode = inode_of(file), *dir = inode_of(bound_for);
-	struct log_record record = {
-		1, { { ITEM_LAYOUT, inode_number(inode), .dir = inode_number(dir) } }
-	};
+	struct inode *inode = inode_of(file), *dir;
+	struct log_record record = { 0 };
 
 	(void)made_in;
+	/* A file with no name may be made in a directory that only a lower layer has. */
+	if (bound_for->ops != file->ops)
+		return 0;
+	dir = inode_of(bound_for);
+	record_add(&record,
+		   (struct item){ ITEM_LAYOUT, inode_number(inode), .dir = inode_number(dir) });
 	guard(&inode->store->lock);
 	/* The directory may have been deleted by now. */
 	if (!dir->attr.nlink)
