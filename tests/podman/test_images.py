@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import kernel, tree
+from limits.usage import fill
 from podman import changes
 from podman.engine import BASE
 from podman.ids import owner_of
@@ -122,3 +123,12 @@ def test_with_a_force_mask_owners_and_modes_come_from_xattrs(new_podman):
     assert (layer["data/owner"].uid, layer["data/owner"].gid) == (1000, 50)
     assert layer["data/mode"].mode & 0o7777 == 0o4710
     assert not [key for entry in layer.values() for key in entry.pax_headers if "xattr" in key]
+
+
+def test_limits_in_mountopt_bind_a_container_and_spare_its_image(new_podman):
+    podman = new_podman(storage='mountopt = "nodev,size=4MB,inodes=500"')
+    assert (Path(podman("image", "mount", BASE).strip()) / "bin/busybox").exists()
+    podman("image", "unmount", BASE)
+    with podman.mounted(podman.create(BASE)) as root:
+        assert os.statvfs(root).f_files == 500
+        assert fill(root / "filler") == 4 << 20
