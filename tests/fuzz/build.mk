@@ -8,10 +8,11 @@ FUZZ_SECONDS ?= 60
 fuzz_names := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 fuzz_programs := $(addprefix $(BUILD)/fuzz/,$(fuzz_names))
 fuzz_objects_of = $(patsubst %.c,$(BUILD)/obj/fuzz/%.o,$1)
-fuzzed_objects := $(call fuzz_objects_of,$(addprefix daemon/layer/,blockmap.c intent.c marker.c) \
-	$(addprefix daemon/base/,error.c path.c) \
-	$(addprefix daemon/host/,cpus.c idmap.c process.c rundir.c) \
-	$(addprefix daemon/proto/,config.c message.c options.c))
+fuzzed_objects := $(call fuzz_objects_of,daemon/failover/ledger.c \
+	$(filter-out %/version.c,$(wildcard daemon/base/*.c)) \
+	$(addprefix daemon/host/,cpus.c idmap.c process.c root_reserve.c rundir.c) \
+	$(wildcard $(patsubst %,daemon/%/*.c,layer proto staged store store/local)))
+fuzzed_archive := $(BUILD)/lib/libfuzzed.a
 fuzz_objects := $(fuzzed_objects) $(call fuzz_objects_of,$(wildcard tests/fuzz/*.c))
 
 $(fuzz_objects) $(fuzz_programs): private SANITIZER = -fsanitize=fuzzer,address,undefined \
@@ -24,9 +25,14 @@ $(fuzz_objects): $(BUILD)/obj/fuzz/%.o: %.c | test-setup
 	$(call begin,CC)
 	$(CLANG) $(ALL_CFLAGS) $(DAEMON_INCLUDES) -MMD -MP -c $< -o $@
 
-$(fuzz_programs): $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%.o $(fuzzed_objects)
+# An archive, so that a target gets only the parts that it uses.
+$(fuzzed_archive): $(fuzzed_objects)
+	$(archive)
+
+$(fuzz_programs): $(BUILD)/fuzz/%: $(BUILD)/obj/fuzz/tests/fuzz/%.o $(fuzzed_archive) \
+		$(LIBFUSEBPF)
 	$(call begin,LD)
-	$(CLANG) $(ALL_LDFLAGS) $^ -lxxhash -o $@
+	$(CLANG) $(ALL_LDFLAGS) -Wl,--wrap=store_open_unbuffered $^ $(LIBFUSEBPF_LIBS) -lxxhash -o $@
 
 .PHONY: fuzz run-fuzz-briefly $(addprefix fuzz-,$(fuzz_names))
 
