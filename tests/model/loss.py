@@ -124,6 +124,12 @@ class Life:
             host.run(BIN / "tenantctl", "stop", host.name, check=False)
             self._lose(host)
 
+    def abort(self):
+        """Free an operation that is stuck. It may have left this process without root's rights."""
+        self.trace.append("stuck, so the daemons were killed")
+        for host in self.hosts:
+            self.world.helpers.submit(host.tenant.abort)
+
     def clean(self):
         for host in self.hosts:
             host.crash()

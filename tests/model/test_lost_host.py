@@ -3,7 +3,7 @@
 
 That state is no older than the last sync. Unless the host was lost, it is the latest.
 
-TENANTFS_MODEL_SECONDS  try seeds for this long on each cluster, instead of each fault once
+TENANTFS_MODEL_SECONDS  try seeds for this long on each cluster, instead of a fixed few
 TENANTFS_MODEL_SEED     the first seed
 
 A seed fixes the layers, the operations and the faults, but not how far the daemon has got at each.
@@ -13,6 +13,7 @@ import itertools
 import os
 import random
 import subprocess
+import threading
 import time
 import traceback
 
@@ -24,6 +25,7 @@ from model.loss import FAULTS, Life, World
 
 ROUNDS = 12
 MOST_FAILURES = 3
+STUCK_SECONDS = 300  # for one seed
 QUICK = {
     "paxos_propose_interval": 0.01,
     "paxos_min_wait": 0.005,
@@ -47,8 +49,10 @@ def plans(ranks):
     if not MODEL_SECONDS:
         # The two clusters share the slow ones.
         slow = [name for name, weight in FAULTS.items() if weight < 1]
-        faults = [name for name in FAULTS if name not in slow[ranks - 1 :: 2]] + ["loss"] * 3
+        faults = [name for name in FAULTS if name not in slow[ranks - 1 :: 2]]
         yield first, random.Random(first).sample(faults, len(faults))
+        quick = ["loss", "loss_while_applying", "loss", "kill_while_applying"] * 2
+        yield from ((seed, quick) for seed in (first + 1, first + 2))
         return
     deadline = time.monotonic() + MODEL_SECONDS
     for seed in itertools.count(first):
@@ -61,6 +65,8 @@ def plans(ranks):
 def live(seed, faults, world):
     """Returns what went wrong, or None."""
     life = Life(seed, world)
+    watchdog = threading.Timer(STUCK_SECONDS, life.abort)
+    watchdog.start()
     try:
         life.start()
         for fault in faults:
@@ -71,6 +77,7 @@ def live(seed, faults, world):
         lines = [f"seed {seed}, after:", *map(str, life.trace[-12:]), traceback.format_exc(), *logs]
         return "\n".join(lines)
     finally:
+        watchdog.cancel()
         life.clean()
     life.remove_layers()
     return None
