@@ -9,6 +9,43 @@ struct bulk_file {
 	struct store_file *file;
 };
 
+struct bulk {
+	struct staged *store;
+	struct bulk_file *files;
+	size_t count;
+	uint64_t written; /* a position in the spool */
+
+	struct {
+		pthread_t thread;
+		const char *records;
+		size_t size;
+		int err;
+	} ahead;
+
+	char buffer[BULK_MAX_WRITE];
+};
+
+struct bulk *bulk_new(struct staged *store)
+{
+	struct bulk *bulk = malloc(sizeof(*bulk));
+
+	if (!bulk)
+		return NULL;
+	memset(bulk, 0, offsetof(struct bulk, buffer));
+	bulk->store = store;
+	return bulk;
+}
+
+void bulk_free(struct bulk *bulk)
+{
+	if (!bulk)
+		return;
+	for (size_t i = 0; i < bulk->count; i++)
+		store_close(bulk->files[i].file);
+	free(bulk->files);
+	free(bulk);
+}
+
 /* A file that the applier has yet to make starts in the log's directory, and is moved from there. */
 static int open_file(struct inode *inode, struct store_file **out)
 {
@@ -61,12 +98,13 @@ int bulk_write(struct bulk *bulk, const struct item *item)
 	struct bulk_file *open;
 	int err;
 
-	if (!bulk->buffer)
-		bulk->buffer = malloc(BULK_MAX_WRITE);
-	err = bulk->buffer ? get_file(bulk, item->inode, &open) : -ENOMEM;
+	if (item->source < bulk->written)
+		return 0;
+	err = get_file(bulk, item->inode, &open);
 	if (err)
 		return err;
 	spool_read(&bulk->store->bulk, item->source, bulk->buffer, item->length);
+	bulk->written = item->source + item->length;
 	guard(&open->inode->write_lock);
 	return store_write_all(open->file, bulk->buffer, item->length, item->offset);
 }
@@ -80,10 +118,54 @@ int bulk_sync(struct bulk *bulk)
 	return err;
 }
 
-void bulk_close(struct bulk *bulk)
+/* It stops at an ITEM_STREAM, which has to be in the log before the data that follows it. */
+static int write_ahead(struct bulk *bulk, const char *bytes, size_t size)
 {
-	for (size_t i = 0; i < bulk->count; i++)
-		store_close(bulk->files[i].file);
-	free(bulk->files);
-	free(bulk->buffer);
+	uint64_t total = 0;
+
+	while (total < BULK_ROUND_BYTES && size >= RECORD_HEAD_SIZE &&
+	       record_read_size(bytes) <= size) {
+		struct log_record record;
+		int err = record_decode(bytes, record_read_size(bytes), &record);
+
+		for (size_t i = 0; !err && i < record.count; i++) {
+			if (record.items[i].kind == ITEM_STREAM)
+				return 0;
+			if (record.items[i].kind != ITEM_BULK)
+				continue;
+			err = bulk_write(bulk, &record.items[i]);
+			total += record.items[i].length;
+		}
+		if (err)
+			return err;
+		size -= record_read_size(bytes);
+		bytes += record_read_size(bytes);
+	}
+	return 0;
+}
+
+static void *run_ahead(void *argument)
+{
+	struct bulk *bulk = argument;
+
+	throttle_enter(&bulk->store->flow);
+	bulk->ahead.err = write_ahead(bulk, bulk->ahead.records, bulk->ahead.size);
+	return NULL;
+}
+
+struct bulk *bulk_begin_ahead(struct staged *store, const char *records, size_t size)
+{
+	autoclose_bulk struct bulk *bulk = bulk_new(store);
+
+	if (!bulk)
+		return NULL;
+	bulk->ahead.records = records;
+	bulk->ahead.size = size;
+	return pthread_create(&bulk->ahead.thread, NULL, run_ahead, bulk) ? NULL : take(&bulk);
+}
+
+int bulk_await(struct bulk *bulk)
+{
+	pthread_join(bulk->ahead.thread, NULL);
+	return bulk->ahead.err;
 }

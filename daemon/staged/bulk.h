@@ -10,18 +10,33 @@
 #include "staged/state.h"
 
 #define BULK_MAX_WRITE (1U << 20)
+/* One round of shipping takes about this much of it. */
+#define BULK_ROUND_BYTES (20ULL << 20)
 
-/* The files that one round of shipping writes to. It starts with only its store. */
-struct bulk {
-	struct staged *store;
-	struct bulk_file *files;
-	size_t count;
-	char *buffer;
-};
+#define autoclose_bulk cleanup(bulk_free_scoped)
 
-/* These need no lock. @item is an ITEM_BULK that has not been shipped. */
+/* The files that one round writes to. No call needs a lock. */
+struct bulk;
+
+struct bulk *bulk_new(struct staged *store);
+/* @bulk may be NULL. */
+void bulk_free(struct bulk *bulk);
+/* @item is an ITEM_BULK that has not been shipped. They come in order. */
 int bulk_write(struct bulk *bulk, const struct item *item);
 int bulk_sync(struct bulk *bulk);
-void bulk_close(struct bulk *bulk);
+
+/*
+ * Begin the next round, which has these records, on a thread of its own. That keeps the network
+ * busy while this one waits for its answers. Each ITEM_STREAM before them must have been shipped.
+ * NULL if it cannot be done.
+ */
+struct bulk *bulk_begin_ahead(struct staged *store, const char *records, size_t size);
+/* Before any other call, and before the records are freed. */
+int bulk_await(struct bulk *bulk);
+
+static inline void bulk_free_scoped(struct bulk **bulk)
+{
+	bulk_free(*bulk);
+}
 
 #endif

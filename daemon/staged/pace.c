@@ -18,7 +18,7 @@
 #define MIN_SLEEP_NS NS_PER_MS
 #define RECORD_BYTES 512
 
-#define MAX_UNSHIPPED (32ULL << 20)
+#define MAX_UNSHIPPED (64ULL << 20)
 /* A write to the log that takes this long means that the cluster is down. */
 #define OUTAGE_NS (3 * NS_PER_SECOND)
 

@@ -16,12 +16,12 @@
 #define SHIP_DELAY_NS (500 * NS_PER_MS)
 #define EAGER_BYTES (8ULL << 20)
 #define RETRY_NS NS_PER_SECOND
-#define ROUND_BULK_BYTES (16ULL << 20)
 
 /* One write to the log. */
 struct round {
 	uint64_t start, end; /* the end falls if there are too many records */
 	uint64_t bulk_end; /* 0 if it has no bulk data */
+	bool is_full; /* its last record is the one that gave it enough of that */
 };
 
 uint64_t ship_unshipped(const struct staged *store)
@@ -55,7 +55,8 @@ static ssize_t prepare(struct staged *store, struct round *round, char *bytes, s
 		}
 		if (err)
 			return err;
-		is_last |= bulk_bytes >= ROUND_BULK_BYTES;
+		round->is_full = bulk_bytes >= BULK_ROUND_BYTES;
+		is_last |= round->is_full;
 		record_sign(bytes + at, store->cell->log_id, round->start + at, round->start);
 		at += record_read_size(bytes + at);
 	}
@@ -65,19 +66,25 @@ static ssize_t prepare(struct staged *store, struct round *round, char *bytes, s
 static int ship_round(struct staged *store, struct round *round)
 {
 	size_t size = MIN(round->end - round->start, RECORD_MAX_SIZE);
-	cleanup(bulk_close) struct bulk bulk = { .store = store };
+	autoclose_bulk struct bulk *bulk = take(&store->next_bulk), *next = NULL;
 	autofree char *bytes = size ? malloc(size) : NULL;
 	ssize_t taken;
 	int err;
 
 	if (!bytes)
 		return size ? -ENOMEM : 0;
+	if (!bulk)
+		bulk = bulk_new(store);
 	spool_read(&store->records, round->start, bytes, size);
-	taken = prepare(store, round, bytes, size, &bulk);
+	taken = bulk ? prepare(store, round, bytes, size, bulk) : -ENOMEM;
 	if (taken < 0)
 		return (int)taken;
+	if (round->is_full && (size_t)taken < size)
+		next = bulk_begin_ahead(store, bytes + taken, size - taken);
 	/* The data first: after a crash, a record of bulk data must find it in its file. */
-	err = bulk_sync(&bulk) ?: logfile_write(&store->log, round->start, bytes, taken);
+	err = bulk_sync(bulk) ?: logfile_write(&store->log, round->start, bytes, taken);
+	if (next && !bulk_await(next) && !err)
+		store->next_bulk = take(&next);
 	if (!err)
 		round->end = round->start + taken;
 	return err;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "staged/append.h"
 #include "staged/applier.h"
+#include "staged/bulk.h"
 #include "staged/load.h"
 #include "staged/ops.h"
 #include "staged/pace.h"
@@ -26,6 +27,7 @@ static void stop_workers(struct staged *store)
 /* No worker runs. */
 static void store_free(struct staged *store)
 {
+	bulk_free(store->next_bulk);
 	store_put(store->root_obj);
 	store_put(store->area_obj);
 	while (!TAILQ_EMPTY(&store->batches))

@@ -82,6 +82,7 @@ struct staged {
 	bool is_shipping; /* lock; one thread at a time writes the log and the layer's version */
 	enum log_state log_state; /* lock */
 	bool has_head; /* that thread's; this process has written the log's head */
+	struct bulk *next_bulk; /* that thread's; the next round, if it has been begun */
 	bool wants_log; /* lock; even with nothing to ship */
 	uint64_t unshipped_since, shipping_since; /* lock */
 
