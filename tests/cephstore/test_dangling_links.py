@@ -42,3 +42,20 @@ def test_a_link_that_another_host_makes_at_any_step_is_not_followed(
                 break
             assert result.result() == "EEXIST", name
     assert [name for name in os.listdir(mounted.other.path) if name.startswith(".")] == []
+
+
+@pytest.mark.parametrize("call", ["create", "mkdir", "mkfifo", "link"])
+def test_a_link_that_appears_in_an_upper_layer_is_not_followed(store, mount, tenant, call):
+    clone, outside = mount(store.layer()), store.layer(name="outside")
+    # The daemon trusts what it knows of a directory that it has made.
+    (clone / "dir").mkdir()
+    (clone / "dir/file").touch()
+    tenant.sync()
+    (clone.upper / "dir/name").symlink_to(f"../../{outside.path.name}/made")
+    CREATE[call](clone / "dir/name")
+    result = tenant.run("tenantctl", "sync", tenant.name, check=False)
+    assert result.returncode == 1 and "'name'" in result.stderr, result.stderr
+    assert os.listdir(outside.path) == []
+    (clone.upper / "dir/name").unlink()
+    tenant.sync()
+    assert (clone.upper / "dir/name").exists() and os.listdir(outside.path) == []

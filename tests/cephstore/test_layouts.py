@@ -59,6 +59,27 @@ def test_files_from_the_work_area_get_the_layout_of_their_directory(
     assert found == dict.fromkeys(names, upper if inner is None else inner)
 
 
+def test_a_stream_gets_the_layout_of_its_directory_and_the_log_that_of_the_layer(
+    store, mount, tenant
+):
+    clone, data = mount.prepare(store.layer()), noise(6 << 20)
+    set_namespace(clone.upper.path, "upper")
+    set_namespace(clone.upper.dir("dir"), "inner")
+    (clone.mount() / "dir/new").mkdir()
+    names = {"stream": "upper", "dir/stream": "inner", "dir/new/stream": "inner"}
+    for name in names:
+        with opened(clone / name, os.O_WRONLY | os.O_CREAT) as file, opened(clone.path, 0) as root:
+            # In several rounds, before the file has its name in CephFS.
+            for offset in range(0, len(data), 2 << 20):
+                os.write(file, data[offset : offset + (2 << 20)])
+                os.fsync(root)
+    tenant.sync()
+    assert {name: namespace_of(clone.upper / name) for name in names} == names
+    assert all((clone.upper / name).read_bytes() == data for name in names)
+    (head,) = (each for layer in (clone.upper, clone.work) for each in layer.path.glob("**/head"))
+    assert {namespace_of(each) for each in head.parent.iterdir()} == {"upper"}
+
+
 @pytest.mark.host_only("it runs the ceph command")
 def test_a_usual_key_is_enough_for_the_layout_of_the_upper_layer(store, mount, tenant, scratch):
     """Such a key may not set layouts, and sees only its own filesystem in the monitors' map."""

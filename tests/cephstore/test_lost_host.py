@@ -48,6 +48,40 @@ def test_a_synced_mtime_stays(store, mount, tenant, sync):
 
 
 @pytest.mark.stores("ceph")
+@pytest.mark.parametrize("death", ["kill", "fail_over"])
+def test_no_mtime_moves_once_the_log_has_been_applied(store, mount, tenant, death):
+    """The MDS raises the mtime of each file that a dead client still had the right to write to."""
+    clone = mount(store.layer())
+    names = ["streamed", *map(str, range(200))]
+    (clone / "read").write_bytes(noise(SIZE))
+    tenant.sync()
+    with opened(clone / "read", os.O_RDONLY | os.O_DIRECT) as reader:
+        os.pread(reader, 4096, 0)
+        with opened(clone / "read", os.O_WRONLY) as writer:
+            os.write(writer, b"changed")
+        for name in names:
+            (clone / name).write_bytes(noise(2 * SIZE if name == "streamed" else 100))
+        wanted = {name: (clone / name).stat().st_mtime_ns for name in ["read", *names]}
+        tenant.sync()
+        getattr(tenant, death)()
+    assert {name: (clone.upper / name).stat().st_mtime_ns for name in wanted} == wanted
+    clone.remount()
+
+
+@pytest.mark.stores("ceph")
+def test_a_synced_stream_is_whole(store, mount, tenant):
+    """Only its first round of shipping tells the MDS of its size."""
+    clone, data = mount(store.layer()), noise(6 * SIZE)
+    with opened(clone / "stream", os.O_WRONLY | os.O_CREAT) as file, opened(clone.path, 0) as root:
+        for offset in range(0, len(data), SIZE):
+            os.write(file, data[offset : offset + SIZE])
+            os.fsync(root)
+    tenant.kill()
+    clone.remount()
+    assert (clone / "stream").read_bytes() == data
+
+
+@pytest.mark.stores("ceph")
 def test_the_mtime_of_a_file_that_was_only_read_stays(store, mount, tenant):
     clone = mount(store.layer())
     (clone / "file").write_text("data")

@@ -41,15 +41,15 @@ def changer(store, mount, volume, tenant):
 # That is how long a restarted MDS waits for a client that has died.
 @pytest.mark.own_cluster(mds_reconnect_timeout=2, **QUICK)
 @pytest.mark.parametrize("end", ["killed", "evicted"])
-def test_no_sync_succeeds_once_the_mds_and_the_client_have_lost_a_change(
+def test_when_the_mds_and_the_client_lose_a_change_a_volume_fails_and_a_union_keeps_it(
     own_cluster, changer, tenant, end
 ):
-    changed, idle = [changer("union"), changer("volume")], changer("union")
+    union, changed, idle = changer("union"), changer("volume"), changer("volume")
     # No child process may inherit a file that would be flushed.
-    with opened(changed[0] / "file", os.O_RDONLY) as file, opened(changed[1], os.O_RDONLY) as root:
+    with opened(union / "file", os.O_RDONLY) as file, opened(changed, os.O_RDONLY) as root:
         # So that the MDS cannot write its journal.
         with server(own_cluster, "osd.0").stopped():
-            for path in changed:
+            for path in union, changed:
                 (path / "dir").mkdir()
             server(own_cluster, "mds.a").send(signal.SIGKILL)
             tenant.daemon.send(signal.SIGKILL if end == "killed" else signal.SIGSTOP)
@@ -57,13 +57,14 @@ def test_no_sync_succeeds_once_the_mds_and_the_client_have_lost_a_change(
         tenant.daemon.send(signal.SIGCONT)
         tenant.expect_successor()
         for _ in range(2):
-            assert (outcome(os.fsync, file), outcome(os.fsync, root)) == ("EIO", "EIO")
+            assert (outcome(os.fsync, file), outcome(os.fsync, root)) == (None, "EIO")
             result = tenant.run("tenantctl", "sync", tenant.name, check=False)
             assert result.returncode == 1 and "metadata server restarted" in result.stderr
-            assert tenant.status()["losses"] == 2
-            assert states(tenant) == {idle: "served", **dict.fromkeys(changed, "failed")}
+            assert tenant.status()["losses"] == 1
+            assert states(tenant) == {union: "served", idle: "served", changed: "failed"}
             tenant.fail_over()
     sync_directory(idle)
+    assert sorted(os.listdir(union)) == ["dir", "file"]
     assert tenant.run("tenantctl", "stop", tenant.name, check=False).returncode == 1
     tenant.expect_exit()
 

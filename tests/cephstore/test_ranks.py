@@ -2,6 +2,7 @@
 """Each active MDS has its own sessions and its own journal."""
 
 import os
+import signal
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
@@ -9,9 +10,12 @@ import pytest
 from cephstore.servers import restart_mds, server
 from crash.shim import Fault, Shim
 from drills.caller import Caller
+from harness import tree
 from harness.programs import wait_until
 
-pytestmark = pytest.mark.own_cluster(mds=2, mds_tick_interval=0.1, paxos_propose_interval=0.01)
+pytestmark = pytest.mark.own_cluster(
+    mds=2, mds_reconnect_timeout=2, mds_tick_interval=0.1, paxos_propose_interval=0.01
+)
 
 
 def pin(cluster, store, directory):
@@ -52,18 +56,45 @@ def test_a_restart_of_either_rank_is_only_a_pause(own_cluster, store, mount, ten
     assert sorted(os.listdir(clone)) == ["ballast", "mds.a", "mds.b"]
 
 
-def test_each_step_of_a_commit_is_journalled_before_one_on_another_rank(
-    own_cluster, store, mount, new_tenant, scratch
+def change_both_ranks(clone, generation):
+    """Files are made on each rank, and those of the last time move to the other."""
+    for here, there in ("zero", "one"), ("one", "zero"):
+        new, old = (clone / here / str(each) for each in (generation, generation - 1))
+        new.mkdir()
+        for name in "abcd":
+            (new / name).write_text(f"{new} {name}")
+            os.setxattr(new / name, "user.name", name.encode())
+        if old.exists():
+            (old / "a").unlink()
+            os.link(old / "b", clone / there / f"link{generation}")
+            (old / "c").rename(new / "a")
+            old.rename(clone / there / f"moved{generation}")
+
+
+@pytest.mark.parametrize("rank", ["mds.a", "mds.b"])
+def test_a_daemon_that_dies_with_one_rank_while_it_applies_changes_loses_none(
+    own_cluster, store, mount, new_tenant, scratch, rank
 ):
     shim = Shim(scratch)
-    clone = mount.prepare(store.layer({"old": "image"}), tenant=new_tenant(env=shim.environment))
-    pin(own_cluster, store, clone.upper.path)
-    (clone.mount() / "old").chmod(0o600)
-    with shim.armed(Fault.HOLD, 1000):
-        (clone / "old").rename(clone / "new")
-    steps = " ".join(step.removeprefix("ceph_ll_") for step in shim.trace)
-    # The record in the work area, the moves in the upper layer, and the record's end.
-    assert steps.endswith("setxattr sync_inode rename rename sync_inode removexattr"), steps
+    tenant = new_tenant(env=shim.environment)
+    clone = mount.prepare(store.layer(), tenant=tenant)
+    clone.upper.dir("zero")
+    pin(own_cluster, store, clone.upper.dir("one"))
+    change_both_ranks(clone.mount(), 0)
+    tenant.sync()
+    change_both_ranks(clone, 1)
+    wanted = clone.snapshot()
+    with ThreadPoolExecutor() as pool, shim.armed(Fault.HOLD, 30):
+        pool.submit(tenant.run, "tenantctl", "sync", tenant.name, check=False)
+        wait_until(lambda: shim.hit, "the middle of the batch")
+        server(own_cluster, rank).send(signal.SIGKILL)
+        tenant.daemon.send(signal.SIGKILL)
+    restart_mds(own_cluster, rank)
+    tenant.expect_successor()
+    tenant.sync()
+    assert tenant.status()["losses"] == 0
+    clone.remount()
+    assert tree.differences(clone.snapshot(), wanted, ignore={"ctime"}) == []
 
 
 def set_ranks(cluster, count):
@@ -75,11 +106,11 @@ def set_ranks(cluster, count):
     wait_until(has_settled, f"{count} active ranks")
 
 
-def test_an_upgrade_just_after_a_rank_is_added_fails_no_mount(own_cluster, store, mount, tenant):
+def test_an_upgrade_just_after_a_rank_is_added_fails_no_mount(own_cluster, volume, tenant):
     set_ranks(own_cluster, 1)
-    clone = mount(store.layer())
+    mounted = volume("exclusive")
     set_ranks(own_cluster, 2)
-    (clone / "dir").mkdir()
+    (mounted / "dir").mkdir()
     tenant.restart()
     tenant.sync()
-    assert os.listdir(clone) == ["dir"]
+    assert os.listdir(mounted.path) == ["dir"]
