@@ -8,6 +8,7 @@
 
 #include "admin/report.h"
 #include "base/log.h"
+#include "tenant/mount/backlog.h"
 
 /* Of those that were repaired, and of the others. */
 #define MAX_LISTED 1000
@@ -25,6 +26,9 @@ static const struct {
 	[DAMAGE_STRAY_MAP] = { "stray_map", "no file has this block map" },
 	[DAMAGE_UNPROVEN] = { "unproven_origin",
 			      "its origin may have changed; if it was only copied, see --trust-origins" },
+	[DAMAGE_LOG] = { "damaged_log", "the log of the latest changes is damaged" },
+	[DAMAGE_LOST_LOG] = { "lost_log",
+			      "the log of the latest changes is missing, or does not fit the layer" },
 	[DAMAGE_UNREADABLE] = { "unreadable", NULL },
 };
 
@@ -68,6 +72,11 @@ int check_run(struct mount *mount, int socket, char **text, struct error *error)
 
 	if (err)
 		return err;
+	/* Closing the layer would do that too, but could not say why it has failed. */
+	err = backlog_drain(mount, error);
+	if (err && !checker.repaired)
+		return err;
+	check->repair_err = check->repair_err ?: err;
 	*text = report_dump(json_pack(
 		"{s:I, s:I, s:I, s:s?, s:O}", "objects", (json_int_t)check->objects, "repaired",
 		checker.repaired, "remaining", checker.remaining, "repair_error",

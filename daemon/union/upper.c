@@ -10,6 +10,7 @@
 #include "layer/owner.h"
 #include "union/area.h"
 #include "union/commit.h"
+#include "union/fsck/log.h"
 
 static bool repairs(const struct unionfs *fs)
 {
@@ -90,19 +91,16 @@ static void drop_roots(struct unionfs *fs)
 static int open_staged(struct unionfs *fs, const struct union_setup *setup, struct store_obj *area,
 		       struct error *error)
 {
-	struct staged_setup staged = { &fs->claimed, area, fs->section,
-				       .room = setup->staged_room };
+	const struct staged_setup staged = { &fs->claimed, area, fs->section,
+					     .room = setup->staged_room };
 	/* The log outlives a crash of the MDS, so the right to it and the way to it must too. */
 	int err = store_sync_dir(fs->claimed.root) ?: store_sync_dir(fs->workdir.root);
 
 	if (err)
 		return error_errno(error, err, "cannot record its owner");
-	err = staged_open(&staged, &fs->staged, error);
-	if (repairs(fs) && (err == -EBADMSG || err == -ENOENT)) {
-		fs->log_err = err;
-		staged.cuts_damage = true;
-		err = staged_open(&staged, &fs->staged, error);
-	}
+	if (repairs(fs) && fs->claimed.has_log)
+		err = repair_log(fs, staged, error);
+	err = err ?: staged_open(&staged, &fs->staged, error);
 	if (!err)
 		use_roots(fs, staged_root(fs->staged), staged_area(fs->staged));
 	return err;

@@ -96,6 +96,13 @@ void backlog_attach(struct mount *mount)
 		*tenant->left_log.text = 0;
 }
 
+int backlog_drain(struct mount *mount, struct error *error)
+{
+	int err = mount->staged ? staged_drain(mount->staged, backlog_gives_way, mount, error) : 0;
+
+	return err == -EINTR ? error_set(error, err, "the tenant's daemon is stopping") : err;
+}
+
 void backlog_begin_leaving(struct mount *mount)
 {
 	guard(&mount->tenant->lock);

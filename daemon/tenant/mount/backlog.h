@@ -11,6 +11,8 @@ void backlog_closing(void *context);
 
 /* Once its union is open. */
 void backlog_attach(struct mount *mount);
+/* For a job on a mount that is only prepared: wait until the layer has no log. */
+int backlog_drain(struct mount *mount, struct error *error);
 /* Before its union is freed. It takes no more changes. */
 void backlog_begin_leaving(struct mount *mount);
 /* For a mount that cannot go on: free what it has inherited. */

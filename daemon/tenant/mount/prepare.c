@@ -293,11 +293,10 @@ static int open_upper(struct mount *mount, struct union_setup *setup, struct err
 /* An export reads the tree as a lower layer, so it cannot keep the claim that a log calls for. */
 static int reopen_drained(struct mount *mount, struct union_setup *setup, struct error *error)
 {
-	int err = mount->staged ? staged_drain(mount->staged, backlog_gives_way, mount, error) : 0;
+	int err = backlog_drain(mount, error);
 
 	if (err)
-		return err == -EINTR ? error_set(error, err, "the tenant's daemon is stopping") :
-				       err;
+		return err;
 	err = union_free(take(&mount->fs));
 	if (err)
 		return error_errno(error, err, "cannot close its log");

@@ -8,6 +8,7 @@
 
 #include "union/commit.h"
 #include "union/fsck/damage.h"
+#include "union/fsck/log.h"
 #include "union/index.h"
 
 #define MAX_ROUNDS 64
@@ -45,6 +46,20 @@ static int check_record(struct repair *repair, struct union_check *check, bool r
 		return state;
 	if (repairs)
 		check->repair_err = repair_record(repair, &damage.kind, &remedy);
+	return report(check, &damage, remedy);
+}
+
+/* Only a repair gets this far with such a log. It comes first, since the area holds its files. */
+static int check_log(struct repair *repair, struct union_check *check)
+{
+	struct unionfs *fs = repair->fs;
+	const struct damage damage = { .kind = fs->log_err == -EBADMSG ? DAMAGE_LOG :
+									 DAMAGE_LOST_LOG };
+	autofree char *remedy = NULL;
+
+	if (!fs->log_err && !is_copy_with_log(fs))
+		return 0;
+	check->repair_err = repair_log_leftovers(repair, &remedy);
 	return report(check, &damage, remedy);
 }
 
@@ -94,8 +109,10 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 	cleanup(repair_free) struct repair repair = { .fs = fs };
 	cleanup(damages_free) struct damages found = { 0 };
 	bool repairs = fs->purpose == UNION_REPAIR || fs->purpose == UNION_TRUST, changed = true;
-	int err = check_record(&repair, check, repairs);
+	int err = check_log(&repair, check);
 
+	if (!err && !check->repair_err)
+		err = check_record(&repair, check, repairs);
 	if (err == -EEXIST)
 		return error_set(error, err,
 				 "the workdir holds an unfinished change of another upper layer");

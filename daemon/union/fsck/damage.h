@@ -32,6 +32,8 @@ struct repair {
 int repair_damage(struct repair *repair, const struct damage *damage, char **remedy);
 /* For a record of a change that cannot be undone. Only then may the work area be used. */
 int repair_work_area(struct repair *repair, char **remedy);
+/* The directory for what is set aside, which the first call makes. */
+int repair_open_lost(struct repair *repair, struct store_obj **lost);
 void repair_free(struct repair *repair);
 
 #endif

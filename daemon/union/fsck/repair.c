@@ -285,11 +285,16 @@ int repair_damage(struct repair *repair, const struct damage *damage, char **rem
 	return set_aside(repair, damage->path, &object, remedy);
 }
 
+int repair_open_lost(struct repair *repair, struct store_obj **lost)
+{
+	return make_lost(repair) ?: store_walk(repair->fs->upper.root, repair->lost, lost);
+}
+
 int repair_work_area(struct repair *repair, char **remedy)
 {
 	autoput struct store_obj *lost = NULL;
 	struct unionfs *fs = repair->fs;
-	int err = make_lost(repair) ?: store_walk(fs->upper.root, repair->lost, &lost);
+	int err = repair_open_lost(repair, &lost);
 
 	err = err ?: commit_abandon(fs, lost);
 	return err ?: format(remedy, "moved what the work area held to /%s", repair->lost);
