@@ -130,6 +130,31 @@ func (s *snapshotter) epoch(tenant string) (epoch string, err error) {
 	return epoch, err
 }
 
+func (s *snapshotter) mountOnce(h hold, parents []hold) error {
+	fd, err := mountDetached(s.mountOptions(h, parents))
+	if err == nil {
+		unix.Close(fd)
+	}
+	return err
+}
+
+// applyLog deals with a log that the layer's last mount could not apply, as for want of room.
+// Only one sync reports that, and no lower layer may have a log.
+func (s *snapshotter) applyLog(h hold, parents []hold) error {
+	var hasLog bool
+	err := s.store.with(h.Tenant, func(home *home) error {
+		hasLog = home.hasLog(h.Layer)
+		return nil
+	})
+	if err != nil || !hasLog {
+		return err
+	}
+	if err := s.mountOnce(h, parents); err != nil {
+		return err
+	}
+	return s.store.sync(h.Tenant)
+}
+
 // quiesce makes a layer fit to be a lower one, and says whether it is still mounted.
 func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (mounted bool, err error) {
 	epoch, err := s.epoch(h.Tenant)
@@ -146,13 +171,14 @@ func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (moun
 	}
 	if epoch != h.Epoch && !mounted && !h.Unpacks {
 		// Only a mount with the work directory undoes a change that a crash left half made.
-		fd, err := mountDetached(s.mountOptions(h, parents))
-		if err != nil {
+		if err := s.mountOnce(h, parents); err != nil {
 			return false, err
 		}
-		unix.Close(fd)
 	}
-	if err := s.store.sync(h.Tenant); err != nil || !h.Unpacks {
+	if err = s.store.sync(h.Tenant); err == nil && !mounted {
+		err = s.applyLog(h, parents)
+	}
+	if err != nil || !h.Unpacks {
 		return mounted, err
 	}
 	// Files that a crash has cut short would otherwise reach every host under the image's name.

@@ -31,6 +31,9 @@ const (
 	treeDir    = "fs"
 	workDir    = "work"
 	holdersDir = "holders"
+
+	formatXattr   = "trusted.overlay.tenantfs.format"
+	formatWithLog = "2"
 	nameLink   = "name"
 )
 
@@ -278,4 +281,11 @@ func (h *home) usage(ctx context.Context, layer string) (snapshots.Usage, error)
 		return ctx.Err()
 	})
 	return usage, err
+}
+
+// hasLog says whether some of a layer's changes are still in its work directory.
+func (h *home) hasLog(layer string) bool {
+	version := make([]byte, 16)
+	length, err := syscall.Getxattr(h.at(layersDir, layer, treeDir), formatXattr, version)
+	return err == nil && string(version[:length]) == formatWithLog
 }
