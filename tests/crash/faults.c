@@ -21,6 +21,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
+#include <time.h>
 #include <unistd.h>
 
 #define TRACE_LENGTH 256
@@ -35,12 +36,23 @@ enum fault {
 
 enum step_kind {
 	IN_PLACE,
-	TAKES_SPACE
+	TAKES_SPACE,
+	FLUSH,
+	RECORD
+};
+
+/* As Steps in shim.py. */
+enum step_class {
+	STEPS_LOCAL = 1,
+	STEPS_CEPH = 2,
+	STEPS_FLUSHES = 4,
+	STEPS_RECORDS = 8
 };
 
 struct control {
 	_Atomic uint64_t fault;
 	_Atomic uint64_t at; /* counted from 1 */
+	_Atomic uint64_t classes; /* of the steps that count */
 	_Atomic uint64_t steps;
 	_Atomic uint64_t hits;
 	_Atomic uint64_t reads;
@@ -64,6 +76,13 @@ __attribute__((constructor)) static void control_map(void)
 	close(fd);
 }
 
+static enum step_class class_of(const char *name, enum step_kind kind)
+{
+	if (kind == FLUSH || kind == RECORD)
+		return kind == FLUSH ? STEPS_FLUSHES : STEPS_RECORDS;
+	return strncmp(name, "ceph_", 5) == 0 ? STEPS_CEPH : STEPS_LOCAL;
+}
+
 static bool step_fails(const char *name, enum step_kind kind)
 {
 	enum fault fault = control ? control->fault : FAULT_NONE;
@@ -71,7 +90,8 @@ static bool step_fails(const char *name, enum step_kind kind)
 
 	if (fault == FAULT_NONE || (fault == FAULT_FILL && kind != TAKES_SPACE))
 		return false;
-	if (fault == FAULT_HOLD && strncmp(name, "ceph_", 5) != 0)
+	if (!(class_of(name, kind) & control->classes) ||
+	    (fault == FAULT_HOLD && class_of(name, kind) == STEPS_LOCAL))
 		return false;
 	step = ++control->steps;
 	if (step <= TRACE_LENGTH)
@@ -219,20 +239,51 @@ int ceph_ll_setattr(CLIENT, Inode *i, struct ceph_statx *stx, int m, PERMS)
 	return NEXT(ceph_ll_setattr)(c, i, stx, m, p);
 }
 
-/* The daemon's timers wait for the MDS's journal at any time, as no part of a change. */
-int ceph_ll_sync_inode(CLIENT, Inode *i, int data)
+/* The daemon's timers wait for the cluster at any time, as no part of a change. */
+static bool is_timer(void)
 {
 	char thread[16] = "";
 
 	prctl(PR_GET_NAME, thread);
-	if (strcmp(thread, "tenantfs-timer") != 0 && step_fails("ceph_ll_sync_inode", IN_PLACE))
+	return strcmp(thread, "tenantfs-timer") == 0;
+}
+
+int ceph_ll_sync_inode(CLIENT, Inode *i, int data)
+{
+	if (!is_timer() && step_fails("ceph_ll_sync_inode", IN_PLACE))
 		return -ENOSPC;
 	return NEXT(ceph_ll_sync_inode)(c, i, data);
 }
 
-/* Only writing back syncs the data alone, and that happens at any time, as no part of a change. */
+/* Only writing back syncs the data alone. */
 int ceph_ll_fsync(CLIENT, Fh *h, int data)
 {
-	return !data && step_fails("ceph_ll_fsync", IN_PLACE) ? -ENOSPC :
-								NEXT(ceph_ll_fsync)(c, h, data);
+	if ((!data || !is_timer()) && step_fails("ceph_ll_fsync", data ? FLUSH : IN_PLACE))
+		return -ENOSPC;
+	return NEXT(ceph_ll_fsync)(c, h, data);
+}
+
+int ceph_sync_fs(CLIENT)
+{
+	return !is_timer() && step_fails("ceph_sync_fs", FLUSH) ? -ENOSPC : NEXT(ceph_sync_fs)(c);
+}
+
+static bool is_in_program(void *address)
+{
+	Dl_info info;
+
+	return dladdr(address, &info) && strcmp(info.dli_fname, program_invocation_name) == 0;
+}
+
+/* A staged store changes only memory, but first it reads the time for the change's record. */
+int clock_gettime(clockid_t clock, struct timespec *time)
+{
+	static typeof(&clock_gettime) _Atomic next;
+
+	if (clock == CLOCK_REALTIME && control && (control->classes & STEPS_RECORDS) &&
+	    is_in_program(__builtin_return_address(0)))
+		step_fails("record", RECORD);
+	if (!next)
+		next = NEXT(clock_gettime);
+	return next(clock, time);
 }

@@ -19,6 +19,19 @@ class Fault(enum.IntEnum):
     HOLD = 4
 
 
+class Steps(enum.IntFlag):
+    """Which calls count as steps."""
+
+    LOCAL = 1  # changes of a local store, and replies if failover/replies.c is there
+    CEPH = 2
+    FLUSHES = 4  # waits for whatever the Ceph client has buffered
+    RECORDS = 8  # changes of a staged store, which cannot be made to fail
+    CHANGES = LOCAL | CEPH
+    # With a staged store: what a request does, and what comes of that later.
+    OF_A_REQUEST = LOCAL | RECORDS
+    OF_A_BACKLOG = CEPH | FLUSHES
+
+
 def failover_under(fault):
     """The setting for a test that examines what the fault leaves to the next mount."""
     return "off" if fault == Fault.KILL else "on"
@@ -26,7 +39,7 @@ def failover_under(fault):
 
 class _Control(ctypes.Structure):
     _fields_ = (
-        *((name, ctypes.c_uint64) for name in ("fault", "at", "steps", "hits", "reads")),
+        *((name, ctypes.c_uint64) for name in ("fault", "at", "classes", "steps", "hits", "reads")),
         ("trace", ctypes.c_char * 24 * 256),
     )
 
@@ -47,10 +60,10 @@ class Shim:
         self.environment = {"LD_PRELOAD": str(LIBRARY), "TENANTFS_FAULTS": str(path)}
 
     @contextlib.contextmanager
-    def armed(self, fault, step):
+    def armed(self, fault, step, among=Steps.CHANGES):
         """The fault takes the place of that step of the block, counted from 1."""
         self._control.steps = self._control.hits = 0
-        self._control.at = step
+        self._control.at, self._control.classes = step, among
         self._control.fault = fault
         try:
             yield

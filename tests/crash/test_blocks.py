@@ -131,14 +131,13 @@ class Trials:
         check_blocks(found, versions)
         # Nothing that the fault left in the copy may show once that is whole.
         self.tenant.run("tenantctl", "flatten", clone.path)
-        if (clone.upper / "file").exists():
+        if (clone.stored / "file").exists():
             assert_bytes(partial.stored_bytes(clone, "file"), found)
         assert not partial.map_files(clone) and not clone.leftovers()
         if FLATTEN in self.scenario.actions:
             after = (clone / "file").stat()
             assert (after.st_mode, os.getxattr(clone / "file", CAPABILITY)) == (0o104755, NET_RAW)
-            # The MDS gives a dead client's files the time of their last write.
-            assert after.st_mtime_ns == before.st_mtime_ns or clone.upper.store.kind == "ceph"
+            assert after.st_mtime_ns == before.st_mtime_ns
 
 
 @pytest.mark.parametrize("fault", [Fault.KILL, Fault.FAIL], ids=["kill", "enospc"])
@@ -151,8 +150,9 @@ def test_each_block_is_old_or_new_and_what_was_synced_is_new(
     Trials(name, fault, store, mount, new_tenant, scratch).run(fault)
 
 
+@pytest.mark.stores("local")
 def test_data_is_synced_before_the_map_that_names_it(store, mount, new_tenant, scratch):
-    """A killed daemon cannot show this on a local store, whose page cache outlives it."""
+    """A killed daemon cannot show this, since the page cache outlives it."""
     shim = Shim(scratch)
     clone = mount(store.layer({"file": noise(SMALL)}), tenant=new_tenant(env=shim.environment))
     partial.write(clone / "file", (0, b"first"), sync=True)

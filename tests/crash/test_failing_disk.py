@@ -73,7 +73,11 @@ def test_every_synchronous_write_waits_for_the_cluster(files_on, store, new_tena
         with opened(tree / "file", os.O_RDWR | flags) as fd, shim.armed(Fault.FAIL, 1000):
             assert write(fd, NEW, UNIT) == len(NEW)
             steps = [step for step in shim.trace if step in ("ceph_ll_write", "ceph_ll_fsync")]
-        assert steps[-1] == "ceph_ll_fsync", name
+        if kind in ("partial", "whole"):
+            # A write to the log is not buffered.
+            assert steps and not tree.tenant.status()["backlog"]["unshipped_bytes"], name
+        else:
+            assert steps[-1] == "ceph_ll_fsync", name
 
 
 @pytest.mark.stores("local")

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Whichever step of an operation the daemon dies at, or fails in, all of it happens or none."""
+"""Whichever step of an operation the daemon dies at, or fails in, all of it happens or none.
+
+In CephFS its steps only make records. So a crash leaves some of those, and none of them fails.
+"""
 
 import itertools
 import re
 
 import pytest
 
+from crash import backlogs
 from crash.scenarios import IMAGE, SCENARIOS
 from crash.shim import LIBRARY, Fault, Shim, failover_under
 from harness import kernel
@@ -13,6 +17,7 @@ from harness.programs import BIN, run
 from model import layers, trees
 from model.effort import guest_once, heavy, patient, scaled
 from model.operations import Actor
+from staged import log
 
 pytestmark = [patient, guest_once]
 
@@ -61,17 +66,27 @@ class Bench:
             assert not isinstance(actor.run("root", *operation), str), operation
         return actor
 
+    def _start_trial(self):
+        """Returns the actor that has done the scenario's setup on a new upper layer."""
+        upper = self.store.layer()
+        layers.write_layer(upper.path, {})
+        options = {"tenant": self.tenant, "options": self.scenario.options, "checked": None}
+        self.clone = self.mount(self.image, upper=upper, **options)
+        actor = self._prepared(self.clone.path)
+        self.inodes = trees.survey(self.clone.path)[1]
+        self.tenant.sync()
+        return actor
+
+    def _finish(self):
+        assert self.image.snapshot() == self.pristine
+        if self.problems:
+            pytest.fail("\n".join(self.problems), pytrace=False)
+
     def trials(self, fault):
         """Yield the operation's result with the fault at each step, and lastly with none."""
         self.tenant = self.new_tenant(env=self.shim.environment, failover=failover_under(fault))
         for step in itertools.count(1):
-            upper = self.store.layer()
-            layers.write_layer(upper.path, {})
-            options = {"tenant": self.tenant, "options": self.scenario.options, "checked": None}
-            self.clone = self.mount(self.image, upper=upper, **options)
-            with self._prepared(self.clone.path) as actor:
-                self.inodes = trees.survey(self.clone.path)[1]
-                self.tenant.sync()
+            with self._start_trial() as actor:
                 with self.shim.armed(fault, step):
                     result = actor.run("root", *self.scenario.operation)
                 if fault == Fault.KILL:
@@ -84,24 +99,39 @@ class Bench:
             if not hit:
                 break
         assert step > 1 or fault == Fault.FILL, "the shim saw no step"
-        assert self.image.snapshot() == self.pristine
         print(f"{step - 1} steps: {' '.join(self.shim.trace)}")
-        if self.problems:
-            pytest.fail("\n".join(self.problems), pytrace=False)
+        self._finish()
 
-    def recovered_by_ceph(self):
-        """The MDS gives a dead client's files the time of their last write, a copy-up's too."""
-        if "ceph_ll_write" not in self.shim.trace:
-            return []
-        copied = self.inodes[self.scenario.operation[1]]
-        moved = {path for path, inode in self.inodes.items() if inode == copied}
-        return [
-            {
-                path: entry | {"mtime": "recent"} if path in moved else entry
-                for path, entry in state.items()
-            }
-            for state in (self.before, self.after)
-        ]
+    def _logged_changes(self):
+        """Leave the operation in the log alone, by a crash. Returns the log and its changes."""
+        while True:
+            with self._start_trial() as actor:
+                actor.run("root", *self.scenario.operation)
+                backlogs.ship(self.clone)
+                self.tenant.kill()
+            self.clone.unmount()
+            # The next daemon ends the dead one's session, which would hold up other clients.
+            self.mount(self.image, upper=False, tenant=self.tenant, checked=None).unmount()
+            left = log.Log(self.clone.work)
+            # Or else this took so long that the applier had begun.
+            if left.records and not any(log.SEAL in each.kinds for each in left.records):
+                return left, [each for each in left.records if each.time]
+
+    def cuts(self):
+        """Yield with the log cut before each change that the operation makes in a staged store."""
+        self.tenant = self.new_tenant(failover="off")
+        for kept in itertools.count():
+            left, changes = self._logged_changes()
+            self.where = f"with {kept} of {len(changes)} changes"
+            if kept < len(changes):
+                position = changes[kept].position
+                left.overwrite(position, bytes(left.records[-1].end - position))
+            yield kept >= len(changes)
+            self.clone.unmount()
+            if kept >= len(changes):
+                break
+        assert kept, "the log had no change"
+        self._finish()
 
     def report(self, problem):
         self.problems.append(f"{self.where}: {problem}")
@@ -139,15 +169,24 @@ def bench(scenario, store, mount, new_tenant, scratch):
     return Bench(scenario, store, mount, new_tenant, scratch)
 
 
+@pytest.mark.stores("local")
 @pytest.mark.spares_guest
 @scenarios(guest=FEW[1:], host=SOME)
 def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
     for _ in bench.trials(Fault.KILL):
-        bench.check_fresh_mount(bench.before, bench.after, *bench.recovered_by_ceph())
+        bench.check_fresh_mount(bench.before, bench.after)
+
+
+@pytest.mark.stores("ceph")
+@pytest.mark.spares_guest
+@scenarios(guest=FEW[1:], host=SOME)
+def test_a_log_that_ends_at_any_step_leaves_the_state_before_or_after(bench):
+    for is_whole in bench.cuts():
+        bench.check_fresh_mount(bench.after, *([] if is_whole else [bench.before]))
 
 
 @heavy
-@pytest.mark.quick_monitor
+@pytest.mark.stores("local")
 @scenarios(guest=FEW[1:], host=FEW[1:])
 def test_a_crash_at_any_step_of_the_recovery_does_too(bench):
     for _ in bench.trials(Fault.KILL):
@@ -165,6 +204,7 @@ def test_a_crash_at_any_step_of_the_recovery_does_too(bench):
         bench.check_fresh_mount(bench.before, bench.after)
 
 
+@pytest.mark.stores("local")
 @scenarios(guest=FEW[:1], host=SOME)
 def test_a_step_that_fails_with_enospc_undoes_the_others(bench):
     for result in bench.trials(Fault.FAIL):
@@ -177,6 +217,7 @@ def test_a_step_that_fails_with_enospc_undoes_the_others(bench):
 
 
 @heavy
+@pytest.mark.stores("local")
 @scenarios(guest=FEW, host=FEW)
 def test_a_store_that_stays_full_from_any_step_on_leaves_the_state_before_or_after(bench):
     for result in bench.trials(Fault.FILL):

@@ -14,6 +14,7 @@ from drills.writer import Writer
 from harness import tree
 from harness.images import STATIC_PROGRAM, add_program, noise
 from harness.programs import run, wait_until
+from mount import backlogs
 
 pytestmark = DRILL
 
@@ -80,8 +81,7 @@ def test_cached_image_files_work_while_the_cluster_is_unreachable(cluster, store
     busy, untouched = mount(image), mount(image)
     tenant.run("tenantctl", "warm", busy.path, "dir", STATIC_PROGRAM)
     (busy / "dirty").write_text("unsynced")
-    (busy / "other/cold").stat()
-    with cluster.unreachable(), blocked(["touch", busy / "other/cold"]) as (writer,):
+    with cluster.unreachable(), blocked(["sync", busy / "dirty"]) as (writer,):
         await_cause(tenant, "metadata server")
         assert "metadata server" in tenant.run("tenantctl", "status", tenant.name).stdout
         read_image(busy)
@@ -89,6 +89,36 @@ def test_cached_image_files_work_while_the_cluster_is_unreachable(cluster, store
         writer.kill()
     await_recovery(tenant)
     assert (untouched / "other/cold").read_text() == "cold"
+
+
+def test_changes_go_on_in_an_outage_until_the_backlog_is_full(cluster, store, mount, new_tenant):
+    tenant = new_tenant(backlog_size="8M")
+    clone = mount(store.layer(), tenant=tenant)
+    (clone / "dir").mkdir()
+    flood = ["dd", "if=/dev/urandom", f"of={clone / 'dir/large'}", "bs=64k", "count=1024"]
+    with cluster.unreachable():
+        script = 'cd "$0" && mkdir a && echo data >a/f && mv a b && chmod 600 b/f && cat b/f'
+        assert run("sh", "-c", script, clone / "dir", timeout=20).stdout == "data\n"
+        with blocked(["sync", clone / "dir/b/f"], flood) as processes:
+            wait_until(lambda: tenant.status()["backlog"]["bytes"] > 6 << 20, "a full backlog")
+            await_cause(tenant, "")
+            backlog = tenant.status()["backlog"]
+            assert backlog["bytes"] < 9 << 20 and backlog["unshipped_bytes"] > 4 << 20
+            assert backlog["unshipped_age_ms"] and all(each.poll() is None for each in processes)
+            for each in processes:
+                each.kill()
+    tenant.sync()
+    assert (clone.upper / "dir/b/f").read_text() == "data\n"
+
+
+def test_a_stop_in_an_outage_says_that_a_shipped_backlog_is_safe(cluster, store, mount, tenant):
+    clone = backlogs.leave_draining(mount.prepare(store.layer(), checked=None))
+    wait_until(lambda: not tenant.status()["backlog"]["unshipped_bytes"], "the last records")
+    with cluster.unreachable():
+        result = tenant.run("tenantctl", "stop", tenant.name, check=False, timeout=40)
+        assert result.returncode == 1 and "nothing is lost" in result.stderr, result.stderr
+        tenant.expect_exit()
+    assert backlogs.files_in(clone.mount().path) == backlogs.FILES
 
 
 def test_a_daemon_that_dies_in_an_outage_loses_nothing(cluster, store, mount, tenant):
@@ -146,16 +176,17 @@ def test_blocked_programs_can_be_killed_and_leave_the_caches_true(
 @pytest.mark.parametrize("way", ["umount", "stop"])
 def test_a_mount_can_be_ended_while_the_cluster_is_unreachable(cluster, store, mount, tenant, way):
     clone = mount(store.layer(), checked=None)
-    (clone / "dirty").write_text("unsynced")
+    (clone / "dirty").write_text("shipped soon")
     with cluster.unreachable():
-        with blocked(["mkdir", clone / "dir"]):
+        (clone / "dirty").write_text("unsynced")
+        with blocked(["sync", clone / "dirty"]):
             start = time.monotonic()
             if way == "umount":
                 # The first may find the mount still busy with the programs that it has woken.
                 run("umount", "-f", clone.path, check=False, timeout=PROMISED_SECONDS)
             else:
                 result = tenant.run("tenantctl", "stop", tenant.name, check=False, timeout=40)
-                assert result.returncode == 1, "it must not claim that the changes are safe"
+                assert result.returncode == 1 and "may be lost" in result.stderr, result.stderr
         if way == "umount" and clone.is_mounted():
             run("umount", "-f", clone.path, timeout=PROMISED_SECONDS)
         assert not clone.is_mounted()

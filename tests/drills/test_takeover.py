@@ -14,10 +14,10 @@ from harness.images import add_every_kind, noise
 from harness.programs import wait_until
 from harness.store import Layer
 from model.syscalls import outcome
+from mount import backlogs
+from mount.backlogs import record_of
 
 pytestmark = DRILL
-
-OWNER = "trusted.overlay.tenantfs.owner."
 
 
 def take_over(clone, *arguments):
@@ -40,11 +40,6 @@ def write_synced(path, data):
         file.write(data)
         file.flush()
         os.fsync(file.fileno())
-
-
-def record_of(layer):
-    (name,) = [name for name in os.listxattr(layer.path) if name.startswith(OWNER)]
-    return name, os.getxattr(layer.path, name)
 
 
 def test_a_container_that_moves_between_hosts_keeps_its_tree(far, store, mount):
@@ -80,6 +75,51 @@ def test_a_takeover_frees_the_layers_of_a_dead_host(far, cluster, store, mount):
     assert (clone.mount() / "file").read_text() == "kept"
 
 
+def slow_down(far):
+    (setting,) = (f"{key}={value}" for key, value in backlogs.SLOW.items())
+    far.run(host.BIN / "tenantctl", "set", far.tenant.name, setting)
+
+
+def test_a_container_that_moves_between_hosts_takes_its_backlog_along(far, store, mount):
+    clone = mount.prepare(store.layer(), checked=None)
+    there = far.mount(clone)
+    slow_down(far)
+    backlogs.fill(there)
+    far.run("umount", clone.path)
+    assert backlogs.files_in(clone.mount().path) == backlogs.FILES
+    wait_until(lambda: not far.status()["backlog"]["mounts"], "the old owner to let go")
+    assert far.status()["losses"] == 0
+
+
+@pytest.mark.parametrize("state", ["mounted", "unmounted"])
+def test_what_was_synced_only_into_the_log_outlasts_its_host(far, store, mount, state):
+    clone = mount.prepare(store.layer(), checked=None)
+    there = far.mount(clone)
+    slow_down(far)
+    backlogs.fill(there)
+    if state == "unmounted":
+        far.run("umount", clone.path)
+    assert far.status()["backlog"]["bytes"] and backlogs.has_log(clone.upper)
+    far.crash()
+
+    assert_taken(take_over(clone))
+    assert backlogs.files_in(clone.mount().path) == backlogs.FILES
+    clone.tenant.sync()
+    backlogs.assert_plain(clone.upper)
+
+
+def test_an_owner_whose_layer_was_taken_frees_its_backlog(far, store, mount):
+    clone, size = mount.prepare(store.layer()), 16 << 20
+    there = far.mount(clone)
+    slow_down(far)
+    for number in range(64):
+        (there / str(number)).write_bytes(bytes([1]) * (size // 64))
+    assert backlogs.ledger_bytes(far.tenant) > size * 3 // 4
+    assert_taken(take_over(clone))
+    wait_until(lambda: far.status()["mounts"][0]["state"] == "failed", "the owner to give up")
+    wait_until(lambda: backlogs.ledger_bytes(far.tenant) < size // 4, "the ledger to shrink")
+
+
 @pytest.mark.parametrize("state", ["frozen", "running"])
 def test_an_owner_whose_layer_was_taken_writes_nothing_more(far, store, mount, state):
     clone = mount.prepare(store.layer({"base": "image"}))
@@ -95,7 +135,7 @@ def test_an_owner_whose_layer_was_taken_writes_nothing_more(far, store, mount, s
         clone.mount()
         assert (clone / "file").read_text() in ("synced", "stale!")
         write_synced(clone / "file", b"newest")
-        (clone / "unsynced").unlink()
+        (clone / "unsynced").unlink(missing_ok=True)
         clone.tenant.sync()
         return clone.upper.snapshot(), clone.work.snapshot()
 

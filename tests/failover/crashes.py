@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from crash.shim import Fault, Shim
+from crash.shim import Fault, Shim, Steps
 from harness import kernel
 from harness.programs import BUILD, wait_until
 
@@ -17,11 +17,15 @@ NEVER = 1 << 32
 
 
 class Crashes:
-    """Make it before the tenant's first mount. A step is as in crash.shim, or else a reply."""
+    """Make it before the tenant's first mount. A step is as in crash.shim, or else a reply.
+
+    `among` says which steps count, and may be changed.
+    """
 
     def __init__(self, tenant, directory):
         self.tenant, self._directory = tenant, directory
         self.shim = Shim(directory)
+        self.among = Steps.CHANGES
         self.hit = self.hit_successor = False
         self.where = ""
         tenant.env |= self.shim.environment
@@ -37,7 +41,7 @@ class Crashes:
         doomed, self.shim = self.shim, Shim(self._directory)
         with self._killing(successor_step) if successor_step else contextlib.nullcontext():
             try:
-                with doomed.armed(Fault.KILL, step):
+                with doomed.armed(Fault.KILL, step, self.among):
                     yield
             finally:
                 self.hit = doomed.hit
@@ -56,7 +60,7 @@ class Crashes:
     @contextlib.contextmanager
     def tracing(self):
         """Nobody dies. `shim.trace` then names the steps of the block."""
-        with self.shim.armed(Fault.KILL, NEVER):
+        with self.shim.armed(Fault.KILL, NEVER, self.among):
             yield
 
     def once(self, trial, step):
@@ -74,7 +78,7 @@ class Crashes:
         armed, done = threading.Event(), threading.Event()
 
         def arm_until_hit():
-            with self.shim.armed(Fault.KILL, step):
+            with self.shim.armed(Fault.KILL, step, self.among):
                 armed.set()
                 while not self.shim.hit and not done.wait(0.001):
                     pass

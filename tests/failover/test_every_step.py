@@ -1,5 +1,8 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Whichever store call or reply the daemon dies at, the operation succeeds, and happens once."""
+"""Whichever store call or reply the daemon dies at, the operation succeeds, and happens once.
+
+In CephFS a store call makes a record, and test_backlog.py has the steps that follow from that.
+"""
 
 import contextlib
 import itertools
@@ -11,7 +14,9 @@ import pytest
 from blocks import partial
 from blocks.partial import assert_bytes
 from crash import scenarios, test_blocks
+from crash.backlogs import assert_clean
 from crash.scenarios import Scenario, create
+from crash.shim import Steps
 from crash.test_faults import FEW, SOME
 from harness.images import noise
 from model import layers, trees
@@ -44,7 +49,6 @@ UNREPEATABLE = {
 }
 SCENARIOS = scenarios.SCENARIOS | UNREPEATABLE
 ON_CEPH = ["copy-up-by-write", "create-exclusive", "link-new", "exchange-new", "append"]
-NAME_CHANGES = {f"ceph_ll_{call}" for call in ("link", "mkdir", "mknod", "rename", "symlink")}
 
 
 def spare_ceph(store, name, chosen):
@@ -52,12 +56,10 @@ def spare_ceph(store, name, chosen):
         pytest.skip("a daemon starts slowly on CephFS; TENANTFS_LONG=1 runs this")
 
 
-def assert_clean(clone):
-    """The next mount would tidy up, and so hide what the successor left."""
-    clone.unmount()
-    clone.tenant.sync()
-    assert clone.leftovers() == []
-    assert clone.check()["problems"] == []
+@pytest.fixture
+def crashes(crashes):
+    crashes.among = Steps.OF_A_REQUEST
+    return crashes
 
 
 @pytest.fixture
@@ -139,8 +141,8 @@ def test_an_operation_happens_once_if_the_daemon_dies_just_after_its_change(
     """The hardest step: the change shows, but it is not finished and its caller does not know."""
     scenario = SCENARIOS[name]
     steps = steps_of(scenario, mount(image, options=scenario.options, checked=None), crashes)
-    changes = [number for number, call in enumerate(steps, 1) if call in NAME_CHANGES]
-    crashes.once(trial, changes[-1] + 1 if changes else len(steps))
+    changes = [number for number, call in enumerate(steps, 1) if call == "record"]
+    crashes.once(trial, changes[-1] + (len(changes) == 1) if changes else len(steps))
 
 
 @heavy

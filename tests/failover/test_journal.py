@@ -154,7 +154,9 @@ def stored_for(process):
 
 
 def test_a_journal_that_fills_loses_nothing_and_stays_bounded(store, mount, new_tenant):
-    tenant = new_tenant(journal_size="4M")
+    """In CephFS the backlog takes its place."""
+    tenant = new_tenant(journal_size="4M", backlog_size="8M")
+    limit = (8 if store.kind == "ceph" else 4) * MIB
     clone = mount(store.layer({"old": noise(2 * UNIT)}), tenant=tenant, checked=None)
     data, empty = noise(15 * MIB, 1), stored_for(tenant.keeper)
     with opened(clone / "new", os.O_WRONLY | os.O_CREAT) as fd:
@@ -163,7 +165,7 @@ def test_a_journal_that_fills_loses_nothing_and_stays_bounded(store, mount, new_
         (clone / "old").chmod(0o600)
         for start in range(0, len(data), 5 * MIB):
             assert os.write(fd, data[start:][: 5 * MIB]) == 5 * MIB
-            assert stored_for(tenant.keeper) - empty <= 5 * MIB
+            assert stored_for(tenant.keeper) - empty <= limit + MIB
             tenant.fail_over()
     before = clone.snapshot()
     clone.remount()

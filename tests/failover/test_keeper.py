@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from crash.shim import Fault, Shim
+from crash.shim import Fault, Shim, Steps
 from failover.crashes import started, wait_until_blocked
 from harness import cgroups, kernel
 from harness.images import noise
@@ -137,6 +137,7 @@ def test_a_caller_that_is_killed_after_its_daemon_leaves_all_or_nothing(
     image, mount, tenant, crashes
 ):
     """Its request is not sent again, so the kernel never learns what became of it."""
+    crashes.among = Steps.OF_A_REQUEST
     for step in itertools.count(1, scaled(guest=4, host=2, long=1)):
         clone = mount(image, checked=None)
         with (
@@ -212,7 +213,7 @@ def test_a_request_that_kills_every_daemon_ends_in_errors(image, mount, tenant, 
     clone, bystander = mount(image), mount(image)
     successors = count_successors(tenant, scratch)
     tenant.sync()
-    with shim.armed(Fault.KILL, 1):
+    with shim.armed(Fault.KILL, 1, Steps.OF_A_REQUEST):
         assert outcome((clone / "dir").mkdir) in DISCONNECTED
         tenant.expect_exit()
     # The keeper has more patience with SIGKILL.

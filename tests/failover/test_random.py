@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 
+from crash.shim import Steps
 from model import generate, runner
 from model.effort import patient, scaled
 
@@ -29,6 +30,7 @@ def test_random_operations_match_a_plain_directory_across_failovers(
     setup = generate.random_setup(rng)
     choosers = [generate.Chooser(rng) for _ in setup["clones"]]
     print(f"seed {seed}")
+    crashes.among = Steps.OF_A_REQUEST | Steps.OF_A_BACKLOG
 
     def operate(run):
         index = rng.choice([0, 0, *range(len(choosers))])

@@ -94,7 +94,9 @@ def test_changing_attributes_or_names_copies_no_data(layer, mount, tenant):
         os.rename(clone / "file", clone / "moved")
         os.link(clone / "moved", clone / "linked")
         tenant.sync()
-    assert counts["backend_read_bytes"] + counts["backend_write_bytes"] < 4096
+    # In CephFS the log's records count too.
+    limit = 16384 if clone.is_staged else 4096
+    assert counts["backend_read_bytes"] + counts["backend_write_bytes"] < limit
     if clone.upper.store.kind == "local":
         assert (clone.upper / "moved").stat().st_blocks * 512 < 16384
     assert (clone / "linked").read_bytes() == content((1, 2 * MIB))

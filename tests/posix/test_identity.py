@@ -62,9 +62,9 @@ def test_numbers_are_unique_across_filesystems_that_use_the_same(scratch, mount)
 @pytest.mark.parametrize("count", [1, 20])
 def test_numbers_fit_32_bits_where_the_layers_own_allow(store, mount, count):
     lowers = [store.layer({f"dir/{n}": ""}) for n in range(count)]
-    clone = mount(*lowers)
+    clone = mount(*lowers, upper=store.layer({"found": ""}))
     (clone / "dir/new").touch()
-    assert_unique_numbers(clone, count + 3)
+    assert_unique_numbers(clone, count + 4)
 
     def own(path):
         return path.stat().st_ino ^ (2**40 if store.kind == "ceph" else 0)
@@ -73,8 +73,11 @@ def test_numbers_fit_32_bits_where_the_layers_own_allow(store, mount, count):
     for n, lower in enumerate(lowers):
         expected = own(lower / f"dir/{n}") * (count + 1) + count - n + 1
         assert (clone / f"dir/{n}").stat().st_ino == expected
-    index = own(clone.upper / "dir/new") * (2 if store.kind == "ceph" else 1)
-    assert (clone / "dir/new").stat().st_ino == index * (count + 1) + 1
+    index = own(clone.stored / "found") * (2 if store.kind == "ceph" else 1)
+    assert (clone / "found").stat().st_ino == index * (count + 1) + 1
+    index, level = divmod((clone / "dir/new").stat().st_ino - 1, count + 1)
+    assert level == 0
+    assert index % 2 == 1 if clone.is_staged else index == own(clone.upper / "dir/new")
 
 
 @pytest.mark.stores("local")

@@ -123,11 +123,12 @@ def test_filling_a_directory_takes_linear_work(store, mount, new_tenant, shim):
 
 
 @heavy
+@pytest.mark.stores("local")
 @pytest.mark.parametrize("where", ["upper", "lower"])
 def test_taking_the_first_name_again_and_again_takes_linear_work(
     store, local_store, mount, new_tenant, shim, where
 ):
-    """While a producer adds names, as in a queue."""
+    """While a producer adds names, as in a queue. A staged store would hide the reads."""
     small, costs = scaled(guest=20, host=20, long=1000), []
     sizes = small, 8 * small
     files = {f"{size}/{long_name('a', n)}": "" for size in sizes for n in range(size)}
