@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "staged/admit.h"
 
+#include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "staged/allowance.h"
 #include "staged/numbering.h"
 #include "staged/pace.h"
-
-/* Ceph's defaults */
-#define MAX_FILE_SIZE (1ULL << 40)
-#define MAX_XATTR_BYTES 65536
 
 int admit_change(struct staged *store, size_t size)
 {
@@ -17,25 +16,53 @@ int admit_change(struct staged *store, size_t size)
 
 int admit_inode(struct inode *dir, const struct attr *attr)
 {
-	return admit_change(dir->store, attr ? attr->size + DELTA_BYTES : 0);
+	int err = admit_change(dir->store, attr ? attr->size + DELTA_BYTES : 0);
+
+	if (err)
+		return err;
+	return attr && !allowance_has(dir->store, STORE_INODES, 1) ? -EDQUOT : 0;
 }
 
 int admit_data(struct inode *inode, size_t size, uint64_t end)
 {
-	return end > MAX_FILE_SIZE ? -EFBIG : admit_change(inode->store, size);
+	struct staged *store = inode->store;
+	int err;
+
+	if (end > MAX(store->allowance.file_size, inode->attr.size))
+		return -EFBIG;
+	err = admit_change(store, size);
+	if (err)
+		return err;
+	if (size && (worker_lacks_space(&store->shipper) || worker_lacks_space(&store->applier)))
+		return -ENOSPC;
+	if (end > inode->attr.size && !allowance_has(store, STORE_BYTES, end - inode->attr.size))
+		return -EDQUOT;
+	return 0;
 }
 
 int admit_xattr(struct inode *inode, const char *name, size_t size)
 {
 	size_t total = NUMBER_XATTR_BYTES + strlen(name) + size;
+	int err = admit_change(inode->store, size);
 
+	if (err)
+		return err;
 	for (struct xattr xattr = { 0 }; xattrs_next(&inode->xattrs, &xattr);)
 		if (strcmp(xattr.name, name) != 0)
 			total += strlen(xattr.name) + xattr.size;
-	return total > MAX_XATTR_BYTES ? -ENOSPC : admit_change(inode->store, size);
+	return allowance_fits_xattrs(inode->store, total) ? 0 : -ENOSPC;
 }
 
 int admit_statfs(struct staged *store, struct statvfs *st)
 {
-	return store_statfs(store->upper->root, st);
+	const double *left = &store->allowance.left[STORE_BYTES];
+	int err = store_statfs(store->upper->root, st);
+
+	guard(&store->lock);
+	if (err || isinf(*left))
+		return err;
+	err = allowance_read(store);
+	if (!err && *left < (double)(st->f_bavail * st->f_frsize))
+		st->f_bfree = st->f_bavail = (uint64_t)MAX(*left, 0) / st->f_frsize;
+	return err;
 }

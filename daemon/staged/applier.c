@@ -4,9 +4,11 @@
 #include <sys/param.h>
 
 #include "base/deadline.h"
+#include "staged/allowance.h"
 #include "staged/append.h"
 #include "staged/apply.h"
 #include "staged/ctimes.h"
+#include "staged/discard.h"
 #include "staged/pace.h"
 #include "staged/ship.h"
 #include "staged/version.h"
@@ -66,6 +68,7 @@ static int advance(struct staged *store, struct batch *batch, struct error *erro
 	pthread_mutex_lock(&store->lock);
 	if (err)
 		return err;
+	allowance_note_applied(&store->allowance, &batch->turnover);
 	batch_retire(store);
 	spool_drop(&store->records, TAILQ_EMPTY(&store->batches) ? UINT64_MAX : store->cell->start);
 	view_trim(store);
@@ -107,6 +110,8 @@ void applier_run(struct staged *store)
 		failed_at = err ? monotonic_ns() : 0;
 		store->failures += !!err;
 		worker_report(&store->applier, err, &error);
+		if (worker_lacks_space(&store->applier))
+			discard_deleted(store);
 	}
 }
 

@@ -97,9 +97,9 @@ static void make_plan(struct staged *store, struct batch *batch, struct plan *pl
 
 	guard(&store->lock);
 	STAILQ_FOREACH(delta, &batch->deltas, link)
-	plan_inode(plan, delta);
+		plan_inode(plan, delta);
 	STAILQ_FOREACH(change, &batch->changes, link)
-	plan_name(plan, change);
+		plan_name(plan, change);
 }
 
 /* If its name has gone, then an earlier attempt got past this. */

@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "base/deadline.h"
+#include "staged/allowance.h"
 #include "staged/bulk.h"
 
 struct batch *batch_open(struct staged *store)
@@ -113,6 +114,7 @@ static int replay_new(struct staged *store, const struct item *item)
 		return err;
 	delta->is_new = delta->inode->entries.is_complete = true;
 	delta->inode->data.layout_dir = item->dir;
+	allowance_count(&store->allowance, &(struct attr){ 0 }, &delta->attr);
 	store->cell->next_number = MAX(store->cell->next_number, number + 1);
 	return 0;
 }
@@ -130,6 +132,18 @@ static struct name_change *add_change(struct delta *dir, struct dir_entry *entry
 		old->origin_change = change;
 	entry->change = change;
 	return change;
+}
+
+/* A union replaces a file that is open in two steps, so the name remembers it. */
+static void note_replacement(struct dir_entry *entry, struct delta *old, struct delta *new)
+{
+	struct inode *replaced;
+
+	if (old && S_ISREG(old->inode->type))
+		entry->lost = inode_number(old->inode);
+	replaced = new && new->attr.size ? view_find(new->inode->store, entry->lost) : NULL;
+	if (replaced && replaced != new->inode)
+		replaced->data.is_replaced = true;
 }
 
 static int replay_name(struct staged *store, struct delta *dir, const struct item *item)
@@ -158,6 +172,7 @@ static int replay_name(struct staged *store, struct delta *dir, const struct ite
 	if (new)
 		LIST_INSERT_HEAD(&new->names, change, alias);
 	dir->has_new_entries = true;
+	note_replacement(entry, old, new);
 	return 0;
 }
 
@@ -165,6 +180,7 @@ static int replay_attr(struct delta *delta, const struct item *item, uint64_t en
 {
 	if ((item->attr.mode & S_IFMT) != delta->inode->type)
 		return -EBADMSG;
+	allowance_count(&delta->inode->store->allowance, &delta->attr, &item->attr);
 	inode_set_attr(delta->inode, &item->attr);
 	delta->attr = delta->inode->attr;
 	delta->inode->died_at = item->attr.nlink ? 0 : end;
@@ -252,6 +268,7 @@ static int replay_item(struct staged *store, const struct item *item, uint64_t p
 	if (item->kind == ITEM_SEAL) {
 		batch->end = end;
 		batch->sealed_at = monotonic_ns();
+		batch->turnover = store->allowance.counted;
 		return 0;
 	}
 	if (item->kind == ITEM_KNOWN)

@@ -53,6 +53,7 @@ struct batch {
 	STAILQ_HEAD(, delta) deltas;
 	STAILQ_HEAD(, name_change) changes;
 	size_t delta_count, record_count;
+	struct turnover turnover; /* of the store, when it was sealed */
 	bool was_tried; /* the applier's: the tree may have any part of it */
 };
 

@@ -106,6 +106,8 @@ int bulk_write(struct bulk *bulk, const struct item *item)
 	spool_read(&bulk->store->bulk, item->source, bulk->buffer, item->length);
 	bulk->written = item->source + item->length;
 	guard(&open->inode->write_lock);
+	if (open->inode->data.is_discarded)
+		return 0;
 	return store_write_all(open->file, bulk->buffer, item->length, item->offset);
 }
 

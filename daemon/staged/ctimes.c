@@ -18,7 +18,7 @@ void ctimes_keep(struct staged *store, const struct batch *batch)
 		return;
 	}
 	STAILQ_FOREACH(delta, &batch->deltas, link)
-	store->ctimes.keep(store->ctimes.context, delta->attr.ino, delta->attr.ctime);
+		store->ctimes.keep(store->ctimes.context, delta->attr.ino, delta->attr.ctime);
 }
 
 void ctimes_recall(struct staged *store, struct attr *attr)

@@ -16,6 +16,7 @@
 
 #define HEAD_NAME "head"
 #define HEAD_MAGIC 0x676f6c73666e6574ULL /* "tenfslog" */
+#define TRIAL_XATTR "user.trial"
 #define LOG_VERSION 1
 #define FIRST_LENGTH (256ULL << 10)
 
@@ -101,6 +102,22 @@ int logfile_remove(struct logfile *log, struct store_obj *area)
 	logfile_close(log);
 	err = store_remove_tree(area, STAGED_LOG_DIR);
 	return err == -ENOENT ? 0 : err;
+}
+
+int logfile_try_xattrs(struct store_obj *area, size_t size)
+{
+	autofree char *value = calloc(1, size);
+	autoput struct store_obj *dir = NULL;
+	int err = value ? reach(area, STAGED_LOG_DIR, S_IFDIR | S_IRWXU, true, &dir) : -ENOMEM;
+
+	if (err)
+		return err;
+	store_removexattr(dir, TRIAL_XATTR);
+	/* Some versions let an inode's first xattr have any size. The second counts the name again. */
+	err = store_setxattr(dir, TRIAL_XATTR, value, 0, 0) ?:
+		      store_setxattr(dir, TRIAL_XATTR, value, size - 2 * strlen(TRIAL_XATTR), 0);
+	store_removexattr(dir, TRIAL_XATTR);
+	return err;
 }
 
 static int note_held(void *names, const char *name, struct store_obj *obj, const struct attr *attr)

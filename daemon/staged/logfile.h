@@ -32,6 +32,8 @@ void logfile_close(struct logfile *log);
 int logfile_rescue(struct logfile *log, struct store_obj *area);
 /* It closes @log. It is no error if there is none. */
 int logfile_remove(struct logfile *log, struct store_obj *area);
+/* Whether the MDS lets an inode have @size bytes of xattrs. It is tried on the log's directory. */
+int logfile_try_xattrs(struct store_obj *area, size_t size);
 
 /* -EBADMSG: it is damaged. -EPROTONOSUPPORT: it is of a later version. */
 int logfile_read_head(struct logfile *log, struct log_head *head);

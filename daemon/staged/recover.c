@@ -208,8 +208,7 @@ int recover_streams(struct staged *store)
 	batch = batch_open(store);
 	if (!batch)
 		return 0;
-	STAILQ_FOREACH(delta, &batch->deltas, link)
-	{
+	STAILQ_FOREACH(delta, &batch->deltas, link) {
 		struct log_record cut = { 1,
 					  { { ITEM_CUT, inode_number(delta->inode),
 					      .offset = delta->inode->data.frontier } } };

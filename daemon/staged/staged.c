@@ -4,6 +4,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
+#include "staged/allowance.h"
 #include "staged/append.h"
 #include "staged/applier.h"
 #include "staged/bulk.h"
@@ -20,7 +21,7 @@ static void stop_workers(struct staged *store)
 	pthread_cond_signal(&store->shipper.wake);
 	pthread_cond_signal(&store->applier.wake);
 	pthread_cond_broadcast(&store->changed);
-	while (store->shipper.is_running || store->applier.is_running)
+	while (store->shipper.is_running || store->applier.is_running || store->asker.is_running)
 		pthread_cond_wait(&store->changed, &store->lock);
 }
 
@@ -109,6 +110,12 @@ static int start(struct staged *store, struct error *error)
 	return err;
 }
 
+static int read_allowance(struct staged *store)
+{
+	guard(&store->lock);
+	return allowance_read(store);
+}
+
 static int open_store(struct staged *store, struct store_obj *area, struct error *error)
 {
 	bool is_inherited;
@@ -130,6 +137,7 @@ static int open_store(struct staged *store, struct store_obj *area, struct error
 	}
 	err = err ?: open_root(store, store->upper->root, &store->root, &store->root_obj);
 	err = err ?: open_root(store, area, &store->area, &store->area_obj);
+	err = err ?: read_allowance(store);
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");
 	return is_inherited ? recover_view(store, error) : start(store, error);
@@ -160,7 +168,9 @@ int staged_open(const struct staged_setup *setup, struct staged **out, struct er
 		.log_state = setup->upper->has_log ? LOG_UNSURE : LOG_OFF,
 		.unshipped_since = monotonic_ns(),
 		.applier = worker_of(store, applier_run),
+		.asker = worker_of(store, allowance_run),
 	};
+	allowance_init(&store->allowance);
 	TAILQ_INIT(&store->idle);
 	TAILQ_INIT(&store->batches);
 	store->room->stores++;

@@ -39,6 +39,22 @@ struct worker {
 	int err; /* lock; likewise, or 0 */
 };
 
+/* All that a store's records have taken and freed. Both only grow. */
+struct turnover {
+	double taken[STORE_RESOURCES], freed[STORE_RESOURCES];
+};
+
+/* See allowance.c. All under staged.lock. */
+struct allowance {
+	double left[STORE_RESOURCES]; /* within the quotas, with all records in effect */
+	uint64_t file_size;
+	uint64_t read_at;
+	/* Each is an earlier value of the one before it. CephFS's totals have all of the last. */
+	struct turnover counted, applied, settling, settled;
+	uint64_t settling_since;
+	size_t xattrs_fitting, xattrs_refused, xattrs_wanted; /* bytes for one inode */
+};
+
 /* Whether the layer has FORMAT_WITH_LOG. */
 enum log_state {
 	LOG_OFF,
@@ -93,6 +109,10 @@ struct staged {
 	uint64_t drains_asked, drains_done, failures; /* lock */
 	unsigned int drainers; /* lock; threads that wait for a drain */
 
+	/* allowance.c */
+	struct worker asker;
+	struct allowance allowance;
+
 	/* ctimes.c */
 	pthread_rwlock_t ctimes_lock; /* held for the calls */
 	struct staged_ctimes ctimes; /* ctimes_lock */
@@ -111,6 +131,12 @@ void worker_start(struct worker *worker);
 void worker_report(struct worker *worker, int err, const struct error *error);
 /* Wait for @cond, but not beyond the time @until of monotonic_ns(). */
 void staged_wait(struct staged *store, pthread_cond_t *cond, uint64_t until);
+
+/* Whether its last attempt met a full pool. A pool's own quota gives EDQUOT. */
+static inline bool worker_lacks_space(const struct worker *worker)
+{
+	return worker->err == -ENOSPC || worker->err == -EDQUOT;
+}
 
 /*
  * CephFS enforces a quota late, and counts the log too. What has been acknowledged must go through,

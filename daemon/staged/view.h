@@ -18,6 +18,7 @@ struct dir_entry {
 	struct inode *inode; /* NULL if the name has gone, but the tree may still have it */
 	LIST_ENTRY(dir_entry) alias; /* among that inode's names */
 	struct name_change *change; /* the latest that is pending */
+	uint64_t lost; /* the number of the regular file that a record last took from it */
 };
 
 struct inode {
@@ -49,6 +50,8 @@ struct inode {
 		uint64_t frontier; /* no state that a crash could leave has data from here on */
 		uint64_t appended; /* bytes, since its last fsync */
 		bool is_streamed; /* it has had bulk data */
+		bool is_replaced; /* another file with data has taken a name of its */
+		atomic_bool is_discarded; /* it is deleted, and CephFS need not have its data */
 		uint64_t layout_dir; /* whose layout it gets, if it is made elsewhere */
 	} data;
 };

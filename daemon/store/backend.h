@@ -94,6 +94,9 @@ struct store_ops {
 	/* Both or neither */
 	void (*suspend_quotas)(struct store_obj *obj);
 	void (*resume_quotas)(struct store_obj *obj);
+	/* optional */
+	int (*allowance)(struct store_obj *dir, struct store_obj *exempt,
+			 struct store_allowance *out);
 	int (*statfs)(struct store_obj *dir, struct statvfs *st);
 	int (*lock)(struct store_obj *root, int operation); /* optional */
 	const char *(*address)(struct store_obj *obj); /* optional */

@@ -423,6 +423,11 @@ void store_resume_quotas(struct store_obj *obj)
 		obj->ops->resume_quotas(obj);
 }
 
+int store_allowance(struct store_obj *dir, struct store_obj *exempt, struct store_allowance *out)
+{
+	return dir->ops->allowance ? dir->ops->allowance(dir, exempt, out) : -EOPNOTSUPP;
+}
+
 int store_statfs(struct store_obj *dir, struct statvfs *st)
 {
 	return dir->ops->statfs(dir, st);

@@ -75,6 +75,18 @@ struct store_traits {
 	bool replaces_links; /* store_rename() may replace a file that has other names */
 };
 
+enum store_resource {
+	STORE_BYTES,
+	STORE_INODES,
+	STORE_RESOURCES
+};
+
+/* How much more a directory may take. */
+struct store_allowance {
+	double left[STORE_RESOURCES]; /* within its quotas: below 0 past one, and infinite with none */
+	uint64_t file_size; /* the largest */
+};
+
 struct store_counters {
 	uint64_t read_bytes;
 	uint64_t write_bytes;
@@ -192,6 +204,8 @@ int store_sync_all(struct store_obj *dir);
  */
 void store_suspend_quotas(struct store_obj *obj);
 void store_resume_quotas(struct store_obj *obj);
+/* What is below @exempt, unless that is NULL, is not counted. Only CephFS can. */
+int store_allowance(struct store_obj *dir, struct store_obj *exempt, struct store_allowance *out);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that has_flock. */
 int store_lock(struct store_obj *root, int operation);

@@ -7,9 +7,9 @@ import signal
 import pytest
 
 from cephstore.servers import server
-from crash.test_full_pool import set_full_ratio
 from drills.caller import Caller
 from harness.programs import wait_until
+from model.hosts import set_full
 
 pytestmark = pytest.mark.own_cluster(mds_tick_interval=3600, paxos_propose_interval=0.01)
 
@@ -42,9 +42,9 @@ def test_an_unbuffered_write_needs_the_osds_alone_and_hides_no_failure(own_clust
     assert dying("write") == "evicted"
 
     caller, _ = new_caller("unbuffer", "write")
-    set_full_ratio(0.0000001)
+    set_full(True)
     wait_until(lambda: caller("write") == "ENOSPC", "the pool to be full", timeout=60)
-    set_full_ratio(0.95)
+    set_full(False)
     wait_until(lambda: caller("write") == "ok", "the pool to have room", timeout=60)
 
 

@@ -52,7 +52,7 @@ def evict(hostname):
 def set_full(is_full, delay=0):
     time.sleep(delay)
     for kind in "nearfull", "backfillfull", "full":
-        _ceph("osd", f"set-{kind}-ratio", 0.0001 if is_full else 0.95)
+        _ceph("osd", f"set-{kind}-ratio", 0.0000001 if is_full else 0.95)
     wait_until(
         lambda: ("full" in _ceph("osd", "dump")["osds"][0]["state"]) == is_full,
         "the OSD to look at its space",

@@ -62,6 +62,7 @@ struct cephfs {
 	pthread_mutex_t ranks_lock; /* held while asking the monitors */
 	struct timespec ranks_expiry, ranks_pause; /* ranks_lock */
 	_Atomic uint64_t mds_epoch; /* 0 if unknown */
+	_Atomic uint64_t max_file_size; /* 0 if unknown */
 	atomic_bool has_one_rank; /* false if unknown */
 	/* Set once a mount is tracked. A program that tracks none need not link librados. */
 	void (*_Atomic refresh_ranks)(struct cephfs *client, enum refresh_cause cause);
@@ -242,6 +243,7 @@ int cephfs_widen_time(struct store_obj *obj, const char *xattr, struct timespec 
 /* quota.c */
 void cephfs_suspend_quotas(struct store_obj *obj);
 void cephfs_resume_quotas(struct store_obj *obj);
+int cephfs_allowance(struct store_obj *dir, struct store_obj *exempt, struct store_allowance *out);
 int cephfs_statfs(struct store_obj *dir, struct statvfs *st);
 bool cephfs_can_rename(struct store_obj *from_dir, struct store_obj *to_dir);
 

@@ -472,6 +472,7 @@ const struct store_ops cephfs_ops = {
 	.sync_all = cephfs_sync_all,
 	.suspend_quotas = cephfs_suspend_quotas,
 	.resume_quotas = cephfs_resume_quotas,
+	.allowance = cephfs_allowance,
 	.statfs = cephfs_statfs,
 	.address = cephfs_address,
 	.read_names = cephfs_read_names,

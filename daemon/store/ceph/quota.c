@@ -2,9 +2,11 @@
 /* Quotas in CephFS. Its statfs knows only that of the client's root. */
 #include "store/ceph/client.h"
 
+#include <math.h>
 #include <sys/param.h>
 
 #define QUOTA_SETTING "client_quota"
+#define DEFAULT_MAX_FILE_SIZE (1ULL << 40)
 
 void cephfs_suspend_quotas(struct store_obj *obj)
 {
@@ -48,6 +50,47 @@ static struct store_obj *find_quota(struct store_obj *dir, bool any)
 	if (any ? has_quota(dir) : number_of(dir, "ceph.quota.max_bytes"))
 		return store_get(dir);
 	return cephfs_parent(dir, &parent) ? NULL : find_quota(parent, any);
+}
+
+static void apply_quota(struct store_obj *dir, struct store_obj *exempt,
+			struct store_allowance *out)
+{
+	static const struct {
+		const char *limit, *total;
+	} names[STORE_RESOURCES] = {
+		[STORE_BYTES] = { "ceph.quota.max_bytes", "ceph.dir.rbytes" },
+		[STORE_INODES] = { "ceph.quota.max_files", "ceph.dir.rentries" },
+	};
+
+	for (enum store_resource resource = 0; resource < STORE_RESOURCES; resource++) {
+		uint64_t used, limit = number_of(dir, names[resource].limit);
+
+		if (!limit)
+			continue;
+		used = number_of(dir, names[resource].total);
+		if (exempt) {
+			uint64_t uncounted = number_of(exempt, names[resource].total);
+
+			used -= MIN(used, uncounted);
+		}
+		out->left[resource] = MIN(out->left[resource], (double)limit - (double)used);
+	}
+}
+
+int cephfs_allowance(struct store_obj *dir, struct store_obj *exempt, struct store_allowance *out)
+{
+	struct cephfs *client = cephfs_obj(dir)->client;
+
+	*out = (struct store_allowance){ { INFINITY, INFINITY },
+					 client->max_file_size ?: DEFAULT_MAX_FILE_SIZE };
+	for (struct store_obj *at = store_get(dir), *parent; at; at = parent) {
+		if (has_quota(at))
+			apply_quota(at, exempt, out);
+		if (cephfs_parent(at, &parent))
+			parent = NULL;
+		store_put(at);
+	}
+	return cephfs_check_session(client);
 }
 
 int cephfs_statfs(struct store_obj *dir, struct statvfs *st)

@@ -28,6 +28,7 @@ static int parse_mdsmap(struct cephfs *client, json_t *map)
 
 	if (json_unpack(map, "{s:I, s:o, s:o}", "max_mds", &wanted, "in", &ranks, "info", &daemons))
 		return -EPROTO;
+	client->max_file_size = json_integer_value(json_object_get(map, "max_file_size"));
 	json_object_foreach(daemons, key, daemon) {
 		json_int_t epoch;
 		const char *state;
