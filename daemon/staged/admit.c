@@ -7,20 +7,19 @@
 
 #include "staged/allowance.h"
 #include "staged/numbering.h"
-#include "staged/pace.h"
 
-int admit_change(struct staged *store, size_t size)
+int admit_change(struct staged *store)
 {
-	return store->shipper.err == -ESHUTDOWN ? -ESHUTDOWN : pace_change(store, size);
+	return store->shipper.err == -ESHUTDOWN ? -ESHUTDOWN : store->broken;
 }
 
-int admit_inode(struct inode *dir, const struct attr *attr)
+int admit_inode(struct staged *store)
 {
-	int err = admit_change(dir->store, attr ? attr->size + DELTA_BYTES : 0);
+	int err = admit_change(store);
 
 	if (err)
 		return err;
-	return attr && !allowance_has(dir->store, STORE_INODES, 1) ? -EDQUOT : 0;
+	return allowance_has(store, STORE_INODES, 1) ? 0 : -EDQUOT;
 }
 
 int admit_data(struct inode *inode, size_t size, uint64_t end)
@@ -30,10 +29,10 @@ int admit_data(struct inode *inode, size_t size, uint64_t end)
 
 	if (end > MAX(store->allowance.file_size, inode->attr.size))
 		return -EFBIG;
-	err = admit_change(store, size);
+	err = admit_change(store);
 	if (err)
 		return err;
-	if (size && (worker_lacks_space(&store->shipper) || worker_lacks_space(&store->applier)))
+	if (size && staged_lacks_space(store))
 		return -ENOSPC;
 	if (end > inode->attr.size && !allowance_has(store, STORE_BYTES, end - inode->attr.size))
 		return -EDQUOT;
@@ -43,7 +42,7 @@ int admit_data(struct inode *inode, size_t size, uint64_t end)
 int admit_xattr(struct inode *inode, const char *name, size_t size)
 {
 	size_t total = NUMBER_XATTR_BYTES + strlen(name) + size;
-	int err = admit_change(inode->store, size);
+	int err = admit_change(inode->store);
 
 	if (err)
 		return err;

@@ -8,10 +8,10 @@
 
 #include "staged/view.h"
 
-/* Any change. It carries @size bytes, and also waits for room in the backlog. */
-int admit_change(struct staged *store, size_t size);
-/* The same for the rest, which take space. A name in @dir, for a new inode unless @attr is NULL. */
-int admit_inode(struct inode *dir, const struct attr *attr);
+/* Any change. */
+int admit_change(struct staged *store);
+/* The same for the rest, which take space. */
+int admit_inode(struct staged *store);
 /* A change of @size bytes, after which the file is at least @end long. */
 int admit_data(struct inode *inode, size_t size, uint64_t end);
 int admit_xattr(struct inode *inode, const char *name, size_t size);

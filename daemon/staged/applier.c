@@ -110,7 +110,7 @@ void applier_run(struct staged *store)
 		failed_at = err ? monotonic_ns() : 0;
 		store->failures += !!err;
 		worker_report(&store->applier, err, &error);
-		if (worker_lacks_space(&store->applier))
+		if (staged_lacks_space(store))
 			discard_deleted(store);
 	}
 }

@@ -2,11 +2,12 @@
 /*
  * A batch is applied in steps, and within a step the order does not matter:
  *
- * 1. Inodes that move go to the log's directory. So no order of renames has to be worked out.
- * 2. Old names are removed, from the bottom up.
- * 3. Directories are made or put back, from the top down.
- * 4. So is everything else, and gets its contents.
- * 5. Directories get their attributes, which the steps above disturb.
+ * 1. Files that will keep only names which the log does not know get their contents, durably.
+ * 2. Inodes that move go to the log's directory. So no order of renames has to be worked out.
+ * 3. Old names are removed, from the bottom up.
+ * 4. Directories are made or put back, from the top down.
+ * 5. So is everything else, and gets its contents.
+ * 6. Directories get their attributes, which the steps above disturb.
  *
  * A crash, also of one rank of the MDS, may leave any part of that. Each step therefore looks at
  * what is there, and knows an old inode by its number.
@@ -63,10 +64,10 @@ static void plan_inode(struct plan *plan, struct delta *delta)
 	if (is_moving(delta))
 		tasks_add(&plan->holds, task);
 	if (!S_ISDIR(inode->type)) {
-		if (gains || needs_update)
-			tasks_add(gains || !delta_leaves_origin(delta) ? &plan->files :
-									 &plan->unnamed,
-				  task);
+		if (gains)
+			tasks_add(&plan->files, task);
+		else if (needs_update)
+			tasks_add(delta_leaves_origin(delta) ? &plan->unnamed : &plan->files, task);
 		return;
 	}
 	if (needs_update)
@@ -76,14 +77,25 @@ static void plan_inode(struct plan *plan, struct delta *delta)
 		tasks_add(&plan->dirs, task);
 }
 
-static void plan_name(struct plan *plan, struct name_change *change)
+static bool needs_removal(const struct name_change *change)
 {
 	const struct delta *old = change->old, *new = change->new;
+
+	if (old == new)
+		return false;
 	/* An earlier attempt may have made it, when it was not yet known to be needless. */
-	bool may_be_made = new && new->is_skipped && change->dir->batch->was_tried;
+	if (new && new->is_skipped && change->dir->batch->was_tried)
+		return true;
+	/* What moves has left by then. */
+	return old && !(old->origin_change == change && is_moving(old));
+}
+
+static void plan_name(struct plan *plan, struct name_change *change)
+{
+	const struct delta *old = change->old;
 	struct task task = { change->dir, .change = change };
 
-	if (old == new || (old ? old->origin_change == change && is_moving(old) : !may_be_made))
+	if (!needs_removal(change))
 		return;
 	if (old && S_ISDIR(old->inode->type))
 		task.wave = UINT_MAX - old->depth;

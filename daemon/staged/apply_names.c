@@ -71,7 +71,9 @@ static int add_link(struct store_obj *obj, struct store_obj *dir, const char *na
 	if (err != -EEXIST)
 		return err;
 	err = store_walk(dir, name, &found) ?: store_stat(found, &other) ?: store_stat(obj, &own);
-	return err ?: own.ino == other.ino ? 0 : -EEXIST;
+	if (err)
+		return err;
+	return own.ino == other.ino ? 0 : -EEXIST;
 }
 
 /* Give a name to an inode that CephFS has. */

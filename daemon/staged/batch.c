@@ -37,7 +37,6 @@ static struct batch *batch_begin(struct staged *store, uint64_t position)
 	*batch = (struct batch){ .start = position, .began_at = monotonic_ns() };
 	STAILQ_INIT(&batch->deltas);
 	STAILQ_INIT(&batch->changes);
-	store->room->busy_stores += TAILQ_EMPTY(&store->batches);
 	TAILQ_INSERT_TAIL(&store->batches, batch, link);
 	return batch;
 }
@@ -60,6 +59,8 @@ static int add_delta(struct staged *store, const struct item *item, struct delta
 	if (!inode)
 		return -ENOMEM;
 	inode_set_attr(inode, &attr);
+	/* A file that grows slowly is no stream, however long it gets. */
+	inode->data.appended = inode->data.appended >= 2 * BULK_THRESHOLD ? BULK_THRESHOLD : 0;
 	*delta = (struct delta){ batch, inode, .old_attr = attr, .attr = attr, .cut = NO_CUT };
 	TAILQ_INSERT_TAIL(&inode->deltas, delta, history);
 	STAILQ_INSERT_TAIL(&batch->deltas, delta, link);
@@ -249,6 +250,7 @@ static int replay_data(struct staged *store, struct delta *delta, const struct i
 		inode->data.frontier = item->offset;
 		return 0;
 	default:
+		inode->data.cuts++;
 		extents_cut(&delta->extents, item->offset);
 		delta->cut = MIN(delta->cut, item->offset);
 		inode->data.frontier = MIN(inode->data.frontier, item->offset);
@@ -344,6 +346,5 @@ void batch_retire(struct staged *store)
 	store->retired++;
 	store->moves++;
 	TAILQ_REMOVE(&store->batches, batch, link);
-	store->room->busy_stores -= TAILQ_EMPTY(&store->batches);
 	free(batch);
 }

@@ -120,7 +120,10 @@ int bulk_sync(struct bulk *bulk)
 	return err;
 }
 
-/* It stops at an ITEM_STREAM, which has to be in the log before the data that follows it. */
+/*
+ * It stops at an ITEM_STREAM, which has to be in the log before the data that follows it. It must not
+ * go further than the round will, since only that round's records keep its inodes in the view.
+ */
 static int write_ahead(struct bulk *bulk, const char *bytes, size_t size)
 {
 	uint64_t total = 0;

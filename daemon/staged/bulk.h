@@ -9,6 +9,8 @@
 #include "staged/record.h"
 #include "staged/state.h"
 
+/* Bulk data costs a few round trips for each file, so one must first have grown by this much. */
+#define BULK_THRESHOLD (1ULL << 20)
 #define BULK_MAX_WRITE (1U << 20)
 /* One round of shipping takes about this much of it. */
 #define BULK_ROUND_BYTES (20ULL << 20)

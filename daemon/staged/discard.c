@@ -23,7 +23,10 @@ static bool may_discard(const struct delta *delta)
 {
 	const struct inode *inode = delta->inode;
 
-	if (!S_ISREG(inode->type) || !inode->died_at || delta != TAILQ_FIRST(&inode->deltas))
+	if (!S_ISREG(inode->type) || delta != TAILQ_FIRST(&inode->deltas))
+		return false;
+	/* An earlier deletion may end a move, by a program that has seen no error. */
+	if (inode->died_at <= inode->store->cell->full_since)
 		return false;
 	/* What has replaced a file may be lost with the host, and then the old data must be there. */
 	return !inode->data.is_discarded && !inode->data.is_replaced && !is_private(delta);
@@ -51,7 +54,7 @@ void discard_deleted(struct staged *store)
 		STAILQ_FOREACH(delta, &batch->deltas, link) {
 			int err;
 
-			if (store->is_closing || !may_discard(delta))
+			if (store->is_closing || !store->cell->full_since || !may_discard(delta))
 				continue;
 			pthread_mutex_unlock(&store->lock);
 			err = empty(delta->inode);

@@ -7,6 +7,7 @@
 
 #include <search.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/array.h"
 #include "staged/ctimes.h"
@@ -16,6 +17,8 @@
 /* After a few lookups that find nothing, listing is cheaper. This many entries cost about one. */
 #define ENTRIES_PER_MISS 64
 #define FIRST_MISSES 4
+/* A call is held up for no more than that many entries which it has not asked for. */
+#define MOST_ENTRIES 4096
 
 struct loaded {
 	struct attr attr;
@@ -127,18 +130,25 @@ static int count_down(void *context, const char *name, struct inode *inode)
 	return !--*left;
 }
 
-/* Whether it has dropped the lock, to try to make the directory complete. */
-static bool note_miss(struct inode *dir)
+void load_dir(struct inode *dir, uint64_t budget)
 {
-	uint64_t misses = ++dir->entries.misses, budget = misses * ENTRIES_PER_MISS;
+	uint64_t most = MIN(MOST_ENTRIES, view_capacity(dir->store) / 2 + 1);
+	bool is_last_try = budget >= most;
+	int result;
 
-	/* Doubling keeps the cost of the attempts that fail in proportion to the misses. */
-	if (misses < FIRST_MISSES || (misses & (misses - 1)))
-		return false;
+	if (dir->entries.is_complete || dir->entries.is_too_large || dir->entries.count >= most)
+		return;
+	budget = MIN(budget, most);
 	pthread_mutex_unlock(&dir->store->lock);
-	load_list(dir, count_down, &budget);
+	result = load_list(dir, count_down, &budget);
 	pthread_mutex_lock(&dir->store->lock);
-	return true;
+	dir->entries.is_too_large |= is_last_try && result > 0;
+}
+
+/* Doubling keeps the cost of the listings that fail in proportion to the misses. */
+static bool calls_for_listing(uint64_t misses)
+{
+	return misses >= FIRST_MISSES && powerof2(misses);
 }
 
 static bool is_hidden(struct inode *dir, const char *name)
@@ -171,8 +181,9 @@ int load_name(struct inode *dir, const char *name, struct inode **out)
 		pthread_mutex_lock(&store->lock);
 		if (store->retired != retired || entry_find(dir, name) || dir->entries.is_complete)
 			continue;
-		if (err != -ENOENT || !note_miss(dir))
+		if (err != -ENOENT || !calls_for_listing(++dir->entries.misses))
 			return err ?: add_name(dir, name, &loaded, out);
+		load_dir(dir, dir->entries.misses * ENTRIES_PER_MISS);
 	}
 	return store->broken;
 }
@@ -183,6 +194,7 @@ struct listing {
 	void *context;
 	char **names; /* that the view had at the start, in order */
 	size_t count;
+	uint64_t retired; /* at the start */
 	int err;
 };
 
@@ -208,14 +220,35 @@ static void note_entry(const void *node, VISIT order, void *context)
 		listing->err = -ENOMEM;
 }
 
-static int visit_name(struct listing *listing, const char *name)
+/* As load_name(), for an object that CephFS has listed. It spares a second lookup. */
+static int load_listed(struct listing *listing, const char *name, struct store_obj *obj,
+		       struct inode **out)
+{
+	cleanup(loaded_free) struct loaded loaded = { 0 };
+	struct inode *dir = listing->dir;
+	struct staged *store = dir->store;
+	int err;
+
+	if (!obj || entry_find(dir, name) || is_hidden(dir, name))
+		return load_name(dir, name, out);
+	pthread_mutex_unlock(&store->lock);
+	err = read_inode(store, obj, &loaded);
+	pthread_mutex_lock(&store->lock);
+	/* The applier may have been changing this name. */
+	if (err || store->retired != listing->retired || entry_find(dir, name))
+		return load_name(dir, name, out);
+	return add_name(dir, name, &loaded, out);
+}
+
+/* @obj may be NULL. */
+static int visit_name(struct listing *listing, const char *name, struct store_obj *obj)
 {
 	struct staged *store = listing->dir->store;
 	struct inode *inode;
 	int err;
 
 	guard(&store->lock);
-	err = load_name(listing->dir, name, &inode);
+	err = load_listed(listing, name, obj, &inode);
 	if (err)
 		return err == -ENOENT ? 0 : err;
 	pthread_mutex_unlock(&store->lock);
@@ -231,18 +264,16 @@ static int compare_names(const void *name, const void *slot)
 	return strcmp(name, *(char *const *)slot);
 }
 
-/* The applier may be changing this name, so it is looked up like any other. */
 static int visit_stored(void *context, const char *name, struct store_obj *obj,
 			const struct attr *attr)
 {
 	struct listing *listing = context;
 
-	(void)obj;
 	(void)attr;
 	if (listing->count &&
 	    bsearch(name, listing->names, listing->count, sizeof(char *), compare_names))
 		return 0;
-	return visit_name(listing, name);
+	return visit_name(listing, name, obj);
 }
 
 int load_list(struct inode *dir, load_visit_t *visit, void *context)
@@ -260,11 +291,12 @@ int load_list(struct inode *dir, load_visit_t *visit, void *context)
 	twalk_r(dir->entries.tree, note_entry, &listing);
 	is_complete = dir->entries.is_complete;
 	evictions = dir->entries.evictions;
+	listing.retired = store->retired;
 	pthread_mutex_unlock(&store->lock);
 
 	err = listing.err;
 	for (size_t i = 0; !err && i < listing.count; i++)
-		err = visit_name(&listing, listing.names[i]);
+		err = visit_name(&listing, listing.names[i], NULL);
 	if (err || is_complete)
 		return err;
 	err = find_dir(dir, &stored) ?: store_list(stored, visit_stored, &listing);

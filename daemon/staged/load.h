@@ -8,12 +8,14 @@
 /* No lock. The inode for one of the two roots, held. */
 int load_root(struct staged *store, struct store_obj *obj, struct inode **out);
 /*
- * The next two need staged.lock. They may drop it, but their answer holds when they return.
+ * The next three need staged.lock. They may drop it, but an answer holds when they return.
  * @out is held.
  */
 int load_name(struct inode *dir, const char *name, struct inode **out);
 /* -ENOTEMPTY or 0. */
 int load_check_empty(struct inode *dir);
+/* Try to make a directory complete, by loading at most @budget entries. */
+void load_dir(struct inode *dir, uint64_t budget);
 /* No lock, and none is held for a visit. A result other than 0 ends the listing. */
 typedef int load_visit_t(void *context, const char *name, struct inode *inode);
 int load_list(struct inode *dir, load_visit_t *visit, void *context);

@@ -101,7 +101,10 @@ int logfile_remove(struct logfile *log, struct store_obj *area)
 
 	logfile_close(log);
 	err = store_remove_tree(area, STAGED_LOG_DIR);
-	return err == -ENOENT ? 0 : err;
+	if (err)
+		return err == -ENOENT ? 0 : err;
+	/* Old segments that came back would look like damage to the next log. */
+	return store_sync_dir(area);
 }
 
 int logfile_try_xattrs(struct store_obj *area, size_t size)

@@ -15,7 +15,7 @@ struct store_obj *staged_wrap(struct staged_obj *obj, struct inode *inode)
 	return &obj->base;
 }
 
-static void staged_free(struct store_obj *obj)
+static void staged_free_obj(struct store_obj *obj)
 {
 	struct staged *store = inode_of(obj)->store;
 
@@ -95,6 +95,13 @@ static int staged_list(struct store_obj *dir, store_visit_t *visit, void *contex
 	return load_list(inode_of(dir), visit_inode, &(struct visitor){ visit, context });
 }
 
+void staged_load_dir(struct store_obj *dir)
+{
+	guard(&inode_of(dir)->store->lock);
+	if (S_ISDIR(inode_of(dir)->type))
+		load_dir(inode_of(dir), UINT64_MAX);
+}
+
 int staged_sync(struct store_obj *obj)
 {
 	struct staged *store = inode_of(obj)->store;
@@ -120,7 +127,7 @@ const struct store_ops staged_ops = {
 		    .is_cephfs = true,
 		    .replaces_links = true },
 	.reads_memory = true,
-	.free = staged_free,
+	.free = staged_free_obj,
 	.walk = staged_walk,
 	.stat = staged_stat,
 	.change = staged_change,

@@ -53,8 +53,7 @@ int staged_change(struct store_obj *obj, const struct attr *wanted, unsigned int
 	if ((what & CHANGE_SIZE) && !S_ISREG(inode->type))
 		return S_ISDIR(inode->type) ? -EISDIR : -EINVAL;
 	guard(&inode->store->lock);
-	err = what & CHANGE_SIZE ? admit_data(inode, 0, wanted->size) :
-				   admit_change(inode->store, 0);
+	err = what & CHANGE_SIZE ? admit_data(inode, 0, wanted->size) : admit_change(inode->store);
 	err = err ?: append_known(inode);
 	if (err)
 		return err;
@@ -183,7 +182,7 @@ int staged_removexattr(struct store_obj *obj, const char *name)
 	struct inode *inode = inode_of(obj);
 
 	guard(&inode->store->lock);
-	return admit_change(inode->store, 0) ?:
+	return admit_change(inode->store) ?:
 		       append_xattr(inode, xattr_item(inode, ITEM_REMOVE_XATTR, name, NULL, 0),
 				    XATTR_REPLACE);
 }

@@ -12,8 +12,6 @@
 #include "staged/pace.h"
 #include "staged/stored.h"
 
-/* Bulk data costs a few round trips for each file, so only a file that keeps growing has any. */
-#define STREAM_BYTES (1U << 20)
 #define LARGE_WRITE (32U << 10)
 
 struct staged_file {
@@ -32,6 +30,7 @@ struct reading {
 	uint64_t offset; /* of the buffer in the file */
 	struct range *stored; /* what has to come from CephFS, in order */
 	size_t count;
+	uint64_t cuts; /* of the file, when that was planned */
 };
 
 static struct staged_file *file_of(struct store_file *file)
@@ -133,12 +132,22 @@ static int read_pending(struct reading *reading, const struct delta *delta, uint
 /* Returns how many bytes the file has there. */
 static ssize_t plan_read(struct inode *inode, struct reading *reading, size_t size)
 {
+	int err;
+
 	guard(&inode->store->lock);
 	if (inode->store->broken || reading->offset >= inode->attr.size)
 		return inode->store->broken;
 	size = MIN(size, inode->attr.size - reading->offset);
-	return read_pending(reading, TAILQ_LAST(&inode->deltas, delta_list), reading->offset, reading->offset + size) ?:
-		       (ssize_t)size;
+	reading->cuts = inode->data.cuts;
+	err = read_pending(reading, TAILQ_LAST(&inode->deltas, delta_list), reading->offset,
+			   reading->offset + size);
+	return err ? err : (ssize_t)size;
+}
+
+static bool was_cut(struct inode *inode, const struct reading *reading)
+{
+	guard(&inode->store->lock);
+	return inode->data.cuts != reading->cuts;
 }
 
 static int open_stored(struct staged_file *file)
@@ -174,13 +183,19 @@ static int read_stored(struct staged_file *file, const struct reading *reading)
 
 ssize_t staged_read(struct store_file *file, void *buffer, size_t size, uint64_t offset)
 {
-	struct reading reading = { buffer, .offset = offset };
-	ssize_t done = size ? plan_read(inode_of(file_of(file)->obj), &reading, size) : 0;
+	struct inode *inode = inode_of(file_of(file)->obj);
 
-	if (done > 0)
-		done = read_stored(file_of(file), &reading) ?: done;
-	free(reading.stored);
-	return done;
+	for (;;) {
+		struct reading reading = { buffer, .offset = offset };
+		ssize_t done = size ? plan_read(inode, &reading, size) : 0;
+
+		if (done > 0)
+			done = read_stored(file_of(file), &reading) ?: done;
+		free(reading.stored);
+		/* A truncation that was applied meanwhile would show as zeros. */
+		if (done <= 0 || !reading.count || !was_cut(inode, &reading))
+			return done;
+	}
 }
 
 /* The applier's truncation would also take what had been sent ahead of it, so it is hurried. */
@@ -233,7 +248,7 @@ ssize_t staged_write(struct store_file *file, const void *buffer, size_t size, u
 	struct inode *inode = inode_of(file_of(file)->obj);
 	struct log_record record = { 0 };
 	bool appends;
-	int err;
+	int err = 0;
 
 	if (!file_of(file)->is_writable)
 		return -EBADF;
@@ -241,11 +256,11 @@ ssize_t staged_write(struct store_file *file, const void *buffer, size_t size, u
 	record_add(&record, (struct item){ ITEM_WRITE, inode_number(inode), .offset = offset,
 					   .value = buffer, .value_size = size });
 	guard(&inode->store->lock);
-	if (size >= LARGE_WRITE || inode->data.appended >= STREAM_BYTES)
-		pace_large_write(inode->store);
-	err = admit_data(inode, size, offset + size) ?: append_known(inode);
+	if (size >= LARGE_WRITE || inode->data.appended >= BULK_THRESHOLD)
+		err = pace_large_write(inode->store, size);
+	err = err ?: admit_data(inode, size, offset + size) ?: append_known(inode);
 	appends = offset >= inode->data.frontier;
-	if (!err && appends && inode->data.appended >= STREAM_BYTES && !awaits_cut(inode))
+	if (!err && appends && inode->data.appended >= BULK_THRESHOLD && !awaits_cut(inode))
 		err = make_bulk(inode, &record.items[0]);
 	err = err ?: append_data(inode, &record, offset + size);
 	if (err)

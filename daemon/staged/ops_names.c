@@ -134,7 +134,7 @@ int staged_create(struct store_obj *parent, const char *name, const struct attr 
 		return -ENOMEM;
 	wanted.size = S_ISLNK(attr->mode) ? strlen(target) : 0;
 	guard(&dir->store->lock);
-	err = admit_inode(dir, &wanted) ?: check_free(dir, name) ?: append_known(dir);
+	err = admit_inode(dir->store) ?: check_free(dir, name) ?: append_known(dir);
 	err = err ?: append_creation(dir, name, &wanted, target, staged_now());
 	if (!err)
 		*out = staged_wrap(take(&obj), entry_find(dir, name)->inode);
@@ -151,7 +151,7 @@ int staged_link(struct store_obj *obj, struct store_obj *parent, const char *nam
 	if (S_ISDIR(inode->type))
 		return -EPERM;
 	guard(&dir->store->lock);
-	err = admit_inode(dir, NULL) ?: check_free(dir, name);
+	err = admit_change(dir->store) ?: check_free(dir, name);
 	err = err ?: append_known(inode) ?: append_known(dir);
 	if (err)
 		return err;
@@ -196,7 +196,7 @@ int staged_remove(struct store_obj *parent, const char *name, bool is_dir)
 
 	guard(&dir->store->lock);
 	do
-		err = admit_change(dir->store, 0) ?: try_remove(dir, name, is_dir);
+		err = admit_change(dir->store) ?: try_remove(dir, name, is_dir);
 	while (err == -EAGAIN);
 	return err;
 }
@@ -213,7 +213,9 @@ static int append_move(const struct move *move, struct inode *inode, struct inod
 	struct timespec now = staged_now();
 	int err = append_known(move->from_dir) ?: append_known(move->to_dir);
 
-	err = err ?: append_known(inode) ?: replaced ? append_known(replaced) : 0;
+	err = err ?: append_known(inode);
+	if (!err && replaced)
+		err = append_known(replaced);
 	if (err)
 		return err;
 	add_name(&record, move->from_dir, move->from, inode_number(inode), 0);
@@ -259,7 +261,7 @@ int staged_rename(struct store_obj *from_dir, const char *from, struct store_obj
 	(void)flags;
 	guard(&store->lock);
 	do
-		err = admit_change(store, 0) ?: try_rename(&move);
+		err = admit_change(store) ?: try_rename(&move);
 	while (err == -EAGAIN);
 	return err;
 }

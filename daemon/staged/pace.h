@@ -13,10 +13,11 @@ void pace_count(struct staged *store);
 uint64_t pace_share(const struct staged *store);
 /* Whether it is so large that the applier must not wait. */
 bool pace_is_pressed(const struct staged *store);
+/* Whether it is so large that changes are delayed. */
+bool pace_is_slowed(const struct staged *store);
 
-/* These two may drop the lock. Before a change of about @size bytes. */
-int pace_change(struct staged *store, size_t size);
-/* Before a large write, too. An fsync ships all that came before it, so that must stay little. */
-void pace_large_write(struct staged *store);
+/* These two may drop the lock. As staged_pace(), for a change of about @size bytes. */
+int pace_change(struct staged *store, size_t size, bool may_free);
+int pace_large_write(struct staged *store, size_t size);
 
 #endif

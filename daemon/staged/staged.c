@@ -26,7 +26,7 @@ static void stop_workers(struct staged *store)
 }
 
 /* No worker runs. */
-static void store_free(struct staged *store)
+static void staged_free(struct staged *store)
 {
 	bulk_free(store->next_bulk);
 	store_put(store->root_obj);
@@ -176,7 +176,7 @@ int staged_open(const struct staged_setup *setup, struct staged **out, struct er
 	store->room->stores++;
 	err = open_store(store, setup->area, error);
 	if (err) {
-		store_free(store);
+		staged_free(store);
 		return err;
 	}
 	guard(&store->lock);
@@ -209,6 +209,7 @@ struct staged_backlog staged_backlog(struct staged *store)
 
 	guard(&store->lock);
 	backlog.bytes = store->counted;
+	backlog.slows_changes = pace_is_slowed(store);
 	backlog.unshipped_bytes = ship_unshipped(store);
 	if (!TAILQ_EMPTY(&store->batches))
 		backlog.age_ms = age_ms(TAILQ_FIRST(&store->batches)->began_at);
@@ -250,6 +251,6 @@ int staged_close(struct staged *store)
 		if (!err)
 			logfile_remove(&store->log, store->area->stored);
 	}
-	store_free(store);
+	staged_free(store);
 	return err;
 }

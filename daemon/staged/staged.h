@@ -29,7 +29,7 @@
 struct staged_room {
 	_Atomic uint64_t limit; /* bytes of memory for all backlogs; it may change at any time */
 	_Atomic uint64_t used; /* of that */
-	atomic_uint stores, busy_stores; /* the second have a backlog */
+	atomic_uint stores;
 	atomic_uint workers; /* threads that help to apply records */
 	_Atomic uint64_t idle_bytes; /* of inodes that are kept only to save asking Ceph again */
 };
@@ -48,6 +48,7 @@ struct staged_backlog {
 	uint64_t unshipped_bytes; /* of records that only this host has */
 	uint64_t age_ms, unshipped_age_ms; /* of the oldest change of either kind, or 0 */
 	uint64_t progress; /* it grows whenever a step of shipping or applying succeeds */
+	bool slows_changes; /* it is nearly full */
 	struct error obstacle; /* why the last attempt at either failed, or empty */
 };
 
@@ -62,6 +63,16 @@ int staged_open(const struct staged_setup *setup, struct staged **out, struct er
 /* The upper layer's root and the work area, each held. */
 struct store_obj *staged_root(struct staged *store);
 struct store_obj *staged_area(struct staged *store);
+
+/*
+ * Wait until the backlog has room for one more operation. Its user calls this with no lock held,
+ * since the store itself holds up only large writes: the steps of an operation, and those that undo
+ * it, must go through. -ENOSPC: it is full and cannot be applied, though an operation that
+ * @may_free space gets further. @store may be NULL.
+ */
+int staged_pace(struct staged *store, bool may_free);
+/* Bring a directory's entries into memory, unless there are too many. It is quick a second time. */
+void staged_load_dir(struct store_obj *dir);
 
 /*
  * CephFS takes the time at which a change is applied for its ctime. So a ctime would jump when its

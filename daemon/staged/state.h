@@ -6,7 +6,8 @@
  *       |  in the log too   |  only on this host  |
  *
  * The tree has everything before the start. Records are grouped in batches, and the start moves a
- * batch at a time. Lock order: inode.write_lock > staged.lock > spool.lock.
+ * batch at a time. Lock order: inode.write_lock > staged.lock > spool.lock. The union may hold its
+ * own locks during a call, and takes unionfs.lock under ctimes_lock.
  */
 #ifndef STAGED_STATE_H
 #define STAGED_STATE_H
@@ -27,6 +28,7 @@ struct staged_cell {
 	uint64_t number_key; /* see numbering.c */
 	_Atomic uint64_t next_number;
 	_Atomic uint64_t start, shipped, end;
+	uint64_t full_since; /* lock; the end when a full pool began to refuse new data, or 0 */
 };
 
 /* A thread that runs only while it has work, so that an idle mount costs none. */
@@ -123,7 +125,7 @@ struct staged {
 	uint64_t paced_until; /* lock */
 };
 
-/* Under lock, as are the next three. Wake it, or start it. Without a thread, that is its error. */
+/* Under lock, as are the next four. Wake it, or start it. Without a thread, that is its error. */
 void worker_wake(struct worker *worker);
 /* Start it unless it runs. */
 void worker_start(struct worker *worker);
@@ -131,12 +133,8 @@ void worker_start(struct worker *worker);
 void worker_report(struct worker *worker, int err, const struct error *error);
 /* Wait for @cond, but not beyond the time @until of monotonic_ns(). */
 void staged_wait(struct staged *store, pthread_cond_t *cond, uint64_t until);
-
-/* Whether its last attempt met a full pool. A pool's own quota gives EDQUOT. */
-static inline bool worker_lacks_space(const struct worker *worker)
-{
-	return worker->err == -ENOSPC || worker->err == -EDQUOT;
-}
+/* Whether the last attempt at shipping or applying met a full pool. */
+bool staged_lacks_space(const struct staged *store);
 
 /*
  * CephFS enforces a quota late, and counts the log too. What has been acknowledged must go through,

@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * CephFS cannot always find an inode by its number, so it is looked for by name. Mostly one name
- * will do. But the oldest batch may have been applied in part, also by a host that has died. Then an
- * inode is at its origin, in the log's directory, or at a name that it gains.
+ * will do. But the oldest batch may have been applied in part, also by a host that has died:
+ *
+ *   An inode that          can be
+ *   keeps its name         at that name
+ *   loses it               there, in the log's directory, or at a name that it gains
+ *   is new                 nowhere, or at a name that it gains
+ *   is new and streamed    also in the log's directory, even if its batch is a later one
  *
  * The applier may move things during a search. It pins each inode first and counts that in
  * staged.moves, so a search that has failed can tell whether it must try again.
@@ -146,6 +151,13 @@ static void list_places(struct search *search)
 
 static int find(struct inode *inode, const struct search *outer, struct store_obj **out);
 
+static bool is_it(const struct inode *inode, const struct place *place, const struct attr *found)
+{
+	if ((found->mode & S_IFMT) != inode->type)
+		return false;
+	return place->takes_any ? found->ino != place->old : found->ino == inode_number(inode);
+}
+
 static int look_at(const struct search *search, const struct place *place, struct store_obj **out)
 {
 	autoput struct store_obj *dir = NULL, *obj = NULL;
@@ -156,8 +168,7 @@ static int look_at(const struct search *search, const struct place *place, struc
 	err = err ?: numbering_stat(inode->store, obj, &attr);
 	if (err)
 		return err == -ENOTDIR || err == -ESTALE ? -ENOENT : err;
-	if ((attr.mode & S_IFMT) != inode->type ||
-	    (place->takes_any ? attr.ino == place->old : attr.ino != inode_number(inode)))
+	if (!is_it(inode, place, &attr))
 		return -ENOENT;
 	*out = take(&obj);
 	return 0;

@@ -52,6 +52,7 @@ int version_begin_log(struct staged *store)
 {
 	int err = 0;
 
+	/* A predecessor may have died just after it moved the head. Its batch is applied again. */
 	if (!store->has_head) {
 		err = logfile_open(&store->log, store->area->stored, true);
 		err = err ?: version_write_head(store, store->cell->start);

@@ -175,6 +175,14 @@ void view_trim(struct staged *store)
 		evict(TAILQ_FIRST(&store->idle));
 }
 
+uint64_t view_capacity(const struct staged *store)
+{
+	const struct staged_room *room = store->room;
+	uint64_t budget = room->limit / IDLE_DIVISOR, others = room->idle_bytes - store->idle_bytes;
+
+	return MAX(budget - MIN(others, budget), budget / room->stores) / INODE_BYTES;
+}
+
 void view_free(struct staged *store)
 {
 	store->room->idle_bytes -= store->idle_bytes;

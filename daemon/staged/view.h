@@ -43,12 +43,14 @@ struct inode {
 		void *tree; /* of tsearch() */
 		size_t count; /* of those that have an inode */
 		bool is_complete; /* CephFS has no others */
+		bool is_too_large; /* to be made complete */
 		uint64_t evictions, misses;
 	} entries;
 
 	struct { /* of a regular file */
 		uint64_t frontier; /* no state that a crash could leave has data from here on */
-		uint64_t appended; /* bytes, since its last fsync */
+		uint64_t appended; /* bytes, lately and since its last fsync */
+		uint64_t cuts; /* how often it has been shortened */
 		bool is_streamed; /* it has had bulk data */
 		bool is_replaced; /* another file with data has taken a name of its */
 		atomic_bool is_discarded; /* it is deleted, and CephFS need not have its data */
@@ -76,6 +78,8 @@ struct inode *inode_hold(struct inode *inode);
 void inode_release(struct inode *inode);
 /* Evict idle inodes until the store is within its share of memory for them. */
 void view_trim(struct staged *store);
+/* How many idle inodes that share has room for. */
+uint64_t view_capacity(const struct staged *store);
 void view_free(struct staged *store);
 
 struct dir_entry *entry_find(struct inode *dir, const char *name);

@@ -47,8 +47,21 @@ void worker_wake(struct worker *worker)
 	worker_start(worker);
 }
 
+/* A pool's own quota gives EDQUOT. */
+static bool lacks_space(const struct worker *worker)
+{
+	return worker->err == -ENOSPC || worker->err == -EDQUOT;
+}
+
+bool staged_lacks_space(const struct staged *store)
+{
+	return lacks_space(&store->shipper) || lacks_space(&store->applier);
+}
+
 void worker_report(struct worker *worker, int err, const struct error *error)
 {
+	struct staged_cell *cell = worker->store->cell;
+
 	if (err && err != worker->err)
 		log_error("an upper layer's backlog is held up: %s", error->text);
 	worker->err = err;
@@ -56,6 +69,10 @@ void worker_report(struct worker *worker, int err, const struct error *error)
 		worker->obstacle = *error;
 	else
 		*worker->obstacle.text = 0;
+	if (!staged_lacks_space(worker->store))
+		cell->full_since = 0;
+	else if (!cell->full_since)
+		cell->full_since = cell->end;
 	pthread_cond_broadcast(&worker->store->changed);
 }
 

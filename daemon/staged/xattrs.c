@@ -44,7 +44,7 @@ bool xattrs_find(const struct xattrs *xattrs, const char *name, struct xattr *xa
 	return false;
 }
 
-void xattrs_remove(struct xattrs *xattrs, const char *name)
+static void take_out(struct xattrs *xattrs, const char *name)
 {
 	struct xattr xattr;
 	size_t start, end;
@@ -57,6 +57,21 @@ void xattrs_remove(struct xattrs *xattrs, const char *name)
 	xattrs->size -= end - start;
 }
 
+/* Its size is what counts against the limits on memory. */
+static void shrink(struct xattrs *xattrs)
+{
+	if (xattrs->size)
+		xattrs->bytes = realloc(xattrs->bytes, xattrs->size) ?: xattrs->bytes;
+	else
+		xattrs_free(xattrs);
+}
+
+void xattrs_remove(struct xattrs *xattrs, const char *name)
+{
+	take_out(xattrs, name);
+	shrink(xattrs);
+}
+
 int xattrs_set(struct xattrs *xattrs, const char *name, const void *value, size_t size)
 {
 	size_t added = SIZE_BYTES + strlen(name) + 1 + size;
@@ -66,12 +81,13 @@ int xattrs_set(struct xattrs *xattrs, const char *name, const void *value, size_
 	if (!at)
 		return -ENOMEM;
 	xattrs->bytes = at;
-	xattrs_remove(xattrs, name);
+	take_out(xattrs, name);
 	at = mempcpy(at + xattrs->size, &stored_size, SIZE_BYTES);
 	at = stpcpy(at, name) + 1;
 	if (size)
 		memcpy(at, value, size);
 	xattrs->size += added;
+	shrink(xattrs);
 	return 0;
 }
 

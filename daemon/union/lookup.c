@@ -9,6 +9,7 @@
 #include "layer/number.h"
 #include "union/dir_cache.h"
 #include "union/name_filter.h"
+#include "union/prefetch.h"
 #include "union/proof.h"
 #include "union/recover/restore.h"
 
@@ -297,6 +298,7 @@ int union_lookup(struct unionfs *fs, struct tree_name name, struct tree_entry *e
 	*entry = (struct tree_entry){ 0 };
 	if (err)
 		return err;
+	prefetch_name(dir, name.name);
 	guard_read(&fs->tree_lock);
 	err = dentry_open(&dentry, dir, name.name);
 	if (!err && dentry.node)

@@ -10,6 +10,7 @@
 #include "image/publish.h"
 #include "union/dir_cache.h"
 #include "union/remove.h"
+#include "union/prefetch.h"
 
 struct cursor {
 	struct node *dir;
@@ -169,6 +170,8 @@ int union_list(struct unionfs *fs, uint64_t dir_id, uint64_t offset, tree_visit_
 
 	if (err)
 		return err;
+	if (!offset)
+		prefetch_listing(dir);
 	guard_read(&fs->tree_lock);
 	cleanup(cursor_close) struct cursor cursor;
 

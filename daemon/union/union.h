@@ -132,7 +132,7 @@ int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void
 		   size_t size, int flags);
 int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
 
-/* These have nothing to do with owners, and are in the table as they are. */
+/* These have nothing to do with owners. The table only paces those that make changes. */
 void union_retire(struct tree *tree);
 int union_sync(struct tree *tree);
 /* It also saves the maps of the partial files that are being written. */

@@ -213,7 +213,7 @@ static void replay(struct staged *store)
 	TAILQ_FOREACH(batch, &store->batches, link) {
 		assert(batch->start < batch->end && batch->end <= store->cell->end);
 		STAILQ_FOREACH(delta, &batch->deltas, link)
-		check_delta(store, delta);
+			check_delta(store, delta);
 	}
 }
 
@@ -255,7 +255,7 @@ static int64_t recover(bool cuts_damage)
 	logfile_close(&store.log);
 	spool_close(&store.records);
 	spool_close(&store.bulk);
-	assert(!room.busy_stores && !room.idle_bytes && !store.delta_count);
+	assert(!room.idle_bytes && !store.delta_count);
 	return result;
 }
 

@@ -120,7 +120,6 @@ void backlog_drop_inherited(struct mount *mount)
 
 bool backlog_holds_up_writers(struct tenant *tenant)
 {
-	const struct staged_room *room = &tenant->staged_room;
 	struct mount *mount;
 
 	guard(&tenant->lock);
@@ -130,8 +129,7 @@ bool backlog_holds_up_writers(struct tenant *tenant)
 		if (!mount->staged || mount->state != MOUNT_SERVED)
 			continue;
 		backlog = staged_backlog(mount->staged);
-		if (*backlog.obstacle.text ||
-		    backlog.bytes * room->busy_stores >= room->limit / 4 * 3)
+		if (*backlog.obstacle.text || backlog.slows_changes)
 			return true;
 	}
 	return false;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "union/idmap/tree.h"
 
+#include <fcntl.h>
 #include <string.h>
 
 #include "host/idxattr.h"
@@ -48,7 +49,10 @@ static int tree_lookup(struct tree *tree, struct tree_name name, struct tree_ent
 static int tree_link(struct tree *tree, uint64_t id, struct tree_name name,
 		     struct tree_entry *entry)
 {
-	return union_link(union_of(tree), id, name, entry) ?: show_entry(union_of(tree), entry);
+	struct unionfs *fs = union_of(tree);
+	int err = staged_pace(fs->staged, false);
+
+	return err ?: union_link(fs, id, name, entry) ?: show_entry(fs, entry);
 }
 
 static int tree_getattr(struct tree *tree, uint64_t id, struct attr *attr)
@@ -99,6 +103,9 @@ static int tree_create(struct tree *tree, const struct tree_caller *caller, stru
 
 	if (maker.uid == IDMAP_NONE || maker.gid == IDMAP_NONE)
 		return -EOVERFLOW;
+	err = staged_pace(fs->staged, false);
+	if (err)
+		return err;
 	if (fs->override_xattr)
 		err = override_create(OVERRIDE(fs), &maker, name, object, entry);
 	else
@@ -141,8 +148,9 @@ static int tree_setattr(struct tree *tree, const struct tree_caller *caller, str
 			struct attr *attr, unsigned int what)
 {
 	struct unionfs *fs = union_of(tree);
-	int err = strip_setid(fs, caller, file.id, attr, &what);
+	int err = staged_pace(fs->staged, what & CHANGE_SIZE);
 
+	err = err ?: strip_setid(fs, caller, file.id, attr, &what);
 	err = err ?: store_id(fs, ID_USER, &attr->uid, &what);
 	err = err ?: store_id(fs, ID_GROUP, &attr->gid, &what);
 	if (err)
@@ -227,9 +235,10 @@ static int tree_setxattr(struct tree *tree, const struct tree_caller *caller, ui
 {
 	struct unionfs *fs = union_of(tree);
 	autofree char *stored = NULL;
+	int err = is_hidden(fs, name) ? -EOPNOTSUPP : staged_pace(fs->staged, false);
 
-	if (is_hidden(fs, name))
-		return -EOPNOTSUPP;
+	if (err)
+		return err;
 	if (fs->ids && idxattr_has_ids(name)) {
 		ssize_t length = idxattr_translate(fs->ids, ID_STORED, name, value, size, &stored);
 
@@ -247,7 +256,46 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 {
 	struct unionfs *fs = union_of(tree);
 
-	return is_hidden(fs, name) ? -EOPNOTSUPP : union_removexattr(fs, id, name);
+	if (is_hidden(fs, name))
+		return -EOPNOTSUPP;
+	return staged_pace(fs->staged, false) ?: union_removexattr(fs, id, name);
+}
+
+static int tree_remove(struct tree *tree, struct tree_name name, bool is_dir)
+{
+	return staged_pace(union_of(tree)->staged, true) ?: union_remove(tree, name, is_dir);
+}
+
+static int tree_rename(struct tree *tree, struct tree_name from, struct tree_name to,
+		       unsigned int flags, uint64_t rehomed[2])
+{
+	int err = staged_pace(union_of(tree)->staged, false);
+
+	return err ?: union_rename(tree, from, to, flags, rehomed);
+}
+
+static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
+{
+	bool may_change = flags & (O_WRONLY | O_RDWR | O_TRUNC);
+	int err = may_change ? staged_pace(union_of(tree)->staged, true) : 0;
+
+	return err ?: union_open(tree, id, flags, opened);
+}
+
+static ssize_t tree_write(struct tree *tree, const struct tree_caller *caller,
+			  struct tree_file file, const struct tree_write *write)
+{
+	int err = staged_pace(union_of(tree)->staged, false);
+
+	return err ? err : union_write(tree, caller, file, write);
+}
+
+static int tree_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t offset,
+			 uint64_t length)
+{
+	int err = staged_pace(union_of(tree)->staged, false);
+
+	return err ?: union_allocate(tree, file, mode, offset, length);
 }
 
 static const struct tree_ops union_ops = {
@@ -261,8 +309,8 @@ static const struct tree_ops union_ops = {
 	.list = tree_list,
 	.create = tree_create,
 	.link = tree_link,
-	.remove = union_remove,
-	.rename = union_rename,
+	.remove = tree_remove,
+	.rename = tree_rename,
 	.getattr = tree_getattr,
 	.changes_unseen = union_changes_unseen,
 	.setattr = tree_setattr,
@@ -271,13 +319,13 @@ static const struct tree_ops union_ops = {
 	.listxattr = tree_listxattr,
 	.setxattr = tree_setxattr,
 	.removexattr = tree_removexattr,
-	.open = union_open,
+	.open = tree_open,
 	.flush = union_flush,
 	.close = union_close,
 	.closes_at_once = union_closes_at_once,
 	.read = union_read,
-	.write = union_write,
-	.allocate = union_allocate,
+	.write = tree_write,
+	.allocate = tree_allocate,
 	.seek = union_seek,
 	.fsync = union_fsync,
 };
