@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "layer/blocks.h"
+#include "staged/staged.h"
 #include "store/names.h"
 
 #define RESERVE_FILES 16U
@@ -48,6 +49,9 @@ static int note_leftover(void *context, const char *name, struct store_obj *obj,
 
 	(void)obj;
 	if (!strcmp(name, WORK_RESERVE) && S_ISDIR(attr->mode))
+		return 0;
+	/* A repair has rescued it from a log, and has yet to give it a name. */
+	if (!strncmp(name, STAGED_HELD_PREFIX, strlen(STAGED_HELD_PREFIX)))
 		return 0;
 	if (leftovers->keeps &&
 	    leftovers->keeps(leftovers->context, strtoull(name, NULL, 16), attr))

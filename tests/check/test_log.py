@@ -61,6 +61,18 @@ def test_a_repair_gives_up_a_log_that_is_gone(logged):
     repair(logged, "lost_log")
 
 
+def test_files_that_an_interrupted_repair_rescued_wait_for_the_next(store, mount, new_tenant):
+    clone = mount(store.layer(), tenant=new_tenant(), checked=None)
+    clone.unmount()
+    clone.settle()
+    clone.work.file("tenantfs/i2a", "on its way")
+    clone.mount().unmount()
+    report = clone.check("--repair")
+    assert [problem["kind"] for problem in report["problems"]] == ["lost_log"]
+    assert (clone.mount() / "lost+found/i2a").read_text() == "on its way"
+    assert clone.leftovers() == []
+
+
 def test_a_repair_gives_up_the_log_of_a_local_copy(logged, local_store, mount):
     copy = mount.prepare(*logged.lowers, upper=local_store.layer(), checked=None)
     for old, new in (logged.upper, copy.upper), (logged.work, copy.work):

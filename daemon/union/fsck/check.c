@@ -49,16 +49,22 @@ static int check_record(struct repair *repair, struct union_check *check, bool r
 	return report(check, &damage, remedy);
 }
 
-/* Only a repair gets this far with such a log. It comes first, since the area holds its files. */
+/* For a repair. It comes first, since the area holds the log's files. */
 static int check_log(struct repair *repair, struct union_check *check)
 {
 	struct unionfs *fs = repair->fs;
-	const struct damage damage = { .kind = fs->log_err == -EBADMSG ? DAMAGE_LOG :
-									 DAMAGE_LOST_LOG };
+	struct damage damage = { .kind = DAMAGE_LOST_LOG };
 	autofree char *remedy = NULL;
 
-	if (!fs->log_err && !is_copy_with_log(fs))
-		return 0;
+	if (!fs->log_err && !is_copy_with_log(fs)) {
+		/* An earlier repair may have given the log up, and then stopped. */
+		int held = count_held_files(fs);
+
+		if (held <= 0)
+			return held;
+	}
+	if (fs->log_err == -EBADMSG)
+		damage.kind = DAMAGE_LOG;
 	check->repair_err = repair_log_leftovers(repair, &remedy);
 	return report(check, &damage, remedy);
 }
@@ -109,7 +115,7 @@ int union_check(struct unionfs *fs, struct union_check *check, struct error *err
 	cleanup(repair_free) struct repair repair = { .fs = fs };
 	cleanup(damages_free) struct damages found = { 0 };
 	bool repairs = fs->purpose == UNION_REPAIR || fs->purpose == UNION_TRUST, changed = true;
-	int err = check_log(&repair, check);
+	int err = repairs ? check_log(&repair, check) : 0;
 
 	if (!err && !check->repair_err)
 		err = check_record(&repair, check, repairs);

@@ -14,7 +14,8 @@ struct drain {
 	uint64_t progress;
 };
 
-static bool gives_way(void *context)
+/* Renew the deadline while it makes progress. Returns whether to give it up. */
+static bool watch_drain(void *context)
 {
 	struct drain *drain = context;
 	uint64_t progress = staged_backlog(drain->store).progress;
@@ -32,7 +33,7 @@ static int apply_log(struct unionfs *fs, const struct staged_setup *setup, struc
 
 	if (err)
 		return err;
-	err = staged_drain(drain.store, gives_way, &drain, error);
+	err = staged_drain(drain.store, watch_drain, &drain, error);
 	closed = staged_close(drain.store);
 	if (!err && closed)
 		return error_errno(error, closed, "cannot close its log");
@@ -66,6 +67,14 @@ static int note_held(void *names, const char *name, struct store_obj *obj, const
 	return store_names_add(names, name, 0, attr);
 }
 
+int count_held_files(struct unionfs *fs)
+{
+	cleanup(store_names_free) struct store_names names = { 0 };
+	int err = store_list(fs->work.dir, note_held, &names);
+
+	return err ? err : (int)names.count;
+}
+
 /* Returns how many @dir held. */
 static int set_aside_held(struct repair *repair, struct store_obj *dir)
 {
@@ -78,19 +87,25 @@ static int set_aside_held(struct repair *repair, struct store_obj *dir)
 	err = repair_open_lost(repair, &lost);
 	for (size_t i = 0; !err && i < names.count; i++)
 		err = store_rename(dir, names.items[i].text, lost, names.items[i].text);
-	return err ?: store_sync_dir(lost) ?: (int)names.count;
+	err = err ?: store_sync_dir(lost);
+	return err ? err : (int)names.count;
 }
 
+/* Returns how many files it held. */
 static int give_up_copied_log(struct repair *repair)
 {
 	struct unionfs *fs = repair->fs;
 	autoput struct store_obj *log = NULL;
-	int held = store_walk(fs->work.dir, STAGED_LOG_DIR, &log) ?: set_aside_held(repair, log);
+	int held = 0, err = store_walk(fs->work.dir, STAGED_LOG_DIR, &log);
 
-	if (held < 0 && held != -ENOENT)
+	if (err && err != -ENOENT)
+		return err;
+	if (log)
+		held = set_aside_held(repair, log);
+	if (held < 0)
 		return held;
-	return layer_set_number(&fs->upper, fs->upper.root, MARK_FORMAT, FORMAT_VERSION) ?:
-											   held > 0;
+	err = layer_set_number(&fs->upper, fs->upper.root, MARK_FORMAT, FORMAT_VERSION);
+	return err ? err : held;
 }
 
 int repair_log_leftovers(struct repair *repair, char **remedy)

@@ -11,7 +11,9 @@ struct repair;
 int repair_log(struct unionfs *fs, struct staged_setup setup, struct error *error);
 /* Whether the layer has been copied out of CephFS, where alone its log could be applied. */
 bool is_copy_with_log(const struct unionfs *fs);
-/* Set aside the files that such a log has left without a name. */
+/* How many files a log that was given up has left in the work area, without a name. */
+int count_held_files(struct unionfs *fs);
+/* Set those aside. */
 int repair_log_leftovers(struct repair *repair, char **remedy);
 
 #endif
