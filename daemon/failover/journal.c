@@ -6,7 +6,6 @@
 #include <sys/param.h>
 
 #include "base/array.h"
-#include "base/table.h"
 
 /* A position is a segment's number above an offset in it. */
 #define OFFSET_BITS 16
@@ -27,45 +26,6 @@ struct journal {
 	uint64_t next_number; /* lock */
 	bool sealed; /* lock; the last segment takes no more */
 };
-
-struct synced {
-	struct table_link link;
-	uint64_t position;
-};
-
-void record_set_attr(struct record *record, const struct attr *attr)
-{
-	record->mode = attr->mode;
-	record->uid = attr->uid;
-	record->gid = attr->gid;
-	record->atime = attr->atime;
-	record->mtime = attr->mtime;
-}
-
-static bool differ(struct timespec a, struct timespec b)
-{
-	return a.tv_sec != b.tv_sec || a.tv_nsec != b.tv_nsec;
-}
-
-int record_apply_attr(const struct record *record, struct store_obj *obj)
-{
-	const struct attr wanted = { .mode = record->mode,
-				     .uid = record->uid,
-				     .gid = record->gid,
-				     .atime = record->atime,
-				     .mtime = record->mtime };
-	unsigned int what;
-	struct attr now;
-	int err = store_stat(obj, &now);
-
-	if (err)
-		return err;
-	what = (now.mode != wanted.mode ? CHANGE_MODE : 0) |
-	       (now.uid != wanted.uid ? CHANGE_UID : 0) | (now.gid != wanted.gid ? CHANGE_GID : 0) |
-	       (differ(now.atime, wanted.atime) ? CHANGE_ATIME : 0) |
-	       (differ(now.mtime, wanted.mtime) && !S_ISDIR(now.mode) ? CHANGE_MTIME : 0);
-	return what ? store_change(obj, &wanted, what) : 0;
-}
 
 static int compare_segments(const void *first, const void *second)
 {
@@ -226,56 +186,20 @@ void journal_release(struct journal *journal, uint64_t position)
 	journal->room->used -= gone * sizeof(struct segment);
 }
 
-static const struct record *next_record(const struct journal *journal, size_t *index,
-					uint64_t *offset, uint64_t *position)
-{
-	for (; *index < journal->count; ++*index, *offset = 0) {
-		const struct segment *segment = journal->segments[*index];
-		const struct record *record = (const struct record *)(segment->bytes + *offset);
-
-		if (*offset < segment->used) {
-			*position = segment->number << OFFSET_BITS | *offset;
-			*offset += size_of(record);
-			return record;
-		}
-	}
-	return NULL;
-}
-
-static int find_synced(const struct journal *journal, struct table *table)
-{
-	const struct record *record;
-	uint64_t offset = 0, position;
-
-	for (size_t i = 0; (record = next_record(journal, &i, &offset, &position));) {
-		struct synced *synced = (struct synced *)table_find(table, record->node);
-
-		if (record->kind != RECORD_SYNCED)
-			continue;
-		if (!synced) {
-			synced = calloc(1, sizeof(*synced));
-			if (!synced)
-				return -ENOMEM;
-			table_add(table, &synced->link, record->node);
-		}
-		synced->position = MAX(synced->position, record->offset);
-	}
-	return 0;
-}
-
 int journal_replay(struct journal *journal, journal_visit_t *visit, void *context)
 {
-	const struct record *record;
-	uint64_t offset = 0, position;
-	struct table table = { 0 };
-	int err = find_synced(journal, &table);
+	int err = 0;
 
-	for (size_t i = 0; !err && (record = next_record(journal, &i, &offset, &position));) {
-		const struct synced *synced = (struct synced *)table_find(&table, record->node);
+	for (size_t i = 0; !err && i < journal->count; i++) {
+		const struct segment *segment = journal->segments[i];
 
-		if (record->kind != RECORD_SYNCED && (!synced || position >= synced->position))
+		for (uint64_t offset = 0; !err && offset < segment->used;) {
+			const struct record *record =
+				(const struct record *)(segment->bytes + offset);
+
+			offset += size_of(record);
 			err = visit(context, record, record + 1);
+		}
 	}
-	table_free_all(&table);
 	return err;
 }

@@ -23,12 +23,8 @@ struct journal_room {
 };
 
 enum record_kind {
-	RECORD_ATTRIBUTES, /* nothing but those, which the next three have too */
-	RECORD_WRITE, /* @length bytes follow */
-	RECORD_RESIZE, /* to @length */
-	RECORD_ALLOCATE, /* fallocate() with @flags */
+	RECORD_WRITE, /* to a volume; @length bytes follow */
 	RECORD_MAP_RANGE, /* the store has the range, but the file's stored map may lack it */
-	RECORD_SYNCED, /* the node's records before the position @offset are durable */
 };
 
 struct record {
@@ -36,17 +32,11 @@ struct record {
 	uint32_t flags;
 	uint64_t node;
 	uint64_t offset, length;
-	/* After the change */
-	uint32_t mode, uid, gid;
 	uint32_t map_epoch; /* of a union's node, before the change */
-	struct timespec atime, mtime;
+	struct timespec mtime; /* after a write */
 };
 
 struct journal;
-
-void record_set_attr(struct record *record, const struct attr *attr);
-/* Give @obj the attributes that it lacks. A directory's mtime is never buffered, and is left. */
-int record_apply_attr(const struct record *record, struct store_obj *obj);
 
 /* It starts with the records that the section has inherited. */
 int journal_new(struct ledger_section *section, struct journal_room *room, struct journal **out);
@@ -65,7 +55,7 @@ void journal_hurry(struct journal *journal);
 uint64_t journal_seal(struct journal *journal);
 void journal_release(struct journal *journal, uint64_t position);
 
-/* Before any other use. Each record that is not yet durable, in order, until a visit fails. */
+/* Before any other use. Each record that has not been released, in order, until a visit fails. */
 typedef int journal_visit_t(void *context, const struct record *record, const void *bytes);
 int journal_replay(struct journal *journal, journal_visit_t *visit, void *context);
 

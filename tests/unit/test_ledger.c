@@ -123,7 +123,7 @@ static size_t count_of(const char *file, char byte)
 	return count;
 }
 
-static void a_replay_has_what_is_neither_released_nor_synced_in_order(void **state)
+static void a_replay_has_what_is_not_released_in_order(void **state)
 {
 	struct journal_room room = { 1 << 20, .hurry = count_hurry };
 	struct journal *journal, *inherited;
@@ -140,11 +140,7 @@ static void a_replay_has_what_is_neither_released_nor_synced_in_order(void **sta
 	assert_ok(add_write(journal, 1, 'a', 3, 3 * SEGMENT_BYTES));
 	journal_release(journal, position);
 	assert_ok(add_write(journal, 1, 'b', 10, 5));
-	assert_ok(add_write(journal, 2, 's', 0, 100));
-	position = journal_position(journal);
 	assert_ok(add_write(journal, 2, 't', 200, 7));
-	assert_ok(journal_add(
-		journal, &(struct record){ RECORD_SYNCED, .node = 2, .offset = position }, NULL));
 
 	next = succeed(ledger);
 	assert_ok(section_open(next, section_number(section), &next_section));
@@ -153,7 +149,6 @@ static void a_replay_has_what_is_neither_released_nor_synced_in_order(void **sta
 	assert_int_equal(count_of(files[0], 'r'), 0);
 	assert_int_equal(count_of(files[1], 'a'), 3 * SEGMENT_BYTES - 5);
 	assert_int_equal(count_of(files[1], 'b'), 5);
-	assert_int_equal(count_of(files[2], 's'), 0);
 	assert_int_equal(count_of(files[2], 't'), 7);
 
 	journal_free(inherited);
@@ -190,7 +185,7 @@ int main(void)
 		cmocka_unit_test(a_successor_gets_the_cells_that_are_shown_by_section),
 		cmocka_unit_test(freed_cells_are_used_again),
 		cmocka_unit_test(another_version_is_refused),
-		cmocka_unit_test(a_replay_has_what_is_neither_released_nor_synced_in_order),
+		cmocka_unit_test(a_replay_has_what_is_not_released_in_order),
 		cmocka_unit_test(a_journal_keeps_within_its_room_and_asks_for_a_checkpoint_once),
 	};
 
