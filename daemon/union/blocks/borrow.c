@@ -89,6 +89,14 @@ int borrow_load(struct node *node)
 	return -EIO;
 }
 
+static bool has_proof(struct node *node)
+{
+	struct mark_name name = layer_mark_name(&node->fs->upper, MARK_PROOF);
+	autoput struct store_obj *obj = NULL;
+
+	return !node_reach(node, &obj) && store_getxattr(obj, name.text, NULL, 0) >= 0;
+}
+
 int borrow_start(struct node *node)
 {
 	struct blocks *blocks;
@@ -96,7 +104,7 @@ int borrow_start(struct node *node)
 	int err = borrow_check_origin(node);
 
 	/* Only a copy without a proof is judged by its stamp, and this one is soon to be whole. */
-	if (!err && !(node->cell->awaits_completion && !node->lower->linked))
+	if (!err && !(node->cell->awaits_completion && !node->lower->linked && has_proof(node)))
 		err = image_stamp(node->fs->image, node->lower, &stamp);
 	err = err ?: blocks_new(node->borrowed_size, &stamp, &blocks);
 	if (err)
