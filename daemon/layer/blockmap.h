@@ -20,8 +20,8 @@
 struct blockmap {
 	struct blockmap_group **groups;
 	size_t group_count;
-	uint64_t *
-		used; /* a bit for each group that exists, so a sparse map is quick to go through */
+	/* A bit for each group that exists, so a sparse map is quick to go through. */
+	uint64_t *used;
 	uint64_t items; /* no fewer than its text has */
 	uint64_t parsed; /* blocks in the ranges that were parsed */
 };

@@ -270,6 +270,7 @@ int usage_claim_xattr(struct usage_change *change, const char *stored, size_t si
 {
 	uint32_t old = 0, new = charge_of_xattr(stored, size);
 	autoput struct store_obj *obj = NULL;
+	bool may_be_dropped;
 	ssize_t length;
 
 	if (!change->node)
@@ -278,8 +279,8 @@ int usage_claim_xattr(struct usage_change *change, const char *stored, size_t si
 	if (length >= 0)
 		old = charge_of_xattr(stored, length);
 	/* A store drops an ACL that says no more than the mode. */
-	change->is_exact = (length >= 0 || length == -ENODATA) &&
-			   new >= old &&strncmp(stored, "system.", strlen("system.")) != 0;
+	may_be_dropped = !strncmp(stored, "system.", strlen("system."));
+	change->is_exact = !may_be_dropped && (length >= 0 || length == -ENODATA) && old <= new;
 	return claim(change->node, (struct growth){ .extra = new - MIN(old, new) });
 }
 
