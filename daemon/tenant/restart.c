@@ -97,13 +97,22 @@ struct saving {
 	int err;
 };
 
+/* A checkpoint leaves out the changes that are staged for CephFS. */
+static int ship_backlog(struct mount *mount)
+{
+	struct staged *staged = mount->fs ? union_staged(mount->fs) : NULL;
+	autoput struct store_obj *root = staged ? staged_root(staged) : NULL;
+
+	return root ? store_sync_all(root) : 0;
+}
+
 static void save_all(void *argument)
 {
 	struct saving *saving = argument;
 
 	cluster_visit(&saving->tenant->cluster, cephfs_prepare_exit);
 	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
-		int err = mount->tree->ops->checkpoint(mount->tree);
+		int err = mount->tree->ops->checkpoint(mount->tree) ?: ship_backlog(mount);
 
 		if (err)
 			saving->err =
