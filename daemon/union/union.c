@@ -97,11 +97,8 @@ void union_retire(struct tree *tree)
 
 static int save_maps(struct unionfs *fs)
 {
-	int err;
+	int err = union_checkpoint(&fs->tree);
 
-	while (small_complete_some(fs))
-		;
-	err = union_checkpoint(&fs->tree);
 	return atomic_exchange(&fs->lost_write, 0) ?: err;
 }
 
@@ -111,8 +108,11 @@ int union_free(struct unionfs *fs)
 
 	if (!fs)
 		return 0;
+	union_retire(&fs->tree);
 	owner_announce(fs->upper_claim);
 	owner_announce(fs->work_claim);
+	/* Each takes a sync, which the next mount waits for. Any others can go on borrowing. */
+	small_complete_some(fs);
 	unsaved = save_maps(fs);
 	journal_free(fs->journal);
 	pending_names_close(fs);
@@ -144,6 +144,8 @@ int union_sync(struct tree *tree)
 
 	if (!fs->upper.root)
 		return 0;
+	while (small_complete_some(fs))
+		;
 	unsaved = save_maps(fs);
 	err = upper_sync(fs);
 	if (err)

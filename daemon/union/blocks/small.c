@@ -6,7 +6,7 @@
 #include "base/array.h"
 #include "union/blocks/partial.h"
 
-/* An unmount completes those that are left, with a sync for each. */
+/* tenantctl sync completes them all, with a sync for each. */
 #define MAX_WAITING 4096
 /* The tenant's other mounts wait for their checkpoints meanwhile. */
 #define BATCH 256
