@@ -138,20 +138,40 @@ static int refuse_frozen_log(const struct layer *layer, struct error *error)
 		"it is a snapshot or a copy of an upper layer whose latest changes were still in a log; take another after 'tenantctl sync'");
 }
 
-static int lower_load(struct lower *lower, const struct image_request *request, struct error *error)
+/* The format comes first, since it says where to find the owner. */
+static int read_format(struct layer *layer, struct error *error)
+{
+	return layer_read_format(layer, error) ?: refuse_frozen_log(layer, error);
+}
+
+/* Only a thread that waits for the claim itself sees the log's progress, and renews its deadline. */
+static int await_log(struct layer *layer, const struct image_request *request, struct error *error)
 {
 	struct claim *claim = NULL;
 	int err;
 
-	guard(&lower->load_lock);
-	if (lower->claim)
+	if (!store_traits(layer->root).is_cephfs)
 		return 0;
-	/* Twice: the format says where to find the owner, who may yet change it. */
-	err = layer_read_format(&lower->layer, error) ?: refuse_frozen_log(&lower->layer, error);
-	err = err   ?:
-		      owner_claim_shared(&lower->layer, request->holder, request->deadline, &claim,
-					 error);
-	err = err ?: layer_read_format(&lower->layer, error) ?: refuse_log(&lower->layer, error);
+	err = read_format(layer, error);
+	if (err || !layer->has_log)
+		return err;
+	err = owner_claim_shared(layer, request->holder, request->deadline, &claim, error);
+	owner_release(claim);
+	return err;
+}
+
+/* Under lower.load_lock. */
+static int claim_and_read(struct lower *lower, const struct image_request *request,
+			  struct error *error)
+{
+	struct layer *layer = &lower->layer;
+	struct claim *claim = NULL;
+	int err = read_format(layer, error);
+
+	if (!err)
+		err = owner_claim_shared(layer, request->holder, request->deadline, &claim, error);
+	/* The last owner may have changed it meanwhile. */
+	err = err ?: layer_read_format(layer, error) ?: refuse_log(layer, error);
 	if (!err) {
 		err = layer_list_index(&lower->layer, &lower->index);
 		if (err)
@@ -165,6 +185,23 @@ static int lower_load(struct lower *lower, const struct image_request *request, 
 	choose_tree(lower, request);
 	lower->claim = claim;
 	return 0;
+}
+
+/* @own is the same layer, as this request has opened it. */
+static int lower_load(struct lower *lower, struct layer *own, const struct image_request *request,
+		      struct error *error)
+{
+	int err;
+
+	if (pthread_mutex_trylock(&lower->load_lock)) {
+		err = await_log(own, request, error);
+		if (err)
+			return err;
+		pthread_mutex_lock(&lower->load_lock);
+	}
+	err = lower->claim ? 0 : claim_and_read(lower, request, error);
+	pthread_mutex_unlock(&lower->load_lock);
+	return err;
 }
 
 static bool stack_matches(const struct stack *stack, const struct layer *layers,
@@ -277,7 +314,7 @@ static int load_image(struct image_ref *ref, struct image_request *request, stru
 		return error_errno(error, err, "cannot open");
 
 	for (*at = 0; *at < request->count; ++*at) {
-		err = lower_load(ref->shared->stack.lowers[*at], request, error);
+		err = lower_load(ref->shared->stack.lowers[*at], &layers[*at], request, error);
 		if (err)
 			return err;
 	}
@@ -325,6 +362,14 @@ void image_table_retire(struct image_ref *ref)
 {
 	guard(&ref->table->lock);
 	retire(ref);
+}
+
+void image_table_show_progress(const struct image_ref *ref)
+{
+	const struct stack *stack = &ref->shared->stack;
+
+	for (size_t i = 0; i < stack->count; i++)
+		owner_show_progress(stack->lowers[i]->claim);
 }
 
 void image_table_put(struct image_ref *ref)

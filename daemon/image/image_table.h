@@ -52,6 +52,8 @@ void image_table_describe(const struct image_ref *ref, struct image_numbers *num
 struct store_obj *image_table_root(const struct image_ref *ref, size_t layer);
 /* The mount is gone, though its last requests may still use the image. No I/O. */
 void image_table_retire(struct image_ref *ref);
+/* Have those who wait for its lower layers go on waiting. No I/O. */
+void image_table_show_progress(const struct image_ref *ref);
 void image_table_put(struct image_ref *ref);
 
 #endif

@@ -568,6 +568,13 @@ bool owner_is_wanted(struct claim *upper, struct claim *work, uint64_t progress)
 	return upper->watch && upper->watch->is_wanted;
 }
 
+void owner_show_progress(struct claim *claim)
+{
+	guard(&lock);
+	if (claim->retired)
+		claim->progress++;
+}
+
 void owner_retire(struct claim *claim)
 {
 	guard(&lock);

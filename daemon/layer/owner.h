@@ -62,6 +62,9 @@ int owner_depose(const struct layer *layer, owner_fence_t *fence, struct timespe
  */
 bool owner_is_wanted(struct claim *upper, struct claim *work, uint64_t progress);
 
+/* For a shared claim, whose mount is gone but still applying a log: that has made progress. */
+void owner_show_progress(struct claim *claim);
+
 /* These three accept NULL. The mount is gone, so others should wait for its release. No I/O. */
 void owner_retire(struct claim *claim);
 /* Tell other daemons the same. */
