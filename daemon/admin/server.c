@@ -83,7 +83,7 @@ static void serve_mount(int socket, struct message *request)
 	int err;
 
 	throttle_enter(&throttle_exempt);
-	err = mount_prepare(server.tenant, request, &mount, &error) ?:
+	err = mount_prepare(server.tenant, request, -1, &mount, &error) ?:
 		      finish_mount(socket, mount, &error);
 	if (err) {
 		refuse(socket, err, &error);
@@ -98,7 +98,7 @@ static int work_on_upper(int socket, struct message *request, char **text, struc
 {
 	uint32_t kind = request->kind;
 	struct mount *mount;
-	int err = mount_prepare(server.tenant, request, &mount, error);
+	int err = mount_prepare(server.tenant, request, socket, &mount, error);
 
 	if (err)
 		return err;

@@ -25,6 +25,12 @@ enum recovery_phase {
 	RECOVERY_DONE /* or there was no predecessor */
 };
 
+/* A layer that was released with changes still in its log. */
+struct left_log {
+	char *path;
+	struct error note;
+};
+
 /* Lock order: settings.lock > accounts.lock > tenant.lock. */
 struct tenant {
 	const char *name;
@@ -61,8 +67,8 @@ struct tenant {
 	char **disconnected; /* mount points whose rings ended with the predecessor */
 	size_t disconnected_count;
 	struct error lost; /* a failed sync at an unmount, until it is reported */
-	struct error left_log; /* likewise, a log that an unmount could not apply */
-	char left_log_path[PATH_MAX]; /* of its layer */
+	struct left_log *left_logs; /* likewise, or until their layers are mounted again */
+	size_t left_log_count;
 	bool has_served, stopping;
 	bool leaves_logs; /* the stop can wait no longer for backlogs */
 };

@@ -203,7 +203,8 @@ int upper_sync(struct unionfs *fs)
 	return err;
 }
 
-static bool gives_way(void *context)
+/* Show its progress to those who wait for the layer. Returns whether to give it up. */
+static bool watch_last_drain(void *context)
 {
 	struct unionfs *fs = context;
 
@@ -220,7 +221,7 @@ static int close_staged(struct unionfs *fs)
 
 	drop_roots(fs);
 	if (!err) {
-		err = staged_drain(fs->staged, gives_way, fs, &error);
+		err = staged_drain(fs->staged, watch_last_drain, fs, &error);
 		if (err && err != -EINTR)
 			log_warning("the upper layer keeps its log: %s", error.text);
 	}

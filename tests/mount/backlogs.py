@@ -77,6 +77,20 @@ def leave_log(clone):
     return clone
 
 
+def obstruct(root, stored):
+    """Make a change in the mount at `root` that its upper layer, `stored`, has no room for.
+
+    The mount must have a file "full", which has been applied. `unobstruct` makes the room.
+    """
+    (root / "full").chmod(0o600)
+    os.setxattr(stored / "full", "user.unseen", bytes(40_000))
+    os.setxattr(root / "full", "user.pending", bytes(40_000))
+
+
+def unobstruct(stored):
+    os.removexattr(stored / "full", "user.unseen")
+
+
 def ledger_bytes(tenant):
     """The memory that the daemon's ledger takes."""
     for pid in tenant.processes():

@@ -2,6 +2,7 @@
 """What becomes of the backlog of an upper layer in CephFS when its mount ends."""
 
 import os
+import subprocess
 import tarfile
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -10,6 +11,7 @@ import pytest
 from harness.images import noise
 from harness.programs import wait_until
 from harness.store import Layer
+from model.hosts import set_full
 from mount import backlogs
 from mount.backlogs import FILES, assert_plain, backlogs_of, files_in, has_log, hurry
 
@@ -29,6 +31,10 @@ def clone(store, mount, new_tenant):
 def assert_refused(result, *causes):
     assert result.returncode == 1 and len(result.stderr.splitlines()) == 1, result.stderr
     assert all(cause in result.stderr for cause in causes), result.stderr
+
+
+def try_sync(tenant):
+    return tenant.run("tenantctl", "sync", tenant.name, check=False)
 
 
 @pytest.mark.parametrize("daemon", ["same", "other"])
@@ -64,7 +70,7 @@ def test_a_lower_layer_waits_for_as_long_as_its_backlog_shrinks(clone, mount, ne
     backlogs.leave_draining(clone)
     above = [
         mount.prepare(clone.upper, *clone.lowers, upper=False, tenant=tenant, checked=None)
-        for tenant in (clone.tenant, new_tenant())
+        for tenant in (clone.tenant, clone.tenant, new_tenant())
     ]
     with ThreadPoolExecutor() as pool:
         mounts = [pool.submit(each.mount) for each in above]
@@ -73,6 +79,18 @@ def test_a_lower_layer_waits_for_as_long_as_its_backlog_shrinks(clone, mount, ne
         assert not done, [each.exception() for each in done]
         for each in mounts:
             assert files_in(each.result().path) == FILES
+
+
+def test_a_layer_below_a_backlog_waits_to_become_an_upper_layer(clone, mount):
+    backlogs.leave_draining(clone)
+    (below,) = clone.lowers
+    other = mount.prepare(below.store.layer(), upper=below, tenant=clone.tenant, checked=None)
+    with ThreadPoolExecutor() as pool:
+        mounted = pool.submit(other.mount)
+        done = wait([mounted], timeout=PATIENCE_SECONDS + 1).done
+        hurry(clone.tenant)
+        assert not done, mounted.exception()
+        assert (mounted.result() / "base").read_text() == "image"
 
 
 @pytest.mark.parametrize("shared", ["upper", "work"])
@@ -155,6 +173,67 @@ def test_an_export_has_what_was_in_the_log(clone, scratch):
     with tarfile.open(scratch / "layer.tar") as tar:
         found = {os.path.basename(m.name): tar.extractfile(m).read() for m in tar if m.isfile()}
     assert found == {name: text.encode() for name, text in FILES.items()}
+
+
+@pytest.mark.parametrize("job", ["check", "export"])
+def test_a_cancelled_job_leaves_the_log_to_the_next_mount(clone, scratch, job):
+    tenant = backlogs.leave_log(clone).tenant
+    tenant.set(**backlogs.SLOW)
+    command = [tenant.bin / "tenantctl", job, "-o", clone.option_string()]
+    command += [scratch / "layer.tar"] if job == "export" else []
+
+    def state():
+        return backlogs.record_of(clone.upper)[1].split()[0]
+
+    with subprocess.Popen(command, env=tenant.env) as process:
+        try:
+            wait_until(lambda: state() == b"serving", "the job to claim the layer")
+        finally:
+            process.kill()
+    wait_until(lambda: state() == b"free", "the job to end")
+    assert_refused(try_sync(tenant), clone.upper.spec, "keeps changes in its log")
+    clone.mount()
+    assert has_log(clone.upper)
+    hurry(tenant)
+    tenant.sync()
+    assert_plain(clone.upper)
+
+
+def test_a_sync_reports_each_log_that_is_left_behind(clone, mount):
+    tenant = clone.tenant
+    other = mount.prepare(*clone.lowers, tenant=tenant, checked=None)
+    for each in clone, other:
+        (each.mount() / "full").touch()
+    tenant.sync()
+    for each in clone, other:
+        backlogs.obstruct(each.path, each.upper.path)
+        each.unmount()
+    wait_until(lambda: not backlogs_of(tenant), "the drains to fail")
+    backlogs.unobstruct(other.upper.path)
+    other.mount()
+    assert_refused(try_sync(tenant), clone.upper.spec, "keeps changes in its log")
+    assert has_log(clone.upper) and not has_log(other.upper)
+
+    assert clone.try_check().returncode == 1
+    assert_refused(try_sync(tenant), clone.upper.spec, "keeps changes in its log")
+    backlogs.unobstruct(clone.upper.path)
+    assert clone.check()["problems"] == []
+    tenant.sync()
+
+
+@pytest.mark.own_cluster(osd_heartbeat_interval=1, osd_mon_report_interval=1)
+def test_a_restart_is_refused_while_changes_cannot_be_shipped(clone):
+    tenant = clone.mount().tenant
+    set_full(True)
+    try:
+        (clone / "pending").write_text("only here")
+        refusal = tenant.run("tenantctl", "restart", tenant.name, check=False)
+    finally:
+        set_full(False)
+    assert_refused(refusal, "cannot save the changes")
+    wait_until(lambda: not try_sync(tenant).returncode, "a sync to succeed")
+    tenant.restart()
+    assert (clone / "pending").read_text() == "only here"
 
 
 def test_a_flattened_layer_has_no_log(clone):

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 #include "tenant/mount/backlog.h"
 
-#include <stdio.h>
+#include <poll.h>
 #include <string.h>
 
+#include "base/array.h"
 #include "base/deadline.h"
 #include "base/log.h"
 #include "layer/owner.h"
@@ -11,57 +12,115 @@
 /* The helper of a mount that is refused waits for its answer until then. */
 #define REFUSED_MS 3000
 
-/* One that was never served: a job such as a check, or a mount that is refused after all. */
-static bool prepared_gives_way(struct mount *mount)
+/* For one that was never served: a job such as a check, or a mount that is refused after all. */
+static const char *why_prepared_gives_way(const struct mount *mount)
 {
 	if (mount->request.kind == MESSAGE_PREPARE) {
-		if (!mount->drain_deadline.tv_sec)
-			mount->drain_deadline = deadline_after(REFUSED_MS);
-		return deadline_passed(mount->drain_deadline);
-	}
-	if (mount->staged) {
-		uint64_t progress = staged_backlog(mount->staged).progress;
+		bool is_late =
+			mount->drain_deadline.tv_sec && deadline_passed(mount->drain_deadline);
 
-		if (progress != mount->drain_progress)
-			deadline_renew(OWNER_STALL_MS);
-		mount->drain_progress = progress;
+		return is_late ? "the mount that took the log over was refused" : NULL;
 	}
-	return mount->tenant->stopping;
+	if (mount->tenant->stopping)
+		return "the tenant's daemon is stopping";
+	if (poll(&(struct pollfd){ mount->client, POLLRDHUP, 0 }, 1, 0) > 0)
+		return "the command that was applying the log was cancelled";
+	return NULL;
 }
 
-bool backlog_is_shipped(struct mount *mount)
+/* Under tenant.lock. Why the mount can wait no longer for its backlog, or NULL. */
+static const char *why_gives_way(const struct mount *mount)
+{
+	if (mount->state == MOUNT_PREPARED)
+		return why_prepared_gives_way(mount);
+	/* A sync holds the mount, which would keep its next owner waiting. */
+	if (!mount->is_leaving)
+		return mount->state != MOUNT_SERVED ? "it was unmounted" : NULL;
+	if (mount->tenant->leaves_logs)
+		return "nothing is lost, but the stop could wait no longer";
+	/* The mounts that have not failed wait for the recovery of one that has. */
+	return mount->state == MOUNT_RECOVERING ? "its mount could not be recovered" : NULL;
+}
+
+/* Under tenant.lock. */
+static void show_progress(struct mount *mount)
+{
+	uint64_t progress = staged_backlog(mount->staged).progress;
+
+	if (progress == mount->drain_progress)
+		return;
+	mount->drain_progress = progress;
+	if (mount->state == MOUNT_PREPARED)
+		deadline_renew(OWNER_STALL_MS);
+	/* It cannot let go of its lower layers, since a successor would need them. */
+	if (mount->is_leaving && mount->image_ref)
+		image_table_show_progress(mount->image_ref);
+}
+
+void backlog_note_shipped(struct mount *mount)
 {
 	if (mount->is_leaving && mount->staged && !staged_backlog(mount->staged).unshipped_bytes)
 		mount->cell->is_shipped = true;
-	return !mount->cell || mount->cell->is_shipped;
 }
 
-bool backlog_gives_way(void *context)
+bool backlog_watch_drain(void *context)
 {
 	struct mount *mount = context;
 
 	guard(&mount->tenant->lock);
-	if (mount->state == MOUNT_PREPARED)
-		return prepared_gives_way(mount);
-	/* A sync holds the mount, which would keep its next owner waiting. */
-	if (!mount->is_leaving)
-		return mount->state != MOUNT_SERVED;
-	backlog_is_shipped(mount);
-	/* The mounts that have not failed wait for the recovery of one that has. */
-	return mount->tenant->leaves_logs || mount->state == MOUNT_RECOVERING;
+	if (mount->staged)
+		show_progress(mount);
+	if (!mount->drain_deadline.tv_sec)
+		mount->drain_deadline = deadline_after(REFUSED_MS);
+	backlog_note_shipped(mount);
+	return why_gives_way(mount);
+}
+
+void backlog_forget_left_log(struct mount *mount)
+{
+	struct tenant *tenant = mount->tenant;
+
+	for (size_t i = tenant->left_log_count; mount->staged && i--;) {
+		if (strcmp(tenant->left_logs[i].path, mount->options.upper.path) != 0)
+			continue;
+		free(tenant->left_logs[i].path);
+		tenant->left_logs[i] = tenant->left_logs[--tenant->left_log_count];
+	}
+	if (!tenant->left_log_count)
+		free(take(&tenant->left_logs));
 }
 
 static void note_left_log(struct mount *mount, const char *cause)
 {
 	struct tenant *tenant = mount->tenant;
-	const char *path = mount->options.upper.path;
+	autofree char *path = strdup(mount->options.upper.path);
+	struct left_log *slot =
+		path ? array_push(&tenant->left_logs, &tenant->left_log_count) : NULL;
+	struct error note;
 
 	error_set(
-		&tenant->left_log, 0,
+		&note, 0,
 		"ceph@%.300s keeps changes in its log, which its next mount or tenantctl check will apply: %.400s",
-		path, cause);
-	snprintf(tenant->left_log_path, sizeof(tenant->left_log_path), "%s", path);
-	log_warning("%s", tenant->left_log.text);
+		mount->options.upper.path, cause);
+	log_warning("%s", note.text);
+	if (slot)
+		*slot = (struct left_log){ take(&path), note };
+}
+
+int backlog_report_left_logs(struct tenant *tenant, struct error *error)
+{
+	size_t count = tenant->left_log_count;
+
+	if (!count)
+		return 0;
+	*error = tenant->left_logs->note;
+	if (count > 1)
+		error_set(error, -EIO, "%.800s; the daemon's log names all %zu such layers",
+			  tenant->left_logs->note.text, count);
+	while (tenant->left_log_count)
+		free(tenant->left_logs[--tenant->left_log_count].path);
+	free(take(&tenant->left_logs));
+	return -EIO;
 }
 
 void backlog_closing(void *context)
@@ -69,38 +128,40 @@ void backlog_closing(void *context)
 	struct mount *mount = context;
 	struct tenant *tenant = mount->tenant;
 	struct staged_backlog left;
+	const char *cause;
 
 	guard(&tenant->lock);
 	if (!mount->staged)
 		return;
-	backlog_is_shipped(mount);
+	backlog_note_shipped(mount);
+	backlog_forget_left_log(mount);
 	left = staged_backlog(take(&mount->staged));
 	mount->drain_progress = left.progress;
-	if (!left.bytes || mount->state != MOUNT_ENDED)
+	if (!left.bytes)
 		return;
-	if (*left.obstacle.text)
-		note_left_log(mount, left.obstacle.text);
-	else if (tenant->leaves_logs)
-		note_left_log(mount, "nothing is lost, but the stop could wait no longer");
+	/* A drain ends early if it fails, if this mount gives way, or if the next one asks for the log. */
+	cause = *left.obstacle.text ? left.obstacle.text : why_gives_way(mount);
+	if (cause)
+		note_left_log(mount, cause);
 	else
 		tenant->handovers++;
 }
 
 void backlog_attach(struct mount *mount)
 {
-	struct tenant *tenant = mount->tenant;
-
-	guard(&tenant->lock);
+	guard(&mount->tenant->lock);
 	mount->staged = union_staged(mount->fs);
-	if (mount->staged && !strcmp(tenant->left_log_path, mount->options.upper.path))
-		*tenant->left_log.text = 0;
 }
 
 int backlog_drain(struct mount *mount, struct error *error)
 {
-	int err = mount->staged ? staged_drain(mount->staged, backlog_gives_way, mount, error) : 0;
+	int err =
+		mount->staged ? staged_drain(mount->staged, backlog_watch_drain, mount, error) : 0;
 
-	return err == -EINTR ? error_set(error, err, "the tenant's daemon is stopping") : err;
+	if (err != -EINTR)
+		return err;
+	guard(&mount->tenant->lock);
+	return error_set(error, err, "%s", why_gives_way(mount));
 }
 
 void backlog_begin_leaving(struct mount *mount)

@@ -5,8 +5,11 @@
 
 #include "tenant/mount/mount.h"
 
-/* The hooks of struct union_setup. @context is the mount. */
-bool backlog_gives_way(void *context);
+/*
+ * The hooks of struct union_setup. @context is the mount. The first shows a drain's progress to
+ * those who wait for it, and returns whether to give it up.
+ */
+bool backlog_watch_drain(void *context);
 void backlog_closing(void *context);
 
 /* Once its union is open. */
@@ -21,9 +24,15 @@ void backlog_drop_inherited(struct mount *mount);
 /* Whether some mount's writers may be waiting for room. */
 bool backlog_holds_up_writers(struct tenant *tenant);
 
-/* These are called under tenant.lock. It changes whenever a backlog shrinks or a mount goes. */
+/* The rest are called under tenant.lock. */
+
+/* A number that changes whenever a backlog shrinks or a mount goes. */
 uint64_t backlog_progress(struct tenant *tenant);
-/* Whether it has ended, and Ceph has all of its changes, if only in a log. */
-bool backlog_is_shipped(struct mount *mount);
+/* Set mount_cell.is_shipped if the mount has ended and Ceph has all of its changes, if only in a log. */
+void backlog_note_shipped(struct mount *mount);
+/* This mount now answers for any log that an earlier one has left in its layer. */
+void backlog_forget_left_log(struct mount *mount);
+/* -EIO if layers have been left with logs since the last call. */
+int backlog_report_left_logs(struct tenant *tenant, struct error *error);
 
 #endif

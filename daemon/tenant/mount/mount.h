@@ -21,7 +21,7 @@ struct mount_cell {
 	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
 	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
-	atomic_bool is_shipped; /* see backlog_is_shipped() */
+	atomic_bool is_shipped; /* see backlog_note_shipped() */
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
 	struct digest image; /* with image= */
@@ -38,6 +38,7 @@ enum mount_state {
 struct mount {
 	struct tenant *tenant;
 	struct message request;
+	int client; /* the socket of whoever waits for a job such as a check, or -1 */
 	struct options options;
 	struct pinned_image pinned; /* with image= */
 	struct image_ref *image_ref;
@@ -70,7 +71,7 @@ struct mount {
 	struct staged *staged; /* tenant.lock; the union's, for as long as it may be asked */
 	bool is_leaving; /* tenant.lock; its union is being freed */
 	uint64_t drain_progress; /* tenant.lock; as last seen */
-	struct timespec drain_deadline; /* tenant.lock */
+	struct timespec drain_deadline; /* tenant.lock; of a mount that is refused */
 };
 
 /* A union_check() of a prepared mount, for the client at @socket, which may be -1. */

@@ -330,7 +330,7 @@ static int open_union(struct preparation *preparation)
 		.room = &mount->tenant->journal_room,
 		.staged_room = &mount->tenant->staged_room,
 		.resumes = mount->is_inherited ? &mount->cell->tokens : NULL,
-		.gives_way = backlog_gives_way,
+		.gives_way = backlog_watch_drain,
 		.closing = backlog_closing,
 		.context = mount,
 	};
@@ -505,7 +505,7 @@ int mount_reopen(struct mount *mount, struct error *error)
 	return preparation.err;
 }
 
-int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
+int mount_prepare(struct tenant *tenant, struct message *request, int client, struct mount **out,
 		  struct error *error)
 {
 	autofree struct preparation *preparation = calloc(1, sizeof(*preparation));
@@ -520,7 +520,10 @@ int mount_prepare(struct tenant *tenant, struct message *request, struct mount *
 	if (err)
 		return err;
 	mount = take(&unadmitted);
-	*mount = (struct mount){ .tenant = tenant, .request = *request };
+	*mount = (struct mount){ .tenant = tenant, .request = *request, .client = -1 };
+	/* A copy, since a preparation that takes too long outlives its caller. */
+	if (client >= 0)
+		mount->client = fcntl(client, F_DUPFD_CLOEXEC, 0);
 	*request = (struct message){ 0 };
 	err = check_request(mount, error) ?: open_section(mount, error);
 	if (err) {

@@ -5,8 +5,11 @@
 
 #include "tenant/mount/mount.h"
 
-/* It takes @request, which is a PREPARE or like one. Then serve the mount, or discard it. */
-int mount_prepare(struct tenant *tenant, struct message *request, struct mount **out,
+/*
+ * It takes @request, which is a PREPARE or like one. Then serve the mount, or discard it.
+ * A job stops applying the layer's log once the socket @client hangs up. A mount passes -1.
+ */
+int mount_prepare(struct tenant *tenant, struct message *request, int client, struct mount **out,
 		  struct error *error);
 
 /* These two for an inherited mount. The first may be tried again and again. */

@@ -267,7 +267,7 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 
 	if (!mount)
 		return error_errno(error, -ENOMEM, "cannot take over a mount");
-	*mount = (struct mount){ .tenant = tenant, .is_inherited = true };
+	*mount = (struct mount){ .tenant = tenant, .client = -1, .is_inherited = true };
 	*task = (struct task){ recovery, .mount = mount };
 	err = read_mount(mount, number, error);
 	if (err)

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "host/rundir.h"
 #include "image/backing.h"
+#include "tenant/mount/backlog.h"
 #include "tenant/mount/items.h"
 #include "tenant/mount/teardown.h"
 
@@ -134,6 +135,7 @@ static int go_live(struct mount *mount, struct error *error)
 void mount_publish(struct mount *mount)
 {
 	mount_update_account(mount);
+	backlog_forget_left_log(mount);
 	mount_set_state(mount, mount->tree ? MOUNT_SERVED : MOUNT_FAILED);
 	pthread_cond_broadcast(&mount->tenant->changed);
 	/* Until now nobody could end it. */

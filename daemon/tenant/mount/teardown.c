@@ -85,6 +85,8 @@ void mount_discard(struct mount *mount)
 	leave_tenant(mount);
 	options_free(&mount->options);
 	message_free(&mount->request);
+	if (mount->client >= 0)
+		close(mount->client);
 	free(mount);
 }
 
@@ -230,7 +232,7 @@ int mount_sync_all(struct tenant *tenant, struct error *error)
 
 	guard(&tenant->lock);
 	err = report_once(&tenant->lost, error) ?: report_failed(tenant, error) ?: err;
-	return err ?: report_once(&tenant->left_log, error);
+	return err ?: backlog_report_left_logs(tenant, error);
 }
 
 /* Returns how many mounts there are to stop. */
@@ -279,11 +281,13 @@ static int report_unstopped(struct tenant *tenant, struct error *error)
 {
 	struct mount *mount;
 
-	TAILQ_FOREACH(mount, &tenant->mounts, link)
-		if (!backlog_is_shipped(mount))
+	TAILQ_FOREACH(mount, &tenant->mounts, link) {
+		backlog_note_shipped(mount);
+		if (mount->cell && !mount->cell->is_shipped)
 			return error_set(
 				error, -ETIMEDOUT,
 				"a store did not answer, so changes that were not synced may be lost");
+	}
 	if (report_once(&tenant->lost, error))
 		return -EIO;
 	return error_set(
@@ -303,5 +307,5 @@ int mount_stop_all(struct tenant *tenant, struct error *error)
 		mount_end(mount);
 	if (!await_stopped(tenant, last_drain))
 		return report_unstopped(tenant, error);
-	return report_once(&tenant->lost, error) ?: err ?: report_once(&tenant->left_log, error);
+	return report_once(&tenant->lost, error) ?: err ?: backlog_report_left_logs(tenant, error);
 }
