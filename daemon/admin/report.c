@@ -79,12 +79,14 @@ static json_t *describe_backlogs(struct tenant *tenant)
 
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link) {
-		struct staged_backlog backlog;
+		struct staged_backlog backlog = { 0 };
 		json_t *row;
 
-		if (!mount->staged)
+		/* An unmounted layer stays listed until it is released, and any loss is counted. */
+		if (mount->staged)
+			backlog = staged_backlog(mount->staged);
+		else if (mount->state != MOUNT_ENDED || !mount->options.upper.ceph)
 			continue;
-		backlog = staged_backlog(mount->staged);
 		add_backlog(&sum, &backlog);
 		row = json_pack("{s:o, s:o, s:b}", "mountpoint", report_text(mount_point(mount)),
 				"upperdir", report_text(mount->options.upper.path), "unmounted",

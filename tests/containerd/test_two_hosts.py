@@ -1,14 +1,17 @@
 # SPDX-License-Identifier: Apache-2.0
 """Real containerd daemons and containers, on hosts that share a store."""
 
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from containerd.host import LABEL
 from containerd.registry import Link, archive, digests, shell_layer
 from harness.programs import run
+from mount import backlogs
 
 pytestmark = [
     pytest.mark.host_only("each starts several containerd daemons"),
@@ -219,6 +222,31 @@ def test_a_layer_that_may_be_incomplete_is_not_shared(fleet):
     host.ctr("acme", "snapshot", "prepare", f"extract-2 {chain_id}")
     host.ctr("acme", "snapshot", "commit", chain_id, f"extract-2 {chain_id}")
     assert len(fleet.names("acme")) == 1
+
+
+@on_ceph
+def test_a_log_that_cannot_be_applied_stops_only_its_own_commit(fleet):
+    host = fleet.add()
+    host.ctr("acme", "snapshot", "prepare", "stuck")
+    (stored,) = (fleet.store / "acme/v1/layers").glob("*/fs")
+    point = host.mount("acme", "stuck")
+    root = Path(f"/proc/{host.keeper.pid}/root{point}")
+    (root / "full").touch()
+    host.run("tenantctl", "sync", "acme")
+    backlogs.obstruct(root, stored)
+
+    host.ctr("acme", "snapshot", "prepare", "other")
+    other = host.mount("acme", "other")
+    host.run("touch", f"{other}/file")
+    host.run("umount", other)
+    host.ctr("acme", "snapshot", "commit", "done", "other")
+
+    host.run("umount", point)
+    refused = host.ctr("acme", "snapshot", "commit", "late", "stuck", check=False)
+    assert "a log that cannot be applied" in refused.stderr
+    backlogs.unobstruct(stored)
+    host.ctr("acme", "snapshot", "commit", "late", "stuck")
+    assert os.getxattr(stored, backlogs.FORMAT) == b"1"
 
 
 @on_ceph

@@ -157,9 +157,15 @@ func childrenFirst(due, loose []hold, mounted map[string]bool) (free []hold) {
 }
 
 func (c *collector) release(ctx context.Context, home *home, free []hold) (problems error) {
-	// The daemon may still be writing back an upper layer. A sync waits for that even if it fails.
-	if i := slices.IndexFunc(free, func(h hold) bool { return h.Layer != "" && !h.Shared }); i >= 0 {
-		if err := c.store.sync(free[i].Tenant); err != nil {
+	var uppers []string
+	for _, h := range free {
+		if h.Layer != "" && !h.Shared {
+			uppers = append(uppers, h.Layer)
+		}
+	}
+	// The daemon may still be writing them back. A sync waits for that even if it fails.
+	if len(uppers) > 0 {
+		if err := c.store.awaitLayers(ctx, free[0].Tenant, uppers...); err != nil {
 			log.Print(err)
 		}
 	}

@@ -138,21 +138,32 @@ func (s *snapshotter) mountOnce(h hold, parents []hold) error {
 	return err
 }
 
-// applyLog deals with a log that the layer's last mount could not apply, as for want of room.
-// Only one sync reports that, and no lower layer may have a log.
-func (s *snapshotter) applyLog(h hold, parents []hold) error {
-	var hasLog bool
-	err := s.store.with(h.Tenant, func(home *home) error {
-		hasLog = home.hasLog(h.Layer)
-		return nil
+// awaitLayer waits until the daemon has released an unmounted layer, and says whether it has a log.
+func (s *snapshotter) awaitLayer(ctx context.Context, h hold) (hasLog bool, err error) {
+	if err := s.store.awaitLayers(ctx, h.Tenant, h.Layer); err != nil {
+		return false, err
+	}
+	err = s.store.with(h.Tenant, func(home *home) (err error) {
+		hasLog, err = home.hasLog(h.Layer)
+		return err
 	})
-	if err != nil || !hasLog {
+	return hasLog, err
+}
+
+// applyLog leaves an unmounted layer without a log, which no lower layer may have.
+func (s *snapshotter) applyLog(ctx context.Context, h hold, parents []hold) error {
+	if hasLog, err := s.awaitLayer(ctx, h); err != nil || !hasLog {
 		return err
 	}
+	// Its last mount could not apply the log, as for want of room, but another one may.
 	if err := s.mountOnce(h, parents); err != nil {
 		return err
 	}
-	return s.store.sync(h.Tenant)
+	if hasLog, err := s.awaitLayer(ctx, h); err != nil || !hasLog {
+		return err
+	}
+	return fmt.Errorf("some of its changes are in a log that cannot be applied; see the log of tenant %s: %w",
+		h.Tenant, errdefs.ErrUnavailable)
 }
 
 // quiesce makes a layer fit to be a lower one, and says whether it is still mounted.
@@ -175,8 +186,10 @@ func (s *snapshotter) quiesce(ctx context.Context, h hold, parents []hold) (moun
 			return false, err
 		}
 	}
-	if err = s.store.sync(h.Tenant); err == nil && !mounted {
-		err = s.applyLog(h, parents)
+	if mounted {
+		err = s.store.sync(h.Tenant)
+	} else {
+		err = s.applyLog(ctx, h, parents)
 	}
 	if err != nil || !h.Unpacks {
 		return mounted, err

@@ -34,7 +34,7 @@ const (
 
 	formatXattr   = "trusted.overlay.tenantfs.format"
 	formatWithLog = "2"
-	nameLink   = "name"
+	nameLink      = "name"
 )
 
 var (
@@ -284,8 +284,13 @@ func (h *home) usage(ctx context.Context, layer string) (snapshots.Usage, error)
 }
 
 // hasLog says whether some of a layer's changes are still in its work directory.
-func (h *home) hasLog(layer string) bool {
-	version := make([]byte, 16)
-	length, err := syscall.Getxattr(h.at(layersDir, layer, treeDir), formatXattr, version)
-	return err == nil && string(version[:length]) == formatWithLog
+func (h *home) hasLog(layer string) (bool, error) {
+	tree, version := h.at(layersDir, layer, treeDir), make([]byte, 16)
+	length, err := syscall.Getxattr(tree, formatXattr, version)
+	if err == syscall.ENODATA {
+		return false, nil
+	} else if err != nil {
+		return false, &fs.PathError{Op: "getxattr", Path: tree, Err: err}
+	}
+	return string(version[:length]) == formatWithLog, nil
 }

@@ -62,8 +62,15 @@ func mountDetached(options []string) (int, error) {
 }
 
 type tenantStatus struct {
-	Losses uint64
-	Mounts []struct{ Options string }
+	Losses  uint64
+	Mounts  []struct{ Options string }
+	Backlog struct{ Mounts []backlogStatus }
+}
+
+// A backlogStatus is about an upper layer in CephFS that the daemon has not released.
+type backlogStatus struct {
+	Upperdir  string
+	Unmounted bool
 }
 
 func statusOf(ctx context.Context, tenant string) (status tenantStatus, err error) {

@@ -17,6 +17,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,6 +49,7 @@ type volume struct {
 	// The epoch changes whenever the tenant may have lost something that was written: with its
 	// daemon, or as a sync has reported. Only the first sync after a loss does.
 	epoch   string // lock
+	losses  uint64 // lock; the daemon's count before the last sync that awaitLayers ran
 	syncing sync.Mutex
 }
 
@@ -161,7 +163,7 @@ func (s *store) open(tenant string) (*home, error) {
 		if err != nil {
 			return nil, err
 		}
-		v.fd, v.epoch = fd, newID()
+		v.fd, v.epoch, v.losses = fd, newID(), 0
 	}
 	fd, err := unix.FcntlInt(uintptr(v.fd), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
@@ -183,6 +185,50 @@ func (s *store) sync(tenant string) error {
 		v.epoch = newID()
 	}
 	return err
+}
+
+const (
+	firstReleasePoll = 5 * time.Millisecond
+	lastReleasePoll  = 250 * time.Millisecond
+)
+
+// awaitLayers is a sync for unmounted layers, which does not wait for the backlogs of others.
+// It does not report a log that could not be applied.
+func (s *store) awaitLayers(ctx context.Context, tenant string, layers ...string) error {
+	// The status does not list local layers, which have no backlogs to wait for either.
+	if !strings.HasPrefix(s.dir, cephPrefix) {
+		return s.sync(tenant)
+	}
+	for delay := firstReleasePoll; ; delay = min(2*delay, lastReleasePoll) {
+		status, err := statusOf(ctx, tenant)
+		if err != nil {
+			return err
+		}
+		i := slices.IndexFunc(status.Backlog.Mounts, func(backlog backlogStatus) bool {
+			return slices.Contains(layers, path.Base(path.Dir(backlog.Upperdir)))
+		})
+		if i < 0 {
+			return s.syncAfterLoss(tenant, status.Losses)
+		}
+		// It has been mounted again, and may never be released.
+		if !status.Backlog.Mounts[i].Unmounted {
+			return s.sync(tenant)
+		}
+		time.Sleep(delay)
+	}
+}
+
+// syncAfterLoss syncs if the daemon has counted a new loss, since only a sync says what that was.
+func (s *store) syncAfterLoss(tenant string, losses uint64) error {
+	v := s.volume(tenant)
+	v.lock.Lock()
+	isNew := losses != v.losses
+	v.losses = losses
+	v.lock.Unlock()
+	if !isNew {
+		return nil
+	}
+	return s.sync(tenant)
 }
 
 // A home is a tenant's directory, open for one piece of work.
