@@ -253,11 +253,20 @@ static size_t begin_stopping(struct tenant *tenant, dev_t devices[MOUNT_LIMIT])
 	return count;
 }
 
-/* Under tenant.lock. False if Ceph has stopped answering before all mounts are gone. */
-static bool await_stopped(struct tenant *tenant, struct timespec last_drain)
+struct stop_deadlines {
+	struct timespec stalled, end; /* progress renews these */
+	struct timespec last_drain;
+};
+
+static void renew_stop(struct stop_deadlines *deadlines)
 {
-	struct timespec stalled = deadline_after(STOP_MS - STOP_CLOSE_MS);
-	struct timespec end = deadline_after(STOP_MS);
+	deadlines->stalled = deadline_after(STOP_MS - STOP_CLOSE_MS);
+	deadlines->end = deadline_after(STOP_MS);
+}
+
+/* Under tenant.lock. False if Ceph has stopped answering before all mounts are gone. */
+static bool await_stopped(struct tenant *tenant, struct stop_deadlines *deadlines)
+{
 	uint64_t progress = backlog_progress(tenant);
 
 	while (!TAILQ_EMPTY(&tenant->mounts) || tenant->recovery != RECOVERY_DONE) {
@@ -265,13 +274,12 @@ static bool await_stopped(struct tenant *tenant, struct timespec last_drain)
 
 		tenant_wait(tenant, deadline_after(STOP_POLL_MS));
 		progress = backlog_progress(tenant);
-		if (progress != before && !tenant->leaves_logs) {
-			stalled = deadline_after(STOP_MS - STOP_CLOSE_MS);
-			end = deadline_after(STOP_MS);
-		}
-		if (deadline_passed(end))
+		if (progress != before && !tenant->leaves_logs)
+			renew_stop(deadlines);
+		if (deadline_passed(deadlines->end))
 			return false;
-		tenant->leaves_logs = deadline_passed(stalled) || deadline_passed(last_drain);
+		tenant->leaves_logs = deadline_passed(deadlines->stalled) ||
+				      deadline_passed(deadlines->last_drain);
 	}
 	return true;
 }
@@ -297,15 +305,18 @@ static int report_unstopped(struct tenant *tenant, struct error *error)
 
 int mount_stop_all(struct tenant *tenant, struct error *error)
 {
-	struct timespec last_drain = deadline_after(STOP_DRAIN_MS);
+	struct stop_deadlines deadlines = { .last_drain = deadline_after(STOP_DRAIN_MS) };
 	dev_t devices[MOUNT_LIMIT];
 	struct mount *mount;
-	int err = mounts_unmount_all(devices, begin_stopping(tenant, devices), error);
+	int err;
 
+	/* Unmounting counts, since it waits for the stores too. */
+	renew_stop(&deadlines);
+	err = mounts_unmount_all(devices, begin_stopping(tenant, devices), error);
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		mount_end(mount);
-	if (!await_stopped(tenant, last_drain))
+	if (!await_stopped(tenant, &deadlines))
 		return report_unstopped(tenant, error);
 	return report_once(&tenant->lost, error) ?: err ?: backlog_report_left_logs(tenant, error);
 }
