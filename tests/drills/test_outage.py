@@ -155,9 +155,14 @@ def test_blocked_programs_can_be_killed_and_leave_the_caches_true(
         "cat {0}/b",
     ]
     commands = [changes[n % len(changes)].format(clone / str(n)).split() for n in range(count)]
-    with cluster.unreachable(), blocked(*commands) as processes:
-        for each in processes:
-            each.kill()
+    (clone / "filler").touch()
+    with cluster.unreachable():
+        # Changes wait only once the backlog is full.
+        (clone / "filler").write_bytes(noise(12 << 20))
+        tenant.set(backlog_size="8M")
+        with blocked(*commands) as processes:
+            for each in processes:
+                each.kill()
     await_recovery(tenant)
     tenant.sync()
 

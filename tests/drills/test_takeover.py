@@ -89,6 +89,9 @@ def test_a_container_that_moves_between_hosts_takes_its_backlog_along(far, store
     assert backlogs.files_in(clone.mount().path) == backlogs.FILES
     wait_until(lambda: not far.status()["backlog"]["mounts"], "the old owner to let go")
     assert far.status()["losses"] == 0
+    # Before the other host crashes, which would leave the MDS waiting for its capabilities.
+    clone.tenant.sync()
+    backlogs.assert_plain(clone.upper)
 
 
 @pytest.mark.parametrize("state", ["mounted", "unmounted"])
