@@ -46,9 +46,9 @@ void scratch_empty(const char *dir)
 	assert_ok(nftw(dir, remove_below, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT));
 }
 
-struct usage scratch_usage(const char *dir)
+struct scratch_usage scratch_usage(const char *dir)
 {
-	struct usage usage = { 0 };
+	struct scratch_usage usage = { 0 };
 	char pattern[PATH_MAX];
 	struct stat st;
 	glob_t found;

@@ -16,13 +16,13 @@ void scratch_write(const char *path, const void *bytes, size_t size);
 /* Remove all that is in @dir. */
 void scratch_empty(const char *dir);
 
-struct usage {
+struct scratch_usage {
 	size_t names;
 	uint64_t bytes; /* the sum of their sizes */
 };
 
 /* Of what is directly in @dir. */
-struct usage scratch_usage(const char *dir);
+struct scratch_usage scratch_usage(const char *dir);
 size_t scratch_open_fds(void);
 
 #endif

@@ -22,12 +22,12 @@ static bool is_filled(const char *bytes, size_t size, int value)
 }
 
 /* Returns what the directory held at the end. */
-static struct usage exercise(int dir_fd)
+static struct scratch_usage exercise(int dir_fd)
 {
 	catalog_ref refs[RECORDS], text;
 	char *addresses[RECORDS];
 	struct catalog catalog;
-	struct usage usage;
+	struct scratch_usage usage;
 
 	assert_ok(catalog_init(&catalog, dir_fd, 1, 1 << 20));
 	text = catalog_add_string(&catalog, "12345678");
@@ -52,7 +52,7 @@ static struct usage exercise(int dir_fd)
 TEST(records_start_zeroed_and_never_move_or_overlap)
 {
 	autoclose int dir_fd = open(".", O_RDONLY);
-	struct usage usage = exercise(dir_fd);
+	struct scratch_usage usage = exercise(dir_fd);
 
 	assert_int_equal(usage.names, 1);
 	assert_true(usage.bytes > 6 << 20);
@@ -67,7 +67,7 @@ TEST(it_goes_on_in_memory_once_its_file_cannot_grow)
 {
 	autoclose int dir_fd = open(".", O_RDONLY);
 	struct rlimit limit;
-	struct usage usage;
+	struct scratch_usage usage;
 
 	signal(SIGXFSZ, SIG_IGN);
 	assert_ok(getrlimit(RLIMIT_FSIZE, &limit));

@@ -228,6 +228,7 @@ int main(void)
 	const struct CMUnitTest options[] = {
 		cmocka_unit_test(layers_are_split_and_unescaped),
 		cmocka_unit_test(an_escape_makes_the_ceph_prefix_part_of_a_local_path),
+		cmocka_unit_test(limits_take_the_units_of_podman_and_tmpfs),
 		cmocka_unit_test(settings_have_defaults_and_take_values),
 		cmocka_unit_test(the_last_of_two_flags_wins),
 		cmocka_unit_test(a_refusal_names_its_cause),
