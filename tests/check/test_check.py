@@ -12,6 +12,7 @@ from blocks import partial
 from blocks.partial import BLOCK, MANY_UNITS, MAPS, PREFIX, UNIT
 from crash.shim import Fault, Shim, failover_under
 from harness.images import noise
+from harness.programs import run
 
 pytestmark = pytest.mark.spares_guest
 
@@ -230,8 +231,10 @@ def record(clone, *fields):
 
 
 def test_an_unfinished_change_is_undone(changed):
-    number = (changed.upper / "data").stat().st_ino
-    (changed.upper / "data").rename(changed.work / "tenantfs/1")
+    # A copy has no stored inode number, so a record names it by the one that stat shows.
+    run("cp", "-a", changed.upper / "data", changed.work / "tenantfs/1")
+    (changed.upper / "data").unlink()
+    number = (changed.work / "tenantfs/1").stat().st_ino
     record(changed, f"M{number}.000000000", "u/data", "w/1")
     repaired(changed, ("unfinished_change", None))
     assert (changed / "data").read_bytes() == partial.patched(SMALL, PIECE)
