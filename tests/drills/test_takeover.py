@@ -90,6 +90,7 @@ def test_a_container_that_moves_between_hosts_takes_its_backlog_along(far, store
     wait_until(lambda: not far.status()["backlog"]["mounts"], "the old owner to let go")
     assert far.status()["losses"] == 0
     # Before the other host crashes, which would leave the MDS waiting for its capabilities.
+    clone.unmount()
     clone.tenant.sync()
     backlogs.assert_plain(clone.upper)
 
