@@ -285,6 +285,8 @@ static ssize_t write_pages(fuse_req_t req, struct tree_file file, struct tree_wr
 		rest.size -= done;
 		rest.offset += done;
 	}
+	/* Or the answer to a GETATTR that has crossed this write would keep the old mtime for good. */
+	fuse_lowlevel_notify_inval_inode(session_of(req)->fuse, file.id, -1, 0);
 	return (ssize_t)size;
 }
 
