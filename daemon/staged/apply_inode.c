@@ -117,11 +117,14 @@ static int update_xattrs(const struct delta *delta, struct store_obj *obj)
 {
 	int err = remove_xattrs(obj, &delta->removed_xattrs);
 
-	if (!err && delta->is_new)
-		err = disinherit(delta, obj, XATTR_NAME_POSIX_ACL_ACCESS)	   ?:
-			      disinherit(delta, obj, XATTR_NAME_POSIX_ACL_DEFAULT) ?:
-			      numbering_store(delta->inode->store, obj, &delta->attr);
-	err = err ?: set_xattrs(obj, &delta->set_xattrs);
+	if (delta->is_new) {
+		err = err ?: disinherit(delta, obj, XATTR_NAME_POSIX_ACL_ACCESS);
+		err = err ?: disinherit(delta, obj, XATTR_NAME_POSIX_ACL_DEFAULT);
+		err = err ?: numbering_store(delta->inode->store, obj, &delta->attr);
+	}
+	if (err)
+		return err;
+	err = set_xattrs(obj, &delta->set_xattrs);
 	/* The MDS counts the old values too. */
 	if (store_is_no_room(err))
 		err = remove_xattrs(obj, &delta->set_xattrs) ?: set_xattrs(obj, &delta->set_xattrs);
