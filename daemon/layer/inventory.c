@@ -349,7 +349,7 @@ static int listed_statfs(struct store_obj *dir, struct statvfs *st)
 }
 
 static const struct store_ops listed_ops = {
-	.reads_memory = true,
+	.is_stacked = true,
 	.free = listed_free,
 	.walk = listed_walk,
 	.stat = listed_stat,

@@ -36,7 +36,7 @@ static inline int flock_operation(int type)
 
 struct store_ops {
 	struct store_traits traits;
-	bool reads_memory; /* its files' bytes were counted as they came from another store */
+	bool is_stacked; /* on another store, where its files' bytes are counted */
 
 	void (*free)(struct store_obj *obj);
 	int (*walk)(struct store_obj *dir, const char *path, struct store_obj **out);

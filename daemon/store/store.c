@@ -311,7 +311,7 @@ ssize_t store_read(struct store_file *file, void *buffer, size_t size, uint64_t 
 			return done;
 		if (!done)
 			break;
-		read_bytes += file->ops->reads_memory ? 0 : done;
+		read_bytes += file->ops->is_stacked ? 0 : done;
 		total += done;
 	}
 	return (ssize_t)total;
@@ -329,7 +329,7 @@ ssize_t store_write(struct store_file *file, const void *buffer, size_t size, ui
 			break;
 		if (done <= 0)
 			return done ?: -EIO;
-		write_bytes += done;
+		write_bytes += file->ops->is_stacked ? 0 : done;
 		total += done;
 	}
 	return (ssize_t)total;
@@ -353,7 +353,7 @@ int store_write_quietly(struct store_file *file, const void *buffer, size_t size
 {
 	int err = size ? file->ops->write_quietly(file, buffer, size, offset) : 0;
 
-	if (!err)
+	if (!err && !file->ops->is_stacked)
 		write_bytes += size;
 	return err;
 }

@@ -182,8 +182,8 @@ int union_setxattr(struct unionfs *fs, uint64_t id, const char *name, const void
 	if (err)
 		return err;
 	usage_begin(&change, node);
-	err = usage_claim_xattr(&change, stored, size) ?:
-							 set_xattr(node, stored, value, size, flags);
+	err = usage_claim_xattr(&change, stored, size);
+	err = err ?: set_xattr(node, stored, value, size, flags);
 	change.is_exact &= !err;
 	return err;
 }

@@ -129,8 +129,8 @@ static int make_object(struct creation *creation, const struct dentry *dentry,
 		dentry ? node_name_new(dentry->dir->fs, dentry->stored) : NULL;
 	int err = node && (name || !dentry) ? 0 : -ENOMEM;
 
-	err = err   ?:
-		      usage_claim_new(&creation->usage, dentry, creation->attr.mode,
+	if (!err)
+		err = usage_claim_new(&creation->usage, dentry, creation->attr.mode,
 				      creation->target, creation->acl_size);
 	if (!err && dentry) {
 		dentry_withdraw(dentry);

@@ -35,12 +35,12 @@ struct stage {
 
 #define autostage cleanup(stage_drop)
 
-/* Remove all but the reserve. */
+/* Remove all but the reserve, and the files that a repair has rescued from a log. */
 int work_clear(struct work *work);
 /* The same, but for those of which @keeps says so. */
 typedef bool work_keep_t(void *context, work_name name, const struct attr *attr);
 int work_clear_except(struct work *work, work_keep_t *keeps, void *context);
-/* Move all but the reserve and @except to @dir. */
+/* Move all but those and @except to @dir. */
 int work_move_out(struct work *work, struct store_obj *dir, const char *except);
 
 /* For an object that belongs to the daemon. */

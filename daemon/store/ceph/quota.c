@@ -81,8 +81,9 @@ int cephfs_allowance(struct store_obj *dir, struct store_obj *exempt, struct sto
 {
 	struct cephfs *client = cephfs_obj(dir)->client;
 
+	/* A write may reach the limit, but a truncation must stay below it. */
 	*out = (struct store_allowance){ { INFINITY, INFINITY },
-					 client->max_file_size ?: DEFAULT_MAX_FILE_SIZE };
+					 (client->max_file_size ?: DEFAULT_MAX_FILE_SIZE) - 1 };
 	for (struct store_obj *at = store_get(dir), *parent; at; at = parent) {
 		if (has_quota(at))
 			apply_quota(at, exempt, out);

@@ -172,6 +172,16 @@ static int report_failed(struct tenant *tenant, struct error *error)
 	return 0;
 }
 
+static int explain_failed_sync(struct mount *mount, int err, struct error *error)
+{
+	struct staged_backlog backlog = { 0 };
+
+	if (mount->staged)
+		backlog = staged_backlog(mount->staged);
+	return error_set(error, err, "cannot sync %s: %s", mount_point(mount),
+			 *backlog.obstacle.text ? backlog.obstacle.text : strerror(-err));
+}
+
 static int sync_served(struct tenant *tenant, struct error *error)
 {
 	int result = 0;
@@ -184,7 +194,7 @@ static int sync_served(struct tenant *tenant, struct error *error)
 		err = mount->tree->ops->sync(mount->tree);
 		/* It was unmounted meanwhile, and taking it down does the rest. */
 		if (err && err != -EINTR)
-			result = error_errno(error, err, "cannot sync %s", mount_point(mount));
+			result = explain_failed_sync(mount, err, error);
 	}
 	return result;
 }

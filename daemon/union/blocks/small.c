@@ -16,8 +16,9 @@ bool small_may_borrow(struct node *node, uint64_t offset)
 	struct unionfs *fs = node->fs;
 
 	/* Only the node of an image id is sure to stay until its turn. */
-	if (fs->whole_copies || store_traits(fs->upper.root).keeps_order ||
-	    !image_is_id(node->id) || !node->borrowed_size || offset < node->borrowed_size)
+	if (fs->whole_copies || (node->lower && node->lower->data_lost) ||
+	    store_traits(fs->upper.root).keeps_order || !image_is_id(node->id) ||
+	    !node->borrowed_size || offset < node->borrowed_size)
 		return false;
 	guard(&fs->lock);
 	return node->cell->awaits_completion || fs->small_count < MAX_WAITING;
