@@ -23,6 +23,12 @@ def clone(store, mount):
     return mount(store.layer({"file": OLD}))
 
 
+def assert_written(clone, counts, size):
+    """A staged layer writes to its log as well, with the records of the copy-up."""
+    most = 2 * size + 32 * KIB if clone.is_staged else size
+    assert size <= counts["backend_write_bytes"] <= most
+
+
 @pytest.mark.parametrize(
     ("offset", "size", "stored"),
     [
@@ -37,7 +43,8 @@ def test_a_write_reads_nothing_that_it_replaces(clone, tenant, offset, size, sto
     piece = offset, noise(size, 1)
     with tenant.counting() as counts:
         write(clone / "file", piece, sync=True)
-    assert (counts["backend_read_bytes"], counts["backend_write_bytes"]) == (SAMPLE, size)
+    assert counts["backend_read_bytes"] == SAMPLE
+    assert_written(clone, counts, size)
     assert partial.items(clone, "file") == stored
     assert_bytes((clone / "file").read_bytes(), patched(OLD, piece))
 
@@ -45,7 +52,7 @@ def test_a_write_reads_nothing_that_it_replaces(clone, tenant, offset, size, sto
 def test_a_write_of_one_byte_copies_one_block(clone, tenant):
     with tenant.counting() as counts:
         write(clone / "file", (UNIT + 5, b"x"), sync=True)
-    assert counts["backend_write_bytes"] == BLOCK
+    assert_written(clone, counts, BLOCK)
     assert counts["backend_read_bytes"] <= SAMPLE + FETCH
     assert_bytes((clone / "file").read_bytes(), patched(OLD, (UNIT + 5, b"x")))
 
@@ -56,7 +63,8 @@ def test_shortening_and_punching_copy_nothing(clone, tenant):
         os.ftruncate(fd, 6 * UNIT)
         punch_hole(fd, UNIT, UNIT)
         os.fsync(fd)
-    assert (counts["backend_read_bytes"], counts["backend_write_bytes"]) == (SAMPLE, 0)
+    assert counts["backend_read_bytes"] == SAMPLE
+    assert_written(clone, counts, 0)
     expected = patched(OLD[: 5 * UNIT + 1], (UNIT, bytes(UNIT))).ljust(6 * UNIT, b"\0")
     assert_bytes((clone / "file").read_bytes(), expected)
 

@@ -20,6 +20,7 @@ from blocks.partial import (
     scattered,
     write,
 )
+from crash.backlogs import ship
 from harness.images import noise
 from harness.programs import wait_until
 from model.effort import guest_once, patient, scaled
@@ -102,6 +103,7 @@ def test_a_map_file_goes_with_its_file(image, mount, new_tenant, how, linked):
             (clone / "file").unlink()
             assert os.pread(fd, 2 * BLOCK, 0) == b"origin".ljust(BLOCK, b"\0") + scattered()[0][1]
             if how == "crash":
+                ship(clone)
                 clone.tenant.kill()
     if how in ("unmount", "crash"):
         clone.remount()

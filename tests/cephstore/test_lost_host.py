@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from crash.backlogs import ship
 from harness.images import noise
 from volumes.rig import opened
 
@@ -23,6 +24,7 @@ def test_a_rename_does_not_outlive_what_was_written_before_it(store, mount, tena
         os.write(file, b"new")
         os.fchmod(file, 0o600)
         (clone / name).rename(clone / "config")
+        ship(clone)
         tenant.kill()
     finally:
         os.closerange(file, file + 1)
@@ -100,6 +102,7 @@ def test_the_mtime_of_a_file_that_was_only_copied_stays(store, mount, tenant):
     image.file("file", "data", mtime_ns=LONG_AGO)
     clone = mount(image, options="cow=file")
     (clone / "file").chmod(0o600)
+    tenant.sync()
     tenant.kill()
     clone.remount()
     assert (clone.upper / "file").read_text() == "data"

@@ -69,8 +69,8 @@ def test_an_error_at_any_step_of_shipping_or_applying_loses_nothing(
     backlog = new_backlog(name)
     for step in itertools.count(1):
         backlog.prepare()
+        backlog.make()
         with shim.armed(Fault.FAIL, step, Steps.OF_A_BACKLOG):
-            backlog.make()
             assert_tells_the_cause(try_sync(tenant))
         backlog.check_to_the_end(where(step, shim))
         if not shim.hit:

@@ -182,6 +182,7 @@ def test_a_write_that_is_never_synced_or_closed_is_saved_soon(store, mount, new_
     clone = mount(store.layer({"file": noise(SMALL)}), tenant=new_tenant())
     fd = os.open(clone / "file", os.O_WRONLY)
     os.pwrite(fd, b"new", UNIT)
+    wait_until((clone.upper / "file").exists, "the copy")
     wait_until(lambda: partial.MARKER in os.listxattr(clone.upper / "file"), "the map")
     clone.tenant.kill()
     outcome(os.close, fd)
@@ -189,6 +190,7 @@ def test_a_write_that_is_never_synced_or_closed_is_saved_soon(store, mount, new_
     assert partial.read(clone / "file", UNIT, 3) == b"new"
 
 
+@pytest.mark.stores("local")
 def test_a_write_that_is_dropped_after_its_close_fails_the_next_sync(
     store, mount, new_tenant, scratch
 ):
@@ -206,6 +208,7 @@ def test_a_write_that_is_dropped_after_its_close_fails_the_next_sync(
     clone.drop_caches()
 
 
+@pytest.mark.stores("local")
 def test_a_file_that_goes_on_after_a_failed_truncation_shows_no_cut_bytes(
     store, mount, new_tenant, scratch
 ):

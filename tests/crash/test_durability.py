@@ -67,7 +67,9 @@ def test_what_fsync_acknowledged_outlives_the_daemon(store, mount, new_tenant, s
     trees.assert_same(trees.snapshot(clone.path), trees.snapshot(plain))
 
 
+@pytest.mark.stores("local")
 def test_a_write_that_the_store_loses_is_reported(store, mount, new_tenant, scratch):
+    """A staged store loses none: see test_backlog.py."""
     shim = Shim(scratch)
     clone = mount(store.layer(), tenant=new_tenant(env=shim.environment), options="share=none")
     for step in itertools.count(1):

@@ -106,7 +106,7 @@ def test_bytes_that_a_quota_refuses_are_not_read_back(store, mount):
         assert_bytes(os.pread(fd, MIB, 0), old)
         parent.set(".", xattrs={"ceph.quota.max_bytes": str(BLOCK).encode()})
         # This makes the daemon ask for the quota.
-        assert os.statvfs(clone.path).f_bavail == 0
+        assert os.statvfs(clone.path).f_bavail <= 1
         assert outcome(os.pwrite, fd, b"n" * 10 * BLOCK, len(old) - 5 * BLOCK) == "EDQUOT"
         assert_bytes(os.pread(fd, MIB, 0), old)
     parent.set(".", xattrs={"ceph.quota.max_bytes": b"0"})

@@ -40,7 +40,9 @@ def test_reads_and_writes_keep_to_the_limit_on_bytes(store, mount, new_tenant):
     assert counts["ceph_bytes"] == len(data) and counts["throttled_ns"] > 0
     with held_to(tenant, "ceph_bytes", MIB) as counts:
         (clone / "new").write_bytes(data)
-    assert counts["ceph_bytes"] == len(data)
+        tenant.sync()
+    # A part of it goes through the log.
+    assert len(data) < counts["ceph_bytes"] < 2 * len(data)
 
     clone.drop_caches()
     with tenant.counting() as counts:
@@ -55,6 +57,7 @@ def test_changes_keep_to_the_limit_on_operations(store, mount, new_tenant):
     with held_to(tenant, "ceph_ops", 20) as counts:
         for number in range(20):
             os.mkdir(clone / str(number))
+        tenant.sync()
     assert counts["throttled_ns"] > 0
 
 

@@ -116,8 +116,8 @@ def test_a_restricted_key_reaches_each_of_its_directories(mount, new_customer, s
     with open(clone / "etc/motd", "a") as motd:
         motd.write(" there")
         motd.flush()
+        os.rename(clone / "app", clone / "etc/app")
         os.fsync(motd.fileno())
-    os.rename(clone / "app", clone / "etc/app")
     assert os.statvfs(clone.path).f_bsize
 
     customer.tenant.kill()

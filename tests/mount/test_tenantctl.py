@@ -102,12 +102,14 @@ def test_byte_counters_follow_the_traffic(store, mount, tenant):
         tenant.sync()
 
     assert reading["backend_write_bytes"] == writing["backend_read_bytes"] == 0
-    assert writing["backend_write_bytes"] == SIZE
     if store.kind == "ceph":
+        # Once to the log, and once to the file.
+        assert 2 * SIZE < writing["backend_write_bytes"] < 2.1 * SIZE
         assert reading["backend_read_bytes"] == SIZE
         assert SIZE <= reading["net_rx_bytes"] < 2 * SIZE
-        assert SIZE <= writing["net_tx_bytes"] < 2 * SIZE
+        assert 2 * SIZE <= writing["net_tx_bytes"] < 3 * SIZE
     else:
+        assert writing["backend_write_bytes"] == SIZE
         # BPF reads a local layer without the daemon.
         assert reading["backend_read_bytes"] + reading["bpf_read_bytes"] >= SIZE
         assert reading["backend_read_bytes"] <= SIZE

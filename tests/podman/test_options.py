@@ -149,11 +149,10 @@ def test_a_volatile_mount_does_not_sync_and_still_outlives_its_daemon(
     store, mount, new_tenant, option
 ):
     def cost_of_syncs(clone):
-        with open(clone / "file", "ab", buffering=0) as file:
-            file.write(b"written")
-            with tenant.counting() as counts:
-                for _ in range(200):
-                    os.fsync(file.fileno())
+        with open(clone / "file", "wb") as file, tenant.counting() as counts:
+            for _ in range(200):
+                os.pwrite(file.fileno(), b"written", 0)
+                os.fsync(file.fileno())
         return counts["ceph_ops"]
 
     tenant, image = new_tenant(ceph_ops_per_second=1000000), store.layer()

@@ -163,7 +163,7 @@ def test_a_new_upper_layer_gets_the_format_version(store, mount, tenant):
 
 
 @pytest.mark.parametrize("role", ["upper", "lower"])
-@pytest.mark.parametrize("version", [b"2", b"10", b"1x", b""], ids=repr)
+@pytest.mark.parametrize("version", [b"3", b"10", b"1x", b""], ids=repr)
 def test_a_newer_or_unknown_format_is_refused_untouched(store, mount, role, version):
     future = store.layer({".wh.kept": ""})
     future.set(".", xattrs={FORMAT: version})

@@ -4,7 +4,7 @@
 import os
 import stat
 
-from harness.programs import run, wait_until
+from harness.programs import run
 from model import trees
 from staged.rig import MIB, STAGED, fsync, lose_host
 
@@ -43,9 +43,16 @@ def test_numbers_last_and_are_not_given_twice(store, mount, tenant):
     def forget():
         tenant.sync()
         clone.drop_caches()
-        reliefs = tenant.stats()["memory_reliefs"]
-        tenant.set(memory_low="1M", memory_high="2M")
-        wait_until(lambda: tenant.stats()["memory_reliefs"] > reliefs, "memory to be given back")
+        # These push the others out of the memory that is kept for idle inodes.
+        tenant.set(backlog_size="8M")
+        ballast = [clone / f"ballast{number}" for number in range(100)]
+        for path in ballast:
+            path.touch()
+            os.setxattr(path, "user.ballast", bytes(20_000))
+        clone.drop_caches()
+        tenant.sync()
+        for path in ballast:
+            path.unlink()
 
     def apply_and_fail_over():
         tenant.sync()

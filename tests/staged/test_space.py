@@ -90,15 +90,15 @@ def test_the_clusters_own_limits_apply(own_cluster, store, mount, tenant, limit)
     own_cluster.ceph("tell", "mds.a", "config", "set", "mds_max_xattr_pairs_size", limit)
     clone = mount(store.layer(), tenant=tenant, checked=None)
     (clone / "file").touch()
-    assert outcome(os.truncate, clone / "file", (limit << 25) + 1) == "EFBIG"
-    os.truncate(clone / "file", limit << 25)
+    assert outcome(os.truncate, clone / "file", limit << 25) == "EFBIG"
+    os.truncate(clone / "file", (limit << 25) - 1)
     value = bytes(limit // 4)
     names = [f"user.{number}" for number in range(4)]
     for name in names[:3]:
         wait_until(lambda name=name: not outcome(os.setxattr, clone / "file", name, value), "room")
     assert outcome(os.setxattr, clone / "file", names[3], value) == "ENOSPC"
     clone.tenant.sync()
-    assert (clone.upper / "file").stat().st_size == limit << 25
+    assert (clone.upper / "file").stat().st_size == (limit << 25) - 1
     assert os.getxattr(clone.upper / "file", names[2]) == value
 
 
