@@ -348,13 +348,15 @@ bool image_file_hides_holes(const struct image_file *file)
 	return false;
 }
 
-int image_stamp(struct image *image, const struct image_entry *entry, struct stamp *stamp)
+int image_stamp(struct image *image, const struct image_entry *entry, bool samples,
+		struct stamp *stamp)
 {
 	autoclose_image struct image_file file = { image, entry, NULL };
 	struct view view;
 	int err = view_open(&file, &view) ?: stamp_inodes(view, stamp);
 
-	return err ?: for_readers(stamp_sample(view, stamp));
+	stamp->sample = 0;
+	return err || !samples ? err : for_readers(stamp_sample(view, stamp));
 }
 
 int image_check_stamp(struct image *image, const struct image_entry *entry,

@@ -37,7 +37,9 @@ int64_t image_file_extent(struct image_file *file, uint64_t offset, uint64_t end
 /* Whether its zeros may be holes that image_file_extent() does not report. */
 bool image_file_hides_holes(const struct image_file *file);
 
-int image_stamp(struct image *image, const struct image_entry *entry, struct stamp *stamp);
+/* Unless it @samples, it reads no data, and the stamp fits no copy of the file. */
+int image_stamp(struct image *image, const struct image_entry *entry, bool samples,
+		struct stamp *stamp);
 /* -ESTALE if the file no longer has the bytes that it had when it got @stamp. */
 int image_check_stamp(struct image *image, const struct image_entry *entry,
 		      const struct stamp *stamp);

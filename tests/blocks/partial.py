@@ -15,8 +15,6 @@ MARKER = PREFIX + "tenantfs.blocks"
 MAPS = ".wh..wh.tenantfs/maps"
 # A file with a block written in each of this many units has a map that its marker cannot hold.
 MANY_UNITS = 40
-# What the daemon reads of an origin to know it again.
-SAMPLE = 1024
 
 
 def write(path, *pieces, sync=False):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from blocks import partial
-from blocks.partial import BLOCK, KIB, MIB, SAMPLE, UNIT, assert_bytes, patched, write
+from blocks.partial import BLOCK, KIB, MIB, UNIT, assert_bytes, patched, write
 from harness.images import noise
 from model.effort import guest_once
 from model.syscalls import opened, punch_hole
@@ -43,7 +43,7 @@ def test_a_write_reads_nothing_that_it_replaces(clone, tenant, offset, size, sto
     piece = offset, noise(size, 1)
     with tenant.counting() as counts:
         write(clone / "file", piece, sync=True)
-    assert counts["backend_read_bytes"] == SAMPLE
+    assert counts["backend_read_bytes"] == 0
     assert_written(clone, counts, size)
     assert partial.items(clone, "file") == stored
     assert_bytes((clone / "file").read_bytes(), patched(OLD, piece))
@@ -53,7 +53,7 @@ def test_a_write_of_one_byte_copies_one_block(clone, tenant):
     with tenant.counting() as counts:
         write(clone / "file", (UNIT + 5, b"x"), sync=True)
     assert_written(clone, counts, BLOCK)
-    assert counts["backend_read_bytes"] <= SAMPLE + FETCH
+    assert counts["backend_read_bytes"] <= FETCH
     assert_bytes((clone / "file").read_bytes(), patched(OLD, (UNIT + 5, b"x")))
 
 
@@ -63,7 +63,7 @@ def test_shortening_and_punching_copy_nothing(clone, tenant):
         os.ftruncate(fd, 6 * UNIT)
         punch_hole(fd, UNIT, UNIT)
         os.fsync(fd)
-    assert counts["backend_read_bytes"] == SAMPLE
+    assert counts["backend_read_bytes"] == 0
     assert_written(clone, counts, 0)
     expected = patched(OLD[: 5 * UNIT + 1], (UNIT, bytes(UNIT))).ljust(6 * UNIT, b"\0")
     assert_bytes((clone / "file").read_bytes(), expected)

@@ -100,12 +100,11 @@ static bool has_proof(struct node *node)
 int borrow_start(struct node *node)
 {
 	struct blocks *blocks;
-	struct stamp stamp = { 0 };
+	struct stamp stamp;
 	int err = borrow_check_origin(node);
 
-	/* Only a copy without a proof is judged by its stamp, and this one is soon to be whole. */
-	if (!err && !(node->cell->awaits_completion && !node->lower->linked && has_proof(node)))
-		err = image_stamp(node->fs->image, node->lower, &stamp);
+	/* Only a copy without a proof is judged by its stamp. */
+	err = err ?: image_stamp(node->fs->image, node->lower, !has_proof(node), &stamp);
 	err = err ?: blocks_new(node->borrowed_size, &stamp, &blocks);
 	if (err)
 		return err;
