@@ -106,7 +106,7 @@ int crew_run(struct staged *store, struct tasks *tasks, crew_step_t *step, struc
 			crew.count++;
 		}
 		run_wave(&crew);
-		if (crew.err) {
+		if (crew.failed) {
 			error_errno(error, crew.err, "cannot apply a change of '%s' in CephFS",
 				    name_of(crew.failed));
 			error_sanitize(error->text);

@@ -83,7 +83,8 @@ enum store_resource {
 
 /* How much more a directory may take. */
 struct store_allowance {
-	double left[STORE_RESOURCES]; /* within its quotas: below 0 past one, and infinite with none */
+	/* Within its quotas: below 0 past one, and infinite with none. */
+	double left[STORE_RESOURCES];
 	uint64_t file_size; /* the largest */
 };
 

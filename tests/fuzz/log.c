@@ -193,8 +193,9 @@ static void check_delta(const struct staged *store, const struct delta *delta)
 		const char *name = change->entry->name;
 
 		assert(change->new == delta &&S_ISDIR(change->dir->inode->type));
-		assert(*name && !strchr(name, '/') && strcmp(name, ".") && strcmp(name, ".."));
-		assert(change->dir->inode != store->area || strcmp(name, STAGED_LOG_DIR));
+		assert(*name && !strchr(name, '/') && strcmp(name, ".") != 0 &&
+		       strcmp(name, "..") != 0);
+		assert(change->dir->inode != store->area || strcmp(name, STAGED_LOG_DIR) != 0);
 	}
 }
 
