@@ -11,6 +11,7 @@ from harness.programs import CHECKOUT
 
 MARKER_H = (CHECKOUT / "daemon/layer/marker.h").read_text()
 VERSION = int(re.search(r"#define FORMAT_VERSION (\d+)", MARKER_H)[1])
+VERSION_WITH_LOG = int(re.search(r"#define FORMAT_WITH_LOG (\d+)", MARKER_H)[1])
 PREFIX = "trusted.overlay."
 INTENT = PREFIX + "tenantfs.intent"
 # The lower layers of a fixture, topmost first. It also has "upper", "work" and what they "show".

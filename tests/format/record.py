@@ -14,6 +14,7 @@ from blocks import partial
 from crash.shim import Fault, Shim
 from format import archive
 from format.archive import PREFIX
+from format.record_log import record_log
 from harness import cephfs, kernel, tree
 from harness.clone import Mounter
 from harness.programs import run
@@ -146,10 +147,16 @@ def record(directory, store, shim, tenant):
         tenant.stop()
 
     layers = {"base": base, "top": top, "upper": clone.upper, "work": clone.work}
-    trees = {role: archive.pack(layer.path) for role, layer in layers.items()}
+    return {role: archive.pack(layer.path) for role, layer in layers.items()} | {"show": shown}
+
+
+def save(version, writer, make, *arguments):
+    if archive.path_of(version, writer).exists():
+        return
+    trees = make(*arguments)
     anonymise(trees["upper"]["."])
     anonymise(trees["work"]["."])
-    archive.save(archive.VERSION, store.kind, trees | {"show": shown})
+    archive.save(version, writer, trees)
 
 
 def detach_mounts(directory):
@@ -168,8 +175,11 @@ def main():
         tenant = Tenant(directory, "off", {"failover": "off"}, env=shim.environment)
         stack.callback(tenant.close)
         stack.callback(detach_mounts, directory / "local")
-        for store in Store(remote, remote), Store(directory):
-            record(directory / store.kind, store, shim, tenant)
+        stack.callback(detach_mounts, directory / "log")
+        ceph = Store(remote, remote)
+        save(archive.VERSION_WITH_LOG, "ceph", record_log, directory / "log", ceph, tenant)
+        for store in ceph, Store(directory):
+            save(archive.VERSION, store.kind, record, directory / store.kind, store, shim, tenant)
 
 
 if __name__ == "__main__":

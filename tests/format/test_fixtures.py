@@ -11,6 +11,7 @@ import pytest
 from format import archive
 from harness import tree
 from harness.programs import run
+from staged.log import Log
 
 FIXTURES = [(n, writer) for n in range(1, archive.VERSION + 1) for writer in archive.WRITERS]
 # A reader of the same version may ignore these, so its released fixtures lack them.
@@ -96,6 +97,21 @@ def test_an_old_layer_recovers_and_works_as_an_upper(old, mount):
     clone = mount(*old.lowers, upper=old.upper, work=old.work)
     old.check(clone)
     old.check_writing(clone)
+
+
+@pytest.mark.stores("ceph")
+def test_an_old_log_is_taken_over_and_applied(store, local_store, mount):
+    trees, layers, numbers = archive.load(2, "ceph"), {}, {}
+    for role in "base", "upper", "work":
+        layers[role] = store.layer(name=role)
+        numbers |= archive.unpack(trees[role], layers[role].path)
+    Log(layers["work"]).renumber(numbers)
+    archive.unpack(trees["show"], plain := local_store.layer(name="plain").path)
+    clone = mount(layers["base"], upper=layers["upper"], work=layers["work"])
+    tree.assert_same_tree(clone.path, plain)
+    clone.unmount()
+    clone.tenant.sync()
+    tree.assert_same_tree(mount(clone.upper, layers["base"], upper=False).path, plain)
 
 
 def test_an_old_layer_works_as_a_lower(old, mount):

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Reading and changing the log of an upper layer, behind the daemon's back."""
 
+import ctypes
 import dataclasses
 import os
 import struct
@@ -19,6 +20,18 @@ _ATTRIBUTES = struct.Struct("<12xI32xq16xI4x")
 
 def format_version(upper):
     return int(os.getxattr(upper.path, "trusted.overlay.tenantfs.format"))
+
+
+def _hash(data, seed):
+    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+    xxh3.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+    xxh3.restype = ctypes.c_uint64
+    return struct.pack("<Q", xxh3(data, len(data), seed))
+
+
+def _replace_words(data, replacements):
+    words = (replacements.get(word, word) for (word,) in struct.iter_unpack("<Q", data))
+    return b"".join(struct.pack("<Q", word) for word in words)
 
 
 def directory_of(work):
@@ -91,6 +104,16 @@ class Log:
                 os.pwrite(file, data[:size], position % SEGMENT_SIZE)
                 os.fsync(file)
             position, data = position + size, data[size:]
+
+    def renumber(self, numbers):
+        """Make it fit a copy of its layer. `numbers` has the new inode number for each old one."""
+        head = _replace_words((self.directory / "head").read_bytes()[:-8], numbers)
+        (self.directory / "head").write_bytes(head + _hash(head, 0))
+        (log_id,) = struct.unpack_from("<Q", head, 16)
+        for record in self.records:
+            rest = self.data[record.position + 8 - self.start : record.end - self.start]
+            rest = _replace_words(rest, numbers)
+            self.overwrite(record.position, _hash(rest, log_id) + rest)
 
     def _used_end(self):
         return self.start + len(self.data.rstrip(b"\0"))
