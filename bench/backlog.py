@@ -31,6 +31,7 @@ IDLE, EARLY, LATE = (
     f"Memory {x}, MiB" for x in ("at first", "peak, first half", "peak, second half")
 )
 PAUSE, BACKLOG = "Longest pause, s", "Largest backlog, MiB"
+UNSHIPPED = "Oldest change that only the host has, s"
 KEPT, FLEETING = "MDS requests per file that stays", "MDS requests per fleeting file"
 
 
@@ -47,6 +48,7 @@ class Writing:
     files_per_second: float = 0
     longest_seconds: float = 0
     largest_backlog: int = 0
+    oldest_unshipped_ms: int = 0
 
 
 def files_write(tenant: Tenantfs, top: Path, numbers: range) -> Writing:
@@ -58,7 +60,9 @@ def files_write(tenant: Tenantfs, top: Path, numbers: range) -> Writing:
         path.write_bytes(bytes_of(number))
         seen.longest_seconds = max(seen.longest_seconds, time.perf_counter() - began)
         if not (number + 1) % FILES_PER_LOOK:
-            seen.largest_backlog = max(seen.largest_backlog, tenant.status()["backlog"]["bytes"])
+            backlog = tenant.status()["backlog"]
+            seen.largest_backlog = max(seen.largest_backlog, backlog["bytes"])
+            seen.oldest_unshipped_ms = max(seen.oldest_unshipped_ms, backlog["unshipped_age_ms"])
     seen.files_per_second = len(numbers) / (time.perf_counter() - start)
     return seen
 
@@ -112,6 +116,7 @@ class Sample:
             second = files_write(host.tenant, root, range(count // 2, count))
         self.add(SETTLED, second.files_per_second)
         self.add(BACKLOG, max(first.largest_backlog, second.largest_backlog) / MIB)
+        self.add(UNSHIPPED, max(first.oldest_unshipped_ms, second.oldest_unshipped_ms) / 1000)
         for row, peaks in (IDLE, idle), (EARLY, early), (LATE, late):
             self.add(row, peaks[memory.HELD] / MIB)
         self.add(PAUSE, max(first.longest_seconds, second.longest_seconds))
@@ -155,6 +160,8 @@ def targets_set(report: Report, figures: Table, column: str) -> None:
     report.target_at_most(1, f"{column}: largest backlog / the limit", fullness)
     report.target_at_most(1.25, f"{column}: peak memory, second half / first half", growth)
     report.target_at_most(1, f"{column}: longest pause, s", max(figures.rows[PAUSE][column]))
+    age = max(figures.rows[UNSHIPPED][column])
+    report.target_at_most(2, f"{column}: oldest change that only the host has, s", age)
     requests = figures.median(FLEETING, column)
     report.target_at_most(0.01, f"{column}: MDS requests / fleeting files", requests)
 
