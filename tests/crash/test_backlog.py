@@ -5,7 +5,7 @@ import itertools
 
 import pytest
 
-from crash.backlogs import CHANGES, Backlog, try_sync
+from crash.backlogs import CHANGES, Backlog, ship, try_sync
 from crash.shim import Fault, Shim, Steps
 from model.effort import heavy, patient, scaled
 
@@ -60,6 +60,26 @@ def test_daemons_that_each_die_a_step_later_recover_and_apply_a_log(
         tenant.expect_exit()
     assert step > 20
     backlog.check_to_the_end(f"after {step} crashes")
+
+
+@pytest.mark.quick_monitor
+def test_a_file_that_was_half_made_goes_when_a_later_batch_replaces_it(store, mount, tenant, shim):
+    for step in itertools.count(1):
+        clone = mount(store.layer(), upper=store.layer({"x": "old"}), tenant=tenant, checked=None)
+        (clone / "x").rename(clone / "backup")
+        (clone / "x").write_text("new")
+        ship(clone)
+        with shim.armed(Fault.KILL, step, Steps.OF_A_BACKLOG):
+            try_sync(tenant)
+        if not shim.hit:
+            break
+        tenant.expect_exit()
+        clone.remount()
+        (clone / "x").unlink()
+        (clone / "x").mkdir()
+        assert (clone.stored / "x").is_dir(), where(step, shim)
+        assert (clone.upper / "backup").read_text() == "old"
+        clone.unmount()
 
 
 @pytest.mark.parametrize("name", SEVERAL)

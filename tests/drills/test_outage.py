@@ -111,6 +111,15 @@ def test_changes_go_on_in_an_outage_until_the_backlog_is_full(cluster, store, mo
     assert (clone.upper / "dir/b/f").read_text() == "data\n"
 
 
+def test_a_lookup_that_needs_the_cluster_holds_up_no_change_elsewhere(cluster, store, mount):
+    clone = mount(store.layer(), upper=store.layer({"cold/dir/file": ""}), checked=None)
+    (clone / "cold").stat()
+    (clone / "dir").mkdir()
+    with cluster.unreachable(), blocked(["stat", clone / "cold/dir/file"]) as (looker,):
+        run("sh", "-c", 'cd "$0" && touch a && mv a b && rm b', clone / "dir", timeout=20)
+        looker.kill()
+
+
 def test_a_stop_in_an_outage_says_that_a_shipped_backlog_is_safe(cluster, store, mount, tenant):
     clone = backlogs.leave_draining(mount.prepare(store.layer(), checked=None))
     wait_until(lambda: not tenant.status()["backlog"]["unshipped_bytes"], "the last records")

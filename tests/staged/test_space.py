@@ -102,6 +102,25 @@ def test_the_clusters_own_limits_apply(own_cluster, store, mount, tenant, limit)
     assert os.getxattr(clone.upper / "file", names[2]) == value
 
 
+def test_a_backlog_that_is_stuck_and_full_refuses_whole_operations(store, mount, new_tenant):
+    names = [str(number) for number in range(100)]
+    clone = mount(store.layer(dict.fromkeys(names, "old")), tenant=new_tenant(backlog_size="8M"))
+    (clone / "dir").mkdir()
+    # The applier finds this name taken.
+    (clone.stored / "dir/taken").mkdir()
+    (clone / "dir/taken").touch()
+    assert clone.tenant.run("tenantctl", "sync", clone.tenant.name, check=False).returncode
+    # Each of these starts with a copy-up, which takes several records.
+    results = (outcome((clone / name).write_bytes, PIECE[:100_000]) for name in names)
+    assert "ENOSPC" in results
+    assert "ENOSPC" in (outcome(os.mkdir, clone / f"dir{name}") for name in range(1000))
+    assert outcome(os.mkdir, clone / "refused") == "ENOSPC"
+    (clone / "0").unlink()
+    (clone.upper / "dir/taken").rmdir()
+    clone.tenant.sync()
+    (clone / "refused").mkdir()
+
+
 def meet_full_pool(clone):
     """Leaves "pending" acknowledged, and only on this host."""
     set_full(True)
