@@ -2,7 +2,7 @@
 /*
  * Whoever waits for CephFS under tree_lock soon holds up the whole mount, since the next change
  * queues behind it and all others behind that. Yet a staged upper layer is to work during an outage.
- * So a lookup or a listing first brings what it will need into memory, without that lock.
+ * So whoever uses a name or a listing first brings it into memory, without that lock.
  */
 #ifndef UNION_PREFETCH_H
 #define UNION_PREFETCH_H

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "union/copy_up.h"
+#include "union/prefetch.h"
 #include "union/recover/pending_names.h"
 
 int removal_prepare(struct node *node)
@@ -102,9 +103,13 @@ int union_remove(struct tree *tree, struct tree_name name, bool is_dir)
 	autoput_node struct node *dir = NULL;
 	autodentry struct dentry dentry = { 0 };
 	autousage struct usage_change change = { 0 };
-	int err = node_get_writable(fs, name.dir, &dir) ?: check(&dentry, dir, name.name);
+	int err = node_get_writable(fs, name.dir, &dir);
 
 	(void)is_dir;
+	if (err)
+		return err;
+	prefetch_name(dir, name.name);
+	err = check(&dentry, dir, name.name);
 	if (err)
 		return err;
 	usage_begin_removal(&change, dentry.node, true);

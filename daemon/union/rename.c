@@ -6,6 +6,7 @@
 #include "union/blocks/unsaved.h"
 #include "union/copy_up.h"
 #include "union/index.h"
+#include "union/prefetch.h"
 #include "union/recover/pending_names.h"
 #include "union/remove.h"
 
@@ -186,7 +187,11 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 		return -EINVAL;
 	err = node_get_writable(fs, from.dir, &renaming.from_dir) ?:
 		      node_get(fs, to.dir, &renaming.to_dir);
-	err = err ?: check(&renaming, flags);
+	if (err)
+		return err;
+	prefetch_name(renaming.from_dir, from.name);
+	prefetch_name(renaming.to_dir, to.name);
+	err = check(&renaming, flags);
 	if (err || renaming.from.node == renaming.to.node)
 		return err;
 	usage_begin_removal(&change, renaming.to.node, false);
