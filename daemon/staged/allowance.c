@@ -54,6 +54,8 @@ static void let_settle(struct allowance *allowance)
 {
 	uint64_t now = monotonic_ns();
 
+	if (now - allowance->applied_at >= TOTALS_LAG_NS)
+		allowance->settled = allowance->settling = allowance->applied;
 	if (now - allowance->settling_since < TOTALS_LAG_NS)
 		return;
 	allowance->settled = allowance->settling;
@@ -65,6 +67,7 @@ void allowance_note_applied(struct allowance *allowance, const struct turnover *
 {
 	let_settle(allowance);
 	allowance->applied = *turnover;
+	allowance->applied_at = monotonic_ns();
 }
 
 static void correct(struct allowance *allowance, enum store_resource resource, double reading)

@@ -147,7 +147,8 @@ static void note_replacement(struct dir_entry *entry, struct delta *old, struct 
 		replaced->data.is_replaced = true;
 }
 
-static int replay_name(struct staged *store, struct delta *dir, const struct item *item)
+static int replay_name(struct staged *store, struct delta *dir, const struct item *item,
+		       uint64_t end)
 {
 	struct delta *old = delta_of(store, item->old), *new = delta_of(store, item->new);
 	struct name_change *change;
@@ -173,6 +174,9 @@ static int replay_name(struct staged *store, struct delta *dir, const struct ite
 	if (new)
 		LIST_INSERT_HEAD(&new->names, change, alias);
 	dir->has_new_entries = true;
+	/* A union keeps a deleted file in the work area for as long as it may be open. */
+	if (old && dir->inode != store->area)
+		old->inode->data.unlinked_at = end;
 	note_replacement(entry, old, new);
 	return 0;
 }
@@ -286,13 +290,17 @@ static int replay_item(struct staged *store, const struct item *item, uint64_t p
 	case ITEM_ATTR:
 		return replay_attr(delta, item, end);
 	case ITEM_NAME:
-		return replay_name(store, delta, item);
+		return replay_name(store, delta, item, end);
 	case ITEM_SET_XATTR:
 	case ITEM_REMOVE_XATTR:
 		return replay_xattr(delta, item);
 	case ITEM_LAYOUT:
 		delta->inode->data.layout_dir = item->dir;
 		return 0;
+	case ITEM_WRITE:
+	case ITEM_BULK:
+		store->data_end = end;
+		return replay_data(store, delta, item, position);
 	default:
 		return replay_data(store, delta, item, position);
 	}

@@ -7,6 +7,7 @@
 #include "staged/discard.h"
 
 #include <string.h>
+#include <sys/param.h>
 
 #include "staged/batch.h"
 #include "staged/stored.h"
@@ -19,14 +20,25 @@ static bool is_private(const struct delta *delta)
 	return delta->origin_name && !strcmp(delta->origin_name, NAME_PRIVATE);
 }
 
+void discard_note_space(struct staged *store)
+{
+	struct staged_cell *cell = store->cell;
+
+	if (!staged_lacks_space(store))
+		cell->full_since = 0;
+	else if (!cell->full_since)
+		cell->full_since =
+			store->data_end > cell->shipped ? cell->end : MAX(cell->shipped, 1);
+}
+
 static bool may_discard(const struct delta *delta)
 {
 	const struct inode *inode = delta->inode;
+	const struct staged_cell *cell = inode->store->cell;
 
-	if (!S_ISREG(inode->type) || delta != TAILQ_FIRST(&inode->deltas))
+	if (!S_ISREG(inode->type) || !inode->died_at || delta != TAILQ_FIRST(&inode->deltas))
 		return false;
-	/* An earlier deletion may end a move, by a program that has seen no error. */
-	if (inode->died_at <= inode->store->cell->full_since)
+	if (inode->data.unlinked_at > cell->shipped && inode->data.unlinked_at <= cell->full_since)
 		return false;
 	/* What has replaced a file may be lost with the host, and then the old data must be there. */
 	return !inode->data.is_discarded && !inode->data.is_replaced && !is_private(delta);

@@ -119,7 +119,7 @@ static int take_turn(struct staged *store, struct error *error)
 	end_turn(store);
 
 	store->log_state = has_log ? LOG_ON : LOG_UNSURE;
-	store->wants_log = false;
+	store->wants_log &= !has_log;
 	if (err)
 		error_errno(error, err, "cannot write to the log in CephFS");
 	worker_report(&store->shipper, err, error);
@@ -171,6 +171,8 @@ int ship_end_log(struct staged *store, struct error *error)
 	if (err)
 		return error_errno(error, err, "cannot record that the log is empty");
 	store->log_state = LOG_OFF;
+	/* Nothing is left that it would try again. */
+	worker_report(&store->shipper, 0, error);
 	return 0;
 }
 

@@ -28,7 +28,7 @@ struct staged_cell {
 	uint64_t number_key; /* see numbering.c */
 	_Atomic uint64_t next_number;
 	_Atomic uint64_t start, shipped, end;
-	uint64_t full_since; /* lock; the end when a full pool began to refuse new data, or 0 */
+	uint64_t full_since; /* lock; 0 unless the pool is full: see discard_note_space() */
 };
 
 /* A thread that runs only while it has work, so that an idle mount costs none. */
@@ -53,7 +53,7 @@ struct allowance {
 	uint64_t read_at;
 	/* Each is an earlier value of the one before it. CephFS's totals have all of the last. */
 	struct turnover counted, applied, settling, settled;
-	uint64_t settling_since;
+	uint64_t applied_at, settling_since;
 	size_t xattrs_fitting, xattrs_refused, xattrs_wanted; /* bytes for one inode */
 };
 
@@ -93,6 +93,7 @@ struct staged {
 	size_t delta_count; /* lock */
 	uint64_t retired; /* lock; how many batches have been */
 	uint64_t moves; /* lock; see stored.c */
+	uint64_t data_end; /* lock; of the last record that wrote to a file */
 	uint64_t bulk_shipped, bulk_end; /* lock; positions in @bulk */
 
 	/* ship.c */

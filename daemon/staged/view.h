@@ -51,6 +51,8 @@ struct inode {
 		uint64_t frontier; /* no state that a crash could leave has data from here on */
 		uint64_t appended; /* bytes, lately and since its last fsync */
 		uint64_t cuts; /* how often it has been shortened */
+		uint64_t
+			unlinked_at; /* the end of the record that last took a name from the layer */
 		bool is_streamed; /* it has had bulk data */
 		bool is_replaced; /* another file with data has taken a name of its */
 		atomic_bool is_discarded; /* it is deleted, and CephFS need not have its data */

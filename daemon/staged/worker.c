@@ -5,7 +5,7 @@
 
 #include "base/deadline.h"
 #include "base/log.h"
-#include "staged/state.h"
+#include "staged/discard.h"
 
 static void *work(void *argument)
 {
@@ -60,8 +60,6 @@ bool staged_lacks_space(const struct staged *store)
 
 void worker_report(struct worker *worker, int err, const struct error *error)
 {
-	struct staged_cell *cell = worker->store->cell;
-
 	if (err && err != worker->err)
 		log_error("an upper layer's backlog is held up: %s", error->text);
 	worker->err = err;
@@ -69,10 +67,7 @@ void worker_report(struct worker *worker, int err, const struct error *error)
 		worker->obstacle = *error;
 	else
 		*worker->obstacle.text = 0;
-	if (!staged_lacks_space(worker->store))
-		cell->full_since = 0;
-	else if (!cell->full_since)
-		cell->full_since = cell->end;
+	discard_note_space(worker->store);
 	pthread_cond_broadcast(&worker->store->changed);
 }
 

@@ -121,6 +121,10 @@ def test_a_backlog_that_is_stuck_and_full_refuses_whole_operations(store, mount,
     (clone / "refused").mkdir()
 
 
+def await_emptied(clone, name):
+    wait_until(lambda: not (clone.upper / name).stat().st_size, "the space", timeout=60)
+
+
 def meet_full_pool(clone):
     """Leaves "pending" acknowledged, and only on this host."""
     set_full(True)
@@ -157,10 +161,53 @@ def test_deleting_frees_space_in_a_full_pool(store, mount, tenant):
     with opened(clone / "replaced"):
         (clone / "pending").rename(clone / "replaced")
     (clone / "deleted").unlink()
-    wait_until(lambda: not (clone.upper / "deleted").stat().st_size, "the space", timeout=60)
+    await_emptied(clone, "deleted")
     # Its successor is only on this host.
     assert (clone.upper / "replaced").stat().st_size == len(PIECE)
     set_full(False)
     wait_until(lambda: not outcome(fsync, clone / "replaced"), "the log to be written")
     clone.tenant.sync()
     assert not (clone.upper / "deleted").exists()
+
+
+@pytest.mark.own_cluster(**QUICK)
+def test_the_deletion_that_meets_a_full_pool_frees_space(store, mount, tenant):
+    clone = mount(store.layer(), tenant=tenant)
+    (clone / "deleted").write_bytes(PIECE)
+    clone.tenant.sync()
+    set_full(True)
+    (clone / "deleted").unlink()
+    await_emptied(clone, "deleted")
+    set_full(False)
+    wait_until(lambda: not outcome(fsync, clone.path), "the log to be written")
+
+
+@pytest.mark.own_cluster(**QUICK)
+def test_a_full_pool_spares_an_open_file_whose_successor_is_unshipped(store, mount, tenant):
+    clone = mount(store.layer(), tenant=tenant)
+    for name in "renewed", "deleted":
+        (clone / name).write_bytes(PIECE)
+    clone.tenant.sync()
+    write_synced(clone / "other", b"this begins the log")
+    set_full(True)
+    with opened(clone / "renewed"):
+        (clone / "renewed").unlink()
+        if outcome((clone / "renewed").write_bytes, PIECE) == "ENOSPC":
+            pytest.skip("the daemon met the full pool before the successor was written")
+        assert outcome(fsync, clone / "renewed") == "ENOSPC"
+    (clone / "deleted").unlink()
+    await_emptied(clone, "deleted")
+    assert (clone.upper / "renewed").stat().st_size == len(PIECE)
+    set_full(False)
+    wait_until(lambda: not outcome(fsync, clone / "renewed"), "the log to be written")
+
+
+@pytest.mark.own_cluster(**QUICK)
+def test_a_mount_that_began_in_a_full_pool_takes_data_once_there_is_room(store, mount, tenant):
+    upper = store.layer({"file": "old"})
+    set_full(True)
+    clone = mount(store.layer(), upper=upper, tenant=tenant)
+    wait_until(lambda: "No space left" in str(backlog(tenant)), "the daemon to meet the full pool")
+    set_full(False)
+    with opened(clone / "file", os.O_WRONLY) as fd:
+        wait_until(lambda: outcome(os.write, fd, b"new") == 3, "a write to be accepted")
