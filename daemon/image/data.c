@@ -348,6 +348,14 @@ bool image_file_hides_holes(const struct image_file *file)
 	return false;
 }
 
+static int check_chain(const struct chain *chain)
+{
+	for (uint32_t i = 0; chain && i < chain->count; i++)
+		if (chain->links[i].damaged || chain->links[i].origin_lost)
+			return -EIO;
+	return 0;
+}
+
 int image_stamp(struct image *image, const struct image_entry *entry, bool samples,
 		struct stamp *stamp)
 {
@@ -356,7 +364,9 @@ int image_stamp(struct image *image, const struct image_entry *entry, bool sampl
 	int err = view_open(&file, &view) ?: stamp_inodes(view, stamp);
 
 	stamp->sample = 0;
-	return err || !samples ? err : for_readers(stamp_sample(view, stamp));
+	if (err)
+		return err;
+	return samples ? for_readers(stamp_sample(view, stamp)) : check_chain(view.chain);
 }
 
 int image_check_stamp(struct image *image, const struct image_entry *entry,
