@@ -84,12 +84,13 @@ def test_a_daemon_that_dies_with_one_rank_while_it_applies_changes_loses_none(
     tenant.sync()
     change_both_ranks(clone, 1)
     wanted = clone.snapshot()
-    with ThreadPoolExecutor() as pool, shim.armed(Fault.HOLD, 30):
-        pool.submit(tenant.run, "tenantctl", "sync", tenant.name, check=False)
-        wait_until(lambda: shim.hit, "the middle of the batch")
-        server(own_cluster, rank).send(signal.SIGKILL)
-        tenant.daemon.send(signal.SIGKILL)
-    restart_mds(own_cluster, rank)
+    with ThreadPoolExecutor() as pool:
+        with shim.armed(Fault.HOLD, 30):
+            pool.submit(tenant.run, "tenantctl", "sync", tenant.name, check=False)
+            wait_until(lambda: shim.hit, "the middle of the batch")
+            server(own_cluster, rank).send(signal.SIGKILL)
+            tenant.daemon.send(signal.SIGKILL)
+        restart_mds(own_cluster, rank)
     tenant.expect_successor()
     tenant.sync()
     assert tenant.status()["losses"] == 0

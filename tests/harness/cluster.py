@@ -41,8 +41,10 @@ class Cluster:
         assert self.conf, "the cluster did not start"
 
     def logs(self) -> str:
-        """The end of each daemon's log, which goes when the cluster does."""
-        return run("tail", "-n", 30, *sorted(Path(self.conf).parent.glob("*.log"))).stdout
+        """The end of each daemon's log and any crash in it. They go when the cluster does."""
+        logs = sorted(Path(self.conf).parent.glob("*.log"))
+        crashes = run("grep", "-hEm1", "-A15", "FAILED ceph_assert|Caught signal", *logs, check=False)
+        return run("tail", "-n", 30, *logs).stdout + crashes.stdout
 
     def close(self) -> None:
         self._process.communicate(timeout=60)

@@ -98,7 +98,8 @@ def work(fd):
         os.pwrite(fd, block, 0)
         os.write(1, b".")
 
-files = [os.open(f"{directory}/{n}", os.O_CREAT | os.O_WRONLY) for n in range(threads)]
+flags = os.O_CREAT | os.O_WRONLY | os.O_DSYNC
+files = [os.open(f"{directory}/{n}", flags) for n in range(threads)]
 os.write(1, b"!")
 os.read(0, 1)
 for fd in files:
@@ -108,7 +109,7 @@ for fd in files:
 
 @contextlib.contextmanager
 def flood(clone, threads, size, limit):
-    """Write without pause, under a limit. Yields a function that counts the writes so far."""
+    """Write and sync without pause, under a limit. Yields a function that counts the writes so far."""
     tally = clone.path.with_suffix(".tally")
     command = [sys.executable, "-c", FLOOD, clone.path, str(threads), str(size)]
     with (
@@ -133,6 +134,7 @@ def test_one_thread_gets_as_much_of_a_limit_as_a_siblings_flood(store, mount, ne
         before = writes()
         for _ in range(20):
             own.write(block)
+            os.fsync(own.fileno())
         # In order of arrival they would get 240.
         assert writes() - before < 80
 

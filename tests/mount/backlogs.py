@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from harness.programs import wait_until
+from model.syscalls import outcome
 
 FORMAT = "trusted.overlay.tenantfs.format"
 OWNER = "trusted.overlay.tenantfs.owner."
@@ -45,8 +46,12 @@ def assert_plain(layer):
 
 
 def record_of(layer):
-    (name,) = [name for name in os.listxattr(layer.path) if name.startswith(OWNER)]
-    return name, os.getxattr(layer.path, name)
+    """A new owner adds its record and then removes the old one."""
+    while True:
+        names = [name for name in os.listxattr(layer.path) if name.startswith(OWNER)]
+        assert names
+        if len(names) == 1 and (record := outcome(os.getxattr, layer.path, names[0])) != "ENODATA":
+            return names[0], record
 
 
 def backlogs_of(tenant):
