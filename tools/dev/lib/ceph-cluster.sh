@@ -77,6 +77,10 @@ cluster_configure() {
 		public_addr = $cluster_address
 		log_file = $cluster_dir/\$name.log
 		mds_data = $cluster_dir/mds
+		# In 16.2 a rank that recovers may take a sound entry for corrupt, and abort:
+		# https://tracker.ceph.com/issues/64058
+		mds_abort_on_newly_corrupt_dentry = false
+		mds_go_bad_corrupt_dentry = false
 	EOF
 }
 
