@@ -301,6 +301,7 @@ class Life:
         wait_until(old.has_failed, "the old owner to give up")
         old.run("umount", self.clone.path)
         old.run(BIN / "tenantctl", "stop", old.name, check=False)
+        assert not old.daemons(), "the daemon outlived a stop that reported its loss"
         self._lose(old)
         self.pair.open()
         self.move()

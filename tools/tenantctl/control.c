@@ -119,9 +119,10 @@ static int send_request(const char *tenant, enum message_kind kind, const char *
 	autoclose int socket = rundir_connect(tenant, error);
 	autoclose int daemon = socket < 0 ? socket : rundir_peer_pidfd(socket);
 	int err = socket < 0 ? socket : message_call(socket, &request, &reply, error);
+	bool is_ending = kind == MESSAGE_STOP && (!err || reply.kind == MESSAGE_ERROR);
 
 	/* From another pid namespace there is no process to wait for. */
-	if (!err && kind == MESSAGE_STOP && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT)
+	if (is_ending && rundir_wait_exit(daemon, EXIT_SECONDS) == -ETIMEDOUT && !err)
 		return error_set(error, -ETIMEDOUT, "the daemon of tenant '%s' has not exited",
 				 tenant);
 	return err;
