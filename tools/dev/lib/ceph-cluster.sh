@@ -77,10 +77,14 @@ cluster_configure() {
 		public_addr = $cluster_address
 		log_file = $cluster_dir/\$name.log
 		mds_data = $cluster_dir/mds
+	EOF
+	[ "$cluster_ranks" = 1 ] || cat >>"$cluster_dir/ceph.conf" <<-EOF
 		# In 16.2 a rank that recovers may take a sound entry for corrupt, and abort:
 		# https://tracker.ceph.com/issues/64058
 		mds_abort_on_newly_corrupt_dentry = false
 		mds_go_bad_corrupt_dentry = false
+		# A new rank 0 also aborts if another rank reports the end of a client that it never knew.
+		mds_metrics_update_interval = 86400
 	EOF
 }
 
