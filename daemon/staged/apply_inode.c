@@ -113,14 +113,14 @@ static int disinherit(const struct delta *delta, struct store_obj *obj, const ch
 	return store_removexattr(obj, name);
 }
 
-static int update_xattrs(const struct delta *delta, struct store_obj *obj)
+static int update_xattrs(const struct delta *delta, struct store_obj *obj, bool sets_btime)
 {
 	int err = remove_xattrs(obj, &delta->removed_xattrs);
 
 	if (delta->is_new) {
 		err = err ?: disinherit(delta, obj, XATTR_NAME_POSIX_ACL_ACCESS);
 		err = err ?: disinherit(delta, obj, XATTR_NAME_POSIX_ACL_DEFAULT);
-		err = err ?: numbering_store(delta->inode->store, obj, &delta->attr);
+		err = err ?: numbering_store(delta->inode->store, obj, &delta->attr, sets_btime);
 	}
 	if (err)
 		return err;
@@ -131,13 +131,13 @@ static int update_xattrs(const struct delta *delta, struct store_obj *obj)
 	return err;
 }
 
-static int update_attr(const struct delta *delta, struct store_obj *obj)
+static int update_attr(const struct delta *delta, struct store_obj *obj, bool sets_btime)
 {
 	struct attr have;
 	int err = store_stat(obj, &have);
 	unsigned int what = err ? 0 : differences(&have, &delta->attr);
 
-	what |= delta->is_new ? CHANGE_BTIME : 0;
+	what |= sets_btime ? CHANGE_BTIME : 0;
 	/* Also if it seems right. Only an mtime that was set is proof against this client's death. */
 	what |= delta->has_new_entries || delta->has_new_data ? CHANGE_MTIME : 0;
 	return err || !what ? err : store_change(obj, &delta->attr, what);
@@ -146,6 +146,7 @@ static int update_attr(const struct delta *delta, struct store_obj *obj)
 int apply_update(const struct task *task)
 {
 	const struct delta *delta = task->delta;
+	bool sets_btime = delta->is_new && store_can_set_btime(delta->inode->store->upper->root);
 	autoput struct store_obj *obj = NULL;
 	int err;
 
@@ -153,5 +154,5 @@ int apply_update(const struct task *task)
 	err = stored_find(delta->inode, &obj);
 	if (!err && S_ISREG(delta->inode->type))
 		err = update_data(delta, obj);
-	return err ?: update_xattrs(delta, obj) ?: update_attr(delta, obj);
+	return err ?: update_xattrs(delta, obj, sets_btime) ?: update_attr(delta, obj, sets_btime);
 }

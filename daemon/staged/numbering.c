@@ -6,6 +6,7 @@
  * Another client may move or copy an inode into the layer, and two must never share a number. So a
  * number counts only with a hash that is keyed for this layer. That of a regular file is the last
  * six digits of its birth time, which is set along with its other times and which no copy keeps.
+ * Where a birth time cannot be set, the file gets the xattr after all.
  */
 #include "staged/numbering.h"
 
@@ -52,14 +53,15 @@ uint64_t numbering_device(const struct attr *attr)
 				   attr->rdev;
 }
 
-int numbering_store(struct staged *store, struct store_obj *obj, const struct attr *attr)
+int numbering_store(struct staged *store, struct store_obj *obj, const struct attr *attr,
+		    bool sets_btime)
 {
 	uint64_t number = attr->ino ^ LAYER_INO_STAGED;
 	char text[MARK_SIZE + 1];
 	struct attr stored;
 	int err = store_stat_rights(obj, &stored);
 
-	if (err || (fits_device(attr) && stored.rdev == numbering_device(attr)))
+	if (err || (sets_btime && fits_device(attr) && stored.rdev == numbering_device(attr)))
 		return err;
 	snprintf(text, sizeof(text), "%016jx %016jx", (uintmax_t)number,
 		 (uintmax_t)hash_of(store, number, stored.ino));

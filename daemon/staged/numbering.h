@@ -12,8 +12,9 @@
 struct timespec numbering_birth(struct staged *store, uint64_t number, struct timespec now);
 /* The device number with which to create the inode that has @attr. */
 uint64_t numbering_device(const struct attr *attr);
-/* After that. The number holds once @obj has the birth time in @attr too. */
-int numbering_store(struct staged *store, struct store_obj *obj, const struct attr *attr);
+/* After that. If the caller @sets_btime, the number holds only once @obj has that of @attr. */
+int numbering_store(struct staged *store, struct store_obj *obj, const struct attr *attr,
+		    bool sets_btime);
 /* store_stat() of an object in CephFS, with the number that the view knows it by. */
 int numbering_stat(struct staged *store, struct store_obj *obj, struct attr *attr);
 

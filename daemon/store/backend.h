@@ -97,6 +97,7 @@ struct store_ops {
 	/* optional */
 	int (*allowance)(struct store_obj *dir, struct store_obj *exempt,
 			 struct store_allowance *out);
+	bool (*can_set_btime)(struct store_obj *obj);
 	int (*statfs)(struct store_obj *dir, struct statvfs *st);
 	int (*lock)(struct store_obj *root, int operation); /* optional */
 	const char *(*address)(struct store_obj *obj); /* optional */

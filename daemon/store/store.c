@@ -428,6 +428,11 @@ int store_allowance(struct store_obj *dir, struct store_obj *exempt, struct stor
 	return dir->ops->allowance ? dir->ops->allowance(dir, exempt, out) : -EOPNOTSUPP;
 }
 
+bool store_can_set_btime(struct store_obj *obj)
+{
+	return obj->ops->can_set_btime && obj->ops->can_set_btime(obj);
+}
+
 int store_statfs(struct store_obj *dir, struct statvfs *st)
 {
 	return dir->ops->statfs(dir, st);

@@ -59,7 +59,7 @@ enum {
 	CHANGE_SIZE = 1 << 3,
 	CHANGE_ATIME = 1 << 4, /* either time may be UTIME_NOW */
 	CHANGE_MTIME = 1 << 5,
-	CHANGE_BTIME = 1 << 6, /* only CephFS can */
+	CHANGE_BTIME = 1 << 6, /* see store_can_set_btime() */
 	CHANGE_TIMES = CHANGE_ATIME | CHANGE_MTIME,
 };
 
@@ -207,6 +207,8 @@ void store_suspend_quotas(struct store_obj *obj);
 void store_resume_quotas(struct store_obj *obj);
 /* What is below @exempt, unless that is NULL, is not counted. Only CephFS can. */
 int store_allowance(struct store_obj *dir, struct store_obj *exempt, struct store_allowance *out);
+/* Whether all who read an object afterwards would see the effect of a CHANGE_BTIME. */
+bool store_can_set_btime(struct store_obj *obj);
 int store_statfs(struct store_obj *dir, struct statvfs *st);
 /* flock() that does not wait, on a layer's root in a store that has_flock. */
 int store_lock(struct store_obj *root, int operation);

@@ -98,6 +98,23 @@ def test_a_daemon_that_dies_with_one_rank_while_it_applies_changes_loses_none(
     assert tree.differences(clone.snapshot(), wanted, ignore={"ctime"}) == []
 
 
+def test_files_that_are_linked_across_ranks_keep_their_numbers(own_cluster, store, mount, tenant):
+    """The other rank has a replica of each from before its attributes are set."""
+    clone = mount.prepare(store.layer())
+    clone.upper.dir("zero")
+    pin(own_cluster, store, clone.upper.dir("one"))
+    clone.mount()
+    paths = []
+    for number, (here, there) in enumerate([("zero", "one"), ("one", "zero")] * 20):
+        paths += [clone / here / str(number), clone / there / str(number)]
+        paths[-2].touch()
+        os.link(*paths[-2:])
+    numbers = [path.stat().st_ino for path in paths]
+    tenant.stop()
+    clone.mount()
+    assert [path.stat().st_ino for path in reversed(paths)] == numbers[::-1]
+
+
 def set_ranks(cluster, count):
     def has_settled():
         daemons = cluster.ceph("fs", "get", "cephfs")["mdsmap"]["info"].values()

@@ -174,6 +174,7 @@ int cephfs_has_canary(struct store_obj *dir, const char *address);
 int cephfs_confirm_session(struct cephfs *client);
 /* The same for the ranks that took changes of those @kinds to @obj. This seldom needs the MDS. */
 int cephfs_confirm_ranks(struct store_obj *obj, unsigned int kinds);
+bool cephfs_can_set_btime(struct store_obj *obj);
 /* The client knows of no eviction. This seldom needs the MDS. */
 int cephfs_check_session(struct cephfs *client);
 /* @result, unless it is an error that an eviction explains. */

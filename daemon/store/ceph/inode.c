@@ -473,6 +473,7 @@ const struct store_ops cephfs_ops = {
 	.suspend_quotas = cephfs_suspend_quotas,
 	.resume_quotas = cephfs_resume_quotas,
 	.allowance = cephfs_allowance,
+	.can_set_btime = cephfs_can_set_btime,
 	.statfs = cephfs_statfs,
 	.address = cephfs_address,
 	.read_names = cephfs_read_names,

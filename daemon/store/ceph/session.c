@@ -234,3 +234,15 @@ void cephfs_prepare_exit(struct cephfs *client)
 	/* The changes that are listed still have the older epoch. */
 	tracker_sync_all(client);
 }
+
+/* A rank that has a replica of an inode is not told of a new birth time, and gives out the old. */
+bool cephfs_can_set_btime(struct store_obj *obj)
+{
+	struct cephfs *client = cephfs_obj(obj)->client;
+
+	/* An idle client does not keep track of the ranks. */
+	client->has_changed = true;
+	if (client->refresh_ranks)
+		client->refresh_ranks(client, REFRESH_PROBE);
+	return client->has_one_rank;
+}
