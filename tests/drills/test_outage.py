@@ -112,8 +112,12 @@ def test_changes_go_on_in_an_outage_until_the_backlog_is_full(cluster, store, mo
 
 
 def test_a_lookup_that_needs_the_cluster_holds_up_no_change_elsewhere(cluster, store, mount):
-    clone = mount(store.layer(), upper=store.layer({"cold/dir/file": ""}), checked=None)
-    (clone / "cold").stat()
+    clone = mount(store.layer(), checked=None)
+    (clone / "cold/dir").mkdir(parents=True)
+    (clone / "cold/dir/file").touch()
+    # The next mount then knows the layer's usage, and does not walk it.
+    clone.tenant.stop()
+    (clone.mount() / "cold").stat()
     (clone / "dir").mkdir()
     with cluster.unreachable(), blocked(["stat", clone / "cold/dir/file"]) as (looker,):
         run("sh", "-c", 'cd "$0" && touch a && mv a b && rm b', clone / "dir", timeout=20)
