@@ -17,6 +17,7 @@ from harness import kernel, tree
 from harness.clone import Mounter
 from model import generate, layers, trees
 from model.operations import Actor
+from model.syscalls import CAPABILITY
 
 # Name: weight in a hundred steps. Comparing warms every cache, so it has to be rare.
 EVENTS = {"drop_caches": 4, "remount": 1, "commit": 0.6, "compare": 0.4, "restart": 0.1}
@@ -64,17 +65,28 @@ class Pair:
         return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
     def apply(self, user, name, *args, may_be_full=False):
-        """With `may_be_full`, the clone may refuse the operation, which then has no effect."""
+        """With `may_be_full`, the clone may refuse the operation, which then has next to no effect."""
         if self._would_open_a_node(name, args):
             return None
         actual = self.subject.run(user, name, *args)
         if may_be_full and actual == "ENOSPC":
+            if name in ("write", "pwrite"):
+                self._drop_privileges_alike(args[0])
             return actual
         expected = self.oracle.run(user, name, *args)
         assert actual == expected, f"the result is {actual!r}, not {expected!r}"
         if name == "stat" and isinstance(expected, dict):
             self._check_inode(args[0], self.subject.status(args[0]).st_ino)
         return actual
+
+    def _drop_privileges_alike(self, slot):
+        """On any filesystem they go before the write is tried."""
+        subject, oracle = self.subject.fd(slot), self.oracle.fd(slot)
+        mode = stat.S_IMODE(os.fstat(oracle).st_mode)
+        if lost := mode & ~os.fstat(subject).st_mode & (stat.S_ISUID | stat.S_ISGID):
+            os.chmod(oracle, mode & ~lost)
+        if CAPABILITY in set(os.listxattr(oracle)) - set(os.listxattr(subject)):
+            os.removexattr(oracle, CAPABILITY)
 
     def _check_inode(self, target, ino):
         plain = self.oracle.status(target).st_ino
