@@ -7,7 +7,7 @@
  * 3. Old names are removed, from the bottom up.
  * 4. Directories are made or put back, from the top down.
  * 5. So is everything else, and gets its contents.
- * 6. Directories get their attributes, which the steps above disturb.
+ * 6. Directories get their attributes, and old files their mtimes, which the steps above disturb.
  *
  * A crash, also of one rank of the MDS, may leave any part of that. Each step therefore looks at
  * what is there, and knows an old inode by its number.
@@ -17,7 +17,7 @@
 #include <limits.h>
 
 struct plan {
-	struct tasks unnamed, holds, removals, dirs, files, dir_updates;
+	struct tasks unnamed, holds, removals, dirs, files, dir_updates, mtimes;
 };
 
 static void plan_free(struct plan *plan)
@@ -28,6 +28,7 @@ static void plan_free(struct plan *plan)
 	tasks_free(&plan->dirs);
 	tasks_free(&plan->files);
 	tasks_free(&plan->dir_updates);
+	tasks_free(&plan->mtimes);
 }
 
 static bool is_moving(const struct delta *delta)
@@ -63,6 +64,9 @@ static void plan_inode(struct plan *plan, struct delta *delta)
 	}
 	if (is_moving(delta))
 		tasks_add(&plan->holds, task);
+	if (S_ISREG(inode->type) && !delta->is_new && delta->attr.nlink &&
+	    (gains || delta->attr.nlink != delta->old_attr.nlink))
+		tasks_add(&plan->mtimes, task);
 	if (!S_ISDIR(inode->type)) {
 		if (gains)
 			tasks_add(&plan->files, task);
@@ -148,6 +152,7 @@ static int run_plan(struct staged *store, struct plan *plan, struct error *error
 	err = err ?: crew_run(store, &plan->dirs, apply_placing, error);
 	err = err ?: crew_run(store, &plan->files, place_and_update, error);
 	err = err ?: crew_run(store, &plan->dir_updates, apply_update, error);
+	err = err ?: crew_run(store, &plan->mtimes, apply_mtime, error);
 	return err ?: sync_tree(store, error);
 }
 

@@ -18,5 +18,7 @@ int apply_placing(const struct task *task);
 /* apply_inode.c. Whether its data, xattrs or attributes have to be set, and setting them. */
 bool apply_needs_update(const struct delta *delta);
 int apply_update(const struct task *task);
+/* Set the mtime of a regular file that CephFS had before, and whose names have changed. */
+int apply_mtime(const struct task *task);
 
 #endif

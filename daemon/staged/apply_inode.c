@@ -135,12 +135,15 @@ static int update_attr(const struct delta *delta, struct store_obj *obj, bool se
 {
 	struct attr have;
 	int err = store_stat(obj, &have);
-	unsigned int what = err ? 0 : differences(&have, &delta->attr);
+	unsigned int what;
 
+	if (err)
+		return err;
+	what = differences(&have, &delta->attr);
 	what |= sets_btime ? CHANGE_BTIME : 0;
 	/* Also if it seems right. Only an mtime that was set is proof against this client's death. */
-	what |= delta->has_new_entries || delta->has_new_data ? CHANGE_MTIME : 0;
-	return err || !what ? err : store_change(obj, &delta->attr, what);
+	what |= delta->has_new_entries || S_ISREG(have.mode) ? CHANGE_MTIME : 0;
+	return what ? store_change(obj, &delta->attr, what) : 0;
 }
 
 int apply_update(const struct task *task)
@@ -155,4 +158,17 @@ int apply_update(const struct task *task)
 	if (!err && S_ISREG(delta->inode->type))
 		err = update_data(delta, obj);
 	return err ?: update_xattrs(delta, obj, sets_btime) ?: update_attr(delta, obj, sets_btime);
+}
+
+/* With any change of a file, the MDS may hand this client the right to write to it. */
+int apply_mtime(const struct task *task)
+{
+	const struct delta *delta = task->delta;
+	autoput struct store_obj *obj = NULL;
+	int err;
+
+	guard(&delta->inode->write_lock);
+	err = stored_find(delta->inode, &obj) ?: store_change(obj, &delta->attr, CHANGE_MTIME);
+	/* An earlier attempt has taken the last name that the log knows. */
+	return err == -ENOENT && delta->batch->was_tried ? 0 : err;
 }
