@@ -161,8 +161,22 @@ void cephfs_wait_end(unsigned int slot);
 
 /* Around each call that may wait for the cluster. */
 #define CEPHFS_CALL(client, wait, call) cephfs_check_result(client, CEPHFS_TIMED(wait, call))
-#define ASK_MDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_MDS, call)
+#define ASK_MDS_ONCE(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_MDS, call)
 #define ASK_OSDS(obj, call) CEPHFS_CALL(cephfs_obj(obj)->client, WAIT_OSDS, call)
+
+/*
+ * A client asks a random rank about an inode for which it has no capability. While a pool is full,
+ * a rank that does not know the inode answers ESTALE, and does not pass the request on.
+ */
+#define RANK_TRIES 64
+#define ASK_MDS(obj, call)                                                                    \
+	({                                                                                    \
+		int answer_, tries_ = cephfs_obj(obj)->client->has_one_rank ? 1 : RANK_TRIES; \
+		do                                                                            \
+			answer_ = ASK_MDS_ONCE(obj, call);                                    \
+		while (answer_ == -ESTALE && --tries_);                                       \
+		answer_;                                                                      \
+	})
 
 /* session.c */
 int cephfs_session_open(struct cephfs *client);

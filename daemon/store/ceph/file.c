@@ -96,7 +96,7 @@ int cephfs_open_unbuffered(struct store_obj *obj, struct store_file **out)
 
 static int close_handle(struct store_file *file, struct Fh *handle)
 {
-	return handle ? ASK_MDS(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handle)) : 0;
+	return handle ? ASK_MDS_ONCE(file_of(file)->obj, ceph_ll_close(MOUNT_OF(file), handle)) : 0;
 }
 
 int cephfs_close(struct store_file *file)
@@ -239,7 +239,7 @@ static int take_loss(struct store_file *file)
 	if (err)
 		return err;
 	spare = atomic_exchange(&file_of(file)->loss_probe, fresh);
-	return ASK_MDS(obj, ceph_ll_close(MOUNT_OF(file), spare));
+	return ASK_MDS_ONCE(obj, ceph_ll_close(MOUNT_OF(file), spare));
 }
 
 /* A question about a lock goes to the file's own rank, and waits for no other client. */

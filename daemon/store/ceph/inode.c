@@ -98,6 +98,7 @@ static int lookup(struct store_obj *dir, const char *name, struct store_obj **ou
 
 int cephfs_parent(struct store_obj *dir, struct store_obj **out)
 {
+	autoput struct store_obj *parent = NULL;
 	struct ceph_statx stx;
 	int err = cephfs_peek(dir, &stx);
 
@@ -105,7 +106,14 @@ int cephfs_parent(struct store_obj *dir, struct store_obj **out)
 		return err;
 	if (stx.stx_ino == CEPH_INO_ROOT || cephfs_obj(dir)->inode == cephfs_obj(dir)->client->top)
 		return -ENOENT;
-	return lookup(dir, "..", out);
+	err = lookup(dir, "..", &parent);
+	if (err)
+		return err;
+	/* That is what libcephfs gives for a directory that has been removed. */
+	if (cephfs_obj(parent)->inode == cephfs_obj(dir)->inode)
+		return -ENOENT;
+	*out = take(&parent);
+	return 0;
 }
 
 bool cephfs_share_client(struct store_obj *first, struct store_obj *second)

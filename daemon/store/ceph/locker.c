@@ -44,7 +44,7 @@ int cephfs_locker_open(struct store_locker *locker, const char *path)
 
 void cephfs_locker_close(struct store_locker *locker)
 {
-	ASK_MDS(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->fd));
+	ASK_MDS_ONCE(locker->obj, ceph_close(CLIENT_OF(locker->obj)->mount, locker->fd));
 }
 
 int cephfs_locker_set(struct store_locker *locker, struct flock lock)
@@ -102,6 +102,6 @@ void store_mutex_unlock(struct store_mutex **mutex)
 
 	if (!held)
 		return;
-	ASK_MDS(held->dir, ceph_ll_close(CLIENT_OF(held->dir)->mount, held->handle));
+	ASK_MDS_ONCE(held->dir, ceph_ll_close(CLIENT_OF(held->dir)->mount, held->handle));
 	store_put(held->dir);
 }
