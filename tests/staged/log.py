@@ -17,16 +17,17 @@ _RECORD = struct.Struct("<8xQQQ")
 _ITEM = struct.Struct("<HHIQ24x")
 _ATTRIBUTES = struct.Struct("<12xI32xq16xI4x")
 
+_XXH3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
+_XXH3.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
+_XXH3.restype = ctypes.c_uint64
+
 
 def format_version(upper):
     return int(os.getxattr(upper.path, "trusted.overlay.tenantfs.format"))
 
 
 def _hash(data, seed):
-    xxh3 = ctypes.CDLL("libxxhash.so.0").XXH3_64bits_withSeed
-    xxh3.argtypes = ctypes.c_char_p, ctypes.c_size_t, ctypes.c_uint64
-    xxh3.restype = ctypes.c_uint64
-    return struct.pack("<Q", xxh3(data, len(data), seed))
+    return struct.pack("<Q", _XXH3(data, len(data), seed))
 
 
 def _replace_words(data, replacements):
@@ -82,10 +83,13 @@ class Log:
         while self.segment(position).exists():
             self.data += self.segment(position).read_bytes()[position % SEGMENT_SIZE :]
             position += SEGMENT_SIZE - position % SEGMENT_SIZE
+        (self.id,) = struct.unpack_from("<Q", (self.directory / "head").read_bytes(), 16)
         rest, position = memoryview(self.data), self.start
         while len(rest) >= _RECORD.size:
             claimed, durable, size = _RECORD.unpack_from(rest)
             if claimed != position or not 0 < size <= len(rest):
+                break
+            if rest[:8] != _hash(bytes(rest[8:size]), self.id):
                 break
             self.records.append(Record(position, position + size, durable))
             self.records[-1].read_items(rest[_RECORD.size : size])
@@ -109,11 +113,10 @@ class Log:
         """Make it fit a copy of its layer. `numbers` has the new inode number for each old one."""
         head = _replace_words((self.directory / "head").read_bytes()[:-8], numbers)
         (self.directory / "head").write_bytes(head + _hash(head, 0))
-        (log_id,) = struct.unpack_from("<Q", head, 16)
         for record in self.records:
             rest = self.data[record.position + 8 - self.start : record.end - self.start]
             rest = _replace_words(rest, numbers)
-            self.overwrite(record.position, _hash(rest, log_id) + rest)
+            self.overwrite(record.position, _hash(rest, self.id) + rest)
 
     def _used_end(self):
         return self.start + len(self.data.rstrip(b"\0"))
