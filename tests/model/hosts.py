@@ -7,9 +7,10 @@ import multiprocessing
 import os
 import signal
 import subprocess
+import threading
 import time
 import uuid
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 from harness.cluster import FAULT
@@ -43,6 +44,32 @@ def revive_mds(name):
     dead = _active_servers().get(name)
     run(FAULT, "start", f"mds.{name}")
     wait_until(lambda: _active_servers().get(name, dead) != dead, "the MDS", timeout=90)
+
+
+def _revive_aborted_servers():
+    logs = Path(os.environ["CEPH_CONF"]).parent.glob("mds.?.log")
+    aborted = [log for log in logs if "end dump of recent" in run("tail", "-n1", log).stdout]
+    for log in aborted:
+        revive_mds(log.suffixes[0][1:])
+    return len(aborted)
+
+
+@contextlib.contextmanager
+def servers_supervised(helpers, counts):
+    """An MDS may fail an assertion of its own when a client dies. A real one would be restarted."""
+    is_over = threading.Event()
+
+    def supervise():
+        while not is_over.wait(5):
+            counts["aborts of an MDS"] += helpers.submit(_revive_aborted_servers).result()
+
+    with ThreadPoolExecutor() as pool:
+        supervising = pool.submit(supervise)
+        try:
+            yield
+        finally:
+            is_over.set()
+        supervising.result()
 
 
 def evict(hostname):

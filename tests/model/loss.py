@@ -58,7 +58,7 @@ class World:
     new_tenant: Callable
     end_tenant: Callable
     helpers: Executor
-    counts: Counter = dataclasses.field(default_factory=Counter)
+    counts: Counter
 
 
 class Life:

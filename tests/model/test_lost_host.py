@@ -16,6 +16,7 @@ import subprocess
 import threading
 import time
 import traceback
+from collections import Counter
 
 import pytest
 
@@ -95,9 +96,9 @@ def test_a_fault_leaves_a_state_that_a_plain_directory_passed_through(
         problems = private_tenants.pop(tenant.name).close()
         assert not problems, "\n".join(problems)
 
-    failures = []
-    with hosts.start_helpers() as helpers:
-        world = World(own_cluster, ranks, store, scratch, new_tenant, end_tenant, helpers)
+    failures, counts = [], Counter()
+    with hosts.start_helpers() as helpers, hosts.servers_supervised(helpers, counts):
+        world = World(own_cluster, ranks, store, scratch, new_tenant, end_tenant, helpers, counts)
         for seed, faults in plans(ranks):
             world.counts["seeds"] += 1
             if problem := live(seed, faults, world):
