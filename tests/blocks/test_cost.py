@@ -19,7 +19,9 @@ FETCH = 128 * KIB
 
 
 @pytest.fixture
-def clone(store, mount):
+def clone(store, mount, tenant):
+    # What earlier tests left in a backlog would count too.
+    tenant.sync()
     return mount(store.layer({"file": OLD}))
 
 
@@ -116,6 +118,7 @@ def test_cow_file_completes_a_partial_file_at_its_next_write(clone):
 def test_untouched_blocks_come_from_the_tenants_one_copy(clone, mount, tenant):
     (mount(*clone.lowers) / "file").read_bytes()
     write(clone / "file", (UNIT, noise(BLOCK, 1)), sync=True)
+    tenant.sync()
     clone.remount()
     with tenant.counting() as counts:
         assert_bytes((clone / "file").read_bytes(), patched(OLD, (UNIT, noise(BLOCK, 1))))

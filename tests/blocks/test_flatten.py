@@ -54,6 +54,7 @@ def test_holes_stay_holes(store, mount, tenant):
     partial.sparse(image, "file", 40 * MIB, (35 * MIB, b"origin"))
     clone = mount(image)
     write(clone / "file", (MIB, b"new"))
+    tenant.sync()
     with tenant.counting() as counts:
         flatten(clone)
     # A log has a few records for each step.
