@@ -20,9 +20,10 @@ FETCH = 128 * KIB
 
 @pytest.fixture
 def clone(store, mount, tenant):
+    clone = mount(store.layer({"file": OLD}))
     # What earlier tests left in a backlog would count too.
     tenant.sync()
-    return mount(store.layer({"file": OLD}))
+    return clone
 
 
 def assert_written(clone, counts, size):
