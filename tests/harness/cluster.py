@@ -43,7 +43,8 @@ class Cluster:
     def logs(self) -> str:
         """The end of each daemon's log and any crash in it. They go when the cluster does."""
         logs = sorted(Path(self.conf).parent.glob("*.log"))
-        crashes = run("grep", "-hEm1", "-A15", "FAILED ceph_assert|Caught signal", *logs, check=False)
+        crash = "FAILED ceph_assert|Caught signal"
+        crashes = run("grep", "-hEm1", "-A15", crash, *logs, check=False)
         return run("tail", "-n", 30, *logs).stdout + crashes.stdout
 
     def close(self) -> None:

@@ -109,7 +109,7 @@ for fd in files:
 
 @contextlib.contextmanager
 def flood(clone, threads, size, limit):
-    """Write and sync without pause, under a limit. Yields a function that counts the writes so far."""
+    """Write and sync without pause, under a limit. Yields a function that counts the writes."""
     tally = clone.path.with_suffix(".tally")
     command = [sys.executable, "-c", FLOOD, clone.path, str(threads), str(size)]
     with (

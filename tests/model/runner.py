@@ -65,7 +65,7 @@ class Pair:
         return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
     def apply(self, user, name, *args, may_be_full=False):
-        """With `may_be_full`, the clone may refuse the operation, which then has next to no effect."""
+        """With `may_be_full`, the clone may refuse the operation, with next to no effect."""
         if self._would_open_a_node(name, args):
             return None
         actual = self.subject.run(user, name, *args)
