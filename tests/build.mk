@@ -35,10 +35,11 @@ test: test-setup
 	exit $$status
 
 test-unit: test-setup
-	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined run-unit
+	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined run-fuzz-briefly run-unit
 
 test-host: test-setup
-	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined --keep-going run-unit run-host
+	$(MAKE) BUILD=$(BUILD)/asan SANITIZE=address,undefined --keep-going \
+		run-fuzz-briefly run-unit run-host
 
 test-tsan: export TSAN_OPTIONS := suppressions=$(CURDIR)/tests/harness/tsan.supp
 test-tsan: test-setup

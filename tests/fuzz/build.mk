@@ -40,7 +40,6 @@ fuzz: $(addprefix fuzz-,$(fuzz_names))
 $(addprefix fuzz-,$(fuzz_names)): fuzz-%: $(BUILD)/fuzz/%
 	@tests/fuzz/run $< $<.corpus -max_total_time=$(FUZZ_SECONDS)
 
-run-unit: | run-fuzz-briefly
 run-fuzz-briefly: $(fuzz_programs)
 	@status=0; for program in $^; do \
 		$(RM) -r $$program.brief; \
