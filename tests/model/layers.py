@@ -60,6 +60,8 @@ def expand(path):
 def content(data):
     if isinstance(data, str):
         return data.encode()
+    if isinstance(data, bytes):
+        return data
     seed, size = data
     return random.Random(seed).randbytes(size)
 

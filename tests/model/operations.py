@@ -203,12 +203,16 @@ class Actor:
         done = 0
         if os.path.samestat(self.status(source), self.status(slot)):
             return None
-        while done < size and (
-            count := os.copy_file_range(
-                self.fd(source), self.fd(slot), size - done, source_offset + done, offset + done
-            )
-        ):
-            done += count
+        try:
+            while done < size and (
+                count := os.copy_file_range(
+                    self.fd(source), self.fd(slot), size - done, source_offset + done, offset + done
+                )
+            ):
+                done += count
+        except OSError:
+            if not done:
+                raise
         return done
 
     def fsync(self, slot):

@@ -65,7 +65,7 @@ class Pair:
         return not stat.S_ISREG(mode) and not stat.S_ISDIR(mode)
 
     def apply(self, user, name, *args, may_be_full=False):
-        """With `may_be_full`, the clone may refuse the operation, with next to no effect."""
+        """With `may_be_full`, the clone may refuse the operation, or write only a first part."""
         if self._would_open_a_node(name, args):
             return None
         actual = self.subject.run(user, name, *args)
@@ -73,6 +73,10 @@ class Pair:
             if name in ("write", "pwrite"):
                 self._drop_privileges_alike(args[0])
             return actual
+        has_written = name in ("write", "pwrite", "copy") and isinstance(actual, int) and actual > 0
+        if may_be_full and has_written:
+            *where, what = args
+            args = *where, min(what, actual) if name == "copy" else layers.content(what)[:actual]
         expected = self.oracle.run(user, name, *args)
         assert actual == expected, f"the result is {actual!r}, not {expected!r}"
         if name == "stat" and isinstance(expected, dict):
