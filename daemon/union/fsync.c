@@ -71,10 +71,14 @@ static int sync_file(struct node *node, bool data_only)
 
 	if (err)
 		return err;
-	/* There the map is saved already, and writers must not wait for the cluster with us. */
-	if (store_traits(node->fs->upper.root).keeps_order)
-		return take_loss(node, store_fsync(ref.file, data_only));
-	return take_loss(node, sync_data(&ref, data_only));
+	if (!store_traits(node->fs->upper.root).keeps_order)
+		return take_loss(node, sync_data(&ref, data_only));
+	/*
+	 * There the map is saved already, and writers must not wait for the cluster with us. A failure
+	 * loses nothing, since the store keeps the changes and tries again.
+	 */
+	err = store_fsync(ref.file, data_only);
+	return take_loss(node, 0) ?: err;
 }
 
 static int sync_copy(struct node *node, bool data_only)

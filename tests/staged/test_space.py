@@ -143,6 +143,8 @@ def test_a_full_pool_refuses_new_data_and_loses_none(store, mount, tenant, fails
     if fails_over:
         tenant.fail_over()
     assert (clone / "pending").read_bytes() == PIECE
+    # The fsync failed but lost nothing, so close() has no error to report.
+    os.close(os.open(clone / "pending", os.O_WRONLY))
     set_full(False)
     wait_until(lambda: not outcome(fsync, clone / "pending"), "the log to be written")
     lose_host(clone)
