@@ -2,6 +2,7 @@
 """What the next mount finds, once the daemon and its keeper are gone with their buffers."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -68,6 +69,27 @@ def test_no_mtime_moves_once_the_log_has_been_applied(store, mount, tenant, deat
         getattr(tenant, death)()
     assert {name: (clone.upper / name).stat().st_mtime_ns for name in wanted} == wanted
     clone.remount()
+
+
+@pytest.mark.stores("ceph")
+def test_the_mtime_of_a_file_that_is_being_read_ahead_stays(store, mount, new_tenant):
+    delay = "type=osd", "max=0.3", "probability=1"
+    tenant = new_tenant(env={"CEPH_ARGS": " ".join(f"--ms_inject_delay_{x}" for x in delay)})
+    upper = store.layer({"file": noise(SIZE) * 30})
+    clone = mount(store.layer(), upper=upper, tenant=tenant, checked=None)
+    with opened(clone / "file", os.O_WRONLY) as writer:
+        os.write(writer, b"changed")
+    wanted = (clone / "file").stat().st_mtime_ns
+    with opened(clone / "file", os.O_RDONLY | os.O_DIRECT) as reader, ThreadPoolExecutor() as pool:
+        # The client reads further and further ahead.
+        os.read(reader, 2 * SIZE)
+        syncing = pool.submit(tenant.sync)
+        while not syncing.done() and os.read(reader, SIZE // 2):
+            pass
+        syncing.result()
+    tenant.kill()
+    clone.remount()
+    assert (clone / "file").stat().st_mtime_ns == wanted
 
 
 @pytest.mark.stores("ceph")

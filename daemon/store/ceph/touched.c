@@ -6,11 +6,14 @@
  * right to write to a file. If the client dies then, the MDS raises the file's mtime to the time at
  * which the OSDs were written to.
  */
+#include <unistd.h>
+
 #include "base/array.h"
 #include "store/ceph/tracker.h"
 
-/* The second is rare. It takes another client that keeps using the file to need more. */
-#define MAX_FLUSHES 8
+/* The second is rare. Later ones follow a pause that doubles, for eight seconds in all. */
+#define MAX_FLUSHES 13
+#define FIRST_PAUSE_US 4000
 
 static struct touched *touched_of(struct store_obj *obj)
 {
@@ -226,6 +229,9 @@ static int flush_for_good(struct touched *touched, struct cephfs *client)
 
 		if (left <= 0)
 			return left;
+		/* The client's read-ahead outlives the handle, and keeps the file in use. */
+		if (flushes > 1)
+			usleep(FIRST_PAUSE_US << (flushes - 2));
 		err = cephfs_flush(client);
 	}
 	return err;
