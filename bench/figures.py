@@ -22,7 +22,7 @@ from rig.report import Result
 
 PUBLISHED = CHECKOUT / ASSETS / "results.json"
 # So that a benchmark that hangs does not hold up the others for ever.
-RUN_SECONDS = 900
+RUN_SECONDS = 1800
 
 
 def results_load(path: Path) -> list[Result]:

@@ -33,17 +33,18 @@ class Run:
         return f"bench/{self.benchmark}.py {self.arguments}"
 
 
-# Sized to end within 35 minutes on two cores, with an emulated guest. The README's come first,
+# Sized to end within an hour on two cores, with an emulated guest. The README's come first,
 # and the others by importance, since a run that is short of time leaves out the last.
 PLAN = [
     Run("everyday", f"--rtt {DELAY_US} --rounds 1"),
-    Run("real_trees", f"--tree python {BOTH_DELAYS} --unstaged-up-to {DELAY_US} --rounds 1"),
+    Run("real_trees", f"--tree python {BOTH_DELAYS} --rounds 1"),
     Run("syncs", f"{BOTH_DELAYS} --operations 100 --seconds 3 --rounds 1"),
     Run("copy_up", "--files 100 --rounds 3"),
     Run("backlog", f"{BOTH_DELAYS} --fleeting 5000 --rounds 1"),
     Run("kernel_client", f"--guest {BOTH_DELAYS} --rounds 1"),
     Run("stream", f"{BOTH_DELAYS} --rounds 1"),
-    Run("real_trees", f"--tree installs {BOTH_DELAYS} --unstaged-up-to 0 --rounds 1"),
+    Run("real_trees", f"--tree installs {BOTH_DELAYS} --rounds 1"),
+    Run("real_trees", f"--tree node {BOTH_DELAYS} --unstaged-up-to {DELAY_US} --rounds 1"),
     Run("real_trees", f"--tree node {BOTH_DELAYS} --back-to-back --no-local-upper --rounds 1"),
     Run("clones", "--clones 4 --rounds 3"),
     Run("copy_on_write", "--largest 256 --rounds 3"),
