@@ -43,6 +43,24 @@ def test_a_file_that_lives_for_a_moment_never_reaches_the_mds(own_cluster, store
 
 
 @own_mds
+def test_the_end_of_a_batch_sends_no_mtime_again(own_cluster, store, mount, tenant):
+    names = [f"{number % 10}/{number}" for number in range(600)]
+    image = store.layer({name: "data" * (at % 2) for at, name in enumerate(names)})
+    clone = mount(image, checked=None)
+    for name in names:
+        os.chown(clone / name, 1000, 1000)
+
+    def changes():
+        counters = own_cluster.ceph("tell", "mds.a", "perf", "dump")["mds_server"]
+        return counters["req_setattr_latency"]["avgcount"]
+
+    before = changes()
+    tenant.sync()
+    # At most one for each file's attributes, one for each size, and a few for directories.
+    assert changes() - before < 1.6 * len(names)
+
+
+@own_mds
 def test_small_syncs_need_no_mds_and_leave_the_backlog_alone(own_cluster, store, mount, tenant):
     clone = mount(store.layer())
     (clone / "dir").mkdir()

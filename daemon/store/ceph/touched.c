@@ -193,9 +193,14 @@ static int renew_mtime(struct store_obj *obj)
 
 	if (err || !before.stx_nlink)
 		return err;
+	/* Without the right to cache it, the client would send even the same mtime to the MDS. */
+	err = ASK_MDS(obj, ceph_ll_getattr(ON(obj), &after, CEPH_STATX_MTIME, 0, AS_ROOT(obj)));
+	err = err ?: cephfs_peek(obj, &before);
 	/* The call overwrites it. */
 	after = before;
-	err = ASK_MDS(obj, ceph_ll_setattr(ON(obj), &after, CEPH_SETATTR_MTIME, AS_ROOT(obj)));
+	if (!err)
+		err = ASK_MDS(obj,
+			      ceph_ll_setattr(ON(obj), &after, CEPH_SETATTR_MTIME, AS_ROOT(obj)));
 	err = err ?: cephfs_peek(obj, &after);
 	if (err)
 		return err == -ENOENT || err == -ESTALE ? 0 : err;
