@@ -127,8 +127,12 @@ def await_emptied(clone, name):
 
 def meet_full_pool(clone):
     """Leaves "pending" acknowledged, and only on this host."""
+    (clone / "pending").touch()
+    clone.tenant.sync()
     set_full(True)
-    (clone / "pending").write_bytes(PIECE)
+    # As the first change: after any other, the daemon might already know that the pool is full.
+    with opened(clone / "pending", os.O_WRONLY) as fd:
+        assert os.write(fd, PIECE) == len(PIECE)
     assert outcome(fsync, clone / "pending") == "ENOSPC"
 
 
@@ -136,7 +140,6 @@ def meet_full_pool(clone):
 @pytest.mark.own_cluster(**QUICK)
 def test_a_full_pool_refuses_new_data_and_loses_none(store, mount, tenant, fails_over):
     clone = mount(store.layer(), tenant=tenant)
-    clone.tenant.sync()
     meet_full_pool(clone)
     assert outcome((clone / "refused").write_bytes, PIECE) == "ENOSPC"
     assert "No space left" in str(backlog(tenant))
@@ -158,7 +161,6 @@ def test_deleting_frees_space_in_a_full_pool(store, mount, tenant):
     clone = mount(store.layer(), tenant=tenant)
     for name in "replaced", "deleted":
         (clone / name).write_bytes(PIECE)
-    clone.tenant.sync()
     meet_full_pool(clone)
     with opened(clone / "replaced"):
         (clone / "pending").rename(clone / "replaced")
