@@ -14,6 +14,11 @@ mount -t proc proc /proc
 # shellcheck source=/dev/null
 . /settings
 
+# One for instructions that the processor lacks refuses to load, and another does its work.
+for module in /*.ko; do
+	[ ! -e "$module" ] || insmod "$module" || true
+done
+
 # Put a tmpfs on a directory, and what the host has there on top of it.
 # Host entries may vanish at any time, so none of them is required.
 shadow() {
@@ -75,6 +80,17 @@ mkdir -m 1777 /disk/scratch /new/run/lock
 mkdir /disk/cache /new/run/scratch /new/var/cache/tenantfs
 mount -o bind /disk/scratch /new/run/scratch
 mount -o bind /disk/cache /new/var/cache/tenantfs
+
+# As on an installed system, the kernel loads fusebpf and any other module when it first needs it.
+if [ -n "$modules" ]; then
+	cat >/new/run/modprobe <<-EOF
+		#!/bin/sh
+		/sbin/modprobe -C /dev/null -d '$modules' "\$@" ||
+			/sbin/modprobe -C /dev/null -d '$modules/debian' "\$@"
+	EOF
+	chmod 755 /new/run/modprobe
+	echo /run/modprobe >/proc/sys/kernel/modprobe
+fi
 
 hostname "$hostname"
 ip link set lo up
