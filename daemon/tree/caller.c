@@ -7,22 +7,54 @@
 #include <sys/syscall.h>
 
 #include "host/task.h"
+#include "host/task_mounts.h"
 
 /* The request may be read before its caller has gone to sleep. */
 #define SLEEP_POLLS 1000
 #define SLEEP_POLL_US 100
+/* A caller that has used up its cgroup's CPU time takes longer, and must not lose its rights. */
+#define WAIT_POLLS 20000
+
+/* A connection that allows id-mapped mounts has them only in requests that create something. */
+static bool has_ids(const struct tree_caller *caller)
+{
+	return caller->uid != IDMAP_NONE;
+}
 
 /*
- * With other ids, the thread is acting for somebody else, as under overlayfs, or its number is of
- * another pid namespace.
+ * The number may be of another pid namespace, and here belong to a stranger, who is then not
+ * waiting for a reply. A thread that the daemon may not trace gets no capabilities in any case.
  */
+static bool is_waiting(const struct tree_caller *caller)
+{
+	int waits = task_waits_for_fuse(caller->pid);
+
+	for (int polls = 0; waits == -EAGAIN && polls < WAIT_POLLS; polls++) {
+		usleep(SLEEP_POLL_US);
+		waits = task_waits_for_fuse(caller->pid);
+	}
+	return waits > 0 || waits == -EACCES;
+}
+
+/* Whether the rights that /proc has under the caller's number are those behind its request. */
+static bool are_callers(const struct tree_caller *caller, const struct task_rights *rights)
+{
+	/*
+	 * With other ids, the thread is acting for somebody else, as under overlayfs, or its number
+	 * is of another pid namespace.
+	 */
+	if (has_ids(caller))
+		return rights->fsuid == caller->uid && rights->fsgid == caller->gid;
+	/* The kernel's file servers act for their clients, which /proc does not show. */
+	return !rights->is_kernel_thread && is_waiting(caller);
+}
+
 static struct task_rights rights_of(const struct tree_caller *caller, gid_t group)
 {
 	struct task_rights rights;
 
-	if (task_read_rights(caller->pid, group, &rights) || rights.fsuid != caller->uid ||
-	    rights.fsgid != caller->gid)
-		return (struct task_rights){ 0 };
+	if (task_read_rights(caller->pid, group, &rights) || !are_callers(caller, &rights))
+		return (struct task_rights){ .fsuid = IDMAP_NONE, .fsgid = IDMAP_NONE };
 	return rights;
 }
 
@@ -33,30 +65,77 @@ static bool has_capability(struct task_rights rights, int capability)
 
 bool caller_is_capable(const struct tree_caller *caller, int capability)
 {
-	return has_capability(rights_of(caller, caller->gid), capability) &&
-	       task_is_in_initial_namespace(caller->pid);
+	return task_is_in_initial_namespace(caller->pid) &&
+	       has_capability(rights_of(caller, IDMAP_NONE), capability);
+}
+
+typedef bool right_t(const struct tree_caller *caller, struct owners owners);
+
+/*
+ * No request says through which mount it came, and so which id map applies to the object's owners.
+ * The caller therefore has a right if any of the mounts that it could have used would give it.
+ */
+static bool has_right(const struct tree_caller *caller, const struct attr *attr, right_t *right)
+{
+	const struct owners unmapped = { attr->uid, attr->gid };
+	autofree struct owners *mapped = NULL;
+	size_t count = has_ids(caller) ? 0 : task_mounts_map_owners(caller->pid, unmapped, &mapped);
+
+	if (!count)
+		return right(caller, unmapped);
+	for (size_t i = 0; i < count; i++)
+		if (right(caller, mapped[i]))
+			return true;
+	return false;
+}
+
+static bool may_chmod(const struct tree_caller *caller, struct owners owners)
+{
+	struct task_rights rights;
+
+	if (owners.uid == IDMAP_NONE)
+		return false;
+	if (caller->uid == owners.uid)
+		return true;
+	rights = rights_of(caller, IDMAP_NONE);
+	if (rights.fsuid == owners.uid)
+		return true;
+	return has_capability(rights, CAP_FOWNER) && task_maps_id(caller->pid, ID_USER, owners.uid);
 }
 
 bool caller_may_chmod(const struct tree_caller *caller, const struct attr *attr)
 {
-	if (caller->uid == attr->uid)
+	return has_right(caller, attr, may_chmod);
+}
+
+/* Without CAP_CHOWN it is the owner. With it, the kernel has found the owners in its namespace. */
+bool caller_may_only_chown(const struct tree_caller *caller, const struct attr *attr)
+{
+	struct task_rights rights = rights_of(caller, IDMAP_NONE);
+
+	return has_capability(rights, CAP_CHOWN) && !has_capability(rights, CAP_FOWNER) &&
+	       !caller_may_chmod(caller, attr);
+}
+
+static bool may_setgid(const struct tree_caller *caller, struct owners owners)
+{
+	struct task_rights rights;
+
+	if (owners.gid == IDMAP_NONE)
+		return false;
+	if (caller->gid == owners.gid)
 		return true;
-	return has_capability(rights_of(caller, attr->gid), CAP_FOWNER) &&
-	       task_maps_id(caller->pid, ID_USER, attr->uid);
+	rights = rights_of(caller, owners.gid);
+	if (rights.fsgid == owners.gid || rights.has_group)
+		return true;
+	return has_capability(rights, CAP_FSETID) &&
+	       task_maps_id(caller->pid, ID_USER, owners.uid) &&
+	       task_maps_id(caller->pid, ID_GROUP, owners.gid);
 }
 
 bool caller_may_setgid(const struct tree_caller *caller, const struct attr *attr)
 {
-	struct task_rights rights;
-
-	if (caller->gid == attr->gid)
-		return true;
-	rights = rights_of(caller, attr->gid);
-	if (rights.has_group)
-		return true;
-	return has_capability(rights, CAP_FSETID) &&
-	       task_maps_id(caller->pid, ID_USER, attr->uid) &&
-	       task_maps_id(caller->pid, ID_GROUP, attr->gid);
+	return has_right(caller, attr, may_setgid);
 }
 
 bool caller_is_in_chown(const struct tree_caller *caller)

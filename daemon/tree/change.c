@@ -68,6 +68,10 @@ int change_strip_setid(const struct tree_caller *caller, bool may_be_writing,
 		mode = strip_noexec_setgid(caller, old, mode);
 	if (err || (mode == old->mode && !(*what & CHANGE_MODE)))
 		return err;
+	/* To take the bits is to change the mode, which CAP_CHOWN alone does not allow. */
+	if ((*what & (CHANGE_UID | CHANGE_GID)) && mode != old->mode &&
+	    caller_may_only_chown(caller, old))
+		return -EPERM;
 	attr->mode = mode;
 	*what |= CHANGE_MODE;
 	return 0;
