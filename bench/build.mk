@@ -28,7 +28,7 @@ bench-setup: $(READY)
 bench: bench-programs bench-setup
 	$(call run_benchmarks,$(filter papers,$(BENCHMARKS)),$(if $(QUICK),--quick))
 ifndef QUICK
-	@tools/dev/kernel-build >/dev/null
+	@tools/dev/kernel-provide >/dev/null
 	$(call run_benchmarks,$(BENCHMARKS),--guest)
 endif
 
@@ -39,5 +39,5 @@ bench-host: bench-programs bench-setup
 figures: bench-programs
 	@tools/dev/setup run bench
 	@tools/dev/debian-root >/dev/null
-	@tools/dev/kernel-build >/dev/null
+	@tools/dev/kernel-provide >/dev/null
 	TENANTFS_BUILD=$(BUILD) bench/figures.py $(FIGURES_ARGS)

@@ -25,9 +25,9 @@ PYTEST := /usr/bin/python3 -m pytest
 SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph --dist=loadgroup $(PYTEST_ARGS) $(TESTS)
 
 .PHONY: test test-unit test-host test-guest test-tsan test-debug-kernel test-ceph-versions
-.PHONY: test-setup test-programs guest-kernel run-unit run-host
+.PHONY: test-setup test-programs guest-kernel guest-qemu run-unit run-host
 
-# The kernel builds while the host's tests run. The guest's run even if those fail.
+# The guest's module builds while the host's tests run. The guest's run even if those fail.
 test: test-setup
 	+status=0; \
 	$(MAKE) --keep-going guest-kernel test-host || status=$$?; \
@@ -46,7 +46,8 @@ test-tsan: test-setup
 	tools/dev/setup tsan
 	$(MAKE) BUILD=$(BUILD)/tsan SANITIZE=thread --keep-going run-unit run-host
 
-test-guest: test-programs guest-kernel
+test-guest: test-programs
+	$(MAKE) guest-kernel
 	tools/with-ceph tools/vm-run $(SUITE) -n $(GUEST_WORKERS)
 
 test-debug-kernel:
@@ -69,8 +70,11 @@ test-programs: $(PROGRAMS) $(TEST_PROGRAMS) test-setup
 
 $(TEST_PROGRAMS) $(UNIT_TESTS) $(call objects_of,$(wildcard tests/*/*.c)): | test-setup
 
-guest-kernel: test-setup
-	nice tools/dev/kernel-build $(TENANTFS_KERNEL) >/dev/null
+guest-kernel:
+	nice tools/dev/kernel-provide >/dev/null
+
+guest-qemu: $(READY)
+	tools/dev/deps-build qemu
 
 run-unit: $(UNIT_TESTS)
 	@status=0; for program in $^; do $(AS_ROOT) $$program || status=1; done; exit $$status

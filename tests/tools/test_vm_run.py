@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: Apache-2.0
-"""tools/vm-run: the command runs on the patched kernel as if it ran here."""
+"""tools/vm-run: the command runs on a kernel with the fast path as if it ran here."""
 
 import os
 import signal
@@ -22,15 +22,16 @@ pytestmark = [
 
 @pytest.fixture(scope="module", autouse=True)
 def kernel_image():
-    run(CHECKOUT / "tools/dev/kernel-build", timeout=KERNEL_BUILD_SECONDS)
+    run(CHECKOUT / "tools/dev/kernel-provide", timeout=KERNEL_BUILD_SECONDS)
 
 
-def test_the_command_runs_as_root_in_this_directory_on_the_patched_kernel(scratch):
+def test_the_command_runs_as_root_in_this_directory_on_a_kernel_with_the_hook(scratch):
     (scratch / "from-host").write_text("host\n")
     script = """
         id -u; pwd; cat from-host; echo "$1|$2|$INHERITED|$TENANTFS_GUEST"
         test "$(nproc)" -ge 2
-        grep -q fuse_bpf_ops /sys/kernel/btf/vmlinux
+        test ! -e /run/modprobe || /run/modprobe fusebpf
+        grep -qs fuse_bpf_ops /sys/kernel/btf/vmlinux /sys/kernel/btf/fusebpf
         stat -f -c %T "$TENANTFS_SCRATCH"
         touch "/run/$3" "/dev/shm/$3"
         echo guest >from-guest

@@ -28,11 +28,18 @@ as_root() {
 	fi
 }
 
-debian_mirror() {
-	local mirror
+system_suite() (
+	# shellcheck source=/dev/null
+	. /etc/os-release && echo "$VERSION_CODENAME"
+)
 
+# usage: debian_mirror [SUITE]
+debian_mirror() {
+	local label=Debian mirror
+
+	[[ ${1:-} != *-security ]] || label=Debian-Security
 	# shellcheck disable=SC2016
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
-	[ -n "$mirror" ] || die "apt knows no Debian mirror; run 'apt-get update'"
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' "Label: $label" | sed -n 1p)
+	[ -n "$mirror" ] || die "apt knows no $label mirror; run 'apt-get update'"
 	echo "$mirror"
 }

@@ -10,7 +10,7 @@
 linux=${TENANTFS_LINUX:-6.12}
 series_dir=$root/kernel-patches/$linux
 [ -e "$series_dir/series" ] ||
-	die "TENANTFS_LINUX is '$linux'; there are patches for: $(cd "$root/kernel-patches" && echo */ | tr -d /)"
+	die "TENANTFS_LINUX is '$linux'; there are patches for: $(cd "$root/kernel-patches" && echo [0-9]*)"
 linux_package=$(cat "$series_dir/base")
 linux_suite=$(source_suite "$linux_package")
 

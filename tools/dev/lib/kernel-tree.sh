@@ -10,7 +10,7 @@
 guest_configs=("$root/kernel-patches/guest.config" "$series_dir/guest.config")
 kernel_cache=$cache_dir/kernel
 [ -e "$linux_tarball" ] || [ -z "$linux_suite" ] || "$root/tools/dev/deps-build" linux
-[ -e "$linux_tarball" ] || die "$linux_tarball is missing; 'make setup' installs $linux_package"
+[ -e "$linux_tarball" ] || "$root/tools/dev/setup" guest-kernel
 
 source_id=$(stat -L -c '%n %s %Y' "$linux_tarball" | digest)
 # shellcheck disable=SC2034

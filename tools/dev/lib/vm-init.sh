@@ -61,6 +61,7 @@ mount -t cgroup2 cgroup2 /new/sys/fs/cgroup
 mount -t bpf -o mode=700 bpf /new/sys/fs/bpf
 mount -t fusectl fusectl /new/sys/fs/fuse/connections
 mount -t tracefs tracefs /new/sys/kernel/tracing
+[ ! -d /new/sys/kernel/security ] || mount -t securityfs securityfs /new/sys/kernel/security
 
 mount -t devtmpfs devtmpfs /new/dev
 mkdir /dev/pts /dev/shm
@@ -85,8 +86,9 @@ mount -o bind /disk/cache /new/var/cache/tenantfs
 if [ -n "$modules" ]; then
 	cat >/new/run/modprobe <<-EOF
 		#!/bin/sh
-		/sbin/modprobe -C /dev/null -d '$modules' "\$@" ||
-			/sbin/modprobe -C /dev/null -d '$modules/debian' "\$@"
+		directory='$modules'
+		/sbin/modprobe -C /dev/null -d "\$directory" -qn "\$@" || directory=\$directory/debian
+		exec /sbin/modprobe -C /dev/null -d "\$directory" "\$@"
 	EOF
 	chmod 755 /new/run/modprobe
 	echo /run/modprobe >/proc/sys/kernel/modprobe
