@@ -15,9 +15,10 @@ HELPERDIR ?= $(if $(filter /usr /usr/local,$(PREFIX:/=)),/usr,$(PREFIX))/sbin
 
 MAN_PAGES := $(patsubst docs/reference/%.md,$(BUILD)/man/%,$(wildcard docs/reference/*.md))
 SNAPSHOTTER_PAGE := $(BUILD)/man/tenantfs-snapshotter.8
-MANUAL = README.md CHANGELOG.md kernel-patches/README.md $(shell find docs -type f)
+MANUAL = README.md CHANGELOG.md kernel-patches/README.md kernel-patches/module/README.md \
+	$(shell find docs -type f)
 
-.PHONY: install install-manual install-snapshotter-page deb kernel-deb
+.PHONY: install install-manual install-snapshotter-page deb module-deb kernel-deb
 all: $(MAN_PAGES)
 
 # A man page has its title in the header, so the web page's title is cut.
@@ -70,6 +71,9 @@ install-snapshotter-page: $(SNAPSHOTTER_PAGE)
 
 deb: $(READY)
 	VERSION='$(VERSION)' tools/packaging/deb $(BUILD)
+
+module-deb:
+	VERSION='$(VERSION)' tools/packaging/deb $(BUILD) dkms
 
 kernel-deb:
 	tools/dev/setup kernel
