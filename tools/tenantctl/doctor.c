@@ -19,47 +19,56 @@ static const struct feature {
 	int (*probe)(struct error *error);
 	const char *purpose, *remedy;
 	bool is_essential;
+	/* For a feature whose remedy depends on the cause. */
+	void (*explain)(int err, struct error *reason, struct error *remedy);
 } features[] = {
 	{ "fuse", probe_fuse, "Mounting at all",
-	  "Run 'modprobe fuse'. Give a container /dev/fuse and CAP_SYS_ADMIN.", true },
+	  "Run 'modprobe fuse'. Give a container /dev/fuse and CAP_SYS_ADMIN.",
+	  .is_essential = true },
 	{ "daemon", probe_daemon, "The daemon and its libraries",
-	  "Install tenantfs's programs in one directory, and Debian's libcephfs2.", true },
+	  "Install tenantfs's programs in one directory, and Debian's libcephfs2.",
+	  .is_essential = true },
 	{ "configuration", probe_configuration, "Tenants' configuration files",
-	  "Correct the file: see tenantfs.conf(5).", false },
+	  "Correct the file: see tenantfs.conf(5).", .is_essential = false },
 	{ "ceph", probe_ceph, "A configuration for layers in CephFS",
 	  "Put ceph.conf and a keyring in /etc/ceph, or mount with ceph_conf= and ceph_keyring=.",
-	  false },
+	  .is_essential = false },
 	{ "cache", probe_cache, "A default cache directory that clones can share",
-	  "Set cache_dir to a directory on ext4, XFS or tmpfs.", false },
+	  "Set cache_dir to a directory on ext4, XFS or tmpfs.", .is_essential = false },
 	{ "passthrough", probe_passthrough, "Clones map one copy of each program",
-	  "Boot Linux 6.9 or later, with CONFIG_FUSE_PASSTHROUGH.", false },
+	  "Boot Linux 6.9 or later, with CONFIG_FUSE_PASSTHROUGH.", .is_essential = false },
 	{ "failover", probe_failover, "Mounts outlive their daemon",
-	  "Boot Linux 6.9 or later, and set no limit on file sizes.", false },
+	  "Boot Linux 6.9 or later, and set no limit on file sizes.", .is_essential = false },
 	{ "bpf", probe_bpf, "The fast path: BPF answers in place of the daemon",
-	  "Boot the patched kernel, which 'make kernel-deb' packages: see docs/install.md.",
-	  false },
+	  .explain = probe_bpf_explain },
 	{ "cgroup", probe_cgroup, "A cgroup for each tenant",
 	  "Mount cgroup2 on /sys/fs/cgroup, writable, or name a delegated one with cgroup=.",
-	  false },
+	  .is_essential = false },
 	{ "memory_limit", probe_memory_limit, "Limits on a tenant's memory",
-	  "Boot with systemd.unified_cgroup_hierarchy=1, and CONFIG_MEMCG.", false },
+	  "Boot with systemd.unified_cgroup_hierarchy=1, and CONFIG_MEMCG.",
+	  .is_essential = false },
 	{ "cpu_weight", probe_cpu_weight, "Shares of the processors for tenants",
-	  "Boot with systemd.unified_cgroup_hierarchy=1, and CONFIG_CGROUP_SCHED.", false },
+	  "Boot with systemd.unified_cgroup_hierarchy=1, and CONFIG_CGROUP_SCHED.",
+	  .is_essential = false },
 	{ "request_accounting", probe_request_accounting, "Requests by container",
-	  "Boot Linux 6.12 or later, with CONFIG_DEBUG_INFO_BTF and CONFIG_BPF_EVENTS.", false },
+	  "Boot Linux 6.12 or later, with CONFIG_DEBUG_INFO_BTF and CONFIG_BPF_EVENTS.",
+	  .is_essential = false },
 	{ "passthrough_accounting", probe_passthrough_accounting,
 	  "Use of shared files by container",
-	  "Boot a kernel that allows BPF LSM programs: CONFIG_BPF_LSM, and bpf in lsm=.", false },
+	  "Boot a kernel that allows BPF LSM programs: CONFIG_BPF_LSM, and bpf in lsm=.",
+	  .is_essential = false },
 	{ "traffic_accounting", probe_traffic_accounting, "Each tenant's traffic with Ceph",
-	  "Boot with cgroup v2 and CONFIG_CGROUP_BPF.", false },
+	  "Boot with cgroup v2 and CONFIG_CGROUP_BPF.", .is_essential = false },
 	{ "mount_helper", probe_mount_helper, "Lines in fstab, with all of mount(8)'s flags",
-	  "Install the package, or link /sbin/mount.fuse.tenantfs to tenantfs.", false },
+	  "Install the package, or link /sbin/mount.fuse.tenantfs to tenantfs.",
+	  .is_essential = false },
 	{ "rootless", probe_rootless, "Mounts by other users than root",
-	  "Install Debian's fuse3, and give /dev/fuse the mode 0666.", false },
+	  "Install Debian's fuse3, and give /dev/fuse the mode 0666.", .is_essential = false },
 	{ "podman", probe_podman, "podman, to use tenantfs as its mount_program",
-	  "Install Debian's podman.", false },
+	  "Install Debian's podman.", .is_essential = false },
 	{ "containerd", probe_containerd, "containerd, and the snapshotter for it",
-	  "Install Debian's containerd, and tenantfs-snapshotter beside tenantctl.", false },
+	  "Install Debian's containerd, and tenantfs-snapshotter beside tenantctl.",
+	  .is_essential = false },
 };
 
 /* A path in a reason may be in any encoding, and JSON is UTF-8. */
@@ -75,14 +84,19 @@ static json_t *reason_text(struct error *reason)
 
 static json_t *examine(const struct feature *feature)
 {
-	struct error reason;
+	struct error reason, remedy;
 	int err = feature->probe(&reason);
 
 	if (!err)
 		return json_pack("{s:b, s:s}", "available", true, "purpose", feature->purpose);
-	return json_pack("{s:b, s:s, s:o, s:s}", "available", false, "purpose", feature->purpose,
-			 "reason", reason_text(&reason), "remedy",
-			 err == PROBE_NEEDS_ROOT && geteuid() ? "Run as root." : feature->remedy);
+	if (err == PROBE_NEEDS_ROOT && geteuid())
+		error_set(&remedy, err, "Run as root.");
+	else if (feature->explain)
+		feature->explain(err, &reason, &remedy);
+	else
+		error_set(&remedy, err, "%s", feature->remedy);
+	return json_pack("{s:b, s:s, s:o, s:o}", "available", false, "purpose", feature->purpose,
+			 "reason", reason_text(&reason), "remedy", reason_text(&remedy));
 }
 
 static void print_findings(json_t *findings)

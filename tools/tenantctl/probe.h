@@ -15,13 +15,16 @@
 int probe_fuse(struct error *error);
 int probe_passthrough(struct error *error);
 int probe_failover(struct error *error);
-int probe_bpf(struct error *error);
 int probe_request_accounting(struct error *error);
 int probe_passthrough_accounting(struct error *error);
 int probe_traffic_accounting(struct error *error);
 int probe_cgroup(struct error *error);
 int probe_memory_limit(struct error *error);
 int probe_cpu_weight(struct error *error);
+
+/* In probe_bpf.c. The second finds the remedy for the first's error, and may refine its reason. */
+int probe_bpf(struct error *error);
+void probe_bpf_explain(int err, struct error *reason, struct error *remedy);
 
 /* In probe_system.c. */
 int probe_daemon(struct error *error);

@@ -165,24 +165,6 @@ int probe_failover(struct error *error)
 	return 0;
 }
 
-int probe_bpf(struct error *error)
-{
-	const struct fusebpf_options options = {
-		.size = sizeof(options),
-		.max_entries = 16,
-		.max_withdrawals = 16,
-	};
-	struct fusebpf *fb = NULL;
-	int err = fusebpf_new(&options, &fb);
-
-	fusebpf_free(fb);
-	if (err == -EOPNOTSUPP)
-		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
-	if (!err)
-		return 0;
-	return need_root(error) ?: error_errno(error, err, "the kernel refused the BPF program");
-}
-
 static int open_bpffs(void)
 {
 	autoclose int context = fsopen("bpf", FSOPEN_CLOEXEC);
