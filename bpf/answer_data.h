@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* Answers to opens, and to reads of files and links. */
+/* Answers to opens and mappings, and to reads of files and links. */
 #ifndef FUSEBPF_ANSWER_DATA_H
 #define FUSEBPF_ANSWER_DATA_H
 
@@ -18,71 +18,38 @@ static __always_inline void note_use(const struct data_key *content)
 		use->jiffies = now;
 }
 
-/* Returns the handle, or 0 if there is no count to be had. Global, so that it is verified once. */
-__noinline __u64 count_open(__u32 slot, __u32 owner)
-{
-	for (__u32 probe = 0; probe < SHARE_PROBES; probe++) {
-		__u32 index = (share_first_count(slot, owner) + probe) % share_opens_size;
-		struct share_count *count = bpf_map_lookup_elem(&share_opens, &index);
-		__u64 word, next;
-
-		if (!count)
-			break;
-		word = READ_ONCE(count->word);
-		next = count_plus_open(word, count_key(slot, owner));
-		if (next && __sync_val_compare_and_swap(&count->word, word, next) == word)
-			return SHARE_HANDLE | index;
-	}
-	return 0;
-}
-
-static __always_inline void count_close(__u64 handle)
-{
-	__u32 index = handle;
-	struct share_count *count = bpf_map_lookup_elem(&share_opens, &index);
-
-	if (count && count_opens(READ_ONCE(count->word)))
-		add_ordered(&count->word, -1);
-}
-
-/*
- * The kernel fails an open that differs in kind or in backing file from those that the inode
- * already has. So this is the only answer for such a node, and the count keeps the share in its
- * place.
- */
-static __noinline int answer_shared_open(struct request *req, const struct data_key *content)
-{
-	struct fuse_open_out out = { .open_flags = FOPEN_NOFLUSH };
-	struct share *share = bpf_map_lookup_elem(&shares, content);
-
-	if (!share || is_withdrawn(req, req->node, ASPECT_SHARE))
-		return FUSE_BPF_PASS;
-	out.fh = count_open(share->slot, req->slot + 1);
-	if (!out.fh)
-		return FUSE_BPF_PASS;
-	if (reply(req, &out, sizeof(out)) != FUSE_BPF_REPLY ||
-	    bpf_fuse_reply_passthrough(req->ctx, share->backing_id)) {
-		count_close(out.fh);
-		return FUSE_BPF_PASS;
-	}
-	note_use(content);
-	return FUSE_BPF_REPLY;
-}
-
 static __always_inline int answer_open(struct request *req)
 {
-	struct fuse_open_out out = { .open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH };
 	struct node *node = find_node(req, req->node, ASPECT_DATA);
+	struct fuse_open_out out = {};
 	struct fuse_open_in in;
 
 	if (!node || !(node->flags & NODE_OPEN) || !read_header(req->ctx, &in, sizeof(in)))
 		return FUSE_BPF_PASS;
 	if ((in.flags & O_ACCMODE) != O_RDONLY || (in.flags & O_TRUNC))
 		return FUSE_BPF_PASS;
-	if (node->flags & req->connection->sharing)
-		return answer_shared_open(req, &node->data);
-	if (node->flags & NODE_DIRECT_IO)
-		out.open_flags |= FOPEN_DIRECT_IO;
+	out.open_flags = node->entry.attr.flags >> ATTR_OPEN_SHIFT;
+	return reply(req, &out, sizeof(out));
+}
+
+/* An empty reply leaves the mapping to the mount's own pages. */
+static __noinline int answer_mmap(struct request *req)
+{
+	struct node *node = find_node(req, req->node, ASPECT_DATA);
+	struct mmap_reply out = {};
+	struct mmap_request in;
+	struct data *data;
+
+	if (!read_header(req->ctx, &in, sizeof(in)))
+		return FUSE_BPF_PASS;
+	if (!(req->connection->sharing &
+	      (in.flags & MMAP_IS_SHARED ? SHARING_SHARED : SHARING_PRIVATE)))
+		return FUSE_BPF_REPLY;
+	data = node ? bpf_map_lookup_elem(&contents, &node->data) : NULL;
+	if (!data || data->kind == DATA_PARTIAL_FILE)
+		return FUSE_BPF_PASS;
+	note_use(&node->data);
+	out.backing_id = data->backing_id;
 	return reply(req, &out, sizeof(out));
 }
 
@@ -143,13 +110,14 @@ static __always_inline bool is_filled(__u32 backing_id, __u64 offset, __u32 size
 	return !more || group_has(backing_id, index + 1, first, last);
 }
 
-/* The bytes themselves are read once the program has left the maps. */
-static __always_inline int choose_backing(struct request *req, const struct data *data)
+static __always_inline int reply_backing(struct request *req, const struct data *data)
 {
-	if (data->kind == DATA_FILE || (data->kind == DATA_PARTIAL_FILE &&
-					is_filled(data->backing_id, req->offset, req->size)))
-		req->backing_id = data->backing_id;
-	return FUSE_BPF_PASS;
+	if (data->kind == DATA_INLINE || (data->kind == DATA_PARTIAL_FILE &&
+					  !is_filled(data->backing_id, req->offset, req->size)))
+		return FUSE_BPF_PASS;
+	if (bpf_fuse_reply_backing(req->ctx, data->backing_id, req->offset, req->size))
+		return FUSE_BPF_PASS;
+	return FUSE_BPF_REPLY;
 }
 
 /* Enough for FUSE's largest READ, 1 MiB, wherever it starts. */
@@ -201,7 +169,7 @@ static __noinline int answer_from_windows(struct request *req)
 	}
 	note_use(&content);
 	data = bpf_map_lookup_elem(&contents, &content);
-	return data ? choose_backing(req, data) : FUSE_BPF_PASS;
+	return data ? reply_backing(req, data) : FUSE_BPF_PASS;
 }
 
 static __always_inline int answer_read(struct request *req)
@@ -227,7 +195,7 @@ static __always_inline int answer_read(struct request *req)
 	note_use(&node->data);
 	if (data->kind == DATA_INLINE)
 		return reply_inline(req->ctx, node, data, req->offset, req->size);
-	return choose_backing(req, data);
+	return reply_backing(req, data);
 }
 
 static __always_inline int answer_readlink(struct request *req)

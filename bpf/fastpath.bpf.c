@@ -28,6 +28,8 @@ static __always_inline int answer_from_maps(struct request *req, __u32 opcode)
 		return answer_statx(req);
 	case FUSE_OPEN:
 		return answer_open(req);
+	case OPCODE_MMAP:
+		return answer_mmap(req);
 	case FUSE_READ:
 		return answer_read(req);
 	case FUSE_READLINK:
@@ -57,30 +59,12 @@ static __always_inline int answer_published(struct request *req, __u32 opcode)
 	ret = answer_from_maps(req, opcode);
 	add_ordered(running, -1);
 
-	/* This may wait for a disk, and the library must not. A closed id fails, and so passes. */
-	if (req->backing_id && bpf_fuse_reply_backing(req->ctx, req->backing_id, req->offset,
-						      req->size) == (int)req->size)
-		ret = FUSE_BPF_REPLY;
 	if (ret == FUSE_BPF_REPLY && req->size)
 		COUNT(req->cpu->read_bytes, req->size);
 	return ret;
 }
 
-/* It counts itself as running, since fusebpf_close_shares() must wait to clear the count. */
-static __always_inline int answer_shared_close(struct request *req, __u32 opcode, __u64 handle)
-{
-	__u64 *running = &req->cpu->running[READ_ONCE(req->cpu->phase) & 1];
-	bool is_sharing;
-
-	add_ordered(running, 1);
-	is_sharing = READ_ONCE(req->connection->sharing);
-	if (is_sharing && opcode == FUSE_RELEASE)
-		count_close(handle);
-	add_ordered(running, -1);
-	return is_sharing ? FUSE_BPF_REPLY : FUSE_BPF_PASS;
-}
-
-/* These handles have no state in the daemon, whatever has been withdrawn since they were opened. */
+/* The handle 0 has no state in the daemon, whatever has been withdrawn since it was opened. */
 static __always_inline int answer_close(struct request *req, __u32 opcode)
 {
 	struct fuse_release_in in;
@@ -91,9 +75,7 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 		return FUSE_BPF_PASS;
 	if (opcode == FUSE_RELEASE && (in.release_flags & FUSE_RELEASE_FLOCK_UNLOCK))
 		return FUSE_BPF_PASS;
-	if (!in.fh)
-		return FUSE_BPF_REPLY;
-	return in.fh & SHARE_HANDLE ? answer_shared_close(req, opcode, in.fh) : FUSE_BPF_PASS;
+	return in.fh ? FUSE_BPF_PASS : FUSE_BPF_REPLY;
 }
 
 #define OPCODE(opcode) (1ULL << (opcode))
@@ -101,7 +83,8 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 #define MAP_OPCODES                                                                              \
 	(OPCODE(FUSE_LOOKUP) | OPCODE(FUSE_GETATTR) | OPCODE(OPCODE_STATX) | OPCODE(FUSE_OPEN) | \
 	 OPCODE(FUSE_READ) | OPCODE(FUSE_READLINK) | OPCODE(FUSE_GETXATTR) |                     \
-	 OPCODE(FUSE_LISTXATTR) | OPCODE(FUSE_READDIR) | OPCODE(FUSE_READDIRPLUS))
+	 OPCODE(FUSE_LISTXATTR) | OPCODE(FUSE_READDIR) | OPCODE(FUSE_READDIRPLUS) |              \
+	 OPCODE(OPCODE_MMAP))
 
 /* Global, so that it is verified once and not for each way of answering. @start is 0 if untimed. */
 __noinline int count_answer(__u32 mount, __u64 opcode, __u32 size, __u64 start)
@@ -118,7 +101,7 @@ __noinline int count_answer(__u32 mount, __u64 opcode, __u32 size, __u64 start)
 	return 0;
 }
 
-SEC("struct_ops.s/request")
+SEC("struct_ops/request")
 int fusebpf_request(__u64 *args)
 {
 	struct fuse_bpf_ctx *ctx = (struct fuse_bpf_ctx *)args[0];

@@ -11,6 +11,8 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
+#include "protocol.h"
+
 /* A program returns one of these, or a negative errno value as its reply. */
 #define FUSE_BPF_PASS 0
 #define FUSE_BPF_REPLY 1
@@ -41,13 +43,11 @@ extern int bpf_fuse_arg_read(struct fuse_bpf_ctx *ctx, __u32 arg, __u32 offset, 
 /* Appends. The kernel zeroes what a reply leaves unwritten of an argument of fixed size. */
 extern int bpf_fuse_reply_write(struct fuse_bpf_ctx *ctx, __u32 arg, const void *buf,
 				__u32 buf__sz) __ksym;
-/* Appends from a backing file and returns the bytes read. The only one that sleeps. */
+/* Ends the reply with a range of a backing file, which is read once the program has returned. */
 extern int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 backing_id, __u64 pos,
 				  __u32 size) __ksym;
 /* Lowers the size of a direct READ, answered or not. The kernel asks again for the rest. */
 extern int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
-/* Makes a whole reply to OPEN a passthrough one. */
-extern int bpf_fuse_reply_passthrough(struct fuse_bpf_ctx *ctx, __u32 backing_id) __ksym;
 
 /* FUSE_STATX is newer than Debian 12's <linux/fuse.h>. */
 #define OPCODE_STATX 52

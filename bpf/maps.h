@@ -11,7 +11,7 @@
 #include <linux/fuse.h>
 #include <linux/types.h>
 
-#define LAYOUT_VERSION 3
+#define LAYOUT_VERSION 4
 
 /*
  * The kernel allocates a hash element from a slab whose size is a power of two, and keeps this
@@ -46,10 +46,9 @@ enum aspect {
 	ASPECT_ATTR,
 	ASPECT_DATA,
 	ASPECT_NAMES,
-	ASPECT_SHARE,
 };
 
-#define ASPECT_COUNT 4
+#define ASPECT_COUNT 3
 
 struct connection {
 	__u64 root;
@@ -58,10 +57,12 @@ struct connection {
 	__u32 withdrawn_nodes[ASPECT_COUNT];
 	__u32 withdrawn_names;
 	__u32 windows; /* likewise */
-	__u32 sharing; /* nodes with one of these flags are opened for passthrough */
+	__u32 sharing; /* the kinds of mapping that get a content's backing file */
 	__u32 account; /* the meter's mount that its answers are charged to, or 0 */
-	__u32 padding;
 };
+
+#define SHARING_PRIVATE (1U << 0)
+#define SHARING_SHARED (1U << 1)
 
 /* Names. Sizes include the terminator. A short key is a prefix of the long one. */
 
@@ -121,10 +122,8 @@ struct data_key {
 	__u64 object;
 };
 
-#define NODE_OPEN (1U << 0)
-#define NODE_DIRECT_IO (1U << 1)
+#define NODE_OPEN (1U << 0) /* with the flags in entry.attr */
 #define NODE_BTIME (1U << 2)
-#define NODE_CLASSES (0xfU << 3)
 
 struct node {
 	struct fuse_entry_out entry;
@@ -228,7 +227,7 @@ static inline __u64 group_mask(__u64 group, __u64 first, __u64 last)
 	return mask;
 }
 
-/* When a content was last read or opened. Contents with the same index share the record. */
+/* When a content was last read or mapped. Contents with the same index share the record. */
 
 #define USE_BITS 14
 
@@ -240,67 +239,6 @@ static inline __u32 use_index(const struct data_key *key)
 {
 	return ((key->space * 0xff51afd7ed558ccdULL) ^ key->object) * 0x9e3779b97f4a7c15ULL >>
 	       (64 - USE_BITS);
-}
-
-/* Shares: the one backing file of all passthrough opens of a content. */
-
-struct share {
-	__u32 backing_id;
-	__u32 slot; /* names it in share_opens */
-};
-
-/*
- * How often one owner has one share open. The owner is a connection's id, which is its slot plus 1,
- * or 0 for opens that were counted without a connection. All three are in one word, so that a count
- * with no opens, which is free, can be taken by one compare-and-exchange.
- */
-struct share_count {
-	__u64 word; /* from the top: 32 bits of the share's slot, 11 of the owner, 21 of opens */
-};
-
-#define SHARE_OWNER_SHIFT 21
-#define SHARE_SLOT_SHIFT 32
-#define SHARE_MAX_OPENS ((1ULL << SHARE_OWNER_SHIFT) - 1)
-/* An owner's opens of a share are in any of this many counts, from share_first_count() on. */
-#define SHARE_PROBES 8
-
-/* The handle of such an open is this and the index of its count. */
-#define SHARE_HANDLE (1ULL << 63)
-
-/* Take it modulo the size of share_opens. The counts of a share's owners follow one another. */
-static inline __u64 share_first_count(__u32 slot, __u32 owner)
-{
-	return (slot * 0x9e3779b97f4a7c15ULL >> 32) + (__u64)owner * SHARE_PROBES;
-}
-
-static inline __u64 count_key(__u32 slot, __u32 owner)
-{
-	return (__u64)slot << SHARE_SLOT_SHIFT | (__u64)owner << SHARE_OWNER_SHIFT;
-}
-
-static inline __u32 count_slot(__u64 word)
-{
-	return word >> SHARE_SLOT_SHIFT;
-}
-
-static inline __u32 count_owner(__u64 word)
-{
-	return (__u32)word >> SHARE_OWNER_SHIFT;
-}
-
-static inline __u32 count_opens(__u64 word)
-{
-	return word & SHARE_MAX_OPENS;
-}
-
-/* What @word becomes with one more open for @key, or 0 if it is another's or full. */
-static inline __u64 count_plus_open(__u64 word, __u64 key)
-{
-	if (!count_opens(word))
-		return key + 1;
-	if (word - count_opens(word) != key || count_opens(word) == SHARE_MAX_OPENS)
-		return 0;
-	return word + 1;
 }
 
 /* Windows: which blocks of a node, on one connection, are the same blocks of some content. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Count the calls on passthrough files, which make no request. It refuses nothing. */
+#include <stdbool.h>
 #include <linux/magic.h>
 #include <linux/stat.h>
 
@@ -11,7 +12,16 @@ char LICENSE[] SEC("license") = "GPL";
 #define ALLOW 1
 #define MAY_READ 4
 
+struct module {
+	char name[56];
+} __attribute__((preserve_access_index));
+
+struct file_system_type {
+	struct module *owner;
+} __attribute__((preserve_access_index));
+
 struct super_block {
+	struct file_system_type *s_type;
 	__u32 s_dev;
 	unsigned long s_magic;
 } __attribute__((preserve_access_index));
@@ -30,20 +40,39 @@ struct fuse_file {
 	struct file *passthrough;
 } __attribute__((preserve_access_index));
 
+/* The module's own copy of that */
+struct fusebpf_file {
+	struct file *passthrough;
+} __attribute__((preserve_access_index));
+
+static __always_inline bool is_of_module(const struct super_block *sb)
+{
+	const struct module *owner = BPF_CORE_READ(sb, s_type, owner);
+	char name[sizeof("fusebpf")];
+
+	return !bpf_core_read(name, sizeof(name), &owner->name) &&
+	       !bpf_strncmp(name, sizeof(name), "fusebpf");
+}
+
+static __always_inline bool is_passed_through(const struct super_block *sb, const void *opened)
+{
+	if (bpf_core_type_exists(struct fusebpf_file) && is_of_module(sb))
+		return BPF_CORE_READ((const struct fusebpf_file *)opened, passthrough);
+	return BPF_CORE_READ((const struct fuse_file *)opened, passthrough);
+}
+
 /* This sees every file of every caller below the cgroup, so the cheapest tests come first. */
 static __always_inline struct fusebpf_usage *usage_through(const struct file *file)
 {
 	const struct super_block *sb = file->f_inode->i_sb;
-	const struct fuse_file *opened;
 	__u64 mount;
 
 	if (sb->s_magic != FUSE_SUPER_MAGIC || !S_ISREG(file->f_inode->i_mode))
 		return NULL;
-	opened = file->private_data;
-	if (!BPF_CORE_READ(opened, passthrough))
-		return NULL;
 	mount = mount_of(sb->s_dev);
-	return mount ? usage_of(bpf_get_current_cgroup_id(), mount) : NULL;
+	if (!mount || !is_passed_through(sb, file->private_data))
+		return NULL;
+	return usage_of(bpf_get_current_cgroup_id(), mount);
 }
 
 SEC("lsm_cgroup/file_permission")

@@ -42,8 +42,6 @@ HASH_MAP(tails_1k, struct data_key, struct tail_1k);
 HASH_MAP(tails_2k, struct data_key, struct tail_2k);
 HASH_MAP(tails_4k, struct data_key, struct tail_4k);
 HASH_MAP(block_groups, struct group_key, struct group);
-HASH_MAP(shares, struct data_key, struct share);
-SHARED_ARRAY(share_opens, struct share_count);
 HASH_MAP(windows, struct window_key, struct window);
 HASH_MAP(withdrawn_nodes, struct withdrawn_node_key, struct withdrawal);
 HASH_MAP(withdrawn_names, struct withdrawn_short_key, struct withdrawal);
@@ -54,7 +52,6 @@ const volatile __u32 miss_timeout;
 /* Many programs ask of every file that they open whether it is a terminal. */
 const volatile bool no_ioctl;
 const volatile bool no_opendir;
-const volatile __u32 share_opens_size;
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 #define min(a, b) ((a) < (b) ? (a) : (b))
@@ -65,10 +62,9 @@ struct request {
 	struct cpu *cpu;
 	__u32 slot;
 	__u64 node; /* the published id, also for the root */
-	/* What a READ returns. With a backing id, the bytes are still to be read. */
+	/* What a READ returns */
 	__u64 offset;
 	__u32 size;
-	__u32 backing_id;
 };
 
 /* Only an atomic operation whose result is used is a full barrier on every architecture. */

@@ -31,6 +31,44 @@ struct fuse_req {
 	struct fuse_chan *chan;
 } __attribute__((preserve_access_index));
 
+/* The module's own copies of those */
+struct fusebpf_conn {
+	__u32 dev;
+} __attribute__((preserve_access_index));
+
+struct fusebpf_mount {
+	struct fusebpf_conn *fc;
+} __attribute__((preserve_access_index));
+
+struct fusebpf_chan {
+	struct fusebpf_conn *conn;
+} __attribute__((preserve_access_index));
+
+struct fusebpf_req {
+	struct {
+		struct fuse_in_header h;
+	} in;
+	struct {
+		struct fuse_out_header h;
+	} out;
+	struct fusebpf_mount *fm;
+	struct fusebpf_chan *chan;
+} __attribute__((preserve_access_index));
+
+/* What the meter needs of either kind of request */
+struct request {
+	__u64 address;
+	__u32 device, opcode;
+	__u32 sent, replied; /* bytes, with the headers */
+	__s32 error;
+};
+
+#define REQUEST_OF(req)                                                                           \
+	((struct request){                                                                        \
+		(__u64)(req),                                                                     \
+		bpf_core_field_exists((req)->chan) ? (req)->chan->conn->dev : (req)->fm->fc->dev, \
+		(req)->in.h.opcode, (req)->in.h.len, (req)->out.h.len, (req)->out.h.error })
+
 struct pending {
 	__u64 start;
 	__u64 cgroup;
@@ -43,17 +81,10 @@ struct {
 	__type(value, struct pending);
 } pending SEC(".maps");
 
-static __always_inline __u32 device_of(const struct fuse_req *req)
+static __always_inline int count_send(struct request req)
 {
-	return bpf_core_field_exists(req->chan) ? req->chan->conn->dev : req->fm->fc->dev;
-}
-
-SEC("tp_btf/fuse_request_send")
-int meter_send(__u64 *args)
-{
-	const struct fuse_req *req = (const struct fuse_req *)args[0];
-	struct fusebpf_device_key key = { device_of(req) };
-	__u64 mount = mount_of(key.device), opcode = req->in.h.opcode, address = args[0];
+	struct fusebpf_device_key key = { req.device };
+	__u64 mount = mount_of(key.device), opcode = req.opcode, address = req.address;
 	struct fusebpf_usage *row;
 	struct pending sent;
 
@@ -75,26 +106,23 @@ int meter_send(__u64 *args)
 	return 0;
 }
 
-static __always_inline void count_bytes(struct fusebpf_usage *row, const struct fuse_req *req)
+static __always_inline void count_bytes(struct fusebpf_usage *row, const struct request *req)
 {
 	const __u32 write_headers = sizeof(struct fuse_in_header) + sizeof(struct fuse_write_in);
-	__u32 opcode = req->in.h.opcode, sent = req->in.h.len, replied = req->out.h.len;
 
-	if (req->out.h.error)
+	if (req->error)
 		return;
-	if (opcode == FUSE_READ && replied > sizeof(struct fuse_out_header))
-		COUNT(row->upcall_read_bytes, replied - sizeof(struct fuse_out_header));
-	if (opcode == FUSE_WRITE && sent > write_headers)
-		COUNT(row->write_bytes, sent - write_headers);
+	if (req->opcode == FUSE_READ && req->replied > sizeof(struct fuse_out_header))
+		COUNT(row->upcall_read_bytes, req->replied - sizeof(struct fuse_out_header));
+	if (req->opcode == FUSE_WRITE && req->sent > write_headers)
+		COUNT(row->write_bytes, req->sent - write_headers);
 }
 
 /* This runs in the daemon, not in the caller. */
-SEC("tp_btf/fuse_request_end")
-int meter_end(__u64 *args)
+static __always_inline int count_end(struct request req)
 {
-	const struct fuse_req *req = (const struct fuse_req *)args[0];
-	struct fusebpf_usage_key key = { FUSEBPF_CGROUP_UNKNOWN, mount_of(device_of(req)) };
-	__u64 address = args[0], start = 0;
+	struct fusebpf_usage_key key = { FUSEBPF_CGROUP_UNKNOWN, mount_of(req.device) };
+	__u64 address = req.address, start = 0;
 	struct fusebpf_usage *row;
 	struct pending *sent;
 
@@ -111,6 +139,39 @@ int meter_end(__u64 *args)
 		return 0;
 	if (start)
 		count_latency(&row->upcall_latency, start);
-	count_bytes(row, req);
+	count_bytes(row, &req);
 	return 0;
+}
+
+SEC("tp_btf/fuse_request_send")
+int meter_send(__u64 *args)
+{
+	const struct fuse_req *req = (const struct fuse_req *)args[0];
+
+	return count_send(REQUEST_OF(req));
+}
+
+SEC("tp_btf/fuse_request_end")
+int meter_end(__u64 *args)
+{
+	const struct fuse_req *req = (const struct fuse_req *)args[0];
+
+	return count_end(REQUEST_OF(req));
+}
+
+/* These two are loaded only if the module is. To the verifier, its arguments may be NULL. */
+SEC("?tp_btf/fusebpf_request_send")
+int module_send(__u64 *args)
+{
+	const struct fusebpf_req *req = (const struct fusebpf_req *)args[0];
+
+	return req ? count_send(REQUEST_OF(req)) : 0;
+}
+
+SEC("?tp_btf/fusebpf_request_end")
+int module_end(__u64 *args)
+{
+	const struct fusebpf_req *req = (const struct fusebpf_req *)args[0];
+
+	return req ? count_end(REQUEST_OF(req)) : 0;
 }

@@ -2,7 +2,7 @@
 
 PROGRAMS += $(BUILD)/bin/tenantfsd $(BUILD)/bin/tenantfs-keeper
 
-DAEMON_INCLUDES = -iquote daemon -iquote tools -iquote userlib
+DAEMON_INCLUDES = -iquote daemon -iquote tools -iquote userlib -iquote .
 DAEMON_LIBS = $(call lib_libs,fuse3) $(LIBFUSEBPF_LIBS) -lcephfs -lrados -ljansson -lxxhash -luring
 # What every program shares.
 LIBBASE := $(BUILD)/lib/libbase.a

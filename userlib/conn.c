@@ -21,13 +21,14 @@ static void conn_free(struct fusebpf_conn *conn)
 	free(conn);
 }
 
-/* It gives @slot back if it fails. */
-static int attach(struct fusebpf *fb, int slot, int dev_fd, uint64_t root,
-		  struct fusebpf_conn **out)
+int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf_conn **out)
 {
-	struct fusebpf_conn *conn = malloc(sizeof(*conn));
-	int link_fd;
+	int slot = fb ? take_slot(fb) : -EOPNOTSUPP, link_fd;
+	struct fusebpf_conn *conn;
 
+	if (slot < 0)
+		return slot;
+	conn = malloc(sizeof(*conn));
 	if (!conn) {
 		fb->slot_taken[slot] = false;
 		return -ENOMEM;
@@ -50,34 +51,13 @@ static int attach(struct fusebpf *fb, int slot, int dev_fd, uint64_t root,
 	return 0;
 }
 
-int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root, struct fusebpf_conn **out)
-{
-	int slot = fb ? take_slot(fb) : -EOPNOTSUPP;
+_Static_assert(FUSEBPF_MAP_PRIVATE == SHARING_PRIVATE && FUSEBPF_MAP_SHARED == SHARING_SHARED,
+	       "the program has the same flags");
 
-	return slot < 0 ? slot : attach(fb, slot, dev_fd, root, out);
-}
-
-int fusebpf_reattach(struct fusebpf *fb, uint32_t conn_id, int dev_fd, uint64_t root,
-		     struct fusebpf_conn **out)
-{
-	if (!fb)
-		return -EOPNOTSUPP;
-	if (!conn_id || conn_id > FUSEBPF_MAX_CONNECTIONS)
-		return -EINVAL;
-	if (atomic_exchange(&fb->slot_taken[conn_id - 1], true))
-		return -EBUSY;
-	return attach(fb, (int)conn_id - 1, dev_fd, root, out);
-}
-
-uint32_t fusebpf_get_id(const struct fusebpf_conn *conn)
-{
-	return conn ? conn->slot + 1 : 0;
-}
-
-void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes)
+void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t kinds)
 {
 	if (conn)
-		conn->record->sharing = classes & NODE_CLASSES;
+		__atomic_store_n(&conn->record->sharing, kinds, __ATOMIC_RELAXED);
 }
 
 void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount)

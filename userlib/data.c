@@ -340,6 +340,20 @@ int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd, 
 	return err;
 }
 
+int32_t fusebpf_get_backing(struct fusebpf *fb, struct fusebpf_data_id id)
+{
+	struct content *content;
+	int32_t backing_id;
+
+	if (!fb)
+		return 0;
+	pthread_mutex_lock(&fb->data.lock);
+	content = content_find(&fb->data, id);
+	backing_id = content && content->kind == DATA_FILE ? (int32_t)content->backing_id : 0;
+	pthread_mutex_unlock(&fb->data.lock);
+	return backing_id;
+}
+
 void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id)
 {
 	struct content *content;
@@ -364,7 +378,6 @@ void fusebpf_drop_space(struct fusebpf *fb, uint64_t space)
 		if (content->key.space == space)
 			content_remove(fb, content);
 	pthread_mutex_unlock(&fb->data.lock);
-	shares_drop(fb, space);
 }
 
 uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id)

@@ -25,8 +25,6 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 #define WINDOW_TABLE_DIVISOR 16
 /* Most directories are never listed. */
 #define DIRENT_TABLE_DIVISOR 2
-/* Only shares that are open take a count, and the kernel allocates all of an array at once. */
-#define SHARE_COUNTS_MAX (1U << 20)
 
 static size_t fraction_of(size_t entries, size_t divisor)
 {
@@ -43,7 +41,6 @@ static void set_limits(struct fusebpf *fb, const struct fusebpf_options *options
 	fb->max_inline_bytes = options->max_inline_bytes;
 	fb->names.limit = options->max_entries;
 	fb->dirents.limit = fraction_of(options->max_entries, DIRENT_TABLE_DIVISOR);
-	fb->shares.limit = side;
 	fb->nodes.limit = options->max_entries;
 	fb->xattrs.limit = side;
 	fb->data.limit = options->max_entries;
@@ -58,17 +55,6 @@ static uint64_t tail_limit(const struct data_table *data, unsigned int class)
 	return MIN(data->inline_bytes.limit / (DATA_SLAB + TAIL_SLAB(class)), data->limit);
 }
 
-/* With the counts of running programs, a drain waits for the predecessor's too. */
-static int reuse_maps(struct fusebpf *fb, const int *inherited_fds)
-{
-	typeof(fb->object->maps) *maps = &fb->object->maps;
-	int err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]);
-
-	err = err ?: bpf_map__reuse_fd(maps->shares, inherited_fds[HANDOVER_SHARES]);
-	fb->shares.limit = bpf_map__max_entries(maps->shares);
-	return err ?: bpf_map__reuse_fd(maps->share_opens, inherited_fds[HANDOVER_SHARE_OPENS]);
-}
-
 static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
@@ -81,7 +67,6 @@ static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 		{ maps->layout, 1, NULL },
 		{ maps->cpus, fb->drain.cpu_count, NULL },
 		{ maps->connections, FUSEBPF_MAX_CONNECTIONS, NULL },
-		{ maps->share_opens, MIN(fb->shares.limit, SHARE_COUNTS_MAX), NULL },
 		{ maps->last_uses, 1 << USE_BITS, NULL },
 		{ maps->names, fb->names.limit, &fb->names.short_names },
 		{ maps->long_names, fb->names.limit, &fb->names.long_names },
@@ -95,7 +80,6 @@ static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 		{ maps->tails_2k, tail_limit(&fb->data, 2), &fb->data.tails[2] },
 		{ maps->tails_4k, tail_limit(&fb->data, 3), &fb->data.tails[3] },
 		{ maps->block_groups, fb->data.group_entries.limit, &fb->data.groups },
-		{ maps->shares, fb->shares.limit, &fb->shares.map },
 		{ maps->windows, fb->windows.limit, &fb->windows.map },
 		{ maps->withdrawn_nodes, withdrawals, &fb->withdrawals.nodes },
 		{ maps->withdrawn_names, withdrawals, &fb->withdrawals.short_names },
@@ -106,10 +90,9 @@ static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 
 	for (size_t i = 0; i < count && !err; i++)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
+	/* With the counts of running programs, a drain waits for the predecessor's too. */
 	if (!err && inherited_fds)
-		err = reuse_maps(fb, inherited_fds);
-	fb->shares.count_room = bpf_map__max_entries(maps->share_opens);
-	fb->object->rodata->share_opens_size = fb->shares.count_room;
+		err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]);
 	err = err ?: fastpath__load(fb->object);
 	for (size_t i = 0; i < count && !err; i++)
 		if (table[i].map)
@@ -162,9 +145,8 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 
 	fb->drain.cpus = array_map(object->maps.cpus);
 	fb->connections = array_map(object->maps.connections);
-	fb->shares.counts = array_map(object->maps.share_opens);
 	fb->last_uses = array_map(object->maps.last_uses);
-	if (!fb->drain.cpus || !fb->connections || !fb->shares.counts || !fb->last_uses)
+	if (!fb->drain.cpus || !fb->connections || !fb->last_uses)
 		return -errno;
 	err = bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0);
 	if (err)
@@ -237,7 +219,7 @@ static int take_over(struct fusebpf *fb)
 
 	fusebpf_get_stats(fb, &counted);
 	fb->inherited_stats = counted;
-	return inherit_list_backings(fb) ?: shares_inherit(fb);
+	return inherit_list_backings(fb);
 }
 
 static int make(const struct fusebpf_options *options, const int *inherited_fds,
@@ -255,7 +237,7 @@ static int make(const struct fusebpf_options *options, const int *inherited_fds,
 	pthread_mutex_init(&fb->drain.lock, NULL);
 	pthread_mutex_init(&fb->names.lock, NULL);
 	facts_init(&fb->dirents, sizeof(struct dirent_key), &fb->evictions);
-	pthread_mutex_init(&fb->shares.lock, NULL);
+	pthread_mutex_init(&fb->inherited_lock, NULL);
 	facts_init(&fb->nodes, sizeof(struct node_key), &fb->evictions);
 	facts_init(&fb->xattrs, sizeof(struct xattr_key), &fb->evictions);
 	pthread_mutex_init(&fb->data.lock, NULL);
@@ -304,8 +286,6 @@ void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS])
 	}
 	fds[HANDOVER_TABLE] = fb->hook.table_fd;
 	fds[HANDOVER_CPUS] = bpf_map__fd(fb->object->maps.cpus);
-	fds[HANDOVER_SHARES] = bpf_map__fd(fb->object->maps.shares);
-	fds[HANDOVER_SHARE_OPENS] = bpf_map__fd(fb->object->maps.share_opens);
 }
 
 void fusebpf_free(struct fusebpf *fb)
@@ -317,11 +297,9 @@ void fusebpf_free(struct fusebpf *fb)
 	if (fb->object) {
 		array_unmap(fb->drain.cpus, fb->object->maps.cpus);
 		array_unmap(fb->connections, fb->object->maps.connections);
-		array_unmap(fb->shares.counts, fb->object->maps.share_opens);
 		array_unmap(fb->last_uses, fb->object->maps.last_uses);
 	}
 	facts_free(&fb->dirents);
-	shares_free(&fb->shares);
 	names_free(&fb->names);
 	facts_free(&fb->nodes);
 	facts_free(&fb->xattrs);

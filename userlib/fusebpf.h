@@ -35,8 +35,8 @@ extern "C" {
 #define FUSEBPF_API __attribute__((visibility("default")))
 
 /* The build takes the library's version, and from the first number its soname, from here. */
-#define FUSEBPF_VERSION_MAJOR 1
-#define FUSEBPF_VERSION_MINOR 1
+#define FUSEBPF_VERSION_MAJOR 2
+#define FUSEBPF_VERSION_MINOR 0
 #define FUSEBPF_VERSION_PATCH 0
 #define FUSEBPF_MAKE_VERSION(major, minor, patch) ((major) * 10000 + (minor) * 100 + (patch))
 #define FUSEBPF_VERSION \
@@ -89,7 +89,10 @@ static inline struct fusebpf_options fusebpf_default_options(uint32_t timeout, u
 	return options;
 }
 
-/* Load the program and make its maps. -EOPNOTSUPP: the kernel has no hook. Errors keep *@out. */
+/*
+ * Load the program and make its maps, and before that the module if the kernel needs it.
+ * -EOPNOTSUPP: there is no hook either way. Errors keep *@out.
+ */
 FUSEBPF_API int fusebpf_new(const struct fusebpf_options *options, struct fusebpf **out);
 /* Remove the pins too. Every connection must be detached. */
 FUSEBPF_API void fusebpf_free(struct fusebpf *fb);
@@ -101,6 +104,19 @@ FUSEBPF_API void fusebpf_set_budget(struct fusebpf *fb, uint32_t max_entries,
 /* Receives the loader's diagnostics, the verifier's among them. They are dropped by default. */
 FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
 
+/* The name of the module, of its device in /dev and of the type of filesystem to mount. */
+#define FUSEBPF_MODULE "fusebpf"
+
+/* The FUSE that has the hook: FUSEBPF_MODULE, or "fuse" for the kernel's own and for NULL. */
+FUSEBPF_API const char *fusebpf_get_driver(const struct fusebpf *fb);
+/*
+ * Mount with that FUSE, which libfuse cannot do, and return the connection's descriptor. Give it to
+ * fuse_session_mount() as "/dev/fd/N", and unmount with umount2(). @name is the source and the
+ * subtype. @flags and @options are as for mount(2), and default_permissions is added.
+ */
+FUSEBPF_API int fusebpf_mount(const struct fusebpf *fb, const char *name, const char *mountpoint,
+			      unsigned long flags, const char *options);
+
 /*
  * Attach to the mounted connection behind @dev_fd, on which the published node @root stands for
  * FUSE_ROOT_ID. Nothing is answered until fusebpf_enable(), so that withdrawals can come first.
@@ -108,8 +124,6 @@ FUSEBPF_API void fusebpf_set_logger(void (*log)(const char *message));
 FUSEBPF_API int fusebpf_attach(struct fusebpf *fb, int dev_fd, uint64_t root,
 			       struct fusebpf_conn **out);
 FUSEBPF_API void fusebpf_enable(struct fusebpf_conn *conn);
-/* From 1 to FUSEBPF_MAX_CONNECTIONS, or 0 for NULL. A later connection may get the same. */
-FUSEBPF_API uint32_t fusebpf_get_id(const struct fusebpf_conn *conn);
 /* Charge the connection's answers to this mount of the meter, or with 0 to none. */
 FUSEBPF_API void fusebpf_set_account(struct fusebpf_conn *conn, uint32_t mount);
 /* Waits for running programs, and drops the connection's withdrawals. */
@@ -118,9 +132,9 @@ FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
 /*
  * Handing over to another process. While somebody holds a connection's link, BPF goes on answering
  * from the old maps, which is right for as long as nothing changes. The successor starts with empty
- * maps, except that the shares carry on, and so its contents must have the same ids.
+ * maps.
  */
-#define FUSEBPF_LEGACY_FDS 4
+#define FUSEBPF_LEGACY_FDS 2
 
 /* What a successor needs: the *legacy*, and each link. The descriptors stay the library's. */
 FUSEBPF_API void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS]);
@@ -130,13 +144,7 @@ FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
 				const int fds[FUSEBPF_LEGACY_FDS], struct fusebpf **out);
 /* End a predecessor's answers on a connection, so it can be attached anew. It takes the link. */
 FUSEBPF_API void fusebpf_end_link(int link_fd);
-/*
- * As fusebpf_attach(), with the id that the predecessor had for the connection, and so with its
- * open shares. Attach all of those before any new connection. -EBUSY: the id is in use.
- */
-FUSEBPF_API int fusebpf_reattach(struct fusebpf *fb, uint32_t conn_id, int dev_fd, uint64_t root,
-				 struct fusebpf_conn **out);
-/* Once every old link has ended: close the predecessor's backing files, but for open shares. */
+/* Once every old link has ended: close the predecessor's backing files. */
 FUSEBPF_API void fusebpf_drop_legacy(struct fusebpf *fb);
 /*
  * A backing file that the filesystem itself registers on an attached connection is in the library's
@@ -155,8 +163,12 @@ struct fusebpf_data_id {
 #define FUSEBPF_OPEN (1U << 0) /* answer read-only opens, with file handle 0 */
 #define FUSEBPF_DIRECT_IO (1U << 1) /* ... for reads that bypass the page cache */
 #define FUSEBPF_BTIME (1U << 2) /* @btime is known */
-/* Classes 0 to 3, for fusebpf_set_sharing(). Once a node's opens are answered, they are fixed. */
-#define FUSEBPF_CLASS(number) (1U << (3 + (number)))
+/*
+ * ... and let the kernel skip those opens, where it has negotiated FUSE_ATTR_HINTS. A withdrawal
+ * does not bring them back, but opening the file for writing does.
+ */
+#define FUSEBPF_SKIP_OPEN (1U << 3)
+#define FUSEBPF_MAP (1U << 4) /* ... for mappings that fusebpf_set_sharing() applies to */
 
 struct fusebpf_node {
 	size_t size; /* sizeof(struct fusebpf_node) */
@@ -243,50 +255,22 @@ FUSEBPF_API int fusebpf_publish_path(struct fusebpf *fb, struct fusebpf_data_id 
 				     const char *path);
 
 /*
- * When BPF last read or opened the content, in ticks of the kernel's clock, or 0. Contents share a
+ * When BPF last read or mapped the content, in ticks of the kernel's clock, or 0. Contents share a
  * limited number of these records, so it may be another's use.
  */
 FUSEBPF_API uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id id);
 
-/*
- * A *share* is the one backing file of all passthrough opens of a content, on every connection. It
- * counts those opens, and is never evicted or replaced while it has one.
- */
-struct fusebpf_shared_open {
-	uint64_t handle;
-	int32_t backing_id;
-};
+/* Kinds of read-only mapping. */
+#define FUSEBPF_MAP_PRIVATE (1U << 0)
+#define FUSEBPF_MAP_SHARED (1U << 1)
 
 /*
- * Before fusebpf_enable(), on a connection that will have FUSE_PASSTHROUGH. BPF opens nodes of
- * these @classes with their share or not at all, and takes every handle with the top bit for a
- * share's.
+ * Mappings of these @kinds get a content's own file, if all of that is published, so that every
+ * connection maps the same pages. Such a mapping keeps its bytes if the node is written later.
  */
-FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t classes);
-/*
- * Count an open that the daemon answers. If there is no share yet, @fd becomes it: a file that is
- * open for reading, has the whole content, and never changes. -ENOENT: there is none and @fd is -1.
- * After any error the content has no passthrough open on this connection.
- */
-FUSEBPF_API int fusebpf_open_share_on(struct fusebpf_conn *conn, struct fusebpf_data_id id, int fd,
-				      struct fusebpf_shared_open *open);
-/* The same for no connection in particular. After -ENOSPC the content may have such opens. */
-FUSEBPF_API int fusebpf_open_share(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
-				   struct fusebpf_shared_open *open);
-FUSEBPF_API bool fusebpf_is_share_handle(uint64_t handle);
-/* For such a handle whose RELEASE reaches the daemon, or whose reply failed. */
-FUSEBPF_API void fusebpf_close_share(struct fusebpf *fb, uint64_t handle);
-/*
- * Forget the opens of a connection that has ended, for which no RELEASE will come. Call it before
- * fusebpf_detach(), or for a predecessor's connection in place of fusebpf_reattach().
- */
-FUSEBPF_API void fusebpf_close_shares(struct fusebpf *fb, uint32_t conn_id);
-/* Once FUSEBPF_SHARE is withdrawn, false holds for that node until it is back. */
-FUSEBPF_API bool fusebpf_share_is_open_on(struct fusebpf_conn *conn, struct fusebpf_data_id id);
-/* The same, but on any connection. */
-FUSEBPF_API bool fusebpf_share_is_open(struct fusebpf *fb, struct fusebpf_data_id id);
-/* -EBUSY: it is open. It is no error if there is none. */
-FUSEBPF_API int fusebpf_drop_share(struct fusebpf *fb, struct fusebpf_data_id id);
+FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t kinds);
+/* For a FUSE_MMAP that reaches the daemon: the backing id of a wholly published file, or 0. */
+FUSEBPF_API int32_t fusebpf_get_backing(struct fusebpf *fb, struct fusebpf_data_id id);
 
 /* Bit n % 64 of @blocks[n / 64] says that all of the window's block n is that block of @data. */
 struct fusebpf_window {
@@ -309,18 +293,13 @@ FUSEBPF_API void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node
 
 /* Free the room and the files that are no longer needed. Ranges are inclusive. */
 FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);
-/*
- * Its shares too, open or not, so every connection that has opened one must have ended. Between
- * fusebpf_inherit() and fusebpf_drop_legacy(), open ones stay.
- */
 FUSEBPF_API void fusebpf_drop_space(struct fusebpf *fb, uint64_t space);
 FUSEBPF_API void fusebpf_drop_nodes(struct fusebpf *fb, uint64_t first, uint64_t last);
 
 /* What to withdraw of a node. */
 #define FUSEBPF_ATTR (1U << 0) /* attributes, xattrs and lookups that find it */
-#define FUSEBPF_DATA (1U << 1) /* opens, reads, the link target and the listing */
+#define FUSEBPF_DATA (1U << 1) /* opens, reads, mappings, the link target and the listing */
 #define FUSEBPF_NAMES (1U << 2) /* every lookup in this directory */
-#define FUSEBPF_SHARE (1U << 3) /* passthrough opens; it waits for those in progress */
 
 /*
  * Call these before the change. They cannot fail: when there is no room they withdraw more, the
@@ -330,7 +309,6 @@ FUSEBPF_API void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node,
 FUSEBPF_API void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);
 /* Undo a withdrawal, once what is published is true again or can no longer be reached. */
 FUSEBPF_API void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node);
-FUSEBPF_API void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node);
 /* It lifts FUSEBPF_NAMES alone. */
 FUSEBPF_API void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir);
 FUSEBPF_API void fusebpf_restore_name(struct fusebpf_conn *conn, uint64_t dir, const char *name);

@@ -6,10 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <unistd.h>
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <linux/fuse.h>
+
+#include "fusebpf.h"
 
 /* The system's <linux/fuse.h> may predate passthrough, and is not the patched kernel's. */
 struct backing_map {
@@ -24,21 +27,42 @@ struct backing_map {
 #define IOC_BACKING_TABLE_JOIN _IOW(FUSE_DEV_IOC_MAGIC, 65, uint32_t)
 #define IOC_BACKING_TABLE_NEXT _IOW(FUSE_DEV_IOC_MAGIC, 66, uint32_t)
 
-int hook_open(struct hook *hook)
+/* Returns the descriptor. */
+static int make_table(const char *device)
 {
-	int dev_fd, err;
+	int dev_fd = open(device, O_RDWR | O_CLOEXEC);
+	int table_fd = dev_fd < 0 ? -1 : ioctl(dev_fd, IOC_BACKING_TABLE_NEW);
+	int err = errno;
 
-	*hook = (struct hook){ .table_fd = -1, .module_btf_fd = -1 };
-	dev_fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
-	if (dev_fd >= 0)
-		hook->table_fd = ioctl(dev_fd, IOC_BACKING_TABLE_NEW);
-	err = hook->table_fd < 0 ? errno : 0;
 	if (dev_fd >= 0)
 		close(dev_fd);
-
+	if (table_fd >= 0)
+		return table_fd;
 	if (err == ENOTTY || err == ENOENT || err == ENODEV)
 		return -EOPNOTSUPP;
 	return err == EACCES ? -EPERM : -err;
+}
+
+/* Asking for its type of filesystem makes the kernel load the module, whose device then appears. */
+static int make_module_table(void)
+{
+	int context = fsopen(FUSEBPF_MODULE, FSOPEN_CLOEXEC);
+	int ret = make_table("/dev/" FUSEBPF_MODULE);
+
+	if (context >= 0)
+		close(context);
+	return ret;
+}
+
+/* The kernel's own FUSE comes first, since libbpf too looks for the hook in that order. */
+int hook_open(struct hook *hook)
+{
+	int fd = make_table("/dev/fuse");
+
+	if (fd == -EOPNOTSUPP)
+		fd = make_module_table();
+	*hook = (struct hook){ .table_fd = fd, .module_btf_fd = -1 };
+	return fd < 0 ? fd : 0;
 }
 
 int hook_inherit(struct hook *hook, int table_fd)
@@ -70,6 +94,7 @@ static int find_module(struct hook *hook, uint32_t id)
 		close(fd);
 	else
 		hook->module_btf_fd = fd;
+	hook->is_in_module = !strcmp(name, FUSEBPF_MODULE);
 	return err;
 }
 

@@ -14,6 +14,7 @@ struct bpf_program;
 struct hook {
 	int table_fd;
 	bool is_inherited; /* so a connection may have joined the table already */
+	bool is_in_module; /* in FUSEBPF_MODULE, and not in the kernel's own FUSE */
 	int module_btf_fd; /* -1 if FUSE is built in */
 	int object_btf_fd; /* the BPF object's, like @program_fd */
 	int program_fd;
@@ -35,7 +36,7 @@ int hook_set_program(struct hook *hook, const struct bpf_program *program,
 
 /* Returns the link's descriptor. */
 int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie);
-/* Waits for running programs, and closes the descriptor. */
+/* It waits for running programs, and closes the descriptor. */
 void hook_detach(int link_fd);
 
 /* Returns the backing id. */

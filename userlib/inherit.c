@@ -32,7 +32,7 @@ static int compare_id(const void *id, const void *backing)
 	return (wanted > found) - (wanted < found);
 }
 
-struct inherited_backing *inherit_find_backing(struct fusebpf *fb, uint32_t id)
+static struct inherited_backing *find_backing(struct fusebpf *fb, uint32_t id)
 {
 	if (!fb->inherited)
 		return NULL;
@@ -45,11 +45,11 @@ void fusebpf_spare_backing(struct fusebpf *fb, int32_t backing_id)
 
 	if (!fb)
 		return;
-	pthread_mutex_lock(&fb->shares.lock);
-	backing = inherit_find_backing(fb, backing_id);
+	pthread_mutex_lock(&fb->inherited_lock);
+	backing = find_backing(fb, backing_id);
 	if (backing)
 		backing->is_spared = true;
-	pthread_mutex_unlock(&fb->shares.lock);
+	pthread_mutex_unlock(&fb->inherited_lock);
 }
 
 void fusebpf_close_backing(struct fusebpf *fb, int32_t backing_id)
@@ -65,14 +65,12 @@ void fusebpf_drop_legacy(struct fusebpf *fb)
 
 	if (!fb)
 		return;
-	pthread_mutex_lock(&fb->shares.lock);
-	fb->is_taking_over = false;
-	shares_drop_inherited(fb);
+	pthread_mutex_lock(&fb->inherited_lock);
 	backings = fb->inherited;
 	count = fb->inherited_count;
 	fb->inherited = NULL;
 	fb->inherited_count = 0;
-	pthread_mutex_unlock(&fb->shares.lock);
+	pthread_mutex_unlock(&fb->inherited_lock);
 	/* Ids are not soon reused, so closing one that has gone meanwhile does no harm. */
 	for (size_t i = 0; i < count; i++)
 		if (!backings[i].is_spared)

@@ -8,7 +8,7 @@
 #include "fusebpf_meter.h"
 
 #define PROBE_COUNT (FUSEBPF_PROBE_OWN_TRAFFIC + 1)
-#define PROBE_MAX_LINKS 3
+#define PROBE_MAX_LINKS 4
 
 struct bpf_object;
 

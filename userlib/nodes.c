@@ -2,18 +2,42 @@
 /* Published nodes: attributes in the form of the reply. */
 #include <errno.h>
 
+#include "bpf/protocol.h"
 #include "hash.h"
 #include "sized.h"
 #include "state.h"
 
-#define NODE_FLAGS (FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME | NODE_CLASSES)
+#define NODE_FLAGS \
+	(FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME | FUSEBPF_SKIP_OPEN | FUSEBPF_MAP)
 
 /* NOLINTBEGIN(misc-redundant-expression) */
-_Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_DIRECT_IO == NODE_DIRECT_IO &&
-		       FUSEBPF_BTIME == NODE_BTIME &&
-		       FUSEBPF_CLASS(4) - FUSEBPF_CLASS(0) == NODE_CLASSES,
+_Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_BTIME == NODE_BTIME,
 	       "the program has the same flags");
 /* NOLINTEND(misc-redundant-expression) */
+
+static bool may_have_acl(const struct fusebpf_node *node)
+{
+	return node->xattr_filter &&
+	       (node->xattr_filter & (fusebpf_xattr_bit("system.posix_acl_access") |
+				      fusebpf_xattr_bit("system.posix_acl_default")));
+}
+
+/* The flags of its attributes, which also hold those of its opens. */
+static uint32_t hints_of(const struct fusebpf_node *node)
+{
+	uint32_t hints = may_have_acl(node) ? 0 : ATTR_NO_ACL;
+	uint32_t open_flags = FOPEN_KEEP_CACHE | FOPEN_NOFLUSH;
+
+	if (!(node->flags & FUSEBPF_OPEN))
+		return hints;
+	if (node->flags & FUSEBPF_DIRECT_IO)
+		open_flags |= FOPEN_DIRECT_IO;
+	if (node->flags & FUSEBPF_MAP)
+		open_flags |= OPEN_ASKS_AT_MMAP;
+	if (node->flags & FUSEBPF_SKIP_OPEN)
+		hints |= ATTR_NO_OPEN;
+	return hints | open_flags << ATTR_OPEN_SHIFT;
+}
 
 static struct fuse_attr attr_of(const struct stat *st)
 {
@@ -45,9 +69,10 @@ static struct node value_of(uint64_t id, const struct fusebpf_node *node, uint32
 		.entry.attr = attr_of(&node->attr),
 		.data = { node->data.space, node->data.object },
 		.xattr_filter = node->xattr_filter,
-		.flags = node->flags,
+		.flags = node->flags & (NODE_OPEN | NODE_BTIME),
 	};
 
+	value.entry.attr.flags = hints_of(node);
 	if (node->flags & FUSEBPF_BTIME) {
 		value.btime = node->btime.tv_sec;
 		value.btimensec = node->btime.tv_nsec;

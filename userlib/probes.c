@@ -10,6 +10,7 @@
 #include <requests.skel.h>
 #include <traffic.skel.h>
 
+#include "fusebpf.h"
 #include "meter.h"
 
 /* These two are newer than some systems' headers. The number is the same on all architectures. */
@@ -63,14 +64,25 @@ static int choose_owner(struct bpf_object *object, bool own)
 	return 0;
 }
 
+/* A tenant may have mounts of the module and of the kernel's own FUSE. */
+static int configure_requests(struct fusebpf_meter *meter, struct bpf_object *object)
+{
+	bool has_module = !access("/sys/kernel/btf/" FUSEBPF_MODULE, F_OK);
+	struct bpf_program *program;
+
+	bpf_object__for_each_program(program, object)
+		if (has_module)
+			bpf_program__set_autoload(program, true);
+	return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "pending"),
+					PENDING_ENTRIES + PENDING_PER_CPU * meter->cpu_count);
+}
+
 static int configure(struct fusebpf_meter *meter, enum fusebpf_probe probe,
 		     struct bpf_object *object)
 {
 	switch (probe) {
 	case FUSEBPF_PROBE_REQUESTS:
-		return bpf_map__set_max_entries(bpf_object__find_map_by_name(object, "pending"),
-						PENDING_ENTRIES +
-							PENDING_PER_CPU * meter->cpu_count);
+		return configure_requests(meter, object);
 	case FUSEBPF_PROBE_PASSTHROUGH:
 		if (refuses_lsm())
 			return -EPERM;

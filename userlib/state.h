@@ -42,18 +42,6 @@ struct data_table {
 	size_t limit; /* lock */
 };
 
-struct share_table {
-	pthread_mutex_t lock;
-	struct map map;
-	struct share_count *counts; /* the program changes them at any time */
-	size_t count_room;
-	struct known_share *shares; /* lock */
-	struct known_share *hand; /* lock; where eviction goes on, or NULL for the oldest */
-	struct known_share *free_list; /* lock; each keeps its slot */
-	uint32_t slots; /* lock; so many have been given out */
-	size_t limit;
-};
-
 struct window_table {
 	pthread_mutex_t lock;
 	struct map map;
@@ -69,9 +57,7 @@ struct withdrawal_table {
 /* The descriptors that a successor gets, in the order of fusebpf_get_legacy(). */
 enum {
 	HANDOVER_TABLE,
-	HANDOVER_CPUS,
-	HANDOVER_SHARES,
-	HANDOVER_SHARE_OPENS
+	HANDOVER_CPUS
 };
 
 struct inherited_backing {
@@ -92,7 +78,6 @@ struct fusebpf {
 	struct name_table names;
 	struct fact_table dirents, nodes, xattrs;
 	struct data_table data;
-	struct share_table shares;
 	struct window_table windows;
 	struct withdrawal_table withdrawals;
 
@@ -102,9 +87,9 @@ struct fusebpf {
 
 	_Atomic uint64_t evictions, overflows;
 
-	bool is_taking_over; /* shares.lock; a connection not yet attached may have opens */
-	struct inherited_backing *inherited; /* shares.lock; by id, until it is dropped */
-	size_t inherited_count; /* shares.lock */
+	pthread_mutex_t inherited_lock;
+	struct inherited_backing *inherited; /* inherited_lock; by id, until it is dropped */
+	size_t inherited_count; /* inherited_lock */
 	struct fusebpf_stats inherited_stats; /* what the predecessor's programs had counted */
 };
 
@@ -120,11 +105,6 @@ struct fusebpf_conn {
 };
 
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
-/* Take up those that the map already has. */
-int shares_inherit(struct fusebpf *fb);
-/* Under shares.lock. It keeps the backing files of those that are open. */
-void shares_drop_inherited(struct fusebpf *fb);
-void shares_drop(struct fusebpf *fb, uint64_t space);
 
 /* These evict what no longer fits. */
 void names_set_limit(struct fusebpf *fb, size_t limit);
@@ -132,7 +112,6 @@ void data_set_limits(struct fusebpf *fb, size_t limit, uint64_t inline_bytes);
 
 /* Free a table's memory and leave its maps, which are about to be closed, as they are. */
 void names_free(struct name_table *table);
-void shares_free(struct share_table *table);
 void data_free(struct data_table *table);
 
 /* The program must have stopped answering for @conn. */
@@ -141,7 +120,5 @@ void windows_drop(struct fusebpf_conn *conn);
 
 /* Note the backing files that the predecessor has left in the table. */
 int inherit_list_backings(struct fusebpf *fb);
-/* Under shares.lock. NULL if @id is not a predecessor's. */
-struct inherited_backing *inherit_find_backing(struct fusebpf *fb, uint32_t id);
 
 #endif

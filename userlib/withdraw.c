@@ -14,7 +14,7 @@
 #include "state.h"
 
 _Static_assert(FUSEBPF_ATTR == 1 << ASPECT_ATTR && FUSEBPF_DATA == 1 << ASPECT_DATA &&
-		       FUSEBPF_NAMES == 1 << ASPECT_NAMES && FUSEBPF_SHARE == 1 << ASPECT_SHARE,
+		       FUSEBPF_NAMES == 1 << ASPECT_NAMES,
 	       "an aspect is the number of its flag");
 
 /* A directory with more changed names than this is not worth its room. */
@@ -281,9 +281,6 @@ void fusebpf_withdraw_node(struct fusebpf_conn *conn, uint64_t node, uint32_t wh
 	if (fusebpf_is_answering(conn) && withdraw_node(conn, node, what))
 		widen_to_connection(conn);
 	pthread_mutex_unlock(&conn->lock);
-	/* A program that has missed the withdrawal counts its open before it leaves. */
-	if (what & FUSEBPF_SHARE)
-		drain_wait(&conn->fb->drain);
 }
 
 void fusebpf_withdraw_name(struct fusebpf_conn *conn, uint64_t dir, const char *name)
@@ -316,11 +313,6 @@ static void restore_aspects(struct fusebpf_conn *conn, uint64_t id, uint32_t wha
 void fusebpf_restore_node(struct fusebpf_conn *conn, uint64_t node)
 {
 	restore_aspects(conn, node, UINT32_MAX);
-}
-
-void fusebpf_restore_share(struct fusebpf_conn *conn, uint64_t node)
-{
-	restore_aspects(conn, node, FUSEBPF_SHARE);
 }
 
 void fusebpf_restore_names(struct fusebpf_conn *conn, uint64_t dir)

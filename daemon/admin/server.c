@@ -64,8 +64,10 @@ static void refuse(int socket, int err, const struct error *error)
 static int finish_mount(int socket, struct mount *mount, struct error *error)
 {
 	cleanup(message_free) struct message request = { 0 };
-	int err = message_send_text(socket, MESSAGE_OK, "") ?: message_receive(socket, &request);
+	/* The helper mounts with the FUSE that is named here. */
+	int err = message_send_text(socket, MESSAGE_OK, fusebpf_get_driver(server.tenant->fb));
 
+	err = err ?: message_receive(socket, &request);
 	if (!err && request.kind == MESSAGE_SERVE && request.field_count == 1 &&
 	    request.fd_count == 1)
 		return mount_serve(mount, take_fd(request.fds),

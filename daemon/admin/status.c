@@ -20,11 +20,11 @@ static json_t *feature(bool enabled, const char *reason)
 	return json_pack("{s:b, s:o}", "enabled", false, "reason", report_text(reason));
 }
 
-static const char *share_name(uint32_t sharing)
+static const char *share_name(const struct mount *mount)
 {
-	if (!sharing)
-		return "none";
-	return sharing == BACKING_ELF ? "mapped" : "all";
+	if (mount->sharing == BACKING_ANY || (mount->mappings & FUSEBPF_MAP_SHARED))
+		return "all";
+	return mount->sharing || mount->mappings ? "mapped" : "none";
 }
 
 /* Why BPF does not answer for a mount that is served, or NULL. */
@@ -77,7 +77,7 @@ static json_t *describe(const struct mount *mount)
 			 "options", report_text(mount->request.fields[PREPARE_OPTIONS]), "usage",
 			 describe_usage(mount), "read_only", !!(mount->options.flags & MS_RDONLY),
 			 "fast_path", !slow, "no_fast_path", report_text_or_null(slow), "share",
-			 share_name(served ? mount->sharing : 0), "id",
+			 served ? share_name(mount) : "none", "id",
 			 served ? (int)mount->account : 0, "state", states[mount->state], "cause",
 			 report_text_or_null(served ? NULL : cause), "io_uring",
 			 served && session_has_ring(mount->session), "no_io_uring",

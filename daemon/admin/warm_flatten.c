@@ -59,8 +59,7 @@ static int report(struct progress *progress)
 static int warm(struct mount *mount, const char *paths, struct progress *progress,
 		struct error *error)
 {
-	const struct warm_request request = { paths, mount->sharing,
-					      cache_usage(mount->tenant->cache).limit };
+	const struct warm_request request = { paths, cache_usage(mount->tenant->cache).limit };
 
 	return warm_image(mount->image, &request, progress, error);
 }

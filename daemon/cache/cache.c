@@ -378,6 +378,29 @@ int cache_load(const struct cache_source *source, uint64_t offset, uint64_t leng
 	return err == -ENOMEDIUM ? -ENOBUFS : err;
 }
 
+static uint64_t missing_bytes(const struct cache_source *source)
+{
+	struct content *content = content_get(source, false);
+	uint64_t blocks;
+
+	if (!content)
+		return source->size;
+	pthread_mutex_lock(&content->cache->lock);
+	blocks = content->missing;
+	pthread_mutex_unlock(&content->cache->lock);
+	content_put(content, 0);
+	return blocks * BLOCK;
+}
+
+void cache_publish_whole(const struct cache_source *source, uint64_t most)
+{
+	/* Of a local file nothing is missing, and nothing need be read ahead. */
+	if (!store_traits(source->space->root).is_slow)
+		load_local(source, 0, 0);
+	else if (cache_fits(source) && missing_bytes(source) <= most)
+		cache_load(source, 0, source->size);
+}
+
 void cache_touch(const struct cache_source *source)
 {
 	struct content *content = content_get(source, false);

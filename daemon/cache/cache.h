@@ -73,7 +73,7 @@ uint64_t cache_stamp(const struct attr *attr);
 /* Open the file in its layer, past the cache. -EIO: it is not the file that was listed. */
 int cache_open_source(const struct cache_source *source, struct store_file **out);
 struct fusebpf_data_id cache_data_id(const struct cache_source *source);
-/* Whether these bytes, once cached, can be a backing file for passthrough. It never changes. */
+/* Whether these bytes, once cached, can be a backing file. It never changes. */
 bool cache_backs(const struct cache_source *source);
 /* Whether the limit now has room for the whole file. */
 bool cache_fits(const struct cache_source *source);
@@ -88,6 +88,8 @@ ssize_t cache_read(const struct cache_source *source, void *buffer, size_t size,
 int cache_peek(const struct cache_source *source, void *buffer, size_t size);
 /* Make later reads of the range hits. -ENOBUFS: there is no room. */
 int cache_load(const struct cache_source *source, uint64_t offset, uint64_t length);
+/* Offer the fast path all of the file. It fetches what is missing, if that is at most @most bytes. */
+void cache_publish_whole(const struct cache_source *source, uint64_t most);
 /* Mark the file as in use, where its reads will not show. */
 void cache_touch(const struct cache_source *source);
 /* Returns a read-only descriptor of the whole file. -ENODATA: it is not whole. */

@@ -27,7 +27,7 @@ static void mark_used(struct content *content)
 	content->recent = true;
 }
 
-/* When BPF last answered a read or an open, or 0 if it has not since the last call. */
+/* When BPF last answered a read or a mapping, or 0 if it has not since the last call. */
 static uint64_t take_bpf_use(struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
@@ -77,17 +77,6 @@ static void note_bpf_uses(struct cache *cache)
 	cache->next_scan = cache->evictions + cache->contents.count / SCANS_PER_TURNOVER;
 }
 
-/* False if a passthrough open still has the file. */
-static bool drop_shares(const struct content *content)
-{
-	struct fusebpf *fb = content->cache->setup.fb;
-	bool dropped = true;
-
-	for (size_t i = 0; fb && i < content->publisher_count; i++)
-		dropped &= !fusebpf_drop_share(fb, id_in(content, &content->publishers[i]));
-	return dropped;
-}
-
 static void drop_data(const struct content *content)
 {
 	struct fusebpf *fb = content->cache->setup.fb;
@@ -111,7 +100,6 @@ static void remove_content(struct content *content)
 	struct cache *cache = content->cache;
 
 	assert(!content->users);
-	drop_shares(content);
 	drop_data(content);
 	table_remove(&cache->contents, &content->link);
 	TAILQ_REMOVE(&cache->by_age, content, age);
@@ -121,16 +109,22 @@ static void remove_content(struct content *content)
 		content_free(content);
 }
 
+/* A mapping outlives the RELEASE of a passthrough open, and one by the fast path is not seen. */
+static bool may_be_mapped(const struct content *content)
+{
+	return content->was_pinned || (content->cache->setup.fb && !content->missing &&
+				       content->size > FUSEBPF_INLINE_MAX);
+}
+
 /* Evicting an open or mapped file would free nothing, and the next mount would map a new copy. */
 static bool try_evict(struct content *content)
 {
 	bool closing = content->cache->closing;
 
 	if (content->users || content->pins ||
-	    (!closing && !deadline_passed(content->in_use_until)) || !drop_shares(content))
+	    (!closing && !deadline_passed(content->in_use_until)))
 		return false;
-	/* A mapping outlives the RELEASE of its open. */
-	if (content->was_pinned && !closing) {
+	if (!closing && may_be_mapped(content)) {
 		drop_data(content);
 		if (files_is_in_use(content)) {
 			content->in_use_until = deadline_after(IN_USE_MS);

@@ -106,6 +106,11 @@ static const struct layout {
 	[FUSE_REMOVEXATTR] = { true, 0, 0 },
 };
 
+bool inflight_changes(uint32_t opcode)
+{
+	return opcode < ARRAY_SIZE(layouts) && layouts[opcode].changes;
+}
+
 static struct change *describe(struct ledger_section *section, const struct fuse_in_header *header,
 			       size_t size)
 {
@@ -114,7 +119,7 @@ static struct change *describe(struct ledger_section *section, const struct fuse
 	struct change *change;
 	size_t length = 0;
 
-	if (header->opcode >= ARRAY_SIZE(layouts) || !layouts[header->opcode].changes)
+	if (!inflight_changes(header->opcode))
 		return NULL;
 	layout = &layouts[header->opcode];
 	for (unsigned int i = 0; i < layout->names; i++) {

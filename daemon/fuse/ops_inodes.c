@@ -9,6 +9,7 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+#include "bpf/protocol.h"
 #include "fuse/notify.h"
 #include "fuse/ops.h"
 #include "tree/caller.h"
@@ -207,19 +208,28 @@ static void op_removexattr(fuse_req_t req, fuse_ino_t id, const char *name)
 	fuse_reply_err(req, -err);
 }
 
+static int open_file(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file,
+		     struct tree_opened *opened)
+{
+	int err;
+
+	*opened = (struct tree_opened){ 0 };
+	err = CALL(req, open, id, file->flags, opened);
+	if (err)
+		return err;
+	file->fh = opened->handle;
+	file->direct_io = opened->direct;
+	file->backing_id = opened->backing_id;
+	file->keep_cache = opened->keeps_pages;
+	file->noflush = !opened->needs_flush;
+	return 0;
+}
+
 int ops_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
 	struct tree_opened opened;
-	int err = CALL(req, open, id, file->flags, &opened);
 
-	if (err)
-		return err;
-	file->fh = opened.handle;
-	file->direct_io = opened.direct;
-	file->backing_id = opened.backing_id;
-	file->keep_cache = opened.keeps_pages;
-	file->noflush = !opened.needs_flush;
-	return 0;
+	return open_file(req, id, file, &opened);
 }
 
 void ops_close(struct tree *tree, fuse_ino_t id, const struct fuse_file_info *file)
@@ -227,14 +237,27 @@ void ops_close(struct tree *tree, fuse_ino_t id, const struct fuse_file_info *fi
 	tree->ops->close(tree, FILE_OF(id, file), file->flock_release ? file->lock_owner : 0);
 }
 
+/* libfuse has no field for that flag. Such an open is a reader's, whose pages are good. */
+static int reply_open_asking(fuse_req_t req, const struct fuse_file_info *file)
+{
+	const struct fuse_open_out out = {
+		.fh = file->fh,
+		.open_flags = OPEN_ASKS_AT_MMAP | FOPEN_KEEP_CACHE | FOPEN_NOFLUSH |
+			      (file->direct_io ? FOPEN_DIRECT_IO : 0),
+	};
+
+	return fuse_reply_buf(req, (const char *)&out, sizeof(out));
+}
+
 static void op_open(fuse_req_t req, fuse_ino_t id, struct fuse_file_info *file)
 {
 	struct tree *tree = tree_of(req);
-	int err = ops_open(req, id, file);
+	struct tree_opened opened;
+	int err = open_file(req, id, file, &opened);
 
 	if (err)
 		fuse_reply_err(req, -err);
-	else if (fuse_reply_open(req, file))
+	else if (opened.asks_at_mmap ? reply_open_asking(req, file) : fuse_reply_open(req, file))
 		ops_close(tree, id, file);
 }
 

@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 
 #include "base/log.h"
+#include "bpf/protocol.h"
 #include "fuse/notify.h"
 #include "fuse/ops.h"
 #include "fuse/ring.h"
@@ -19,6 +20,7 @@
 #define CATCH_UP_US 2000
 /* These are newer than some systems' headers. */
 #define INIT_HAS_RESEND (1U << (39 - 32))
+#define INIT_ALLOW_IDMAP (1U << (40 - 32))
 #define INIT_OVER_IO_URING (1U << (41 - 32))
 #define OPCODE_TMPFILE 51
 #define OPCODE_STATX 52
@@ -75,8 +77,10 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 	[FUSE_RENAME2] = "rename2",
 	[FUSE_LSEEK] = "lseek",
 	[FUSE_COPY_FILE_RANGE] = "copy_file_range",
+	[FUSE_SYNCFS] = "syncfs",
 	[OPCODE_TMPFILE] = "tmpfile",
 	[OPCODE_STATX] = "statx",
+	[OPCODE_MMAP] = "mmap",
 	[0] = "other",
 };
 
@@ -153,6 +157,7 @@ static void process(struct pool_member *member, void *request, size_t size)
 {
 	struct session *session = container_of(member, struct session, member);
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
+	bool changes = inflight_changes(opcode);
 	struct inflight entry;
 
 	if (opcode >= FUSEBPF_MAX_OPCODE || !opcode_names[opcode])
@@ -163,9 +168,14 @@ static void process(struct pool_member *member, void *request, size_t size)
 		return;
 	}
 	throttle_enter(&session->flow);
-	if (inflight_begin(&session->inflight, &entry, request, size))
+	if (changes)
+		session->changes_begun++;
+	if (inflight_begin(&session->inflight, &entry, request, size) &&
+	    !ops_answer_raw(session, request))
 		dispatch(session, request, size);
 	inflight_end(&session->inflight, &entry);
+	if (changes)
+		session->changes_ended++;
 	throttle_enter(NULL);
 }
 
@@ -183,23 +193,21 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 	return read(fd, buffer, size);
 }
 
-/* libfuse sends every reply and notification through this. */
-static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+ssize_t session_write(int fd, struct iovec *parts, int count, void *context)
 {
 	const struct fuse_out_header *header = parts[0].iov_base;
 	const struct session *session = context;
 
 	if (ring_take_reply(fd, parts, count))
 		return header->len;
-	/* libfuse sets this flag only for rings of its own. */
-	if (session->ring && header->unique == session->init_unique && !header->error)
-		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= INIT_OVER_IO_URING;
+	if (session->init_flags2 && header->unique == session->init_unique && !header->error)
+		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= session->init_flags2;
 	return writev(fd, parts, count);
 }
 
 int session_new(int fd, const struct session_setup *setup, struct session **out)
 {
-	static const struct fuse_custom_io io = { .read = read_request, .writev = write_reply };
+	static const struct fuse_custom_io io = { .read = read_request, .writev = session_write };
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct fuse_args args = FUSE_ARGS_INIT(1, (char *[]){ "tenantfs" });
 	autofree struct session *session = malloc(sizeof(*session));
@@ -217,6 +225,8 @@ int session_new(int fd, const struct session_setup *setup, struct session **out)
 	*session = (struct session){
 		{ .fd = fd, process, end }, .tree = setup->tree, setup->end, setup->context
 	};
+	/* A predecessor may have left changes. */
+	session->changes_synced = UINT64_MAX;
 	session->fuse = fuse_session_new(&args, &ops, sizeof(ops), session);
 	fuse_opt_free_args(&args);
 	if (!session->fuse)
@@ -262,10 +272,6 @@ static bool offers(const struct session_init *init, uint32_t flag2)
 static void open_ring(struct session *session, const struct session_init *init, bool is_answered,
 		      struct error *no_ring)
 {
-	struct fuse_in_header header;
-
-	memcpy(&header, init->bytes, sizeof(header));
-	session->init_unique = header.unique;
 	if (offers(init, INIT_OVER_IO_URING) && !is_answered)
 		ring_new(&session->member, &session->ring, no_ring);
 	else if (offers(init, INIT_OVER_IO_URING))
@@ -276,6 +282,27 @@ static void open_ring(struct session *session, const struct session_init *init, 
 	else
 		error_set(no_ring, 0,
 			  "this kernel's FUSE has no io_uring (Linux 6.14, CONFIG_FUSE_IO_URING)");
+}
+
+/* libfuse sets the first flag only for rings of its own, and does not know the others. */
+static void choose_flags2(struct session *session, const struct session_init *init)
+{
+	const struct tree *tree = session->tree;
+	struct fuse_in_header header;
+
+	memcpy(&header, init->bytes, sizeof(header));
+	session->init_unique = header.unique;
+	if (session->ring)
+		session->init_flags2 |= INIT_OVER_IO_URING;
+	if (offers(init, INIT_ALLOW_IDMAP))
+		session->init_flags2 |= INIT_ALLOW_IDMAP;
+	if (offers(init, INIT_ATTR_HINTS))
+		session->init_flags2 |= INIT_ATTR_HINTS;
+	if (offers(init, INIT_TIMED_SYNCFS) && !tree->is_read_only)
+		session->init_flags2 |= INIT_TIMED_SYNCFS;
+	/* Reading by passthrough does change it. */
+	if (offers(init, INIT_NO_ATIME) && tree->keeps_atimes && !session->passthrough)
+		session->init_flags2 |= INIT_NO_ATIME;
 }
 
 /* libfuse learns what the kernel can do only from this. The kernel ignores a second reply. */
@@ -290,6 +317,7 @@ int session_init(struct session *session, struct session_init *init, bool *passt
 	if (no_ring)
 		open_ring(session, init, is_answered, no_ring);
 	session->passthrough = *passthrough;
+	choose_flags2(session, init);
 	process(&session->member, init->bytes, init->size);
 	*passthrough = session->passthrough;
 	if (!session->initialized)

@@ -3,20 +3,16 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 #include <sys/wait.h>
 
 #include "base/array.h"
 #include "base/cleanup.h"
-
-#define UNMOUNT_MS 8000
 
 int mounts_device_at(const char *path, dev_t *device)
 {
@@ -71,8 +67,7 @@ static bool read_row(FILE *table, char **line, size_t *size, struct row *row)
 	return true;
 }
 
-/* Call @visit with each place where the mount @device can be reached, the latest first. */
-static int visit_mount(dev_t device, int (*visit)(const char *path))
+int mounts_visit(dev_t device, int (*visit)(const char *path))
 {
 	FILE *table = fopen("/proc/self/mountinfo", "re");
 	autofree char **paths = NULL;
@@ -150,7 +145,7 @@ bool mounts_contain(const char *path)
 	struct statx stx;
 
 	return !statx(AT_FDCWD, path, AT_STATX_DONT_SYNC, 0, &stx) &&
-	       visit_mount(makedev(stx.stx_dev_major, stx.stx_dev_minor), report_found) > 0;
+	       mounts_visit(makedev(stx.stx_dev_major, stx.stx_dev_minor), report_found) > 0;
 }
 
 int mounts_detach(const char *path)
@@ -167,71 +162,4 @@ int mounts_detach(const char *path)
 	if (err)
 		return -err;
 	return waitpid(child, &status, 0) == child && !status ? 0 : -EPERM;
-}
-
-/* syncfs() sends the pages without waiting. The STATFS queues behind them. */
-static int write_back(const char *path)
-{
-	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	struct statvfs st;
-
-	/* A runtime may have unmounted it just now, and removed the mount point. */
-	if (fd < 0 && errno == ENOENT)
-		return 0;
-	return fd < 0 || syncfs(fd) || fstatvfs(fd, &st) ? -errno : 0;
-}
-
-static int write_back_and_detach(const char *path)
-{
-	int err = write_back(path);
-
-	return mounts_detach(path) ?: err;
-}
-
-static int visit_all(const dev_t *devices, size_t count, int (*visit)(const char *path))
-{
-	int err = 0;
-
-	while (count--)
-		err = visit_mount(devices[count], visit) ?: err;
-	return err;
-}
-
-int mounts_write_back(const dev_t *devices, size_t count, struct error *error)
-{
-	int err = visit_all(devices, count, write_back);
-
-	return err ? error_errno(error, err, "cannot write back the pages of a mount") : 0;
-}
-
-/*
- * In a child without descriptors. Waiting for a request cannot be interrupted, and a daemon that
- * waited for its own would never close the connection, which is what ends the wait.
- */
-int mounts_unmount_all(const dev_t *devices, size_t count, struct error *error)
-{
-	struct pollfd ended = { .events = POLLIN };
-	int ends[2], status = 0;
-	pid_t child;
-
-	if (!count)
-		return 0;
-	if (pipe2(ends, O_CLOEXEC))
-		return error_errno(error, -errno, "cannot unmount");
-	child = fork();
-	if (!child) {
-		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-			dup2(ends[1], fd);
-		closefrom(STDERR_FILENO + 1);
-		_exit(-visit_all(devices, count, write_back_and_detach));
-	}
-	status = child < 0 ? errno : ETIMEDOUT;
-	close(ends[1]);
-	ended.fd = ends[0];
-	if (child > 0 && poll(&ended, 1, UNMOUNT_MS) == 1 && waitpid(child, &status, 0) == child)
-		status = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
-	close(ends[0]);
-	if (status)
-		return error_errno(error, -status, "cannot write back and unmount every mount");
-	return 0;
 }

@@ -17,10 +17,8 @@ int mounts_device_at(const char *path, dev_t *device);
 bool mounts_contain(const char *path);
 /* If that mount has an id map, open one of the same filesystem that has none. Otherwise -1. */
 int mounts_open_unmapped(uint64_t mount_id);
-/* Hand the daemon the pages that were changed through mappings of these mounts. */
-int mounts_write_back(const dev_t *devices, size_t count, struct error *error);
-/* The same, and detach them, all within a few seconds. */
-int mounts_unmount_all(const dev_t *devices, size_t count, struct error *error);
+/* Call @visit with each place where the mount @device can be reached, the latest first. */
+int mounts_visit(dev_t device, int (*visit)(const char *path));
 /* Detach the mount at @path, through fusermount3 if need be. */
 int mounts_detach(const char *path);
 

@@ -33,8 +33,7 @@ uint32_t backing_classes(const struct image *image, const struct image_entry *en
 {
 	if (!is_shareable(image, entry))
 		return 0;
-	return BACKING_ANY | (entry->format == FILE_FORMAT_OTHER ? 0 : BACKING_ELF) |
-	       (entry->attr.size > FUSEBPF_INLINE_MAX ? BACKING_LARGE : 0);
+	return BACKING_ANY | (entry->format == FILE_FORMAT_OTHER ? 0 : BACKING_ELF);
 }
 
 void backing_classify(struct image *image, const struct image_entry *entry)
@@ -44,9 +43,6 @@ void backing_classify(struct image *image, const struct image_entry *entry)
 
 	if (!is_shareable(image, entry))
 		return;
-	/* From here on BPF may read it unseen. */
-	if (entry->attr.size > FUSEBPF_INLINE_MAX)
-		data_note_use(image, entry);
 	source = data_last_source(image, entry);
 	if (entry->format != FILE_FORMAT_UNKNOWN)
 		cache_touch(&source);
@@ -73,19 +69,18 @@ struct fusebpf_data_id backing_data_id(const struct image *image, const struct i
 	return cache_data_id(&source);
 }
 
-void backing_close_share(struct image *image, uint64_t handle)
+bool backing_is_mappable(const struct image *image, const struct image_entry *entry)
 {
-	fusebpf_close_share(image->stack->fb, handle);
+	return entry->attr.size > FUSEBPF_INLINE_MAX && is_shareable(image, entry);
 }
 
-void backing_make_share(struct image *image, const struct image_entry *entry)
+int backing_for_mapping(struct image *image, const struct image_entry *entry)
 {
-	struct fusebpf_shared_open open;
-	struct cache_pin *pin;
-	autoclose int fd = backing_pin(image, entry, &pin);
+	struct cache_source source = data_last_source(image, entry);
 
-	if (fd >= 0 &&
-	    !fusebpf_open_share(image->stack->fb, backing_data_id(image, entry), fd, &open))
-		backing_close_share(image, open.handle);
-	cache_unpin(pin);
+	if (!backing_is_mappable(image, entry))
+		return 0;
+	data_note_use(image, entry);
+	cache_publish_whole(&source, BACKING_FETCH_MAX);
+	return fusebpf_get_backing(image->stack->fb, cache_data_id(&source));
 }

@@ -8,17 +8,13 @@
 #include "image/backing.h"
 #include "image/internal.h"
 
-/*
- * BPF then copies straight from the tenant's one copy, and no mount has pages of its own. But each
- * mmap() of such a file drops the pages of its other mappings, which a library cannot afford.
- */
+/* BPF then copies straight from the tenant's one copy, and no mount has pages of its own. */
 bool publish_is_direct(const struct image *image, const struct image_entry *entry)
 {
 	struct cache_source source = data_last_source(image, entry);
 
 	return entry->attr.size <= FUSEBPF_INLINE_MAX ||
-	       (cache_backs(&source) && cache_fits(&source) &&
-		!(backing_classes(image, entry) & BACKING_ELF));
+	       (cache_backs(&source) && cache_fits(&source));
 }
 
 void publish_entry(struct image *image, const struct image_entry *entry)
@@ -34,9 +30,10 @@ void publish_entry(struct image *image, const struct image_entry *entry)
 	node.xattr_filter = entry->xattr_filter;
 	if (node.btime.tv_sec)
 		node.flags |= FUSEBPF_BTIME;
-	if (S_ISREG(entry->attr.mode) && backing_is_known(image, entry))
-		node.flags |= FUSEBPF_OPEN | backing_classes(image, entry) |
-			      (publish_is_direct(image, entry) ? FUSEBPF_DIRECT_IO : 0);
+	if (S_ISREG(entry->attr.mode))
+		node.flags |= FUSEBPF_OPEN | FUSEBPF_SKIP_OPEN |
+			      (publish_is_direct(image, entry) ? FUSEBPF_DIRECT_IO : 0) |
+			      (backing_is_mappable(image, entry) ? FUSEBPF_MAP : 0);
 	/* No one file has the bytes of a partial one, so it is read through windows. */
 	if (!S_ISDIR(entry->attr.mode) && !entry->partial)
 		node.data = backing_data_id(image, entry);

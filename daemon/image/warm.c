@@ -201,13 +201,10 @@ static int load_file(struct warming *warming, const struct image_entry *entry)
 			return err;
 		warming->bytes_done += size;
 	}
-	backing_classify(image, entry);
-	if (!image->stack->fb)
-		return 0;
-	if (backing_is_known(image, entry) &&
-	    (backing_classes(image, entry) & warming->request->sharing))
-		backing_make_share(image, entry);
-	publish_entry(image, entry);
+	if (image->stack->fb)
+		publish_entry(image, entry);
+	else
+		backing_classify(image, entry);
 	return 0;
 }
 

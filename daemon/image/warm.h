@@ -9,7 +9,6 @@
 struct warm_request {
 	/* One to a line, from the image's root. Only symbolic links on these paths are followed. */
 	const char *paths;
-	uint32_t sharing; /* the classes of files that BPF is to open for passthrough */
 	uint64_t room; /* in the cache */
 };
 

@@ -128,7 +128,9 @@ static int load_fast_path(struct daemon *daemon, uint64_t memory, struct error *
 		return -EPERM;
 	err = tenant_items_load_fast_path(tenant, &options);
 	if (err == -EOPNOTSUPP)
-		return error_set(error, err, "this kernel has no FUSE BPF hook (CONFIG_FUSE_BPF)");
+		return error_set(
+			error, err,
+			"this kernel has no FUSE BPF hook, and the module fusebpf did not load");
 	return err ? error_errno(error, err, "the kernel refused the BPF program") : 0;
 }
 

@@ -10,7 +10,9 @@
 struct tree_kernel {
 	struct fusebpf *fb;
 	struct fusebpf_conn *fast_path; /* may be NULL */
-	uint32_t sharing; /* the classes of files to open for passthrough, as in fusebpf.h */
+	/* At most one of these two is set. */
+	uint32_t mappings; /* the kinds that the fast path shares, as in fusebpf.h */
+	uint32_t sharing; /* the classes of files to open for passthrough, as in image/backing.h */
 	bool passes_upper; /* the files of a local upper layer may use passthrough too */
 
 	void *context;
@@ -22,7 +24,7 @@ struct tree_kernel {
 	void (*invalidate)(void *context, uint64_t id, bool waits);
 	/* Free the memory of pages that are still valid, unless the mount is busy. */
 	void (*drop_pages)(void *context, const uint64_t *ids, size_t count);
-	/* Returns a backing id. With the fast path, its shares serve instead. */
+	/* Returns a backing id. */
 	int (*open_backing)(void *context, int fd);
 	void (*close_backing)(void *context, int backing_id);
 };

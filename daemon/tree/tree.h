@@ -21,10 +21,13 @@ struct tree {
 	unsigned int name_timeout, attr_timeout;
 	bool is_shared; /* it changes behind the kernel's back */
 	bool is_read_only; /* whatever a remount says */
+	bool keeps_atimes; /* reading does not change them */
 	bool lists_entries; /* tree_dirent.entry may be set */
 	bool strips_setid; /* the kernel leaves all of that to it; see tree/change.h */
 	bool knows_handles; /* closing one a second time does nothing */
 	bool keeps_flocks, keeps_range_locks; /* those that it does not keep are the kernel's */
+	/* What syncfs() has reported to some container, and so sync() or free() no longer finds. */
+	_Atomic int untold_loss;
 };
 
 struct tree_caller {
@@ -84,6 +87,7 @@ struct tree_opened {
 	bool direct; /* I/O should bypass the page cache */
 	bool keeps_pages; /* what the kernel has cached is still good */
 	bool needs_flush;
+	bool asks_at_mmap; /* see map() */
 };
 
 struct tree_write {
@@ -118,6 +122,8 @@ struct tree_ops {
 	/* It syncs, and says whether that worked. */
 	int (*free)(struct tree *tree);
 	int (*sync)(struct tree *tree);
+	/* For sync(2). It makes every change durable, but need not wait until others can see it. */
+	int (*syncfs)(struct tree *tree);
 	/* Make durable what the journal holds, and release that. */
 	int (*checkpoint)(struct tree *tree);
 	int (*statfs)(struct tree *tree, struct statvfs *st);
@@ -160,6 +166,8 @@ struct tree_ops {
 	void (*close)(struct tree *tree, struct tree_file file, uint64_t flock_owner);
 	/* Optional. Whether closing that handle never waits for a cluster. */
 	bool (*closes_at_once)(uint64_t handle);
+	/* For an open that asks. Returns the backing id to map in the file's place, or 0. */
+	int (*map)(struct tree *tree, uint64_t id, bool is_shared);
 	ssize_t (*read)(struct tree *tree, struct tree_file file, void *buffer, size_t size,
 			uint64_t offset);
 	ssize_t (*write)(struct tree *tree, const struct tree_caller *caller, struct tree_file file,

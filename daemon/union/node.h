@@ -25,7 +25,7 @@ struct node_cell {
 	uint64_t ctime_ns; /* lock; of its copy, or 0. See ctime.h. */
 	uint32_t type;
 	_Atomic enum node_sharing sharing; /* share_lock */
-	/* share_lock. Each holds the node. With the fast path, its shares count the first kind. */
+	/* share_lock. Each holds the node. */
 	_Atomic uint32_t shared_opens, plain_opens;
 	int32_t backing_id; /* share_lock; while it has shared_opens */
 	_Atomic uint32_t writers; /* each holds the node */

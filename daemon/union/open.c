@@ -12,27 +12,42 @@
 
 uint64_t open_writer_number(uint64_t handle)
 {
-	return fusebpf_is_share_handle(handle) ? 0 : handle >> KIND_BITS;
+	return handle >> KIND_BITS;
 }
 
 static bool is_kind(uint64_t handle, enum handle_kind kind)
 {
-	return !fusebpf_is_share_handle(handle) && handle % (1U << KIND_BITS) == kind;
+	return handle % (1U << KIND_BITS) == kind;
+}
+
+/* Whether the image's file still has all of its bytes, and no more. */
+static bool maps_origin(struct node *node)
+{
+	return node->fs->kernel.mappings && borrow_is_whole(node) &&
+	       backing_is_mappable(node->fs->image, node->lower);
 }
 
 static void open_reader(struct node *node, struct tree_opened *opened)
 {
-	bool publishes = node_borrows(node) && node_publishes(node);
-	struct unionfs *fs = node->fs;
-
-	if (image_is_id(node->id) && node->cell->sharing == SHARING_ALLOWED &&
-	    (publishes || fs->kernel.sharing))
-		backing_classify(fs->image, node->lower);
 	share_open(node, opened);
-	if (publishes)
-		publish_entry(fs->image, node->lower);
+	if (node_borrows(node) && node_publishes(node))
+		publish_entry(node->fs->image, node->lower);
 	opened->direct = !opened->backing_id && borrow_is_direct(node);
 	opened->keeps_pages = !opened->backing_id;
+	opened->asks_at_mmap = maps_origin(node);
+}
+
+int union_map(struct tree *tree, uint64_t id, bool is_shared)
+{
+	uint32_t kind = is_shared ? FUSEBPF_MAP_SHARED : FUSEBPF_MAP_PRIVATE;
+	struct unionfs *fs = union_of(tree);
+	autoput_node struct node *node = NULL;
+
+	if (!(fs->kernel.mappings & kind) || node_get(fs, id, &node) || !maps_origin(node))
+		return 0;
+	if (node_publishes(node))
+		publish_entry(fs->image, node->lower);
+	return backing_for_mapping(fs->image, node->lower);
 }
 
 /* Returns the handle. */
@@ -91,9 +106,7 @@ void union_close(struct tree *tree, struct tree_file file, uint64_t flock_owner)
 	autoput_node struct node *node = NULL;
 
 	(void)flock_owner;
-	if (fusebpf_is_share_handle(file.handle))
-		backing_close_share(union_of(tree)->image, file.handle);
-	else if (file.handle)
+	if (file.handle)
 		node = node_find(union_of(tree), file.id);
 	if (!node)
 		return;

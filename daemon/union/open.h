@@ -5,7 +5,7 @@
 
 #include "union/node.h"
 
-/* The low bits of any handle but a share of the fast path. A writer's number is above them. */
+/* The low bits of a handle. A writer's number is above them. */
 enum handle_kind {
 	HANDLE_STATELESS,
 	HANDLE_WRITER,
@@ -18,7 +18,7 @@ enum handle_kind {
 /* The writers of a file are numbered from 1. A reader has 0. */
 uint64_t open_writer_number(uint64_t handle);
 
-/* share.c. For a reader of an image's file that has been classified. */
+/* share.c. For any reader. It leaves @opened alone unless the file may be shared. */
 void share_open(struct node *node, struct tree_opened *opened);
 /* Count the close of a HANDLE_PLAIN if @is_plain, and otherwise of an open with a backing id. */
 void share_close(struct node *node, bool is_plain);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * Passthrough, by which all clones map the same pages of an image's file.
+ * Passthrough, by which all clones map the same pages of an image's file where there is no fast
+ * path. With that, union_map() serves instead.
  *
  * The kernel wants all opens of an inode to be alike: with one backing file, or with none. So the
  * opens of a file that may be shared are counted by kind, and the next one follows those that
@@ -30,20 +31,10 @@ static bool may_share(const struct node *node)
 	       (backing_classes(fs->image, node->lower) & fs->kernel.sharing);
 }
 
-/* Under share_lock, as are the next two. */
-static bool join_fast_path(struct node *node, int fd, struct tree_opened *reader)
-{
-	struct fusebpf_shared_open open;
-
-	if (fusebpf_open_share_on(node->fs->kernel.fast_path,
-				  backing_data_id(node->fs->image, node->lower), fd, &open))
-		return false;
-	reader->handle = open.handle;
-	reader->backing_id = open.backing_id;
-	return true;
-}
-
-/* Open for passthrough, if the file has a backing id or @fd can get one. It may take @pin. */
+/*
+ * Under share_lock. Open for passthrough, if the file has a backing id or @fd can get one. It may
+ * take @pin.
+ */
 static bool join(struct node *node, int fd, struct cache_pin **pin, struct tree_opened *reader)
 {
 	const struct tree_kernel *kernel = &node->fs->kernel;
@@ -52,8 +43,6 @@ static bool join(struct node *node, int fd, struct cache_pin **pin, struct tree_
 	if (node->cell->plain_opens || !backing_is_known(node->fs->image, node->lower) ||
 	    !may_share(node))
 		return false;
-	if (kernel->fast_path)
-		return join_fast_path(node, fd, reader);
 	if (!node->cell->shared_opens) {
 		node->cell->backing_id = fd < 0 ? fd : kernel->open_backing(kernel->context, fd);
 		if (node->cell->backing_id <= 0)
@@ -64,12 +53,6 @@ static bool join(struct node *node, int fd, struct cache_pin **pin, struct tree_
 	reader->handle = HANDLE_SHARED;
 	reader->backing_id = node->cell->backing_id;
 	return true;
-}
-
-static void restore(const struct node *node)
-{
-	if (node->fs->kernel.fast_path && node->cell->sharing == SHARING_ALLOWED)
-		fusebpf_restore_share(node->fs->kernel.fast_path, node->id);
 }
 
 /* True if it is open now, and no backing file is needed. */
@@ -88,14 +71,6 @@ static void open_with(struct node *node, int fd, struct cache_pin **pin, struct 
 	guard(&node->share_lock);
 	if (join(node, fd, pin, reader) || !may_share(node))
 		return;
-	if (!node->cell->plain_opens && node->fs->kernel.fast_path) {
-		node_withdraw(node, FUSEBPF_SHARE);
-		/* Another mount may just have made the share, and BPF have opened it here. */
-		if (join(node, -1, NULL, reader)) {
-			restore(node);
-			return;
-		}
-	}
 	node_hold(node)->cell->plain_opens++;
 	reader->handle = HANDLE_PLAIN;
 }
@@ -105,6 +80,8 @@ void share_open(struct node *node, struct tree_opened *reader)
 	struct cache_pin *pin = NULL;
 	autoclose int fd = -1;
 
+	if (may_share(node))
+		backing_classify(node->fs->image, node->lower);
 	if (!may_share(node) || try_open(node, reader))
 		return;
 	if (backing_is_known(node->fs->image, node->lower))
@@ -132,9 +109,7 @@ static bool count_close(struct node *node, bool is_plain)
 		return false;
 	if (--*opens)
 		return true;
-	if (is_plain)
-		restore(node);
-	else
+	if (!is_plain)
 		close_backing(node);
 	return true;
 }
@@ -156,32 +131,13 @@ unsigned int share_drop_opens(struct node *node)
 	return shared + atomic_exchange(&node->cell->plain_opens, 0);
 }
 
-/* Under share_lock. Once FUSEBPF_SHARE is withdrawn, a result of false holds. */
-static bool has_shared_opens(const struct node *node)
-{
-	const struct unionfs *fs = node->fs;
-
-	if (!fs->kernel.fast_path)
-		return node->cell->shared_opens;
-	/* Another node may have the same content, but a plain open rules out any of this one. */
-	return !node->cell->plain_opens &&
-	       fusebpf_share_is_open_on(fs->kernel.fast_path,
-					backing_data_id(fs->image, node->lower));
-}
-
 static bool try_end(struct node *node)
 {
 	guard(&node->share_lock);
 	if (!may_share(node))
 		return true;
-	if (has_shared_opens(node))
+	if (node->cell->shared_opens)
 		return false;
-	node_withdraw(node, FUSEBPF_SHARE);
-	/* BPF may have opened it meanwhile. */
-	if (has_shared_opens(node)) {
-		restore(node);
-		return false;
-	}
 	node_set_sharing(node, SHARING_ENDED);
 	return true;
 }

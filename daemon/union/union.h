@@ -135,6 +135,7 @@ int union_removexattr(struct unionfs *fs, uint64_t id, const char *name);
 /* These have nothing to do with owners. The table only paces those that make changes. */
 void union_retire(struct tree *tree);
 int union_sync(struct tree *tree);
+int union_syncfs(struct tree *tree);
 /* It also saves the maps of the partial files that are being written. */
 int union_checkpoint(struct tree *tree);
 int union_statfs(struct tree *tree, struct statvfs *st);
@@ -146,14 +147,15 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 bool union_changes_unseen(struct tree *tree, uint64_t id);
 int union_readlink(struct tree *tree, uint64_t id, char target[PATH_MAX]);
 /*
- * Readers need not open a file. A writer gets -ETXTBSY while the mount has the file open as a
- * shared one, and so does a change of its size.
+ * Readers need not open a file. A writer gets -ETXTBSY while the mount has the file open for
+ * passthrough, and so does a change of its size.
  */
 int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened);
 /* Report a write that has been lost, without waiting for others. */
 int union_flush(struct tree *tree, struct tree_file file, uint64_t owner);
 void union_close(struct tree *tree, struct tree_file file, uint64_t flock_owner);
 bool union_closes_at_once(uint64_t handle);
+int union_map(struct tree *tree, uint64_t id, bool is_shared);
 ssize_t union_read(struct tree *tree, struct tree_file file, void *buffer, size_t size,
 		   uint64_t offset);
 ssize_t union_write(struct tree *tree, const struct tree_caller *caller, struct tree_file file,

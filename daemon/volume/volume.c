@@ -39,6 +39,15 @@ static int volume_sync(struct tree *tree)
 	return store_sync_all(volume_of(tree)->layer.root) ?: err;
 }
 
+static int volume_syncfs(struct tree *tree)
+{
+	int err = volume_sync(tree);
+
+	if (err)
+		tree->untold_loss = err;
+	return err;
+}
+
 static void abandon_node(struct vnode *node)
 {
 	lock_drop_all(node, true);
@@ -81,6 +90,7 @@ static const struct tree_ops volume_ops = {
 	.retire = volume_retire,
 	.free = volume_free,
 	.sync = volume_sync,
+	.syncfs = volume_syncfs,
 	.checkpoint = volume_checkpoint,
 	.statfs = volume_statfs,
 	.lookup = volume_lookup,

@@ -29,4 +29,5 @@ def test_a_fresh_clone_waits_at_most_20_times(store, mount, tenant):
         waits = waits_of_first_touch(clone)
     assert waits <= 20, counts
     assert counts["upcalls"] <= 20, counts
-    assert all(counts.answers[op] >= len(NAMES) for op in ("lookup", "open", "read")), counts
+    assert all(counts.answers[op] >= len(NAMES) for op in ("lookup", "read")), counts
+    assert counts["bpf_answers"] < 2.1 * len(NAMES), "a file takes more than a lookup and a read"

@@ -20,6 +20,7 @@ MS_BIND = 0x1000
 MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 SYS_FSCONFIG = 431
+SYS_FSOPEN = 430
 SYS_FSPICK = 433
 
 VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
@@ -106,10 +107,19 @@ def cache_host_directory(directory: Path) -> None:
 
 
 @functools.cache
+def hook_driver() -> str | None:
+    """The FUSE that has the BPF hook, found without asking the product. It loads the module."""
+    btf = Path("/sys/kernel/btf")
+    if (btf / "vmlinux").exists() and b"\0fuse_bpf_ops\0" in (btf / "vmlinux").read_bytes():
+        return "fuse"
+    if (context := libc.syscall(SYS_FSOPEN, b"fusebpf", 0)) < 0:
+        return None
+    os.close(context)
+    return "fusebpf"
+
+
 def has_hook() -> bool:
-    """Whether the kernel has the FUSE BPF hook, found without asking the product."""
-    btf = Path("/sys/kernel/btf/vmlinux")
-    return btf.exists() and b"\0fuse_bpf_ops\0" in btf.read_bytes()
+    return hook_driver() is not None
 
 
 class KernelLog:
@@ -117,6 +127,8 @@ class KernelLog:
 
     # An emulated CPU is sometimes too slow for the kernel's timers.
     SLOW_CPU = re.compile(r"hrtimer: interrupt took|clocksource|sched: .*(throttl|lagged)|tsc:")
+    # The guest's copy of the module is not signed.
+    TAINT = re.compile(r"fusebpf: .*taint")
     # The host's log is shared with whatever else runs there.
     OURS = re.compile(r"WARNING:|BUG:|Oops|\bfuse\b|\bbpf\b", re.IGNORECASE)
 
@@ -143,4 +155,6 @@ class KernelLog:
                 warnings.append(text.splitlines()[0])
 
     def _matters(self, text: str) -> bool:
-        return not self.SLOW_CPU.search(text) if IN_GUEST else bool(self.OURS.search(text))
+        if IN_GUEST:
+            return not self.SLOW_CPU.search(text) and not self.TAINT.search(text)
+        return bool(self.OURS.search(text))

@@ -83,7 +83,6 @@ static const struct stat regular = { .st_ino = 7, .st_mode = S_IFREG | 0644 };
 static void check_publishing_to_null(void)
 {
 	const struct fusebpf_name name = { "name", 2 };
-	struct fusebpf_shared_open open;
 
 	EXPECT(fusebpf_publish_dir(NULL, 1, &name, 1), -EOPNOTSUPP);
 	EXPECT(fusebpf_wants_dir(NULL, 1, 1), false);
@@ -93,15 +92,8 @@ static void check_publishing_to_null(void)
 	EXPECT(fusebpf_publish_file(NULL, id, 0, 0, UINT64_MAX), -EOPNOTSUPP);
 	EXPECT(fusebpf_publish_path(NULL, id, AT_FDCWD, "missing"), -EOPNOTSUPP);
 	EXPECT(fusebpf_last_use(NULL, id), 0);
-	EXPECT(fusebpf_open_share(NULL, id, 0, &open), -EOPNOTSUPP);
-	EXPECT(fusebpf_open_share_on(NULL, id, 0, &open), -EOPNOTSUPP);
-	EXPECT(fusebpf_share_is_open(NULL, id), false);
-	EXPECT(fusebpf_share_is_open_on(NULL, id), false);
-	EXPECT(fusebpf_get_id(NULL), 0);
-	EXPECT(fusebpf_reattach(NULL, 1, 0, 1, &(struct fusebpf_conn *){ NULL }), -EOPNOTSUPP);
-	fusebpf_close_shares(NULL, 1);
-	EXPECT(fusebpf_drop_share(NULL, id), -EOPNOTSUPP);
-	fusebpf_close_share(NULL, 1ULL << 63);
+	EXPECT(fusebpf_get_backing(NULL, id), 0);
+	EXPECT(strcmp(fusebpf_get_driver(NULL), "fuse"), 0);
 	fusebpf_set_budget(NULL, 1, 1);
 	fusebpf_drop_data(NULL, id);
 	fusebpf_drop_space(NULL, 1);
@@ -125,14 +117,13 @@ static void check_null_connection(void)
 	EXPECT(fusebpf_get_link(NULL), -EOPNOTSUPP);
 	EXPECT(fusebpf_has_window(NULL, 1, 0), false);
 	EXPECT(fusebpf_is_answering(NULL), false);
-	fusebpf_set_sharing(NULL, FUSEBPF_CLASS(0));
+	fusebpf_set_sharing(NULL, FUSEBPF_MAP_PRIVATE);
 	fusebpf_set_account(NULL, 1);
 	fusebpf_enable(NULL);
-	fusebpf_withdraw_node(NULL, 1, FUSEBPF_ATTR | FUSEBPF_SHARE);
+	fusebpf_withdraw_node(NULL, 1, FUSEBPF_ATTR);
 	fusebpf_withdraw_name(NULL, 1, "name");
 	fusebpf_withdraw_range(NULL, 1, 0, 1);
 	fusebpf_restore_node(NULL, 1);
-	fusebpf_restore_share(NULL, 1);
 	fusebpf_restore_names(NULL, 1);
 	fusebpf_restore_name(NULL, 1, "name");
 	fusebpf_detach(NULL);

@@ -127,7 +127,7 @@ def test_the_example_builds_against_an_installed_copy(libdir, source, scratch, l
         flags += [word.replace("-lfusebpf", "-l:libfusebpf.a") for word in words]
     example, program = shutil.copy(USERLIB / "example/memfs.c", scratch), scratch / "memfs"
     compile_with("cc", libdir, "-DFAST_PATH", example, *flags, "-o", program)
-    assert ("libfusebpf.so.1" in dynamic(program, "NEEDED")) == (linking == "shared")
+    assert ("libfusebpf.so.2" in dynamic(program, "NEEDED")) == (linking == "shared")
 
     (source / "file").write_text("old")
     with Memfs(program, source, scratch / "root") as memfs:

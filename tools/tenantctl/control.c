@@ -10,7 +10,7 @@
 #include "base/cleanup.h"
 #include "client/spawn.h"
 #include "fields.h"
-#include "host/mounts.h"
+#include "host/write_back.h"
 #include "host/rundir.h"
 #include "metrics.h"
 #include "print.h"
@@ -161,9 +161,9 @@ static int sync_or_stop(const char *tenant, enum message_kind kind, struct error
 
 	err = tenants_fetch(tenant, MESSAGE_STATUS, &report, error);
 	if (!err)
-		err = act_on_mounts(report,
-				    kind == MESSAGE_SYNC ? mounts_write_back : mounts_unmount_all,
-				    error);
+		err = act_on_mounts(
+			report, kind == MESSAGE_SYNC ? write_back_mounts : write_back_and_unmount,
+			error);
 	for (int tries = 0; last == -ECONNRESET && tries < TENANTS_TRIES; tries++)
 		last = send_request(tenant, kind, NULL, error);
 	err = last ?: err;

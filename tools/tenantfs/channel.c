@@ -12,6 +12,7 @@
 
 #include "base/cleanup.h"
 #include "base/path.h"
+#include "fusebpf.h"
 #include "host/mounts.h"
 
 /* As in mount(8), contexts mean nothing to a kernel without SELinux, which would refuse them. */
@@ -26,10 +27,21 @@ static const char *contexts_of(const struct options *options)
 	return options->security;
 }
 
-static int mount_directly(const char *source, const char *mountpoint, const struct options *options,
-			  struct error *error)
+/* A container may have been given only the kernel's own device, and then gets no fast path. */
+static int open_device(const char **type)
 {
-	autoclose int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+	int fd = strcmp(*type, MOUNTS_TYPE) ? open("/dev/" FUSEBPF_MODULE, O_RDWR | O_CLOEXEC) : -1;
+
+	if (fd >= 0)
+		return fd;
+	*type = MOUNTS_TYPE;
+	return open("/dev/fuse", O_RDWR | O_CLOEXEC);
+}
+
+static int mount_directly(const char *type, const char *source, const char *mountpoint,
+			  const struct options *options, struct error *error)
+{
+	autoclose int fd = open_device(&type);
 	autofree char *data = NULL;
 
 	if (fd < 0)
@@ -41,7 +53,7 @@ static int mount_directly(const char *source, const char *mountpoint, const stru
 		data = NULL;
 		return error_errno(error, -ENOMEM, "cannot mount on %s", mountpoint);
 	}
-	if (mount(source, mountpoint, MOUNTS_TYPE, options->flags, data))
+	if (mount(source, mountpoint, type, options->flags, data))
 		return error_errno(error, -errno, "cannot mount on %s", mountpoint);
 	return take_fd(&fd);
 }
@@ -93,10 +105,13 @@ static int mount_through_fusermount(const char *source, const char *mountpoint,
 	return error_set(error, -EPERM, "cannot mount on %s without root: %s", mountpoint, cause);
 }
 
-int channel_mount(const char *source, const char *mountpoint, const struct options *options,
-		  struct error *error)
+int channel_mount(const char *driver, const char *source, const char *mountpoint,
+		  const struct options *options, struct error *error)
 {
-	int fd = mount_directly(source, mountpoint, options, error);
+	/* The module's mounts show as MOUNTS_TYPE too. */
+	const char *type =
+		strcmp(driver, FUSEBPF_MODULE) ? MOUNTS_TYPE : FUSEBPF_MODULE ".tenantfs";
+	int fd = mount_directly(type, source, mountpoint, options, error);
 
 	if (fd == -EPERM && geteuid())
 		return mount_through_fusermount(source, mountpoint, options, error);

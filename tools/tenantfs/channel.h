@@ -6,7 +6,7 @@
 #include "proto/options.h"
 
 /* Returns the connection's descriptor. */
-int channel_mount(const char *source, const char *mountpoint, const struct options *options,
-		  struct error *error);
+int channel_mount(const char *driver, const char *source, const char *mountpoint,
+		  const struct options *options, struct error *error);
 
 #endif

@@ -38,8 +38,8 @@ static const char usage[] =
 	"  bpf=auto|on|off         the fast path; on refuses to mount without it\n"
 	"  cow=block|file          file copies a whole file at any change to it\n"
 	"  share=auto|mapped|all|none\n"
-	"                          which image files all clones map as one: mapped is ELF files,\n"
-	"                          and auto (default) shares only if there is no upperdir\n"
+	"                          which mappings of the image all clones share. auto (default) is\n"
+	"                          private ones with the fast path, and all if there is no upperdir\n"
 	"  upper_passthrough       the kernel itself reads and writes new files in a local upperdir\n"
 	"  uidmapping=S:M:N..., gidmapping=\n"
 	"                          show the N ids that are stored from S on as those from M on\n"
@@ -141,9 +141,9 @@ static int parse_arguments(int argc, char **argv, struct job *job, struct error 
 }
 
 /* Mount, and pass the connection to the daemon. -EAGAIN: the daemon has gone meanwhile. */
-static int hand_over(int socket, const struct job *job, struct error *error)
+static int hand_over(int socket, const char *driver, const struct job *job, struct error *error)
 {
-	int fd = channel_mount(job->source, job->mountpoint, &job->request.options, error);
+	int fd = channel_mount(driver, job->source, job->mountpoint, &job->request.options, error);
 	cleanup(message_free) struct message reply = { 0 };
 	struct message request = {
 		.kind = MESSAGE_SERVE, .field_count = 1, .fds = &fd, .fd_count = 1
@@ -184,7 +184,7 @@ static int run(int argc, char **argv, struct error *error)
 		return err;
 	if (!job.is_fake) {
 		socket = request_send(&job.request, &reply, error);
-		err = socket < 0 ? socket : hand_over(socket, &job, error);
+		err = socket < 0 ? socket : hand_over(socket, reply.fields[0], &job, error);
 	}
 	if (!err && job.is_verbose)
 		printf("tenantfs: %s %s on %s\n", job.source,

@@ -63,6 +63,8 @@ static void *checked(void *memory)
 
 #ifdef FAST_PATH
 #include <fusebpf.h>
+#include <poll.h>
+#include <sys/mount.h>
 
 /* Both stay NULL where there is no fast path, and the calls on them then do nothing. */
 static struct fusebpf *fb;
@@ -84,6 +86,18 @@ static void publish(fuse_ino_t ino, const struct node *node)
 	else
 		fusebpf_publish_path(fb, facts.data, AT_FDCWD, node->source);
 	free(list);
+}
+
+/* libfuse knows only the kernel's own FUSE, but takes over a mount that is named in this way. */
+static const char *mount_module(const char *mountpoint, const char *options)
+{
+	int fd = fusebpf_mount(fb, "memfs", mountpoint, MS_NOSUID | MS_NODEV, options);
+	static char path[32];
+
+	if (fd < 0)
+		errx(1, "%s: %s", mountpoint, strerror(-fd));
+	snprintf(path, sizeof(path), "/dev/fd/%d", fd);
+	return path;
 }
 #endif
 
@@ -438,19 +452,24 @@ static int serve(struct fuse_session *session)
 	return size == -EINTR ? 0 : MIN(size, 0);
 }
 
-static int mount_and_serve(struct fuse_session *session, const char *mountpoint)
+static int mount_and_serve(struct fuse_session *session, const char *mountpoint,
+			   const char *options)
 {
+	const char *target = mountpoint;
 	int error;
 
+	(void)options;
 #ifdef FAST_PATH
-	struct fusebpf_options options =
+	struct fusebpf_options sizes =
 		fusebpf_default_options(TIMEOUT, FUSEBPF_NO_OPENDIR | FUSEBPF_NO_IOCTL);
 
-	error = fusebpf_new(&options, &fb);
+	error = fusebpf_new(&sizes, &fb);
 	for (fuse_ino_t ino = FUSE_ROOT_ID; ino <= last_ino; ino++)
 		publish(ino, nodes[ino]);
+	if (!strcmp(fusebpf_get_driver(fb), FUSEBPF_MODULE))
+		target = mount_module(mountpoint, options);
 #endif
-	if (fuse_set_signal_handlers(session) || fuse_session_mount(session, mountpoint))
+	if (fuse_set_signal_handlers(session) || fuse_session_mount(session, target))
 		exit(1);
 #ifdef FAST_PATH
 	if (error || (error = fusebpf_attach(fb, fuse_session_fd(session), FUSE_ROOT_ID, &conn)))
@@ -461,6 +480,8 @@ static int mount_and_serve(struct fuse_session *session, const char *mountpoint)
 #ifdef FAST_PATH
 	fusebpf_detach(conn);
 	fusebpf_free(fb);
+	if (target != mountpoint && !poll(&(struct pollfd){ .fd = fuse_session_fd(session) }, 1, 0))
+		umount2(mountpoint, MNT_DETACH);
 #endif
 	fuse_session_unmount(session);
 	fuse_remove_signal_handlers(session);
@@ -474,7 +495,8 @@ int main(int argc, char **argv)
 	char *source;
 	int error;
 
-	if (argc < 3 || argv[1][0] == '-' || argv[2][0] == '-') {
+	if ((argc != 3 && (argc != 5 || strcmp(argv[3], "-o") != 0)) || argv[1][0] == '-' ||
+	    argv[2][0] == '-') {
 		puts("usage: memfs SOURCE MOUNTPOINT [-o OPTIONS]\n"
 		     "example: memfs /usr/share/doc /mnt -o allow_other");
 		return argc == 2 && !strcmp(argv[1], "--help") ? 0 : 2;
@@ -495,7 +517,7 @@ int main(int argc, char **argv)
 	fuse_opt_free_args(&args);
 	if (!session)
 		return 1;
-	error = mount_and_serve(session, argv[2]);
+	error = mount_and_serve(session, argv[2], argc > 4 ? argv[4] : "");
 	fuse_session_destroy(session);
 	return error ? 1 : 0;
 }

@@ -7,10 +7,14 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "base/cleanup.h"
 #include "failover/keeper/protocol.h"
+
+/* Of /dev/fuse */
+#define FUSE_MINOR 229
 
 struct item *items_find(struct items *items, const char *name)
 {
@@ -65,10 +69,12 @@ void items_drop(struct items *items, const char *name)
 	item_free(item);
 }
 
-/* Where fusectl is not mounted, root can still reach it. */
-static int open_connections(void)
+/* Where the control filesystem is not mounted, root can still reach it. The module has its own. */
+static int open_connections(int device)
 {
-	autoclose int context = fsopen("fusectl", FSOPEN_CLOEXEC);
+	struct stat st;
+	bool is_module = !fstat(device, &st) && minor(st.st_rdev) != FUSE_MINOR;
+	autoclose int context = fsopen(is_module ? "fusebpfctl" : "fusectl", FSOPEN_CLOEXEC);
 	int fd = -1;
 
 	if (context >= 0 && !fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
@@ -86,7 +92,7 @@ void item_abort_connection(const struct message *item)
 	if (item->field_count != 2 || !item->fd_count)
 		return;
 	snprintf(path, sizeof(path), "%u/abort", minor(strtoull(item->fields[1], NULL, 10)));
-	connections = open_connections();
+	connections = open_connections(item->fds[0]);
 	fd = openat(connections, path, O_WRONLY | O_CLOEXEC);
 	/* In this order, since the number of a mount that has gone may be another's by now. */
 	if (fd >= 0 && !poll(&(struct pollfd){ .fd = item->fds[0] }, 1, 0))

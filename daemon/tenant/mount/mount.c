@@ -42,14 +42,6 @@ void mount_visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb,
 		union_visit_backings(mount->fs, visit, mount->tenant->fb);
 }
 
-void mount_close_shares(struct mount *mount)
-{
-	if (!mount->cell)
-		return;
-	fusebpf_close_shares(mount->tenant->fb, mount->cell->fast_path_id);
-	mount->cell->fast_path_id = 0;
-}
-
 bool mount_check_is_cancelled(struct union_check *check)
 {
 	const struct mount_check *run = container_of(check, struct mount_check, check);

@@ -20,7 +20,6 @@ struct mount_cell {
 	_Atomic int64_t last_alive;
 	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
-	uint32_t fast_path_id; /* under which its open shares are counted, or 0 */
 	atomic_bool is_shipped; /* see backlog_note_shipped() */
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
@@ -47,7 +46,7 @@ struct mount {
 	struct unionfs *fs; /* the tree's, unless that is a volume */
 	struct session *session;
 	struct fusebpf_conn *fast_path;
-	uint32_t sharing; /* as in struct tree_kernel */
+	uint32_t mappings, sharing; /* as in struct tree_kernel */
 	struct error no_ring; /* why the option io_uring is not in effect */
 	dev_t device;
 	uint32_t account; /* its id in the meter, or 0 */
@@ -94,8 +93,6 @@ void mount_set_arriving(struct mount *mount, bool is_arriving);
 void mount_update_account(struct mount *mount);
 /* With the fast path, its backing files are in a table of the whole tenant's. */
 void mount_visit_backings(struct mount *mount, void (*visit)(struct fusebpf *fb, int32_t id));
-/* An aborted connection sends no RELEASE. Its id in the fast path may then go to another mount. */
-void mount_close_shares(struct mount *mount);
 /* For a mount_check: whether its client has hung up, or the daemon is stopping. */
 bool mount_check_is_cancelled(struct union_check *check);
 

@@ -25,28 +25,32 @@ static int attach(struct mount *mount, struct error *error)
 	struct fusebpf *fb = mount->tenant->fb;
 	int fd = session_fd(mount->session), err;
 	bool is_wanted =
-		mount->is_inherited ? mount->cell->fast_path_id : mount->options.bpf != BPF_OFF;
+		mount->is_inherited ? mount->cell->has_fast_path : mount->options.bpf != BPF_OFF;
 	uint64_t root;
 
 	/* What another client may change at any moment, BPF cannot know. */
 	if (!fb || mount->tree->is_shared || !is_wanted)
 		return 0;
 	root = mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
-	if (mount->is_inherited)
-		err = fusebpf_reattach(fb, mount->cell->fast_path_id, fd, root, &mount->fast_path);
-	else
-		err = fusebpf_attach(fb, fd, root, &mount->fast_path);
-	if (err)
-		mount_close_shares(mount);
-	mount->cell->fast_path_id = fusebpf_get_id(mount->fast_path);
-	/* A mount that the keeper did not have may have left opens under this id when it died. */
-	if (!mount->is_inherited && mount->tenant->is_successor)
-		fusebpf_close_shares(fb, mount->cell->fast_path_id);
+	err = fusebpf_attach(fb, fd, root, &mount->fast_path);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
 	log_warning("%s: %s", mount_point(mount), error->text);
 	return mount->options.bpf == BPF_ON && !mount->is_inherited ? err : 0;
+}
+
+/* A remount may lift "ro" without our knowledge, so it is the upper layer that counts. */
+static uint32_t wanted_mappings(const struct mount *mount)
+{
+	const struct options *options = &mount->options;
+
+	if (!mount->fs || !mount->fast_path || options->share == SHARE_NONE)
+		return 0;
+	/* Only a shared mapping is owed the writes that come after it. */
+	if (options->upper.path && options->share != SHARE_ALL)
+		return FUSEBPF_MAP_PRIVATE;
+	return FUSEBPF_MAP_PRIVATE | FUSEBPF_MAP_SHARED;
 }
 
 static uint32_t wanted_sharing(const struct mount *mount)
@@ -55,13 +59,13 @@ static uint32_t wanted_sharing(const struct mount *mount)
 
 	if (!mount->fs || options->share == SHARE_NONE || !rundir_is_privileged())
 		return 0;
-	if (options->share == SHARE_ALL)
+	/* Passthrough does not mix with the opens that BPF answers, or has for a predecessor. */
+	if (mount->fast_path || mount->cell->has_fast_path)
+		return 0;
+	/* Passthrough cannot follow a write, so it has a price unless nothing can be written. */
+	if (options->share == SHARE_ALL || !options->upper.path)
 		return BACKING_ANY;
-	/* Passthrough cannot follow a write, and a remount may lift "ro" without our knowledge. */
-	if (options->upper.path)
-		return options->share == SHARE_MAPPED ? BACKING_ELF : 0;
-	/* Nothing can be written, so passthrough has no price. But the maps are faster still. */
-	return mount->fast_path ? BACKING_ELF | BACKING_LARGE : BACKING_ANY;
+	return options->share == SHARE_MAPPED ? BACKING_ELF : 0;
 }
 
 static bool wants_upper_passthrough(const struct mount *mount)
@@ -92,9 +96,9 @@ static int open_session(struct mount *mount, int fd)
 /* All but reading its requests. */
 static int start(struct mount *mount, int fd, struct error *error)
 {
-	bool passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);
-	struct tree_kernel kernel;
 	int err = open_session(mount, fd);
+	struct tree_kernel kernel;
+	bool passthrough;
 
 	if (err)
 		return error_errno(error, err, "cannot open a FUSE session");
@@ -107,10 +111,12 @@ static int start(struct mount *mount, int fd, struct error *error)
 	kernel.fast_path = mount->fast_path;
 	if (!mount->fs)
 		volume_start(mount->tree, &kernel);
+	passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);
 	err = session_init(mount->session, &mount->cell->init, &passthrough,
 			   mount->options.io_uring ? &mount->no_ring : NULL, error);
 	if (err)
 		return err;
+	kernel.mappings = mount->mappings = wanted_mappings(mount);
 	kernel.sharing = mount->sharing = passthrough ? wanted_sharing(mount) : 0;
 	/* Such writes would go on when a ring has ended with its daemon. */
 	kernel.passes_upper =
@@ -120,7 +126,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 		return error_errno(error, err, "cannot read the upper layer");
 	mount_visit_backings(mount, fusebpf_spare_backing);
 	if (mount->fast_path) {
-		fusebpf_set_sharing(mount->fast_path, mount->sharing);
+		fusebpf_set_sharing(mount->fast_path, mount->mappings);
 		fusebpf_enable(mount->fast_path);
 	}
 	return 0;

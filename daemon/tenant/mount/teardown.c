@@ -5,7 +5,7 @@
 
 #include "base/deadline.h"
 #include "base/throttle.h"
-#include "host/mounts.h"
+#include "host/write_back.h"
 #include "tenant/mount/backlog.h"
 #include "tenant/mount/items.h"
 
@@ -36,14 +36,13 @@ static void leave_tenant(struct mount *mount)
 void mount_close_tree(struct mount *mount, bool stays_kept)
 {
 	struct tree *tree = take(&mount->tree);
-	int err;
+	int untold = tree ? tree->untold_loss : 0, err;
 
 	mount_visit_backings(mount, fusebpf_close_backing);
-	mount_close_shares(mount);
 	backlog_begin_leaving(mount);
 	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
 	mount->fs = NULL;
-	err = cephfs_untrack(take(&mount->tracker)) ?: err;
+	err = cephfs_untrack(take(&mount->tracker)) ?: err ?: untold;
 	/* A failed mount has been counted. */
 	if (err && !(mount->cell && mount->cell->has_failed)) {
 		struct error loss;
@@ -192,6 +191,7 @@ static int sync_served(struct tenant *tenant, struct error *error)
 
 		session_drain(mount->session);
 		err = mount->tree->ops->sync(mount->tree);
+		err = atomic_exchange(&mount->tree->untold_loss, 0) ?: err;
 		/* It was unmounted meanwhile, and taking it down does the rest. */
 		if (err && err != -EINTR)
 			result = explain_failed_sync(mount, err, error);
@@ -322,7 +322,7 @@ int mount_stop_all(struct tenant *tenant, struct error *error)
 
 	/* Unmounting counts, since it waits for the stores too. */
 	renew_stop(&deadlines);
-	err = mounts_unmount_all(devices, begin_stopping(tenant, devices), error);
+	err = write_back_and_unmount(devices, begin_stopping(tenant, devices), error);
 	guard(&tenant->lock);
 	TAILQ_FOREACH(mount, &tenant->mounts, link)
 		mount_end(mount);

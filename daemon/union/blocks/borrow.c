@@ -219,6 +219,19 @@ static int get_size(struct node *node, uint64_t *size)
 	return err;
 }
 
+bool borrow_is_whole(struct node *node)
+{
+	uint64_t size;
+
+	if (!node_borrows(node) || node_is_partial(node) || borrow_check_origin(node) ||
+	    node->cell->has_lost_data)
+		return false;
+	if (!node_has_copy(node))
+		return true;
+	return !get_size(node, &size) && size == node->lower->attr.size &&
+	       size == node->borrowed_size;
+}
+
 bool borrow_is_direct(struct node *node)
 {
 	struct fusebpf_conn *conn = node->fs->kernel.fast_path;

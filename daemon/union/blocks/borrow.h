@@ -7,6 +7,8 @@
 
 /* These three with no lock held. The file may have stopped borrowing. */
 
+/* With no lock held. Whether it has exactly the bytes of its origin. */
+bool borrow_is_whole(struct node *node);
 /* Whether a new reader should bypass the page cache, since BPF will answer nearly all its reads. */
 bool borrow_is_direct(struct node *node);
 ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset);

@@ -302,6 +302,7 @@ static const struct tree_ops union_ops = {
 	.retire = union_retire,
 	.free = tree_free,
 	.sync = union_sync,
+	.syncfs = union_syncfs,
 	.checkpoint = union_checkpoint,
 	.statfs = union_statfs,
 	.lookup = tree_lookup,
@@ -323,6 +324,7 @@ static const struct tree_ops union_ops = {
 	.flush = union_flush,
 	.close = union_close,
 	.closes_at_once = union_closes_at_once,
+	.map = union_map,
 	.read = union_read,
 	.write = tree_write,
 	.allocate = tree_allocate,
@@ -338,6 +340,7 @@ struct tree *union_tree(struct unionfs *fs, const struct idmap *ids, const char 
 				  .name_timeout = TREE_FOREVER,
 				  .attr_timeout = TREE_FOREVER,
 				  .is_read_only = !fs->upper.root,
+				  .keeps_atimes = true,
 				  .strips_setid = true,
 				  .lists_entries = !override_xattr };
 	return &fs->tree;

@@ -90,8 +90,6 @@ static void withdraw(const struct node *node)
 
 	if (node->copy == COPY_DORMANT && S_ISDIR(node->type))
 		what |= FUSEBPF_NAMES;
-	if (node->cell->plain_opens)
-		what |= FUSEBPF_SHARE;
 	if (what)
 		node_withdraw(node, what);
 }

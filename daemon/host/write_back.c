@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: Apache-2.0
+#include "host/write_back.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/statvfs.h>
+#include <sys/wait.h>
+
+#include "base/cleanup.h"
+#include "host/mounts.h"
+
+#define UNMOUNT_MS 8000
+#define SYNCFS_SECONDS 1
+
+static int call_on_root(const char *path, int (*call)(int fd))
+{
+	autoclose int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	/* A runtime may have unmounted it just now, and removed the mount point. */
+	if (fd < 0 && errno == ENOENT)
+		return 0;
+	return fd < 0 || call(fd) ? -errno : 0;
+}
+
+static int statfs_only(int fd)
+{
+	struct statvfs st;
+
+	return fstatvfs(fd, &st);
+}
+
+/* The STATFS queues behind the pages. */
+static int await_pages(const char *path)
+{
+	return call_on_root(path, statfs_only);
+}
+
+/* These three are the state of the child of queue_pages(). */
+static pthread_mutex_t queuers_lock = PTHREAD_MUTEX_INITIALIZER;
+static size_t queuers_late; /* queuers_lock; those that have yet to call syncfs() */
+static _Thread_local bool is_queuing;
+
+static void note_queuing(void)
+{
+	guard(&queuers_lock);
+	if (!is_queuing && !--queuers_late)
+		alarm(SYNCFS_SECONDS);
+	is_queuing = true;
+}
+
+static int syncfs_briefly(int fd)
+{
+	note_queuing();
+	return syncfs(fd);
+}
+
+static int queue_pages_at(const char *path)
+{
+	return call_on_root(path, syncfs_briefly);
+}
+
+static void *run_queuer(void *device)
+{
+	intptr_t err = mounts_visit(*(const dev_t *)device, queue_pages_at);
+
+	note_queuing();
+	return (void *)err; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Returns an errno value. */
+static int run_queuers(const dev_t *devices, size_t count)
+{
+	autofree pthread_t *threads = calloc(count + 1, sizeof(*threads));
+	int err = threads ? 0 : ENOMEM;
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	signal(SIGALRM, SIG_DFL);
+	queuers_late = count;
+	for (size_t i = 0; !err && i < count; i++)
+		err = pthread_create(&threads[i], NULL, run_queuer, (void *)&devices[i]);
+	if (err)
+		return err;
+	while (count--) {
+		void *result;
+
+		pthread_join(threads[count], &result);
+		err = err ?: (int)-(intptr_t)result;
+	}
+	return err;
+}
+
+/*
+ * Only syncfs() makes the kernel send the dirty pages, and no signal ends that first step. With the
+ * fast path it then waits for the daemon, which may be waiting for Ceph, and a fatal signal does
+ * end that. So a child calls it for all mounts at once, and is killed if it takes long.
+ */
+static int queue_pages(const dev_t *devices, size_t count)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child)
+		_exit(run_queuers(devices, count));
+	if (child < 0 || waitpid(child, &status, 0) != child)
+		return -errno;
+	if (WIFEXITED(status))
+		return -WEXITSTATUS(status);
+	return WTERMSIG(status) == SIGALRM ? 0 : -EINTR;
+}
+
+static int await_pages_and_detach(const char *path)
+{
+	int err = await_pages(path);
+
+	return mounts_detach(path) ?: err;
+}
+
+/* @visit is called even after an error. */
+static int write_back(const dev_t *devices, size_t count, int (*visit)(const char *path))
+{
+	int err = queue_pages(devices, count);
+
+	while (count--)
+		err = mounts_visit(devices[count], visit) ?: err;
+	return err;
+}
+
+int write_back_mounts(const dev_t *devices, size_t count, struct error *error)
+{
+	int err = write_back(devices, count, await_pages);
+
+	return err ? error_errno(error, err, "cannot write back the pages of a mount") : 0;
+}
+
+/*
+ * In a child without descriptors. Waiting for a request cannot be interrupted, and a daemon that
+ * waited for its own would never close the connection, which is what ends the wait.
+ */
+int write_back_and_unmount(const dev_t *devices, size_t count, struct error *error)
+{
+	struct pollfd ended = { .events = POLLIN };
+	int ends[2], status = 0;
+	pid_t child;
+
+	if (!count)
+		return 0;
+	if (pipe2(ends, O_CLOEXEC))
+		return error_errno(error, -errno, "cannot unmount");
+	child = fork();
+	if (!child) {
+		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+			dup2(ends[1], fd);
+		closefrom(STDERR_FILENO + 1);
+		_exit(-write_back(devices, count, await_pages_and_detach));
+	}
+	status = child < 0 ? errno : ETIMEDOUT;
+	close(ends[1]);
+	ended.fd = ends[0];
+	if (child > 0 && poll(&ended, 1, UNMOUNT_MS) == 1 && waitpid(child, &status, 0) == child)
+		status = WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+	close(ends[0]);
+	if (status)
+		return error_errno(error, -status, "cannot write back and unmount every mount");
+	return 0;
+}
