@@ -5,18 +5,9 @@
 
 #include <linux/fcntl.h>
 
-#include "bits.h"
+#include "answer_windows.h"
+#include "backing.h"
 #include "request.h"
-
-static __always_inline void note_use(const struct data_key *content)
-{
-	__u32 index = use_index(content);
-	struct use *use = bpf_map_lookup_elem(&last_uses, &index);
-	__u64 now = bpf_jiffies64();
-
-	if (use && use->jiffies != now)
-		use->jiffies = now;
-}
 
 static __always_inline int answer_open(struct request *req)
 {
@@ -90,86 +81,6 @@ static __always_inline int reply_inline(struct fuse_bpf_ctx *ctx, struct node *n
 					offset - DATA_HEAD_SIZE, end - offset))
 		return FUSE_BPF_PASS;
 	return FUSE_BPF_REPLY;
-}
-
-static __always_inline bool group_has(__u32 backing_id, __u64 index, __u64 first, __u64 last)
-{
-	struct group_key key = { backing_id, index };
-	struct group *group = bpf_map_lookup_elem(&block_groups, &key);
-
-	return group && !(group_mask(index, first, last) & ~group->filled);
-}
-
-static __always_inline bool is_filled(__u32 backing_id, __u64 offset, __u32 size)
-{
-	__u64 first = offset >> BLOCK_SHIFT, last = (offset + size - 1) >> BLOCK_SHIFT;
-	__u64 index = first / GROUP_BLOCKS, more = last / GROUP_BLOCKS - index;
-
-	if (more > 1 || !group_has(backing_id, index, first, last))
-		return false;
-	return !more || group_has(backing_id, index + 1, first, last);
-}
-
-static __always_inline int reply_backing(struct request *req, const struct data *data)
-{
-	if (data->kind == DATA_INLINE || (data->kind == DATA_PARTIAL_FILE &&
-					  !is_filled(data->backing_id, req->offset, req->size)))
-		return FUSE_BPF_PASS;
-	if (bpf_fuse_reply_backing(req->ctx, data->backing_id, req->offset, req->size))
-		return FUSE_BPF_PASS;
-	return FUSE_BPF_REPLY;
-}
-
-/* Enough for FUSE's largest READ, 1 MiB, wherever it starts. */
-#define READ_MAX_WORDS 5
-
-/* End the request where @block starts, if that is within it and the kernel can. */
-static __always_inline bool split_at(struct request *req, __u64 block)
-{
-	__u64 end = block << WINDOW_BLOCK_SHIFT;
-
-	if (end <= req->offset || end - req->offset >= req->size ||
-	    bpf_fuse_read_split(req->ctx, end - req->offset))
-		return false;
-	req->size = end - req->offset;
-	return true;
-}
-
-static __noinline int answer_from_windows(struct request *req)
-{
-	struct window_key key = { .connection = req->slot, .node = req->node };
-	__u64 first = req->offset >> WINDOW_BLOCK_SHIFT;
-	__u64 last = (req->offset + req->size - 1) >> WINDOW_BLOCK_SHIFT;
-	__u64 word = first / GROUP_BLOCKS, unlisted = 0;
-	struct data_key content = {};
-	struct data *data;
-
-	if (!READ_ONCE(req->connection->windows) || !req->size ||
-	    last / GROUP_BLOCKS - word >= READ_MAX_WORDS)
-		return FUSE_BPF_PASS;
-	for (__u32 i = 0; i < READ_MAX_WORDS && word <= last / GROUP_BLOCKS; i++, word++) {
-		struct window *window;
-
-		key.index = word / WINDOW_WORDS;
-		window = bpf_map_lookup_elem(&windows, &key);
-		unlisted = group_mask(word, first, last);
-		if (!window || (i && (window->data.space != content.space ||
-				      window->data.object != content.object)))
-			break;
-		content = window->data;
-		unlisted &= ~window->blocks[word % WINDOW_WORDS];
-		if (unlisted)
-			break;
-	}
-	if (unlisted && !split_at(req, word * GROUP_BLOCKS + bits_below_lowest(unlisted))) {
-		/* The daemon gets all that is unlisted in this word at once, however scattered. */
-		if (content.space || content.object)
-			split_at(req, word * GROUP_BLOCKS + bits_up_to_highest(unlisted));
-		return FUSE_BPF_PASS;
-	}
-	note_use(&content);
-	data = bpf_map_lookup_elem(&contents, &content);
-	return data ? reply_backing(req, data) : FUSE_BPF_PASS;
 }
 
 static __always_inline int answer_read(struct request *req)

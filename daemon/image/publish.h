@@ -19,14 +19,6 @@ void publish_listing(struct image *image, const struct image_entry *dir, uint32_
 void publish_target(struct image *image, const struct image_entry *entry, const char *target);
 void publish_xattr(struct image *image, const struct image_entry *entry, const char *name,
 		   const void *value, size_t size);
-/*
- * Describe the window @index of a file that has been read, for the caller to publish. It gets the
- * blocks of one source: the one that has most of them.
- */
-void publish_describe_window(struct image *image, const struct image_entry *entry, uint64_t index,
-			     struct fusebpf_window *window);
-/* Take every block that has a byte of the range out of the window @index. */
-void publish_exclude(struct fusebpf_window *window, uint64_t index, uint64_t offset, uint64_t end);
 /* Whether reads of this file should bypass the page cache of a mount with the fast path. */
 bool publish_is_direct(const struct image *image, const struct image_entry *entry);
 

@@ -11,6 +11,7 @@
 
 #include "image/data.h"
 #include "image/publish.h"
+#include "image/window.h"
 #include "layer/blocks.h"
 #include "union/file_cache.h"
 #include "union/proof.h"
@@ -256,7 +257,7 @@ static void publish_window(struct node *node, uint64_t index)
 
 	if (fusebpf_has_window(conn, node->id, index))
 		return;
-	publish_describe_window(node->fs->image, node->lower, index, &window);
+	window_describe(node->fs->image, node->lower, index, &window);
 
 	guard(&node->map_lock);
 	if (!node_borrows(node) || !is_loaded(node) || borrow_check_origin(node))
@@ -266,7 +267,7 @@ static void publish_window(struct node *node, uint64_t index)
 
 		next = borrow_run(node, at, end, &own);
 		if (own)
-			publish_exclude(&window, index, at, next);
+			window_exclude(&window, index, at, next);
 	}
 	fusebpf_publish_window(conn, node->id, index, &window);
 }
