@@ -171,8 +171,12 @@ void probe_bpf_explain(int err, struct error *reason, struct error *remedy)
 {
 	struct error complaint;
 
-	if (err == -EPERM || err == PROBE_NEEDS_ROOT) {
+	/* Not by PROBE_NEEDS_ROOT, which is also the verifier's error. */
+	if (err == -EPERM || !rundir_is_privileged()) {
 		advise(remedy, "Run as the host's root, with all capabilities.");
+	} else if (exists("/sys/module/" MODULE) && !exists("/dev/" MODULE)) {
+		advise(reason, "the module is loaded, but /dev/" MODULE " is missing");
+		advise(remedy, "Give the container /dev/" MODULE " as well as /dev/fuse.");
 	} else if (exists("/sys/module/" MODULE)) {
 		advise(remedy,
 		       "The loaded module may be of another version. Install the tenantfs-dkms "
