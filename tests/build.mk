@@ -32,6 +32,7 @@ test: test-setup
 	+status=0; \
 	$(MAKE) --keep-going guest-kernel test-host || status=$$?; \
 	$(MAKE) test-guest || status=$$?; \
+	$(if $(filter tests tests/module%,$(TESTS)),$(MAKE) test-module || status=$$?;) \
 	exit $$status
 
 test-unit: test-setup

@@ -234,6 +234,7 @@ def test_a_boot_starts_the_installed_daemon_and_mounts_what_fstab_has(machine):
     check_the_unit(machine)
     assert runs_installed_daemon(machine, "acme")
     assert machine.run("cat", "/srv/data/file").stdout == "content"
+    assert machine.status("acme")["features"]["bpf"]["enabled"]
     assert machine.property("tenantfs-shutdown.service", "ActiveState") == "active"
 
 
