@@ -112,7 +112,8 @@ FUSEBPF_API const char *fusebpf_get_driver(const struct fusebpf *fb);
 /*
  * Mount with that FUSE, which libfuse cannot do, and return the connection's descriptor. Give it to
  * fuse_session_mount() as "/dev/fd/N", and unmount with umount2(). @name is the source and the
- * subtype. @flags and @options are as for mount(2), and default_permissions is added.
+ * subtype. @flags and @options, which may be NULL, are as for mount(2). default_permissions is
+ * added.
  */
 FUSEBPF_API int fusebpf_mount(const struct fusebpf *fb, const char *name, const char *mountpoint,
 			      unsigned long flags, const char *options);

@@ -30,7 +30,7 @@ int fusebpf_mount(const struct fusebpf *fb, const char *name, const char *mountp
 	if (snprintf(type, sizeof(type), "%s.%s", fusebpf_get_driver(fb), name) < NAME_MAX &&
 	    snprintf(data, sizeof(data),
 		     "fd=%d,rootmode=%o,user_id=%u,group_id=%u,default_permissions,%s", fd, S_IFDIR,
-		     geteuid(), getegid(), options) < OPTIONS_SIZE)
+		     geteuid(), getegid(), options ?: "") < OPTIONS_SIZE)
 		err = mount(name, mountpoint, type, flags, data) ? -errno : 0;
 	if (err)
 		close(fd);

@@ -21,16 +21,21 @@ def elf(size, seed=0):
 
 
 @contextlib.contextmanager
-def mapped(path):
+def mapped(path, kind=mmap.MAP_SHARED):
     """Yields the address and the length of a read-only mapping, which alone holds the file."""
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        address = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+        address = _libc.mmap(None, size, mmap.PROT_READ, kind, file.fileno(), 0)
     assert address != ctypes.c_void_p(-1).value, os.strerror(ctypes.get_errno())
     try:
         yield address, size
     finally:
         _libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
+
+
+def mapped_bytes(path, kind=mmap.MAP_PRIVATE):
+    with mapped(path, kind) as mapping:
+        return ctypes.string_at(*mapping)
 
 
 def frames(address, size):
@@ -44,9 +49,9 @@ def frames(address, size):
     return found
 
 
-def are_shared(first, second):
+def are_shared(first, second, kind=mmap.MAP_PRIVATE):
     """Whether two files map the same physical pages: all of them, or else none."""
-    with mapped(first) as one, mapped(second) as other:
+    with mapped(first, kind) as one, mapped(second, kind) as other:
         ours, theirs = frames(*one), frames(*other)
     assert ours == theirs or not set(ours) & set(theirs)
     return ours == theirs

@@ -14,7 +14,7 @@
 
 #include "fusebpf.h"
 
-/* What programs that were built for 1.0 pass. A structure may grow, but nothing in it may move. */
+/* What programs that were built for 2.0 pass. A structure may grow, but nothing in it may move. */
 #define AT(type, field, offset) \
 	_Static_assert(sizeof(void *) != 8 || offsetof(struct type, field) == (offset), #field)
 #define STAT sizeof(struct stat)
@@ -129,6 +129,16 @@ static void check_null_connection(void)
 	fusebpf_detach(NULL);
 }
 
+/* Without a fast path it mounts all the same, with the kernel's own FUSE. */
+static void check_refused_mounts(void)
+{
+	static char options[8192];
+
+	memset(options, ',', sizeof(options) - 1);
+	EXPECT(fusebpf_mount(NULL, "api", "missing", 0, NULL), -ENOENT);
+	EXPECT(fusebpf_mount(NULL, "api", "missing", 0, options), -E2BIG);
+}
+
 static void check_sizes(struct fusebpf *fb, int good)
 {
 	LATER(fusebpf_node) node = {};
@@ -207,6 +217,7 @@ int main(int argc, char **argv)
 	} else {
 		check_publishing_to_null();
 		check_null_connection();
+		check_refused_mounts();
 	}
 	check_sizes(fb, good);
 	check_listings(fb, good);

@@ -85,7 +85,7 @@ static long do_mount(void)
 
 	if (mount_count == MOUNTS_MAX || mirror_learn(text(1), &root))
 		errx(1, "cannot mount %s", text(1));
-	mirrors[mount_count] = mirror_mount(text(2), root.st_ino);
+	mirrors[mount_count] = mirror_mount(fb, text(2), root.st_ino);
 	return mount_count++;
 }
 
@@ -245,6 +245,10 @@ static void run_without_result(void)
 		fusebpf_restore_name(conn(), number(2), text(3));
 	} else if (is("set_logger")) {
 		fusebpf_set_logger(log_message);
+	} else if (is("set_sharing")) {
+		fusebpf_set_sharing(conn(), number(2));
+	} else if (is("set_hints")) {
+		mirror_hints = true;
 	} else if (is("set_handle")) {
 		mirror_handle = number(1);
 	} else if (is("fail_updates_after")) {
@@ -277,6 +281,10 @@ static long run(void)
 			return commands[i].run();
 	if (is("wants_dir"))
 		return fusebpf_wants_dir(fb, number(1), number(2));
+	if (is("get_backing"))
+		return fusebpf_get_backing(fb, data_id());
+	if (is("is_in_module"))
+		return !strcmp(fusebpf_get_driver(fb), FUSEBPF_MODULE);
 	if (is("is_answering"))
 		return fusebpf_is_answering(conn());
 	if (is("xattr_bit"))

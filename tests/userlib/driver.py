@@ -10,7 +10,8 @@ from harness.programs import BUILD, bpftool, run
 
 from . import pinned
 
-OPEN, DIRECT_IO, BTIME = 1, 2, 4
+OPEN, DIRECT_IO, BTIME, SKIP_OPEN, MAP = 1, 2, 4, 8, 16
+MAP_PRIVATE, MAP_SHARED = 1, 2
 ATTR, DATA, NAMES = 1, 2, 4
 WHOLE = UNKNOWN = 2**64 - 1
 BLOCK = 128 * 1024
@@ -27,6 +28,7 @@ OPCODES = {
     "listxattr": 23,
     "flush": 25,
     "statx": 52,
+    "mmap": 63,
 }
 
 

@@ -13,14 +13,17 @@
 #include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/statvfs.h>
+#include <sys/uio.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 #include <uthash.h>
 
+#include "bpf/protocol.h"
+
 struct mirror {
 	struct fuse_session *session;
 	pthread_t thread;
-	uint64_t root;
+	uint64_t root, init_unique;
 	char mountpoint[PATH_MAX];
 };
 
@@ -32,6 +35,7 @@ struct node {
 
 _Atomic uint64_t mirror_upcalls[FUSEBPF_MAX_OPCODE];
 _Atomic uint64_t mirror_handle = 1;
+bool mirror_hints;
 
 static pthread_mutex_t nodes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct node *nodes;
@@ -68,6 +72,7 @@ void mirror_reset(void)
 		free(node);
 	}
 	mirror_handle = 1;
+	mirror_hints = false;
 }
 
 /* Count the request, and return the path of its node. */
@@ -212,14 +217,40 @@ static const struct fuse_lowlevel_ops operations = {
 	.listxattr = op_listxattr,
 };
 
+/* libfuse has no handler for MMAP, and answers ENOSYS. */
+static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
+{
+	const struct fuse_in_header *header = buffer;
+	ssize_t result = read(fd, buffer, size);
+	struct mirror *mirror = context;
+
+	if (result > 0 && header->opcode == FUSE_INIT)
+		mirror->init_unique = header->unique;
+	if (result > 0 && header->opcode == OPCODE_MMAP)
+		mirror_upcalls[OPCODE_MMAP]++;
+	return result;
+}
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context)
+{
+	const struct fuse_out_header *header = parts[0].iov_base;
+	const struct mirror *mirror = context;
+
+	if (header->unique == mirror->init_unique && mirror_hints)
+		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= INIT_ATTR_HINTS;
+	return writev(fd, parts, count);
+}
+
 static void *serve(void *session)
 {
 	fuse_session_loop(session);
 	return NULL;
 }
 
-struct mirror *mirror_mount(const char *mountpoint, uint64_t root)
+struct mirror *mirror_mount(const struct fusebpf *fb, const char *mountpoint, uint64_t root)
 {
+	static const struct fuse_custom_io io = { .read = read_request, .writev = write_reply };
+	int fd = fusebpf_mount(fb, "mirrorfs", mountpoint, MS_NOSUID | MS_NODEV, NULL);
 	char *argv[] = { "mirrorfs", NULL };
 	struct fuse_args args = FUSE_ARGS_INIT(1, argv);
 	struct mirror *mirror = calloc(1, sizeof(*mirror));
@@ -231,7 +262,8 @@ struct mirror *mirror_mount(const char *mountpoint, uint64_t root)
 	snprintf(mirror->mountpoint, sizeof(mirror->mountpoint), "%s", mountpoint);
 	mirror->session = fuse_session_new(&args, &operations, sizeof(operations), mirror);
 	fuse_opt_free_args(&args);
-	if (!mirror->session || fuse_session_mount(mirror->session, mountpoint) ||
+	if (fd < 0 || !mirror->session ||
+	    fuse_session_custom_io(mirror->session, &io, sizeof(io), fd) ||
 	    pthread_create(&mirror->thread, NULL, serve, mirror->session))
 		errx(1, "cannot mount %s", mountpoint);
 	/* This waits for the reply to INIT, before which the kernel runs no program. */
@@ -251,7 +283,6 @@ void mirror_unmount(struct mirror *mirror)
 	if (umount2(mirror->mountpoint, MNT_FORCE | MNT_DETACH))
 		err(1, "cannot unmount %s", mirror->mountpoint);
 	pthread_join(mirror->thread, NULL);
-	fuse_session_unmount(mirror->session);
 	fuse_session_destroy(mirror->session);
 	free(mirror);
 }

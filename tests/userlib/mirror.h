@@ -18,13 +18,15 @@ struct mirror;
 extern _Atomic uint64_t mirror_upcalls[FUSEBPF_MAX_OPCODE];
 /* The file handle with which the daemon answers OPEN */
 extern _Atomic uint64_t mirror_handle;
+/* Whether later mounts have the kernel heed the hints in a node's attributes */
+extern bool mirror_hints;
 
 /* lstat(), after which the daemon knows the node, whoever tells the kernel of it. */
 int mirror_learn(const char *path, struct stat *st);
-/* Forget all nodes and restore the handle. Nothing may be mounted. */
+/* Forget all nodes and restore those two. Nothing may be mounted. */
 void mirror_reset(void);
 
-struct mirror *mirror_mount(const char *mountpoint, uint64_t root);
+struct mirror *mirror_mount(const struct fusebpf *fb, const char *mountpoint, uint64_t root);
 int mirror_fd(const struct mirror *mirror);
 void mirror_unmount(struct mirror *mirror);
 

@@ -141,7 +141,7 @@ def test_a_staged_copy_names_only_its_final_place(scratch):
     install(f"DESTDIR={scratch}", "PREFIX=/opt/fs", "LIBDIR=/opt/fs/lib64")
     libdir = scratch / "opt/fs/lib64"
     (version,) = pkg_config(libdir, "--modversion", "fusebpf")
-    libraries = "a", "so", "so.1", f"so.{version}"
+    libraries = "a", "so", "so.2", f"so.{version}"
     assert {path for path in scratch.rglob("*") if not path.is_dir()} == {
         *(scratch / "opt/fs/include" / header for header in HEADERS),
         *(libdir / f"libfusebpf.{suffix}" for suffix in libraries),

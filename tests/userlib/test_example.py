@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """The example filesystem gives the same results with the fast path and without."""
 
+import contextlib
 import errno
 import os
 import random
@@ -61,12 +62,12 @@ CHANGES = [
 ]
 
 
-def test_the_fast_path_takes_about_30_added_lines():
+def test_the_fast_path_takes_about_40_added_lines():
     source = (CHECKOUT / "userlib/example/memfs.c").read_text()
     code = re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL)
     block = re.compile(r"^#ifdef FAST_PATH\n(.*?)^#endif\n", re.DOTALL | re.MULTILINE)
     added = [line for text in block.findall(code) for line in text.splitlines() if line.strip()]
-    assert 0 < len(added) <= 35
+    assert 0 < len(added) <= 40
     in_all = len(source.splitlines()) - len(block.sub("", source).splitlines())
     manual = " ".join((CHECKOUT / "docs/internals/libfusebpf.md").read_text().split())
     assert f"{len(added)} added lines of code" in manual
@@ -222,6 +223,17 @@ def test_many_new_files_leave_the_rest_on_the_fast_path(tree, scratch):
             os.ftruncate(fd, 1)
             os.close(fd)
         assert requests_for(memfs, lambda: snapshot(memfs.root / "dir")) == 0
+
+
+@both_builds
+def test_it_unmounts_when_it_is_told_to_end(program, tree, scratch):
+    with Memfs(program, tree, scratch / "root") as memfs:
+        memfs.process.terminate()
+        # The signal may come just before it waits for a request.
+        with contextlib.suppress(OSError):
+            memfs.requests()
+        memfs.process.wait(60)
+        assert not kernel.mounts_below(memfs.root)
 
 
 @pytest.mark.spares_guest

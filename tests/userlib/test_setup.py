@@ -89,7 +89,7 @@ def test_pins_are_readable_and_outlast_those_of_a_predecessor(new_fs, pins):
 
 
 @pytest.mark.hook
-def test_the_pinned_maps_have_the_sizes_of_layout_3(new_fs, pins):
+def test_the_pinned_maps_have_the_sizes_of_layout_4(new_fs, pins):
     """Programs outside the repository read them: a change here needs a new version."""
     fs = new_fs(pins=pins)
     shown = json.loads(run(bpftool(), "--json", "--bpffs", "map", "show").stdout)
@@ -100,8 +100,7 @@ def test_the_pinned_maps_have_the_sizes_of_layout_3(new_fs, pins):
     } == {
         "layout": (4, 4),
         "cpus": (4, 640),
-        "connections": (4, 48),
-        "share_opens": (4, 8),
+        "connections": (4, 40),
         "last_uses": (4, 8),
         "names": (48, 8),
         "long_names": (264, 8),
@@ -115,13 +114,12 @@ def test_the_pinned_maps_have_the_sizes_of_layout_3(new_fs, pins):
         "tails_2k": (16, 1976),
         "tails_4k": (16, 4024),
         "block_groups": (16, 8),
-        "shares": (16, 8),
         "windows": (24, 528),
         "withdrawn_nodes": (16, 1),
         "withdrawn_names": (56, 1),
         "withdrawn_long": (272, 1),
     }
-    assert fs.dump("layout") == [{"key": 0, "value": {"version": 3}}]
+    assert fs.dump("layout") == [{"key": 0, "value": {"version": 4}}]
 
 
 @pytest.mark.hook

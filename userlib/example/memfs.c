@@ -87,18 +87,6 @@ static void publish(fuse_ino_t ino, const struct node *node)
 		fusebpf_publish_path(fb, facts.data, AT_FDCWD, node->source);
 	free(list);
 }
-
-/* libfuse knows only the kernel's own FUSE, but takes over a mount that is named in this way. */
-static const char *mount_module(const char *mountpoint, const char *options)
-{
-	int fd = fusebpf_mount(fb, "memfs", mountpoint, MS_NOSUID | MS_NODEV, options);
-	static char path[32];
-
-	if (fd < 0)
-		errx(1, "%s: %s", mountpoint, strerror(-fd));
-	snprintf(path, sizeof(path), "/dev/fd/%d", fd);
-	return path;
-}
 #endif
 
 /* Every change to a node's attributes starts here, ... */
@@ -455,7 +443,7 @@ static int serve(struct fuse_session *session)
 static int mount_and_serve(struct fuse_session *session, const char *mountpoint,
 			   const char *options)
 {
-	const char *target = mountpoint;
+	char target[32] = "";
 	int error;
 
 	(void)options;
@@ -466,10 +454,14 @@ static int mount_and_serve(struct fuse_session *session, const char *mountpoint,
 	error = fusebpf_new(&sizes, &fb);
 	for (fuse_ino_t ino = FUSE_ROOT_ID; ino <= last_ino; ino++)
 		publish(ino, nodes[ino]);
-	if (!strcmp(fusebpf_get_driver(fb), FUSEBPF_MODULE))
-		target = mount_module(mountpoint, options);
+	/* libfuse cannot mount with the module, but takes over a mount that is named in this way. */
+	int fd = fb ? fusebpf_mount(fb, "memfs", mountpoint, MS_NOSUID | MS_NODEV, options) : -1;
+
+	if (fd >= 0)
+		snprintf(target, sizeof(target), "/dev/fd/%d", fd);
 #endif
-	if (fuse_set_signal_handlers(session) || fuse_session_mount(session, target))
+	if (fuse_set_signal_handlers(session) ||
+	    fuse_session_mount(session, *target ? target : mountpoint))
 		exit(1);
 #ifdef FAST_PATH
 	if (error || (error = fusebpf_attach(fb, fuse_session_fd(session), FUSE_ROOT_ID, &conn)))
@@ -480,7 +472,8 @@ static int mount_and_serve(struct fuse_session *session, const char *mountpoint,
 #ifdef FAST_PATH
 	fusebpf_detach(conn);
 	fusebpf_free(fb);
-	if (target != mountpoint && !poll(&(struct pollfd){ .fd = fuse_session_fd(session) }, 1, 0))
+	/* Unless it has been unmounted, and the place may be another's by now. */
+	if (fd >= 0 && !poll(&(struct pollfd){ .fd = fd }, 1, 0))
 		umount2(mountpoint, MNT_DETACH);
 #endif
 	fuse_session_unmount(session);
