@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* The requests that only the patched kernel sends, and for which libfuse has no handler. */
+/* The requests that only the module sends, and for which libfuse has no handler. */
 #include <errno.h>
 #include <linux/fuse.h>
 #include <string.h>

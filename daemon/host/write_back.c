@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
@@ -37,23 +38,24 @@ static int await_pages(const char *path)
 	return call_on_root(path, statfs_only);
 }
 
-/* These three are the state of the child of queue_pages(). */
-static pthread_mutex_t queuers_lock = PTHREAD_MUTEX_INITIALIZER;
-static size_t queuers_late; /* queuers_lock; those that have yet to call syncfs() */
-static _Thread_local bool is_queuing;
+/* In the child of queue_pages(): the threads that have yet to call syncfs(). */
+static atomic_size_t queuers_late;
 
+/* The clock starts with the last thread, so that none is ended before it has begun. */
 static void note_queuing(void)
 {
-	guard(&queuers_lock);
-	if (!is_queuing && !--queuers_late)
+	static _Thread_local bool is_noted;
+
+	if (!is_noted && !--queuers_late)
 		alarm(SYNCFS_SECONDS);
-	is_queuing = true;
+	is_noted = true;
 }
 
+/* After an earlier sync has run into its deadline, the kernel queues the pages and gives up. */
 static int syncfs_briefly(int fd)
 {
 	note_queuing();
-	return syncfs(fd);
+	return syncfs(fd) && errno != ETIMEDOUT ? -1 : 0;
 }
 
 static int queue_pages_at(const char *path)

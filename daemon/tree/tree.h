@@ -26,8 +26,8 @@ struct tree {
 	bool strips_setid; /* the kernel leaves all of that to it; see tree/change.h */
 	bool knows_handles; /* closing one a second time does nothing */
 	bool keeps_flocks, keeps_range_locks; /* those that it does not keep are the kernel's */
-	/* What syncfs() has reported to some container, and so sync() or free() no longer finds. */
-	_Atomic int untold_loss;
+	/* Where syncfs() notes a loss, which sync() or free() will no longer find. */
+	_Atomic int *untold_loss;
 };
 
 struct tree_caller {

@@ -156,15 +156,23 @@ int union_sync(struct tree *tree)
 int union_syncfs(struct tree *tree)
 {
 	struct unionfs *fs = union_of(tree);
-	int unsaved, lost, err;
+	int unsaved = 0, err = 0, lost;
 
 	if (!fs->upper.root)
 		return 0;
-	unsaved = fs->is_volatile ? 0 : union_checkpoint(tree);
-	err = fs->is_volatile ? 0 : store_sync_all(fs->upper.root);
+	if (!fs->is_volatile) {
+		unsaved = union_checkpoint(tree);
+		err = store_sync_all(fs->upper.root);
+	}
+	lost = atomic_exchange(&fs->lost_write, 0);
 	/* A staged store keeps what it could not ship. Any other reports a loss once. */
-	lost = atomic_exchange(&fs->lost_write, 0) ?: (fs->staged ? 0 : err);
-	if (lost)
-		tree->untold_loss = lost;
-	return lost ?: err ?: unsaved;
+	if (!lost && !fs->staged)
+		lost = err;
+	if (lost) {
+		*tree->untold_loss = lost;
+		return lost;
+	}
+	if (err)
+		return err;
+	return fs->stuck ? -EIO : unsaved;
 }

@@ -280,5 +280,6 @@ class Tenant:
             "ASAN_OPTIONS": f"{log}:handle_abort=1:verify_asan_link_order=0",
             "LSAN_OPTIONS": f"suppressions={here}/lsan.supp:print_suppressions=0",
             "UBSAN_OPTIONS": f"{log}:print_stacktrace=1",
-            "TSAN_OPTIONS": f"{log}:suppressions={here}/tsan.supp",
+            # A stopping daemon starts threads in a child.
+            "TSAN_OPTIONS": f"{log}:suppressions={here}/tsan.supp:die_after_fork=0",
         }
