@@ -1,13 +1,19 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Passthrough: which files clones map as one, and that no write reaches such a file."""
+"""Which files clones map as one, and that no write reaches such a file.
+
+Most of this is about passthrough, which serves where there is no fast path. test_mappings.py has
+the fast path's own promises.
+"""
 
 import contextlib
 import errno
 import functools
+import mmap
 import os
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -24,16 +30,18 @@ from .changes import (
     truncate_as_a_reader,
     watching,
 )
-from .pages import are_shared, elf, frames, mapped
+from .pages import are_shared, elf, frames, mapped, mapped_bytes
 
-# Tiny maps have few shares, and the other tests of that tenant may hold them.
+# Tiny maps soon evict a content, and a later mapping then waits for the daemon.
 roomy = pytest.mark.modes("off", "on")
+by_passthrough = pytest.mark.modes("off")
 
 MNT_FORCE = 1
 DATA = images.noise(SIZE, 1)
 
 
-@roomy
+@by_passthrough
+@pytest.mark.guest_once
 @pytest.mark.parametrize(
     ("options", "upper", "programs", "data"),
     [
@@ -112,7 +120,7 @@ def test_a_shared_file_can_be_written_while_only_others_have_it_open(store, moun
             assert os.pread(elsewhere, SIZE, 0) == OLD, route
 
 
-@roomy
+@by_passthrough
 @pytest.mark.once
 def test_a_shared_file_is_busy_while_its_mount_has_it_open(store, mount):
     image = store.layer({"library": OLD})
@@ -169,7 +177,7 @@ def test_an_aborted_mount_leaves_no_file_open(store, mount, new_tenant, failover
     wait_until(is_evicted, "the file to leave the cache")
 
 
-@roomy
+@by_passthrough
 @pytest.mark.stores("ceph")
 def test_a_file_is_shared_once_it_is_whole_and_has_no_other_opens(store, mount):
     image = store.layer({"data": DATA})
@@ -205,40 +213,16 @@ def test_a_library_that_is_only_mapped_is_not_evicted(store, mount, new_tenant):
     first, second = (
         mount(image, tenant=tenant, options="share=mapped", checked=None) for _ in range(2)
     )
-    with mapped(first / "library") as early:
+    with mapped(first / "library", mmap.MAP_PRIVATE) as early:
         assert {name: (first / name).read_bytes() for name in files} == files
-        with mapped(second / "library") as late:
+        with mapped(second / "library", mmap.MAP_PRIVATE) as late:
             assert frames(*early) == frames(*late)
     assert tenant.stats()["cache_evictions"]
 
 
-@pytest.mark.modes("tiny")
-@pytest.mark.hook
-def test_more_files_can_be_open_than_there_are_shares(store, mount, new_tenant):
-    tenant = new_tenant(map_withdrawals=1000)
-    files = {f"f{n}": elf(5000, n) for n in range(40)}
-    clone = mount(store.layer(files), tenant=tenant, options="share=mapped")
-    with contextlib.ExitStack() as stack:
-        for _ in range(2):
-            held = {name: stack.enter_context(open(clone / name, "rb")) for name in files}
-            assert {name: file.read() for name, file in held.items()} == files
-
-
-@pytest.mark.hook
-@pytest.mark.modes("on")
-def test_bpf_answers_a_shared_open_and_its_release(store, mount, tenant):
-    image = store.layer({"library": OLD})
-    first, second = (mount(image, options="share=mapped") for _ in range(2))
-    assert (first / "library").read_bytes() == OLD
-    with tenant.counting() as counts:
-        assert are_shared(first / "library", second / "library")
-    assert counts.answers["open"] == counts.answers["release"] == 2, counts
-    assert not counts.upcalls and not counts.answers["read"], counts
-
-
 @pytest.mark.guest_once
 def test_racing_readers_and_writers_get_no_other_error_and_no_foreign_byte(
-    store, mount, new_tenant
+    store, mount, new_tenant, mode
 ):
     tenant = new_tenant(cache_size="1M")
     files = {f"f{n}": elf(SIZE, n) for n in range(12)}
@@ -249,15 +233,15 @@ def test_racing_readers_and_writers_get_no_other_error_and_no_foreign_byte(
     def read(root, heads):
         for name, old in files.items():
             start.wait()
-            for _ in range(4):
-                found = (root / name).read_bytes()
+            for fetch in 2 * [Path.read_bytes, mapped_bytes]:
+                found = fetch(root / name)
                 assert found[:4] in heads and found[4:] == old[4:]
 
     def can_overwrite(path):
         try:
             return overwrite(path)
         except OSError as error:
-            assert error.errno == errno.ETXTBSY
+            assert error.errno == errno.ETXTBSY and mode == "off"
             return False
 
     def write():
@@ -277,11 +261,13 @@ def test_racing_readers_and_writers_get_no_other_error_and_no_foreign_byte(
 
 
 @pytest.mark.once
-def test_status_tells_what_each_mount_shares(store, mount, new_tenant):
+def test_status_tells_what_each_mount_shares(store, mount, new_tenant, mode):
     tenant, image = new_tenant(), store.layer()
-    for options in "", "ro", "share=mapped", "share=all":
+    for options in "", "ro", "share=none", "share=mapped", "share=all":
         mount(image, tenant=tenant, options=options)
     mount(image, tenant=tenant, upper=False)
     status = tenant.status()
     assert status["features"]["passthrough"] == {"enabled": True}
-    assert [each["share"] for each in status["mounts"]] == ["none", "none", "mapped", "all", "all"]
+    default = "none" if mode == "off" else "mapped"
+    shown = [each["share"] for each in status["mounts"]]
+    assert shown == [default, default, "none", "mapped", "all", "all"]

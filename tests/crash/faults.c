@@ -38,7 +38,8 @@ enum step_kind {
 	IN_PLACE,
 	TAKES_SPACE,
 	FLUSH,
-	RECORD
+	RECORD,
+	DISK_SYNC
 };
 
 /* As Steps in shim.py. */
@@ -46,7 +47,8 @@ enum step_class {
 	STEPS_LOCAL = 1,
 	STEPS_CEPH = 2,
 	STEPS_FLUSHES = 4,
-	STEPS_RECORDS = 8
+	STEPS_RECORDS = 8,
+	STEPS_DISK_SYNCS = 16
 };
 
 struct control {
@@ -78,6 +80,8 @@ __attribute__((constructor)) static void control_map(void)
 
 static enum step_class class_of(const char *name, enum step_kind kind)
 {
+	if (kind == DISK_SYNC)
+		return STEPS_DISK_SYNCS;
 	if (kind == FLUSH || kind == RECORD)
 		return kind == FLUSH ? STEPS_FLUSHES : STEPS_RECORDS;
 	return strncmp(name, "ceph_", 5) == 0 ? STEPS_CEPH : STEPS_LOCAL;
@@ -167,6 +171,7 @@ LIBC_STEP(IN_PLACE, int, truncate64, (const char *p, off64_t s), (p, s))
 LIBC_STEP(IN_PLACE, int, ftruncate64, (int d, off64_t s), (d, s))
 LIBC_STEP(IN_PLACE, int, fsync, (int d), (d))
 LIBC_STEP(IN_PLACE, int, fdatasync, (int d), (d))
+LIBC_STEP(DISK_SYNC, int, syncfs, (int d), (d))
 
 CEPH_STEP(TAKES_SPACE, ceph_ll_mkdir,
 	  (CLIENT, Inode *d, const char *n, mode_t m, Inode **out, STATUS, PERMS),

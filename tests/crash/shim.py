@@ -26,6 +26,7 @@ class Steps(enum.IntFlag):
     CEPH = 2
     FLUSHES = 4  # waits for whatever the Ceph client has buffered
     RECORDS = 8  # changes of a staged store, which cannot be made to fail
+    DISK_SYNCS = 16  # of a whole local store
     CHANGES = LOCAL | CEPH
     # With a staged store: what a request does, and what comes of that later.
     OF_A_REQUEST = LOCAL | RECORDS

@@ -47,6 +47,15 @@ def umount(target: Path, flags: int = 0) -> None:
     checked(libc.umount2(bytes(target), flags), target)
 
 
+def syncfs(path: Path) -> None:
+    """syncfs(2), on a new descriptor."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        checked(libc.syncfs(fd), path)
+    finally:
+        os.close(fd)
+
+
 def mounts() -> list[tuple[Path, str, set[str]]]:
     """Mount point, type and options of each mount in this namespace, oldest first."""
     table = []
@@ -67,7 +76,7 @@ def drop_caches(mountpoint: Path) -> None:
     """Drop one filesystem's unused dentries, and with them its FUSE inodes and their pages.
 
     Reconfiguring a superblock does that even if nothing changes. Unlike vm.drop_caches it leaves
-    the rest of the machine alone.
+    the rest of the machine alone. Where syncfs reaches the daemon, it is one too.
     """
     fd = checked(libc.syscall(SYS_FSPICK, AT_FDCWD, bytes(mountpoint), FSPICK_CLOEXEC), mountpoint)
     try:

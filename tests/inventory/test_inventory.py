@@ -92,6 +92,7 @@ def test_a_directory_that_is_being_read_is_read_ahead(store, mount, new_tenant):
     wait_until(lambda: clone.tenant.stats()["backend_read_bytes"] == whole, "the other pages")
 
 
+@pytest.mark.modes("off")
 def test_a_large_file_is_known_for_a_program_without_a_read(store, mount, new_tenant):
     layer = new_layer(store, {"program": b"\x7fELF" + bytes(SMALL), "data": bytes(2 * SMALL)})
     clone = mount(take_inventory(layer), tenant=new_tenant(), options="share=mapped")

@@ -133,6 +133,7 @@ def test_others_in_a_given_cgroup_add_nothing_to_its_traffic(store, mount, new_t
     assert counts["net_tx_bytes"] < MIB / 2
 
 
+@pytest.mark.modes("off")
 def test_calls_that_passthrough_hides_are_counted(store, mount, new_tenant, new_cgroup):
     containers = new_cgroup()
     inside, outside = new_cgroup(parent=containers.name), new_cgroup()

@@ -12,7 +12,7 @@ import pytest
 from harness import kernel
 from harness.programs import BIN, BUILD, CHECKOUT, run, wait_until
 
-pytestmark = [pytest.mark.once, pytest.mark.spares_guest]
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture
@@ -34,6 +34,7 @@ def test_the_mount_has_its_type_source_and_default_options(image, mount):
     assert {"rw", "allow_other", "default_permissions"} <= options_of(clone)
 
 
+@pytest.mark.spares_guest
 def test_options_may_come_first_and_in_several_parts(image, mount):
     clone = mount.prepare(image)
     parts = [word for option in clone.option_string().split(",") for word in ("-o", option)]
@@ -41,6 +42,7 @@ def test_options_may_come_first_and_in_several_parts(image, mount):
     assert (clone / "file").read_text() == "content"
 
 
+@pytest.mark.spares_guest
 def test_generic_flags_take_effect(image, mount):
     clone = mount(image, options="ro,nosuid,nodev,noexec,noatime")
     assert {"ro", "nosuid", "nodev", "noexec", "noatime"} <= options_of(clone)
@@ -51,6 +53,7 @@ def test_generic_flags_take_effect(image, mount):
     assert refusal.value.errno == errno.EROFS
 
 
+@pytest.mark.spares_guest
 def test_the_last_of_opposite_flags_wins(image, mount):
     clone = mount(image, options="ro,noexec,nosuid,nodev,rw,exec,suid,dev")
     assert not {"ro", "noexec", "nosuid", "nodev"} & options_of(clone)
@@ -58,6 +61,7 @@ def test_the_last_of_opposite_flags_wins(image, mount):
 
 
 @pytest.mark.parametrize("options", ["cow=block,share=mapped", "cow=file,share=all", "share=none"])
+@pytest.mark.spares_guest
 def test_documented_options_are_accepted(image, mount, options):
     clone = mount(image, options=options)
     (clone / "file").chmod(0o600)
@@ -72,16 +76,24 @@ def test_bpf_auto_uses_the_fast_path_where_there_is_one(image, mount):
     assert entry["fast_path"] == kernel.has_hook()
 
 
-def test_mount_8_runs_the_helper(image, mount):
-    clone = mount.prepare(image)
+@pytest.mark.parametrize("given_in", ["arguments", "fstab"])
+def test_mount_8_runs_the_helper(image, mount, scratch, given_in):
+    clone, fstab = mount.prepare(image), scratch / "fstab"
+    fstab.write_text(f"none {clone.path} fuse.tenantfs {clone.option_string()},_netdev 0 0\n")
+    arguments = {
+        "arguments": ["-t", "fuse.tenantfs", "none", clone.path, "-o", clone.option_string()],
+        "fstab": ["--fstab", fstab, "--all"],
+    }
     # mount(8) ignores the caller's PATH. Only this namespace sees the bind mount.
     on_default_path = Path("/usr/local/sbin")
     kernel.mount(BIN, on_default_path, flags=kernel.MS_BIND)
     try:
-        command = "mount", "-t", "fuse.tenantfs", "none", clone.path, "-o", clone.option_string()
-        run(*command, env=clone.tenant.env)
+        run("mount", *arguments[given_in], env=clone.tenant.env)
+        # It must know its own mount again.
+        run("mount", *arguments["fstab"], env=clone.tenant.env)
     finally:
         kernel.umount(on_default_path, kernel.MNT_DETACH)
+    assert kernel.mounts_below(clone.path) == [clone.path]
     assert (clone / "file").read_text() == "content"
 
 
@@ -96,6 +108,7 @@ def test_standard_tools_unmount(image, mount, command):
     )
 
 
+@pytest.mark.spares_guest
 def test_the_daemon_keeps_nothing_of_its_first_caller(image, mount, new_tenant, scratch):
     clone = mount.prepare(image, tenant=new_tenant())
     callers_directory = scratch / "cwd"
@@ -121,6 +134,7 @@ def test_the_daemon_keeps_nothing_of_its_first_caller(image, mount, new_tenant, 
     assert os.getsid(clone.tenant.status()["pid"]) != os.getsid(0)
 
 
+@pytest.mark.spares_guest
 def test_the_mount_is_made_in_the_callers_namespace(image, mount):
     outside = mount(image)
     inside = mount.prepare(image)
