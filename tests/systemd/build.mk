@@ -31,7 +31,7 @@ systemd-packages: all $(SYSTEMD_BUILD)/tenantfsd
 	sed -i 's/^Version: .*/Version: 2/' $(SYSTEMD_BUILD)/next/DEBIAN/control
 	dpkg-deb --root-owner-group -Znone --build $(SYSTEMD_BUILD)/next $(SYSTEMD_BUILD)/next.deb
 
-test-systemd: systemd-packages guest-kernel
+test-systemd: systemd-packages test-setup guest-kernel
 	. /etc/os-release && root=$$(tools/dev/debian-root $$VERSION_CODENAME $(SYSTEMD_PACKAGES)) && \
 		tools/with-ceph tools/vm-run env TENANTFS_BUILD=$(BUILD) TENANTFS_SYSTEMD_ROOT=$$root \
 		$(PYTEST) --require-ceph $(PYTEST_ARGS) tests/systemd
