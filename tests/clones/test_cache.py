@@ -75,7 +75,7 @@ def test_the_ceph_client_keeps_no_copy(store, mount, new_tenant):
 
 
 def test_cold_files_make_room_and_one_in_use_stays(store, mount, new_tenant):
-    """On the patched kernel only BPF sees the uses of the hot files."""
+    """With the fast path only BPF sees the uses of the hot files."""
     tenant = new_tenant(cache_size="2M")
     hot = {"data": images.noise(2 * BLOCK, 0), "program": elf(2 * BLOCK)}
     cold = {f"cold{n}": images.noise(2 * BLOCK, n) for n in range(16)}

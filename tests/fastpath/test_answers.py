@@ -84,10 +84,8 @@ def test_files_of_every_size_are_read(store, mount, by_bpf, writable):
     files = {str(size): images.noise(size, seed=size) for size in sizes}
     image = store.layer(files)
     sibling, clone = mount(image, upper=writable), mount(image, upper=writable)
-    # A large file is shared from the first open that finds it whole.
     sibling.snapshot()
-    mount(image, upper=writable).snapshot()
-    with by_bpf("open", "read"):
+    with by_bpf("read"):
         assert [name for name in files if (clone / name).read_bytes() != files[name]] == []
 
 
@@ -126,7 +124,7 @@ def test_ranges_that_nobody_has_fetched_are_not_read_as_holes(store, mount, by_b
 def test_mappings_are_filled(store, fresh, by_bpf):
     files = {"small": images.noise(100), "large": images.noise(3 * BLOCK + 100)}
     clone = fresh(store.layer(files))
-    with by_bpf("read"):
+    with by_bpf("read", "mmap"):
         for name, content in files.items():
             for flags in (mmap.MAP_SHARED, mmap.MAP_PRIVATE):
                 with (
@@ -154,7 +152,7 @@ def test_an_unmodified_program_starts_in_a_second_clone(store, mount, by_bpf, co
     images.add_program(image, command[0])
     first, second = mount(image), mount(image)
     assert run("/usr/sbin/chroot", first.path, *command, "/etc/motd").stdout == "hello"
-    with by_bpf("lookup", "open", "read"):
+    with by_bpf("lookup", "read", "mmap"):
         assert run("/usr/sbin/chroot", second.path, *command, "/etc/motd").stdout == "hello"
 
 

@@ -37,7 +37,7 @@ def hold():
 
 def test_the_daemon_knows_nodes_that_only_bpf_looked_up(store, fresh, by_bpf, hold):
     clone = fresh(store.layer({"a/b/file": "old", "a/b/other": ""}))
-    with by_bpf("lookup", "open"):
+    with by_bpf("lookup"):
         directory, file = hold(clone / "a/b", os.O_PATH), hold(clone / "a/b/file")
 
     os.fchmod(file, 0o600)
@@ -70,7 +70,7 @@ def test_forgetting_counts_by_inode_and_by_mount(store, mount, by_bpf, hold):
 
 def test_a_node_id_never_comes_to_mean_another_object(store, mount, fresh, by_bpf, hold):
     clone = fresh(store.layer({"file": "first"}))
-    with by_bpf("lookup", "open"):
+    with by_bpf("lookup"):
         held = hold(clone / "file")
     number = os.fstat(held).st_ino
 
@@ -134,7 +134,7 @@ def test_closing_a_handle_with_state_reaches_the_daemon(store, fresh, tenant):
 
 
 @pytest.mark.guest_once
-def test_closing_a_handle_that_bpf_opened_drops_its_lock(store, fresh, hold):
+def test_closing_a_file_that_the_daemon_never_saw_drops_its_lock(store, fresh, hold):
     clone = fresh(store.layer({"file": ""}))
     other = hold(clone / "file")
     with open(clone / "file") as file:

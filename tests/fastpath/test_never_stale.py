@@ -116,10 +116,10 @@ def test_publishing_after_a_change_does_not_bring_the_old_state_back(image, orac
         assert not stale(clone, oracle, new=True)
 
 
-def test_a_descriptor_that_bpf_opened_follows_a_copy_up(store, fresh, by_bpf):
+def test_a_descriptor_that_the_daemon_never_saw_follows_a_copy_up(store, fresh, by_bpf):
     clone = fresh(store.layer({"small": "old", "large": changes.LARGE}))
     for name in ("small", "large"):
-        with by_bpf("open", "read"):
+        with by_bpf("read"):
             reader = open(clone / name, "rb", buffering=0)  # noqa: SIM115
             old = reader.read()
         with reader:

@@ -21,7 +21,7 @@ def read_the_rest(clone, by_bpf):
     etc = os.open(clone / "etc", os.O_PATH)
     try:
         os.fstat(etc)
-        with by_bpf("lookup", "open", "read"):
+        with by_bpf("lookup", "read"):
             assert [(clone / name).read_text() for name in NAMES] == NAMES
             assert not (clone / "etc/never-seen").exists()
     finally:

@@ -70,7 +70,7 @@ def load(clone, tolerated=()):
 
 def test_a_lazily_unmounted_clone_serves_its_last_users(store, fresh, tenant, by_bpf):
     clone = fresh(store.layer(FILES))
-    with by_bpf("open", "read", alone=False), load(clone):
+    with by_bpf("read", alone=False), load(clone):
         kernel.umount(clone.path, kernel.MNT_DETACH)
     wait_until(
         lambda: str(clone.path) not in [x["mountpoint"] for x in tenant.status()["mounts"]],
