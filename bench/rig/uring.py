@@ -14,9 +14,13 @@ def parameter(enabled: bool) -> Iterator[None]:
     """It is the whole host's, so those who set it take turns, and put back what they found."""
     with PARAMETER.open() as held:
         fcntl.flock(held, fcntl.LOCK_EX)
-        before = held.read()
+        # The module fusebpf has its own.
+        paths = Path("/sys/module").glob("fuse*/parameters/enable_uring")
+        before = {path: path.read_text() for path in paths}
         try:
-            PARAMETER.write_text("Y" if enabled else "N")
+            for path in before:
+                path.write_text("Y" if enabled else "N")
             yield
         finally:
-            PARAMETER.write_text(before)
+            for path, value in before.items():
+                path.write_text(value)

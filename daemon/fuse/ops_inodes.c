@@ -330,6 +330,8 @@ static void op_write(fuse_req_t req, fuse_ino_t id, const char *bytes, size_t si
 		done = write_pages(req, FILE_OF(id, file), write);
 	else
 		done = CALL(req, write, &caller, FILE_OF(id, file), &write);
+	if (file->writepage && done < 0)
+		tree_of(req)->untold->refusal = (int)done;
 	accepted = MAX(done, 0);
 	/* The kernel has put the bytes in its cache already, and Linux 7.3 leaves them there. */
 	if (accepted < size && !is_direct)

@@ -278,7 +278,7 @@ static void open_ring(struct session *session, const struct session_init *init, 
 		error_set(no_ring, 0, "the daemon that mounted it could not use io_uring");
 	else if (!access("/sys/module/fuse/parameters/enable_uring", F_OK))
 		error_set(no_ring, 0,
-			  "the module parameter fuse.enable_uring was off at the mount");
+			  "the parameter enable_uring of its FUSE was off at the mount");
 	else
 		error_set(no_ring, 0,
 			  "this kernel's FUSE has no io_uring (Linux 6.14, CONFIG_FUSE_IO_URING)");

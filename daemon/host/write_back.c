@@ -38,8 +38,9 @@ static int await_pages(const char *path)
 	return call_on_root(path, statfs_only);
 }
 
-/* In the child of queue_pages(): the threads that have yet to call syncfs(). */
-static atomic_size_t queuers_late;
+/* These two are the state of the child of queue_pages(). */
+static atomic_size_t queuers_late; /* the threads that have yet to call syncfs() */
+static bool heeds_syncfs;
 
 /* The clock starts with the last thread, so that none is ended before it has begun. */
 static void note_queuing(void)
@@ -55,7 +56,7 @@ static void note_queuing(void)
 static int syncfs_briefly(int fd)
 {
 	note_queuing();
-	return syncfs(fd) && errno != ETIMEDOUT ? -1 : 0;
+	return syncfs(fd) && heeds_syncfs && errno != ETIMEDOUT ? -1 : 0;
 }
 
 static int queue_pages_at(const char *path)
@@ -97,16 +98,18 @@ static int run_queuers(const dev_t *devices, size_t count)
 
 /*
  * Only syncfs() makes the kernel send the dirty pages, and no signal ends that first step. With the
- * fast path it then waits for the daemon, which may be waiting for Ceph, and a fatal signal does
+ * module it then waits for the daemon, which may be waiting for Ceph, and a fatal signal does
  * end that. So a child calls it for all mounts at once, and is killed if it takes long.
  */
-static int queue_pages(const dev_t *devices, size_t count)
+static int queue_pages(const dev_t *devices, size_t count, bool heeds_errors)
 {
 	pid_t child = fork();
 	int status;
 
-	if (!child)
+	if (!child) {
+		heeds_syncfs = heeds_errors;
 		_exit(run_queuers(devices, count));
+	}
 	if (child < 0 || waitpid(child, &status, 0) != child)
 		return -errno;
 	if (WIFEXITED(status))
@@ -122,20 +125,33 @@ static int await_pages_and_detach(const char *path)
 }
 
 /* @visit is called even after an error. */
-static int write_back(const dev_t *devices, size_t count, int (*visit)(const char *path))
+static int visit_all(const dev_t *devices, size_t count, int (*visit)(const char *path))
 {
-	int err = queue_pages(devices, count);
+	int err = 0;
 
 	while (count--)
 		err = mounts_visit(devices[count], visit) ?: err;
 	return err;
 }
 
+/*
+ * What syncfs() gives is left out. It may be the error of an earlier sync whose changes have been
+ * saved since, and a call that is cut short swallows any. The daemon knows what was lost.
+ */
 int write_back_mounts(const dev_t *devices, size_t count, struct error *error)
 {
-	int err = write_back(devices, count, await_pages);
+	int err = queue_pages(devices, count, false);
 
+	err = visit_all(devices, count, await_pages) ?: err;
 	return err ? error_errno(error, err, "cannot write back the pages of a mount") : 0;
+}
+
+/* The daemon forgets a refused page with its mount, so here an error of syncfs() counts. */
+static int write_back_and_detach(const dev_t *devices, size_t count)
+{
+	int err = queue_pages(devices, count, true);
+
+	return visit_all(devices, count, await_pages_and_detach) ?: err;
 }
 
 /*
@@ -157,7 +173,7 @@ int write_back_and_unmount(const dev_t *devices, size_t count, struct error *err
 		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
 			dup2(ends[1], fd);
 		closefrom(STDERR_FILENO + 1);
-		_exit(-write_back(devices, count, await_pages_and_detach));
+		_exit(-write_back_and_detach(devices, count));
 	}
 	status = child < 0 ? errno : ETIMEDOUT;
 	close(ends[1]);

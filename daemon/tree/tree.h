@@ -16,6 +16,12 @@
 /* The timeout, in seconds, of what can change only through the kernel that has cached it. */
 #define TREE_FOREVER (365 * 24 * 60 * 60)
 
+/* Errors that only containers have been told of. They outlast the daemon, for tenantctl's sake. */
+struct tree_untold {
+	_Atomic int loss; /* syncfs() has met it, so sync() or free() will not */
+	_Atomic int refusal; /* of a page that was changed through a mapping */
+};
+
 struct tree {
 	const struct tree_ops *ops;
 	unsigned int name_timeout, attr_timeout;
@@ -26,8 +32,7 @@ struct tree {
 	bool strips_setid; /* the kernel leaves all of that to it; see tree/change.h */
 	bool knows_handles; /* closing one a second time does nothing */
 	bool keeps_flocks, keeps_range_locks; /* those that it does not keep are the kernel's */
-	/* Where syncfs() notes a loss, which sync() or free() will no longer find. */
-	_Atomic int *untold_loss;
+	struct tree_untold *untold; /* while it is served */
 };
 
 struct tree_caller {

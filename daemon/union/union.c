@@ -169,7 +169,7 @@ int union_syncfs(struct tree *tree)
 	if (!lost && !fs->staged)
 		lost = err;
 	if (lost) {
-		*tree->untold_loss = lost;
+		tree->untold->loss = lost;
 		return lost;
 	}
 	if (err)

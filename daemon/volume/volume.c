@@ -44,7 +44,7 @@ static int volume_syncfs(struct tree *tree)
 	int err = volume_sync(tree);
 
 	if (err)
-		*tree->untold_loss = err;
+		tree->untold->loss = err;
 	return err;
 }
 

@@ -8,7 +8,9 @@ import pytest
 
 from blocks.partial import BLOCK, MIB, assert_bytes, patched
 from crash import routes
+from crash.backlogs import try_sync
 from crash.disks import KINDS, filled, mount_tmpfs
+from harness import kernel
 from harness.images import noise
 from harness.programs import wait_until
 from harness.store import Layer, Store
@@ -71,6 +73,9 @@ def test_a_refused_store_into_a_mapping_is_reported_and_does_not_stay(files_on, 
             assert outcome(routes.mapped, fd, b"n" * 30_000, 2 * BLOCK) == "ENOSPC"
         # The kernel cannot drop a page until its write-back has ended.
         wait_until(lambda: b"n" not in os.pread(fd, MIB, 0), "the pages to go")
+    assert outcome(kernel.syncfs, tree.path) == "ENOSPC"
+    assert f"cannot sync {tree.path}: No space" in try_sync(tree.tenant).stderr
+    tree.tenant.sync()
 
 
 @pytest.mark.once

@@ -115,6 +115,19 @@ def test_a_loss_fails_syncfs_and_still_reaches_the_operator(
     tenant.sync()
 
 
+@pytest.mark.stores("ceph")
+def test_a_log_that_cannot_be_shipped_fails_syncfs_and_is_no_loss(store, mount, tenant, shim):
+    clone = mount(store.layer())
+    tenant.sync()
+    with shim.armed(Fault.FILL, 1, Steps.CEPH):
+        (clone / "dir").mkdir()
+        assert outcome(kernel.syncfs, clone.path) == "ENOSPC"
+        # A remount syncs too, and leaves its error to the next syncfs.
+        clone.drop_caches()
+    tenant.sync()
+    assert (clone.upper / "dir").is_dir()
+
+
 @contextlib.contextmanager
 def short_deadline():
     setting = Path("/sys/module", kernel.hook_driver(), "parameters/syncfs_timeout")

@@ -21,7 +21,7 @@ struct mount_cell {
 	struct cephfs_unsafe unsafe;
 	bool has_fast_path;
 	atomic_bool is_shipped; /* see backlog_note_shipped() */
-	atomic_int untold_loss; /* see struct tree */
+	struct tree_untold untold;
 	atomic_bool has_failed;
 	char cause[512]; /* of that */
 	struct digest image; /* with image= */

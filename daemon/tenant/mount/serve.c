@@ -109,7 +109,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 	kernel = session_kernel(mount->session);
 	kernel.fb = mount->tenant->fb;
 	kernel.fast_path = mount->fast_path;
-	mount->tree->untold_loss = &mount->cell->untold_loss;
+	mount->tree->untold = &mount->cell->untold;
 	if (!mount->fs)
 		volume_start(mount->tree, &kernel);
 	passthrough = wanted_sharing(mount) || wants_upper_passthrough(mount);

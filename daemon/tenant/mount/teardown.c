@@ -36,7 +36,7 @@ static void leave_tenant(struct mount *mount)
 void mount_close_tree(struct mount *mount, bool stays_kept)
 {
 	struct tree *tree = take(&mount->tree);
-	int untold = tree && mount->cell ? atomic_exchange(&mount->cell->untold_loss, 0) : 0, err;
+	int untold = tree && mount->cell ? atomic_exchange(&mount->cell->untold.loss, 0) : 0, err;
 
 	mount_visit_backings(mount, fusebpf_close_backing);
 	backlog_begin_leaving(mount);
@@ -191,7 +191,8 @@ static int sync_served(struct tenant *tenant, struct error *error)
 
 		session_drain(mount->session);
 		err = mount->tree->ops->sync(mount->tree);
-		err = atomic_exchange(&mount->cell->untold_loss, 0) ?: err;
+		err = atomic_exchange(&mount->cell->untold.refusal, 0) ?: err;
+		err = atomic_exchange(&mount->cell->untold.loss, 0) ?: err;
 		/* It was unmounted meanwhile, and taking it down does the rest. */
 		if (err && err != -EINTR)
 			result = explain_failed_sync(mount, err, error);
