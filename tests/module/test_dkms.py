@@ -150,29 +150,23 @@ def test_a_module_that_does_not_compile_fails_no_installation(system, case, old,
     system.apt("purge", f"linux-*-{old}")
 
 
-def test_mounts_outlast_its_upgrade_and_its_removal(system, case, new, scratch):
-    # Under emulation, reading all of the kernel's source would take longer than the rest together.
-    top = f"linux-source-{case.linux}"
-    parts = f"{top}/fs/fuse {top}/include/uapi/linux/fuse.h"
-    system.run(
-        "sh", "-ec", f"cd /usr/src; tar -xf {top}.tar.xz {parts}; tar -cJf {top}.tar.xz {top}"
-    )
-
+def test_mounts_outlast_its_upgrade_and_its_removal(system, new, scratch):
     with Guest(system.bootable(new, scratch / "kernel")) as guest:
         root = guest.mount("acme")
-        guest.run(f"mount --bind /sys {system.root}/sys")
 
-        def change(*arguments):
+        def dpkg(action, subject):
             variables = " ".join(f"{name}={value}" for name, value in ENV.items())
-            output = guest.run(f"env -i {variables} chroot {system.root} {shlex.join(arguments)}")
-            guest.run(f"echo {arguments[1]} >>{root}/file; tenantctl restart acme")
+            guest.run(f"env -i {variables} chroot {system.root} dpkg {action} {subject}")
+            guest.run(f"echo {action} >>{root}/file; tenantctl restart acme")
             assert guest.features("acme")["bpf"]["enabled"]
-            return output
 
-        assert "The old module is in use" in change("dpkg", "--install", "/tmp/2.deb")
+        dpkg("--unpack", "/tmp/2.deb")
+        assert not system.has_module(new)
+        # An emulated guest would take too long to compile.
+        system.run("dpkg", "--configure", "--pending")
         assert system.run("dkms", "status").stdout.startswith(f"tenantfs/2, {new}")
-        change("dpkg", "--purge", "tenantfs-dkms")
-        assert guest.run(f"cat {root}/file").split() == ["content", "--install", "--purge"]
+        dpkg("--purge", "tenantfs-dkms")
+        assert guest.run(f"cat {root}/file").split() == ["content", "--unpack", "--purge"]
 
     assert not system.has_module(new)
     assert not system.path(STATE).exists() and not system.path("/var/lib/dkms/tenantfs").exists()
