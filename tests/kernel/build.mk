@@ -22,4 +22,4 @@ $(HOOK_DIR)/loader: tests/kernel/loader.c $(HOOK_DIR)/programs.skel.h
 
 $(HOOK_DIR)/server: tests/kernel/server.c | $(READY)
 	$(call begin,CC)
-	$(CC) $(ALL_CFLAGS) $(call lib_cflags,fuse3) $< -o $@ $(ALL_LDFLAGS) $(call lib_libs,fuse3)
+	$(CC) $(ALL_CFLAGS) $< -o $@ $(ALL_LDFLAGS)

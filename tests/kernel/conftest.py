@@ -5,14 +5,11 @@ import errno
 import random
 
 import pytest
-from connection import Connection, Table
+from connection import FILE_SIZE, Connection, Init, Table
 from program import Program
 
 from harness import kernel
 from harness.programs import wait_until
-
-# Several read batches and readahead windows, and not a whole number of pages.
-FILE_SIZE = 300_001
 
 
 def unmounted(point):
@@ -84,12 +81,12 @@ def connect(scratch, table, served):
     """Makes connections. Each is served and has joined the table, unless told otherwise."""
     made = []
 
-    def make(serve=True, join=True, passthrough=True):
-        made.append(connection := Connection(scratch / f"mount{len(made)}"))
+    def make(serve=True, join=True, flags=Init.PASSTHROUGH, owner=0, server_uid=0):
+        made.append(connection := Connection(scratch / f"mount{len(made)}", owner))
         if join:
             connection.join(table.fd)
         if serve:
-            connection.serve(served, passthrough)
+            connection.serve(served, flags, server_uid)
         return connection
 
     yield make

@@ -8,13 +8,16 @@ import errno
 import fcntl
 import mmap
 import os
+import signal
 import struct
 import subprocess
 from collections.abc import Callable, Iterator
+from ctypes import c_int32, c_uint8, c_uint32, c_uint64
 from pathlib import Path
 
 from harness import kernel
-from harness.programs import BUILD
+from harness.process import Process
+from harness.programs import BUILD, wait_until
 
 PROGRAMS = BUILD / "tests/kernel"
 
@@ -24,7 +27,32 @@ IOC_BACKING_TABLE_NEW = 0xE540
 IOC_BACKING_TABLE_JOIN = 0x4004E541
 IOC_BACKING_TABLE_NEXT = 0x4004E542
 MNT_FORCE = 1
+NOBODY = 65534
 FILE_NODE = 2
+FILE_HANDLE = 77
+# Several read batches and readahead windows, and not a whole number of pages.
+FILE_SIZE = 300_001
+
+
+class Init(enum.IntFlag):
+    NONE = 0
+    POSIX_LOCKS = 1 << 1
+    FLOCK_LOCKS = 1 << 10
+    POSIX_ACL = 1 << 20
+    DIRECT_IO_ALLOW_MMAP = 1 << 36
+    PASSTHROUGH = 1 << 37
+    NO_ATIME = 1 << 61
+    ATTR_HINTS = 1 << 62
+    TIMED_SYNCFS = 1 << 63
+
+
+class Open(enum.IntFlag):
+    DIRECT_IO = 1 << 0
+    KEEP_CACHE = 1 << 1
+    NONSEEKABLE = 1 << 2
+    NOFLUSH = 1 << 5
+    PASSTHROUGH = 1 << 7
+    MMAP = 1 << 15
 
 
 class Op(enum.IntEnum):
@@ -42,17 +70,36 @@ class Op(enum.IntEnum):
     INIT = 26
     OPENDIR = 27
     READDIR = 28
+    SETLK = 32
     IOCTL = 39
+    SYNCFS = 50
+    MMAP = 63
 
 
 class Control(ctypes.Structure):
     """struct control of server.c."""
 
     _fields_ = (
-        ("requests", ctypes.c_uint64 * 64),
-        ("passthrough", ctypes.c_uint32),
-        ("direct_io", ctypes.c_uint32),
-        ("backing_id", ctypes.c_int32),
+        # What the server has seen.
+        ("requests", c_uint64 * 64),
+        ("arguments", c_uint64 * 2 * 64),  # the start of each opcode's last
+        ("offered_flags", c_uint64),
+        ("lookups", c_uint64),  # less those forgotten
+        ("written", c_uint64),
+        ("written_at_syncfs", c_uint64),
+        # How it behaves.
+        ("init_flags", c_uint64),
+        ("uid", c_uint32),
+        ("valid", c_uint32),  # seconds for which names and attributes are cached
+        ("attr_flags", c_uint32),
+        ("open_flags", c_uint32),
+        ("direct_io", c_uint32),
+        ("backing_id", c_int32),  # in the reply to OPEN
+        ("mapped_id", c_int32),  # in the reply to MMAP
+        ("acl_size", c_uint32),
+        ("acl", c_uint8 * 64),
+        ("errors", c_int32 * 64),
+        ("held", c_uint8 * 64),
     )
 
 
@@ -68,6 +115,43 @@ def errno_of(call: Callable[..., object], *arguments: object) -> int | None:
     except OSError as error:
         return error.errno
     return None
+
+
+class Child(Process):
+    """A process that makes one call."""
+
+    def __init__(self, call: Callable[..., object], *arguments: object, uid: int = 0) -> None:
+        if (pid := os.fork()) == 0:
+            status = 255
+            try:
+                os.setgroups([])
+                os.setgid(uid)
+                os.setuid(uid)
+                status = errno_of(call, *arguments) or 0
+            finally:
+                os._exit(status)
+        super().__init__(pid)
+
+    def status(self) -> int:
+        """Waits for the call's errno, which may be 0, or for a negated signal."""
+        self.wait("the child")
+        return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+
+    def wait_until_blocked(self) -> None:
+        status = Path(f"/proc/{self.pid}/status")
+        wait_until(lambda: "State:\tD" in status.read_text(), "the child to block")
+
+    def kill(self) -> None:
+        self.send(signal.SIGKILL)
+        assert self.status() == -signal.SIGKILL
+
+
+def errno_as_nobody(call: Callable[..., object], *arguments: object) -> int:
+    return Child(call, *arguments, uid=NOBODY).status()
+
+
+def device_path() -> str:
+    return f"/dev/{kernel.hook_driver()}"
 
 
 @contextlib.contextmanager
@@ -91,7 +175,7 @@ def backing_close(fd: int, entry: int) -> None:
 
 class Table:
     def __init__(self) -> None:
-        with opened("/dev/fuse", os.O_RDWR) as device:
+        with opened(device_path(), os.O_RDWR) as device:
             self.fd = fcntl.ioctl(device, IOC_BACKING_TABLE_NEW)
 
     def add(self, path: Path, flags: int = os.O_RDONLY) -> int:
@@ -112,43 +196,70 @@ class Table:
 class Connection:
     """A mount, whose requests wait for INIT until `serve` is called."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, owner: int = 0) -> None:
         root.mkdir()
         self.root = root
         self.file = root / "file"
         self.server: subprocess.Popen[bytes] | None = None
-        self.fd = os.open("/dev/fuse", os.O_RDWR)
-        options = f"fd={self.fd},rootmode=40000,user_id=0,group_id=0"
-        kernel.mount("hook-test", root, "fuse", data=options)
+        self.fd = os.open(device_path(), os.O_RDWR)
+        options = f"fd={self.fd},rootmode=40000,user_id={owner},group_id=0,allow_other"
+        kernel.mount("hook-test", root, kernel.hook_driver(), data=options)
         # stat() would wait for INIT.
         mounts = (
             line.split() for line in Path("/proc/thread-self/mountinfo").read_text().splitlines()
         )
         device = next(fields[2] for fields in mounts if fields[4] == str(root))
-        self._fusectl = Path("/sys/fs/fuse/connections", device.partition(":")[2])
+        connections = root.parent / "connections"
+        if not connections.exists():
+            connections.mkdir()
+            kernel.mount("none", connections, f"{kernel.hook_driver()}ctl")
+        self.fusectl = connections / device.partition(":")[2]
 
-    def serve(self, content: bytes, passthrough: bool = True) -> None:
+    def serve(self, content: bytes, flags: Init = Init.PASSTHROUGH, uid: int = 0) -> None:
         with open(os.memfd_create("content"), "wb") as data:
             data.write(content)
             data.flush()
             with open(os.memfd_create("control"), "wb") as shared:
                 shared.truncate(ctypes.sizeof(Control))
                 self.control = Control.from_buffer(mmap.mmap(shared.fileno(), 0))
-                self.control.passthrough = passthrough
-                fds = data.fileno(), shared.fileno()
-                command = [PROGRAMS / "server", f"/dev/fd/{self.fd}", *map(str, fds)]
-                self.server = subprocess.Popen(command, pass_fds=(self.fd, *fds))
+                self.control.init_flags = flags
+                self.control.uid = uid
+                fds = self.fd, data.fileno(), shared.fileno()
+                self.server = subprocess.Popen([PROGRAMS / "server", *map(str, fds)], pass_fds=fds)
         self.root.stat()
 
     def upcalls(self, op: Op) -> int:
         return self.control.requests[op]
 
+    def wait_for(self, op: Op, count: int = 1) -> None:
+        wait_until(lambda: self.upcalls(op) >= count, f"the server to get {op.name}")
+
+    def last(self, op: Op, layout: str) -> tuple[int, ...]:
+        """The first fields of the last such request."""
+        return struct.unpack_from(layout, self.control.arguments[op])
+
+    def catch_up(self) -> None:
+        """Returns once the server has seen all that the kernel has sent."""
+        os.statvfs(self.root)
+
+    def wait_until_idle(self) -> None:
+        wait_until(lambda: not self.waiting(), "every request to end")
+
+    @contextlib.contextmanager
+    def holding(self, op: Op) -> Iterator[None]:
+        """The server answers these requests only after the block, and others as usual."""
+        self.control.held[op] = True
+        try:
+            yield
+        finally:
+            self.control.held[op] = False
+
     def waiting(self) -> int:
         """How many requests wait for the server."""
-        return int((self._fusectl / "waiting").read_text())
+        return int((self.fusectl / "waiting").read_text())
 
     def abort(self) -> None:
-        (self._fusectl / "abort").write_text("1")
+        (self.fusectl / "abort").write_text("1")
 
     def join(self, table_fd: int) -> None:
         fcntl.ioctl(self.fd, IOC_BACKING_TABLE_JOIN, struct.pack("i", table_fd))

@@ -3,18 +3,21 @@
 
 import contextlib
 import ctypes
+import errno
 import mmap
 import os
 import platform
+import re
 import socket
 import struct
 import subprocess
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from ctypes import c_int32, c_uint8, c_uint32, c_uint64
+from pathlib import Path
 
 import pytest
-from connection import PROGRAMS, Connection, Op, opened
+from connection import FILE_SIZE, PROGRAMS, Connection, Op, errno_of, opened
 
 from harness import kernel
 from harness.programs import wait_until
@@ -22,10 +25,16 @@ from harness.programs import wait_until
 PASS = 0
 REPLY = 1
 
+BPF_MAP_CREATE = 0
+BPF_PROG_LOAD = 5
+BPF_MAP_GET_FD_BY_ID = 14
 BPF_LINK_CREATE = 28
 BPF_LINK_UPDATE = 29
 BPF_LINK_DETACH = 34
 BPF_STRUCT_OPS = 44
+BPF_MAP_TYPE_ARRAY = 2
+BPF_PROG_TYPE_SYSCALL = 31
+BPF_F_SLEEPABLE = 16
 BUFFER = 16384
 
 
@@ -77,24 +86,16 @@ def backing(entry: int, pos: int, size: int) -> Step:
     return Step(3, entry, pos, size)
 
 
-def serve(entry: int) -> Step:
-    return Step(4, entry)
-
-
-def passthrough(entry: int) -> Step:
-    return Step(5, entry)
+def serve(entry: int, size: int = FILE_SIZE) -> Step:
+    return Step(4, entry, 0, size)
 
 
 def hold() -> Step:
-    return Step(6)
-
-
-def user_read(address: int, size: int) -> Step:
-    return Step(7, 0, address, size)
+    return Step(5)
 
 
 def split(size: int) -> Step:
-    return Step(8, 0, 0, size)
+    return Step(6, 0, 0, size)
 
 
 def bpf(command: int, *words: int) -> int:
@@ -102,6 +103,29 @@ def bpf(command: int, *words: int) -> int:
     number = {"x86_64": 321, "aarch64": 280}[platform.machine()]
     attributes = struct.pack(f"{len(words)}I", *words)
     return kernel.checked(kernel.libc.syscall(number, command, attributes, len(attributes)))
+
+
+def wait_for_tasks_trace_rcu() -> None:
+    """A sleepable program lets go of its maps a grace period after it is closed."""
+
+    def address_words(buffer: ctypes.Array) -> tuple[int, int]:
+        return struct.unpack("II", struct.pack("Q", ctypes.addressof(buffer)))
+
+    array = bpf(BPF_MAP_CREATE, BPF_MAP_TYPE_ARRAY, 4, 4, 1)
+    map_id = int(re.search(r"map_id:\s*(\d+)", Path(f"/proc/self/fdinfo/{array}").read_text())[1])
+    # r1 = array, which takes two slots; r0 = 0; exit
+    instructions = [(0x18, 0x11, array), (0, 0, 0), (0xB7, 0, 0), (0x95, 0, 0)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("BBxxi", *i) for i in instructions))
+    licence = ctypes.create_string_buffer(b"GPL")
+    head = BPF_PROG_TYPE_SYSCALL, len(instructions), *address_words(code), *address_words(licence)
+    no_log_or_version = [0] * 5
+    os.close(bpf(BPF_PROG_LOAD, *head, *no_log_or_version, BPF_F_SLEEPABLE))
+    os.close(array)
+
+    def freed() -> bool:
+        return errno_of(lambda: os.close(bpf(BPF_MAP_GET_FD_BY_ID, map_id))) == errno.ENOENT
+
+    wait_until(freed, "a grace period of RCU Tasks Trace")
 
 
 def load(name: str, dev_fd: int, cookie: int = 0) -> list[int]:

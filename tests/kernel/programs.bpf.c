@@ -31,9 +31,7 @@ int bpf_fuse_arg_read(struct fuse_bpf_ctx *ctx, __u32 arg, __u32 offset, void *b
 		      __u32 size) __ksym;
 int bpf_fuse_reply_write(struct fuse_bpf_ctx *ctx, __u32 arg, const void *buf, __u32 size) __ksym;
 int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 id, __u64 pos, __u32 size) __ksym;
-int bpf_fuse_reply_passthrough(struct fuse_bpf_ctx *ctx, __u32 id) __ksym;
 int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
-int bpf_copy_from_user_str(void *buf, __u32 size, const void *user, __u64 flags) __ksym;
 
 #define HOLD_ROUNDS (1 << 16)
 
@@ -74,12 +72,18 @@ static int hold(void)
 	return 0;
 }
 
-static int serve(struct fuse_bpf_ctx *ctx, __u32 entry)
+static int serve(struct fuse_bpf_ctx *ctx, __u32 entry, __u32 end)
 {
 	struct fuse_read_in in = {};
 	int err = bpf_fuse_arg_read(ctx, 0, 0, &in, sizeof(in));
 
-	return err < 0 ? err : bpf_fuse_reply_backing(ctx, entry, in.offset, in.size);
+	if (err < 0)
+		return err;
+	if (in.offset >= end)
+		return 0;
+	if (in.size > end - in.offset)
+		in.size = end - in.offset;
+	return bpf_fuse_reply_backing(ctx, entry, in.offset, in.size);
 }
 
 static int step_call(struct run *run, const struct step *step)
@@ -97,13 +101,9 @@ static int step_call(struct run *run, const struct step *step)
 	case STEP_BACKING:
 		return bpf_fuse_reply_backing(ctx, step->index, step->offset, step->size);
 	case STEP_SERVE:
-		return serve(ctx, step->index);
-	case STEP_PASSTHROUGH:
-		return bpf_fuse_reply_passthrough(ctx, step->index);
+		return serve(ctx, step->index, step->size);
 	case STEP_SPLIT:
 		return bpf_fuse_read_split(ctx, step->size);
-	case STEP_USER_READ:
-		return bpf_copy_from_user_str(memory.sink, bounded_size, (void *)step->offset, 0);
 	default:
 		return hold();
 	}
@@ -123,7 +123,7 @@ static long step_run(__u64 index, struct run *run)
 	return 0;
 }
 
-HOOK(scripted, "struct_ops.s/request")
+HOOK(scripted, "struct_ops/request")
 {
 	struct script *script = &memory.scripts[ctx->opcode % SCRIPT_OPCODES];
 	struct run run = { .ctx = ctx, .script = script };
@@ -143,54 +143,38 @@ HOOK(scripted, "struct_ops.s/request")
 	return run.failed ? script->verdict_on_failure : script->verdict;
 }
 
-HOOK(stores_to_ctx, "struct_ops.s/request")
+HOOK(stores_to_ctx, "struct_ops/request")
 {
 	ctx->out_size[0] = 1 << 20;
 	return 0;
 }
 
-HOOK(reads_into_ctx, "struct_ops.s/request")
+HOOK(reads_into_ctx, "struct_ops/request")
 {
 	return bpf_fuse_arg_read(ctx, 0, 0, ctx, 8);
 }
 
-HOOK(forges_ctx, "struct_ops.s/request")
+HOOK(forges_ctx, "struct_ops/request")
 {
 	__u64 forged[16] = { ctx->nodeid };
 
-	return bpf_fuse_reply_passthrough((void *)forged, 1);
+	return bpf_fuse_read_split((void *)forged, 1);
 }
 
-HOOK(shifts_ctx, "struct_ops.s/request")
+HOOK(shifts_ctx, "struct_ops/request")
 {
-	return bpf_fuse_reply_passthrough((void *)ctx + 8, 1);
+	return bpf_fuse_read_split((void *)ctx + 8, 1);
 }
 
-HOOK(overruns_buffer, "struct_ops.s/request")
+HOOK(overruns_buffer, "struct_ops/request")
 {
 	return bpf_fuse_reply_write(ctx, 0, memory.source, sizeof(memory.source) + 1);
 }
 
-HOOK(sleeps_unasked, "struct_ops/request")
+HOOK(may_sleep, "struct_ops.s/request")
 {
-	return bpf_fuse_reply_backing(ctx, 1, 0, 1);
-}
-
-/* These two would wait for the lock of a mapping, which the request's caller may hold. */
-HOOK(reads_a_task, "struct_ops.s/request")
-{
-	__u64 word;
-
-	return (int)bpf_copy_from_user_task(&word, sizeof(word), (void *)ctx->nodeid,
-					    bpf_get_current_task_btf(), 0);
-}
-
-HOOK(walks_a_stack, "struct_ops.s/request")
-{
-	__u64 frame;
-
 	(void)ctx;
-	return (int)bpf_get_task_stack(bpf_get_current_task_btf(), &frame, sizeof(frame), 0);
+	return 0;
 }
 
 SEC(".struct_ops.link") struct fuse_bpf_ops has_no_program;
@@ -205,7 +189,7 @@ struct tcp_congestion_ops {
 
 SEC("struct_ops/init") void other_init(void **args)
 {
-	bpf_fuse_reply_passthrough(args[0], 1);
+	bpf_fuse_read_split(args[0], 1);
 }
 
 SEC(".struct_ops.link")

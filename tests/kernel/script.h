@@ -17,10 +17,8 @@ enum step_call {
 	STEP_ARG_READ, /* argument `index`, from `offset`, into the sink */
 	STEP_WRITE, /* the source, from `offset`, to argument `index` */
 	STEP_BACKING, /* entry `index`, from `offset` */
-	STEP_SERVE, /* entry `index`, the range that the READ asks for */
-	STEP_PASSTHROUGH, /* entry `index` */
+	STEP_SERVE, /* entry `index`, what the READ asks for of its first `size` bytes */
 	STEP_HOLD, /* spin until `hold` is cleared */
-	STEP_USER_READ, /* the caller's string at address `offset`, into the sink */
 	STEP_SPLIT, /* at `size` */
 };
 

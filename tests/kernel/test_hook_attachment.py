@@ -6,13 +6,23 @@ import errno
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
+from pathlib import Path
 
 import pytest
-from connection import Op, errno_of, opened, page_read_errno
-from program import BPF_LINK_DETACH, BPF_LINK_UPDATE, PASS, bpf, hold, load, passthrough, serve
+from connection import Op, device_path, errno_of, opened, page_read_errno
+from program import (
+    BPF_LINK_DETACH,
+    BPF_LINK_UPDATE,
+    PASS,
+    bpf,
+    hold,
+    load,
+    serve,
+    wait_for_tasks_trace_rcu,
+)
 
 from harness import kernel
-from harness.programs import wait_until
+from harness.programs import run, wait_until
 
 pytestmark = pytest.mark.hook
 
@@ -57,6 +67,24 @@ def mirror(table, backing_file, served):
     return table.add(backing_file)
 
 
+@pytest.fixture
+def slow_disk(connect, scratch, backing_file):
+    """A connection that serves a disk, and the path of the backing file's copy on that disk."""
+    image, point = scratch / "image", scratch / "disk"
+    run("mkfs.ext4", "-q", "-O", "^has_journal", "-d", backing_file.parent, image, "2M")
+    disk = connect(serve=False, join=False)
+    disk.serve(image.read_bytes())
+    disk.control.direct_io = True
+    # The guest has no udev to make this node before the driver is loaded.
+    if not Path("/dev/loop-control").exists():
+        run(Path("/proc/sys/kernel/modprobe").read_text().strip(), "loop")
+    point.mkdir()
+    run("mount", "-t", "ext4", "-o", "loop,ro", disk.file, point)
+    yield disk, point / backing_file.name
+    kernel.umount(point, kernel.MNT_DETACH)
+    wait_until(lambda: disk.upcalls(Op.RELEASE) == disk.upcalls(Op.OPEN), "the loop device to go")
+
+
 @pytest.mark.parametrize(
     ("name", "complaint"),
     [
@@ -65,9 +93,7 @@ def mirror(table, backing_file, served):
         ("forges_ctx", "must point to scalar|R1 is fp expected STRUCT fuse_bpf_ctx"),
         ("shifts_ctx", "expected pointer to STRUCT fuse_bpf_ctx"),
         ("overruns_buffer", "leads to invalid memory access"),
-        ("sleeps_unasked", "program must be sleepable"),
-        ("reads_a_task", "cannot use helper bpf_copy_from_user_task"),
-        ("walks_a_stack", "cannot use helper bpf_get_task_stack"),
+        ("may_sleep", "attach to unsupported member request"),
         ("other_ops", "arg#?0"),
         ("has_no_program", "attach: Invalid argument"),
     ],
@@ -78,9 +104,16 @@ def test_a_program_that_breaks_the_rules_is_refused(connect, name, complaint):
 
 
 def test_only_a_mounted_fuse_device_can_be_attached_to(programs, table):
-    with opened("/dev/fuse", os.O_RDWR) as unmounted:
+    with opened(device_path(), os.O_RDWR) as unmounted:
         assert errno_of(programs[0].attach, unmounted) == errno.ENOTCONN
     assert errno_of(programs[0].attach, table.fd) == errno.EINVAL
+
+
+def test_the_module_refuses_a_connection_of_the_kernels_own_fuse(programs):
+    if kernel.hook_driver() == "fuse":
+        pytest.skip("this kernel has only one FUSE")
+    with opened("/dev/fuse", os.O_RDWR) as foreign:
+        assert errno_of(programs[0].attach, foreign) == errno.EINVAL
 
 
 def test_a_connection_and_a_map_each_have_one_link(connect, conn, program, programs):
@@ -132,18 +165,32 @@ def test_an_aborted_connection_is_not_answered(conn, program, entry, stored):
     assert script.runs == 1
 
 
-def test_detaching_waits_for_its_own_running_programs_only(
-    connect, conn, program, programs, entry, stored
-):
-    programs[1].attach(connect().fd)
+def test_detaching_waits_for_a_running_program(conn, program, entry, stored):
     conn.control.direct_io = True
     program.on(Op.READ, hold(), serve(entry))
     with opened(conn.file) as fd, ThreadPoolExecutor() as pool:
         with program.holding(lambda: os.read(fd, 100)) as reader:
             closer = pool.submit(program.close_link)
             assert not wait([closer], timeout=0.5).done
-            programs[1].close_link()
         assert reader.result() == stored[:100]
+
+
+def test_a_caller_that_waits_for_a_disk_holds_up_nobody(conn, program, table, slow_disk, stored):
+    disk, path = slow_disk
+    entry = table.add(path)
+    program.on(Op.READ, serve(entry))
+    with ThreadPoolExecutor() as pool:
+        with disk.holding(Op.READ):
+            reads = disk.upcalls(Op.READ)
+            reader = pool.submit(conn.file.read_bytes)
+            try:
+                disk.wait_for(Op.READ, reads + 1)
+            finally:
+                table.remove(entry)
+            wait_for_tasks_trace_rcu()
+            pool.submit(program.close_link).result(30)
+            assert not reader.done()
+        assert reader.result()[:4096] == stored[:4096]
 
 
 def test_a_running_program_outlasts_server_and_table(conn, program, table, entry, stored):
@@ -179,20 +226,16 @@ def test_attaching_and_detaching_under_load(conn, program, mirror, served, direc
     assert script.runs > 0 and conn.upcalls(Op.READ) > 0
 
 
-@pytest.mark.parametrize("op", [Op.READ, Op.OPEN], ids=lambda op: op.name)
-def test_closing_entries_under_load(conn, program, table, backing_file, mirror, served, op):
-    # An inode takes one backing file at a time, so an open during a change of entry may fail.
-    allowed = {errno.EIO} if op == Op.OPEN else set()
-    steps = [serve(mirror)] if op == Op.READ else [program.write(bytes(16)), passthrough(mirror)]
-    script = program.on(op, *steps, on_failure=PASS)
-    last = script.steps[len(steps) - 1]
-    with readers(conn.file, served, allowed) as progress:
+def test_closing_entries_under_load(conn, program, table, backing_file, mirror, served):
+    script = program.on(Op.READ, serve(mirror), on_failure=PASS)
+    step = script.steps[0]
+    with readers(conn.file, served) as progress:
         for _ in range(10):
-            table.remove(last.index)
+            table.remove(step.index)
             progress()
-            last.index = table.add(backing_file)
+            step.index = table.add(backing_file)
             progress()
-    assert 0 < conn.upcalls(op) < script.runs
+    assert 0 < conn.upcalls(Op.READ) < script.runs
 
 
 @pytest.mark.parametrize("direct_io", [False, True])

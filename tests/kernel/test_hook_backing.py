@@ -1,40 +1,30 @@
 # SPDX-License-Identifier: Apache-2.0
-"""The shared table of backing files, and the kfuncs that use it."""
+"""The shared table of backing files, and the replies that come from it."""
 
 import errno
 import fcntl
 import mmap
 import os
+import struct
 
 import pytest
 from connection import (
     IOC_BACKING_TABLE_NEW,
+    Init,
     Op,
+    Open,
     Table,
     backing_close,
     backing_open,
+    errno_as_nobody,
     errno_of,
     opened,
 )
-from program import PASS, backing, hold, passthrough, serve
+from program import PASS, backing, hold, serve
 
 from harness import kernel
 
 pytestmark = pytest.mark.hook
-
-NOBODY = 65534
-OPEN_OUT = bytes(16)
-
-
-def errno_as_nobody(call, *arguments):
-    if (child := os.fork()) == 0:
-        status = 0
-        try:
-            os.setuid(NOBODY)
-            status = errno_of(call, *arguments) or 0
-        finally:
-            os._exit(status)
-    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
 def test_the_table_needs_cap_sys_admin(conn, table, entry, backing_file):
@@ -67,7 +57,7 @@ def test_only_regular_files_of_plain_filesystems_are_accepted(connect, table, sc
     assert errno_of(table.add, __file__, os.O_PATH) == errno.EINVAL
     assert errno_of(table.add, "/proc/self/ns/mnt") == errno.EINVAL
     # This mount has no stack depth to give it away, and yet might join later.
-    assert errno_of(table.add, connect(join=False, passthrough=False).file) == errno.ELOOP
+    assert errno_of(table.add, connect(join=False, flags=Init.NONE).file) == errno.ELOOP
 
     top, bottom, overlay = (scratch / name for name in ("top", "bottom", "overlay"))
     for directory in top, bottom, overlay:
@@ -94,7 +84,7 @@ def test_a_connection_joins_once_and_only_a_table(connect, table, backing_file):
 def test_two_connections_share_entries_and_outlive_the_descriptor(
     connect, programs, table, backing_file, stored
 ):
-    first, second = connect(), connect(passthrough=False)
+    first, second = connect(), connect(flags=Init.NONE)
     entry = backing_open(first.fd, backing_file)
     table.close()
     for conn, program in zip((first, second), programs, strict=True):
@@ -129,21 +119,21 @@ def test_a_page_fault_is_served_from_an_entry_on_disk(conn, program, table, scra
     assert conn.upcalls(Op.READ) == 0
 
 
-def test_an_entry_that_has_a_writer_is_not_waited_for(conn, program, table, scratch, stored):
+def test_an_entry_that_has_a_writer_is_not_waited_for(
+    conn, program, table, scratch, stored, served
+):
     (scratch / "on-disk").write_bytes(stored)
     conn.control.direct_io = True
-    script = program.on(Op.READ, backing(table.add(scratch / "on-disk"), 0, 10))
+    program.on(Op.READ, backing(table.add(scratch / "on-disk"), 0, 10))
     with opened(scratch / "on-disk", os.O_RDWR) as writer, opened(conn.file) as fd:
         assert os.pread(fd, 10, 0) == stored[:10]
         os.fsync(writer)
-        os.posix_fadvise(writer, 0, 0, os.POSIX_FADV_DONTNEED)
         # The read starts readahead, which on a fast disk may be done before it looks.
         outcomes = set()
         for _ in range(50):
             os.posix_fadvise(writer, 0, 0, os.POSIX_FADV_DONTNEED)
-            os.pread(fd, 10, 0)
-            outcomes.update(script.results)
-    assert -errno.EAGAIN in outcomes <= {10, -errno.EAGAIN}
+            outcomes.add(os.pread(fd, 10, 0))
+    assert served[:10] in outcomes <= {stored[:10], served[:10]}
 
 
 def test_an_entry_opened_for_direct_io_is_read_at_any_offset(conn, program, table, scratch, stored):
@@ -154,16 +144,58 @@ def test_an_entry_opened_for_direct_io_is_read_at_any_offset(conn, program, tabl
         assert os.pread(fd, 1000, 3) == stored[3:1003]
 
 
-def test_writes_and_entries_append_in_turn(conn, program, entry, stored):
+def test_a_range_of_an_entry_ends_the_reply(conn, program, entry, stored):
     conn.control.direct_io = True
     steps = program.write(b"<"), backing(entry, 9, 5000), program.write(b">"), backing(entry, 0, 3)
     script = program.on(Op.READ, *steps)
     with opened(conn.file) as fd:
-        assert os.read(fd, 8000) == b"<" + stored[9:5009] + b">" + stored[:3]
-    assert script.results == [0, 5000, 0, 3]
+        assert os.read(fd, 8000) == b"<" + stored[9:5009]
+    assert script.results == [0, 0, -errno.EBUSY, -errno.EBUSY]
 
 
-def test_a_bad_read_of_an_entry_appends_nothing(conn, program, table, entry, backing_file):
+@pytest.mark.parametrize("direct_io", [False, True])
+@pytest.mark.parametrize("fault", ["short", "past the end", "write-only"])
+def test_a_range_that_cannot_be_read_whole_goes_to_the_server(
+    conn, program, table, entry, backing_file, served, fault, direct_io
+):
+    conn.control.direct_io = direct_io
+    step = {
+        "short": backing(entry, len(served) - 99, 100),
+        "past the end": backing(entry, 2**62, 100),
+        "write-only": backing(table.add(backing_file, os.O_WRONLY), 0, 100),
+    }[fault]
+    script = program.on(Op.READ, step)
+    with opened(conn.file) as fd:
+        assert os.read(fd, 200) == served[:200]
+    conn.wait_until_idle()
+    assert script.results == [0]
+    assert script.runs == conn.upcalls(Op.READ) > 0
+
+
+def test_a_range_is_read_only_for_a_reply(conn, program, entry, served):
+    conn.control.direct_io = True
+    buffer = bytearray(b"\xee" * 100)
+    with opened(conn.file) as fd:
+        program.on(Op.READ, backing(entry, 0, 100), verdict=-errno.EXDEV)
+        assert errno_of(os.readv, fd, [buffer]) == errno.EXDEV
+        program.on(Op.READ, backing(entry, 0, 100), verdict=PASS)
+        assert os.preadv(fd, [buffer], len(served) - 10) == 10
+    assert buffer == served[-10:] + b"\xee" * 90
+
+
+def test_a_range_keeps_an_entry_that_is_closed_before_it_is_read(
+    conn, program, table, entry, stored
+):
+    conn.control.direct_io = True
+    program.on(Op.READ, serve(entry), hold())
+    buffer = bytearray(b"\xee" * 100)
+    with opened(conn.file) as fd:
+        with program.holding(lambda: os.readv(fd, [buffer])) as reader:
+            table.remove(entry)
+        assert (reader.result(), buffer) == (100, stored[:100])
+
+
+def test_a_bad_range_leaves_the_reply_as_it_was(conn, program, table, entry, backing_file):
     conn.control.direct_io = True
     closed = table.add(backing_file)
     table.remove(closed)
@@ -172,13 +204,10 @@ def test_a_bad_read_of_an_entry_appends_nothing(conn, program, table, entry, bac
         (backing(closed, 0, 1), -errno.ENOENT),
         (backing(2**31, 0, 1), -errno.ENOENT),
         (backing(2**32 - 1, 0, 1), -errno.ENOENT),
-        (backing(table.add(backing_file, os.O_WRONLY), 0, 1), -errno.EBADF),
         (backing(entry, 0, 100), -errno.E2BIG),
         (backing(entry, 0, 2**32 - 1), -errno.E2BIG),
         (backing(entry, 2**63 - 1, 1), -errno.EINVAL),
         (backing(entry, 2**64 - 1, 1), -errno.EINVAL),
-        (backing(entry, 2**62, 1), 0),
-        (backing(entry, 0, 0), 0),
     ]
     with opened(conn.file) as fd:
         for step, result in cases:
@@ -191,80 +220,31 @@ def test_a_connection_that_has_not_joined_has_no_entries(connect, programs, back
     conn, program = connect(join=False), programs[0]
     private = backing_open(conn.fd, backing_file)
     program.attach(conn.fd)
-    opens = program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(private))
     reads = program.on(Op.READ, serve(private), on_failure=PASS)
     assert conn.file.read_bytes() == served
-    assert (opens.results, reads.results) == ([0, -errno.ENXIO], [-errno.ENXIO])
+    assert reads.results == [-errno.ENXIO]
 
 
-def test_passthrough_reads_and_maps_the_entry(conn, program, entry, backing_file, stored):
-    program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry))
+@pytest.mark.parametrize("opener", ["server", "program"])
+def test_passthrough_reads_and_maps_the_entry(conn, program, entry, backing_file, stored, opener):
+    if opener == "server":
+        conn.control.open_flags, conn.control.backing_id = Open.PASSTHROUGH, entry
+    else:
+        program.on(Op.OPEN, program.write(struct.pack("QIi", 0, Open.PASSTHROUGH, entry)))
     reads = program.on(Op.READ, verdict=PASS)
     with opened(conn.file) as fd, mmap.mmap(fd, 0, prot=mmap.PROT_READ) as mapped:
         assert os.read(fd, 2 * len(stored)) == mapped[:] == stored
         with opened(backing_file, os.O_WRONLY) as direct:
             os.write(direct, b"same pages")
         assert mapped[:10] == b"same pages"
-    assert (conn.upcalls(Op.OPEN), reads.runs) == (0, 0)
+    assert (conn.upcalls(Op.OPEN), reads.runs) == (opener == "server", 0)
 
 
-def test_the_server_and_the_program_can_both_open_one_inode(conn, program, entry, stored):
-    conn.control.backing_id = entry
-    with opened(conn.file) as by_server:
-        program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry))
-        with opened(conn.file) as by_program:
-            assert os.read(by_server, 100) == os.read(by_program, 100) == stored[:100]
-    assert conn.upcalls(Op.OPEN) == 1
-
-
-def test_passthrough_needs_a_complete_reply_to_open(conn, program, entry, stored):
-    script = program.on(
-        Op.OPEN,
-        passthrough(entry),
-        program.write(OPEN_OUT[:15]),
-        passthrough(entry),
-        program.write(OPEN_OUT[15:]),
-        passthrough(entry + 1),
-        passthrough(entry),
-        passthrough(entry),
-    )
-    assert conn.file.read_bytes() == stored
-    assert script.results == [-errno.EINVAL, 0, -errno.EINVAL, 0, -errno.ENOENT, 0, -errno.EBUSY]
-
-    script = program.on(Op.OPENDIR, program.write(OPEN_OUT), passthrough(entry))
-    os.close(os.open(conn.root, os.O_RDONLY))
-    assert script.results == [0, -errno.EINVAL]
-
-
-def test_passthrough_must_have_been_negotiated(connect, programs, entry, served):
-    conn, program = connect(passthrough=False), programs[0]
-    program.attach(conn.fd)
-    script = program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry))
-    assert conn.file.read_bytes() == served
-    assert script.results == [0, -errno.EOPNOTSUPP]
-
-
-def test_an_abandoned_passthrough_has_no_effect(conn, program, entry, served):
-    program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry), verdict=PASS)
-    assert conn.file.read_bytes() == served
-    program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry), verdict=-errno.EXDEV)
-    assert errno_of(conn.file.read_bytes) == errno.EXDEV
-
-
-def test_only_a_writable_entry_backs_an_open_for_writing(conn, program, table, entry, backing_file):
-    conn.control.backing_id = entry
-    script = program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry), on_failure=PASS)
+def test_only_a_writable_entry_backs_an_open_for_writing(conn, table, entry, backing_file):
+    conn.control.open_flags, conn.control.backing_id = Open.PASSTHROUGH, entry
     assert errno_of(os.open, conn.file, os.O_RDWR) == errno.EIO
-    assert (script.results, conn.upcalls(Op.OPEN)) == ([0, -errno.EACCES], 1)
 
-    program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(table.add(backing_file, os.O_RDWR)))
+    conn.control.backing_id = table.add(backing_file, os.O_RDWR)
     with opened(conn.file, os.O_RDWR) as fd:
         os.write(fd, b"written")
     assert backing_file.read_bytes()[:7] == b"written"
-
-
-def test_an_open_keeps_an_entry_that_is_closed_before_it_ends(conn, program, table, entry, stored):
-    program.on(Op.OPEN, program.write(OPEN_OUT), passthrough(entry), hold())
-    with program.holding(conn.file.read_bytes) as reader:
-        table.remove(entry)
-    assert reader.result() == stored

@@ -11,7 +11,7 @@ import struct
 
 import pytest
 from connection import FILE_NODE, Op, errno_of, opened, page_read_errno
-from program import PASS, REPLY, arg_read, backing, serve, split, user_read
+from program import PASS, REPLY, arg_read, backing, serve, split
 
 from harness import kernel
 from harness.programs import run, wait_until
@@ -159,7 +159,7 @@ def test_the_rest_of_a_cached_page_is_zeroed(conn, program):
 
 def test_a_short_direct_read_leaves_the_rest_of_the_buffer_alone(conn, program, entry, stored):
     conn.control.direct_io = True
-    program.on(Op.READ, program.write(stored[:5000]), backing(entry, len(stored) - 10, PAGE))
+    program.on(Op.READ, program.write(stored[:5000]), backing(entry, len(stored) - 10, 10))
     count, memory = read_into_marked_buffer(conn.file, 5 * PAGE)
     assert count == 5010
     assert memory == (stored[:5000] + stored[-10:]).ljust(len(memory), b"\xee")
@@ -202,7 +202,7 @@ def test_a_split_read_goes_on_with_the_rest(conn, program, entry, stored, served
     assert (script.runs, conn.upcalls(Op.READ)) == (3, 3 * (verdict == PASS))
 
 
-def test_a_bad_split_changes_nothing(conn, program):
+def test_a_bad_split_changes_nothing(conn, program, entry, stored):
     script = program.on(Op.READ, split(10), program.write(b"cached"))
     with opened(conn.file) as fd:
         assert os.read(fd, 6) == b"cached"
@@ -213,6 +213,11 @@ def test_a_bad_split_changes_nothing(conn, program):
     with opened(conn.file) as fd:
         assert os.read(fd, 20) == b"direct"
     assert script.results == [-errno.EINVAL, -errno.EINVAL, 0, -errno.EINVAL]
+
+    script = program.on(Op.READ, program.write(b"<"), backing(entry, 0, 10), split(10))
+    with opened(conn.file) as fd:
+        assert os.read(fd, 20) == b"<" + stored[:10]
+    assert script.results == [0, 0, -errno.EINVAL]
 
 
 def test_a_direct_read_into_memory_that_cannot_be_written_fails(conn, program, entry):
@@ -239,21 +244,19 @@ def test_a_reply_can_go_to_a_kernel_buffer(conn, program, table, backing_file, s
     line = b"#!/bin/echo answered\n"
     backing_file.write_bytes(line)
     conn.control.direct_io = True
-    step = program.write(line) if source == "write" else serve(table.add(backing_file))
+    step = program.write(line) if source == "write" else serve(table.add(backing_file), len(line))
     program.on(Op.READ, step)
     assert run(conn.file).stdout == f"answered {conn.file}\n"
 
 
-def test_a_program_does_not_fault_on_the_page_that_it_is_filling(conn, program, entry, stored):
-    def address_of(memory):
-        return ctypes.addressof(ctypes.c_char.from_buffer(memory))
-
-    present = bytearray(b"here\0")
-    with opened(conn.file) as fd, mmap.mmap(fd, PAGE, access=mmap.ACCESS_COPY) as mapped:
-        steps = user_read(address_of(mapped), 8), user_read(address_of(present), 8), serve(entry)
-        script = program.on(Op.READ, *steps)
-        assert mapped[:] == stored[:PAGE]
-    assert script.results[:2] == [-errno.EFAULT, len(present)]
+def test_a_direct_read_can_go_to_a_mapping_of_the_same_file(conn, program, entry, stored):
+    conn.control.direct_io = True
+    program.on(Op.READ, serve(entry))
+    with opened(conn.file) as fd, mmap.mmap(fd, 2 * PAGE, access=mmap.ACCESS_COPY) as mapped:
+        with memoryview(mapped)[:PAGE] as window:
+            assert os.preadv(fd, [window], 7) == PAGE
+        assert mapped[:] == stored[7 : PAGE + 7] + stored[PAGE : 2 * PAGE]
+    assert conn.upcalls(Op.READ) == 0
 
 
 def test_a_failed_readahead_fails_the_read(conn, program):
