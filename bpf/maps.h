@@ -245,6 +245,8 @@ static inline __u32 use_index(const struct data_key *key)
 
 #define WINDOW_BLOCK_SHIFT 12
 #define WINDOW_WORDS 64
+#define WINDOW_SOURCES 2
+#define WINDOW_MAX_SPLITS 1024
 
 struct window_key {
 	__u64 connection;
@@ -252,9 +254,15 @@ struct window_key {
 	__u64 index;
 };
 
-struct window {
+struct window_source {
 	struct data_key data;
 	__u64 blocks[WINDOW_WORDS];
+};
+
+struct window {
+	struct window_source sources[WINDOW_SOURCES];
+	__u64 file_size; /* if the file is known to end in this window, or else 0 */
+	__u64 splits; /* of reads. It stops at its maximum, so that readers then share the line. */
 };
 
 /*

@@ -274,16 +274,28 @@ FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t kinds);
 FUSEBPF_API int32_t fusebpf_get_backing(struct fusebpf *fb, struct fusebpf_data_id id);
 
 /* Bit n % 64 of @blocks[n / 64] says that all of the window's block n is that block of @data. */
-struct fusebpf_window {
-	size_t size; /* sizeof(struct fusebpf_window) */
+struct fusebpf_window_source {
 	struct fusebpf_data_id data; /* published as a file */
 	uint64_t blocks[FUSEBPF_WINDOW_SIZE / FUSEBPF_WINDOW_BLOCK_SIZE / 64];
+};
+
+struct fusebpf_window {
+	size_t size; /* sizeof(struct fusebpf_window) */
+	struct fusebpf_window_source sources[2]; /* either may list no block */
+	/*
+	 * 0, or the file's size if that divided by FUSEBPF_WINDOW_SIZE is this window's index. Reads
+	 * then end there, so its last block may be listed too. Withdrawing this offset unsets it.
+	 */
+	uint64_t file_size;
 };
 
 /*
  * For a file that differs from published content only in places. A window holds on one connection,
  * for any node, published or not, and whatever fusebpf_withdraw_node() has withdrawn. Nothing keeps
  * a late publisher from undoing fusebpf_withdraw_range(), so the caller orders the two for a node.
+ *
+ * A file that only windows name may change, and readers then see what a read of it would. If such
+ * a read would wait, or comes short, the request goes to the daemon.
  */
 FUSEBPF_API int fusebpf_publish_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index,
 				       const struct fusebpf_window *window);
@@ -291,6 +303,11 @@ FUSEBPF_API bool fusebpf_has_window(struct fusebpf_conn *conn, uint64_t node, ui
 /* Take every block that has a byte of the range out of the node's windows. It cannot fail. */
 FUSEBPF_API void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
 					uint64_t length);
+/* The same, but each window then lists them as those of @data, if it has a source to spare. */
+FUSEBPF_API void fusebpf_redirect_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
+					uint64_t length, struct fusebpf_data_id data);
+/* How often BPF has split a read in the window since that last changed, up to 1,024. */
+FUSEBPF_API uint32_t fusebpf_get_splits(struct fusebpf_conn *conn, uint64_t node, uint64_t index);
 
 /* Free the room and the files that are no longer needed. Ranges are inclusive. */
 FUSEBPF_API void fusebpf_drop_data(struct fusebpf *fb, struct fusebpf_data_id id);

@@ -6,6 +6,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <bpf/bpf.h>
 
 #include "hash.h"
 #include "sized.h"
@@ -90,15 +91,23 @@ int fusebpf_publish_window(struct fusebpf_conn *conn, uint64_t node, uint64_t in
 {
 	struct fusebpf *fb = conn ? conn->fb : NULL;
 	struct known_window *known;
-	struct window value;
+	struct window value = { 0 };
 	int err;
 
 	if (!is_understood(window) || index > UINT64_MAX / FUSEBPF_WINDOW_SIZE)
 		return -EINVAL;
+	if (window->file_size && window->file_size / FUSEBPF_WINDOW_SIZE != index)
+		return -EINVAL;
 	if (!fb)
 		return -EOPNOTSUPP;
-	value.data = (struct data_key){ window->data.space, window->data.object };
-	memcpy(value.blocks, window->blocks, sizeof(value.blocks));
+	value.file_size = window->file_size;
+	for (int i = 0; i < WINDOW_SOURCES; i++) {
+		const struct fusebpf_window_source *source = &window->sources[i];
+
+		value.sources[i].data =
+			(struct data_key){ source->data.space, source->data.object };
+		memcpy(value.sources[i].blocks, source->blocks, sizeof(source->blocks));
+	}
 
 	pthread_mutex_lock(&fb->windows.lock);
 	known = window_find(conn, node, index);
@@ -122,28 +131,68 @@ bool fusebpf_has_window(struct fusebpf_conn *conn, uint64_t node, uint64_t index
 	return found;
 }
 
-/* The blocks are the file's, and the window has some of them. */
-static void window_clear(struct fusebpf *fb, struct known_window *known, uint64_t first,
-			 uint64_t last)
+uint32_t fusebpf_get_splits(struct fusebpf_conn *conn, uint64_t node, uint64_t index)
 {
-	struct window value = known->value;
-	uint64_t left = 0;
+	struct window_key key = { conn ? conn->slot : 0, node, index };
+	struct window value;
 
-	for (uint64_t i = 0; i < WINDOW_WORDS; i++) {
-		uint64_t word = known->key.index * WINDOW_WORDS + i;
-
-		if (word >= first / GROUP_BLOCKS && word <= last / GROUP_BLOCKS)
-			value.blocks[i] &= ~group_mask(word, first, last);
-		left |= value.blocks[i];
-	}
-	if (left)
-		window_set(fb, known, &value);
-	else
-		window_remove(fb, known);
+	if (!conn || bpf_map_lookup_elem(conn->fb->windows.map.fd, &key, &value))
+		return 0;
+	return value.splits;
 }
 
-void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
-			    uint64_t length)
+static bool is_empty(const struct window_source *source)
+{
+	for (int i = 0; i < WINDOW_WORDS; i++)
+		if (source->blocks[i])
+			return false;
+	return true;
+}
+
+/* The source that has @data, or else an empty one, which gets it. NULL if there is neither. */
+static struct window_source *source_for(struct window *window, const struct data_key *data)
+{
+	for (int i = 0; i < WINDOW_SOURCES; i++)
+		if (!memcmp(&window->sources[i].data, data, sizeof(*data)))
+			return &window->sources[i];
+	for (int i = WINDOW_SOURCES; i--;) {
+		if (is_empty(&window->sources[i])) {
+			window->sources[i].data = *data;
+			return &window->sources[i];
+		}
+	}
+	return NULL;
+}
+
+/* The blocks are the file's, and the window has some of them. With no @data they go nowhere. */
+static void window_move(struct fusebpf *fb, struct known_window *known, uint64_t first,
+			uint64_t last, const struct data_key *data)
+{
+	struct window value = known->value;
+	struct window_source *target = data ? source_for(&value, data) : NULL;
+	uint64_t end_block = value.file_size >> WINDOW_BLOCK_SHIFT;
+
+	for (uint64_t i = 0; i < WINDOW_WORDS; i++) {
+		uint64_t word = known->key.index * WINDOW_WORDS + i, mask;
+
+		if (word < first / GROUP_BLOCKS || word > last / GROUP_BLOCKS)
+			continue;
+		mask = group_mask(word, first, last);
+		for (int source = 0; source < WINDOW_SOURCES; source++)
+			value.sources[source].blocks[i] &= ~mask;
+		if (target)
+			target->blocks[i] |= mask;
+	}
+	if (!data && first <= end_block && end_block <= last)
+		value.file_size = 0;
+	if (is_empty(&value.sources[0]) && is_empty(&value.sources[1]) && !value.file_size)
+		window_remove(fb, known);
+	else
+		window_set(fb, known, &value);
+}
+
+static void move_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset, uint64_t length,
+		       const struct data_key *data)
 {
 	uint64_t last_byte = length > UINT64_MAX - offset ? UINT64_MAX : offset + length - 1;
 	uint64_t first = offset >> WINDOW_BLOCK_SHIFT, last = last_byte >> WINDOW_BLOCK_SHIFT;
@@ -159,15 +208,27 @@ void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t o
 		for (uint64_t index = low; index <= high; index++) {
 			known = window_find(conn, node, index);
 			if (known)
-				window_clear(conn->fb, known, first, last);
+				window_move(conn->fb, known, first, last, data);
 		}
 	} else {
 		HASH_ITER(hh, table->windows, known, next)
 			if (known->key.connection == conn->slot && known->key.node == node &&
 			    known->key.index >= low && known->key.index <= high)
-				window_clear(conn->fb, known, first, last);
+				window_move(conn->fb, known, first, last, data);
 	}
 	pthread_mutex_unlock(&table->lock);
+}
+
+void fusebpf_withdraw_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
+			    uint64_t length)
+{
+	move_range(conn, node, offset, length, NULL);
+}
+
+void fusebpf_redirect_range(struct fusebpf_conn *conn, uint64_t node, uint64_t offset,
+			    uint64_t length, struct fusebpf_data_id data)
+{
+	move_range(conn, node, offset, length, &(struct data_key){ data.space, data.object });
 }
 
 void windows_drop(struct fusebpf_conn *conn)

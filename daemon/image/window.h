@@ -8,11 +8,16 @@
 
 /*
  * Describe the window @index of a file that has been read, for the caller to publish. It gets the
- * blocks of one source: the one that has most of them.
+ * blocks of two of the file's sources, first of the one that has most of them. The file's last
+ * block is listed even if it is not full.
  */
 void window_describe(struct image *image, const struct image_entry *entry, uint64_t index,
 		     struct fusebpf_window *window);
-/* Take every block that has a byte of the range out of the window @index. */
-void window_exclude(struct fusebpf_window *window, uint64_t index, uint64_t offset, uint64_t end);
+/* Add to a source of the window @index every block that lies wholly in the range. */
+void window_include(struct fusebpf_window_source *source, uint64_t index, uint64_t offset,
+		    uint64_t end);
+/* Take out of it every block that has a byte of the range. */
+void window_exclude(struct fusebpf_window_source *source, uint64_t index, uint64_t offset,
+		    uint64_t end);
 
 #endif

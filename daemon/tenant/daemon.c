@@ -23,6 +23,9 @@
 /* As often as ext4 commits and libcephfs writes back. */
 #define CHECKPOINT_MS 5000
 #define HOUSEKEEPING_MS 1000
+#define JOIN_MS 1000
+/* For all mounts together, in each turn. */
+#define JOIN_BYTES (16 << 20)
 #define SWEEP_TURNS 5
 #define STALL_MS 1000
 #define PROBE_MS 3000
@@ -184,6 +187,16 @@ static unsigned int checkpoint_mounts(void *context)
 	return CHECKPOINT_MS;
 }
 
+static unsigned int join_blocks(void *context)
+{
+	int64_t budget = JOIN_BYTES;
+
+	for (struct mount *mount = NULL; (mount = mount_next_served(context, mount));)
+		if (mount->fs)
+			union_join(mount->fs, &budget);
+	return JOIN_MS;
+}
+
 static int start_services(struct daemon *daemon)
 {
 	struct tenant *tenant = &daemon->tenant;
@@ -205,6 +218,7 @@ static int start_services(struct daemon *daemon)
 	settings_start(&daemon->settings);
 	err = periodic_start(&tenant->checkpointer, checkpoint_mounts, tenant);
 	err = err ?: periodic_start(&daemon->prober, probe_cluster, &tenant->cluster);
+	err = err ?: periodic_start(&daemon->joiner, join_blocks, tenant);
 	err = err ?: periodic_start(&daemon->housekeeper, keep_house, daemon);
 	return err ?: periodic_start(&daemon->memory_watcher, pressure_watch, &daemon->pressure);
 }
@@ -384,6 +398,7 @@ static bool stop_services(struct daemon *daemon)
 
 	if (deadline_run(deadline_after(PROBE_MS), stop_prober, NULL, &daemon->prober))
 		return false;
+	periodic_stop(&daemon->joiner);
 	periodic_stop(&daemon->housekeeper);
 	periodic_stop(&tenant->checkpointer);
 	periodic_stop(&daemon->memory_watcher);

@@ -13,7 +13,7 @@ struct daemon {
 	char cache_path[PATH_MAX], pin_path[PATH_MAX];
 	int cache_fd; /* -1 for @no_cache */
 	struct error no_cache, no_pins;
-	struct periodic housekeeper, memory_watcher, prober;
+	struct periodic housekeeper, joiner, memory_watcher, prober;
 	unsigned int housekeeper_turns;
 };
 

@@ -6,6 +6,7 @@
 #include "image/publish.h"
 #include "tree/change.h"
 #include "union/blocks/fill.h"
+#include "union/blocks/windows.h"
 #include "union/copy_up.h"
 #include "union/open.h"
 
@@ -48,6 +49,8 @@ static int apply_change(struct node *node, struct attr *attr, unsigned int what)
 
 	guard(&node->copy_lock);
 	guard_read(&node->fs->tree_lock);
+	if (what & CHANGE_SIZE)
+		windows_forget_size(node);
 	if (what)
 		err = node_open(node, &obj) ?: store_change(obj, attr, what);
 	if (!err && (what & CHANGE_MTIME))

@@ -4,6 +4,8 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 
+#include "union/blocks/windows.h"
+
 #define MAX_IDLE_FILES 128
 /* The lowest quarter of the daemon's descriptors may stay open past that. */
 #define SPARE_SHARE 4
@@ -18,6 +20,8 @@ void file_cache_close(struct node *node, struct store_file *file)
 {
 	int err = file ? store_close(file) : 0;
 
+	if (file)
+		windows_close_copy(node);
 	if (err)
 		node->cell->lost_write = err;
 }

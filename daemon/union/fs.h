@@ -2,7 +2,7 @@
 /*
  * A mount's state.
  *
- * Lock order: node.copy_lock > unionfs.tree_lock > node.share_lock > node.map_lock or unionfs.lock.
+ * Lock order: node.copy_lock > unionfs.tree_lock > node.share_lock > node.map_lock > unionfs.lock.
  * Nobody waits for a second copy_lock. unionfs.wake_lock and node.journal.lock follow tree_lock.
  */
 #ifndef UNION_FS_H
@@ -38,6 +38,7 @@ struct unionfs {
 	struct store_obj *index; /* tree; NULL until it exists */
 	bool whole_copies;
 	bool is_volatile;
+	bool copies_back; /* BPF may read the files of the upper layer */
 	struct tree_kernel kernel;
 	struct node *root;
 	struct usage usage;
@@ -52,6 +53,8 @@ struct unionfs {
 	pthread_rwlock_t tree_lock;
 	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
 	atomic_bool changed;
+	atomic_bool is_busy; /* a request has come since the last union_join() */
+	_Atomic uint64_t mirror_charge; /* see blocks/mirror.c */
 	atomic_int lost_write; /* until a sync reports it */
 	_Atomic uint64_t moves; /* tree; new names of directories and of files that borrow */
 	_Atomic uint64_t commits, synced_commits;
@@ -66,6 +69,7 @@ struct unionfs {
 	unsigned int unsaved_count; /* lock */
 	uint64_t *small_ids; /* lock; see blocks/small.h */
 	size_t small_count; /* lock */
+	struct join_watch *watches; /* lock; see blocks/join.c */
 	TAILQ_HEAD(, node) recorded; /* lock */
 	unsigned int recorded_count; /* lock */
 

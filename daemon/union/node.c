@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cache/cache.h"
 #include "layer/blocks.h"
+#include "union/blocks/windows.h"
 #include "union/file_cache.h"
 #include "union/open.h"
 #include "union/recover/restore.h"
@@ -158,6 +159,8 @@ int node_get_as_is(struct unionfs *fs, uint64_t id, struct node **out)
 
 	if (entry == image_root(fs->image))
 		id = TREE_ROOT_ID;
+	if (!fs->is_busy)
+		fs->is_busy = true;
 	guard(&fs->lock);
 	*out = hold_by_id(fs, id);
 	if (*out)
@@ -291,6 +294,7 @@ static void close_copy(struct node *node, int unreported)
 {
 	int err = node->file.open ? store_close(node->file.open) : 0;
 
+	windows_close_copy(node);
 	if (node_has_copy(node))
 		object_cache_drop(node);
 	err = err ?: unreported;
@@ -305,8 +309,8 @@ static void node_release(struct node *node)
 	close_copy(node, node->cell->lost_write);
 	if (node->life == LIFE_FORGOTTEN)
 		restore_forgotten(node);
-	if (node_has_copy(node) && node_borrows(node) && fs->kernel.fast_path)
-		fusebpf_withdraw_range(fs->kernel.fast_path, node->id, 0, node->borrowed_size);
+	if (node_has_copy(node))
+		windows_withdraw(node, 0, UINT64_MAX);
 	/* The next mount removes whatever these two leave behind. */
 	if (node->indexed)
 		blocks_remove_file(&fs->upper, fs->index, node->indexed);

@@ -78,6 +78,14 @@ struct node {
 	_Atomic uint64_t borrowed_size; /* map; no byte from here on is @lower's */
 	struct blocks *blocks; /* map; only in DATA_MAP_LOADED */
 
+	struct { /* map_lock; see blocks/windows.h */
+		uint64_t end; /* none has been published from here on */
+		_Atomic uint64_t file_size; /* as its last window may have it, or 0 */
+		uint64_t object; /* of the copy's data id, or 0 until it needs one */
+		struct mirror *mirror; /* only while its file is open */
+		uint64_t changes; /* map; to the bytes that a mirror might have */
+	} windows;
+
 	pthread_mutex_t share_lock; /* never held across I/O */
 	struct cache_pin *pin; /* share_lock; while it has shared_opens */
 

@@ -7,6 +7,7 @@
 #include "image/publish.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/unsaved.h"
+#include "union/blocks/windows.h"
 
 #define KIND_BITS 8
 
@@ -33,6 +34,8 @@ static void open_reader(struct node *node, struct tree_opened *opened)
 	if (node_borrows(node) && node_publishes(node))
 		publish_entry(node->fs->image, node->lower);
 	opened->direct = !opened->backing_id && borrow_is_direct(node);
+	if (opened->direct && node_is_partial(node))
+		windows_publish(node, 0, 0);
 	opened->keeps_pages = !opened->backing_id;
 	opened->asks_at_mmap = maps_origin(node);
 }

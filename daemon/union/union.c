@@ -4,6 +4,7 @@
 
 #include "layer/owner.h"
 #include "union/blocks/small.h"
+#include "union/blocks/windows.h"
 #include "union/ctime.h"
 #include "union/dir_cache.h"
 #include "union/recover/pending_names.h"
@@ -80,6 +81,7 @@ bool union_upper_was_taken(struct unionfs *fs)
 int union_start(struct unionfs *fs, const struct tree_kernel *kernel)
 {
 	fs->kernel = *kernel;
+	windows_start(fs);
 	fs->root = node_new(fs, TREE_ROOT_ID, S_IFDIR);
 	if (!fs->root)
 		return -ENOMEM;
@@ -121,6 +123,7 @@ int union_free(struct unionfs *fs)
 	node_free_all(fs);
 	err = upper_close(fs, !unsaved);
 	free(fs->small_ids);
+	free(fs->watches);
 	free(fs);
 	return unsaved ?: err;
 }

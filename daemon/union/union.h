@@ -76,6 +76,11 @@ void union_visit_backings(struct unionfs *fs, void (*visit)(struct fusebpf *fb, 
 			  struct fusebpf *fb);
 /* Have the kernel drop the pages that it has of untouched files, which the tenant has as well. */
 void union_drop_duplicates(struct unionfs *fs);
+/*
+ * Unless it has had a request since the last call, join scattered blocks that have slowed reads.
+ * What it copies is taken from @budget, and it stops once that is spent or a request comes.
+ */
+void union_join(struct unionfs *fs, int64_t *budget);
 /* False if it is not being counted. No I/O. */
 bool union_usage(struct unionfs *fs, struct union_usage *used);
 /* Give every copy all of its bytes, durably. */

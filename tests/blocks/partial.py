@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Changing partial files, and what a layer stores about them."""
 
+import mmap
 import os
 
 from harness.images import noise
@@ -31,6 +32,11 @@ def read(path, offset, size):
         return os.pread(fd, size, offset)
 
 
+def read_direct(fd, offset, size=BLOCK):
+    with mmap.mmap(-1, size) as buffer:
+        return buffer[: os.preadv(fd, [buffer], offset)]
+
+
 def patched(data, *pieces):
     result = bytearray(data)
     for offset, piece in pieces:
@@ -55,6 +61,11 @@ def sparse(layer, name, size, *pieces):
 
 def scattered(units=MANY_UNITS, block=1):
     return [(unit * UNIT + block * BLOCK, noise(BLOCK, unit + block)) for unit in range(units)]
+
+
+def comb(unit, runs=16):
+    """Every fourth block from the start of the unit on. With 16 of them it is worth joining."""
+    return [(unit * UNIT + 4 * run * BLOCK, noise(BLOCK, unit + run + 1)) for run in range(runs)]
 
 
 def is_partial(clone, name):

@@ -151,6 +151,44 @@ def test_each_block_is_old_or_new_and_what_was_synced_is_new(
 
 
 @pytest.mark.stores("local")
+@pytest.mark.parametrize("fault", [Fault.KILL, Fault.FAIL], ids=["kill", "enospc"])
+def test_a_fault_while_blocks_are_joined_changes_nothing(store, mount, new_tenant, scratch, fault):
+    shim, old, pieces = Shim(scratch), noise(SMALL), partial.comb(1)
+    tenant = new_tenant(env=shim.environment, failover=failover_under(fault))
+    image, new = store.layer({"file": old}), patched(old, *pieces)
+
+    def trial(step):
+        clone = mount(image, tenant=tenant, checked=None)
+        partial.write(clone / "file", *pieces, sync=True)
+        mtime = (clone / "file").stat().st_mtime_ns
+        clone.remount()
+        with shim.armed(fault, step):
+            with opened(clone / "file", os.O_RDONLY | os.O_DIRECT) as fd:
+                for _ in range(3):
+                    assert_bytes(partial.read_direct(fd, UNIT, UNIT), new[UNIT : 2 * UNIT])
+            wait_until(lambda: shim.hit or "removexattr" in " ".join(shim.trace), "the joining")
+        trace = shim.trace
+        if fault == Fault.KILL and shim.hit:
+            tenant.kill()
+        clone.remount()
+        assert (clone / "file").stat().st_mtime_ns == mtime
+        assert_bytes(partial.read(clone / "file", 0, SMALL + 1), new)
+        clone.unmount()
+        tenant.sync()
+        return trace
+
+    steps = trial(1000)
+    kinds = [next((k for k in ("write", "sync", "setxattr") if k in s), "") for s in steps]
+    assert [kind for kind, _ in itertools.groupby(filter(None, kinds))] == [
+        *("setxattr", "write", "sync", "setxattr")
+    ]
+    # Of the many writes, the first and the last will do.
+    for step in range(len(steps)):
+        if kinds[max(step - 1, 0) : step + 2] != 3 * ["write"]:
+            trial(step + 1)
+
+
+@pytest.mark.stores("local")
 def test_data_is_synced_before_the_map_that_names_it(store, mount, new_tenant, scratch):
     """A killed daemon cannot show this, since the page cache outlives it."""
     shim = Shim(scratch)

@@ -35,8 +35,9 @@ AT(fusebpf_dirent, node, 16);
 AT(fusebpf_dirent, ino, 24);
 AT(fusebpf_dirent, next, 32);
 AT(fusebpf_dirent, type, 40);
-AT(fusebpf_window, data, 8);
-AT(fusebpf_window, blocks, 24);
+AT(fusebpf_window_source, blocks, 16);
+AT(fusebpf_window, sources, 8);
+AT(fusebpf_window, file_size, 1064);
 AT(fusebpf_stats, answers, 8);
 AT(fusebpf_stats, read_bytes, 520);
 AT(fusebpf_stats, evictions, 528);
@@ -116,6 +117,7 @@ static void check_null_connection(void)
 		EXPECT(fds[i], -1);
 	EXPECT(fusebpf_get_link(NULL), -EOPNOTSUPP);
 	EXPECT(fusebpf_has_window(NULL, 1, 0), false);
+	EXPECT(fusebpf_get_splits(NULL, 1, 0), 0);
 	EXPECT(fusebpf_is_answering(NULL), false);
 	fusebpf_set_sharing(NULL, FUSEBPF_MAP_PRIVATE);
 	fusebpf_set_account(NULL, 1);
@@ -123,6 +125,7 @@ static void check_null_connection(void)
 	fusebpf_withdraw_node(NULL, 1, FUSEBPF_ATTR);
 	fusebpf_withdraw_name(NULL, 1, "name");
 	fusebpf_withdraw_range(NULL, 1, 0, 1);
+	fusebpf_redirect_range(NULL, 1, 0, 1, (struct fusebpf_data_id){ 1, 1 });
 	fusebpf_restore_node(NULL, 1);
 	fusebpf_restore_names(NULL, 1);
 	fusebpf_restore_name(NULL, 1, "name");

@@ -193,11 +193,18 @@ static long do_publish_file(void)
 /* publish_window SPACE OBJECT MOUNT NODE INDEX BLOCKS, which counts from the window's start */
 static long do_publish_window(void)
 {
-	struct fusebpf_window window = { .size = sizeof(window), .data = data_id() };
+	struct fusebpf_window window = { .size = sizeof(window), .sources[0].data = data_id() };
 
 	for (uint64_t block = 0; block < number(6); block++)
-		window.blocks[block / 64] |= 1ULL << block % 64;
+		window.sources[0].blocks[block / 64] |= 1ULL << block % 64;
 	return fusebpf_publish_window(conns[number(3)], number(4), number(5), &window);
+}
+
+/* redirect_range SPACE OBJECT MOUNT NODE OFFSET LENGTH */
+static long do_redirect_range(void)
+{
+	fusebpf_redirect_range(conns[number(3)], number(4), number(5), number(6), data_id());
+	return 0;
 }
 
 static void print_stats(void)
@@ -274,6 +281,7 @@ static long run(void)
 		{ "publish_bytes", do_publish_bytes },
 		{ "publish_file", do_publish_file },
 		{ "publish_window", do_publish_window },
+		{ "redirect_range", do_redirect_range },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
@@ -285,6 +293,8 @@ static long run(void)
 		return fusebpf_get_backing(fb, data_id());
 	if (is("is_in_module"))
 		return !strcmp(fusebpf_get_driver(fb), FUSEBPF_MODULE);
+	if (is("get_splits"))
+		return fusebpf_get_splits(conn(), number(2), number(3));
 	if (is("is_answering"))
 		return fusebpf_is_answering(conn());
 	if (is("xattr_bit"))

@@ -114,7 +114,7 @@ def test_the_pinned_maps_have_the_sizes_of_layout_4(new_fs, pins):
         "tails_2k": (16, 1976),
         "tails_4k": (16, 4024),
         "block_groups": (16, 8),
-        "windows": (24, 528),
+        "windows": (24, 1072),
         "withdrawn_nodes": (16, 1),
         "withdrawn_names": (56, 1),
         "withdrawn_long": (272, 1),

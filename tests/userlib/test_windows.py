@@ -70,6 +70,23 @@ def test_a_range_is_withdrawn_with_every_block_that_it_touches(fs, length):
     assert readers == ["bpf", "daemon", "daemon", "bpf" if length == 2 else "daemon"]
 
 
+def test_a_redirected_range_is_read_from_a_second_content_but_not_from_a_third(fs):
+    mount = fs.mount()
+    prepare(fs, mount)
+    node, size = fs.ino("file"), 4 * BLOCK
+    old, others = (fs.source / "file").read_bytes()[:size], {n: noise(size, n) for n in (1, 2)}
+    publish(fs, mount, 0)
+    for number, data in others.items():
+        fs.write({f"other{number}": data})
+        fs.do("publish_file", SPACE, number, fs.source / f"other{number}", 0, WHOLE)
+        fs.do("redirect_range", SPACE, number, mount, node, number * BLOCK + 5, 1)
+    with open(os.open(mount / "file", os.O_RDONLY | os.O_DIRECT), "rb") as direct:
+        found = os.pread(direct.fileno(), size, 0)
+    assert found == old[:BLOCK] + others[1][BLOCK : 2 * BLOCK] + old[2 * BLOCK :]
+    assert [who_reads(fs, mount, block * BLOCK) for block in (0, 2, 3)] == ["bpf", "daemon", "bpf"]
+    assert [fs.call("get_splits", mount, node, index) for index in (0, 1)] == [2, 0]
+
+
 def test_a_withdrawal_that_cannot_update_the_map_drops_the_window(fs):
     mount = fs.mount()
     prepare(fs, mount)

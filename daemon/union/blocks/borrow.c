@@ -1,9 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/*
- * A block is written before it is marked as held, so a reader finds its old bytes or its new ones.
- * BPF learns of borrowed blocks through windows. Those are published and withdrawn under map_lock,
- * together with the change to the map, so a slow reader cannot bring a held block back.
- */
+/* A block is written before it is marked as held, so a reader finds its old bytes or its new ones. */
 #include "union/blocks/borrow.h"
 
 #include <errno.h>
@@ -11,8 +7,10 @@
 
 #include "image/data.h"
 #include "image/publish.h"
-#include "image/window.h"
 #include "layer/blocks.h"
+#include "union/blocks/join.h"
+#include "union/blocks/mirror.h"
+#include "union/blocks/windows.h"
 #include "union/file_cache.h"
 #include "union/proof.h"
 
@@ -27,14 +25,7 @@ struct run {
 	bool own;
 };
 
-static void withdraw(const struct node *node, uint64_t offset, uint64_t end)
-{
-	if (node->fs->kernel.fast_path && offset < end)
-		fusebpf_withdraw_range(node->fs->kernel.fast_path, node->id, offset, end - offset);
-}
-
-/* Under either of the node's locks. */
-static bool is_loaded(const struct node *node)
+bool borrow_is_loaded(const struct node *node)
 {
 	return node->blocks || !node_is_partial(node);
 }
@@ -66,6 +57,8 @@ static int load(struct node *node, struct blocks **blocks)
 void borrow_set_data(struct node *node, enum node_data data, struct blocks *blocks)
 {
 	guard(&node->map_lock);
+	if (node->blocks)
+		windows_withdraw(node, 0, UINT64_MAX);
 	blocks_free(node->blocks);
 	node->blocks = blocks;
 	node_set_data(node, data);
@@ -124,15 +117,28 @@ uint64_t borrow_run(const struct node *node, uint64_t offset, uint64_t end, bool
 
 int borrow_hold(struct node *node, uint64_t offset, uint64_t end)
 {
+	bool own;
+	int err;
+
 	guard(&node->map_lock);
-	withdraw(node, offset, MIN(end, node->borrowed_size));
-	return blocks_add(node->blocks, offset, end);
+	end = MIN(end, node->borrowed_size);
+	if (offset >= end || (blocks_run(node->blocks, offset, end, &own) == end && own))
+		return 0;
+	err = blocks_add(node->blocks, offset, end);
+	if (err) {
+		windows_withdraw(node, offset, end);
+		return err;
+	}
+	windows_hold(node, offset, end);
+	if (offset < node->windows.end && join_is_scattered(node, offset))
+		join_watch(node, offset, 0);
+	return 0;
 }
 
 void borrow_cut(struct node *node, uint64_t limit)
 {
 	guard(&node->map_lock);
-	withdraw(node, limit, node->borrowed_size);
+	windows_withdraw(node, limit, UINT64_MAX);
 	node->borrowed_size = MIN(limit, node->borrowed_size);
 	if (node->blocks)
 		node->blocks->limit = node->borrowed_size;
@@ -141,7 +147,7 @@ void borrow_cut(struct node *node, uint64_t limit)
 void borrow_end(struct node *node)
 {
 	guard(&node->map_lock);
-	withdraw(node, 0, node->borrowed_size);
+	windows_withdraw(node, 0, UINT64_MAX);
 	blocks_free(take(&node->blocks));
 	node_set_data(node, DATA_OWN);
 }
@@ -172,7 +178,7 @@ int borrow_sync(struct node *node, struct store_file *file)
 static bool try_run(struct node *node, uint64_t offset, struct run *run)
 {
 	guard(&node->map_lock);
-	if (!is_loaded(node))
+	if (!borrow_is_loaded(node))
 		return false;
 	run->end = borrow_run(node, offset, run->end, &run->own);
 	/* Only a partial file has bytes past those it borrows. Other copies may be unsized. */
@@ -209,7 +215,7 @@ static bool is_lightly_changed(struct node *node)
 	return at && slow <= at / LIGHT_SHARE;
 }
 
-static int get_size(struct node *node, uint64_t *size)
+int borrow_get_size(struct node *node, uint64_t *size)
 {
 	struct attr attr;
 	int err;
@@ -229,7 +235,7 @@ bool borrow_is_whole(struct node *node)
 		return false;
 	if (!node_has_copy(node))
 		return true;
-	return !get_size(node, &size) && size == node->lower->attr.size &&
+	return !borrow_get_size(node, &size) && size == node->lower->attr.size &&
 	       size == node->borrowed_size;
 }
 
@@ -245,49 +251,11 @@ bool borrow_is_direct(struct node *node)
 		return node_publishes(node);
 	if (!node_is_partial(node))
 		return true;
-	return !get_size(node, &size) && size <= node->borrowed_size + size / LIGHT_SHARE &&
+	/* Once a small file is complete, a direct reader would take every read to the daemon. */
+	if (node->fs->copies_back && !node->cell->awaits_completion)
+		return !find_run(node, 0, &(struct run){ .end = 1 });
+	return !borrow_get_size(node, &size) && size <= node->borrowed_size + size / LIGHT_SHARE &&
 	       is_lightly_changed(node);
-}
-
-static void publish_window(struct node *node, uint64_t index)
-{
-	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
-	uint64_t end = (index + 1) * FUSEBPF_WINDOW_SIZE;
-	struct fusebpf_window window;
-
-	if (fusebpf_has_window(conn, node->id, index))
-		return;
-	window_describe(node->fs->image, node->lower, index, &window);
-
-	guard(&node->map_lock);
-	if (!node_borrows(node) || !is_loaded(node) || borrow_check_origin(node))
-		return;
-	for (uint64_t at = index * FUSEBPF_WINDOW_SIZE, next; at < end; at = next) {
-		bool own;
-
-		next = borrow_run(node, at, end, &own);
-		if (own)
-			window_exclude(&window, index, at, next);
-	}
-	fusebpf_publish_window(conn, node->id, index, &window);
-}
-
-/* The windows of a range that has been read, and the next few, which spares a reader in order. */
-static void publish(struct node *node, uint64_t offset, uint64_t end)
-{
-	struct fusebpf_conn *conn = node->fs->kernel.fast_path;
-
-	if (!conn || !fusebpf_is_answering(conn) || borrow_check_origin(node))
-		return;
-	if (node_publishes(node))
-		publish_entry(node->fs->image, node->lower);
-	if (node->lower->attr.size <= FUSEBPF_INLINE_MAX ||
-	    !(node_has_copy(node) || node->lower->partial))
-		return;
-	end = MIN(end + WINDOWS_AHEAD * FUSEBPF_WINDOW_SIZE, node->borrowed_size);
-	for (uint64_t index = offset / FUSEBPF_WINDOW_SIZE; index * FUSEBPF_WINDOW_SIZE < end;
-	     index++)
-		publish_window(node, index);
 }
 
 static ssize_t read_run(struct node *node, struct file_ref *ref, struct run run, void *buffer,
@@ -295,7 +263,7 @@ static ssize_t read_run(struct node *node, struct file_ref *ref, struct run run,
 {
 	if (run.own)
 		return file_cache_get(node, ref) ?:
-			       store_read(ref->file, buffer, run.end - offset, offset);
+			       mirror_read_through(ref, buffer, run.end - offset, offset);
 	return borrow_check_origin(node) ?:
 		       image_read(node->fs->image, node->lower, buffer, run.end - offset, offset);
 }
@@ -304,8 +272,9 @@ ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offse
 {
 	autoput_file struct file_ref ref = { 0 };
 	uint64_t at = offset;
+	unsigned int runs = 0;
 
-	while (at < offset + size) {
+	for (; at < offset + size; runs++) {
 		struct run run = { .end = offset + size };
 		ssize_t done = find_run(node, at, &run);
 
@@ -319,7 +288,9 @@ ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offse
 			break;
 	}
 	if (at > offset)
-		publish(node, offset, at);
+		windows_publish(node, offset, at);
+	if (runs > 1 && node_is_partial(node))
+		join_watch(node, offset, runs - 1);
 	return (ssize_t)(at - offset);
 }
 
@@ -328,7 +299,7 @@ int64_t borrow_seek(struct node *node, uint64_t offset, int whence)
 	autoclose_image struct image_file origin = { node->fs->image, node->lower, NULL };
 	autoput_file struct file_ref ref = { 0 };
 	uint64_t size;
-	int err = get_size(node, &size);
+	int err = borrow_get_size(node, &size);
 
 	if (err)
 		return err;

@@ -14,6 +14,11 @@ bool borrow_is_direct(struct node *node);
 ssize_t borrow_read(struct node *node, void *buffer, size_t size, uint64_t offset);
 int64_t borrow_seek(struct node *node, uint64_t offset, int whence);
 
+/* Of a file that has a copy. Not under tree_lock or map_lock. */
+int borrow_get_size(struct node *node, uint64_t *size);
+/* Under either of the node's locks. Whether borrow_run() can be called. */
+bool borrow_is_loaded(const struct node *node);
+
 /* The rest are under copy_lock. Afterwards a partial file has its @blocks. */
 int borrow_load(struct node *node);
 /* Make a loaded copy partial, so far in memory alone. */

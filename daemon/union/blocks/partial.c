@@ -13,8 +13,10 @@
 #include "layer/blocks.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/fill.h"
+#include "union/blocks/mirror.h"
 #include "union/blocks/small.h"
 #include "union/blocks/unsaved.h"
+#include "union/blocks/windows.h"
 
 #define BLOCK BLOCKMAP_BLOCK_SIZE
 /* Copying this much costs no more than keeping a map. */
@@ -71,6 +73,7 @@ static int begin(struct node *node, uint64_t offset, uint64_t end)
 {
 	int err = make_changeable(node, offset);
 
+	windows_forget_size(node);
 	if (!err && node->blocks && end > node->borrowed_size &&
 	    !blocks_is_limit_stored(node->blocks)) {
 		unsaved_save_deleted(node);
@@ -104,6 +107,7 @@ static int prepare_edges(const struct file_ref *ref, uint64_t offset, uint64_t e
 
 	if (err || offset >= ref->node->borrowed_size)
 		return err;
+	mirror_invalidate(ref->node, offset, end);
 	return copy_if_borrowed(ref, offset - offset % BLOCK, offset) ?:
 		       copy_if_borrowed(ref, end, roundup(end, BLOCK));
 }
@@ -140,6 +144,11 @@ static int fill_and_save(const struct file_ref *ref, uint64_t offset, uint64_t e
 	int err = fill_range(ref->node, offset, end) ?: borrow_hold(ref->node, offset, end);
 
 	return err ?: unsaved_note(ref) ?: unsaved_save(ref->node);
+}
+
+int partial_fill_range(const struct file_ref *ref, uint64_t offset, uint64_t end)
+{
+	return fill_and_save(ref, offset, end) ?: release_mtime(ref->node);
 }
 
 /* A limit counts only the blocks that a file holds, so under one, to reserve is to copy. */
@@ -196,6 +205,7 @@ static int shrink(const struct file_ref *ref, uint64_t size)
 
 	err = err ?: node_reach(node, &obj);
 	node_withdraw(node, FUSEBPF_DATA);
+	windows_forget_size(node);
 	err = err ?: store_change(obj, &attr, CHANGE_SIZE);
 	if (err)
 		return err;

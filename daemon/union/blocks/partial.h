@@ -15,6 +15,8 @@ int partial_allocate(const struct file_ref *ref, int mode, uint64_t offset, uint
 int partial_hold(struct node *node, uint64_t offset, uint64_t end);
 /* Make it ready to have @size bytes. @cut says that it was shortened to them. */
 int partial_resize(struct node *node, uint64_t size, bool *cut);
+/* Under copy_lock, for a loaded map: copy what these blocks borrow, and save the map. */
+int partial_fill_range(const struct file_ref *ref, uint64_t offset, uint64_t end);
 /* Copy the next bytes that it borrows, and move @offset past them. The last call makes it whole. */
 int partial_fill_some(struct node *node, uint64_t *offset);
 
