@@ -33,6 +33,10 @@ READ_SIZE = TARGET_SIZE = 256 * MIB
 CHANGE_EVERY = 4 * MIB
 APPENDING_CLONES = 8
 UNCHANGED, CHANGED = "Read unchanged, MiB/s", "Read changed, MiB/s"
+# A scattered file has one in this many, and at most this size.
+SCATTER_EVERY, SCATTER_SIZE = 16 * KIB, 16 * MIB
+JOIN_SECONDS = 300
+SCATTERED, JOINED = "Read scattered, MiB/s", "Read joined, MiB/s"
 STORED = "Stored by the appends, MiB"
 NEW = random.Random(1).randbytes(MIB)
 
@@ -137,6 +141,42 @@ def measure_reads(contender: Contender, size: int, rounds: int, scratch: Path) -
                         raise RunError(f"{contender.name} gave the wrong bytes")
 
 
+def await_joining(union: Union, before: int, gaps: int) -> None:
+    """Until the daemon has written the gaps, all but a block, and then nothing for a second."""
+    deadline, last = time.monotonic() + JOIN_SECONDS, None
+    while (done := union.counters()["backend_write_bytes"] - before) < gaps - BLOCK or done != last:
+        if time.monotonic() > deadline:
+            raise RunError(f"{union.name} has joined only {done} of {gaps} bytes")
+        last = done
+        time.sleep(1)
+
+
+def measure_joining(contender: Contender, size: int, rounds: int, scratch: Path) -> None:
+    name, place, union = name_of(size), contender.place, contender.union
+    offsets = range(0, size, SCATTER_EVERY)
+    expected = expected_checksum(size, offsets)
+    with place.home() as home, contender.clone(scratch) as sibling:
+        read_through(sibling / name)
+        # Joining needs room, of which a cluster without a manager tells only under a quota.
+        if place.cephfs:
+            os.setxattr(home, "ceph.quota.max_bytes", b"%d" % GIB)
+        with place.clone(union, home, scratch) as root:
+            change(root / name, offsets, NEW[:BLOCK])
+        # The daemon joins nothing on a mount with a limit.
+        for _ in range(rounds):
+            with place.clone(union, home, scratch, "size=1T") as root:
+                contender.samples[SCATTERED].append(read_through(root / name)[0])
+        with place.clone(union, home, scratch) as root:
+            before = union.counters()["backend_write_bytes"]
+            read_through(root / name)
+            await_joining(union, before, size - len(offsets) * BLOCK)
+        for _ in range(rounds):
+            with place.clone(union, home, scratch, "size=1T") as root:
+                contender.samples[JOINED].append(read_through(root / name)[0])
+                if read_through(root / name, True)[1] != expected:
+                    raise RunError(f"{contender.name} gave the wrong bytes")
+
+
 def contenders_of(stack: contextlib.ExitStack, sizes: list[int], scratch: Path) -> list[Contender]:
     say("writing the image")
     local = Place(scratch / "local")
@@ -188,10 +228,12 @@ def publish(contenders: list[Contender], sizes: list[int], arguments: argparse.N
         tables = writes_tables(report, contenders, sizes)
     for each in contenders:
         report.note(each.union)
-        others.rows[each.name] = each.samples.only(UNCHANGED, CHANGED, STORED)
+        others.rows[each.name] = each.samples.only(UNCHANGED, CHANGED, SCATTERED, JOINED, STORED)
         if isinstance(each.union, Tenantfs):
             kept = others.ratio(each.name, CHANGED, UNCHANGED)
-            report.target_at_least(0.8, f"{each.where}: speed of reading changed / unchanged", kept)
+            report.target_at_least(0.9, f"{each.where}: speed of reading changed / unchanged", kept)
+            gain = others.ratio(each.name, JOINED, SCATTERED)
+            report.target_at_least(1.2, f"{each.where}: speed of reading joined / scattered", gain)
             if STORED in each.samples:
                 excess = each.samples.median(STORED) / APPENDING_CLONES
                 report.target_at_most(1.1, f"{each.where}: bytes stored / appended", excess)
@@ -224,16 +266,19 @@ def main() -> int:
     if arguments.guest and not os.environ.get("TENANTFS_GUEST"):
         return rerun_in_guest()
     sizes = [size for size in SIZES if size <= arguments.largest * MIB]
-    read_size = min(sizes[-1], READ_SIZE)
+    read_size, scatter_size = min(sizes[-1], READ_SIZE), min(sizes[-1], SCATTER_SIZE)
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
-        contenders = contenders_of(stack, [read_size] if arguments.guest else sizes, scratch)
+        needed = sorted({scatter_size, read_size}) if arguments.guest else sizes
+        contenders = contenders_of(stack, needed, scratch)
         run("sync", "--file-system", scratch)
         if not arguments.guest:
             measure_writes(contenders, sizes, arguments.rounds, scratch)
         for contender in contenders:
             say(f"reads: {contender.name}")
             measure_reads(contender, read_size, arguments.rounds, scratch)
+            if isinstance(contender.union, Tenantfs):
+                measure_joining(contender, scatter_size, arguments.rounds, scratch)
         publish(contenders, sizes, arguments)
     return 0
 

@@ -50,11 +50,12 @@ class Place:
             time.sleep(0.2)
 
     @contextlib.contextmanager
-    def clone(self, union: Union, home: Path, scratch: Path) -> Iterator[Path]:
+    def clone(self, union: Union, home: Path, scratch: Path, *options: str) -> Iterator[Path]:
         """Mount the image under the layers in `home`, and yield the root."""
         root = Path(tempfile.mkdtemp(prefix="root-", dir=scratch))
         layers = {"lower": self.directory / "image", "upper": home / "upper", "work": home / "work"}
-        union.mount(",".join(f"{k}dir={self.spec(union, v)}" for k, v in layers.items()), root)
+        specs = [f"{key}dir={self.spec(union, layer)}" for key, layer in layers.items()]
+        union.mount(",".join([*specs, *options]), root)
         try:
             yield root
         finally:
