@@ -2,8 +2,9 @@
 /*
  * The workload of first_touch.py: miss a name, then open, fstat, read and close each file.
  *
- * usage: first_touch ROOT FILE_SIZE <PATHS
+ * usage: first_touch ROOT SIZE USER <PATHS
  *
+ * It reads the first SIZE bytes of each, as the user and group with the number USER.
  * PATHS has one path a line, relative to ROOT. A path after "!" must not exist. The output is a
  * line with the nanoseconds and voluntary context switches that it all took, and then the bytes
  * that were read, for the caller to check.
@@ -11,10 +12,12 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <grp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -63,7 +66,8 @@ static void name_miss(int root, const char *path)
 		err(1, "%s", path);
 }
 
-static void file_touch(int root, const char *path, char *buf, ssize_t size)
+/* Returns the bytes read. */
+static ssize_t file_touch(int root, const char *path, char *buf, ssize_t size)
 {
 	int fd = openat(root, path, O_RDONLY);
 	struct stat st;
@@ -74,20 +78,22 @@ static void file_touch(int root, const char *path, char *buf, ssize_t size)
 	got = read(fd, buf, size);
 	if (got < 0 || close(fd))
 		err(1, "%s", path);
-	if (st.st_size != size || got != size)
+	if (got != MIN(st.st_size, size))
 		errx(1, "%s has size %lld and gave %zd bytes", path, (long long)st.st_size, got);
+	return got;
 }
 
 int main(int argc, char **argv)
 {
-	ssize_t size = argc == 3 ? strtol(argv[2], NULL, 10) : 0;
+	ssize_t size = argc == 4 ? strtol(argv[2], NULL, 10) : 0;
 	struct sample start, end;
 	size_t count, filled = 0;
 	char *path, *contents;
+	uid_t user;
 	int root;
 
 	if (size <= 0)
-		errx(2, "usage: first_touch ROOT FILE_SIZE <PATHS");
+		errx(2, "usage: first_touch ROOT SIZE USER <PATHS");
 	/* O_PATH asks the filesystem nothing, so even its root is first touched below. */
 	root = open(argv[1], O_PATH | O_DIRECTORY);
 	if (root < 0)
@@ -97,15 +103,16 @@ int main(int argc, char **argv)
 	/* Faults on this program's own pages would count as the filesystem's time and waits. */
 	if (!contents || mlockall(MCL_CURRENT))
 		err(1, "locking memory");
+	user = strtoul(argv[3], NULL, 10);
+	if (user && (setgroups(0, NULL) || setgid(user) || setuid(user)))
+		err(1, "becoming user %u", user);
 
 	start = sample_take();
 	for (; count; count--, path += strlen(path) + 1) {
-		if (*path == '!') {
+		if (*path == '!')
 			name_miss(root, path + 1);
-		} else {
-			file_touch(root, path, contents + filled, size);
-			filled += size;
-		}
+		else
+			filled += file_touch(root, path, contents + filled, size);
 	}
 	end = sample_take();
 

@@ -1,69 +1,98 @@
 #!/usr/bin/python3 -B
 # SPDX-License-Identifier: Apache-2.0
-"""First touch: what a fresh clone pays to read an image that another clone has already read.
+"""First touch: what a fresh clone pays to open and read each file of an image.
 
 docs/internals/benchmarks.md has the method.
 """
 
 import argparse
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rig import container, debian
 from rig.driver import Report, in_turns, layers_of, parser_new, rerun_in_guest
 from rig.process import positive, run, run_main, say, scratch_directory
-from rig.report import OURS, Kind, Samples, Table
-from rig.touch import Workload
+from rig.report import OURS, Kind, Table
+from rig.touch import Walk, Workload
 from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union
 
-TIME = "Open and read a small file, µs"
+NOBODY = 65534
+EQUAL, REAL = "Small files", "Debian root"
 
 
 @dataclass
 class Contender:
     name: str
-    union: Union
+    kind: Callable[[], Union]
+    # Its clone has read the image, and stays mounted.
+    warm: Union
     lower: str
-    samples: Samples = field(default_factory=Samples)
 
 
-def measure(contender: Contender, workload: Workload, scratch: Path) -> None:
-    with contender.union.clone(contender.lower, scratch) as root:
-        before = contender.union.counters()
-        sample = workload.walk(root)
-        contender.samples[TIME].append(sample.us_per_file)
-        contender.samples["Waits"].append(sample.waits)
-        if before:
-            moved = contender.union.counters() - before
-            contender.samples["Round trips"].append(moved["upcalls"])
-            contender.samples["BPF answers"].append(moved["bpf_answers"])
+@dataclass
+class Bench:
+    scratch: Path
+    prefix: list[str | Path]
+    times: Table = field(default_factory=lambda: Table("First touch", Kind.COMPARISON))
+    counts: Table = field(default_factory=lambda: Table("Over all small files, as root"))
+
+    def measure(self, image: str, walk: Walk, contender: Contender, user: int) -> None:
+        row = f"{image}, as {'another user' if user else 'root'}, µs"
+        with contender.warm.clone(contender.lower, self.scratch) as root:
+            before = contender.warm.counters()
+            sample = walk.walk(root, user, self.prefix)
+            moved = contender.warm.counters() - before
+        self.times.add(row, contender.name, sample.us_per_file)
+        if image == EQUAL and not user:
+            self.counts.add(contender.name, "Waits", sample.waits)
+            if before:
+                self.counts.add(contender.name, "Round trips", moved["upcalls"])
+                self.counts.add(contender.name, "BPF answers", moved["bpf_answers"])
+
+    def measure_first_clone(self, image: str, walk: Walk, contender: Contender) -> None:
+        with contender.kind() as union, union.clone(contender.lower, self.scratch) as root:
+            sample = walk.walk(root, 0, self.prefix)
+        self.times.add(f"{image}, first clone, µs", contender.name, sample.us_per_file)
+        if image == EQUAL:
+            self.counts.add(contender.name, "Waits of the first clone", sample.waits)
+
+    def run(self, report: Report, image: str, walk: Walk, local: Path, layers: list[str]) -> None:
+        plan: list[tuple[str, Callable[[], Union], str]] = [
+            ("overlayfs", Overlayfs, str(local)),
+            ("fuse-overlayfs", FuseOverlayfs, str(local)),
+            (OURS, Tenantfs, str(local)),
+            *((f"{OURS}, CephFS image", Tenantfs, layer) for layer in layers),
+        ]
+        with contextlib.ExitStack() as stack:
+            contenders = []
+            for name, kind, lower in plan:
+                say(f"warming a clone: {name}")
+                union = stack.enter_context(kind())
+                walk.walk(stack.enter_context(union.clone(lower, self.scratch)))
+                report.note(union)
+                contenders.append(Contender(name, kind, union, lower))
+            # Write the image and its access times back now, rather than during some round.
+            run("sync", "--file-system", self.scratch)
+            for contender in in_turns(contenders, report.arguments.rounds):
+                for user in 0, NOBODY:
+                    self.measure(image, walk, contender, user)
+                if contender.lower == str(local):
+                    self.measure_first_clone(image, walk, contender)
 
 
-def contenders_of(stack: contextlib.ExitStack, image: Path, layers: list[str]) -> list[Contender]:
-    contenders = [
-        Contender("overlayfs", Overlayfs(), str(image)),
-        Contender("fuse-overlayfs", FuseOverlayfs(), str(image)),
-        Contender(OURS, Tenantfs(), str(image)),
-    ]
-    contenders += [Contender(f"{OURS}, CephFS image", Tenantfs(), layer) for layer in layers]
-    for contender in contenders:
-        stack.enter_context(contender.union)
-    return contenders
-
-
-def publish(report: Report, contenders: list[Contender]) -> None:
-    times = Table(
-        "First touch", Kind.COMPARISON, {TIME: {x.name: x.samples[TIME] for x in contenders}}
-    )
-    quantities = "Waits", "Round trips", "BPF answers"
-    counts = Table("Over all files", rows={x.name: x.samples.only(*quantities) for x in contenders})
+def publish(report: Report, bench: Bench) -> None:
+    times = bench.times
     if not report.result.fast_path_off:
-        report.target_at_most(20, "Waits", counts.median(OURS, "Waits"))
-        report.target_at_most(0.7, "Time / overlayfs's", times.ratio(TIME, OURS, "overlayfs"))
-        speed = times.ratio(TIME, "fuse-overlayfs", OURS)
-        report.target_at_least(10, "Speed / fuse-overlayfs's", speed)
+        report.target_at_most(20, "Waits", bench.counts.median(OURS, "Waits"))
+        for row in times.rows:
+            bound, task = 2 if "first clone" in row else 0.5, row.removesuffix(", µs")
+            share = times.ratio(row, OURS, "overlayfs")
+            report.target_at_most(bound, f"{task}: time / overlayfs's", share)
     misses = "a miss before each" if report.arguments.miss_each else "one miss"
-    report.publish(f"{report.arguments.files:,} files of 4 KiB, {misses}", times, counts)
+    conditions = f"for each file; {report.arguments.files:,} files of 4 KiB, {misses}"
+    report.publish(conditions, times, bench.counts)
 
 
 def arguments_parse() -> argparse.Namespace:
@@ -84,16 +113,11 @@ def main() -> int:
         if arguments.guest and arguments.in_guest is None:
             return rerun_in_guest(*layers)
 
-        contenders = contenders_of(stack, image, layers)
-        for contender in contenders:
-            say(f"warming a clone: {contender.name}")
-            workload.walk(stack.enter_context(contender.union.clone(contender.lower, scratch)))
-            report.note(contender.union)
-        # Write the image and its access times back now, rather than during some round.
-        run("sync", "--file-system", scratch)
-        for contender in in_turns(contenders, arguments.rounds):
-            measure(contender, workload, scratch)
-        publish(report, contenders)
+        bench = Bench(scratch, stack.enter_context(container.cgroup_prefix()))
+        bench.run(report, EQUAL, workload, image, layers)
+        tree = debian.unpack(scratch / "debian")
+        bench.run(report, REAL, Walk.of_tree(tree), tree, [])
+        publish(report, bench)
     return 0
 
 

@@ -22,7 +22,10 @@ def parser_new(description: str | None, rounds: int | None) -> argparse.Argument
     parser = argparse.ArgumentParser(description=description, formatter_class=formatter)
     if rounds:
         parser.add_argument("--rounds", type=positive, default=rounds, help="samples of each row")
-    parser.add_argument("--guest", action="store_true", help="measure on the patched kernel")
+    parser.add_argument("--guest", action="store_true", help="measure with the fast path, in QEMU")
+    parser.add_argument(
+        "--instructions", action="store_true", help="with --guest, count these in place of time"
+    )
     parser.add_argument("--dir", type=Path, help="where the local layers go")
     parser.add_argument("--json", type=Path, metavar="FILE", help="append the results as one line")
     parser.add_argument("--in-guest", nargs="*", help=argparse.SUPPRESS)
@@ -31,7 +34,10 @@ def parser_new(description: str | None, rounds: int | None) -> argparse.Argument
 
 def rerun_in_guest(*layers: str) -> int:
     """The second half of --guest, which finds these layers in `in_guest`."""
-    say("booting the patched kernel")
+    say("booting the guest")
+    if "--instructions" in sys.argv:
+        # With one processor, the count includes whatever the daemon does meanwhile.
+        os.environ.update(TENANTFS_VM_ACCEL="icount", TENANTFS_VM_CPUS="1")
     return run_in_guest(*sys.argv, "--in-guest", *layers)
 
 
@@ -99,6 +105,8 @@ class Report:
         if rounds := vars(self.arguments).get("rounds"):
             conditions += f"; {rounds} round{'s' * (rounds > 1)}"
         result.conditions, result.tables = conditions, list(tables)
+        if self.arguments.instructions:
+            result.rename_times_to_instructions()
         if has_cluster():
             result.versions["Ceph"] = ceph.version()
         if self.arguments.json:

@@ -37,7 +37,7 @@ def commit(checkout: Path = CHECKOUT) -> str:
 
 
 def run_in_guest(*command: str) -> int:
-    """Return the status of a command on the patched kernel, with its output passed on."""
+    """Return the status of a command in the guest, with its output passed on."""
     with subprocess.Popen([CHECKOUT / "tools/vm-run", *command]) as guest:
         try:
             return guest.wait()

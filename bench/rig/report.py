@@ -15,6 +15,7 @@ from statistics import median
 from typing import Any, Self
 
 OURS = "tenantfs"
+INSTRUCTIONS = ", in instructions"
 
 
 def number(value: float) -> str:
@@ -173,6 +174,21 @@ class Result:
     # bench/figures.py fills these in.
     command: str = ""
     seconds: int = 0
+
+    def rename_times_to_instructions(self) -> None:
+        """For a guest whose clock has counted a nanosecond for each."""
+
+        def renamed(label: str) -> str:
+            label = re.sub(", µs$", ", thousand instructions", label)
+            return re.sub(", ms$", ", million instructions", label)
+
+        for each in self.tables:
+            each.rows = {renamed(row): cells for row, cells in each.rows.items()}
+            # The plots are of times.
+            if each.kind == Kind.COMPARISON:
+                each.title += INSTRUCTIONS
+        for target in self.targets:
+            target.text = target.text.replace("time /", "instructions /")
 
     def to_json(self) -> str:
         return json.dumps(dataclasses.asdict(self), ensure_ascii=False)
