@@ -401,6 +401,16 @@ void cache_publish_whole(const struct cache_source *source, uint64_t most)
 		cache_load(source, 0, source->size);
 }
 
+void cache_publish_local(const struct cache_source *source)
+{
+	autoclose_file struct store_file *file = NULL;
+
+	if (store_traits(source->space->root).has_fds && cache_backs(source) &&
+	    !cache_open_source(source, &file))
+		fusebpf_publish_file(source->space->cache->setup.fb, cache_data_id(source),
+				     store_fd(file), 0, UINT64_MAX);
+}
+
 void cache_touch(const struct cache_source *source)
 {
 	struct content *content = content_get(source, false);

@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "image/internal.h"
+#include "image/siblings.h"
 #include "layer/blocks.h"
 
 #define SAMPLES 4
@@ -313,6 +314,8 @@ ssize_t image_read(struct image *image, const struct image_entry *entry, void *b
 	/* A file that borrows its bytes may have been cut shorter than the one that has them. */
 	size = offset < entry->attr.size ? MIN(size, entry->attr.size - offset) : 0;
 	data_note_use(image, entry);
+	if (image->stack->fb && size && !offset)
+		siblings_publish(image, entry);
 	return visit_range(image, entry, buffer, size, offset) ?: (ssize_t)size;
 }
 

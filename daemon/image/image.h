@@ -35,6 +35,7 @@ struct image_entry {
 	catalog_ref children;
 	uint32_t child_count;
 	uint32_t subdirs;
+	_Atomic uint32_t misses, published_children; /* of a directory; see siblings.c */
 };
 
 struct image_name {
