@@ -135,11 +135,11 @@ def host_contenders(image: str, layer: str) -> list[Contender]:
     ]
 
 
-def guest_contenders(layer: str) -> list[Contender]:
+def guest_contenders(image: str, layer: str) -> list[Contender]:
     return [
         Contender(CEPH_IMAGE, Tenantfs, layer),
-        Contender(CEPH_IMAGE, Tenantfs, layer, options=(SHARE,)),
         Contender(CEPH_IMAGE, Overlayfs, layer, ceph.kernel_mount),
+        *(Contender(LOCAL, kind, image) for kind in (Tenantfs, Overlayfs)),
     ]
 
 
@@ -158,13 +158,12 @@ def host_targets(report: Report, figures: Table) -> None:
 
 
 def guest_targets(report: Report, figures: Table, trips: Table) -> None:
-    for name in OURS, f"{OURS}, {SHARE}":
-        count = trips.median(f"{CEPH_IMAGE}: {name}", "Round trips")
-        report.target_at_most(9, f"{name}: round trips of a further clone", count)
-        share = figures.ratio(f"{CEPH_IMAGE}: {FURTHER}", name, "overlayfs")
-        report.target_at_most(1.2, f"{name}: time of a further clone / overlayfs's", share)
-        added = figures.median(f"{CEPH_IMAGE}: {MEMORY}", name)
-        report.target_at_most(1, f"{name}: {MEMORY}", added)
+    for place in CEPH_IMAGE, LOCAL:
+        count = trips.median(f"{place}: {OURS}", "Round trips")
+        report.target_at_most(9, f"{place}: round trips of a further clone", count)
+        share = figures.ratio(f"{place}: {FURTHER}", OURS, "overlayfs")
+        report.target_at_most(1, f"{place}, further clone: time / overlayfs's", share)
+        report.target_at_most(0.5, f"{place}: {MEMORY}", figures.median(f"{place}: {MEMORY}", OURS))
 
 
 def publish(report: Report, contenders: list[Contender]) -> None:
@@ -193,10 +192,10 @@ def main() -> int:
     report = Report(arguments)
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(scratch_directory(arguments.dir))
+        image = debian.unpack(scratch / "image")
         if arguments.in_guest:
-            contenders = guest_contenders(*arguments.in_guest)
+            contenders = guest_contenders(str(image), *arguments.in_guest)
         else:
-            image = debian.unpack(scratch / "image")
             say("copying it to CephFS")
             layer = stack.enter_context(ceph.image_copy(image))
             if arguments.guest:

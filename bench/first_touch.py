@@ -36,6 +36,7 @@ class Bench:
     scratch: Path
     prefix: list[str | Path]
     times: Table = field(default_factory=lambda: Table("First touch", Kind.COMPARISON))
+    floor: Table = field(default_factory=lambda: Table("With no union"))
     counts: Table = field(default_factory=lambda: Table("Over all small files, as root"))
 
     def measure(self, image: str, walk: Walk, contender: Contender, user: int) -> None:
@@ -61,10 +62,12 @@ class Bench:
     def run(self, report: Report, image: str, walk: Walk, local: Path, layers: list[str]) -> None:
         plan: list[tuple[str, Callable[[], Union], str]] = [
             ("overlayfs", Overlayfs, str(local)),
-            ("fuse-overlayfs", FuseOverlayfs, str(local)),
             (OURS, Tenantfs, str(local)),
             *((f"{OURS}, CephFS image", Tenantfs, layer) for layer in layers),
         ]
+        # It takes ten times as long as the others, so it gets only the first row.
+        if image == EQUAL and not report.arguments.instructions:
+            plan.append(("fuse-overlayfs", FuseOverlayfs, str(local)))
         with contextlib.ExitStack() as stack:
             contenders = []
             for name, kind, lower in plan:
@@ -76,10 +79,15 @@ class Bench:
             # Write the image and its access times back now, rather than during some round.
             run("sync", "--file-system", self.scratch)
             for contender in in_turns(contenders, report.arguments.rounds):
-                for user in 0, NOBODY:
-                    self.measure(image, walk, contender, user)
+                self.measure(image, walk, contender, 0)
+                if contender.kind is FuseOverlayfs:
+                    continue
+                self.measure(image, walk, contender, NOBODY)
                 if contender.lower == str(local):
                     self.measure_first_clone(image, walk, contender)
+                if contender.kind is Overlayfs:
+                    sample = walk.walk(local, 0, self.prefix)
+                    self.floor.add(f"{image}, µs", "The cached image itself", sample.us_per_file)
 
 
 def publish(report: Report, bench: Bench) -> None:
@@ -92,7 +100,7 @@ def publish(report: Report, bench: Bench) -> None:
             report.target_at_most(bound, f"{task}: time / overlayfs's", share)
     misses = "a miss before each" if report.arguments.miss_each else "one miss"
     conditions = f"for each file; {report.arguments.files:,} files of 4 KiB, {misses}"
-    report.publish(conditions, times, bench.counts)
+    report.publish(conditions, times, bench.floor, bench.counts)
 
 
 def arguments_parse() -> argparse.Namespace:

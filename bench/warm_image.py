@@ -27,6 +27,7 @@ COMMANDS = {
 }
 PYTHON = "Start Python"
 MAPPING, MAPPED_MEMORY = "Map a data file and read each page", "Memory of that mapping, MiB"
+FIRST, FIRST_CLONE_TASKS = " in the first clone", ("grep -r", PYTHON)
 DATA = "data"
 
 
@@ -79,6 +80,9 @@ class Bench:
                 self.figures.add(f"{task}, ms", union.name, self.command_ms(task, root))
                 if before:
                     self.trips.add(task, "Count", (union.counters() - before)["upcalls"])
+        for task in FIRST_CLONE_TASKS:
+            with type(union)() as cold, cold.clone(str(self.tree), self.scratch) as root:
+                self.figures.add(f"{task}{FIRST}, ms", union.name, self.command_ms(task, root))
         with union.clone(str(self.data), self.scratch) as root:
             before = memory.machine_steady()
             with mapping_read(root / DATA) as elapsed:
@@ -90,11 +94,10 @@ class Bench:
 def publish(report: Report, bench: Bench) -> None:
     figures = bench.figures
     if not report.result.fast_path_off:
-        for task in *COMMANDS, PYTHON, MAPPING:
+        bounds = dict.fromkeys([*COMMANDS, PYTHON], 1.0) | {MAPPING: 1.25}
+        for task, bound in (bounds | {task + FIRST: 2 for task in FIRST_CLONE_TASKS}).items():
             share = figures.ratio(f"{task}, ms", OURS, "overlayfs")
-            report.target_at_most(
-                1.25 if task == MAPPING else 1, f"{task}: time / overlayfs's", share
-            )
+            report.target_at_most(bound, f"{task}: time / overlayfs's", share)
         report.target_at_most(2, MAPPED_MEMORY, figures.median(MAPPED_MEMORY, OURS))
     report.publish(
         f"a Debian root, and a file of {report.arguments.size} MiB", figures, bench.trips

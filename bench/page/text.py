@@ -8,7 +8,7 @@ from string import Template
 
 from page.plan import ASSETS, DELAY_US, PAGE, PLAN, Run
 from rig.process import RunError
-from rig.report import OURS, Kind, Result, Table, number, table
+from rig.report import INSTRUCTIONS, OURS, Kind, Result, Table, number, table
 
 TEMPLATE = Path(__file__).with_name("benchmarks.md.in")
 BEGIN, END = "<!-- figures -->\n", "<!-- /figures -->\n"
@@ -24,7 +24,9 @@ class Plot:
 
 
 def comparisons(results: list[Result]) -> list[Table]:
-    return [x for each in results for x in each.tables if x.kind == Kind.COMPARISON]
+    """Those of times."""
+    tables = (x for each in results for x in each.tables if x.kind == Kind.COMPARISON)
+    return [x for x in tables if not x.title.endswith(INSTRUCTIONS)]
 
 
 def plots_of(results: list[Result]) -> list[Plot]:
@@ -127,9 +129,9 @@ HEADLINES = [
         [STACKED],
     ),
     Headline(
-        "A new container reads a small file, on the patched kernel",
+        "A new container reads a small file, with the fast path",
         "first_touch",
-        "Open and read a small file, µs",
+        "Small files, as root, µs",
         ON_LOCAL,
         guest=True,
     ),
@@ -176,6 +178,7 @@ def headlines_of(results: list[Result]) -> str:
         for headline in HEADLINES
         for result in results
         if (result.benchmark, result.guest) == (headline.benchmark, headline.guest)
+        and comparisons([result])
     ]
     source = f"All with default settings. [Benchmarks]({PAGE}) has the method and the rest."
     return "\n".join([*lines, "", source, ""])

@@ -184,7 +184,6 @@ class Result:
 
         for each in self.tables:
             each.rows = {renamed(row): cells for row, cells in each.rows.items()}
-            # The plots are of times.
             if each.kind == Kind.COMPARISON:
                 each.title += INSTRUCTIONS
         for target in self.targets:

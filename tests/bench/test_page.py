@@ -99,7 +99,7 @@ def test_a_result_of_a_command_that_has_left_the_plan_is_not_kept():
 
 def test_parts_are_chosen_by_their_commands_and_a_text_that_none_has_is_refused():
     chosen = plan.runs_with(["tree python", "first_touch"])
-    assert sorted(x.benchmark for x in chosen) == ["first_touch", "first_touch", "real_trees"]
+    assert sorted(x.benchmark for x in chosen) == ["first_touch"] * 3 + ["real_trees"]
     with pytest.raises(RunError, match="has 'frist_touch'"):
         plan.runs_with(["clones", "frist_touch"])
 
