@@ -232,8 +232,9 @@ def publish(contenders: list[Contender], sizes: list[int], arguments: argparse.N
         if isinstance(each.union, Tenantfs):
             kept = others.ratio(each.name, CHANGED, UNCHANGED)
             report.target_at_least(0.9, f"{each.where}: speed of reading changed / unchanged", kept)
-            gain = others.ratio(each.name, JOINED, SCATTERED)
-            report.target_at_least(1.2, f"{each.where}: speed of reading joined / scattered", gain)
+            if each.samples.get(JOINED):
+                what = f"{each.where}: speed of reading joined / scattered"
+                report.target_at_least(1.2, what, others.ratio(each.name, JOINED, SCATTERED))
             if STORED in each.samples:
                 excess = each.samples.median(STORED) / APPENDING_CLONES
                 report.target_at_most(1.1, f"{each.where}: bytes stored / appended", excess)
@@ -277,7 +278,10 @@ def main() -> int:
         for contender in contenders:
             say(f"reads: {contender.name}")
             measure_reads(contender, read_size, arguments.rounds, scratch)
-            if isinstance(contender.union, Tenantfs):
+            # Without the fast path, a local upper layer is not joined.
+            if isinstance(contender.union, Tenantfs) and (
+                arguments.guest or contender.place.cephfs
+            ):
                 measure_joining(contender, scatter_size, arguments.rounds, scratch)
         publish(contenders, sizes, arguments)
     return 0

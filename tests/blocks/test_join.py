@@ -24,6 +24,12 @@ NEW = patched(OLD, *PIECES)
 JOINED = {"1-2", "5-5"}
 
 
+@pytest.fixture
+def joins(store, mode):
+    if (store.kind, mode) == ("local", "off"):
+        pytest.skip("without the fast path, a local upper layer is not joined")
+
+
 def is_joined(clone):
     return set(partial.items(clone, "file")) >= JOINED
 
@@ -50,7 +56,7 @@ def await_a_turn(store, mount):
     wait_until(lambda: is_joined(witness), "the joining")
 
 
-def test_scattered_units_are_joined_and_programs_see_no_change(store, mount):
+def test_scattered_units_are_joined_and_programs_see_no_change(store, mount, joins):
     clone = changed(store, mount)
     os.chmod(clone / "file", 0o4755)
     os.setxattr(clone / "file", CAPABILITY, NET_RAW)
@@ -63,7 +69,7 @@ def test_scattered_units_are_joined_and_programs_see_no_change(store, mount):
 
 
 @guest_once
-def test_a_file_that_is_scattered_while_it_is_open_is_joined(store, mount):
+def test_a_file_that_is_scattered_while_it_is_open_is_joined(store, mount, joins):
     clone = cloned(store, mount)
     write(clone / "file", PIECES[0])
     with opened(clone / "file") as fd:
@@ -76,7 +82,7 @@ def test_a_file_that_is_scattered_while_it_is_open_is_joined(store, mount):
 
 
 @guest_once
-def test_a_file_that_is_scattered_all_over_stays_partial(store, mount):
+def test_a_file_that_is_scattered_all_over_stays_partial(store, mount, joins):
     old, pieces = OLD[: 3 * UNIT], [*comb(0), *comb(1), *comb(2)]
     clone = cloned(store, mount, old)
     write(clone / "file", *pieces, sync=True)
@@ -88,7 +94,7 @@ def test_a_file_that_is_scattered_all_over_stays_partial(store, mount):
 
 @guest_once
 @pytest.mark.parametrize("case", ["unread", "read-by-the-block", "limited"])
-def test_nothing_is_joined_that_would_not_help_or_might_hurt(store, mount, case):
+def test_nothing_is_joined_that_would_not_help_or_might_hurt(store, mount, joins, case):
     clone = changed(store, mount, options="size=1G" if case == "limited" else "")
     before = partial.items(clone, "file")
     if case == "limited":
@@ -101,7 +107,16 @@ def test_nothing_is_joined_that_would_not_help_or_might_hurt(store, mount, case)
     assert partial.items(clone, "file") == before
 
 
-@guest_once
+@pytest.mark.modes("off")
+@pytest.mark.stores("local")
+def test_a_local_layer_is_not_joined_without_the_fast_path(store, ceph_store, mount):
+    clone = changed(store, mount)
+    assert_bytes((clone / "file").read_bytes(), NEW)
+    await_a_turn(ceph_store, mount)
+    assert not is_joined(clone)
+
+
+@pytest.mark.hook
 @pytest.mark.stores("local")
 def test_nothing_is_joined_on_a_disk_that_is_nearly_full(store, mount, scratch):
     disk = mount_tmpfs(scratch / "disk", "300M")

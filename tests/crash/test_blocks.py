@@ -150,6 +150,7 @@ def test_each_block_is_old_or_new_and_what_was_synced_is_new(
     Trials(name, fault, store, mount, new_tenant, scratch).run(fault)
 
 
+@pytest.mark.hook
 @pytest.mark.stores("local")
 @pytest.mark.parametrize("fault", [Fault.KILL, Fault.FAIL], ids=["kill", "enospc"])
 def test_a_fault_while_blocks_are_joined_changes_nothing(store, mount, new_tenant, scratch, fault):

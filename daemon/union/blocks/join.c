@@ -29,6 +29,12 @@ struct join_watch {
 	uint64_t splits; /* of the daemon's reads */
 };
 
+/* In the daemon, one more read of a local file is next to nothing beside the request's own cost. */
+static bool splits_are_costly(const struct unionfs *fs)
+{
+	return fs->kernel.fast_path || store_traits(fs->upper.root).is_slow;
+}
+
 /* A watch takes the place of any other in its slot. Those of one file's next windows differ. */
 void join_watch(struct node *node, uint64_t offset, unsigned int splits)
 {
@@ -36,6 +42,8 @@ void join_watch(struct node *node, uint64_t offset, unsigned int splits)
 	uint64_t index = offset / WINDOW;
 	struct join_watch *watch;
 
+	if (!splits_are_costly(fs))
+		return;
 	guard(&fs->lock);
 	fs->watches = fs->watches ?: calloc(WATCHES, sizeof(*fs->watches));
 	if (!fs->watches)
