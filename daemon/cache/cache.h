@@ -42,6 +42,8 @@ struct cache_usage {
 int cache_new(const struct cache_setup *setup, struct cache **out);
 /* It has no spaces. */
 void cache_free(struct cache *cache);
+/* Remove all files from the directory but those that this cache has made. */
+void cache_remove_leftovers(struct cache *cache);
 struct cache_usage cache_usage(struct cache *cache);
 /* Evict down to @limit, as far as files are not in use. On tmpfs it is also at most @memory. */
 void cache_set_limit(struct cache *cache, uint64_t limit, uint64_t memory);

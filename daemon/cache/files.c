@@ -3,6 +3,7 @@
 #include "cache/internal.h"
 
 #include <bsd/sys/time.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
 
@@ -24,6 +25,27 @@ static void recreate_dir(struct cache *cache)
 	fd = path_lock_private_dir(cache->setup.path);
 	if (fd >= 0)
 		dup3(fd, cache->setup.dir_fd, O_CLOEXEC);
+}
+
+static bool is_own_name(struct cache *cache, const char *name)
+{
+	char *end;
+	uint64_t serial = strtoull(name, &end, 16);
+
+	guard(&cache->lock);
+	return !*end && serial > cache->setup.first_id && serial <= cache->serial;
+}
+
+void cache_remove_leftovers(struct cache *cache)
+{
+	DIR *dir = cache->setup.dir_fd < 0 ? NULL : opendir(cache->setup.path);
+
+	if (!dir)
+		return;
+	for (const struct dirent *entry; (entry = readdir(dir));)
+		if (!is_own_name(cache, entry->d_name))
+			unlinkat(cache->setup.dir_fd, entry->d_name, 0);
+	closedir(dir);
 }
 
 static int open_with(const struct content *content, int flags)

@@ -63,7 +63,9 @@ static void open_cache_dir(struct daemon *daemon)
 		log_warning("%s", daemon->no_cache.text);
 		return;
 	}
-	path_remove_files(daemon->cache_path);
+	/* A successor's files have other names than the old ones, which can go after the pause. */
+	if (!daemon->tenant.is_successor)
+		path_remove_files(daemon->cache_path);
 	daemon->cache_fd = fd;
 }
 
@@ -291,7 +293,7 @@ static int set_up(struct daemon *daemon, const char *cgroup, struct error *error
 	make_pin_dir(daemon, &daemon->no_pins);
 	accounts_open(&tenant->accounts, tenant->run_fd, daemon->pin_path, &daemon->no_pins,
 		      &tenant->cgroup, tenant->config.containers_cgroup);
-	/* Connecting and loading BPF are the long steps of a failover, so they run side by side. */
+	/* Connecting takes long, and so does loading BPF anew, so they run side by side. */
 	err = tenant->is_successor ? recover_start(tenant, error) : 0;
 	if (err)
 		return err;
@@ -341,8 +343,9 @@ int daemon_open(struct daemon *daemon, const char *name, const char *cgroup, boo
 	restart_on_eviction(tenant);
 	if (is_successor) {
 		recover_finish(tenant);
-		/* Only now, since loading the probes would hold up the mounts. */
+		/* Only now, since these would hold up the mounts. */
 		accounts_start(&tenant->accounts);
+		cache_remove_leftovers(tenant->cache);
 	}
 	return take_fd(&listener);
 }
