@@ -34,7 +34,7 @@ $(fusebpf_skeletons): $(BUILD)/bpf/%.skel.h: $(BUILD)/bpf/%.bpf.o
 	$(call begin,SKEL)
 	bpftool gen skeleton $< name $* >$@
 
-$(call objects_of,$(addprefix userlib/,fusebpf.c meter.c probes.c)): $(fusebpf_skeletons)
+$(call objects_of,$(addprefix userlib/,fusebpf.c meter.c probes.c program.c)): $(fusebpf_skeletons)
 $(fusebpf_objects): userlib/build.mk
 $(fusebpf_objects): INCLUDES = -fPIC -fvisibility=hidden -iquote . \
 	-isystem $(BUILD)/bpf $(call lib_cflags,libbpf)

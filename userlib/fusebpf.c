@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Loading the program, and sizing, mapping and pinning its maps. */
+/* Setting the program up, and sizing, mapping and pinning its maps. */
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -13,6 +13,7 @@
 
 #include "loader.h"
 #include "meter.h"
+#include "program.h"
 #include "sized.h"
 #include "state.h"
 
@@ -25,6 +26,13 @@ _Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by
 #define WINDOW_TABLE_DIVISOR 16
 /* Most directories are never listed. */
 #define DIRENT_TABLE_DIVISOR 2
+
+/* The descriptors of a legacy. Other versions of the library rely on their order. */
+enum {
+	LEGACY_TABLE,
+	LEGACY_PROGRAM,
+	LEGACY_MANIFEST
+};
 
 static size_t fraction_of(size_t entries, size_t divisor)
 {
@@ -55,7 +63,23 @@ static uint64_t tail_limit(const struct data_table *data, unsigned int class)
 	return MIN(data->inline_bytes.limit / (DATA_SLAB + TAIL_SLAB(class)), data->limit);
 }
 
-static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
+static int get_program(struct fusebpf *fb, const int *inherited_fds, bool *is_inherited)
+{
+	int ret = -ESTALE;
+
+	if (inherited_fds)
+		ret = program_take_over(fb->object, &fb->hook, inherited_fds[LEGACY_PROGRAM],
+					inherited_fds[LEGACY_MANIFEST]);
+	*is_inherited = ret >= 0;
+	if (ret == -ESTALE)
+		ret = program_load(fb->object, &fb->hook);
+	if (ret < 0)
+		return ret;
+	fb->manifest_fd = ret;
+	return 0;
+}
+
+static int set_up_maps(struct fusebpf *fb, const int *inherited_fds, bool *is_inherited)
 {
 	typeof(fb->object->maps) *maps = &fb->object->maps;
 	uint64_t withdrawals = fb->withdrawals.room;
@@ -90,13 +114,10 @@ static int set_up_maps(struct fusebpf *fb, const int *inherited_fds)
 
 	for (size_t i = 0; i < count && !err; i++)
 		err = bpf_map__set_max_entries(table[i].source, MAX(table[i].entries, 1));
-	/* With the counts of running programs, a drain waits for the predecessor's too. */
-	if (!err && inherited_fds)
-		err = bpf_map__reuse_fd(maps->cpus, inherited_fds[HANDOVER_CPUS]);
-	err = err ?: fastpath__load(fb->object);
+	err = err ?: get_program(fb, inherited_fds, is_inherited);
 	for (size_t i = 0; i < count && !err; i++)
 		if (table[i].map)
-			map_init(table[i].map, table[i].source, &fb->drain);
+			map_init(table[i].map, table[i].source, fb, *is_inherited);
 	return err;
 }
 
@@ -124,6 +145,7 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 	const struct layout layout = { .version = LAYOUT_VERSION };
 	const uint32_t zero = 0;
 	struct fastpath *object;
+	bool is_inherited;
 	int cpus = loader_start(), err;
 
 	if (cpus < 0)
@@ -139,7 +161,7 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 		err = meter_lend_maps(meter, object->obj);
 	else
 		err = bpf_map__set_max_entries(object->maps.usage, 1);
-	err = err ?: set_up_maps(fb, inherited_fds);
+	err = err ?: set_up_maps(fb, inherited_fds, &is_inherited);
 	if (err)
 		return err;
 
@@ -148,21 +170,9 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 	fb->last_uses = array_map(object->maps.last_uses);
 	if (!fb->drain.cpus || !fb->connections || !fb->last_uses)
 		return -errno;
-	err = bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0);
-	if (err)
-		return err;
-	return hook_set_program(&fb->hook, object->progs.fusebpf_request,
-				object->progs.fusebpf_offsets, object->maps.template_ops,
-				bpf_object__btf_fd(object->obj));
-}
-
-/* Returns 0, which no map has, on failure. */
-static uint32_t map_id(int fd)
-{
-	struct bpf_map_info info = {};
-	uint32_t size = sizeof(info);
-
-	return bpf_map_get_info_by_fd(fd, &info, &size) ? 0 : info.id;
+	if (is_inherited)
+		slots_inherit(fb);
+	return bpf_map_update_elem(bpf_map__fd(object->maps.layout), &zero, &layout, 0);
 }
 
 /* Replaces what a crashed instance left. The kernel gives a pin mode 0600. */
@@ -179,7 +189,7 @@ static int pin_remove(int map_fd, const char *path)
 
 	if (pinned < 0)
 		return 0;
-	if (map_id(pinned) == map_id(map_fd))
+	if (loader_map_id(pinned) == loader_map_id(map_fd))
 		unlink(path);
 	close(pinned);
 	return 0;
@@ -216,10 +226,14 @@ static int pin_maps(struct fusebpf *fb, const char *dir)
 static int take_over(struct fusebpf *fb)
 {
 	struct fusebpf_stats counted = { .size = sizeof(counted) };
+	int mark = hook_mark_backings(&fb->hook);
 
+	if (mark < 0)
+		return mark;
+	fb->legacy.mark = mark;
 	fusebpf_get_stats(fb, &counted);
 	fb->inherited_stats = counted;
-	return inherit_list_backings(fb);
+	return 0;
 }
 
 static int make(const struct fusebpf_options *options, const int *inherited_fds,
@@ -237,15 +251,17 @@ static int make(const struct fusebpf_options *options, const int *inherited_fds,
 	pthread_mutex_init(&fb->drain.lock, NULL);
 	pthread_mutex_init(&fb->names.lock, NULL);
 	facts_init(&fb->dirents, sizeof(struct dirent_key), &fb->evictions);
-	pthread_mutex_init(&fb->inherited_lock, NULL);
 	facts_init(&fb->nodes, sizeof(struct node_key), &fb->evictions);
 	facts_init(&fb->xattrs, sizeof(struct xattr_key), &fb->evictions);
 	pthread_mutex_init(&fb->data.lock, NULL);
 	pthread_mutex_init(&fb->windows.lock, NULL);
+	pthread_mutex_init(&fb->slots.lock, NULL);
+	pthread_mutex_init(&fb->legacy.lock, NULL);
+	fb->manifest_fd = -1;
 	set_limits(fb, options);
 
 	if (inherited_fds)
-		err = hook_inherit(&fb->hook, inherited_fds[HANDOVER_TABLE]);
+		err = hook_inherit(&fb->hook, inherited_fds[LEGACY_TABLE]);
 	else
 		err = hook_open(&fb->hook);
 	err = err ?: load(fb, options->meter, inherited_fds);
@@ -284,8 +300,9 @@ void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS])
 			fds[i] = -1;
 		return;
 	}
-	fds[HANDOVER_TABLE] = fb->hook.table_fd;
-	fds[HANDOVER_CPUS] = bpf_map__fd(fb->object->maps.cpus);
+	fds[LEGACY_TABLE] = fb->hook.table_fd;
+	fds[LEGACY_PROGRAM] = fb->hook.program_fd;
+	fds[LEGACY_MANIFEST] = fb->manifest_fd;
 }
 
 void fusebpf_free(struct fusebpf *fb)
@@ -304,9 +321,13 @@ void fusebpf_free(struct fusebpf *fb)
 	facts_free(&fb->nodes);
 	facts_free(&fb->xattrs);
 	data_free(&fb->data);
+	for (struct map *map = fb->maps; map; map = map->next)
+		map_free(map);
 	fastpath__destroy(fb->object);
+	if (fb->manifest_fd >= 0)
+		close(fb->manifest_fd);
 	hook_close(&fb->hook);
-	free(fb->inherited);
+	free(fb->legacy.spared.ids);
 	free(fb->pin_dir);
 	free(fb);
 }

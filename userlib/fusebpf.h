@@ -132,20 +132,35 @@ FUSEBPF_API void fusebpf_detach(struct fusebpf_conn *conn);
 
 /*
  * Handing over to another process. While somebody holds a connection's link, BPF goes on answering
- * from the old maps, which is right for as long as nothing changes. The successor starts with empty
- * maps.
+ * from the maps, which is right for as long as nothing changes. The successor starts with nothing
+ * published or withdrawn.
  */
-#define FUSEBPF_LEGACY_FDS 2
+#define FUSEBPF_LEGACY_FDS 3
 
 /* What a successor needs: the *legacy*, and each link. The descriptors stay the library's. */
 FUSEBPF_API void fusebpf_get_legacy(const struct fusebpf *fb, int fds[FUSEBPF_LEGACY_FDS]);
 FUSEBPF_API int fusebpf_get_link(const struct fusebpf_conn *conn);
-/* As fusebpf_new(), once the predecessor has ended. It copies the descriptors. */
+/*
+ * As fusebpf_new(), once the predecessor has ended. It copies the descriptors. The loaded program
+ * and its maps are kept if they are what @options would give. Every old link then stops answering
+ * at the first call that adopts, publishes, withdraws or sweeps.
+ */
 FUSEBPF_API int fusebpf_inherit(const struct fusebpf_options *options,
 				const int fds[FUSEBPF_LEGACY_FDS], struct fusebpf **out);
+/*
+ * As fusebpf_attach(), with a copy of the predecessor's link. -ESTALE: the link runs a program that
+ * was not kept. After any error, end the link and attach anew.
+ */
+FUSEBPF_API int fusebpf_adopt(struct fusebpf *fb, int link_fd, uint64_t root,
+			      struct fusebpf_conn **out);
 /* End a predecessor's answers on a connection, so it can be attached anew. It takes the link. */
 FUSEBPF_API void fusebpf_end_link(int link_fd);
-/* Once every old link has ended: close the predecessor's backing files. */
+/*
+ * Delete what the predecessor has left in the maps. That takes a while, so serve the connections
+ * first. All other calls work meanwhile, but fusebpf_enable() takes effect only once it is done.
+ */
+FUSEBPF_API int fusebpf_sweep(struct fusebpf *fb);
+/* Once every old link is adopted or ended: sweep, and close the predecessor's backing files. */
 FUSEBPF_API void fusebpf_drop_legacy(struct fusebpf *fb);
 /*
  * A backing file that the filesystem itself registers on an attached connection is in the library's

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <unistd.h>
 #include <bpf/bpf.h>
@@ -54,6 +55,12 @@ static int make_module_table(void)
 	return ret;
 }
 
+static void hook_init(struct hook *hook, int table_fd)
+{
+	*hook = (struct hook){ table_fd, .module_btf_fd = -1, .object_btf_fd = -1,
+			       .program_fd = -1 };
+}
+
 /* The kernel's own FUSE comes first, since libbpf too looks for the hook in that order. */
 int hook_open(struct hook *hook)
 {
@@ -61,22 +68,25 @@ int hook_open(struct hook *hook)
 
 	if (fd == -EOPNOTSUPP)
 		fd = make_module_table();
-	*hook = (struct hook){ .table_fd = fd, .module_btf_fd = -1 };
+	hook_init(hook, fd);
 	return fd < 0 ? fd : 0;
 }
 
 int hook_inherit(struct hook *hook, int table_fd)
 {
-	*hook = (struct hook){ fcntl(table_fd, F_DUPFD_CLOEXEC, 0), true, .module_btf_fd = -1 };
+	hook_init(hook, fcntl(table_fd, F_DUPFD_CLOEXEC, 0));
+	hook->is_inherited = true;
 	return hook->table_fd < 0 ? -errno : 0;
 }
 
 void hook_close(struct hook *hook)
 {
-	if (hook->module_btf_fd >= 0)
-		close(hook->module_btf_fd);
-	if (hook->table_fd >= 0)
-		close(hook->table_fd);
+	const int fds[] = { hook->program_fd, hook->object_btf_fd, hook->module_btf_fd,
+			    hook->table_fd };
+
+	for (size_t i = 0; i < sizeof(fds) / sizeof(*fds); i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
 }
 
 /* Sets module_btf_fd if the BTF object @id is a module's. */
@@ -98,53 +108,68 @@ static int find_module(struct hook *hook, uint32_t id)
 	return err;
 }
 
-int hook_set_program(struct hook *hook, const struct bpf_program *program,
-		     const struct bpf_program *find_offsets, const struct bpf_map *template,
-		     int object_btf_fd)
+int hook_find_ops_type(const struct bpf_program *find_offsets, const struct bpf_map *template,
+		       struct ops_type *ops)
 {
-	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &hook->offsets,
-		    .ctx_size_in = sizeof(hook->offsets));
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = &ops->offsets,
+		    .ctx_size_in = sizeof(ops->offsets));
 	struct bpf_map_info info = {};
 	uint32_t info_size = sizeof(info);
-	int err;
+	int err = bpf_map_get_info_by_fd(bpf_map__fd(template), &info, &info_size);
 
-	err = bpf_map_get_info_by_fd(bpf_map__fd(template), &info, &info_size);
 	if (err)
 		return err;
-	hook->program_fd = bpf_program__fd(program);
-	hook->object_btf_fd = object_btf_fd;
-	hook->value_type = info.btf_vmlinux_value_type_id;
-	hook->value_size = info.value_size;
+	ops->btf_id = info.btf_vmlinux_id;
+	ops->value_type = info.btf_vmlinux_value_type_id;
+	ops->value_size = info.value_size;
+	return bpf_prog_test_run_opts(bpf_program__fd(find_offsets), &run);
+}
 
-	err = find_module(hook, info.btf_vmlinux_id);
-	return err ?: bpf_prog_test_run_opts(bpf_program__fd(find_offsets), &run);
+int hook_set_program(struct hook *hook, int program_fd, const struct ops_type *ops)
+{
+	struct bpf_prog_info info = {};
+	uint32_t info_size = sizeof(info);
+	int err = bpf_prog_get_info_by_fd(program_fd, &info, &info_size);
+
+	if (err)
+		return err;
+	hook->ops = *ops;
+	hook->program_id = info.id;
+	hook->program_fd = fcntl(program_fd, F_DUPFD_CLOEXEC, 0);
+	if (hook->program_fd < 0)
+		return -errno;
+	hook->object_btf_fd = bpf_btf_get_fd_by_id(info.btf_id);
+	if (hook->object_btf_fd < 0)
+		return hook->object_btf_fd;
+	return find_module(hook, ops->btf_id);
 }
 
 static int create_ops_map(const struct hook *hook)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options, .map_flags = BPF_F_LINK,
-		    .btf_fd = hook->object_btf_fd, .btf_vmlinux_value_type_id = hook->value_type);
+		    .btf_fd = hook->object_btf_fd,
+		    .btf_vmlinux_value_type_id = hook->ops.value_type);
 
 	if (hook->module_btf_fd >= 0) {
 		options.map_flags |= BPF_F_VTYPE_BTF_OBJ_FD;
 		options.value_type_btf_obj_fd = hook->module_btf_fd;
 	}
 	return bpf_map_create(BPF_MAP_TYPE_STRUCT_OPS, "fusebpf_ops", sizeof(uint32_t),
-			      hook->value_size, 1, &options);
+			      hook->ops.value_size, 1, &options);
 }
 
 static int fill_ops_map(const struct hook *hook, int map_fd, int dev_fd, uint64_t cookie)
 {
-	char *value = calloc(1, hook->value_size);
+	char *value = calloc(1, hook->ops.value_size);
 	long program_fd = hook->program_fd;
 	uint32_t key = 0;
 	int err;
 
 	if (!value)
 		return -ENOMEM;
-	memcpy(value + hook->offsets.request, &program_fd, sizeof(program_fd));
-	memcpy(value + hook->offsets.dev_fd, &dev_fd, sizeof(dev_fd));
-	memcpy(value + hook->offsets.cookie, &cookie, sizeof(cookie));
+	memcpy(value + hook->ops.offsets.request, &program_fd, sizeof(program_fd));
+	memcpy(value + hook->ops.offsets.dev_fd, &dev_fd, sizeof(dev_fd));
+	memcpy(value + hook->ops.offsets.cookie, &cookie, sizeof(cookie));
 	err = bpf_map_update_elem(map_fd, &key, value, 0);
 	free(value);
 	return err;
@@ -179,6 +204,49 @@ int hook_attach(const struct hook *hook, int dev_fd, uint64_t cookie)
 	return err;
 }
 
+/* The kernel gives the value back as it was written, but with the program's id. */
+static int read_ops_map(const struct hook *hook, int map_fd, uint64_t *cookie)
+{
+	struct bpf_map_info info = {};
+	uint32_t size = sizeof(info), key = 0;
+	unsigned long program_id;
+	char *value;
+	int err = bpf_map_get_info_by_fd(map_fd, &info, &size);
+
+	if (err)
+		return err;
+	if (info.value_size != hook->ops.value_size)
+		return -ESTALE;
+	value = calloc(1, info.value_size);
+	if (!value)
+		return -ENOMEM;
+	err = bpf_map_lookup_elem(map_fd, &key, value);
+	memcpy(&program_id, value + hook->ops.offsets.request, sizeof(program_id));
+	memcpy(cookie, value + hook->ops.offsets.cookie, sizeof(*cookie));
+	free(value);
+	if (err)
+		return err;
+	return program_id == hook->program_id ? 0 : -ESTALE;
+}
+
+int hook_get_cookie(const struct hook *hook, int link_fd, uint64_t *cookie)
+{
+	struct bpf_link_info info = {};
+	uint32_t size = sizeof(info);
+	int err = bpf_link_get_info_by_fd(link_fd, &info, &size), map_fd;
+
+	if (err)
+		return err;
+	if (info.type != BPF_LINK_TYPE_STRUCT_OPS || !info.struct_ops.map_id)
+		return -ESTALE;
+	map_fd = bpf_map_get_fd_by_id(info.struct_ops.map_id);
+	if (map_fd < 0)
+		return map_fd;
+	err = read_ops_map(hook, map_fd, cookie);
+	close(map_fd);
+	return err;
+}
+
 void hook_detach(int link_fd)
 {
 	struct bpf_link_info info = {};
@@ -209,6 +277,20 @@ int hook_open_backing(const struct hook *hook, int fd)
 void hook_close_backing(const struct hook *hook, uint32_t id)
 {
 	ioctl(hook->table_fd, IOC_BACKING_CLOSE, &id);
+}
+
+/* The kernel shows where it is in its cycle of ids only by giving one. */
+int hook_mark_backings(const struct hook *hook)
+{
+	int fd = memfd_create("mark", MFD_CLOEXEC), id;
+
+	if (fd < 0)
+		return -errno;
+	id = hook_open_backing(hook, fd);
+	close(fd);
+	if (id > 0)
+		hook_close_backing(hook, id);
+	return id;
 }
 
 int hook_next_backing(const struct hook *hook, uint32_t id)

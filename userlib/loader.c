@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/vfs.h>
 #include <linux/magic.h>
+#include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 
 #include "fusebpf.h"
@@ -40,6 +41,14 @@ int loader_start(void)
 {
 	libbpf_set_print(forward_log);
 	return libbpf_num_possible_cpus();
+}
+
+uint32_t loader_map_id(int fd)
+{
+	struct bpf_map_info info = {};
+	uint32_t size = sizeof(info);
+
+	return bpf_map_get_info_by_fd(fd, &info, &size) ? 0 : info.id;
 }
 
 int loader_check_pin_dir(const char *dir)

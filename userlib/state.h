@@ -3,7 +3,7 @@
  * The library's state. Each table remembers what its maps hold, so that repeating a call costs no
  * system call. uthash iterates in the order of insertion, which is the order of eviction.
  *
- * Lock order: one table's or connection's lock > map.lock > drain.lock.
+ * Lock order: one table's or connection's lock > map.lock > slot_table.lock > drain.lock.
  * Tables and connections share no lock, so a long listing holds up nothing but other listings.
  */
 #ifndef FUSEBPF_STATE_H
@@ -54,21 +54,38 @@ struct withdrawal_table {
 	atomic_long room; /* entries that no connection has taken */
 };
 
-/* The descriptors that a successor gets, in the order of fusebpf_get_legacy(). */
-enum {
-	HANDOVER_TABLE,
-	HANDOVER_CPUS
+enum slot_state {
+	SLOT_FREE,
+	SLOT_INHERITED, /* a predecessor's link may still have it */
+	SLOT_TAKEN,
+	SLOT_WAITING, /* taken and enabled, but off until the maps have been swept */
 };
 
-struct inherited_backing {
-	uint32_t id;
-	bool is_spared;
+struct slot_table {
+	pthread_mutex_t lock;
+	enum slot_state states[FUSEBPF_MAX_CONNECTIONS]; /* lock */
+	bool inherited_may_answer; /* lock */
+	bool awaits_sweep; /* lock */
+};
+
+struct backing_ids {
+	uint32_t *ids;
+	size_t count, room;
+};
+
+/* Tells which backing files are a predecessor's, and not in use. */
+struct legacy {
+	pthread_mutex_t lock;
+	uint32_t mark; /* lock: from hook_mark_backings(), or 0 if there is nothing to close */
+	struct backing_ids spared; /* lock */
 };
 
 struct fusebpf {
 	struct fastpath *object;
 	struct hook hook;
+	int manifest_fd;
 	struct drain drain;
+	struct map *maps; /* a list of those in the tables */
 	char *pin_dir;
 	uint32_t timeout;
 	uint32_t flags;
@@ -83,13 +100,11 @@ struct fusebpf {
 
 	const struct use *last_uses;
 	struct connection *connections;
-	atomic_bool slot_taken[FUSEBPF_MAX_CONNECTIONS];
+	struct slot_table slots;
 
 	_Atomic uint64_t evictions, overflows;
 
-	pthread_mutex_t inherited_lock;
-	struct inherited_backing *inherited; /* inherited_lock; by id, until it is dropped */
-	size_t inherited_count; /* inherited_lock */
+	struct legacy legacy;
 	struct fusebpf_stats inherited_stats; /* what the predecessor's programs had counted */
 };
 
@@ -118,7 +133,13 @@ void data_free(struct data_table *table);
 void withdrawals_drop(struct fusebpf_conn *conn);
 void windows_drop(struct fusebpf_conn *conn);
 
-/* Note the backing files that the predecessor has left in the table. */
-int inherit_list_backings(struct fusebpf *fb);
+/* With a kept program: reserve the slots of old links, and let no new connection answer yet. */
+void slots_inherit(struct fusebpf *fb);
+/* Before the first change to inherited maps. On return no old link answers from them. */
+void slots_stop_inherited(struct fusebpf *fb);
+/* Once the maps have no leftovers. */
+void slots_start_waiting(struct fusebpf *fb);
+/* Once every old link has been adopted or ended. */
+void slots_free_inherited(struct fusebpf *fb);
 
 #endif

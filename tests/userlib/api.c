@@ -101,6 +101,7 @@ static void check_publishing_to_null(void)
 	fusebpf_drop_nodes(NULL, 1, 2);
 	fusebpf_spare_backing(NULL, 1);
 	fusebpf_close_backing(NULL, 1);
+	EXPECT(fusebpf_sweep(NULL), 0);
 	fusebpf_drop_legacy(NULL);
 	fusebpf_free(NULL);
 }
@@ -111,6 +112,7 @@ static void check_null_connection(void)
 	int fds[FUSEBPF_LEGACY_FDS] = {};
 
 	EXPECT(fusebpf_attach(NULL, 0, 1, &conn), -EOPNOTSUPP);
+	EXPECT(fusebpf_adopt(NULL, 0, 1, &conn), -EOPNOTSUPP);
 	EXPECT(conn == NULL, true);
 	fusebpf_get_legacy(NULL, fds);
 	for (int i = 0; i < FUSEBPF_LEGACY_FDS; i++)

@@ -28,11 +28,19 @@
 #define LINE_SIZE 8192
 #define SCRIPT_MAX 256
 #define RACERS 3
+#define PREDECESSORS_MAX 8
 
 static struct fusebpf *fb;
 static struct mirror *mirrors[MOUNTS_MAX];
 static struct fusebpf_conn *conns[MOUNTS_MAX];
 static int mount_count;
+
+/* Never called again or freed, as if their processes had died and a keeper had the descriptors. */
+static struct {
+	struct fusebpf *fb;
+	struct fusebpf_conn *conns[MOUNTS_MAX];
+} predecessors[PREDECESSORS_MAX];
+static int predecessor_count;
 
 static _Thread_local char *words[WORDS_MAX];
 
@@ -63,19 +71,52 @@ static void log_message(const char *message)
 	fprintf(stderr, "log: %s\n", message);
 }
 
-/* new ENTRIES WITHDRAWALS INLINE_BYTES TIMEOUT [PIN_DIR] */
-static long do_new(void)
+static struct fusebpf_options given_options(void)
 {
-	struct fusebpf_options options = {
-		.size = sizeof(options),
+	return (struct fusebpf_options){
+		.size = sizeof(struct fusebpf_options),
 		.max_entries = number(1),
 		.max_withdrawals = number(2),
 		.max_inline_bytes = number(3),
 		.timeout = number(4),
 		.pin_dir = words[5],
 	};
+}
+
+/* new ENTRIES WITHDRAWALS INLINE_BYTES TIMEOUT [PIN_DIR] */
+static long do_new(void)
+{
+	const struct fusebpf_options options = given_options();
 
 	return fusebpf_new(&options, &fb);
+}
+
+/* inherit, with the arguments of new */
+static long do_inherit(void)
+{
+	const struct fusebpf_options options = given_options();
+	int fds[FUSEBPF_LEGACY_FDS];
+
+	if (predecessor_count == PREDECESSORS_MAX)
+		errx(1, "too many predecessors");
+	fusebpf_get_legacy(fb, fds);
+	predecessors[predecessor_count].fb = fb;
+	memcpy(predecessors[predecessor_count++].conns, conns, sizeof(conns));
+	memset(conns, 0, sizeof(conns));
+	return fusebpf_inherit(&options, fds, &fb);
+}
+
+static int old_link(void)
+{
+	if (!predecessor_count)
+		errx(1, "no predecessor");
+	return fusebpf_get_link(predecessors[predecessor_count - 1].conns[number(1)]);
+}
+
+/* adopt MOUNT ROOT */
+static long do_adopt(void)
+{
+	return fusebpf_adopt(fb, old_link(), number(2), &conns[number(1)]);
 }
 
 /* mount SOURCE MOUNTPOINT, which returns the number by which later commands name it */
@@ -234,6 +275,10 @@ static void run_without_result(void)
 	} else if (is("detach")) {
 		fusebpf_detach(conn());
 		conns[number(1)] = NULL;
+	} else if (is("end_link")) {
+		fusebpf_end_link(dup(old_link()));
+	} else if (is("drop_legacy")) {
+		fusebpf_drop_legacy(fb);
 	} else if (is("drop_data")) {
 		fusebpf_drop_data(fb, data_id());
 	} else if (is("drop_space")) {
@@ -272,6 +317,8 @@ static long run(void)
 		long (*run)(void);
 	} commands[] = {
 		{ "new", do_new },
+		{ "inherit", do_inherit },
+		{ "adopt", do_adopt },
 		{ "mount", do_mount },
 		{ "attach", do_attach },
 		{ "publish_node", do_publish_node },
@@ -287,6 +334,8 @@ static long run(void)
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
 		if (is(commands[i].name))
 			return commands[i].run();
+	if (is("sweep"))
+		return fusebpf_sweep(fb);
 	if (is("wants_dir"))
 		return fusebpf_wants_dir(fb, number(1), number(2));
 	if (is("get_backing"))

@@ -188,6 +188,15 @@ static void drop_files(struct mount *mount)
 		drop_file(mount, ids[i]);
 }
 
+void mount_item_end_link(struct mount *mount)
+{
+	int fd = mount_item_get_fd(mount, ITEM_LINK);
+
+	mount_item_drop(mount, ITEM_LINK);
+	if (fd >= 0)
+		fusebpf_end_link(fd);
+}
+
 void mount_item_drop(struct mount *mount, const char *prefix)
 {
 	if (!mount->section)

@@ -24,6 +24,8 @@ int mount_item_get(struct mount *mount, const char *prefix, struct message *copy
 int mount_item_get_fd(struct mount *mount, const char *prefix);
 /* Before that item's descriptors are closed. */
 void mount_item_drop(struct mount *mount, const char *prefix);
+/* Drop the predecessor's link, if there is one, and see that it answers no more. */
+void mount_item_end_link(struct mount *mount);
 /* For the descriptors of a volume's files. They go with the mount's item, if not before. */
 struct volume_keeper mount_items_for_files(struct mount *mount);
 

@@ -19,6 +19,7 @@
 #define RETRY_MS 1000
 #define USUAL_MS 2000
 #define SIBLINGS_MS 10000
+#define SWEEP_DELAY_MS 1000
 
 /* The recovery of one mount. */
 struct task {
@@ -33,6 +34,7 @@ struct recovery {
 	struct task *tasks;
 	size_t count;
 	unsigned int closed_volumes[2]; /* tenant.lock; yet to be reopened: local, and in CephFS */
+	unsigned int unserved; /* tenant.lock; connected mounts whose callers are still waiting */
 };
 
 static void enter_phase(struct tenant *tenant, enum recovery_phase phase)
@@ -72,16 +74,6 @@ static int reopen(struct mount *mount, struct error *error)
 	}
 	tenant_await_recovery(mount->tenant, RECOVERY_REOPENING);
 	return err ?: mount_reopen(mount, error);
-}
-
-/* Until now BPF has answered from the predecessor's maps, which no change could make stale. */
-static void end_link(struct mount *mount)
-{
-	int fd = mount_item_get_fd(mount, ITEM_LINK);
-
-	mount_item_drop(mount, ITEM_LINK);
-	if (fd >= 0)
-		fusebpf_end_link(fd);
 }
 
 static void note_loss(struct mount *mount, const struct error *cause)
@@ -137,18 +129,18 @@ static int salvage(struct mount *mount, struct error *error)
 		"a metadata server restarted before it had journalled the latest changes, and the daemon could not send them again");
 }
 
-static void *recover(void *argument)
+/* Returns whether the mount is served with the fast path. It may be gone by then. */
+static bool recover(struct task *task)
 {
-	struct task *task = argument;
 	struct mount *mount = task->mount;
 	bool may_lose = task->is_connected || has_unsaved_changes(mount);
+	bool has_fast_path;
 	struct error error;
 	int err, fd = -1;
 
 	throttle_enter(&throttle_exempt);
 	err = reopen(mount, &error);
 	await_siblings(task);
-	end_link(mount);
 	if (!err && has_lost_names(mount))
 		err = salvage(mount, &error);
 	if (!err && task->is_connected) {
@@ -165,14 +157,44 @@ static void *recover(void *argument)
 	/* New mounts wait for the recovery, and must not wait for a backlog. */
 	if (!err && !task->is_connected && mount->staged) {
 		mount_discard_later(mount);
-		return NULL;
+		return false;
 	}
 	if (err || !task->is_connected) {
 		mount_discard(mount);
-		return NULL;
+		return false;
 	}
 	guard(&mount->tenant->lock);
+	has_fast_path = mount->fast_path;
 	mount_publish(mount);
+	return has_fast_path;
+}
+
+/* A sweep would take CPU time from the mounts that are about to be served. */
+static void await_others(struct recovery *recovery)
+{
+	struct timespec deadline = deadline_after(SWEEP_DELAY_MS);
+	struct tenant *tenant = recovery->tenant;
+
+	guard(&tenant->lock);
+	if (!--recovery->unserved)
+		pthread_cond_broadcast(&tenant->changed);
+	while (recovery->unserved && tenant_wait(tenant, deadline))
+		;
+}
+
+/* Any mount that BPF is to answer for may sweep, since the others may be waiting for Ceph. */
+static void *run_task(void *argument)
+{
+	struct task *task = argument;
+	bool has_fast_path = recover(task);
+	int err;
+
+	if (task->is_connected)
+		await_others(task->recovery);
+	err = has_fast_path ? fusebpf_sweep(task->recovery->tenant->fb) : 0;
+	if (err)
+		log_warning("cannot clear the BPF maps, so BPF does not answer: %s",
+			    strerror(-err));
 	return NULL;
 }
 
@@ -183,9 +205,9 @@ static void recover_some(struct recovery *recovery, bool connected)
 
 		if (task->is_connected != connected)
 			continue;
-		task->has_thread = !pthread_create(&task->thread, NULL, recover, task);
+		task->has_thread = !pthread_create(&task->thread, NULL, run_task, task);
 		if (!task->has_thread)
-			recover(task);
+			run_task(task);
 	}
 	for (size_t i = 0; i < recovery->count; i++)
 		if (recovery->tasks[i].is_connected == connected && recovery->tasks[i].has_thread)
@@ -277,6 +299,7 @@ static int admit(struct recovery *recovery, uint64_t number, struct error *error
 	if (fd < 0 && fd != -ENOENT)
 		return error_errno(error, fd, "cannot take over a mount");
 	task->is_connected = fd >= 0 && !poll(&(struct pollfd){ .fd = fd }, 1, 0);
+	recovery->unserved += task->is_connected;
 	if (task->is_connected && mount->options.volume.path)
 		recovery->closed_volumes[mount->options.volume.ceph]++;
 

@@ -20,19 +20,39 @@ static void end(void *argument)
 	mount_end(mount);
 }
 
+static uint64_t published_root(struct mount *mount)
+{
+	return mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
+}
+
+static int adopt_link(struct mount *mount)
+{
+	autoclose int fd = mount_item_get_fd(mount, ITEM_LINK);
+
+	if (fd < 0)
+		return fd;
+	return fusebpf_adopt(mount->tenant->fb, fd, published_root(mount), &mount->fast_path);
+}
+
+/* A predecessor's link has answered until now, when no change could yet make its facts stale. */
 static int attach(struct mount *mount, struct error *error)
 {
 	struct fusebpf *fb = mount->tenant->fb;
-	int fd = session_fd(mount->session), err;
 	bool is_wanted =
 		mount->is_inherited ? mount->cell->has_fast_path : mount->options.bpf != BPF_OFF;
-	uint64_t root;
-
 	/* What another client may change at any moment, BPF cannot know. */
-	if (!fb || mount->tree->is_shared || !is_wanted)
+	bool attaches = fb && is_wanted && !mount->tree->is_shared;
+	int err;
+
+	if (mount->is_inherited) {
+		if (attaches && !adopt_link(mount))
+			return 0;
+		mount_item_end_link(mount);
+	}
+	if (!attaches)
 		return 0;
-	root = mount->fs ? image_root(mount->image)->id : volume_root_alias(mount->tree);
-	err = fusebpf_attach(fb, fd, root, &mount->fast_path);
+	err = fusebpf_attach(fb, session_fd(mount->session), published_root(mount),
+			     &mount->fast_path);
 	if (!err)
 		return 0;
 	error_errno(error, err, "cannot attach the BPF program");
@@ -189,6 +209,7 @@ int mount_resume(struct mount *mount, int fd, struct error *error)
 
 	if (fd >= 0)
 		return start(mount, fd, error) ?: go_live(mount, error);
+	mount_item_end_link(mount);
 	err = mount->fs ? union_start(mount->fs, &gone) : 0;
 	return err ? error_errno(error, err, "cannot read the upper layer") : 0;
 }
@@ -198,6 +219,8 @@ int mount_fail(struct mount *mount, int fd, const char *cause)
 	struct error ignored;
 	int err;
 
+	if (!mount->fast_path)
+		mount_item_end_link(mount);
 	if (!mount->cell->has_failed) {
 		snprintf(mount->cell->cause, sizeof(mount->cell->cause), "%s", cause);
 		mount->cell->has_failed = true;

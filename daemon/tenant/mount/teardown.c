@@ -50,9 +50,10 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 		error_errno(&loss, err, "changes to %s may be lost", mount_point(mount));
 		tenant_note_loss(mount->tenant, &loss);
 	}
+	/* First, since a successor looks for a link only if it finds the mount. */
+	mount_item_drop(mount, ITEM_LINK);
 	if (!stays_kept)
 		mount_item_drop(mount, ITEM_MOUNT);
-	mount_item_drop(mount, ITEM_LINK);
 	backlog_drop_inherited(mount);
 	store_put(take(&mount->upper));
 	store_put(take(&mount->work));
