@@ -7,6 +7,7 @@ It fails on any error or lost byte. docs/internals/testing.md has the method.
 
 import contextlib
 import random
+import statistics
 from collections import Counter
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from rig.report import Kind, Table
 from rig.unions import Tenantfs
 
 PROGRESS_OUTAGES = 10
+# Half of what it took a successor that loaded the BPF program anew, on an emulated machine.
+GUEST_PAUSE_SECONDS = 0.45
 KINDS = {1: "One kill", 2: "A second kill during the recovery"}
 
 
@@ -43,6 +46,9 @@ def publish(
     report.target_at_most(0, "Bytes lost", sum(each.total() for each in lost.values()))
     report.target_at_most(5, "Longest pause, s", max(each.pause for each in outages))
     arguments = report.arguments
+    if arguments.in_guest:
+        median = statistics.median(each.pause for each in outages if each.kills == 1)
+        report.target_at_most(GUEST_PAUSE_SECONDS, "Median pause of one kill, s", median)
     report.publish(f"{arguments.kills} kills, seed {arguments.seed}", pauses, programs)
 
 
