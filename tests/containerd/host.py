@@ -17,8 +17,12 @@ LABEL = "containerd.io/snapshot/tenantfs.tenant"
 
 # With its own /run and bpffs, a tenant's name stands for another daemon than on the other hosts.
 # runc is shown cgroup v2 alone, or it would make cgroups in every older hierarchy.
+# The guest has the tests' own files in /run/scratch.
 ENTER = f"""
-mount -t tmpfs tmpfs /run && mount -t bpf bpf /sys/fs/bpf &&
+exec 3</run && mount -t tmpfs tmpfs /run && mount -t bpf bpf /sys/fs/bpf &&
+if [ -d /dev/fd/3/scratch ]; then
+    mkdir /run/scratch && mount --no-canonicalize --rbind /proc/self/fd/3/scratch /run/scratch
+fi && exec 3<&- &&
 mount --bind {cgroups.ROOT} /sys/fs/cgroup && mount --make-rshared / && echo ready && exec cat
 """
 CONFIG = """

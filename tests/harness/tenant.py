@@ -26,7 +26,8 @@ class Counts:
     """How far the counters moved in a `with tenant.counting()` block, once it has ended.
 
     `counts["upcalls"]` is a total. `upcalls` and `answers` are Counters by operation; they hold
-    only what moved, and `upcalls` leaves out the requests that nobody waits for.
+    only what moved, and `upcalls` leaves out the requests that nobody waits for. It also leaves out
+    syncfs, which comes with each drop_caches() and with any sync on the machine.
     """
 
     def __init__(self) -> None:
@@ -45,7 +46,7 @@ class Counts:
         for counter, key in ((self.upcalls, "upcalls"), (self.answers, "bpf_answers")):
             for op, now in after["ops"].items():
                 moved = now[key] - before["ops"][op][key]
-                if moved and op not in ("forget", "batch_forget", "interrupt"):
+                if moved and op not in ("forget", "batch_forget", "interrupt", "syncfs"):
                     counter[op] = moved
 
 
