@@ -64,6 +64,8 @@ class Host:
             "PATH": f"{BIN}:{tools}:{os.environ['PATH']}:/usr/sbin:/sbin",
             "TMPDIR": "/run",
             "SSL_CERT_FILE": str(certificate),
+            # In the guest, reading the system's certificates would outlast the TLS handshake.
+            "SSL_CERT_DIR": "/nonexistent",
             "CONTAINERD_ADDRESS": str(self.dir / "c"),
             "CONTAINERD_SNAPSHOTTER": "tenantfs",
         }
