@@ -259,7 +259,7 @@ def test_a_frozen_tenant_is_not_charged_for_the_next_user_of_its_device(store, m
     assert not any(requests_of(row)["mkdir"] for row in rows_of(old))
 
 
-def test_accounting_can_be_switched_while_mounted(store, mount, new_tenant, new_cgroup):
+def test_accounting_can_be_switched_while_mounted(store, mount, new_tenant, new_cgroup, mode):
     tenant, container = new_tenant(accounting="off"), new_cgroup()
     image = store.layer({"file": "bytes"})
     mount(image, tenant=tenant).snapshot()
@@ -270,7 +270,8 @@ def test_accounting_can_be_switched_while_mounted(store, mount, new_tenant, new_
         with container.entered():
             make_directories(clone, prefix, count)
             for _ in range(count):
-                (clone / "file").read_text()
+                with open(clone / "file", "rb", buffering=0) as file:
+                    file.read(5)
 
     work("a", 1)
     tenant.set(accounting="on")
@@ -278,5 +279,6 @@ def test_accounting_can_be_switched_while_mounted(store, mount, new_tenant, new_
     tenant.set(accounting="off")
     work("c", 4)
     charged = requests_of(row_of(tenant, container))
-    assert (charged["mkdir"], charged["open"]) == (2, 2)
+    # The fast path is asked for each read but no open, and the daemon the other way round.
+    assert (charged["mkdir"], charged["open" if mode == "off" else "read"]) == (2, 2)
     assert requests_of(tenant.stats())["mkdir"] == 7
