@@ -136,8 +136,8 @@ class KernelLog:
 
     # An emulated CPU is sometimes too slow for the kernel's timers.
     SLOW_CPU = re.compile(r"hrtimer: interrupt took|clocksource|sched: .*(throttl|lagged)|tsc:")
-    # The guest's copy of the module is not signed.
-    TAINT = re.compile(r"fusebpf: .*taint")
+    # The guest's copy of the module is not signed, and Debian frowns on fanotify's permissions.
+    TAINT = re.compile(r"(fusebpf: |Using fanotify permission).*taint")
     # The host's log is shared with whatever else runs there.
     OURS = re.compile(r"WARNING:|BUG:|Oops|\bfuse\b|\bbpf\b", re.IGNORECASE)
 

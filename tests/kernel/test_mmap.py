@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """FUSE_MMAP. A mapping shows `stored` if it is of the backing file, and `served` if it is not."""
 
+import ctypes
 import errno
 import fcntl
 import mmap
@@ -12,12 +13,14 @@ import pytest
 from connection import FILE_HANDLE, Child, Init, Op, Open, backing_open, errno_of, opened
 from mapping import Mapping, mapped_bytes
 
+from crash.disks import mount_tmpfs
 from harness import kernel
 from harness.process import Process
 
 pytestmark = pytest.mark.hook
 
 MMAP_SHARED = 1
+FAN_CLASS_CONTENT, FAN_MARK_ADD, FAN_OPEN_PERM = 4, 1, 0x10000
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
@@ -104,6 +107,21 @@ def test_a_connection_without_a_table_does_not_ask(connect_asking, backing_file,
     conn = connect_asking(join=False, flags=Init.PASSTHROUGH)
     conn.control.mapped_id = backing_open(conn.fd, backing_file)
     assert (mapped_bytes(conn.file), conn.upcalls(Op.MMAP)) == (served, 0)
+
+
+def test_a_scanner_that_guards_opens_is_not_waited_for(conn, table, scratch, served, stored):
+    path = mount_tmpfs(scratch / "guarded", "16M") / "entry"
+    path.write_bytes(stored)
+    conn.control.mapped_id = table.add(path)
+    libc = ctypes.CDLL(None, use_errno=True)
+    scanner = libc.fanotify_init(FAN_CLASS_CONTENT, os.O_RDONLY)
+    if scanner < 0:
+        pytest.skip("this kernel has no permission events in fanotify")
+    with open(scanner, "rb"):
+        mask = ctypes.c_uint64(FAN_OPEN_PERM)
+        assert libc.fanotify_mark(scanner, FAN_MARK_ADD, mask, -1, bytes(path)) == 0
+        assert mapped_bytes(conn.file) == served
+    assert mapped_bytes(conn.file) == stored
 
 
 def test_nothing_is_asked_while_the_inode_has_a_writer(conn, served, stored):
