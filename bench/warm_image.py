@@ -21,7 +21,7 @@ from rig.unions import Overlayfs, Tenantfs, Union
 
 # Each prints what shows that it has seen the whole tree. tar reads no file for /dev/null.
 COMMANDS = {
-    "find -ls": "find . -ls | wc -l",
+    "find -ls": "TZ=UTC0 find . -ls | wc -l",
     "grep -r": "LC_ALL=C grep -rlF --devices=skip 'GNU General' . | wc -l",
     "tar -c": "tar -cf /dev/zero --totals --numeric-owner . 2>&1 | cut -d' ' -f4",
 }

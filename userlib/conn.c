@@ -172,7 +172,7 @@ int fusebpf_adopt(struct fusebpf *fb, int link_fd, uint64_t root, struct fusebpf
 _Static_assert(FUSEBPF_MAP_PRIVATE == SHARING_PRIVATE && FUSEBPF_MAP_SHARED == SHARING_SHARED,
 	       "the program has the same flags");
 
-void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t kinds)
+void fusebpf_set_mappings(struct fusebpf_conn *conn, uint32_t kinds)
 {
 	if (conn)
 		__atomic_store_n(&conn->record->sharing, kinds, __ATOMIC_RELAXED);

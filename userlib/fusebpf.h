@@ -184,7 +184,7 @@ struct fusebpf_data_id {
  * does not bring them back, but opening the file for writing does.
  */
 #define FUSEBPF_SKIP_OPEN (1U << 3)
-#define FUSEBPF_MAP (1U << 4) /* ... for mappings that fusebpf_set_sharing() applies to */
+#define FUSEBPF_MAP (1U << 4) /* ... for mappings that fusebpf_set_mappings() applies to */
 
 struct fusebpf_node {
 	size_t size; /* sizeof(struct fusebpf_node) */
@@ -256,7 +256,8 @@ FUSEBPF_API int fusebpf_publish_xattr(struct fusebpf *fb, uint64_t node, const c
 FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id id,
 				      const void *bytes, size_t size);
 /*
- * The file @fd, open for reading, holds this range of the content and will never change it. The
+ * The file @fd, open for reading, holds this range of the content. The kernel may read it however
+ * late, so it must never change, unless only windows name it (see fusebpf_publish_window()). The
  * range starts on a block, and its last block counts as filled. UINT64_MAX as @length means the
  * whole file. The first call for @id takes a reference to the file; later ones add ranges and
  * must name the same file, until fusebpf_drop_data().
@@ -284,7 +285,7 @@ FUSEBPF_API uint64_t fusebpf_last_use(struct fusebpf *fb, struct fusebpf_data_id
  * Mappings of these @kinds get a content's own file, if all of that is published, so that every
  * connection maps the same pages. Such a mapping keeps its bytes if the node is written later.
  */
-FUSEBPF_API void fusebpf_set_sharing(struct fusebpf_conn *conn, uint32_t kinds);
+FUSEBPF_API void fusebpf_set_mappings(struct fusebpf_conn *conn, uint32_t kinds);
 /* For a FUSE_MMAP that reaches the daemon: the backing id of a wholly published file, or 0. */
 FUSEBPF_API int32_t fusebpf_get_backing(struct fusebpf *fb, struct fusebpf_data_id id);
 

@@ -67,7 +67,7 @@ PLAN = [
     Run("accounting", "--rounds 30"),
     Run("accounting", "--guest --rounds 30"),
     Run("sequential", "--guest --size 128 --rounds 5"),
-    Run("copy_on_write", "--guest --largest 16 --rounds 5"),
+    Run("copy_on_write", "--guest --largest 256 --rounds 3"),
     Run("failover", "--guest --kills 6"),
     Run("large_image", "--guest --files 20000 --ceph-files 1000 --map-entries 8192 --rounds 3"),
     Run("papers", "--guest --among Local --only '^(read|mmap).*warm' --rounds 2"),

@@ -194,7 +194,7 @@ static unsigned int join_blocks(void *context)
 	int64_t budget = JOIN_BYTES;
 
 	for (struct mount *mount = NULL; (mount = mount_next_served(context, mount));)
-		if (mount->fs)
+		if (mount->fs && !(mount->options.flags & MS_RDONLY))
 			union_join(mount->fs, &budget);
 	return JOIN_MS;
 }

@@ -38,7 +38,7 @@ struct unionfs {
 	struct store_obj *index; /* tree; NULL until it exists */
 	bool whole_copies;
 	bool is_volatile;
-	bool copies_back; /* BPF may read the files of the upper layer */
+	bool bpf_reads_copies; /* BPF may read the files of the upper layer */
 	struct tree_kernel kernel;
 	struct node *root;
 	struct usage usage;

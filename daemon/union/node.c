@@ -88,6 +88,9 @@ static void take_from_image(struct node *node, const struct image_entry *entry)
 	node->ino = entry->attr.ino;
 	node->lower = entry;
 	node->borrowed_size = entry->attr.size;
+	/* The windows of an unchanged file outlive its node, so an earlier one may have left some. */
+	if (entry->partial)
+		node->windows.end = roundup(entry->attr.size, FUSEBPF_WINDOW_SIZE);
 	if (S_ISREG(node->type))
 		node_set_data(node, DATA_IMAGE);
 }

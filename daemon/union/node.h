@@ -79,7 +79,7 @@ struct node {
 	struct blocks *blocks; /* map; only in DATA_MAP_LOADED */
 
 	struct { /* map_lock; see blocks/windows.h */
-		uint64_t end; /* none has been published from here on */
+		uint64_t end; /* BPF has none from here on */
 		_Atomic uint64_t file_size; /* as its last window may have it, or 0 */
 		uint64_t object; /* of the copy's data id, or 0 until it needs one */
 		struct mirror *mirror; /* only while its file is open */

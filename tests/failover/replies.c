@@ -9,13 +9,14 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define FUSE_DEVICE makedev(10, 229)
+/* The module's device has no fixed number. The daemon writes to no other of this kind. */
+#define MISC_MAJOR 10
 
 ssize_t writev(int fd, const struct iovec *parts, int count)
 {
 	struct stat status;
 
-	if (!fstat(fd, &status) && S_ISCHR(status.st_mode) && status.st_rdev == FUSE_DEVICE)
+	if (!fstat(fd, &status) && S_ISCHR(status.st_mode) && major(status.st_rdev) == MISC_MAJOR)
 		fdatasync(-1); /* NOLINT(*StdCLibraryFunctions): it is only to be counted. */
 	return ((typeof(&writev))dlsym(RTLD_NEXT, "writev"))(fd, parts, count);
 }

@@ -55,6 +55,18 @@ def test_a_changed_file_is_read_without_the_daemon(store, fresh, mount, tenant, 
 
 
 @pytest.mark.modes("on")
+def test_a_write_is_seen_in_a_lower_layers_partial_file_that_was_read_before(store, fresh, mount):
+    below = fresh(store.layer({"file": OLD}))
+    write(below / "file", PIECE)
+    clone, piece = mount.above(below), (MIB, noise(BLOCK, 2))
+    assert_bytes((clone / "file").read_bytes(), NEW)
+    write(clone / "file", piece)
+    with opened(clone / "file", os.O_RDONLY | os.O_DIRECT) as fd:
+        assert_bytes(read_direct(fd, MIB), piece[1])
+    assert_bytes((clone / "file").read_bytes(), patched(NEW, piece))
+
+
+@pytest.mark.modes("on")
 @pytest.mark.stores("local")
 def test_new_blocks_are_read_without_the_daemon_and_appended_ones_after_one_read(
     store, fresh, tenant

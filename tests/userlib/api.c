@@ -121,7 +121,7 @@ static void check_null_connection(void)
 	EXPECT(fusebpf_has_window(NULL, 1, 0), false);
 	EXPECT(fusebpf_get_splits(NULL, 1, 0), 0);
 	EXPECT(fusebpf_is_answering(NULL), false);
-	fusebpf_set_sharing(NULL, FUSEBPF_MAP_PRIVATE);
+	fusebpf_set_mappings(NULL, FUSEBPF_MAP_PRIVATE);
 	fusebpf_set_account(NULL, 1);
 	fusebpf_enable(NULL);
 	fusebpf_withdraw_node(NULL, 1, FUSEBPF_ATTR);

@@ -298,7 +298,7 @@ static void run_without_result(void)
 	} else if (is("set_logger")) {
 		fusebpf_set_logger(log_message);
 	} else if (is("set_sharing")) {
-		fusebpf_set_sharing(conn(), number(2));
+		fusebpf_set_mappings(conn(), number(2));
 	} else if (is("set_hints")) {
 		mirror_hints = true;
 	} else if (is("set_handle")) {

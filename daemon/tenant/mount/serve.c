@@ -147,7 +147,7 @@ static int start(struct mount *mount, int fd, struct error *error)
 		return error_errno(error, err, "cannot read the upper layer");
 	mount_visit_backings(mount, fusebpf_spare_backing);
 	if (mount->fast_path) {
-		fusebpf_set_sharing(mount->fast_path, mount->mappings);
+		fusebpf_set_mappings(mount->fast_path, mount->mappings);
 		fusebpf_enable(mount->fast_path);
 	}
 	return 0;

@@ -16,7 +16,6 @@
 
 #define SAMPLED_RUNS 1024
 #define LIGHT_SHARE 8
-#define WINDOWS_AHEAD 2
 /* What BPF could read in the time of one request to the daemon, roughly. */
 #define ROUND_TRIP_BYTES (128 << 10)
 
@@ -148,6 +147,7 @@ void borrow_end(struct node *node)
 {
 	guard(&node->map_lock);
 	windows_withdraw(node, 0, UINT64_MAX);
+	mirror_free(node);
 	blocks_free(take(&node->blocks));
 	node_set_data(node, DATA_OWN);
 }
@@ -252,7 +252,7 @@ bool borrow_is_direct(struct node *node)
 	if (!node_is_partial(node))
 		return true;
 	/* Once a small file is complete, a direct reader would take every read to the daemon. */
-	if (node->fs->copies_back && !node->cell->awaits_completion)
+	if (node->fs->bpf_reads_copies && !node->cell->awaits_completion)
 		return !find_run(node, 0, &(struct run){ .end = 1 });
 	return !borrow_get_size(node, &size) && size <= node->borrowed_size + size / LIGHT_SHARE &&
 	       is_lightly_changed(node);

@@ -5,9 +5,9 @@
 
 #include "union/node.h"
 
-/* These three with no lock held. The file may have stopped borrowing. */
+/* These four with no lock held. The file may have stopped borrowing. */
 
-/* With no lock held. Whether it has exactly the bytes of its origin. */
+/* Whether it has exactly the bytes of its origin. */
 bool borrow_is_whole(struct node *node);
 /* Whether a new reader should bypass the page cache, since BPF will answer nearly all its reads. */
 bool borrow_is_direct(struct node *node);

@@ -43,8 +43,10 @@ void mirror_free(struct node *node)
 {
 	if (!node->windows.mirror)
 		return;
-	/* The next mirror has the same id, and holes where this one has blocks. */
 	windows_withdraw(node, 0, UINT64_MAX);
+	fusebpf_drop_data(node->fs->kernel.fb, windows_copy_id(node));
+	/* A program may still hold a window, and the next mirror has holes where that lists blocks. */
+	node->windows.object = 0;
 	set_charge(node, 0);
 	close(node->windows.mirror->fd);
 	free(take(&node->windows.mirror));
@@ -102,8 +104,8 @@ static bool is_worth_mirroring(const struct node *node, size_t size)
 {
 	const struct unionfs *fs = node->fs;
 
-	return fs->kernel.fast_path && !fs->copies_back && !node->cell->writers && size >= BLOCK &&
-	       size <= MAX_RUN && has_room(fs);
+	return fs->kernel.fast_path && !fs->bpf_reads_copies && !node->cell->writers &&
+	       size >= BLOCK && size <= MAX_RUN && has_room(fs);
 }
 
 /* Under map_lock. A failed sync may have given the blocks back. */

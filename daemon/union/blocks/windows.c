@@ -41,9 +41,9 @@ static bool reads_without_lock(int fd)
 
 void windows_start(struct unionfs *fs)
 {
-	fs->copies_back = fs->kernel.fast_path && fs->upper.root &&
-			  store_traits(fs->upper.root).has_fds &&
-			  reads_without_lock(local_fd(fs->upper.root));
+	fs->bpf_reads_copies = fs->kernel.fast_path && fs->upper.root &&
+			       store_traits(fs->upper.root).has_fds &&
+			       reads_without_lock(local_fd(fs->upper.root));
 }
 
 struct fusebpf_data_id windows_copy_id(struct node *node)
@@ -84,7 +84,7 @@ void windows_redirect(struct node *node, uint64_t offset, uint64_t end)
 void windows_hold(struct node *node, uint64_t offset, uint64_t end)
 {
 	node->windows.changes++;
-	if (node->fs->copies_back)
+	if (node->fs->bpf_reads_copies)
 		windows_redirect(node, offset, end);
 	else
 		windows_withdraw(node, offset, end);
@@ -93,10 +93,9 @@ void windows_hold(struct node *node, uint64_t offset, uint64_t end)
 void windows_close_copy(struct node *node)
 {
 	guard(&node->map_lock);
-	if (!node->windows.object)
-		return;
 	mirror_free(node);
-	fusebpf_drop_data(node->fs->kernel.fb, windows_copy_id(node));
+	if (node->windows.object)
+		fusebpf_drop_data(node->fs->kernel.fb, windows_copy_id(node));
 }
 
 /* Returns its size, or 0 if BPF cannot read it. */
@@ -105,7 +104,7 @@ static uint64_t publish_copy(struct node *node)
 	autoput_file struct file_ref ref = { 0 };
 	struct attr attr;
 
-	if (!node->fs->copies_back || !node_is_partial(node) || file_cache_get(node, &ref) ||
+	if (!node->fs->bpf_reads_copies || !node_is_partial(node) || file_cache_get(node, &ref) ||
 	    store_file_stat(ref.file, &attr))
 		return 0;
 	guard(&node->map_lock);
