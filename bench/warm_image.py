@@ -19,13 +19,14 @@ from rig.process import RunError, positive, run, run_main, say, scratch_director
 from rig.report import OURS, Kind, Table
 from rig.unions import Overlayfs, Tenantfs, Union
 
-# Each prints what shows that it has seen the whole tree. tar reads no file for /dev/null.
-COMMANDS = {
-    "find -ls": "TZ=UTC0 find . -ls | wc -l",
-    "grep -r": "LC_ALL=C grep -rlF --devices=skip 'GNU General' . | wc -l",
-    "tar -c": "tar -cf /dev/zero --totals --numeric-owner . 2>&1 | cut -d' ' -f4",
-}
 PYTHON = "Start Python"
+# Each prints what shows that it has done the same work. tar would read no file for /dev/null.
+COMMANDS = {
+    "find -ls": "find . -ls | wc -l",
+    "grep -r": "grep -rlF --devices=skip 'GNU General' . | wc -l",
+    "tar -c": "tar -cf - --totals --numeric-owner . 2>&1 >&3 | cut -d' ' -f4",
+    PYTHON: "exec python3 -c 'import json, sqlite3, http.server'",
+}
 MAPPING, MAPPED_MEMORY = "Map a data file and read each page", "Memory of that mapping, MiB"
 FIRST, FIRST_CLONE_TASKS = " in the first clone", ("grep -r", PYTHON)
 DATA = "data"
@@ -55,10 +56,8 @@ class Bench:
     outputs: dict[str, bytes] = field(default_factory=dict)
 
     def command_ms(self, task: str, root: Path) -> float:
-        if task == PYTHON:
-            command = debian.command_in(root, "python3", "-c", "import json, sqlite3, http.server")
-        else:
-            command = ["env", "-C", root, "sh", "-c", COMMANDS[task]]
+        command = ["sh", "-c", 'exec "$@" 3>/dev/zero', "sh"]
+        command += map(str, debian.command_in(root, "sh", "-c", COMMANDS[task]))
         start = time.perf_counter()
         output = run(*self.prefix, *command)
         elapsed = time.perf_counter() - start
@@ -68,13 +67,13 @@ class Bench:
 
     def warm(self, stack: contextlib.ExitStack, union: Union) -> None:
         root = stack.enter_context(union.clone(str(self.tree), self.scratch))
-        for task in *COMMANDS, PYTHON:
+        for task in COMMANDS:
             self.command_ms(task, root)
         root = stack.enter_context(union.clone(str(self.data), self.scratch))
         stack.enter_context(mapping_read(root / DATA))
 
     def measure(self, union: Union) -> None:
-        for task in *COMMANDS, PYTHON:
+        for task in COMMANDS:
             with union.clone(str(self.tree), self.scratch) as root:
                 before = union.counters()
                 self.figures.add(f"{task}, ms", union.name, self.command_ms(task, root))
@@ -94,7 +93,7 @@ class Bench:
 def publish(report: Report, bench: Bench) -> None:
     figures = bench.figures
     if not report.result.fast_path_off:
-        bounds = dict.fromkeys([*COMMANDS, PYTHON], 1.0) | {MAPPING: 1.25}
+        bounds = dict.fromkeys(COMMANDS, 1.0) | {MAPPING: 1.25}
         for task, bound in (bounds | {task + FIRST: 2 for task in FIRST_CLONE_TASKS}).items():
             share = figures.ratio(f"{task}, ms", OURS, "overlayfs")
             report.target_at_most(bound, f"{task}: time / overlayfs's", share)
