@@ -113,4 +113,6 @@ cp /vm-agent /new/run/.vm-agent
 ulimit -n "$open_files_hard"
 ulimit -S -n "$open_files_soft"
 umask "$umask"
+# Or listmount(2) on Linux 6.12 would take the first of these for the root of another namespace.
+umount -l /dev /proc /live /disk
 exec switch_root /new /run/.vm-agent "$1" </job
