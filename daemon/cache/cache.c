@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <xxhash.h>
 
@@ -208,20 +209,26 @@ bool cache_fits(const struct cache_source *source)
 	return cache_cost(source) <= source->space->cache->limit;
 }
 
+/* Copy a small file into the maps, from which BPF reads fastest. @flags are for preadv2(). */
+static bool publish_inline(const struct cache_source *source, int fd, int flags)
+{
+	char bytes[FUSEBPF_INLINE_MAX];
+	const struct iovec whole = { bytes, source->size };
+
+	return source->size <= sizeof(bytes) &&
+	       preadv2(fd, &whole, 1, 0, flags) == (ssize_t)source->size &&
+	       !fusebpf_publish_bytes(source->space->cache->setup.fb, cache_data_id(source), bytes,
+				      source->size);
+}
+
 /* Offer @fd, which holds @length bytes of the file from @offset on, to the fast path. */
 static void publish_range(const struct cache_source *source, int fd, uint64_t offset,
 			  uint64_t length)
 {
 	struct fusebpf *fb = source->space->cache->setup.fb;
-	char bytes[FUSEBPF_INLINE_MAX];
 
-	if (!fb)
-		return;
-	if (source->size <= sizeof(bytes) &&
-	    pread(fd, bytes, source->size, 0) == (ssize_t)source->size &&
-	    !fusebpf_publish_bytes(fb, cache_data_id(source), bytes, source->size))
-		return;
-	fusebpf_publish_file(fb, cache_data_id(source), fd, offset, length);
+	if (fb && !publish_inline(source, fd, 0))
+		fusebpf_publish_file(fb, cache_data_id(source), fd, offset, length);
 }
 
 static bool is_whole(struct content *content)
@@ -406,7 +413,8 @@ void cache_publish_local(const struct cache_source *source)
 	autoclose_file struct store_file *file = NULL;
 
 	if (store_traits(source->space->root).has_fds && cache_backs(source) &&
-	    !cache_open_source(source, &file))
+	    !cache_open_source(source, &file) &&
+	    !publish_inline(source, store_fd(file), RWF_NOWAIT))
 		fusebpf_publish_file(source->space->cache->setup.fb, cache_data_id(source),
 				     store_fd(file), 0, UINT64_MAX);
 }

@@ -92,7 +92,7 @@ int cache_peek(const struct cache_source *source, void *buffer, size_t size);
 int cache_load(const struct cache_source *source, uint64_t offset, uint64_t length);
 /* Offer the fast path all of the file. It fetches what is missing, if that is at most @most bytes. */
 void cache_publish_whole(const struct cache_source *source, uint64_t most);
-/* Offer the fast path a file of a local layer, without reading it. It ignores any other. */
+/* Offer the fast path a file of a local layer, without waiting for its bytes. It ignores others. */
 void cache_publish_local(const struct cache_source *source);
 /* Mark the file as in use, where its reads will not show. */
 void cache_touch(const struct cache_source *source);
