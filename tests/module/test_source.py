@@ -104,5 +104,5 @@ def test_a_kernel_that_cannot_have_the_module_is_refused(headers, scratch, chang
 
 def test_a_compiler_error_is_summed_up(kernel_image, tarball, scratch):
     (real,) = kernel_image.glob("usr/src/linux-headers-*-amd64")
-    source = tarball("echo '#error drift' >>fs/fuse/fuse_i.h")
+    source = tarball("echo '#error drift' >>fs/fuse/xattr.c")
     assert "does not compile for this kernel" in refusal("build", real, scratch / "out", source)
