@@ -169,6 +169,7 @@ int fusebpf_adopt(struct fusebpf *fb, int link_fd, uint64_t root, struct fusebpf
 	return 0;
 }
 
+/* NOLINTNEXTLINE(misc-redundant-expression) */
 _Static_assert(FUSEBPF_MAP_PRIVATE == SHARING_PRIVATE && FUSEBPF_MAP_SHARED == SHARING_SHARED,
 	       "the program has the same flags");
 
