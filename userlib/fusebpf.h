@@ -264,6 +264,8 @@ FUSEBPF_API int fusebpf_publish_bytes(struct fusebpf *fb, struct fusebpf_data_id
  */
 FUSEBPF_API int fusebpf_publish_file(struct fusebpf *fb, struct fusebpf_data_id id, int fd,
 				     uint64_t offset, uint64_t length);
+/* The descriptor of a new file in memory that can be published. Linux 7.3 refuses a memfd. */
+FUSEBPF_API int fusebpf_open_memory(void);
 /*
  * All of a regular file, or the target of a symbolic link, that will never change: in the maps if
  * it fits, and else as a file. @dir_fd and @path are as for openat(). -EINVAL: it is neither.

@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
 #include <unistd.h>
 #include <bpf/bpf.h>
@@ -279,13 +278,31 @@ void hook_close_backing(const struct hook *hook, uint32_t id)
 	ioctl(hook->table_fd, IOC_BACKING_CLOSE, &id);
 }
 
+/* The file keeps its filesystem, which is mounted nowhere. */
+int fusebpf_open_memory(void)
+{
+	int context = fsopen("tmpfs", FSOPEN_CLOEXEC), root = -1, fd = -1, err;
+
+	if (context < 0)
+		return -errno;
+	if (!fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
+		root = fsmount(context, FSMOUNT_CLOEXEC, 0);
+	if (root >= 0)
+		fd = openat(root, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+	err = errno;
+	if (root >= 0)
+		close(root);
+	close(context);
+	return fd < 0 ? -err : fd;
+}
+
 /* The kernel shows where it is in its cycle of ids only by giving one. */
 int hook_mark_backings(const struct hook *hook)
 {
-	int fd = memfd_create("mark", MFD_CLOEXEC), id;
+	int fd = fusebpf_open_memory(), id;
 
 	if (fd < 0)
-		return -errno;
+		return fd;
 	id = hook_open_backing(hook, fd);
 	close(fd);
 	if (id > 0)

@@ -153,6 +153,8 @@ def test_a_module_that_does_not_compile_fails_no_installation(system, case, old,
 def test_mounts_outlast_its_upgrade_and_its_removal(system, new, scratch):
     with Guest(system.bootable(new, scratch / "kernel")) as guest:
         root = guest.mount("acme")
+        # The guest sees the host's /proc there, through which DKMS's /dev/fd would lead astray.
+        guest.run(f"mount -t proc proc {system.root}/proc; mount --rbind /dev {system.root}/dev")
 
         def dpkg(action, subject):
             variables = " ".join(f"{name}={value}" for name, value in ENV.items())

@@ -2,7 +2,6 @@
 /* Only the windows say which blocks of a mirror are good. The daemon itself never reads it. */
 #include "union/blocks/mirror.h"
 
-#include <sys/mman.h>
 #include <sys/param.h>
 
 #include "layer/blocks.h"
@@ -62,7 +61,7 @@ void mirror_invalidate(struct node *node, uint64_t offset, uint64_t end)
 
 static struct mirror *mirror_new(void)
 {
-	autoclose int fd = memfd_create("tenantfs-mirror", MFD_CLOEXEC);
+	autoclose int fd = fusebpf_open_memory();
 	struct mirror *mirror = fd < 0 ? NULL : malloc(sizeof(*mirror));
 
 	if (mirror)
