@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 
@@ -38,24 +37,13 @@ static int await_pages(const char *path)
 	return call_on_root(path, statfs_only);
 }
 
-/* These two are the state of the child of queue_pages(). */
-static atomic_size_t queuers_late; /* the threads that have yet to call syncfs() */
+/* In a child of queue_pages(). */
 static bool heeds_syncfs;
-
-/* The clock starts with the last thread, so that none is ended before it has begun. */
-static void note_queuing(void)
-{
-	static _Thread_local bool is_noted;
-
-	if (!is_noted && !--queuers_late)
-		alarm(SYNCFS_SECONDS);
-	is_noted = true;
-}
 
 /* After an earlier sync has run into its deadline, the kernel queues the pages and gives up. */
 static int syncfs_briefly(int fd)
 {
-	note_queuing();
+	alarm(SYNCFS_SECONDS);
 	return syncfs(fd) && heeds_syncfs && errno != ETIMEDOUT ? -1 : 0;
 }
 
@@ -64,57 +52,52 @@ static int queue_pages_at(const char *path)
 	return call_on_root(path, syncfs_briefly);
 }
 
-static void *run_queuer(void *device)
+/* Returns the child's id, or an error. */
+static pid_t start_queuer(dev_t device, bool heeds_errors)
 {
-	intptr_t err = mounts_visit(*(const dev_t *)device, queue_pages_at);
-
-	note_queuing();
-	return (void *)err; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* Returns an errno value. */
-static int run_queuers(const dev_t *devices, size_t count)
-{
-	autofree pthread_t *threads = calloc(count + 1, sizeof(*threads));
-	int err = threads ? 0 : ENOMEM;
+	pid_t child = fork();
 	sigset_t none;
 
+	if (child)
+		return child < 0 ? -errno : child;
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
 	signal(SIGALRM, SIG_DFL);
-	queuers_late = count;
-	for (size_t i = 0; !err && i < count; i++)
-		err = pthread_create(&threads[i], NULL, run_queuer, (void *)&devices[i]);
-	if (err)
-		return err;
-	while (count--) {
-		void *result;
+	heeds_syncfs = heeds_errors;
+	_exit(-mounts_visit(device, queue_pages_at));
+}
 
-		pthread_join(threads[count], &result);
-		err = err ?: (int)-(intptr_t)result;
-	}
-	return err;
+static int await_queuer(pid_t child)
+{
+	int status;
+
+	if (child < 0)
+		return child;
+	if (waitpid(child, &status, 0) != child)
+		return -errno;
+	if (WIFEXITED(status))
+		return -WEXITSTATUS(status);
+	return WTERMSIG(status) == SIGALRM ? 0 : -EINTR;
 }
 
 /*
  * Only syncfs() makes the kernel send the dirty pages, and no signal ends that first step. With the
  * module it then waits for the daemon, which may be waiting for Ceph, and a fatal signal does
- * end that. So a child calls it for all mounts at once, and is killed if it takes long.
+ * end that. So a child calls it for each mount, and is killed if it takes long. They cannot be
+ * threads of one child: after the daemon has forked, starting a thread may deadlock.
  */
 static int queue_pages(const dev_t *devices, size_t count, bool heeds_errors)
 {
-	pid_t child = fork();
-	int status;
+	autofree pid_t *children = calloc(count + 1, sizeof(*children));
+	int err = 0;
 
-	if (!child) {
-		heeds_syncfs = heeds_errors;
-		_exit(run_queuers(devices, count));
-	}
-	if (child < 0 || waitpid(child, &status, 0) != child)
-		return -errno;
-	if (WIFEXITED(status))
-		return -WEXITSTATUS(status);
-	return WTERMSIG(status) == SIGALRM ? 0 : -EINTR;
+	if (!children)
+		return -ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		children[i] = start_queuer(devices[i], heeds_errors);
+	while (count--)
+		err = await_queuer(children[count]) ?: err;
+	return err;
 }
 
 static int await_pages_and_detach(const char *path)
