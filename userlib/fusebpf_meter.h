@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: Apache-2.0 */
 /*
  * A meter counts the use of a daemon's FUSE mounts, by mount and by calling cgroup, and the
- * daemon's network traffic. It needs no patched kernel. Its maps are pinned, and the next meter
+ * daemon's network traffic. It needs no kernel module. Its maps are pinned, and the next meter
  * with the same pins goes on from their counts.
  *
  * Functions return 0 or a negative errno value, and may be called from any thread.

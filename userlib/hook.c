@@ -14,7 +14,7 @@
 
 #include "fusebpf.h"
 
-/* The system's <linux/fuse.h> may predate passthrough, and is not the patched kernel's. */
+/* The system's <linux/fuse.h> may predate passthrough, and lacks what the series adds. */
 struct backing_map {
 	int32_t fd;
 	uint32_t flags;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: Apache-2.0 */
-/* The patched kernel's interface: a struct_ops link for each connection, and backing files. */
+/* The kernel's interface: a struct_ops link for each connection, and backing files. */
 #ifndef FUSEBPF_USERLIB_HOOK_H
 #define FUSEBPF_USERLIB_HOOK_H
 

@@ -297,7 +297,7 @@ static void run_without_result(void)
 		fusebpf_restore_name(conn(), number(2), text(3));
 	} else if (is("set_logger")) {
 		fusebpf_set_logger(log_message);
-	} else if (is("set_sharing")) {
+	} else if (is("set_mappings")) {
 		fusebpf_set_mappings(conn(), number(2));
 	} else if (is("set_hints")) {
 		mirror_hints = true;

@@ -20,7 +20,7 @@ CONTENT = noise(2 * BLOCK)
 
 def sharing_mount(fs, kinds=MAP_PRIVATE):
     mount = fs.mount()
-    fs.do("set_sharing", mount, kinds)
+    fs.do("set_mappings", mount, kinds)
     return mount
 
 
