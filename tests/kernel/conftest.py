@@ -2,10 +2,12 @@
 """Fixtures that test the kernel series alone, with a server and programs of their own."""
 
 import errno
+import fcntl
 import random
+from pathlib import Path
 
 import pytest
-from connection import FILE_SIZE, Connection, Init, Table
+from connection import AT_ONCE, FILE_SIZE, Connection, Init, Table, opened
 from program import Program
 
 from harness import kernel
@@ -32,6 +34,18 @@ def served():
 def stored():
     """The data of the backing file."""
     return random.Random(2).randbytes(FILE_SIZE)
+
+
+@pytest.fixture
+def syncfs_timeout():
+    """The parameter's path. It is the whole kernel's, as is sync(2), so its users take turns."""
+    path = Path("/sys/module", kernel.hook_driver(), "parameters/syncfs_timeout")
+    with opened(path) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert int(path.read_text()) >= 2 * AT_ONCE
+        yield path
+        # A child that has inherited the descriptor must not keep the lock.
+        fcntl.flock(lock, fcntl.LOCK_UN)
 
 
 @pytest.fixture

@@ -29,9 +29,20 @@ IOC_BACKING_TABLE_NEXT = 0x4004E542
 MNT_FORCE = 1
 NOBODY = 65534
 FILE_NODE = 2
+DIR_NODE = 4
 FILE_HANDLE = 77
 # Several read batches and readahead windows, and not a whole number of pages.
 FILE_SIZE = 300_001
+NO_ACL = 1 << 14
+SHORT_TIMEOUT = 2
+# A call that is quicker than this has not waited for the usual syncfs_timeout.
+AT_ONCE = 30
+
+# The entries are those of the owner, a user, the group, the mask and the others.
+ACL_AGAINST_NOBODY = struct.pack("I", 2) + b"".join(
+    struct.pack("HHi", *entry)
+    for entry in [(1, 7, -1), (2, 0, NOBODY), (4, 7, -1), (16, 7, -1), (32, 7, -1)]
+)
 
 
 class Init(enum.IntFlag):
@@ -41,6 +52,8 @@ class Init(enum.IntFlag):
     POSIX_ACL = 1 << 20
     DIRECT_IO_ALLOW_MMAP = 1 << 36
     PASSTHROUGH = 1 << 37
+    ALLOW_IDMAP = 1 << 40
+    SOLE_CLIENT = 1 << 60
     NO_ATIME = 1 << 61
     ATTR_HINTS = 1 << 62
     TIMED_SYNCFS = 1 << 63
@@ -61,6 +74,12 @@ class Op(enum.IntEnum):
     GETATTR = 3
     SETATTR = 4
     READLINK = 5
+    SYMLINK = 6
+    MKDIR = 9
+    UNLINK = 10
+    RMDIR = 11
+    RENAME = 12
+    LINK = 13
     OPEN = 14
     READ = 15
     WRITE = 16
@@ -71,7 +90,10 @@ class Op(enum.IntEnum):
     OPENDIR = 27
     READDIR = 28
     SETLK = 32
+    CREATE = 35
+    DESTROY = 38
     IOCTL = 39
+    RENAME2 = 45
     SYNCFS = 50
     MMAP = 63
 
@@ -83,6 +105,7 @@ class Control(ctypes.Structure):
         # What the server has seen.
         ("requests", c_uint64 * 64),
         ("arguments", c_uint64 * 2 * 64),  # the start of each opcode's last
+        ("callers", c_uint64 * 64),  # its uid << 32 | gid
         ("offered_flags", c_uint64),
         ("lookups", c_uint64),  # less those forgotten
         ("written", c_uint64),
@@ -91,6 +114,8 @@ class Control(ctypes.Structure):
         ("init_flags", c_uint64),
         ("uid", c_uint32),
         ("valid", c_uint32),  # seconds for which names and attributes are cached
+        ("mtime", c_uint32),
+        ("write_limit", c_uint32),  # the most that it takes of a WRITE, unless 0
         ("attr_flags", c_uint32),
         ("open_flags", c_uint32),
         ("direct_io", c_uint32),
@@ -163,6 +188,17 @@ def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
         os.close(fd)
 
 
+@contextlib.contextmanager
+def short_timeout(parameter: Path) -> Iterator[None]:
+    """For the waits that begin in the block. Keep it brief, for the sake of other workers."""
+    usual = parameter.read_text()
+    parameter.write_text(str(SHORT_TIMEOUT))
+    try:
+        yield
+    finally:
+        parameter.write_text(usual)
+
+
 def backing_open(fd: int, path: Path, flags: int = os.O_RDONLY) -> int:
     """Register a file with a table or a connection, and return its id."""
     with opened(path, flags) as file:
@@ -200,6 +236,7 @@ class Connection:
         root.mkdir()
         self.root = root
         self.file = root / "file"
+        self.dir = root / "dir"
         self.server: subprocess.Popen[bytes] | None = None
         self.fd = os.open(device_path(), os.O_RDWR)
         options = f"fd={self.fd},rootmode=40000,user_id={owner},group_id=0,allow_other"

@@ -54,6 +54,7 @@ class Script(ctypes.Structure):
         ("verdict", c_int32),
         ("verdict_on_failure", c_int32),
         ("runs", c_uint64),
+        ("value", c_uint64),
         ("nodeid", c_uint64),
         ("cookie", c_uint64),
         ("in_numargs", c_uint32),
@@ -96,6 +97,14 @@ def hold() -> Step:
 
 def split(size: int) -> Step:
     return Step(6, 0, 0, size)
+
+
+def caller() -> Step:
+    return Step(7)
+
+
+def now() -> Step:
+    return Step(8)
 
 
 def bpf(command: int, *words: int) -> int:

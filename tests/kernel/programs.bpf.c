@@ -32,6 +32,8 @@ int bpf_fuse_arg_read(struct fuse_bpf_ctx *ctx, __u32 arg, __u32 offset, void *b
 int bpf_fuse_reply_write(struct fuse_bpf_ctx *ctx, __u32 arg, const void *buf, __u32 size) __ksym;
 int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 id, __u64 pos, __u32 size) __ksym;
 int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
+__u64 bpf_fuse_caller(struct fuse_bpf_ctx *ctx) __ksym;
+__u64 bpf_fuse_time(struct fuse_bpf_ctx *ctx) __ksym;
 
 #define HOLD_ROUNDS (1 << 16)
 
@@ -104,6 +106,12 @@ static int step_call(struct run *run, const struct step *step)
 		return serve(ctx, step->index, step->size);
 	case STEP_SPLIT:
 		return bpf_fuse_read_split(ctx, step->size);
+	case STEP_CALLER:
+		run->script->value = bpf_fuse_caller(ctx);
+		return 0;
+	case STEP_TIME:
+		run->script->value = bpf_fuse_time(ctx);
+		return 0;
 	default:
 		return hold();
 	}

@@ -20,6 +20,8 @@ enum step_call {
 	STEP_SERVE, /* entry `index`, what the READ asks for of its first `size` bytes */
 	STEP_HOLD, /* spin until `hold` is cleared */
 	STEP_SPLIT, /* at `size` */
+	STEP_CALLER, /* into the script's `value` */
+	STEP_TIME, /* likewise */
 };
 
 struct step {
@@ -36,6 +38,7 @@ struct script {
 	__s32 verdict;
 	__s32 verdict_on_failure;
 	__u64 runs;
+	__u64 value;
 
 	__u64 nodeid;
 	__u64 cookie;

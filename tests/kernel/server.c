@@ -2,8 +2,9 @@
 /*
  * usage: server DEVICE_FD CONTENT_FD CONTROL_FD
  *
- * Serves a mounted connection with a root that holds `file`, whose data is CONTENT_FD's, and the
- * symbolic link `link`. It counts every request, and the test decides what it replies and when.
+ * Serves a mounted connection with a root that holds `file`, whose data is CONTENT_FD's, the
+ * symbolic link `link` and the directory `dir`. It agrees to changes of names, and remembers none.
+ * It counts every request, and the test decides what it replies and when.
  * It speaks the protocol itself, because libfuse knows nothing of what the series adds.
  */
 #include <err.h>
@@ -23,6 +24,8 @@
 enum {
 	FILE_NODE = 2,
 	LINK_NODE = 3,
+	DIR_NODE = 4,
+	NEW_DIR_NODE = 5,
 	FILE_HANDLE = 77,
 	OPCODE_MMAP = 63,
 	OPCODES = 64,
@@ -35,6 +38,7 @@ enum {
 static volatile struct control {
 	uint64_t requests[OPCODES];
 	uint64_t arguments[OPCODES][2];
+	uint64_t callers[OPCODES];
 	uint64_t offered_flags;
 	uint64_t lookups;
 	uint64_t written;
@@ -43,6 +47,8 @@ static volatile struct control {
 	uint64_t init_flags;
 	uint32_t uid;
 	uint32_t valid;
+	uint32_t mtime;
+	uint32_t write_limit;
 	uint32_t attr_flags;
 	uint32_t open_flags;
 	uint32_t direct_io;
@@ -111,7 +117,10 @@ static struct fuse_attr attributes_of(uint64_t node)
 		attr.flags = control->attr_flags;
 	} else if (node == LINK_NODE) {
 		attr.mode = S_IFLNK | 0777;
+	} else if (node == DIR_NODE) {
+		attr.mode = S_IFDIR | 0777;
 	}
+	attr.mtime = control->mtime;
 	return attr;
 }
 
@@ -134,19 +143,38 @@ static void op_init(request_t request)
 	reply(request, &out, sizeof(out));
 }
 
+/* Node 0 says that there is no such name. */
+static void reply_entry(request_t request, uint64_t node)
+{
+	const struct fuse_entry_out out = {
+		.nodeid = node,
+		.entry_valid = control->valid,
+		.attr_valid = control->valid,
+		.attr = attributes_of(node),
+	};
+
+	if (node)
+		control->lookups++;
+	reply(request, &out, sizeof(out));
+}
+
 static void op_lookup(request_t request)
 {
-	struct fuse_entry_out out = { .entry_valid = control->valid, .attr_valid = control->valid };
 	const char *name = argument_of(request);
+	uint64_t node = 0;
 
 	if (!strcmp(name, "file"))
-		out.nodeid = FILE_NODE;
+		node = FILE_NODE;
 	else if (!strcmp(name, "link"))
-		out.nodeid = LINK_NODE;
-	if (out.nodeid)
-		control->lookups++;
-	out.attr = attributes_of(out.nodeid);
-	reply(request, &out, sizeof(out));
+		node = LINK_NODE;
+	else if (!strcmp(name, "dir"))
+		node = DIR_NODE;
+	reply_entry(request, node);
+}
+
+static void op_mkdir(request_t request)
+{
+	reply_entry(request, NEW_DIR_NODE);
 }
 
 static void op_forget(request_t request)
@@ -205,11 +233,13 @@ static void op_read(request_t request)
 static void op_write(request_t request)
 {
 	const struct fuse_write_in *in = argument_of(request);
-	const struct fuse_write_out out = { .size = in->size };
+	struct fuse_write_out out = { .size = in->size };
 
-	if (pwrite(content_fd, in + 1, in->size, (off_t)in->offset) != in->size)
+	if (control->write_limit)
+		out.size = MIN(out.size, control->write_limit);
+	if (pwrite(content_fd, in + 1, out.size, (off_t)in->offset) != out.size)
 		err(1, "pwrite");
-	control->written += in->size;
+	control->written += out.size;
 	reply(request, &out, sizeof(out));
 }
 
@@ -250,7 +280,9 @@ static void (*const operations[OPCODES])(request_t request) = {
 	[OPCODE_MMAP] = op_mmap,	[FUSE_RELEASE] = op_succeed,
 	[FUSE_RELEASEDIR] = op_succeed, [FUSE_SETLK] = op_succeed,
 	[FUSE_SETLKW] = op_succeed,	[FUSE_SETXATTR] = op_succeed,
-	[FUSE_SYNCFS] = op_succeed,
+	[FUSE_SYNCFS] = op_succeed,	[FUSE_MKDIR] = op_mkdir,
+	[FUSE_UNLINK] = op_succeed,	[FUSE_RMDIR] = op_succeed,
+	[FUSE_RENAME] = op_succeed,
 };
 
 static void answer(request_t request)
@@ -300,6 +332,7 @@ static bool receive(void)
 
 	memcpy((void *)control->arguments[request->opcode], argument_of(request),
 	       sizeof(control->arguments[0]));
+	control->callers[request->opcode] = (uint64_t)request->uid << 32 | request->gid;
 	if (request->opcode == FUSE_SYNCFS)
 		control->written_at_syncfs = control->written;
 	control->requests[request->opcode]++;

@@ -5,11 +5,10 @@ import errno
 import fcntl
 import mmap
 import os
-import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from connection import NOBODY, Init, Op, Open, errno_as_nobody, opened
+from connection import ACL_AGAINST_NOBODY, NO_ACL, Init, Op, Open, errno_as_nobody, opened
 from mapping import mapped_bytes
 
 from harness import kernel
@@ -17,17 +16,10 @@ from harness.programs import wait_until
 
 pytestmark = pytest.mark.hook
 
-NO_ACL = 1 << 14
 NO_OPEN = 1 << 15
 OPEN_SHIFT = 16
 RELEASE_FLOCK_UNLOCK = 2
 BOTH = Init.ATTR_HINTS | Init.NO_ATIME
-
-# The entries are those of the owner, a user, the group, the mask and the others.
-ACL_AGAINST_NOBODY = struct.pack("I", 2) + b"".join(
-    struct.pack("HHi", *entry)
-    for entry in [(1, 7, -1), (2, 0, NOBODY), (4, 7, -1), (16, 7, -1), (32, 7, -1)]
-)
 
 
 @pytest.fixture

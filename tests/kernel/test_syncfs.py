@@ -3,51 +3,33 @@
 
 import contextlib
 import errno
-import fcntl
 import mmap
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from connection import NOBODY, Child, Init, Op, Open, errno_of, opened
+from connection import (
+    AT_ONCE,
+    NOBODY,
+    SHORT_TIMEOUT,
+    Child,
+    Init,
+    Op,
+    Open,
+    errno_of,
+    opened,
+    short_timeout,
+)
 from mapping import Mapping
 
 from harness import kernel
 
-pytestmark = pytest.mark.hook
-
-SHORT_TIMEOUT = 2
-# A call that is quicker than this has not waited for the usual timeout.
-AT_ONCE = 30
+pytestmark = [pytest.mark.hook, pytest.mark.usefixtures("syncfs_timeout")]
 
 
 def syncfs(fd):
     kernel.checked(kernel.libc.syncfs(fd))
-
-
-@pytest.fixture(autouse=True)
-def parameter():
-    """It is the whole kernel's, as is sync(2), so these tests take turns."""
-    path = Path("/sys/module", kernel.hook_driver(), "parameters/syncfs_timeout")
-    with opened(path) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        assert int(path.read_text()) >= 2 * AT_ONCE
-        yield path
-        # A child that has inherited the descriptor must not keep the lock.
-        fcntl.flock(lock, fcntl.LOCK_UN)
-
-
-@contextlib.contextmanager
-def short_timeout(parameter):
-    """For the waits that begin in the block. Keep it brief, for the sake of other workers."""
-    usual = parameter.read_text()
-    parameter.write_text(str(SHORT_TIMEOUT))
-    try:
-        yield
-    finally:
-        parameter.write_text(usual)
 
 
 @contextlib.contextmanager
@@ -127,9 +109,11 @@ def test_a_server_that_lacks_the_request_is_no_error(conn, root):
 
 
 @pytest.mark.parametrize("late_error", [None, errno.EDQUOT])
-def test_a_stuck_server_delays_one_sync_and_can_recover(conn, root, parameter, pool, late_error):
+def test_a_stuck_server_delays_one_sync_and_can_recover(
+    conn, root, syncfs_timeout, pool, late_error
+):
     with conn.holding(Op.SYNCFS):
-        with short_timeout(parameter):
+        with short_timeout(syncfs_timeout):
             before, start = conn.upcalls(Op.SYNCFS), time.monotonic()
             first = pool.submit(errno_of, syncfs, root)
             conn.wait_for(Op.SYNCFS, before + 1)
@@ -149,11 +133,11 @@ def test_a_stuck_server_delays_one_sync_and_can_recover(conn, root, parameter, p
     assert conn.upcalls(Op.SYNCFS) > before + 1
 
 
-def test_stuck_writes_time_out_too(conn, root, parameter):
+def test_stuck_writes_time_out_too(conn, root, syncfs_timeout):
     with contextlib.ExitStack() as stack:
         with conn.holding(Op.WRITE):
             stack.enter_context(dirtied(conn))
-            with short_timeout(parameter):
+            with short_timeout(syncfs_timeout):
                 assert errno_of(syncfs, root) == errno.ETIMEDOUT
             assert conn.control.written == 0
         conn.wait_until_idle()
@@ -184,9 +168,9 @@ def test_sync_asks_every_server_before_it_waits_for_one(connect, pool):
     sync.result()
 
 
-def test_stuck_mounts_cost_sync_only_the_timeout_that_began_first(connect, parameter, pool):
+def test_stuck_mounts_cost_sync_only_the_timeout_that_began_first(connect, syncfs_timeout, pool):
     with stuck_mounts(connect) as wait_for_all:
-        with short_timeout(parameter):
+        with short_timeout(syncfs_timeout):
             sync = pool.submit(os.sync)
             wait_for_all()
         assert sync.exception(AT_ONCE) is None
