@@ -24,7 +24,7 @@ static __always_inline int answer_miss(struct request *req, void *map, struct lo
 	/* How a struct fuse_entry_out starts. The rest is zero. */
 	struct {
 		__u64 nodeid, generation, entry_valid;
-	} out = { .entry_valid = miss_timeout };
+	} out = { .entry_valid = timeout };
 
 	if (is_dot_or_dotdot(key->name) || !bpf_map_lookup_elem(&complete_dirs, &key->dir))
 		return FUSE_BPF_PASS;
@@ -77,8 +77,6 @@ struct listing {
 	int verdict;
 };
 
-#define LOOP_NEXT 0
-#define LOOP_STOP 1
 /* More than fit in 128 KiB. A reply may end early, unless it is empty. */
 #define LISTING_MAX_NAMES 4096
 

@@ -48,6 +48,10 @@ extern int bpf_fuse_reply_backing(struct fuse_bpf_ctx *ctx, __u32 backing_id, __
 				  __u32 size) __ksym;
 /* Lowers the size of a direct READ, answered or not. The kernel asks again for the rest. */
 extern int bpf_fuse_read_split(struct fuse_bpf_ctx *ctx, __u32 size) __ksym;
+/* The uid, above the gid, that the daemon would be told of. Either is all ones if there is none. */
+extern __u64 bpf_fuse_caller(struct fuse_bpf_ctx *ctx) __ksym;
+/* In nanoseconds, from the clock that stamps inodes. */
+extern __u64 bpf_fuse_time(struct fuse_bpf_ctx *ctx) __ksym;
 
 /* FUSE_STATX is newer than Debian 12's <linux/fuse.h>. */
 #define OPCODE_STATX 52

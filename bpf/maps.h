@@ -11,7 +11,7 @@
 #include <linux/fuse.h>
 #include <linux/types.h>
 
-#define LAYOUT_VERSION 4
+#define LAYOUT_VERSION 5
 
 /*
  * The kernel allocates a hash element from a slab whose size is a power of two, and keeps this
@@ -59,6 +59,8 @@ struct connection {
 	__u32 windows; /* likewise */
 	__u32 sharing; /* the kinds of mapping that get a content's backing file */
 	__u32 account; /* the meter's mount that its answers are charged to, or 0 */
+	__u32 outbox; /* its key in outbox_tables and outbox_rings, or 0 */
+	__u32 padding;
 };
 
 #define SHARING_PRIVATE (1U << 0)

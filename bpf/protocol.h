@@ -6,6 +6,7 @@
 #include <linux/types.h>
 
 /* Of flags2 in INIT */
+#define INIT_SOLE_CLIENT (1U << 28)
 #define INIT_NO_ATIME (1U << 29)
 #define INIT_ATTR_HINTS (1U << 30)
 #define INIT_TIMED_SYNCFS (1U << 31)

@@ -47,14 +47,19 @@ HASH_MAP(withdrawn_nodes, struct withdrawn_node_key, struct withdrawal);
 HASH_MAP(withdrawn_names, struct withdrawn_short_key, struct withdrawal);
 HASH_MAP(withdrawn_long, struct withdrawn_long_key, struct withdrawal);
 
-/* For how many seconds the kernel may remember that a name is missing. */
-const volatile __u32 miss_timeout;
+/* For how many seconds the kernel may keep an answer. */
+const volatile __u32 timeout;
 /* Many programs ask of every file that they open whether it is a terminal. */
 const volatile bool no_ioctl;
 const volatile bool no_opendir;
 
 #define READ_ONCE(x) (*(const volatile typeof(x) *)&(x))
 #define min(a, b) ((a) < (b) ? (a) : (b))
+#define max(a, b) ((a) > (b) ? (a) : (b))
+
+/* What a callback of bpf_loop() returns */
+#define LOOP_NEXT 0
+#define LOOP_STOP 1
 
 struct request {
 	struct fuse_bpf_ctx *ctx;
@@ -62,7 +67,7 @@ struct request {
 	struct cpu *cpu;
 	__u32 slot;
 	__u64 node; /* the published id, also for the root */
-	/* What a READ returns */
+	/* What a READ returns, or a WRITE posts */
 	__u64 offset;
 	__u32 size;
 };

@@ -104,6 +104,10 @@ static int conn_new(struct fusebpf *fb, int first, int last, enum slot_state sta
 		free(conn);
 		return -ENOSPC;
 	}
+	/* A predecessor's outbox takes no post from here on. */
+	if (state == SLOT_INHERITED)
+		drain_wait(&fb->drain);
+	fb->outboxes.credits[slot] = (struct credit){};
 	*conn = (struct fusebpf_conn){
 		.fb = fb,
 		.slot = slot,

@@ -22,12 +22,17 @@ static bool is_idle(const struct cpu *cpu, unsigned int phase)
 	return !__atomic_load_n(&cpu->running[phase], __ATOMIC_ACQUIRE);
 }
 
+void drain_pause(unsigned int tries)
+{
+	if (tries >= SPINS)
+		usleep(NAP_USEC);
+}
+
 static void wait_for_phase(struct cpu *cpu, unsigned int phase)
 {
 	__atomic_store_n(&cpu->phase, !phase, __ATOMIC_RELAXED);
 	for (unsigned int tries = 0; !is_idle(cpu, phase); tries++)
-		if (tries >= SPINS)
-			usleep(NAP_USEC);
+		drain_pause(tries);
 }
 
 void drain_wait(struct drain *drain)

@@ -15,5 +15,7 @@ struct drain {
 
 /* On return, every program that is using the maps sees all changes made before the call. */
 void drain_wait(struct drain *drain);
+/* Between two looks at something that a program is about to finish. @tries counts them. */
+void drain_pause(unsigned int tries);
 
 #endif

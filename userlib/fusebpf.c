@@ -92,6 +92,9 @@ static int set_up_maps(struct fusebpf *fb, const int *inherited_fds, bool *is_in
 		{ maps->cpus, fb->drain.cpu_count, NULL },
 		{ maps->connections, FUSEBPF_MAX_CONNECTIONS, NULL },
 		{ maps->last_uses, 1 << USE_BITS, NULL },
+		{ maps->credits, FUSEBPF_MAX_CONNECTIONS, NULL },
+		{ maps->outbox_tables, FUSEBPF_MAX_CONNECTIONS, NULL },
+		{ maps->outbox_rings, FUSEBPF_MAX_CONNECTIONS, NULL },
 		{ maps->names, fb->names.limit, &fb->names.short_names },
 		{ maps->long_names, fb->names.limit, &fb->names.long_names },
 		{ maps->complete_dirs, fb->names.limit, &fb->names.complete_dirs },
@@ -144,6 +147,7 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 {
 	const struct layout layout = { .version = LAYOUT_VERSION };
 	const uint32_t zero = 0;
+	uint32_t key_type, slot_type;
 	struct fastpath *object;
 	bool is_inherited;
 	int cpus = loader_start(), err;
@@ -154,7 +158,9 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 	fb->object = object = fastpath__open();
 	if (!object)
 		return -errno;
-	object->rodata->miss_timeout = fb->timeout;
+	key_type = bpf_map__btf_key_type_id(object->maps.template_table);
+	slot_type = bpf_map__btf_value_type_id(object->maps.template_table);
+	object->rodata->timeout = fb->timeout;
 	object->rodata->no_ioctl = fb->flags & FUSEBPF_NO_IOCTL;
 	object->rodata->no_opendir = fb->flags & FUSEBPF_NO_OPENDIR;
 	if (meter)
@@ -168,7 +174,14 @@ static int load(struct fusebpf *fb, struct fusebpf_meter *meter, const int *inhe
 	fb->drain.cpus = array_map(object->maps.cpus);
 	fb->connections = array_map(object->maps.connections);
 	fb->last_uses = array_map(object->maps.last_uses);
-	if (!fb->drain.cpus || !fb->connections || !fb->last_uses)
+	fb->outboxes = (struct outbox_maps){
+		.credits = array_map(object->maps.credits),
+		.rings_fd = bpf_map__fd(object->maps.outbox_rings),
+		.tables_fd = bpf_map__fd(object->maps.outbox_tables),
+		.key_type = key_type,
+		.slot_type = slot_type,
+	};
+	if (!fb->drain.cpus || !fb->connections || !fb->last_uses || !fb->outboxes.credits)
 		return -errno;
 	if (is_inherited)
 		slots_inherit(fb);
@@ -204,7 +217,7 @@ static int for_each_pin(struct fusebpf *fb, int (*action)(int map_fd, const char
 		int err;
 
 		if (bpf_map__is_internal(map) || map == fb->object->maps.template_ops ||
-		    map == fb->object->maps.usage)
+		    map == fb->object->maps.template_table || map == fb->object->maps.usage)
 			continue;
 		err = loader_pin_path(fb->pin_dir, map, path) ?: action(bpf_map__fd(map), path);
 		if (err)
@@ -315,6 +328,7 @@ void fusebpf_free(struct fusebpf *fb)
 		array_unmap(fb->drain.cpus, fb->object->maps.cpus);
 		array_unmap(fb->connections, fb->object->maps.connections);
 		array_unmap(fb->last_uses, fb->object->maps.last_uses);
+		array_unmap(fb->outboxes.credits, fb->object->maps.credits);
 	}
 	facts_free(&fb->dirents);
 	names_free(&fb->names);

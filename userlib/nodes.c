@@ -39,7 +39,7 @@ static uint32_t hints_of(const struct fusebpf_node *node)
 	return hints | open_flags << ATTR_OPEN_SHIFT;
 }
 
-static struct fuse_attr attr_of(const struct stat *st)
+struct fuse_attr attr_of(const struct stat *st)
 {
 	return (struct fuse_attr){
 		.ino = st->st_ino,

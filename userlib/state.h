@@ -13,6 +13,7 @@
 #include <stdatomic.h>
 
 #include "bpf/maps.h"
+#include "bpf/outbox.h"
 #include "drain.h"
 #include "facts.h"
 #include "fusebpf.h"
@@ -80,6 +81,13 @@ struct legacy {
 	struct backing_ids spared; /* lock */
 };
 
+/* What all outboxes share */
+struct outbox_maps {
+	struct credit *credits; /* by the connection's slot */
+	int rings_fd, tables_fd;
+	uint32_t key_type, slot_type; /* of a table, in the object's BTF */
+};
+
 struct fusebpf {
 	struct fastpath *object;
 	struct hook hook;
@@ -97,6 +105,7 @@ struct fusebpf {
 	struct data_table data;
 	struct window_table windows;
 	struct withdrawal_table withdrawals;
+	struct outbox_maps outboxes;
 
 	const struct use *last_uses;
 	struct connection *connections;
@@ -119,6 +128,7 @@ struct fusebpf_conn {
 	long used; /* lock: entries taken from withdrawal_table.room */
 };
 
+struct fuse_attr attr_of(const struct stat *st);
 void names_drop(struct fusebpf *fb, uint64_t first_dir, uint64_t last_dir);
 
 /* These evict what no longer fits. */

@@ -9,12 +9,22 @@
 
 #define NS_PER_SECOND 1000000000ULL
 
+static inline uint64_t timespec_to_ns(struct timespec time)
+{
+	return time.tv_sec * NS_PER_SECOND + time.tv_nsec;
+}
+
+static inline struct timespec timespec_of_ns(uint64_t ns)
+{
+	return (struct timespec){ (time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND) };
+}
+
 static inline uint64_t monotonic_ns(void)
 {
 	struct timespec now;
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+	return timespec_to_ns(now);
 }
 
 /* On CLOCK_MONOTONIC. */

@@ -15,7 +15,7 @@
 #include <stdint.h>
 
 /* Of the cells, the catalogs and what the keeper holds. A successor must have the same. */
-#define STATE_VERSION 6
+#define STATE_VERSION 7
 
 #define LEDGER_MAX_SIZE (16ULL << 30)
 /* With its header, a cell of this size fills whole pages. */

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <linux/fuse.h>
-#include <linux/limits.h>
 #include <string.h>
 
 #include "base/cleanup.h"
@@ -85,60 +84,20 @@ bool inflight_saw_new(struct inflight_list *list)
 	return list->saw_new;
 }
 
-/* The requests that change something, how many names each has, and where in its arguments. */
-static const struct layout {
-	bool changes;
-	uint8_t names, start;
-} layouts[] = {
-	[FUSE_MKNOD] = { true, 1, sizeof(struct fuse_mknod_in) },
-	[FUSE_MKDIR] = { true, 1, sizeof(struct fuse_mkdir_in) },
-	[FUSE_CREATE] = { true, 1, sizeof(struct fuse_create_in) },
-	[FUSE_LINK] = { true, 1, sizeof(struct fuse_link_in) },
-	[FUSE_SYMLINK] = { true, 1, 0 },
-	[FUSE_UNLINK] = { true, 1, 0 },
-	[FUSE_RMDIR] = { true, 1, 0 },
-	[FUSE_RENAME] = { true, 2, sizeof(struct fuse_rename_in) },
-	[FUSE_RENAME2] = { true, 2, sizeof(struct fuse_rename2_in) },
-	[FUSE_WRITE] = { true, 0, 0 },
-	[FUSE_SETATTR] = { true, 0, 0 },
-	[FUSE_FALLOCATE] = { true, 0, 0 },
-	[FUSE_SETXATTR] = { true, 0, 0 },
-	[FUSE_REMOVEXATTR] = { true, 0, 0 },
-};
-
-bool inflight_changes(uint32_t opcode)
+static struct change *describe(struct ledger_section *section, uint64_t unique,
+			       const struct target *target)
 {
-	return opcode < ARRAY_SIZE(layouts) && layouts[opcode].changes;
-}
+	const char *last = target->names[1] ?: target->names[0];
+	size_t length = last ? last + strlen(last) + 1 - target->names[0] : 0;
+	struct change *change =
+		target->nodes[0] ? cell_new(section, sizeof(*change) + length + 2) : NULL;
 
-static struct change *describe(struct ledger_section *section, const struct fuse_in_header *header,
-			       size_t size)
-{
-	const char *arguments = (const char *)(header + 1), *end = (const char *)header + size;
-	const struct layout *layout;
-	struct change *change;
-	size_t length = 0;
-
-	if (!inflight_changes(header->opcode))
-		return NULL;
-	layout = &layouts[header->opcode];
-	for (unsigned int i = 0; i < layout->names; i++) {
-		const char *name = arguments + layout->start + length;
-
-		/* A longer name is refused, and so changes nothing. */
-		if (name >= end || strnlen(name, end - name) > NAME_MAX)
-			return NULL;
-		length += strnlen(name, end - name) + 1;
-	}
-	change = cell_new(section, sizeof(*change) + length + 2);
 	if (!change)
 		return NULL;
-	change->unique = header->unique & ~UNIQUE_RESENT;
-	change->nodes[0] = header->nodeid;
-	/* Their arguments start with the other directory, or with the file. */
-	if (layout->names == 2 || header->opcode == FUSE_LINK)
-		memcpy(&change->nodes[1], arguments, sizeof(change->nodes[1]));
-	memcpy(change->names, arguments + layout->start, length);
+	change->unique = unique & ~UNIQUE_RESENT;
+	memcpy(change->nodes, target->nodes, sizeof(change->nodes));
+	if (length)
+		memcpy(change->names, target->names[0], length);
 	cell_show(change, CELL_INFLIGHT);
 	return change;
 }
@@ -163,7 +122,7 @@ static bool waits_its_turn(uint32_t opcode)
 }
 
 bool inflight_begin(struct inflight_list *list, struct inflight *entry, const void *request,
-		    size_t size)
+		    const struct target *target)
 {
 	const struct fuse_in_header *header = request;
 	bool is_resent = header->unique & UNIQUE_RESENT;
@@ -176,7 +135,7 @@ bool inflight_begin(struct inflight_list *list, struct inflight *entry, const vo
 	if (entry->change)
 		entry->is_repeat = true;
 	else
-		entry->change = describe(list->section, header, size);
+		entry->change = describe(list->section, header->unique, target);
 	current = entry;
 
 	guard(&list->lock);

@@ -16,6 +16,7 @@
 
 #include "base/table.h"
 #include "failover/ledger.h"
+#include "fuse/target.h"
 
 struct inflight {
 	LIST_ENTRY(inflight) link; /* inflight_list.lock */
@@ -49,11 +50,9 @@ bool inflight_saw_new(struct inflight_list *list);
 /* Once the resent requests have ended: a caller that was killed meanwhile has sent none. */
 void inflight_drop_inherited(struct inflight_list *list);
 
-/* Whether such a request changes something. */
-bool inflight_changes(uint32_t opcode);
 /* False if the request has been answered already. Call inflight_end() whatever the result. */
 bool inflight_begin(struct inflight_list *list, struct inflight *entry, const void *request,
-		    size_t size);
+		    const struct target *target);
 void inflight_end(struct inflight_list *list, struct inflight *entry);
 
 /* These are about the calling thread's request. Whether a predecessor may have made its change. */

@@ -22,6 +22,7 @@ struct session {
 	struct tree *tree;
 	void (*end)(void *context);
 	void *context;
+	struct posting *posting; /* may be NULL */
 	bool initialized;
 	bool passthrough; /* wanted before INIT, and granted after it */
 	struct throttle_flow flow;
@@ -35,6 +36,9 @@ void ops_add_init(struct fuse_lowlevel_ops *ops);
 void ops_add_names(struct fuse_lowlevel_ops *ops);
 void ops_add_inodes(struct fuse_lowlevel_ops *ops);
 void ops_add_locks(struct fuse_lowlevel_ops *ops);
+/* Without libfuse. @err is 0 or a negative errno value. */
+void ops_reply_raw(struct session *session, const struct fuse_in_header *request, int err,
+		   void *result, size_t size);
 /* Answer a request that libfuse does not know. False if it is not one of those. */
 bool ops_answer_raw(struct session *session, const struct fuse_in_header *request);
 /* Returns as writev(). Every reply and notification goes through this. */

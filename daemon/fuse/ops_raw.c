@@ -8,8 +8,8 @@
 #include "bpf/protocol.h"
 #include "fuse/ops.h"
 
-static void reply(struct session *session, const struct fuse_in_header *request, int err,
-		  void *result, size_t size)
+void ops_reply_raw(struct session *session, const struct fuse_in_header *request, int err,
+		   void *result, size_t size)
 {
 	struct fuse_out_header header = { sizeof(header) + size, err, request->unique };
 	struct iovec parts[] = { { &header, sizeof(header) }, { result, size } };
@@ -21,7 +21,8 @@ static void reply(struct session *session, const struct fuse_in_header *request,
 /* Any container's sync(2) comes to every mount of the host, most of which have nothing to save. */
 static int op_syncfs(struct session *session)
 {
-	uint64_t ended = session->changes_ended, begun = session->changes_begun;
+	uint64_t posts = posting_count(session->posting);
+	uint64_t ended = session->changes_ended + posts, begun = session->changes_begun + posts;
 	int err;
 
 	/* Writes by passthrough are not seen. */
@@ -41,14 +42,14 @@ static void op_mmap(struct session *session, const struct fuse_in_header *reques
 
 	if (tree->ops->map)
 		out.backing_id = tree->ops->map(tree, request->nodeid, in->flags & MMAP_IS_SHARED);
-	reply(session, request, 0, &out, sizeof(out));
+	ops_reply_raw(session, request, 0, &out, sizeof(out));
 }
 
 bool ops_answer_raw(struct session *session, const struct fuse_in_header *request)
 {
 	switch (request->opcode) {
 	case FUSE_SYNCFS:
-		reply(session, request, op_syncfs(session), NULL, 0);
+		ops_reply_raw(session, request, op_syncfs(session), NULL, 0);
 		return true;
 	case OPCODE_MMAP:
 		op_mmap(session, request);

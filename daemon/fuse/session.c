@@ -86,6 +86,12 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 
 static _Atomic uint64_t upcalls[FUSEBPF_MAX_OPCODE];
 
+/* The request that this thread is serving */
+static _Thread_local struct serving {
+	uint64_t unique;
+	struct posting_request posting;
+} *serving;
+
 const char *session_opcode_name(unsigned int opcode)
 {
 	return opcode_names[opcode];
@@ -115,13 +121,10 @@ static void set_logger(void)
 	fuse_set_log_func(log_library);
 }
 
-static void refuse(struct session *session, const struct fuse_in_header *request)
+static void refuse(struct session *session, const struct fuse_in_header *request, int err)
 {
-	const struct fuse_out_header reply = { sizeof(reply), -EIO, request->unique };
-
-	if (session_is_awaited(request->opcode) &&
-	    write(session->member.fd, &reply, sizeof(reply)) < 0 && errno != ENOENT)
-		log_warning("cannot answer a request: %s", strerror(errno));
+	if (session_is_awaited(request->opcode))
+		ops_reply_raw(session, request, err, NULL, 0);
 }
 
 /*
@@ -153,26 +156,53 @@ static void release_interrupts(struct session *session)
 		dispatch(session, &request, sizeof(request));
 }
 
+/* Pages are written back with no lock. A direct write is never posted, nor would the next be. */
+static bool may_grant(const struct fuse_in_header *header)
+{
+	const struct fuse_write_in *in = (const void *)(header + 1);
+
+	return header->opcode != FUSE_WRITE ||
+	       !(in->write_flags & (FUSE_WRITE_CACHE | FUSE_WRITE_LOCKOWNER));
+}
+
+static void serve(struct session *session, struct fuse_in_header *header, size_t size,
+		  const struct target *target)
+{
+	struct serving request = { header->unique,
+				   { header->opcode, *target, header->nodeid,
+				     .may_grant = may_grant(header) } };
+	int err = posting_begin(session->posting, &request.posting);
+
+	serving = &request;
+	if (err)
+		refuse(session, header, err);
+	else if (!ops_answer_raw(session, header))
+		dispatch(session, header, size);
+	serving = NULL;
+	request.posting.may_grant = false;
+	posting_end(session->posting, &request.posting, -EIO, 0);
+}
+
 static void process(struct pool_member *member, void *request, size_t size)
 {
 	struct session *session = container_of(member, struct session, member);
 	uint32_t opcode = ((const struct fuse_in_header *)request)->opcode;
-	bool changes = inflight_changes(opcode);
+	const struct target target = target_of(request, size);
+	bool changes = target_changes(opcode);
 	struct inflight entry;
 
 	if (opcode >= FUSEBPF_MAX_OPCODE || !opcode_names[opcode])
 		opcode = 0;
 	upcalls[opcode]++;
 	if (!session->tree) {
-		refuse(session, request);
+		refuse(session, request, -EIO);
 		return;
 	}
 	throttle_enter(&session->flow);
 	if (changes)
 		session->changes_begun++;
-	if (inflight_begin(&session->inflight, &entry, request, size) &&
-	    !ops_answer_raw(session, request))
-		dispatch(session, request, size);
+	if (inflight_begin(&session->inflight, &entry, request, &target))
+		serve(session, request, size, &target);
 	inflight_end(&session->inflight, &entry);
 	if (changes)
 		session->changes_ended++;
@@ -198,6 +228,14 @@ ssize_t session_write(int fd, struct iovec *parts, int count, void *context)
 	const struct fuse_out_header *header = parts[0].iov_base;
 	const struct session *session = context;
 
+	if (serving && header->unique == serving->unique) {
+		/* Only a reply with an entry follows a change of a name with more than its header. */
+		const struct fuse_entry_out *entry =
+			count > 1 && serving->posting.target.names[0] ? parts[1].iov_base : NULL;
+
+		posting_end(session->posting, &serving->posting, header->error,
+			    entry ? entry->nodeid : 0);
+	}
 	if (ring_take_reply(fd, parts, count))
 		return header->len;
 	if (session->init_flags2 && header->unique == session->init_unique && !header->error)
@@ -300,6 +338,8 @@ static void choose_flags2(struct session *session, const struct session_init *in
 		session->init_flags2 |= INIT_ATTR_HINTS;
 	if (offers(init, INIT_TIMED_SYNCFS) && !tree->is_read_only)
 		session->init_flags2 |= INIT_TIMED_SYNCFS;
+	if (offers(init, INIT_SOLE_CLIENT) && tree->post_ops && !session->passthrough)
+		session->init_flags2 |= INIT_SOLE_CLIENT;
 	/* Reading by passthrough does change it. */
 	if (offers(init, INIT_NO_ATIME) && tree->keeps_atimes && !session->passthrough)
 		session->init_flags2 |= INIT_NO_ATIME;
@@ -357,10 +397,17 @@ void session_free(struct session *session)
 		pool_remove(session->pool, &session->member);
 	if (session->pool && session->tree && session->tree->ops->finish_waiters)
 		session->tree->ops->finish_waiters(session->tree);
+	posting_connect(session->posting, -1);
 	release_interrupts(session);
 	inflight_list_destroy(&session->inflight);
 	fuse_session_destroy(session->fuse);
 	free(session);
+}
+
+void session_set_posting(struct session *session, struct posting *posting)
+{
+	session->posting = posting;
+	posting_connect(posting, posting ? session->member.fd : -1);
 }
 
 int session_fd(const struct session *session)
@@ -391,11 +438,13 @@ void session_catch_up(struct session *session)
 		usleep(CATCH_UP_US);
 	session_drain(session);
 	inflight_drop_inherited(&session->inflight);
+	posting_drop_inherited(session->posting);
 }
 
 void session_finish_interrupted(struct session *session)
 {
 	pool_resume(session->pool, &session->member);
+	posting_hold_off(session->posting);
 	inflight_release_dying(&session->inflight);
 	if (session->tree->ops->finish_interrupted)
 		session->tree->ops->finish_interrupted(session->tree);
@@ -431,6 +480,11 @@ static void drop_pages(void *context, const uint64_t *ids, size_t count)
 		notify_drop_pages(session->member.fd, ids, count);
 }
 
+static void revoke_grant(void *session, uint64_t id)
+{
+	posting_revoke(((struct session *)session)->posting, id);
+}
+
 static int open_backing(void *session, int fd)
 {
 	int id = ioctl(session_fd(session), IOC_BACKING_OPEN, &(struct backing_map){ .fd = fd });
@@ -451,6 +505,7 @@ struct tree_kernel session_kernel(struct session *session)
 		.holds = holds,
 		.invalidate = invalidate,
 		.drop_pages = drop_pages,
+		.revoke = revoke_grant,
 		.open_backing = open_backing,
 		.close_backing = close_backing,
 	};

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "failover/ledger.h"
 #include "fuse/pool.h"
+#include "fuse/posting/posting.h"
 #include "tree/kernel.h"
 #include "tree/tree.h"
 
@@ -43,6 +44,8 @@ int session_start(struct session *session, struct pool *pool, struct error *erro
 /* Wait for the requests in progress. Closing the descriptor then fails all others. */
 void session_free(struct session *session);
 
+/* Before its requests are read. The session does not own it. */
+void session_set_posting(struct session *session, struct posting *posting);
 int session_fd(const struct session *session);
 /* Also true once its ring has failed, since it is then of no more use. */
 bool session_is_unmounted(const struct session *session);

@@ -12,6 +12,7 @@
 #include "base/array.h"
 #include "fusebpf.h"
 #include "host/rundir.h"
+#include "layer/number.h"
 
 struct mark_name layer_mark_name(const struct layer *layer, const char *key)
 {
@@ -131,8 +132,8 @@ static const char *key_of(const struct layer *layer, const char *name)
 	return NULL;
 }
 
-static int read_mark(struct store_obj *obj, const char *name, const char *key,
-		     const struct attr *attr, struct marks *marks)
+static int read_mark(const struct layer *layer, struct store_obj *obj, const char *name,
+		     const char *key, const struct attr *attr, struct marks *marks)
 {
 	autofree char *value = NULL;
 	ssize_t length = store_load_xattr(obj, name, &value);
@@ -164,6 +165,8 @@ static int read_mark(struct store_obj *obj, const char *name, const char *key,
 	} else if (!strcmp(key, MARK_PROOF)) {
 		marks->has_proof = true;
 		marks->proof = marker_parse_proof(value, length);
+	} else if (!strcmp(key, MARK_NUMBER) && layer->number_key) {
+		marks->number = number_parse(value, length, layer->number_key, attr->ino);
 	} else if (!strcmp(key, MARK_LINKS)) {
 		marks->damaged |= !marker_parse_number(value, length, &marks->lower_links);
 	} else if (!strcmp(key, MARK_REDIRECT) && !marks->redirect) {
@@ -230,7 +233,7 @@ int layer_inspect(const struct layer *layer, struct store_obj *obj, struct attr 
 		if (marker_decode_xattr(names + at, shown))
 			marks->xattr_filter |= fusebpf_xattr_bit(shown);
 		else if (key)
-			err = read_mark(obj, names + at, key, attr, marks);
+			err = read_mark(layer, obj, names + at, key, attr, marks);
 	}
 	if (marks->zero_device)
 		attr->rdev = 0;

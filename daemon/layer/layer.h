@@ -21,6 +21,8 @@ struct layer {
 	bool native; /* written by tenantfs, so without markers in names */
 	bool has_log; /* its version is FORMAT_WITH_LOG, so only a staged store can read it */
 	const char *prefix; /* of its xattr markers */
+	/* Of a local upper layer whose objects may have stored numbers. Otherwise both are 0. */
+	uint64_t number_key, next_number;
 };
 
 struct marks {
@@ -41,6 +43,7 @@ struct marks {
 	bool has_proof;
 	struct proof proof; /* of that origin */
 	uint32_t lower_links; /* of an indexed file: its names that only lower layers have */
+	uint64_t number; /* its stored inode number in such a layer, or 0 */
 	uint64_t xattr_filter; /* of the xattrs that users see */
 	uint64_t identity; /* of this object, for the proofs of its copies, or 0 */
 };

@@ -34,6 +34,7 @@
 #define MARK_INTENT "tenantfs.intent"
 #define MARK_STAGING "tenantfs.staging"
 #define MARK_NUMBER "tenantfs.number"
+#define MARK_COUNTER "tenantfs.counter"
 
 #define METACOPY_PARTIAL "p"
 

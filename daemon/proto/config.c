@@ -63,6 +63,7 @@ static const struct setting {
 	[CONFIG_MAP_ENTRIES] = { FIELD(map_entries), COUNT, false, 1, 1 << 24 },
 	[CONFIG_MAP_WITHDRAWALS] = { FIELD(map_withdrawals), COUNT, false, 1, 1 << 24 },
 	[CONFIG_MAP_INLINE_SIZE] = { FIELD(map_inline_size), SIZE, false, 0, 16ULL << 30 },
+	[CONFIG_OUTBOX_SIZE] = { FIELD(outbox_size), SIZE, false, 0, 256 << 20 },
 	[CONFIG_THREADS] = { FIELD(threads), COUNT, false, 2, 1024 },
 	[CONFIG_POLL] = { FIELD(poll_microseconds), COUNT, false, 0, 1000 },
 	[CONFIG_FAILOVER] = { FIELD(failover), SWITCH, false, 0, 1 },
@@ -334,6 +335,7 @@ int config_parse(const char *file, const char *text, size_t length, struct confi
 
 	*config = (struct config){
 		.cache_size = 4ULL << 30,
+		.outbox_size = 8 << 20,
 		.backlog_size = 512 << 20,
 		.catalog_memory = 64 << 20,
 		.memory_low = UNSET,

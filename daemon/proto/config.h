@@ -23,6 +23,7 @@ struct config {
 	uint64_t map_entries;
 	uint64_t map_withdrawals;
 	uint64_t map_inline_size;
+	uint64_t outbox_size;
 	uint64_t threads;
 	uint64_t poll_microseconds;
 	uint64_t failover, journal_size;
@@ -58,6 +59,7 @@ enum config_key {
 	CONFIG_MAP_ENTRIES,
 	CONFIG_MAP_WITHDRAWALS,
 	CONFIG_MAP_INLINE_SIZE,
+	CONFIG_OUTBOX_SIZE,
 	CONFIG_THREADS,
 	CONFIG_POLL,
 	CONFIG_FAILOVER,

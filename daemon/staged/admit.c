@@ -7,6 +7,7 @@
 
 #include "staged/allowance.h"
 #include "staged/numbering.h"
+#include "staged/promise.h"
 
 int admit_change(struct staged *store)
 {
@@ -17,7 +18,7 @@ int admit_inode(struct staged *store)
 {
 	int err = admit_change(store);
 
-	if (err)
+	if (err || promise_is_made())
 		return err;
 	return allowance_has(store, STORE_INODES, 1) ? 0 : -EDQUOT;
 }
@@ -30,7 +31,7 @@ int admit_data(struct inode *inode, size_t size, uint64_t end)
 	if (end > MAX(store->allowance.file_size, inode->attr.size))
 		return -EFBIG;
 	err = admit_change(store);
-	if (err)
+	if (err || promise_is_made())
 		return err;
 	if (size && staged_lacks_space(store))
 		return -ENOSPC;

@@ -156,13 +156,18 @@ static bool await_answer(struct staged *store, uint64_t *until)
 	return monotonic_ns() < *until;
 }
 
+void allowance_refresh(struct staged *store)
+{
+	if (is_stale(&store->allowance))
+		worker_start(&store->asker);
+}
+
 bool allowance_has(struct staged *store, enum store_resource resource, uint64_t amount)
 {
 	struct allowance *allowance = &store->allowance;
 	uint64_t until = 0;
 
-	if (is_stale(allowance))
-		worker_start(&store->asker);
+	allowance_refresh(store);
 	/* Somebody may have raised the quota since. */
 	while ((double)amount > allowance->left[resource])
 		if (!is_stale(allowance) || !await_answer(store, &until))

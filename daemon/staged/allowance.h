@@ -14,6 +14,8 @@ void allowance_count(struct allowance *allowance, const struct attr *before,
 		     const struct attr *after);
 /* A batch has been applied. @turnover is what had been counted at its end. */
 void allowance_note_applied(struct allowance *allowance, const struct turnover *turnover);
+/* Have its thread ask CephFS, unless it has lately. */
+void allowance_refresh(struct staged *store);
 
 /* These drop the lock. Ask CephFS now, on this thread. */
 int allowance_read(struct staged *store);

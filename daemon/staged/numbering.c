@@ -10,34 +10,24 @@
  */
 #include "staged/numbering.h"
 
-#include <endian.h>
-#include <stdio.h>
 #include <sys/sysmacros.h>
-#include <xxhash.h>
 
 #include "base/deadline.h"
+#include "layer/number.h"
 
 #define MINOR_BITS 20
-#define MARK_SIZE (2 * MARKER_HEX_SIZE + 1)
-
-static uint64_t hash_of(struct staged *store, uint64_t number, uint64_t cephfs_ino)
-{
-	const uint64_t words[] = { htole64(number), htole64(cephfs_ino) };
-
-	return XXH3_64bits_withSeed(words, sizeof(words), store->cell->number_key);
-}
 
 static uint64_t birth_digits(struct staged *store, uint64_t number)
 {
-	return hash_of(store, number, 0) % NS_PER_MS;
+	return number_hash(store->cell->number_key, number, 0) % NS_PER_MS;
 }
 
 struct timespec numbering_birth(struct staged *store, uint64_t number, struct timespec now)
 {
-	uint64_t ms = (now.tv_sec * NS_PER_SECOND + now.tv_nsec) / NS_PER_MS - 1;
+	uint64_t ms = timespec_to_ns(now) / NS_PER_MS - 1;
 	uint64_t ns = ms * NS_PER_MS + birth_digits(store, number ^ LAYER_INO_STAGED);
 
-	return (struct timespec){ (time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND) };
+	return timespec_of_ns(ns);
 }
 
 static bool fits_device(const struct attr *attr)
@@ -57,21 +47,18 @@ int numbering_store(struct staged *store, struct store_obj *obj, const struct at
 		    bool sets_btime)
 {
 	uint64_t number = attr->ino ^ LAYER_INO_STAGED;
-	char text[MARK_SIZE + 1];
 	struct attr stored;
 	int err = store_stat_rights(obj, &stored);
 
 	if (err || (sets_btime && fits_device(attr) && stored.rdev == numbering_device(attr)))
 		return err;
-	snprintf(text, sizeof(text), "%016jx %016jx", (uintmax_t)number,
-		 (uintmax_t)hash_of(store, number, stored.ino));
-	return layer_set_mark(store->upper, obj, MARK_NUMBER, text);
+	return number_store(store->upper, obj, store->cell->number_key, number, stored.ino);
 }
 
 int numbering_stat(struct staged *store, struct store_obj *obj, struct attr *attr)
 {
-	uint64_t number, hash;
-	char text[MARK_SIZE];
+	char text[NUMBER_MARK_SIZE];
+	uint64_t number;
 	ssize_t length = store_stat(obj, attr);
 
 	if (length)
@@ -86,9 +73,8 @@ int numbering_stat(struct staged *store, struct store_obj *obj, struct attr *att
 	}
 	length = store_getxattr(obj, layer_mark_name(store->upper, MARK_NUMBER).text, text,
 				sizeof(text));
-	if (length == MARK_SIZE && marker_parse_hex(text, &number) &&
-	    marker_parse_hex(text + MARKER_HEX_SIZE + 1, &hash) &&
-	    hash == hash_of(store, number, attr->ino))
+	number = number_parse(text, length, store->cell->number_key, attr->ino);
+	if (number)
 		attr->ino = LAYER_INO_STAGED | number;
 	return length >= 0 || length == -ENODATA || length == -ERANGE ? 0 : (int)length;
 }

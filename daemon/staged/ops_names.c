@@ -9,6 +9,7 @@
 #include "staged/load.h"
 #include "staged/numbering.h"
 #include "staged/ops.h"
+#include "staged/promise.h"
 
 static void add_name(struct log_record *record, struct inode *dir, const char *name, uint64_t old,
 		     uint64_t new)
@@ -87,7 +88,8 @@ static int inherit_acl(struct inode *dir, struct log_record *record, char **acce
 
 static struct attr new_attr(struct inode *dir, const struct attr *wanted, struct timespec now)
 {
-	struct attr attr = { .ino = LAYER_INO_STAGED | dir->store->cell->next_number,
+	uint64_t number = promise_take_number() ?: dir->store->cell->next_number;
+	struct attr attr = { .ino = LAYER_INO_STAGED | number,
 			     .size = wanted->size,
 			     .mode = wanted->mode,
 			     .nlink = S_ISDIR(wanted->mode) ? 2 : 1,

@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "base/deadline.h"
+#include "staged/promise.h"
 #include "staged/ship.h"
 
 /* What is left would last this long at the speed that is allowed. */
@@ -95,6 +96,8 @@ int pace_change(struct staged *store, size_t size, bool may_free)
 {
 	while (!store->broken && !has_room(store, size)) {
 		/* No room will come until somebody removes the cause, perhaps by deleting. */
+		if ((store->shipper.err || store->applier.err) && promise_is_made())
+			return 0;
 		if (store->shipper.err || store->applier.err)
 			return may_free && store->counted < 2 * pace_share(store) ? 0 : -ENOSPC;
 		if (await_room(store, size))

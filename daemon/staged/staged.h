@@ -16,6 +16,7 @@
 
 #include "failover/ledger.h"
 #include "layer/layer.h"
+#include "store/room.h"
 
 /* The log's directory in the work area. The store does not show it. */
 #define STAGED_LOG_DIR "log"
@@ -73,6 +74,18 @@ struct store_obj *staged_area(struct staged *store);
 int staged_pace(struct staged *store, bool may_free);
 /* Bring a directory's entries into memory, unless there are too many. It is quick a second time. */
 void staged_load_dir(struct store_obj *dir);
+/* False if they are not in memory. */
+bool staged_count_names(struct store_obj *dir, uint64_t *count);
+
+/* It never waits for Ceph. There is none while the backlog slows changes, or is stuck. */
+struct store_room staged_get_room(struct staged *store);
+/* Returns the first of @count numbers for new inodes, without LAYER_INO_STAGED. */
+uint64_t staged_reserve_numbers(struct staged *store, uint64_t count);
+/*
+ * While a promise @is_made, the calling thread's changes pass every limit on space. The next inode
+ * that it makes gets @number, unless that is 0.
+ */
+void staged_set_promise(bool is_made, uint64_t number);
 
 /*
  * CephFS takes the time at which a change is applied for its ctime. So a ctime would jump when its

@@ -21,6 +21,7 @@
 #define INLINE_SHARE 16
 #define TMPFS_SHARE 4
 #define JOURNAL_SHARE 16
+#define OUTBOX_SHARE 16
 #define BACKLOG_SHARE 4
 
 /*
@@ -121,15 +122,15 @@ void limits_refit(struct limits *limits, const struct config *config)
 {
 	struct tenant *tenant = limits->tenant;
 	uint64_t memory = memory_limit();
+	/* Unlike a cgroup's limit, this one can be kept on any host. */
+	uint64_t allowed = MIN(memory, config->memory_limit ?: UINT64_MAX);
 
 	cache_set_limit(tenant->cache, config->cache_size, memory / TMPFS_SHARE);
 	cluster_fit(&tenant->cluster, memory);
 	memory_fit_heap(memory);
 	tenant->journal_room.limit = MIN(config->journal_size, memory / JOURNAL_SHARE);
-	/* Unlike a cgroup's limit, this one can be kept on any host. */
-	tenant->staged_room.limit =
-		MIN(config->backlog_size,
-		    MIN(memory, config->memory_limit ?: UINT64_MAX) / BACKLOG_SHARE);
+	tenant->staged_room.limit = MIN(config->backlog_size, allowed / BACKLOG_SHARE);
+	posting_fit_room(&tenant->posting_room, tenant->config.outbox_size, allowed / OUTBOX_SHARE);
 	if (tenant->fb && memory != limits->memory)
 		fusebpf_set_budget(tenant->fb, limits_map_entries(config, memory),
 				   memory / INLINE_SHARE);

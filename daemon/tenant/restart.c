@@ -112,8 +112,9 @@ static void save_all(void *argument)
 
 	cluster_visit(&saving->tenant->cluster, cephfs_prepare_exit);
 	for (struct mount *mount = NULL; (mount = mount_next_served(saving->tenant, mount));) {
-		int err = mount->tree->ops->checkpoint(mount->tree) ?: ship_backlog(mount);
+		int err = posting_flush(mount->posting);
 
+		err = err ?: mount->tree->ops->checkpoint(mount->tree) ?: ship_backlog(mount);
 		if (err)
 			saving->err =
 				error_errno(&saving->error, err, "cannot save the changes to %s",

@@ -8,6 +8,7 @@
 #include "failover/journal.h"
 #include "failover/keeper_client.h"
 #include "fuse/pool.h"
+#include "fuse/posting/posting.h"
 #include "image/image_table.h"
 #include "proto/config.h"
 #include "proto/options.h"
@@ -51,6 +52,7 @@ struct tenant {
 	struct ledger *ledger; /* NULL for @no_failover */
 	struct journal_room journal_room;
 	struct staged_room staged_room;
+	struct posting_room posting_room;
 	struct periodic checkpointer;
 	_Atomic uint64_t losses; /* if there is no ledger to count them in */
 

@@ -24,6 +24,8 @@ struct tree_kernel {
 	void (*invalidate)(void *context, uint64_t id, bool waits);
 	/* Free the memory of pages that are still valid, unless the mount is busy. */
 	void (*drop_pages)(void *context, const uint64_t *ids, size_t count);
+	/* Optional. Let BPF post no more changes of the node, until it is granted again. */
+	void (*revoke)(void *context, uint64_t id);
 	/* Returns a backing id. */
 	int (*open_backing)(void *context, int fd);
 	void (*close_backing)(void *context, int backing_id);

@@ -24,6 +24,7 @@ struct tree_untold {
 
 struct tree {
 	const struct tree_ops *ops;
+	const struct tree_post_ops *post_ops; /* see post.h; NULL if no change can be posted */
 	unsigned int name_timeout, attr_timeout;
 	bool is_shared; /* it changes behind the kernel's back */
 	bool is_read_only; /* whatever a remount says */

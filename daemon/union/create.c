@@ -102,7 +102,7 @@ static int enter(struct creation *creation, struct node *node, struct node_name 
 		return err;
 	}
 	upper_ino = layer_ino(&node->fs->upper, &entry->attr);
-	node->ino = lineage_own_number(node->fs, upper_ino);
+	node->ino = lineage_own_number(node->fs, upper_ino, NULL);
 	node->parked = *name ? 0 : stage_take(&creation->stage);
 	node_set_life(node, *name ? LIFE_LIVE : LIFE_DEAD);
 	node_set_data(node, DATA_OWN);

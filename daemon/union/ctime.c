@@ -5,7 +5,7 @@
 
 void ctime_note(struct node *node, struct timespec ctime)
 {
-	uint64_t ns = ctime.tv_sec * NS_PER_SECOND + ctime.tv_nsec;
+	uint64_t ns = timespec_to_ns(ctime);
 
 	if (ns > node->cell->ctime_ns)
 		node->cell->ctime_ns = ns;
@@ -38,8 +38,7 @@ static void recall(void *context, uint64_t ino, struct timespec *ctime)
 	node = peek(fs, ino);
 	ns = node ? node->cell->ctime_ns : 0;
 	if (ns)
-		*ctime = (struct timespec){ (time_t)(ns / NS_PER_SECOND),
-					    (long)(ns % NS_PER_SECOND) };
+		*ctime = timespec_of_ns(ns);
 }
 
 void ctime_start(struct unionfs *fs, const struct node_list *inherited)

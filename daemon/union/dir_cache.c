@@ -6,6 +6,7 @@
 #include <sys/param.h>
 
 #include "base/array.h"
+#include "fusebpf_outbox.h"
 #include "union/lookup.h"
 
 /* A mount keeps this many caches whatever their size, and more while they weigh less than that. */
@@ -199,6 +200,12 @@ static void set_covered(struct dir_cache *cache, const char *name, bool is_cover
 	}
 }
 
+/* A directory that merges must keep the image's order. Any other has that of BPF's listings. */
+static uint64_t offset_of(const struct dir_cache *cache, const char *text)
+{
+	return cache->dir->lower ? store_name_hash(text) : fusebpf_name_offset(text);
+}
+
 /* The upper layer has @text. */
 static struct cached_name *add_name(struct dir_cache *cache, const char *text)
 {
@@ -208,7 +215,7 @@ static struct cached_name *add_name(struct dir_cache *cache, const char *text)
 	if (!name)
 		return NULL;
 	*name = (struct cached_name){ .text = memcpy(name + 1, text, size),
-				      .hash = store_name_hash(text) };
+				      .hash = offset_of(cache, text) };
 	RB_INSERT(name_tree, &cache->names, name);
 	cache->name_count++;
 	set_covered(cache, text, true);
@@ -310,7 +317,7 @@ static int load(struct dir_cache *cache)
 
 static int reload_name(struct dir_cache *cache, const char *text)
 {
-	struct cached_name key = { .text = text, .hash = store_name_hash(text) };
+	struct cached_name key = { .text = text, .hash = offset_of(cache, text) };
 	struct cached_name *name = RB_FIND(name_tree, &cache->names, &key);
 	int err;
 

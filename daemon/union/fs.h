@@ -53,6 +53,7 @@ struct unionfs {
 	pthread_rwlock_t tree_lock;
 	atomic_bool stuck; /* tree; a commit could neither finish nor be undone */
 	atomic_bool changed;
+	atomic_bool has_posts; /* or has had, so a node may have a posted ctime */
 	atomic_bool is_busy; /* a request has come since the last union_join() */
 	_Atomic uint64_t mirror_charge; /* see blocks/mirror.c */
 	atomic_int lost_write; /* until a sync reports it */

@@ -78,7 +78,7 @@ static int load_entry(struct unionfs *fs, const struct layer_entry *entry)
 		log_error("upper layer, /" PATH_INDEX "/%s: " UNPROVEN_MESSAGE, entry->name);
 	if (entry->marks.damaged)
 		node_set_copy(node, COPY_DAMAGED);
-	node->ino = origin ? origin->attr.ino : lineage_own_number(fs, entry->attr.ino);
+	node->ino = origin ? origin->attr.ino : lineage_own_number(fs, entry->attr.ino, NULL);
 	node->lower_links = origin ? entry->marks.lower_links : 0;
 	node_withdraw(node, FUSEBPF_ATTR | FUSEBPF_DATA);
 	node_put(node_enter(node, entry->attr.ino));

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/deadline.h"
 #include "base/log.h"
 #include "union/ctime.h"
 
@@ -76,6 +77,8 @@ void node_log_error(const struct node *node, const char *format, ...)
 
 void node_adjust(struct node *node, struct attr *attr)
 {
+	uint64_t posted_ctime = node->cell->posted_ctime_ns;
+
 	attr->ino = node->ino;
 	if (node_is_dead(node))
 		attr->nlink = 0;
@@ -93,6 +96,8 @@ void node_adjust(struct node *node, struct attr *attr)
 		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);
 	ctime_note(node, attr->ctime);
+	if (posted_ctime)
+		attr->ctime = timespec_of_ns(posted_ctime);
 	if (node->markers.holds_mtime)
 		attr->mtime = node->markers.mtime;
 }

@@ -54,15 +54,17 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	return err;
 }
 
-uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino)
+uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino, const struct marks *marks)
 {
+	if (marks && marks->number)
+		return number_of_stored(marks->number, image_layer_count(fs->image));
 	return number_in_upper(&fs->upper, upper_ino, image_layer_count(fs->image));
 }
 
 int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
 		  const struct layer_entry *entry, struct lineage *lineage)
 {
-	*lineage = (struct lineage){ lineage_own_number(fs, entry->attr.ino), NULL };
+	*lineage = (struct lineage){ lineage_own_number(fs, entry->attr.ino, &entry->marks), NULL };
 	if (entry->marks.damaged)
 		return -EIO;
 	if (S_ISDIR(entry->attr.mode))

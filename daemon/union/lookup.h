@@ -39,8 +39,9 @@ void dentry_withdraw(const struct dentry *dentry);
 /* Give it back, if a removal has left nothing of it in either layer. */
 void dentry_restore(const struct dentry *dentry);
 
-/* What users see of an object of the upper layer that stands for nothing in the image. */
-uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino);
+/* What users see of an object of the upper layer that stands for nothing in the image. @marks is NULL for one that was not made by a post. */
+uint64_t lineage_own_number(const struct unionfs *fs, uint64_t upper_ino,
+			    const struct marks *marks);
 /* @parent is what the directory of @entry merges with, or NULL. */
 int lineage_trace(struct unionfs *fs, const struct image_entry *parent,
 		  const struct layer_entry *entry, struct lineage *lineage);

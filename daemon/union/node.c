@@ -13,6 +13,7 @@
 #include "union/blocks/windows.h"
 #include "union/file_cache.h"
 #include "union/open.h"
+#include "union/posted.h"
 #include "union/recover/restore.h"
 
 #define PRIVATE_ID (1ULL << 63)
@@ -201,11 +202,19 @@ int node_get_writable(struct unionfs *fs, uint64_t id, struct node **out)
 	return node_get(fs, id, out);
 }
 
+uint64_t node_reserve_ids(struct unionfs *fs, uint64_t count)
+{
+	guard(&fs->lock);
+	fs->private_ids += count;
+	return PRIVATE_ID | (fs->private_ids - count + 1);
+}
+
 struct node *node_enter(struct node *node, uint64_t upper_ino)
 {
 	struct unionfs *fs = node->fs;
 	struct node *known;
 
+	node->id = node->id ?: posted_new_id();
 	guard(&fs->lock);
 	known = hold_by_ino(fs, upper_ino);
 	if (known || (node->id && table_find(&fs->by_id, node->id))) {
@@ -424,7 +433,13 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 		guard(&fs->lock);
 		if (gone && node_is_dead(node))
 			node_set_life(node, LIFE_FORGOTTEN);
-	} else if (count_down(node, lookups) && is_parked_alive(node)) {
+		return;
+	}
+	if (!count_down(node, lookups))
+		return;
+	/* The next lookup may give it another id. */
+	posted_revoke_id(node);
+	if (is_parked_alive(node)) {
 		/* Exclusive, so that no lookup of another name counts the parked link as one. */
 		guard_write(&fs->tree_lock);
 		if (count_down(node, 0))

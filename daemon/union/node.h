@@ -23,6 +23,7 @@ struct node_cell {
 	_Atomic uint64_t upper_ino; /* 0 without a copy */
 	uint64_t lookups; /* lock */
 	uint64_t ctime_ns; /* lock; of its copy, or 0. See ctime.h. */
+	_Atomic uint64_t posted_ctime_ns; /* if its last change was a post, or else 0 */
 	uint32_t type;
 	_Atomic enum node_sharing sharing; /* share_lock */
 	/* share_lock. Each holds the node. */
@@ -145,6 +146,8 @@ void node_put(struct node *node);
 int node_list_add(struct node_list *list, struct node *node);
 void node_list_free(struct node_list *list);
 
+/* Returns the first of @count private ids, which no other node will get. */
+uint64_t node_reserve_ids(struct unionfs *fs, uint64_t count);
 /* Not yet in the tables. With the id 0 it will get a private one. */
 struct node *node_new(struct unionfs *fs, uint64_t id, mode_t mode);
 /* Of a node that is not in the tables, or NULL. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "union/copy_up.h"
+#include "union/posted.h"
 #include "union/prefetch.h"
 #include "union/recover/pending_names.h"
 
@@ -44,6 +45,7 @@ static void removal_finish(const struct removal *removal, const struct commit *c
 	node->parked = node->parked ?: commit->displaced;
 	node_drop_name(node, dentry->dir, dentry->stored);
 	node_set_dead(node, removal->last);
+	posted_note_change(node);
 	dentry->dir->subdirs -= S_ISDIR(node->type);
 }
 

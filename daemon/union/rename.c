@@ -6,6 +6,7 @@
 #include "union/blocks/unsaved.h"
 #include "union/copy_up.h"
 #include "union/index.h"
+#include "union/posted.h"
 #include "union/prefetch.h"
 #include "union/recover/pending_names.h"
 #include "union/remove.h"
@@ -101,6 +102,7 @@ static void note_move(const struct dentry *from, const struct dentry *to, struct
 	from->dir->fs->moves += S_ISDIR(from->node->type) || node_borrows(from->node);
 	node_drop_name(from->node, from->dir, from->stored);
 	node_add_name(from->node, to->dir, take(name));
+	posted_note_change(from->node);
 	from->dir->subdirs -= S_ISDIR(from->node->type);
 	to->dir->subdirs += S_ISDIR(from->node->type);
 }

@@ -8,6 +8,7 @@
 
 #include "base/deadline.h"
 #include "union/lookup.h"
+#include "union/posted.h"
 #include "union/usage_measure.h"
 
 /* A deleted file is freed by the kernel's FORGET, which the caller's next request can overtake. */
@@ -63,8 +64,9 @@ static bool fits(const struct usage *usage, const struct charge *from, const str
 	struct union_usage used = { usage->cell->total.bytes + usage->reserved.bytes,
 				    usage->cell->total.inodes + usage->reserved.inodes };
 
-	return overdraws || (has_room(usage->limit.bytes, used.bytes, old.bytes, new.bytes) &&
-			     has_room(usage->limit.inodes, used.inodes, old.inodes, new.inodes));
+	return overdraws || posted_is_applying() ||
+	       (has_room(usage->limit.bytes, used.bytes, old.bytes, new.bytes) &&
+		has_room(usage->limit.inodes, used.inodes, old.inodes, new.inodes));
 }
 
 /* False if there is no more hope. @deadline starts zeroed. @is_dying is about the caller's node. */

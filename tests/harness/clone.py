@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import kernel, tree
-from harness.programs import Result
+from harness.programs import Result, wait_until
 from harness.store import Layer, Store
 from harness.tenant import Tenant
 
@@ -142,9 +142,21 @@ class Clone:
         """Whether its changes reach `upper` and `work` only some time after they are made."""
         return self.upper is not None and self.upper.store.kind == "ceph"
 
+    def start_posting(self, directory: str = ".") -> None:
+        """Make and remove files in `directory` until BPF posts such changes. It leaves none."""
+
+        def is_posted() -> bool:
+            with self.tenant.counting() as counts:
+                for _ in range(8):
+                    (self / directory / "warm-up").touch()
+                    (self / directory / "warm-up").unlink()
+            return counts.answers["create"] == counts.answers["unlink"] == 8
+
+        wait_until(is_posted, "BPF to post changes")
+
     def settle(self) -> None:
         """Wait until `upper` and `work` have every change so far. It may be unmounted."""
-        if self.is_staged and self.tenant.daemon:
+        if (self.is_staged or self.tenant.mode != "off") and self.tenant.daemon:
             self.tenant.sync()
 
     @property

@@ -17,7 +17,12 @@ from harness.cgroups import Cgroup
 from harness.process import Process
 from harness.programs import BIN, Result, run, wait_until
 
-TINY_MAPS = {"map_entries": 16, "map_withdrawals": 4, "map_inline_size": "16K"}
+TINY_MAPS = {
+    "map_entries": 16,
+    "map_withdrawals": 4,
+    "map_inline_size": "16K",
+    "outbox_size": "16K",
+}
 
 _numbers = itertools.count()
 

@@ -133,6 +133,18 @@ void mount_items_put(struct mount *mount)
 	tenant->unkept++;
 }
 
+int mount_item_keep_outbox(void *context, int fd)
+{
+	struct mount *mount = context;
+
+	if (fd < 0) {
+		mount_item_drop(mount, ITEM_OUTBOX);
+		return 0;
+	}
+	/* Posts that died with the daemon would be lost, where a request would only have failed. */
+	return mount->is_unkept ? -EOPNOTSUPP : keep_fd(mount, ITEM_OUTBOX, fd);
+}
+
 static struct item_name name_of_file(const struct mount *mount, uint64_t id)
 {
 	struct item_name name;

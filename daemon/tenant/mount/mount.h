@@ -47,6 +47,7 @@ struct mount {
 	struct unionfs *fs; /* the tree's, unless that is a volume */
 	struct session *session;
 	struct fusebpf_conn *fast_path;
+	struct posting *posting; /* NULL if no change of it can be posted */
 	uint32_t mappings, sharing; /* as in struct tree_kernel */
 	struct error no_ring; /* why the option io_uring is not in effect */
 	dev_t device;

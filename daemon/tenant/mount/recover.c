@@ -103,11 +103,12 @@ static void await_siblings(struct task *task)
 		;
 }
 
-static bool has_unsaved_changes(const struct mount *mount)
+static bool has_unsaved_changes(struct mount *mount)
 {
 	const struct ledger_section *section = mount->section;
+	autoclose int outbox = mount_item_get_fd(mount, ITEM_OUTBOX);
 
-	return section_has(section, CELL_SEGMENT) ||
+	return outbox >= 0 || section_has(section, CELL_SEGMENT) ||
 	       (section_has(section, CELL_RECORDS) && !mount->cell->is_shipped);
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/param.h>
 
 #include "base/log.h"
 #include "host/rundir.h"
@@ -113,6 +114,27 @@ static int open_session(struct mount *mount, int fd)
 			   &mount->session);
 }
 
+/* With the tree started, and no link of a predecessor's left that could post. */
+static int start_posting(struct mount *mount, struct error *error)
+{
+	autoclose int fd = mount->is_inherited ? mount_item_get_fd(mount, ITEM_OUTBOX) : -ENOENT;
+	const struct posting_setup setup = {
+		.tree = mount->tree,
+		.fb = mount->tenant->fb,
+		.fast_path = mount->is_unkept || !mount->section ? NULL : mount->fast_path,
+		.room = &mount->tenant->posting_room,
+		.inherited_fd = fd,
+		.name = mount_point(mount),
+		.keep = mount_item_keep_outbox,
+		.context = mount,
+	};
+	int err = fd == -ENOENT ? 0 : MIN(fd, 0);
+
+	if (!err && mount->tree->post_ops && (setup.fast_path || fd >= 0))
+		err = posting_new(&setup, &mount->posting);
+	return err ? error_errno(error, err, "cannot take over the changes in its outbox") : 0;
+}
+
 /* All but reading its requests. */
 static int start(struct mount *mount, int fd, struct error *error)
 {
@@ -145,8 +167,13 @@ static int start(struct mount *mount, int fd, struct error *error)
 	err = mount->fs ? union_start(mount->fs, &kernel) : 0;
 	if (err)
 		return error_errno(error, err, "cannot read the upper layer");
+	err = start_posting(mount, error);
+	if (err)
+		return err;
+	session_set_posting(mount->session, mount->posting);
 	mount_visit_backings(mount, fusebpf_spare_backing);
-	if (mount->fast_path) {
+	/* What is published lacks the posts, until applying them has withdrawn it. */
+	if (!posting_flush(mount->posting) && mount->fast_path) {
 		fusebpf_set_mappings(mount->fast_path, mount->mappings);
 		fusebpf_enable(mount->fast_path);
 	}
@@ -211,7 +238,8 @@ int mount_resume(struct mount *mount, int fd, struct error *error)
 		return start(mount, fd, error) ?: go_live(mount, error);
 	mount_item_end_link(mount);
 	err = mount->fs ? union_start(mount->fs, &gone) : 0;
-	return err ? error_errno(error, err, "cannot read the upper layer") : 0;
+	return err ? error_errno(error, err, "cannot read the upper layer") :
+		     start_posting(mount, error);
 }
 
 int mount_fail(struct mount *mount, int fd, const char *cause)
@@ -225,6 +253,8 @@ int mount_fail(struct mount *mount, int fd, const char *cause)
 		snprintf(mount->cell->cause, sizeof(mount->cell->cause), "%s", cause);
 		mount->cell->has_failed = true;
 	}
+	if (mount->session)
+		session_set_posting(mount->session, NULL);
 	mount_close_tree(mount, true);
 	session_free(take(&mount->session));
 	err = open_session(mount, fd);

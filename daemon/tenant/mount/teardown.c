@@ -38,6 +38,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	struct tree *tree = take(&mount->tree);
 	int untold = tree && mount->cell ? atomic_exchange(&mount->cell->untold.loss, 0) : 0, err;
 
+	untold = posting_stop(mount->posting) ?: untold;
 	mount_visit_backings(mount, fusebpf_close_backing);
 	backlog_begin_leaving(mount);
 	err = tree ? tree->ops->free(tree) : union_free(mount->fs);
@@ -52,6 +53,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	}
 	/* First, since a successor looks for a link only if it finds the mount. */
 	mount_item_drop(mount, ITEM_LINK);
+	mount_item_drop(mount, ITEM_OUTBOX);
 	if (!stays_kept)
 		mount_item_drop(mount, ITEM_MOUNT);
 	backlog_drop_inherited(mount);
@@ -61,6 +63,7 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 		image_table_put(take(&mount->image_ref));
 	image_store_close(&mount->pinned.image_store);
 	/* Last, since it takes a grace period and the next mount may be waiting for the layers. */
+	posting_free(take(&mount->posting));
 	fusebpf_detach(take(&mount->fast_path));
 }
 
@@ -191,7 +194,7 @@ static int sync_served(struct tenant *tenant, struct error *error)
 		int err;
 
 		session_drain(mount->session);
-		err = mount->tree->ops->sync(mount->tree);
+		err = posting_flush(mount->posting) ?: mount->tree->ops->sync(mount->tree);
 		err = atomic_exchange(&mount->cell->untold.refusal, 0) ?: err;
 		err = atomic_exchange(&mount->cell->untold.loss, 0) ?: err;
 		/* It was unmounted meanwhile, and taking it down does the rest. */

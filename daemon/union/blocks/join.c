@@ -2,11 +2,9 @@
 #include "union/blocks/join.h"
 
 #include <sys/param.h>
-#include <sys/quota.h>
-#include <sys/syscall.h>
 
 #include "layer/blocks.h"
-#include "store/local/local.h"
+#include "store/local/room.h"
 #include "union/blocks/borrow.h"
 #include "union/blocks/partial.h"
 
@@ -68,24 +66,13 @@ bool join_is_scattered(const struct node *node, uint64_t offset)
 	return runs >= JOIN_MIN_RUNS;
 }
 
-/* statfs() does not show the quotas of users and groups. */
-static bool has_owner_quotas(struct store_obj *root)
-{
-	struct dqinfo info;
-
-	if (!store_traits(root).has_fds)
-		return false;
-	return !syscall(SYS_quotactl_fd, local_fd(root), QCMD(Q_GETINFO, USRQUOTA), 0, &info) ||
-	       !syscall(SYS_quotactl_fd, local_fd(root), QCMD(Q_GETINFO, GRPQUOTA), 0, &info);
-}
-
 /* Whatever it took of a mount's own limit, some write would later be refused for. */
 static bool has_room(struct unionfs *fs)
 {
 	struct statvfs st;
 	uint64_t available, used;
 
-	if (fs->usage.limit.bytes || has_owner_quotas(fs->upper.root) ||
+	if (fs->usage.limit.bytes || (!fs->staged && local_has_owner_quotas(fs->upper.root)) ||
 	    store_statfs(fs->upper.root, &st))
 		return false;
 	available = st.f_bavail * st.f_frsize;

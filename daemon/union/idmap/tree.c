@@ -7,7 +7,7 @@
 #include "host/idxattr.h"
 #include "tree/change.h"
 #include "union/idmap/override.h"
-#include "union/node.h"
+#include "union/posted.h"
 
 #define OVERRIDE(fs) (&(struct override){ fs, (fs)->override_xattr })
 
@@ -36,6 +36,13 @@ static int show_entry(struct unionfs *fs, struct tree_entry *entry)
 	return err;
 }
 
+/* As staged_pace(), before a change of the node @id. */
+static int begin_change(struct unionfs *fs, uint64_t id, bool may_free)
+{
+	posted_drop_ctime(fs, id);
+	return staged_pace(fs->staged, may_free);
+}
+
 static int tree_free(struct tree *tree)
 {
 	return union_free(union_of(tree));
@@ -50,8 +57,9 @@ static int tree_link(struct tree *tree, uint64_t id, struct tree_name name,
 		     struct tree_entry *entry)
 {
 	struct unionfs *fs = union_of(tree);
-	int err = staged_pace(fs->staged, false);
+	int err = begin_change(fs, name.dir, false);
 
+	posted_drop_ctime(fs, id);
 	return err ?: union_link(fs, id, name, entry) ?: show_entry(fs, entry);
 }
 
@@ -103,7 +111,7 @@ static int tree_create(struct tree *tree, const struct tree_caller *caller, stru
 
 	if (maker.uid == IDMAP_NONE || maker.gid == IDMAP_NONE)
 		return -EOVERFLOW;
-	err = staged_pace(fs->staged, false);
+	err = begin_change(fs, name.name ? name.dir : 0, false);
 	if (err)
 		return err;
 	if (fs->override_xattr)
@@ -148,7 +156,7 @@ static int tree_setattr(struct tree *tree, const struct tree_caller *caller, str
 			struct attr *attr, unsigned int what)
 {
 	struct unionfs *fs = union_of(tree);
-	int err = staged_pace(fs->staged, what & CHANGE_SIZE);
+	int err = begin_change(fs, file.id, what & CHANGE_SIZE);
 
 	err = err ?: strip_setid(fs, caller, file.id, attr, &what);
 	err = err ?: store_id(fs, ID_USER, &attr->uid, &what);
@@ -235,7 +243,7 @@ static int tree_setxattr(struct tree *tree, const struct tree_caller *caller, ui
 {
 	struct unionfs *fs = union_of(tree);
 	autofree char *stored = NULL;
-	int err = is_hidden(fs, name) ? -EOPNOTSUPP : staged_pace(fs->staged, false);
+	int err = is_hidden(fs, name) ? -EOPNOTSUPP : begin_change(fs, id, false);
 
 	if (err)
 		return err;
@@ -258,19 +266,20 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 
 	if (is_hidden(fs, name))
 		return -EOPNOTSUPP;
-	return staged_pace(fs->staged, false) ?: union_removexattr(fs, id, name);
+	return begin_change(fs, id, false) ?: union_removexattr(fs, id, name);
 }
 
 static int tree_remove(struct tree *tree, struct tree_name name, bool is_dir)
 {
-	return staged_pace(union_of(tree)->staged, true) ?: union_remove(tree, name, is_dir);
+	return begin_change(union_of(tree), name.dir, true) ?: union_remove(tree, name, is_dir);
 }
 
 static int tree_rename(struct tree *tree, struct tree_name from, struct tree_name to,
 		       unsigned int flags, uint64_t rehomed[2])
 {
-	int err = staged_pace(union_of(tree)->staged, false);
+	int err = begin_change(union_of(tree), from.dir, false);
 
+	posted_drop_ctime(union_of(tree), to.dir);
 	return err ?: union_rename(tree, from, to, flags, rehomed);
 }
 
@@ -285,7 +294,7 @@ static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_open
 static ssize_t tree_write(struct tree *tree, const struct tree_caller *caller,
 			  struct tree_file file, const struct tree_write *write)
 {
-	int err = staged_pace(union_of(tree)->staged, false);
+	int err = begin_change(union_of(tree), file.id, false);
 
 	return err ? err : union_write(tree, caller, file, write);
 }
@@ -293,7 +302,7 @@ static ssize_t tree_write(struct tree *tree, const struct tree_caller *caller,
 static int tree_allocate(struct tree *tree, struct tree_file file, int mode, uint64_t offset,
 			 uint64_t length)
 {
-	int err = staged_pace(union_of(tree)->staged, false);
+	int err = begin_change(union_of(tree), file.id, false);
 
 	return err ?: union_allocate(tree, file, mode, offset, length);
 }
@@ -337,6 +346,7 @@ struct tree *union_tree(struct unionfs *fs, const struct idmap *ids, const char 
 	fs->ids = ids;
 	fs->override_xattr = override_xattr;
 	fs->tree = (struct tree){ .ops = &union_ops,
+				  .post_ops = fs->upper.root ? &union_post_ops : NULL,
 				  .name_timeout = TREE_FOREVER,
 				  .attr_timeout = TREE_FOREVER,
 				  .is_read_only = !fs->upper.root,

@@ -8,6 +8,7 @@
 #include "union/ctime.h"
 #include "union/index.h"
 #include "union/lookup.h"
+#include "union/posted.h"
 #include "union/recover/pending_names.h"
 #include "union/recover/redo.h"
 
@@ -19,6 +20,7 @@ static int read_root(struct unionfs *fs)
 
 	err = store_stat(fs->upper.root, &attr) ?:
 		      layer_inspect(&fs->upper, fs->upper.root, &attr, &marks);
+	err = err ?: posted_start(fs);
 	if (err)
 		return err;
 	node_attach_copy(fs->root, attr.ino, COPY_READY);

@@ -1,0 +1,277 @@
+// SPDX-License-Identifier: Apache-2.0
+/* Taking turns to apply a mount's posts, and keeping its outbox supplied with room. */
+#include <string.h>
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "fuse/posting/state.h"
+
+/* Room is granted again after so many posts, if it is also this old. */
+#define RENEWAL_POSTS 16
+#define RENEWAL_NS (NS_PER_SECOND / 200)
+#define HOLD_OFF_NS (3 * NS_PER_SECOND)
+
+int posting_new(const struct posting_setup *setup, struct posting **out)
+{
+	autofree struct posting *posting = malloc(sizeof(*posting));
+	struct fusebpf_outbox *box = NULL;
+	int err = posting ? 0 : -ENOMEM;
+
+	if (!err && setup->inherited_fd >= 0)
+		err = fusebpf_outbox_inherit(setup->fb, setup->inherited_fd, &box);
+	if (err)
+		return err;
+	*posting = (struct posting){ *setup,
+				     setup->tree,
+				     setup->tree->post_ops,
+				     .dev_fd = -1,
+				     .stop_fd = -1,
+				     .lock = PTHREAD_MUTEX_INITIALIZER,
+				     .turn_ended = PTHREAD_COND_INITIALIZER,
+				     .box = box,
+				     .inherited = box,
+				     .is_repeat = box };
+	*out = take(&posting);
+	return 0;
+}
+
+void posting_connect(struct posting *posting, int dev_fd)
+{
+	if (!posting)
+		return;
+	guard(&posting->lock);
+	posting->dev_fd = dev_fd;
+}
+
+/* Under lock: open or close the outbox, as the state says. */
+static void update(struct posting *posting)
+{
+	if (posting->box)
+		fusebpf_outbox_set_open(posting->box,
+					posting->has_room && !posting->pauses &&
+						!posting->is_stopped && !posting->has_lost &&
+						monotonic_ns() >= posting->held_off_until);
+}
+
+/* These two under lock. */
+static void await_turn_end(struct posting *posting)
+{
+	posting->waiters++;
+	pthread_cond_wait(&posting->turn_ended, &posting->lock);
+	posting->waiters--;
+}
+
+static void end_turn(struct posting *posting)
+{
+	posting->is_turn_taken = false;
+	if (posting->waiters)
+		pthread_cond_broadcast(&posting->turn_ended);
+}
+
+/* With the turn. Ids that are left over are not used, so it waits until few are. */
+static void renew_ids(struct posting *posting)
+{
+	uint64_t slots = posting->setup.room->outbox_size / FUSEBPF_BYTES_PER_SLOT;
+	struct tree_ids ids;
+
+	if (fusebpf_get_ids_left(posting->box) < slots / 2 &&
+	    !posting->ops->reserve_ids(posting->tree, 2 * slots, &ids))
+		fusebpf_grant_ids(posting->box, ids.first_id, ids.first_ino, ids.ino_step,
+				  2 * slots);
+}
+
+/* With the turn, so that no post is dropped between measuring the room and granting it. */
+static void renew(struct posting *posting)
+{
+	struct tree_room room;
+	bool has_room;
+
+	if (posting->worker != WORKER_RUNNING)
+		return;
+	posting->ops->get_room(posting->tree, &room);
+	has_room = room.granted.bytes && room.granted.inodes && !posting->obstacle;
+	if (has_room)
+		renew_ids(posting);
+	fusebpf_grant_room(posting->box, &room.granted);
+	posting->renewed_count = posting->count;
+	posting->renewed_ns = monotonic_ns();
+	guard(&posting->lock);
+	posting->has_room = has_room;
+	posting->is_limited = room.is_limited;
+	update(posting);
+}
+
+void posting_renew(struct posting *posting)
+{
+	guard(&posting->lock);
+	while (posting->is_turn_taken)
+		await_turn_end(posting);
+	if (!posting->box)
+		return;
+	posting->is_turn_taken = true;
+	pthread_mutex_unlock(&posting->lock);
+	renew(posting);
+	pthread_mutex_lock(&posting->lock);
+	end_turn(posting);
+}
+
+/* The post is kept for as long as the cause may go away. */
+static bool is_passing(int err)
+{
+	return err == -ENOSPC || err == -EDQUOT || err == -ENOMEM || err == -EMFILE ||
+	       err == -ENFILE || err == -ESHUTDOWN || err == -ETIMEDOUT;
+}
+
+static void note_obstacle(struct posting *posting, int err)
+{
+	if (err && err != posting->obstacle)
+		log_error("%s: cannot apply a change that has been acknowledged, and keeps it: %s",
+			  posting->setup.name, strerror(-err));
+	posting->obstacle = err;
+	posting->is_repeat = err;
+}
+
+/* With the turn. */
+static int apply_first(struct posting *posting, uint64_t end)
+{
+	struct fusebpf_post post = { .size = sizeof(post) };
+	int err;
+
+	if (fusebpf_outbox_peek(posting->box, end, &post))
+		return 0;
+	err = post_apply(posting, &post);
+	posting->count++;
+	note_obstacle(posting, is_passing(err) ? err : 0);
+	if (err && !posting->obstacle)
+		post_give_up(posting, &post, err);
+	if (!posting->obstacle)
+		fusebpf_outbox_drop(posting->box);
+	if (err || (posting->count >= posting->renewed_count + RENEWAL_POSTS &&
+		    monotonic_ns() > posting->renewed_ns + RENEWAL_NS))
+		renew(posting);
+	return posting->obstacle;
+}
+
+int posting_flush(struct posting *posting)
+{
+	uint64_t end, serial;
+	int err = 0;
+
+	if (!posting)
+		return 0;
+	guard(&posting->lock);
+	end = posting->box ? fusebpf_outbox_end(posting->box) : 0;
+	serial = posting->serial;
+	/* An outbox goes only when it is empty. */
+	while (!err && posting->box && serial == posting->serial &&
+	       fusebpf_outbox_has(posting->box, end)) {
+		if (posting->is_turn_taken) {
+			await_turn_end(posting);
+			continue;
+		}
+		posting->is_turn_taken = true;
+		pthread_mutex_unlock(&posting->lock);
+		err = apply_first(posting, end);
+		pthread_mutex_lock(&posting->lock);
+		end_turn(posting);
+	}
+	return err;
+}
+
+uint64_t posting_count(const struct posting *posting)
+{
+	return posting ? posting->count : 0;
+}
+
+bool posting_has_posts(struct posting *posting)
+{
+	if (!posting || !posting->box)
+		return false;
+	guard(&posting->lock);
+	return posting->box && fusebpf_outbox_has(posting->box, fusebpf_outbox_end(posting->box));
+}
+
+void posting_pause(struct posting *posting)
+{
+	guard(&posting->lock);
+	posting->pauses++;
+	update(posting);
+}
+
+void posting_resume(struct posting *posting)
+{
+	posting_renew(posting);
+	guard(&posting->lock);
+	posting->pauses--;
+	update(posting);
+}
+
+void posting_hold_off(struct posting *posting)
+{
+	if (!posting)
+		return;
+	guard(&posting->lock);
+	posting->held_off_until = monotonic_ns() + HOLD_OFF_NS;
+	update(posting);
+}
+
+int posting_reset(struct posting *posting)
+{
+	int err;
+
+	posting_pause(posting);
+	err = posting_flush(posting);
+	pthread_mutex_lock(&posting->lock);
+	if (!err && posting->box && !posting->inherited) {
+		fusebpf_revoke_all(posting->box);
+		posting->has_lost = false;
+	}
+	pthread_mutex_unlock(&posting->lock);
+	posting_resume(posting);
+	return err;
+}
+
+struct fusebpf_outbox *posting_take_outbox(struct posting *posting)
+{
+	struct fusebpf_outbox *box;
+
+	guard(&posting->lock);
+	while (posting->is_turn_taken)
+		await_turn_end(posting);
+	box = posting->box;
+	/* BPF must not answer from grants that nobody revokes any more. */
+	if (box && !posting->inherited)
+		fusebpf_revoke_all(box);
+	posting->box = NULL;
+	posting->has_room = posting->has_lost = false;
+	return box;
+}
+
+void posting_drop_inherited(struct posting *posting)
+{
+	if (!posting || !posting->inherited || posting_flush(posting))
+		return;
+	worker_retire(posting, posting_take_outbox(posting));
+	posting->has_lost = false;
+	posting->inherited = false;
+}
+
+int posting_stop(struct posting *posting)
+{
+	if (!posting)
+		return 0;
+	pthread_mutex_lock(&posting->lock);
+	posting->is_stopped = true;
+	update(posting);
+	pthread_mutex_unlock(&posting->lock);
+	worker_stop(posting);
+	return posting_flush(posting);
+}
+
+void posting_free(struct posting *posting)
+{
+	if (!posting)
+		return;
+	worker_retire(posting, posting_take_outbox(posting));
+	free(posting);
+}

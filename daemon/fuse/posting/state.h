@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: Apache-2.0 */
+/* What the files of posting/ share. posting.lock follows the tree's locks. */
+#ifndef FUSE_POSTING_STATE_H
+#define FUSE_POSTING_STATE_H
+
+#include <pthread.h>
+
+#include "base/throttle.h"
+#include "fuse/posting/posting.h"
+
+#define REVOCATION_COUNTERS 64
+
+enum worker_state {
+	WORKER_NONE,
+	WORKER_STARTING, /* a request is making the outbox */
+	WORKER_RUNNING,
+	WORKER_DONE, /* it has yet to be joined */
+};
+
+struct posting {
+	struct posting_setup setup;
+	struct tree *tree;
+	const struct tree_post_ops *ops;
+	atomic_bool inherited; /* @box is a predecessor's */
+	_Atomic uint64_t count;
+
+	pthread_mutex_t lock; /* never held across I/O */
+	pthread_cond_t turn_ended;
+	struct fusebpf_outbox *_Atomic box; /* lock; or a turn keeps it from going */
+	uint64_t serial; /* lock; of that outbox */
+	int dev_fd; /* lock */
+
+	/* One thread at a time has the turn to apply posts and to grant room. */
+	bool is_turn_taken; /* lock */
+	unsigned int waiters; /* lock */
+	bool is_repeat; /* turn; the first post may have been applied in part */
+	int obstacle; /* turn; why it could not be, or 0 */
+	uint64_t renewed_count; /* turn; @count when room was last granted */
+	uint64_t renewed_ns; /* turn */
+
+	/* The outbox is open while it has room, and none of these four is set. */
+	unsigned int pauses; /* lock */
+	uint64_t held_off_until; /* lock */
+	bool is_stopped; /* lock */
+	atomic_bool has_lost; /* lock to change; a post was given up, so the grants are wrong */
+	atomic_bool has_room, is_limited; /* lock to change */
+	/* lock to change. By node id, so that a grant can tell that a change has crossed it. */
+	_Atomic uint32_t revocations[REVOCATION_COUNTERS];
+
+	/* worker.c */
+	_Atomic enum worker_state worker; /* lock to change */
+	pthread_t thread;
+	int stop_fd; /* lock; while it runs */
+	struct throttle_flow flow;
+	unsigned int recent_changes; /* lock */
+	uint64_t last_change_ns; /* lock */
+};
+
+/* posting.c. Calls nest. */
+void posting_pause(struct posting *posting);
+/* It grants room first. */
+void posting_resume(struct posting *posting);
+/* Grant room and ids, if there is an outbox. */
+void posting_renew(struct posting *posting);
+/* Apply the posts so far, and revoke every grant. */
+int posting_reset(struct posting *posting);
+/* Take the outbox away, once it is closed and empty. The caller frees it. */
+struct fusebpf_outbox *posting_take_outbox(struct posting *posting);
+
+/* apply.c. With the turn. */
+int post_apply(struct posting *posting, const struct fusebpf_post *post);
+/* Report that it will never be, and have the kernel forget that it was. */
+void post_give_up(struct posting *posting, const struct fusebpf_post *post, int err);
+
+/* worker.c. A change that might have been posted was not. After some, it makes the outbox. */
+void worker_note_change(struct posting *posting, uint64_t node);
+/* No request is in progress. */
+void worker_stop(struct posting *posting);
+/* Free an outbox, which may be NULL. */
+void worker_retire(struct posting *posting, struct fusebpf_outbox *box);
+
+#endif
