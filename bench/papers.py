@@ -47,6 +47,11 @@ class Images:
         return self.known[workload.build]
 
 
+def can_run(stack: stacks.Stack, workload: Workload) -> bool:
+    """In varmail, fuse-overlayfs 2.0.0 gives EEXIST for a deleted name in the mount's root."""
+    return stack != stacks.WITH_PASSTHROUGH or not workload.name.startswith("Varmail")
+
+
 def time_ratios(figures: Table, pattern: str = "") -> list[dict[str, float]]:
     """tenantfs's time over each peer's, for the rows whose label has the pattern."""
     rows = [row for row in figures.rows if row.endswith(f", {TIME}") and re.search(pattern, row)]
@@ -79,7 +84,8 @@ def targets_add(report: Report, figures: dict[str, Table]) -> None:
         ],
     )
     count("CephFS: rows no slower than ceph-fuse", within(CEPH, "ceph-fuse", 1))
-    count("Local: rows no slower than fuse-overlayfs", within(LOCAL, "fuse-overlayfs", 1))
+    for peer in "fuse-overlayfs", stacks.WITH_PASSTHROUGH.name:
+        count(f"Local: rows no slower than {peer}", within(LOCAL, peer, 1))
     large = within(LOCAL, "overlayfs", 1 / 0.9, "Sequential|one file")
     count("Local: large reads and writes at 90% of the speed of overlayfs", large)
 
@@ -107,7 +113,7 @@ def main() -> int:
     if arguments.guest and arguments.in_guest is None:
         return rerun_in_guest()
     report, scale = Report(arguments), arguments.scale
-    contenders = stacks.IN_GUEST if arguments.guest else stacks.ON_HOST
+    contenders = stacks.IN_GUEST if arguments.guest else [*stacks.ON_HOST, stacks.WITH_PASSTHROUGH]
     figures: dict[str, Table] = {}
     waits: dict[str, Table] = {}
     with contextlib.ExitStack() as exits:
@@ -122,7 +128,8 @@ def main() -> int:
             raise RunError(f"no workload's name has '{arguments.only}'")
         for workload in chosen:
             say(f"{workload.paper}: {workload.name}")
-            found = samples_of(workload, images.of(workload), contenders, report, scratch)
+            able = [each for each in contenders if can_run(each, workload)]
+            found = samples_of(workload, images.of(workload), able, report, scratch)
             for (stack, row, unit), samples in found.items():
                 place = stack.place
                 if unit == WAITS:

@@ -14,6 +14,7 @@ WIN, LOSS, INK = "#56a7d8", "#ee8a4a", "#222222"
 MARKERS = {
     "overlayfs": "s",
     "fuse-overlayfs": "o",
+    "fuse-overlayfs 2": "X",
     "unionfs-fuse": "^",
     "ceph-fuse": "D",
     "libcephfs": "v",

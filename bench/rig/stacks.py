@@ -9,7 +9,15 @@ from pathlib import Path
 
 from rig import ceph
 from rig.process import run
-from rig.unions import FuseOverlayfs, Overlayfs, Tenantfs, Union, UnionfsFuse, home_new
+from rig.unions import (
+    FuseOverlayfs,
+    FuseOverlayfs2,
+    Overlayfs,
+    Tenantfs,
+    Union,
+    UnionfsFuse,
+    home_new,
+)
 
 Mount = contextlib.AbstractContextManager[Path]
 
@@ -46,6 +54,8 @@ ON_HOST = [
     CEPH_FUSE,
     LIBCEPHFS,
 ]
+# A peer in the papers' workloads, on the host.
+WITH_PASSTHROUGH = Stack(LOCAL, FuseOverlayfs2.name, FuseOverlayfs2)
 # The emulator is too slow for two FUSE daemons over each other.
 IN_GUEST = [
     *ON_LOCAL[:3],

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from rig.process import BUILD, CHECKOUT, RunError, run, wait_for_process_with
+from rig.trees import fetched
 
 
 def escape(layer: str | Path) -> str:
@@ -89,8 +90,12 @@ class FuseUnion(Union):
         super().unmount(mountpoint)
         wait_for_process_with(mountpoint)
 
+    def program(self) -> Path:
+        return Path(self.name)
+
     def version(self) -> str:
-        found = re.search(rf"{self.name}:? version:? (\S+)", run(self.name, "--version").decode())
+        program = self.program()
+        found = re.search(rf"{program.name}:? version:? (\S+)", run(program, "--version").decode())
         return found[1] if found else "unknown"
 
 
@@ -98,7 +103,20 @@ class FuseOverlayfs(FuseUnion):
     name = "fuse-overlayfs"
 
     def mount(self, options: str, mountpoint: Path) -> None:
-        run(self.name, "-o", options, mountpoint)
+        run(self.program(), "-o", options, mountpoint)
+
+
+class FuseOverlayfs2(FuseOverlayfs):
+    """It opens every file for passthrough, where the kernel has that."""
+
+    name = "fuse-overlayfs 2"
+
+    def __init__(self) -> None:
+        # Found now, since mounting may be timed.
+        self.directory = fetched("fuse-overlayfs")
+
+    def program(self) -> Path:
+        return self.directory / "bin/fuse-overlayfs"
 
 
 class UnionfsFuse(FuseUnion):
