@@ -8,10 +8,20 @@
 #include <sys/fsuid.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
+#include "base/deadline.h"
 #include "host/idmap.h"
 #include "host/rundir.h"
+
+/*
+ * A thread that has seen a disk this far from full trusts that for so long, and for so many bytes.
+ * Those bytes are all that it can take of the reserve, if the disk fills up within that time.
+ */
+#define AMPLE_BYTES (1ULL << 30)
+#define TRUST_NS 1000000
+#define TRUST_BYTES (256 << 10)
 
 static bool can_leave_root;
 
@@ -26,6 +36,27 @@ int root_reserve_give_up(void)
 		return -errno;
 	sets[CAP_TO_INDEX(CAP_SYS_RESOURCE)].effective &= ~CAP_TO_MASK(CAP_SYS_RESOURCE);
 	return syscall(SYS_capset, &header, sets) ? -errno : 0;
+}
+
+bool root_reserve_is_near(int fd, uint64_t dev, size_t size)
+{
+	static __thread struct sample {
+		uint64_t dev, until_ns, bytes_left;
+		bool is_ample;
+	} last;
+	struct statfs st;
+	uint64_t now;
+
+	/* A filesystem without a device may have to ask a server for its space. */
+	if (!can_leave_root || !major(dev) || size > TRUST_BYTES)
+		return true;
+	now = monotonic_ns();
+	if (dev != last.dev || now > last.until_ns || size > last.bytes_left) {
+		last = (struct sample){ dev, now + TRUST_NS, TRUST_BYTES, false };
+		last.is_ample = !fstatfs(fd, &st) && st.f_bavail * st.f_frsize >= AMPLE_BYTES;
+	}
+	last.bytes_left -= size;
+	return !last.is_ample;
 }
 
 bool root_reserve_is_ext4(int fd)

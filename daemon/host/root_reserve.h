@@ -4,6 +4,8 @@
 #define HOST_ROOT_RESERVE_H
 
 #include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
 
 #include "base/cleanup.h"
 
@@ -29,6 +31,11 @@ int root_reserve_give_up(void);
 	cleanup(root_reserve_return_to_root) __attribute__((unused)) bool left_root_ = \
 		(condition) && root_reserve_leave_root()
 
+/*
+ * False if a write of @size bytes to @fd, a file on the device @dev, is far from needing those
+ * blocks. To change the user and back takes longer than a small write.
+ */
+bool root_reserve_is_near(int fd, uint64_t dev, size_t size);
 bool root_reserve_is_ext4(int fd);
 bool root_reserve_leave_root(void);
 void root_reserve_return_to_root(const bool *has_left);

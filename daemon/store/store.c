@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: Apache-2.0
 /* The calls of store.h: dispatch, and what is the same for every kind of store. */
 #include <stdio.h>
+#include <string.h>
 #include <sys/param.h>
 #include <xxhash.h>
 
 #include "store/backend.h"
+
+/* Most xattrs, and lists of them, fit in this, and so take one call. */
+#define USUAL_XATTR_SIZE 512
 
 static atomic_uint_fast64_t read_bytes, write_bytes;
 
@@ -238,9 +242,8 @@ static ssize_t read_xattr(struct store_obj *obj, const char *name, char *buffer,
 		      obj->ops->listxattr(obj, buffer, size);
 }
 
-ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
+static ssize_t load_large_xattr(struct store_obj *obj, const char *name, char **value)
 {
-	*value = NULL;
 	for (;;) {
 		ssize_t size = read_xattr(obj, name, NULL, 0);
 		autofree char *buffer = NULL;
@@ -259,6 +262,21 @@ ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
 		}
 		return size;
 	}
+}
+
+ssize_t store_load_xattr(struct store_obj *obj, const char *name, char **value)
+{
+	char usual[USUAL_XATTR_SIZE];
+	ssize_t size = read_xattr(obj, name, usual, sizeof(usual));
+
+	*value = NULL;
+	if (size <= 0)
+		return size == -ERANGE ? load_large_xattr(obj, name, value) : size;
+	*value = malloc(size + 1);
+	if (!*value)
+		return -ENOMEM;
+	*(char *)mempcpy(*value, usual, size) = 0;
+	return size;
 }
 
 ssize_t store_load_xattr_names(struct store_obj *obj, char **names)

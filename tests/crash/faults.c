@@ -19,12 +19,16 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 #include <time.h>
 #include <unistd.h>
 
 #define TRACE_LENGTH 256
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
 
 enum fault {
 	FAULT_NONE,
@@ -162,6 +166,7 @@ LIBC_STEP(IN_PLACE, int, renameat, (int d, const char *n, int e, const char *o),
 LIBC_STEP(IN_PLACE, int, renameat2, (int d, const char *n, int e, const char *o, unsigned int f),
 	  (d, n, e, o, f))
 LIBC_STEP(IN_PLACE, int, removexattr, (const char *p, const char *n), (p, n))
+LIBC_STEP(IN_PLACE, int, fremovexattr, (int d, const char *n), (d, n))
 LIBC_STEP(IN_PLACE, int, chmod, (const char *p, mode_t m), (p, m))
 LIBC_STEP(IN_PLACE, int, fchmod, (int d, mode_t m), (d, m))
 LIBC_STEP(IN_PLACE, int, fchownat, (int d, const char *n, uid_t u, gid_t g, int f), (d, n, u, g, f))
@@ -224,6 +229,26 @@ int openat64(int d, const char *n, int flags, ...)
 		return -1;
 	}
 	return NEXT(openat64)(d, n, flags, mode);
+}
+
+/* A store changes most modes with a call that libc has no function for. */
+__attribute__((no_sanitize("address"))) long syscall(long number, ...)
+{
+	static typeof(&syscall) _Atomic next;
+	long words[6];
+	va_list args;
+
+	va_start(args, number);
+	for (size_t i = 0; i < sizeof(words) / sizeof(*words); i++)
+		words[i] = va_arg(args, long);
+	va_end(args);
+	if (number == SYS_fchmodat2 && step_fails("chmod", IN_PLACE)) {
+		errno = ENOSPC;
+		return -1;
+	}
+	if (!next)
+		next = NEXT(syscall);
+	return next(number, words[0], words[1], words[2], words[3], words[4], words[5]);
 }
 
 /* A volume notes the end of a lock first, so a death just before this is a case of its own. */

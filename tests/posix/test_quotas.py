@@ -23,10 +23,10 @@ CAP_SYS_RESOURCE = 24
 SET_USER_QUOTA, QUOTA_BLOCK_LIMITS = 0x80000800, 1
 
 
-def make_disk(scratch, *flags, options="loop"):
+def make_disk(scratch, *flags, options="loop", size=DISK):
     top = scratch / "disk"
     top.mkdir()
-    run("/sbin/mkfs.ext4", "-q", "-b4096", "-O^has_journal", *flags, f"{top}.img", DISK // 4096)
+    run("/sbin/mkfs.ext4", "-q", "-b4096", "-O^has_journal", *flags, f"{top}.img", size // 4096)
     return top, run("mount", "-o", options, f"{top}.img", top, check=False)
 
 
@@ -105,6 +105,22 @@ def test_data_stays_out_of_the_blocks_reserved_for_root(disk_with_reserve, store
     for error in fill_in_each_way(clone):
         assert error == "ENOSPC"
         check_the_reserve_is_free(clone.upper)
+
+
+@pytest.mark.spares_guest
+def test_small_writes_stay_out_of_them_once_a_roomy_disk_has_filled(scratch, store, mount):
+    top, result = make_disk(scratch, "-m10", size=2048 * MIB)
+    assert result.returncode == 0, result.stderr
+    disk = Store(top)
+    clone = mount(store.layer(), upper=disk.layer(), work=disk.layer())
+    with opened(clone / "new", os.O_WRONLY | os.O_CREAT) as fd:
+        os.write(fd, bytes(4096))
+        before = os.statvfs(top)
+        run("fallocate", "--length", before.f_bavail * before.f_frsize - MIB, top / "filler")
+        with pytest.raises(OSError, match="No space"):
+            for _ in range(DISK // 4096):
+                os.write(fd, bytes(4096))
+    assert (clone / "new").stat().st_size < 2 * MIB
 
 
 @pytest.mark.spares_guest

@@ -7,11 +7,34 @@
 #include "host/root_reserve.h"
 #include "store/local/internal.h"
 
+struct local_file {
+	struct store_file base;
+	uint64_t dev;
+};
+
+static struct local_file *local_file_of(struct store_file *file)
+{
+	return container_of(file, struct local_file, base);
+}
+
+int local_file_new(const struct store_ops *ops, int fd, uint64_t dev, struct store_file **out)
+{
+	struct local_file *file = malloc(sizeof(*file));
+
+	if (!file) {
+		close(fd);
+		return -ENOMEM;
+	}
+	*file = (struct local_file){ { ops, fd }, dev };
+	*out = &file->base;
+	return 0;
+}
+
 int local_close(struct store_file *file)
 {
 	int err = result(close(file->fd));
 
-	free(file);
+	free(local_file_of(file));
 	return err;
 }
 
@@ -22,7 +45,7 @@ ssize_t local_read(struct store_file *file, void *buffer, size_t size, uint64_t 
 
 ssize_t local_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset)
 {
-	without_root_reserve();
+	without_root_reserve_if(root_reserve_is_near(file->fd, local_file_of(file)->dev, size));
 	return size_result(pwrite(file->fd, buffer, size, (off_t)offset));
 }
 

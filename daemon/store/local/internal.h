@@ -25,7 +25,8 @@ int local_list(struct store_obj *dir, store_visit_t *visit, void *context);
 int local_list_names(struct store_obj *dir, store_visit_name_t *visit, void *context);
 int local_read_names(struct store_obj *dir, uint64_t offset, struct store_names *names);
 
-/* file.c */
+/* file.c. It takes @fd, also on failure. @dev is that of its filesystem, or 0 if unknown. */
+int local_file_new(const struct store_ops *ops, int fd, uint64_t dev, struct store_file **out);
 int local_close(struct store_file *file);
 ssize_t local_read(struct store_file *file, void *buffer, size_t size, uint64_t offset);
 ssize_t local_write(struct store_file *file, const void *buffer, size_t size, uint64_t offset);

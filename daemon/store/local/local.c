@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
  * An object is an O_PATH descriptor. Calls that do not take one go through /proc/self/fd, which
- * leads to the inode itself, even a symbolic link's. That lookup costs as much as most calls, so a
- * new regular file, which is about to get several, keeps the descriptor that made it.
+ * leads to the inode itself, even a symbolic link's. That lookup costs more than most calls. So a
+ * new regular file, which is about to get several, keeps the descriptor that made it, and a
+ * directory is opened for reading when its xattrs are first used.
  */
 #include "store/local/internal.h"
 
@@ -19,11 +20,20 @@
 #include <sys/sysmacros.h>
 #include <sys/xattr.h>
 
+/* This is newer than some systems' headers. */
+#ifndef SYS_fchmodat2
+#define SYS_fchmodat2 452
+#endif
+
 struct local_obj {
 	struct store_obj base;
 	int fd;
-	bool is_open; /* for reading, and not with O_PATH */
-	atomic_bool is_regular; /* as far as is known */
+	bool is_root; /* its descriptor is from local_open(), and can sync the filesystem */
+	bool makes_writable; /* see local_make_writable() */
+	bool is_writable; /* its descriptor */
+	atomic_bool is_open; /* for reading, and not with O_PATH */
+	_Atomic mode_t type; /* 0 until it is known */
+	_Atomic uint64_t dev; /* likewise */
 };
 
 struct proc_path {
@@ -35,14 +45,29 @@ static bool can_act_as_others;
 static uid_t own_uid;
 static gid_t own_gid;
 
-int local_fd(struct store_obj *obj)
+static struct local_obj *local_of(struct store_obj *obj)
 {
-	return container_of(obj, struct local_obj, base)->fd;
+	return container_of(obj, struct local_obj, base);
 }
 
-static bool is_open(struct store_obj *obj)
+int local_fd(struct store_obj *obj)
 {
-	return container_of(obj, struct local_obj, base)->is_open;
+	return local_of(obj)->fd;
+}
+
+/* Whether calls can take its descriptor, which for a directory is replaced to that end. */
+static bool try_open(struct store_obj *obj)
+{
+	struct local_obj *local = local_of(obj);
+	autoclose int fd = -1;
+
+	if (local->is_open || !S_ISDIR(local->type))
+		return local->is_open;
+	fd = openat(local->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	/* In one step, since other threads may be using the number. */
+	if (fd >= 0 && dup3(fd, local->fd, O_CLOEXEC) >= 0)
+		local->is_open = true;
+	return local->is_open;
 }
 
 static struct proc_path path_of(struct store_obj *obj)
@@ -63,7 +88,8 @@ void local_init(void)
 		!prctl(PR_SET_SECUREBITS, prctl(PR_GET_SECUREBITS) | SECBIT_NO_SETUID_FIXUP);
 }
 
-int local_open(int fd, struct store_obj **out)
+/* It takes @fd, also on failure. */
+static int wrap(int fd, struct store_obj **out)
 {
 	struct local_obj *obj = malloc(sizeof(*obj));
 
@@ -74,6 +100,20 @@ int local_open(int fd, struct store_obj **out)
 	*obj = (struct local_obj){ { &local_ops, 1 }, .fd = fd };
 	*out = &obj->base;
 	return 0;
+}
+
+int local_open(int fd, struct store_obj **out)
+{
+	int err = wrap(fd, out);
+
+	if (!err && !(fcntl(fd, F_GETFL) & O_PATH))
+		local_of(*out)->is_root = local_of(*out)->is_open = true;
+	return err;
+}
+
+void local_make_writable(struct store_obj *dir)
+{
+	local_of(dir)->makes_writable = true;
 }
 
 int local_reopen(struct store_obj *dir, struct store_obj **out)
@@ -92,13 +132,13 @@ int local_open_view(struct store_obj *dir, struct store_obj **out)
 
 	if (fd < 0 || mount_setattr(fd, "", AT_EMPTY_PATH, &attr, sizeof(attr)))
 		return -errno;
-	return local_open(take_fd(&fd), out);
+	return wrap(take_fd(&fd), out);
 }
 
 static void local_free(struct store_obj *obj)
 {
 	close(local_fd(obj));
-	free(container_of(obj, struct local_obj, base));
+	free(local_of(obj));
 }
 
 /* Never into another mount, which might be one that this daemon serves. */
@@ -115,7 +155,7 @@ static int open_beneath(int dir_fd, const char *path)
 static int local_walk(struct store_obj *dir, const char *path, struct store_obj **out)
 {
 	autoclose int step = -1;
-	int fd;
+	int fd, err;
 
 	while (strnlen(path, PATH_MAX) == PATH_MAX) {
 		const char *cut = memrchr(path, '/', PATH_MAX);
@@ -132,7 +172,10 @@ static int local_walk(struct store_obj *dir, const char *path, struct store_obj 
 		path = cut + 1;
 	}
 	fd = open_beneath(step < 0 ? local_fd(dir) : step, path);
-	return fd < 0 ? fd : local_open(fd, out);
+	err = fd < 0 ? fd : wrap(fd, out);
+	if (!err)
+		local_of(*out)->makes_writable = local_of(dir)->makes_writable;
+	return err;
 }
 
 static struct timespec time_of(struct statx_timestamp time)
@@ -169,9 +212,11 @@ static int local_stat(struct store_obj *obj, struct attr *attr)
 {
 	int err = stat_fd(local_fd(obj), attr);
 
-	if (!err && S_ISREG(attr->mode))
-		container_of(obj, struct local_obj, base)->is_regular = true;
-	return err;
+	if (err)
+		return err;
+	local_of(obj)->dev = attr->dev;
+	local_of(obj)->type = attr->mode & S_IFMT;
+	return 0;
 }
 
 /*
@@ -205,9 +250,12 @@ int local_open_fd(struct store_obj *obj, int flags)
 
 static int resize(struct store_obj *obj, uint64_t size)
 {
-	int err = result(truncate(path_of(obj).text, (off_t)size));
 	autoclose int fd = -1;
+	int err;
 
+	if (local_of(obj)->is_writable)
+		return result(ftruncate(local_fd(obj), (off_t)size));
+	err = result(truncate(path_of(obj).text, (off_t)size));
 	if (err != -EACCES)
 		return err;
 	fd = local_open_fd(obj, O_RDWR);
@@ -216,7 +264,15 @@ static int resize(struct store_obj *obj, uint64_t size)
 
 static int set_mode(struct store_obj *obj, mode_t mode)
 {
-	return result(is_open(obj) ? fchmod(local_fd(obj), mode) : chmod(path_of(obj).text, mode));
+	int err;
+
+	if (local_of(obj)->is_open)
+		return result(fchmod(local_fd(obj), mode));
+	err = result((int)syscall(SYS_fchmodat2, local_fd(obj), "", mode, AT_EMPTY_PATH));
+	/* It came with Linux 6.6, and a seccomp filter may give EPERM for a call that it lacks. */
+	if (err == -ENOSYS || err == -EPERM)
+		err = result(chmod(path_of(obj).text, mode));
+	return err;
 }
 
 /* The size goes first, as likeliest to fail. The owner goes before the mode, which it strips. */
@@ -242,23 +298,27 @@ static ssize_t local_readlink(struct store_obj *obj, char *target, size_t size)
 	return size_result(readlinkat(local_fd(obj), "", target, size));
 }
 
-/* It takes @fd, which has just made a regular file. */
-static int wrap_new_file(int fd, struct store_obj **out)
+/* It takes @fd, which has just made a regular file in @dir. */
+static int wrap_new_file(struct store_obj *dir, int fd, struct store_obj **out)
 {
-	int err = local_open(fd, out);
+	int err = wrap(fd, out);
 
 	if (!err) {
-		container_of(*out, struct local_obj, base)->is_open = true;
-		container_of(*out, struct local_obj, base)->is_regular = true;
+		local_of(*out)->is_open = true;
+		local_of(*out)->is_writable = local_of(dir)->makes_writable;
+		local_of(*out)->type = S_IFREG;
 	}
 	return err;
 }
 
 /* Returns a descriptor for a regular file, and otherwise 0. */
-static int make_object(int dir_fd, const char *name, const struct attr *attr, const char *target)
+static int make_object(struct store_obj *dir, const char *name, const struct attr *attr,
+		       const char *target)
 {
+	int dir_fd = local_fd(dir), access = local_of(dir)->makes_writable ? O_RDWR : O_RDONLY;
+
 	if (S_ISREG(attr->mode))
-		return result(openat(dir_fd, name, O_RDONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+		return result(openat(dir_fd, name, access | O_CREAT | O_EXCL | O_CLOEXEC,
 				     attr->mode & ALLPERMS));
 	if (S_ISDIR(attr->mode))
 		return result(mkdirat(dir_fd, name, attr->mode & ALLPERMS));
@@ -278,7 +338,7 @@ static int local_create(struct store_obj *dir, const char *name, const struct at
 		setfsgid(attr->gid);
 		setfsuid(attr->uid);
 	}
-	made = make_object(local_fd(dir), name, attr, target);
+	made = make_object(dir, name, attr, target);
 	if (as_other) {
 		setfsuid(own_uid);
 		setfsgid(own_gid);
@@ -286,7 +346,7 @@ static int local_create(struct store_obj *dir, const char *name, const struct at
 	if (made < 0)
 		return made;
 
-	err = S_ISREG(attr->mode) ? wrap_new_file(made, out) : local_walk(dir, name, out);
+	err = S_ISREG(attr->mode) ? wrap_new_file(dir, made, out) : local_walk(dir, name, out);
 	if (err)
 		unlinkat(local_fd(dir), name, S_ISDIR(attr->mode) ? AT_REMOVEDIR : 0);
 	return err;
@@ -310,20 +370,22 @@ static int local_rename(struct store_obj *from_dir, const char *from, struct sto
 
 static ssize_t local_getxattr(struct store_obj *obj, const char *name, void *value, size_t size)
 {
-	if (is_open(obj))
+	if (try_open(obj))
 		return size_result(fgetxattr(local_fd(obj), name, value, size));
 	return size_result(getxattr(path_of(obj).text, name, value, size));
 }
 
 static ssize_t local_listxattr(struct store_obj *obj, char *names, size_t size)
 {
+	if (local_of(obj)->is_open)
+		return size_result(flistxattr(local_fd(obj), names, size));
 	return size_result(listxattr(path_of(obj).text, names, size));
 }
 
 static int set_xattr(struct store_obj *obj, const char *name, const void *value, size_t size,
 		     int flags)
 {
-	if (is_open(obj))
+	if (try_open(obj))
 		return result(fsetxattr(local_fd(obj), name, value, size, flags));
 	return result(setxattr(path_of(obj).text, name, value, size, flags));
 }
@@ -341,39 +403,48 @@ static int local_setxattr(struct store_obj *obj, const char *name, const void *v
 	return err;
 }
 
+static int remove_xattr(struct store_obj *obj, const char *name)
+{
+	if (try_open(obj))
+		return result(fremovexattr(local_fd(obj), name));
+	return result(removexattr(path_of(obj).text, name));
+}
+
 static int local_removexattr(struct store_obj *obj, const char *name)
 {
-	struct proc_path path = path_of(obj);
-	int err = result(removexattr(path.text, name));
+	int err = remove_xattr(obj, name);
 	mode_t mode;
 
 	if (err == -EACCES && add_owner_rights(obj, &mode)) {
-		err = result(removexattr(path.text, name));
-		chmod(path.text, mode);
+		err = remove_xattr(obj, name);
+		set_mode(obj, mode);
 	}
 	return err;
 }
 
+static int duplicate(struct store_obj *obj)
+{
+	/* This is refused where the filesystem has given the file another owner. */
+	fcntl(local_fd(obj), F_SETFL, O_NOATIME);
+	return result(fcntl(local_fd(obj), F_DUPFD_CLOEXEC, 0));
+}
+
 static int local_open_file(struct store_obj *obj, bool writable, struct store_file **out)
 {
-	const atomic_bool *is_regular = &container_of(obj, struct local_obj, base)->is_regular;
-	autoclose int fd = -1;
+	const struct local_obj *local = local_of(obj);
 	struct attr attr = { 0 };
-	int err = *is_regular ? 0 : local_stat(obj, &attr);
+	int fd, err = local->type ? 0 : local_stat(obj, &attr);
 
 	if (err)
 		return err;
 	/* Opening a FIFO or a device has effects, and a layer may have changed under its mount. */
-	if (!*is_regular)
+	if (!S_ISREG(local->type))
 		return -EIO;
-	fd = local_open_fd(obj, writable ? O_RDWR : O_RDONLY);
-	if (fd < 0)
-		return fd;
-	*out = malloc(sizeof(**out));
-	if (!*out)
-		return -ENOMEM;
-	**out = (struct store_file){ &local_ops, take_fd(&fd) };
-	return 0;
+	if (writable && local->is_writable)
+		fd = duplicate(obj);
+	else
+		fd = local_open_fd(obj, writable ? O_RDWR : O_RDONLY);
+	return fd < 0 ? fd : local_file_new(&local_ops, fd, local->dev, out);
 }
 
 static int local_file_stat(struct store_file *file, struct attr *attr)
@@ -392,11 +463,9 @@ static int local_sync_dir(struct store_obj *dir)
 static int local_sync_all(struct store_obj *dir)
 {
 	autoclose int fd = -1;
-	int err = result(syncfs(local_fd(dir)));
 
-	/* Only a layer's root has one that is not O_PATH. */
-	if (err != -EBADF)
-		return err;
+	if (local_of(dir)->is_root)
+		return result(syncfs(local_fd(dir)));
 	fd = local_open_fd(dir, O_RDONLY | O_DIRECTORY);
 	return fd < 0 ? fd : result(syncfs(fd));
 }

@@ -11,6 +11,12 @@ void local_init(void);
 int local_open(int fd, struct store_obj **out);
 /* The same directory through a new descriptor, which can hold a lock of its own. */
 int local_reopen(struct store_obj *dir, struct store_obj **out);
+/*
+ * From now on, a file that is made below @dir is open for writing for as long as its object exists,
+ * which makes store_open() cheap. Nothing can execute it meanwhile, and its writable opens share
+ * their locks and their position. Call it before other threads have @dir.
+ */
+void local_make_writable(struct store_obj *dir);
 /* It stays the object's. */
 int local_fd(struct store_obj *obj);
 /*
