@@ -21,6 +21,12 @@ static bool is_kind(uint64_t handle, enum handle_kind kind)
 	return handle % (1U << KIND_BITS) == kind;
 }
 
+/* A writer that does not use passthrough. */
+static bool is_cached_writer(uint64_t handle)
+{
+	return is_kind(handle, HANDLE_WRITER) || is_kind(handle, HANDLE_LOCAL_WRITER);
+}
+
 /* Whether the image's file still has all of its bytes, and no more. */
 static bool maps_origin(struct node *node)
 {
@@ -60,6 +66,25 @@ static uint64_t add_writer(struct node *node, enum handle_kind kind)
 	return ++node->cell->last_writer << KIND_BITS | kind;
 }
 
+/* Whether each write is in its place when it returns, and so leaves nothing for close() to do. */
+static bool writes_in_place(const struct node *node)
+{
+	const struct unionfs *fs = node->fs;
+
+	return !fs->kernel.fast_path && store_traits(fs->upper.root).has_fds &&
+	       !node_borrows(node) && !node->cell->lost_write;
+}
+
+static void open_writer(struct node *node, int flags, struct tree_opened *opened)
+{
+	bool is_in_place = writes_in_place(node);
+
+	opened->handle = add_writer(node, is_in_place ? HANDLE_LOCAL_WRITER : HANDLE_WRITER);
+	opened->keeps_pages = true;
+	/* Only with FLUSH does close() write back what was changed through a mapping. */
+	opened->needs_flush = !is_in_place || (flags & O_ACCMODE) != O_WRONLY;
+}
+
 int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
 {
 	bool writes = (flags & O_ACCMODE) != O_RDONLY;
@@ -76,8 +101,7 @@ int union_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *op
 		err = share_prepare_write(node);
 		if (err)
 			return err;
-		opened->handle = add_writer(node, HANDLE_WRITER);
-		opened->keeps_pages = opened->needs_flush = true;
+		open_writer(node, flags, opened);
 	} else {
 		open_reader(node, opened);
 	}
@@ -89,7 +113,7 @@ int union_flush(struct tree *tree, struct tree_file file, uint64_t owner)
 	autoput_node struct node *node = NULL;
 
 	(void)owner;
-	if (is_kind(file.handle, HANDLE_WRITER))
+	if (is_cached_writer(file.handle))
 		node = node_find(union_of(tree), file.id);
 	return node ? node->cell->lost_write : 0;
 }
@@ -120,11 +144,12 @@ void union_close(struct tree *tree, struct tree_file file, uint64_t flock_owner)
 		}
 		node_put(node);
 	}
-	if (!is_kind(file.handle, HANDLE_WRITER))
+	if (!is_cached_writer(file.handle))
 		share_close(node, is_kind(file.handle, HANDLE_PLAIN));
 }
 
 bool union_closes_at_once(uint64_t handle)
 {
-	return !handle || handle == HANDLE_UPPER || is_kind(handle, HANDLE_UPPER_WRITER);
+	return !handle || handle == HANDLE_UPPER || is_kind(handle, HANDLE_UPPER_WRITER) ||
+	       is_kind(handle, HANDLE_LOCAL_WRITER);
 }

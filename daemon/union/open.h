@@ -13,6 +13,7 @@ enum handle_kind {
 	HANDLE_UPPER_WRITER,
 	HANDLE_PLAIN, /* an ordinary open of an image's file that could be shared */
 	HANDLE_SHARED, /* by passthrough to an image's file */
+	HANDLE_LOCAL_WRITER, /* of a file that has all its bytes in a local upper layer */
 };
 
 /* The writers of a file are numbered from 1. A reader has 0. */
