@@ -3,14 +3,18 @@
  * A descriptor's event goes to one thread, which reads one request and arms the event again. So
  * mounts take turns, and the threads grow with the requests in progress and not with the mounts.
  *
- * Waking a thread can take longer than serving the request. So one that has served the pool's only
- * request polls that descriptor for a moment, with its event disarmed so that no other is woken.
- * On a busy host it does not: the caller would wait for the CPU that the polling takes.
+ * Waking a thread can take longer than serving the request. So one that is alone with its mount
+ * disarms the event just before it replies, and looks for the next request itself. Afterwards would
+ * be too late: the reply may give its CPU to the caller, whose next request then wakes another.
+ *
+ * If that was the pool's only request, it goes on looking for a moment. On a busy host it does not:
+ * the caller would wait for the CPU that the polling takes.
  */
 #include "fuse/pool.h"
 
 #include <assert.h>
 #include <errno.h>
+#include <linux/fuse.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <sys/epoll.h>
@@ -27,7 +31,7 @@
 #define IDLE_MS 10000
 /* After each poll that finds nothing, twice as many requests go without one. */
 #define MAX_BACKOFF 6U
-/* Requests that a polling thread serves in a row before it lets another thread read. */
+/* Requests that a thread serves in a row before it lets another thread read. */
 #define MAX_BRIEFS 4
 #define LOAD_SAMPLE_NS 1000000
 /* The host counts as busy while this many of the last 8 samples say so. */
@@ -53,6 +57,19 @@ struct pool {
 	unsigned int max_threads, threads, busy; /* lock */
 	struct worker workers[]; /* lock */
 };
+
+/* A thread's time with one member, from its event until the thread waits for another. */
+struct turn {
+	struct worker *worker;
+	struct pool_member *member;
+	unsigned int phase;
+	bool is_paused; /* the member has no room for another thread */
+	bool has_served; /* a request, so the caller's next one may be worth polling for */
+	bool has_disarmed; /* for its reply, so it must look for the next request or arm again */
+};
+
+/* While the thread serves a request with the member's event armed. */
+static __thread struct turn *serving;
 
 static void *work(void *argument);
 
@@ -123,20 +140,34 @@ static void resume(struct pool *pool, struct pool_member *member)
 	member->paused = false;
 }
 
-static struct pool_member *enter(struct pool *pool, uint64_t key, unsigned int *phase, bool *paused)
+/* Whether it may take another request. Not while anyone waits for the thread to leave. */
+static bool may_stay(const struct turn *turn)
 {
+	const struct pool_member *member = turn->member;
+	struct pool *pool = turn->worker->pool;
+
+	guard(&pool->lock);
+	return member->users[0] + member->users[1] == 1 && has_room(pool, member) &&
+	       !member->paused && member->joined && turn->phase == member->phase;
+}
+
+/* False if the member has gone. */
+static bool enter(struct turn *turn, uint64_t key)
+{
+	struct pool *pool = turn->worker->pool;
 	struct pool_member *member;
 
 	guard(&pool->lock);
 	member = table_find_entry(&pool->members, key, struct pool_member, link);
 	if (!member)
-		return NULL;
-	*phase = member->phase;
-	member->users[*phase]++;
+		return false;
+	turn->member = member;
+	turn->phase = member->phase;
+	member->users[turn->phase]++;
 	if (++pool->busy == pool->threads && pool->threads < pool->max_threads)
 		add_worker(pool);
-	*paused = !has_room(pool, member);
-	return member;
+	turn->is_paused = !has_room(pool, member);
+	return true;
 }
 
 /* Under pool.lock. The thread must end next. */
@@ -204,31 +235,6 @@ static ssize_t receive(struct worker *worker, struct pool_member *member, uint64
 	}
 }
 
-/* False if there was no request. */
-static bool serve(struct worker *worker, struct pool_member *member, bool paused, uint64_t poll_ns)
-{
-	ssize_t size = receive(worker, member, poll_ns);
-	unsigned int briefs = 0;
-
-	/* Nobody waits for such a request, so the next is close behind and would wake a thread. */
-	while (size > 0 && poll_ns && member->is_brief &&
-	       member->is_brief(member, worker->buffer) && briefs++ < MAX_BRIEFS) {
-		member->process(member, worker->buffer, size);
-		size = receive(worker, member, poll_ns);
-	}
-	if (size < 0) {
-		member->end(member);
-		return false;
-	}
-	if (paused)
-		pause_member(worker->pool, member);
-	else
-		arm(worker->pool, member, EPOLL_CTL_MOD);
-	if (size)
-		member->process(member, worker->buffer, size);
-	return size;
-}
-
 static bool host_is_busy(struct pool *pool)
 {
 	uint64_t now = monotonic_ns();
@@ -241,16 +247,12 @@ static bool host_is_busy(struct pool *pool)
 	return __builtin_popcount(pool->load_samples) >= BUSY_SAMPLES;
 }
 
-/* Whether to poll for its next request. Not while anyone waits for the thread to leave. */
-static bool should_poll(struct pool *pool, struct pool_member *member, unsigned int phase,
-			bool had_request)
+static bool should_poll(struct pool *pool, struct pool_member *member)
 {
 	if (!pool->poll_ns || host_is_busy(pool))
 		return false;
 	guard(&pool->lock);
-	if (had_request && member->backoff)
-		member->backoff--;
-	if (pool->busy > 1 || member->paused || !member->joined || phase != member->phase)
+	if (pool->busy > 1)
 		return false;
 	if (!member->polls_to_skip)
 		return true;
@@ -258,25 +260,111 @@ static bool should_poll(struct pool *pool, struct pool_member *member, unsigned 
 	return false;
 }
 
-static void back_off(struct pool *pool, struct pool_member *member)
+static void note_poll(struct pool *pool, struct pool_member *member, bool found_request)
 {
 	guard(&pool->lock);
+	if (found_request) {
+		member->backoff -= member->backoff > 0;
+		return;
+	}
 	member->polls_to_skip = (1U << member->backoff) - 1;
 	member->backoff = MIN(member->backoff + 1, MAX_BACKOFF);
 }
 
-/* Each disarming is followed by this thread's own arming, so no event is lost. */
-static void poll_for_more(struct worker *worker, struct pool_member *member, unsigned int phase)
+/* As receive(). The load is sampled only when no request waits, so that it counts the caller. */
+static ssize_t next_request(struct turn *turn)
 {
-	struct pool *pool = worker->pool;
+	struct pool *pool = turn->worker->pool;
+	ssize_t size = receive(turn->worker, turn->member, 0);
 
-	for (bool had_request = false; should_poll(pool, member, phase, had_request);
-	     had_request = true) {
-		watch(pool, member, EPOLL_CTL_MOD, 0);
-		if (!serve(worker, member, false, pool->poll_ns)) {
-			back_off(pool, member);
+	if (size || !turn->has_served || !should_poll(pool, turn->member))
+		return size;
+	size = receive(turn->worker, turn->member, pool->poll_ns);
+	note_poll(pool, turn->member, size);
+	return size;
+}
+
+/* With the member's event disarmed. False if there was no request. */
+static bool serve(struct turn *turn)
+{
+	struct pool_member *member = turn->member;
+	struct worker *worker = turn->worker;
+	ssize_t size = next_request(turn);
+	unsigned int briefs = 0;
+
+	turn->has_disarmed = false;
+	/* Nobody waits for such a request, so the next is close behind and would wake a thread. */
+	while (size > 0 && briefs++ < MAX_BRIEFS && member->is_brief &&
+	       member->is_brief(member, worker->buffer)) {
+		member->process(member, worker->buffer, size);
+		size = next_request(turn);
+	}
+	if (size < 0) {
+		member->end(member);
+		return false;
+	}
+	if (turn->is_paused)
+		pause_member(worker->pool, member);
+	else
+		arm(worker->pool, member, EPOLL_CTL_MOD);
+	if (!size)
+		return false;
+	serving = turn;
+	member->process(member, worker->buffer, size);
+	serving = NULL;
+	return true;
+}
+
+/* After the replies to these, their handlers may go on to wait for a store. */
+static bool ends_with_reply(uint32_t opcode)
+{
+	return opcode != FUSE_RELEASE && opcode != FUSE_SETLK && opcode != FUSE_SETLKW &&
+	       opcode != FUSE_INTERRUPT;
+}
+
+static bool is_last_step(struct turn *turn, const struct fuse_out_header *reply)
+{
+	const struct fuse_in_header *request = turn->worker->buffer;
+
+	return reply->unique && reply->unique == request->unique &&
+	       ends_with_reply(request->opcode) && may_stay(turn);
+}
+
+ssize_t pool_reply(int fd, const struct iovec *parts, int count)
+{
+	struct turn *turn = serving;
+	ssize_t size;
+	int err;
+
+	if (!turn || fd != turn->member->fd || !is_last_step(turn, parts[0].iov_base))
+		return writev(fd, parts, count);
+	watch(turn->worker->pool, turn->member, EPOLL_CTL_MOD, 0);
+	size = writev(fd, parts, count);
+	turn->has_disarmed = size >= 0;
+	if (turn->has_disarmed)
+		return size;
+	/* The handler has yet to undo what the kernel never heard of. */
+	err = errno;
+	arm(turn->worker->pool, turn->member, EPOLL_CTL_MOD);
+	errno = err;
+	return size;
+}
+
+/* Each disarming is followed by this thread's own arming, so no event is lost. */
+static void take_turn(struct turn *turn)
+{
+	struct pool *pool = turn->worker->pool;
+
+	while (serve(turn)) {
+		if (!may_stay(turn)) {
+			if (turn->has_disarmed)
+				arm(pool, turn->member, EPOLL_CTL_MOD);
 			return;
 		}
+		if (!turn->has_disarmed)
+			watch(pool, turn->member, EPOLL_CTL_MOD, 0);
+		turn->is_paused = false;
+		turn->has_served = true;
 	}
 }
 
@@ -287,10 +375,8 @@ static void *work(void *argument)
 
 	pthread_setname_np(pthread_self(), "tenantfs-fuse");
 	for (;;) {
-		struct pool_member *member;
+		struct turn turn = { .worker = worker };
 		struct epoll_event event;
-		unsigned int phase;
-		bool paused;
 		int count = epoll_wait(pool->epoll_fd, &event, 1, IDLE_MS);
 
 		if (!count && retire_if_spare(worker))
@@ -299,13 +385,11 @@ static void *work(void *argument)
 			continue;
 		if (event.data.u64 == QUIT_KEY)
 			return NULL;
-		member = enter(pool, event.data.u64, &phase, &paused);
-		if (member) {
-			if (serve(worker, member, paused, 0))
-				poll_for_more(worker, member, phase);
-			if (!leave(worker, member, phase))
-				return NULL;
-		}
+		if (!enter(&turn, event.data.u64))
+			continue;
+		take_turn(&turn);
+		if (!leave(worker, turn.member, turn.phase))
+			return NULL;
 	}
 }
 

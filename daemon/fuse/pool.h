@@ -4,6 +4,7 @@
 #define FUSE_POOL_H
 
 #include <stdbool.h>
+#include <sys/uio.h>
 
 #include "base/table.h"
 
@@ -37,6 +38,13 @@ int pool_add(struct pool *pool, struct pool_member *member);
 void pool_allow_extra_threads(struct pool *pool, bool allowed);
 /* Take its requests again, if there is room for them now. */
 void pool_resume(struct pool *pool, struct pool_member *member);
+
+/*
+ * As writev(), for a reply or a notification, from any thread. Once a handler has answered its own
+ * request it must not wait for anything, since the member's next request may be left to its thread.
+ * Only a RELEASE, a request for a lock, and one whose reply has failed are free to.
+ */
+ssize_t pool_reply(int fd, const struct iovec *parts, int count);
 
 /* Whether none of its requests is in progress or waiting. */
 bool pool_is_idle(struct pool *pool, struct pool_member *member);

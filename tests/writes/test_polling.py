@@ -46,12 +46,13 @@ def reads_for_requests(clone):
 
 
 def test_it_can_be_turned_off(store, mount, new_tenant):
+    """One read for each request, and one to look for the next."""
     clone = mount(store.layer(), tenant=new_tenant(poll_microseconds=0))
-    assert REQUESTS <= reads_for_requests(clone) < 2 * REQUESTS
+    assert REQUESTS <= reads_for_requests(clone) < 3 * REQUESTS
 
 
 def test_it_stops_on_a_busy_host(store, mount, new_tenant):
-    """One read for each request, and one to learn the load."""
+    """One more read, to learn the load."""
     clone = mount(store.layer(), tenant=new_tenant(poll_microseconds=1000))
     with busy_host():
-        assert REQUESTS <= reads_for_requests(clone) < 3 * REQUESTS
+        assert REQUESTS <= reads_for_requests(clone) < 4 * REQUESTS
