@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 /*
- * The papers' workloads on numbered files. It prints the nanoseconds and waits of each phase.
+ * The papers' workloads on numbered files.
  *
- * usage: files ROOT FILES LEAST_SIZE MOST_SIZE STEPS PHASE...
+ * usage: files ROOT FILES PER_DIRECTORY LEAST_SIZE MOST_SIZE STEPS PHASE...
+ *
+ * For each phase it prints its start on the monotonic clock, its length and its CPU time, all in
+ * nanoseconds, and its waits. If PER_DIRECTORY is 0, the files are in ROOT itself.
  *
  * A file's size and bytes follow from its number, so every read is checked. The phases that do not
  * make their files expect those of "write" with the same arguments.
@@ -27,7 +30,7 @@
 #define READS_PER_UPDATE 10
 
 static char pattern[2 * CHUNK], buffer[CHUNK];
-static size_t files, least, most, steps;
+static size_t files, per_directory, least, most, steps;
 
 static uint64_t mix(uint64_t value)
 {
@@ -51,9 +54,12 @@ static size_t size_of(size_t file)
 /* It holds until the next call. */
 static const char *name_of(size_t file)
 {
-	static char name[24];
+	static char name[48];
 
-	snprintf(name, sizeof(name), "%zu", file);
+	if (per_directory)
+		snprintf(name, sizeof(name), "%zu/%zu", file / per_directory, file);
+	else
+		snprintf(name, sizeof(name), "%zu", file);
 	return name;
 }
 
@@ -113,19 +119,37 @@ static void *allocate(size_t count, size_t size)
 	return items;
 }
 
+static void make_directory_if_first(size_t file)
+{
+	char name[24];
+
+	if (!per_directory || file % per_directory)
+		return;
+	snprintf(name, sizeof(name), "%zu", file / per_directory);
+	io_mkdir(name);
+}
+
 static void each_write(size_t file)
 {
+	make_directory_if_first(file);
 	write_file(file, size_of(file), false);
 }
 
 static void each_write_synced(size_t file)
 {
+	make_directory_if_first(file);
 	write_file(file, size_of(file), true);
 }
 
 static void each_read(size_t file)
 {
 	read_file(file, size_of(file));
+}
+
+static void each_stat(size_t file)
+{
+	if (io_size(name_of(file)) != size_of(file))
+		errx(1, "%s has the wrong size", name_of(file));
 }
 
 static void each_access(size_t file)
@@ -245,17 +269,12 @@ static const struct phase {
 	void (*each)(size_t file);
 	void (*whole)(void);
 } phases[] = {
-	{ "write", each_write, NULL },
-	{ "write-synced", each_write_synced, NULL },
-	{ "read", each_read, NULL },
-	{ "access", each_access, NULL },
-	{ "chmod", each_chmod, NULL },
-	{ "unlink", each_unlink, NULL },
-	{ "first-write", each_first_write, NULL },
-	{ "map-read", each_map_read, NULL },
-	{ "map-write", each_map_write, NULL },
-	{ "oltp", each_oltp, NULL },
-	{ "varmail", NULL, varmail },
+	{ "write", each_write, NULL },	     { "write-synced", each_write_synced, NULL },
+	{ "read", each_read, NULL },	     { "stat", each_stat, NULL },
+	{ "access", each_access, NULL },     { "chmod", each_chmod, NULL },
+	{ "unlink", each_unlink, NULL },     { "first-write", each_first_write, NULL },
+	{ "map-read", each_map_read, NULL }, { "map-write", each_map_write, NULL },
+	{ "oltp", each_oltp, NULL },	     { "varmail", NULL, varmail },
 };
 
 static const struct phase *find_phase(const char *name)
@@ -276,38 +295,49 @@ static size_t number(const char *text)
 	return value;
 }
 
+static int64_t clock_ns(clockid_t clock)
+{
+	struct timespec now;
+
+	clock_gettime(clock, &now);
+	return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
 static void measure(const struct phase *phase)
 {
 	struct rusage before, after;
-	struct timespec start, end;
+	int64_t start, length, cpu_start, cpu;
 
 	getrusage(RUSAGE_THREAD, &before);
-	clock_gettime(CLOCK_MONOTONIC, &start);
+	cpu_start = clock_ns(CLOCK_THREAD_CPUTIME_ID);
+	start = clock_ns(CLOCK_MONOTONIC);
 	if (phase->whole)
 		phase->whole();
 	for (size_t file = 0; phase->each && file < files; file++)
 		phase->each(file);
-	clock_gettime(CLOCK_MONOTONIC, &end);
+	length = clock_ns(CLOCK_MONOTONIC) - start;
+	cpu = clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_start;
 	getrusage(RUSAGE_THREAD, &after);
-	printf("%ld %ld\n", (end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec,
-	       after.ru_nvcsw - before.ru_nvcsw);
+	printf("%ld %ld %ld %ld\n", start, length, cpu, after.ru_nvcsw - before.ru_nvcsw);
 }
 
 int main(int argc, char **argv)
 {
-	if (argc < 7)
-		errx(2, "usage: files ROOT FILES LEAST_SIZE MOST_SIZE STEPS PHASE...");
+	if (argc < 8)
+		errx(2,
+		     "usage: files ROOT FILES PER_DIRECTORY LEAST_SIZE MOST_SIZE STEPS PHASE...");
 	files = number(argv[2]);
-	least = number(argv[3]);
-	most = number(argv[4]);
-	steps = number(argv[5]);
+	per_directory = number(argv[3]);
+	least = number(argv[4]);
+	most = number(argv[5]);
+	steps = number(argv[6]);
 	if (!files || most < least || (steps && least < PAGE))
 		errx(2, "expected files, sizes in order, and with steps at least a page in each");
 	for (size_t i = 0; i < sizeof(pattern); i++)
 		pattern[i] = (char)mix(i);
 	io_start(argv[1]);
 	/* In one process, so that libcephfs keeps its cache as a mount does. */
-	for (int i = 6; i < argc; i++)
+	for (int i = 7; i < argc; i++)
 		measure(find_phase(argv[i]));
 	io_stop();
 	return 0;

@@ -88,6 +88,20 @@ void io_close(int fd)
 	checked(ceph ? ceph_close(ceph, fd) : close(fd), "close");
 }
 
+void io_mkdir(const char *name)
+{
+	checked(ceph ? ceph_mkdir(ceph, name, 0755) : mkdir(name, 0755), name);
+}
+
+uint64_t io_size(const char *name)
+{
+	struct ceph_statx stx;
+	struct stat st;
+
+	checked(ceph ? ceph_statx(ceph, name, &stx, CEPH_STATX_SIZE, 0) : stat(name, &st), name);
+	return ceph ? stx.stx_size : (uint64_t)st.st_size;
+}
+
 void io_access(const char *name)
 {
 	struct ceph_statx st;

@@ -22,6 +22,8 @@ char *io_map(int fd, size_t size, int protection);
 void io_sync(int fd);
 void io_close(int fd);
 
+void io_mkdir(const char *name);
+uint64_t io_size(const char *name);
 void io_access(const char *name);
 void io_chmod(const char *name, mode_t mode);
 void io_unlink(const char *name);

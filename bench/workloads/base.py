@@ -41,12 +41,15 @@ def among_add(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def chosen_among(stacks: list[Stack], pattern: str) -> list[Stack]:
+    return [x for x in stacks if re.search(pattern, f"{x.place} {x.name}", re.IGNORECASE)]
+
+
 def samples_of(
     workload: Workload, image: Image, stacks: list[Stack], report: Report, scratch: Path
 ) -> dict[tuple[Stack, str, str], list[float]]:
     """By stack, row and unit."""
-    named = re.compile(report.arguments.among, re.IGNORECASE).search
-    if not (stacks := [each for each in stacks if named(f"{each.place} {each.name}")]):
+    if not (stacks := chosen_among(stacks, report.arguments.among)):
         raise RunError(f"no filesystem's place and name have '{report.arguments.among}'")
     samples = defaultdict(list)
     for number in range(report.arguments.rounds):
@@ -78,6 +81,13 @@ def on_warm_image(cold: Workload) -> Workload:
     return replace(cold, name=f"{cold.name}, warm", measure=measure, clones=cold.clones + 1)
 
 
+def fraction(text: str) -> float:
+    """The type of a scale among a program's arguments."""
+    if not 0 < float(text) <= 100:
+        raise ValueError(text)
+    return float(text)
+
+
 def scaled(count: int, scale: float) -> int:
     return max(1, round(count * scale))
 
@@ -97,6 +107,16 @@ def command_ms(*command: str | Path) -> float:
 
 
 @dataclass
+class Phase:
+    """What bench/files.c prints of one."""
+
+    start_ns: int  # as time.monotonic_ns() counts
+    length_ns: int
+    cpu_ns: int
+    waits: int
+
+
+@dataclass
 class FileSet:
     """The arguments of bench/files.c."""
 
@@ -104,15 +124,18 @@ class FileSet:
     least: int
     most: int
     steps: int = 0
+    per_directory: int = 0
+
+    def phases(self, root: str | Path, *names: str) -> list[Phase]:
+        numbers = map(str, (self.count, self.per_directory, self.least, self.most, self.steps))
+        lines = run(BUILD / "bench/files", root, *numbers, *names).splitlines()
+        return [Phase(*map(int, line.split())) for line in lines]
 
     def run(self, root: str | Path, rows: dict[str, str]) -> Figures:
         """`rows` names each phase."""
-        numbers = map(str, (self.count, self.least, self.most, self.steps))
-        lines = run(BUILD / "bench/files", root, *numbers, *rows).splitlines()
         figures: Figures = {}
-        for row, line in zip(rows.values(), lines, strict=True):
-            nanoseconds, waits = map(int, line.split())
-            figures |= {(row, TIME): nanoseconds / 1e6, (row, WAITS): waits}
+        for row, phase in zip(rows.values(), self.phases(root, *rows), strict=True):
+            figures |= {(row, TIME): phase.length_ns / 1e6, (row, WAITS): phase.waits}
         return figures
 
     def build(self, image: Path) -> None:

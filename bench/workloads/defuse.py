@@ -22,13 +22,21 @@ all.a: $(patsubst %.c,%.o,$(wildcard *.c))
 """
 
 
-def file_sets(scale: float) -> list[Workload]:
-    small, mixed, size = scaled(4096, scale), scaled(2048, scale), scaled(128, scale)
-    sets = {
+def many_files(scale: float) -> dict[str, FileSet]:
+    small, mixed = scaled(4096, scale), scaled(2048, scale)
+    return {
         f"{small:,} files of 128 B": FileSet(small, 128, 128),
         f"{mixed:,} files of mixed size": FileSet(mixed, 1, 128 * KIB),
-        f"one file of {size} MiB": FileSet(1, size * MIB, size * MIB),
     }
+
+
+def empty_files(scale: float) -> FileSet:
+    return FileSet(scaled(10_000, scale), 0, 0)
+
+
+def file_sets(scale: float) -> list[Workload]:
+    size = scaled(128, scale)
+    sets = many_files(scale) | {f"one file of {size} MiB": FileSet(1, size * MIB, size * MIB)}
     return [
         files.workload(PAPER, {phase: f"{phase.capitalize()} {name}"})
         for name, files in sets.items()
@@ -37,10 +45,10 @@ def file_sets(scale: float) -> list[Workload]:
 
 
 def metadata(scale: float) -> Workload:
-    count = scaled(10_000, scale)
+    files = empty_files(scale)
     verbs = {"write": "Create", "access": "Access", "chmod": "Chmod", "unlink": "Unlink"}
-    rows = {phase: f"{verb} {count:,} files" for phase, verb in verbs.items()}
-    return FileSet(count, 0, 0).workload(PAPER, rows)
+    rows = {phase: f"{verb} {files.count:,} files" for phase, verb in verbs.items()}
+    return files.workload(PAPER, rows)
 
 
 def mappings(scale: float) -> list[Workload]:

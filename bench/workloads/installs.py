@@ -1,9 +1,11 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Programs that make a tree themselves: git clone, dpkg -i and uv pip install."""
+"""Programs that make a tree themselves: git clone, dpkg -i, and pip install by pip or uv."""
 
 import base64
 import csv
 import hashlib
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from rig import trees
@@ -17,19 +19,65 @@ BARE = "env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "GIT_CONFIG_NOSYSTEM=1
 GIT = *BARE, "git", "-c", "gc.auto=0"
 
 
-class Installs:
-    def __init__(self, scratch: Path, entries: int | None) -> None:
-        self.repository = scratch / "repository"
+@dataclass
+class GitClone:
+    """Of Python's library."""
+
+    repository: Path
+
+    def prepare(self, entries: int | None) -> None:
         trees.python_unpack(self.repository, entries)
         identity = "-c", "user.name=bench", "-c", "user.email=bench@localhost"
         for command in ["init"], ["add", "."], ["commit", "-m", "library"], ["repack", "-ad"]:
             run(*GIT, *identity, "-C", self.repository, *command)
+
+    def run(self, root: Path, step: Step) -> None:
+        step("git clone", [*GIT, "clone", "--no-local", self.repository, root / CLONED])
+
+    def check(self, root: Path) -> None:
+        git = *GIT, "-C", root / CLONED
+        run(*git, "fsck")
+        # Without the index, whose times would spare git from reading the files.
+        with tempfile.TemporaryDirectory() as directory:
+            other_index = *BARE, f"GIT_INDEX_FILE={directory}/index", *git[len(BARE) :]
+            run(*other_index, "read-tree", "HEAD")
+            if changed := run(*other_index, "status", "--porcelain"):
+                raise RunError(f"the clone differs: {changed.decode().splitlines()[0]}")
+
+
+@dataclass
+class PipInstall:
+    """Of Flask and what it depends on, by the pip of a virtual environment."""
+
+    environment: Path
+
+    def prepare(self) -> None:
+        run("/usr/bin/python3", "-m", "venv", self.environment)
+
+    def run(self, root: Path, step: Step) -> None:
+        pip = *BARE, self.environment / "bin/python", "-m", "pip", "--isolated", "--no-cache-dir"
+        offline = "--no-index", f"--find-links={trees.fetched('wheels')}"
+        # With --target it would install elsewhere, and then copy.
+        step("pip install", [*pip, "install", *offline, f"--prefix={root / SITE}", "flask"])
+
+    def check(self, root: Path) -> None:
+        records = list((root / SITE).glob("lib/*/site-packages/*.dist-info/RECORD"))
+        if not any(each.parent.name.startswith("flask-") for each in records):
+            raise RunError(f"{root} lacks Flask")
+        for record in records:
+            record_check(record.parents[1], record)
+
+
+class Installs:
+    def __init__(self, scratch: Path, entries: int | None) -> None:
+        self.clone = GitClone(scratch / "repository")
+        self.clone.prepare(entries)
         self.debs = sorted(trees.fetched("debs").iterdir())
         self.wheels = sorted(trees.fetched("wheels").iterdir())
         self.uv = trees.fetched("uv") / "bin/uv"
 
     def run(self, root: Path, step: Step) -> None:
-        step("git clone", [*GIT, "clone", "--no-local", self.repository, root / CLONED])
+        self.clone.run(root, step)
 
         (root / DPKG_ROOT / "var/lib/dpkg").mkdir(parents=True)
         step("dpkg -i", [*dpkg_in(root), "--force-depends", "--install", *self.debs])
@@ -41,13 +89,7 @@ class Installs:
 
     def check(self, root: Path) -> None:
         """Against the checksums that each program's input came with."""
-        git = *GIT, "-C", root / CLONED
-        # Without the index, whose times would spare git from reading the files.
-        other_index = *BARE, f"GIT_INDEX_FILE={self.repository}.index", *git[len(BARE) :]
-        run(*git, "fsck")
-        run(*other_index, "read-tree", "HEAD")
-        if changed := run(*other_index, "status", "--porcelain"):
-            raise RunError(f"the clone differs: {changed.decode().splitlines()[0]}")
+        self.clone.check(root)
 
         lists = list((root / DPKG_ROOT / "var/lib/dpkg/info").glob("*.md5sums"))
         records = list((root / SITE).glob("*.dist-info/RECORD"))
