@@ -23,11 +23,14 @@ static bool is_brief(struct pool_member *member, const void *request)
 {
 	const struct session *session = container_of(member, struct session, member);
 	const struct fuse_in_header *header = request;
-	const struct tree *tree = session->tree;
+	struct tree *tree = session->tree;
 
 	/* Any request may have to wait for the changes that were posted before it. */
 	if (!tree || session->posting)
 		return false;
+	if (header->opcode == FUSE_FORGET)
+		return tree->ops->forgets_at_once &&
+		       tree->ops->forgets_at_once(tree, header->nodeid);
 	return header->opcode == FUSE_RELEASE && tree->ops->closes_at_once &&
 	       tree->ops->closes_at_once(((const struct fuse_release_in *)(header + 1))->fh);
 }

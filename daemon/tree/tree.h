@@ -136,6 +136,8 @@ struct tree_ops {
 
 	int (*lookup)(struct tree *tree, struct tree_name name, struct tree_entry *entry);
 	void (*forget)(struct tree *tree, uint64_t id, uint64_t lookups);
+	/* Optional. Whether forgetting it never waits for a cluster, and frees little. */
+	bool (*forgets_at_once)(struct tree *tree, uint64_t id);
 	int (*list)(struct tree *tree, uint64_t dir, uint64_t offset, tree_visit_t *visit,
 		    void *context);
 	/* Without a name the file is a temporary one. */

@@ -17,6 +17,8 @@
 #include "union/recover/restore.h"
 
 #define PRIVATE_ID (1ULL << 63)
+/* A deleted file of up to this size is freed in about the time of any other request. */
+#define QUICKLY_FREED (256 << 10)
 
 /* It takes @cell. */
 static struct node *wrap(struct unionfs *fs, struct node_cell *cell, uint64_t id, mode_t mode)
@@ -393,6 +395,9 @@ static bool count_down(struct node *node, uint64_t lookups)
 
 static bool is_parked_alive(struct node *node)
 {
+	/* Without the lock, for the sake of union_forgets_at_once(). */
+	if (node_is_dead(node))
+		return false;
 	guard_read(&node->fs->tree_lock);
 	return node->parked && !node_is_dead(node);
 }
@@ -445,6 +450,25 @@ void union_forget(struct tree *tree, uint64_t id, uint64_t lookups)
 		if (count_down(node, 0))
 			node_unpark(node);
 	}
+}
+
+bool union_forgets_at_once(struct tree *tree, uint64_t id)
+{
+	struct unionfs *fs = union_of(tree);
+	autoput_node struct node *node = node_find(fs, id);
+	struct attr attr;
+	bool is_small;
+
+	if (!node)
+		return true;
+	if (fs->staged || node->inherited || S_ISDIR(node->type) || !node_is_dead(node))
+		return false;
+	/* Whoever has the lock may be waiting for an image in CephFS. */
+	if (pthread_rwlock_tryrdlock(&fs->tree_lock))
+		return false;
+	is_small = !node_has_copy(node) || (!node_stat(node, &attr) && attr.size <= QUICKLY_FREED);
+	pthread_rwlock_unlock(&fs->tree_lock);
+	return is_small;
 }
 
 static void free_at_unmount(struct table_link *link, void *context)

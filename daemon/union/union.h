@@ -145,6 +145,7 @@ int union_syncfs(struct tree *tree);
 int union_checkpoint(struct tree *tree);
 int union_statfs(struct tree *tree, struct statvfs *st);
 void union_forget(struct tree *tree, uint64_t id, uint64_t lookups);
+bool union_forgets_at_once(struct tree *tree, uint64_t id);
 int union_remove(struct tree *tree, struct tree_name name, bool is_dir);
 int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, unsigned int flags,
 		 uint64_t rehomed[2]);

@@ -316,6 +316,7 @@ static const struct tree_ops union_ops = {
 	.statfs = union_statfs,
 	.lookup = tree_lookup,
 	.forget = union_forget,
+	.forgets_at_once = union_forgets_at_once,
 	.list = tree_list,
 	.create = tree_create,
 	.link = tree_link,
