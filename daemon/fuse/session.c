@@ -240,7 +240,7 @@ ssize_t session_write(int fd, struct iovec *parts, int count, void *context)
 		return header->len;
 	if (session->init_flags2 && header->unique == session->init_unique && !header->error)
 		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= session->init_flags2;
-	return writev(fd, parts, count);
+	return pool_reply(fd, parts, count);
 }
 
 int session_new(int fd, const struct session_setup *setup, struct session **out)
