@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "layer/adopt.h"
 #include "layer/owner.h"
+#include "store/local/local.h"
 #include "union/area.h"
 #include "union/commit.h"
 #include "union/fsck/log.h"
@@ -118,6 +119,10 @@ static int open_area(struct unionfs *fs, const struct union_setup *setup, enum a
 				   fs->purpose == UNION_MOUNT ? "make" : "open");
 	if (changes && store_traits(area).is_cephfs)
 		return open_staged(fs, setup, area, error);
+	if (store_traits(area).has_fds) {
+		local_make_writable(fs->claimed.root);
+		local_make_writable(area);
+	}
 	use_roots(fs, store_get(fs->claimed.root), take(&area));
 	return 0;
 }

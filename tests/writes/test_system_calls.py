@@ -62,3 +62,9 @@ def test_a_small_write_to_a_roomy_disk_changes_no_credentials(clone):
     with calls_of(clone) as calls:
         make_files(clone, b"bytes")
     assert calls["pwrite64"] == FILES and not calls["setfsuid"], calls
+
+
+def test_a_new_file_is_opened_once(clone):
+    with calls_of(clone) as calls:
+        make_files(clone, b"bytes")
+    assert calls["openat"] == FILES and not calls["proc"], calls
