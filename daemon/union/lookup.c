@@ -254,6 +254,18 @@ int dentry_open(struct dentry *dentry, struct node *dir, const char *name)
 	return err;
 }
 
+int dentry_reopen(struct dentry *dentry, const struct dentry *earlier)
+{
+	const struct unionfs *fs = earlier->dir->fs;
+
+	/* A copy-up may have filled the name, and a staged store has to see it again. */
+	if (!earlier->occupied || !earlier->node || fs->staged || fs->stuck)
+		return dentry_open(dentry, earlier->dir, earlier->name);
+	*dentry = *earlier;
+	node_hold(dentry->node);
+	return 0;
+}
+
 int dentry_open_present(struct dentry *dentry, struct node *dir, const char *name)
 {
 	int err = dentry_open(dentry, dir, name);

@@ -31,6 +31,11 @@ int dentry_open(struct dentry *dentry, struct node *dir, const char *name);
 /* The same, but -ENOENT if the name is missing; or -EEXIST if it is not. */
 int dentry_open_present(struct dentry *dentry, struct node *dir, const char *name);
 int dentry_open_missing(struct dentry *dentry, struct node *dir, const char *name);
+/*
+ * As dentry_open() into a closed @dentry, for a name that the same request has opened before. The
+ * kernel's lock on the directory has kept other requests from taking its object away.
+ */
+int dentry_reopen(struct dentry *dentry, const struct dentry *earlier);
 void dentry_close(struct dentry *dentry);
 /* Under tree_lock, before the upper layer gets or loses @name. */
 void dentry_note_change(struct node *dir, const char *name);

@@ -67,8 +67,9 @@ static int check(struct dentry *dentry, struct node *dir, const char *name)
 	return dentry_open_present(dentry, dir, name) ?: readdir_check_empty(dentry->node);
 }
 
-static int remove_name(struct node *dir, const char *name)
+static int remove_name(const struct dentry *checked)
 {
+	struct node *dir = checked->dir;
 	struct unionfs *fs = dir->fs;
 	autocommit struct commit commit = { .fs = fs };
 	autoput struct store_obj *dir_obj = NULL;
@@ -78,7 +79,9 @@ static int remove_name(struct node *dir, const char *name)
 	int err;
 
 	guard_write(&fs->tree_lock);
-	err = dentry_open_present(&dentry, dir, name) ?: removal_begin(&removal, &dentry, &commit);
+	err = dentry_reopen(&dentry, checked);
+	if (!err)
+		err = dentry.node ? removal_begin(&removal, &dentry, &commit) : -ENOENT;
 	if (err)
 		return err;
 	if (!dentry.occupied && !removal.lower_link) {
@@ -116,7 +119,7 @@ int union_remove(struct tree *tree, struct tree_name name, bool is_dir)
 		return err;
 	usage_begin_removal(&change, dentry.node, true);
 	do
-		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(dir, name.name);
+		err = copy_up(dir) ?: removal_prepare(dentry.node) ?: remove_name(&dentry);
 	while ((err == -ENOSPC || err == -EDQUOT) && work_spend_reserve(&fs->work));
 	return err;
 }

@@ -13,10 +13,8 @@
 
 struct renaming {
 	struct unionfs *fs;
-	struct node *from_dir, *to_dir;
-	const char *from_name, *to_name;
 	bool exchange;
-	struct dentry from, to;
+	struct dentry from, to; /* their directories are held too */
 	struct node_name *new_from, *new_to;
 };
 
@@ -24,8 +22,8 @@ static void renaming_free(struct renaming *renaming)
 {
 	dentry_close(&renaming->from);
 	dentry_close(&renaming->to);
-	node_put(renaming->from_dir);
-	node_put(renaming->to_dir);
+	node_put(renaming->from.dir);
+	node_put(renaming->to.dir);
 	node_name_drop(&renaming->new_from);
 	node_name_drop(&renaming->new_to);
 }
@@ -38,8 +36,7 @@ static int open_dentries(struct renaming *renaming)
 	int err;
 
 	renaming->from.node = renaming->to.node = NULL;
-	err = dentry_open(&renaming->from, renaming->from_dir, renaming->from_name);
-	err = err ?: dentry_open(&renaming->to, renaming->to_dir, renaming->to_name);
+	err = dentry_reopen(&renaming->from, &from) ?: dentry_reopen(&renaming->to, &to);
 	if (!err && (!renaming->from.node || (renaming->exchange && !renaming->to.node)))
 		return -ENOENT;
 	return err;
@@ -177,8 +174,8 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 	struct unionfs *fs = union_of(tree);
 	cleanup(renaming_free) struct renaming renaming = {
 		.fs = fs,
-		.from_name = from.name,
-		.to_name = to.name,
+		.from.name = from.name,
+		.to.name = to.name,
 		.exchange = flags & RENAME_EXCHANGE,
 	};
 	autousage struct usage_change change = { 0 };
@@ -187,12 +184,12 @@ int union_rename(struct tree *tree, struct tree_name from, struct tree_name to, 
 	rehomed[0] = rehomed[1] = 0;
 	if (flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE))
 		return -EINVAL;
-	err = node_get_writable(fs, from.dir, &renaming.from_dir) ?:
-		      node_get(fs, to.dir, &renaming.to_dir);
+	err = node_get_writable(fs, from.dir, &renaming.from.dir) ?:
+		      node_get(fs, to.dir, &renaming.to.dir);
 	if (err)
 		return err;
-	prefetch_name(renaming.from_dir, from.name);
-	prefetch_name(renaming.to_dir, to.name);
+	prefetch_name(renaming.from.dir, from.name);
+	prefetch_name(renaming.to.dir, to.name);
 	err = check(&renaming, flags);
 	if (err || renaming.from.node == renaming.to.node)
 		return err;

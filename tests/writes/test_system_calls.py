@@ -68,3 +68,11 @@ def test_a_new_file_is_opened_once(clone):
     with calls_of(clone) as calls:
         make_files(clone, b"bytes")
     assert calls["openat"] == FILES and not calls["proc"], calls
+
+
+def test_a_name_is_looked_up_once_to_delete_it(clone):
+    paths = make_files(clone)
+    with calls_of(clone) as calls:
+        for path in paths:
+            path.unlink()
+    assert FILES <= calls["openat2"] < 2 * FILES, calls
