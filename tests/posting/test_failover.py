@@ -58,8 +58,8 @@ def test_each_post_happens_once_whichever_step_the_daemon_dies_at(posting, new_t
     assert_clean(clone)
 
 
-def test_posting_goes_on_while_there_is_no_daemon(posting):
-    clone = posting()
+def test_posting_goes_on_while_there_is_no_daemon(posting, new_tenant):
+    clone = posting(tenant=new_tenant())
     with opened(clone / "log", os.O_WRONLY | os.O_CREAT) as fd:
         with clone.tenant.without_daemon():
             seen = post_changes(clone, clone / "tree")
@@ -71,8 +71,9 @@ def test_posting_goes_on_while_there_is_no_daemon(posting):
     assert (clone / "log").read_text() == "onetwo"
 
 
-def test_changes_of_a_deleted_file_that_the_kernel_has_let_go_are_no_loss(posting):
-    clone = posting()
+@pytest.mark.guest_once
+def test_changes_of_a_deleted_file_that_the_kernel_has_let_go_are_no_loss(posting, new_tenant):
+    clone = posting(tenant=new_tenant())
     fd = os.open(clone / "temporary", os.O_WRONLY | os.O_CREAT)
     (clone / "temporary").unlink()
     clone.tenant.sync()
@@ -84,16 +85,17 @@ def test_changes_of_a_deleted_file_that_the_kernel_has_let_go_are_no_loss(postin
 
 
 @pytest.mark.stores("ceph")
-def test_a_successor_applies_the_posts_of_a_mount_that_has_gone(posting):
-    clone = posting()
+def test_a_successor_applies_the_posts_of_a_mount_that_has_gone(posting, new_tenant):
+    clone = posting(tenant=new_tenant())
     with clone.tenant.without_daemon():
         seen = post_changes(clone, clone / "tree")
         kernel.umount(clone.path)
     assert_tree(clone.mount() / "tree", seen)
 
 
-def test_a_restart_keeps_the_posts(posting):
-    clone = posting()
+@pytest.mark.guest_once
+def test_a_restart_keeps_the_posts(posting, new_tenant):
+    clone = posting(tenant=new_tenant())
     seen = post_changes(clone, clone / "tree")
     clone.tenant.restart()
     clone.drop_caches()
@@ -114,8 +116,8 @@ def test_a_local_layer_has_every_change_when_umount_returns(posting):
 
 
 @pytest.mark.parametrize("call", ["fsync", "syncfs"])
-def test_a_sync_covers_every_post_before_it(posting, call):
-    clone = posting(checked=None)
+def test_a_sync_covers_every_post_before_it(posting, new_tenant, call):
+    clone = posting(tenant=new_tenant(), checked=None)
     kernel.syncfs(clone.path)
     with opened(clone / "other", os.O_WRONLY | os.O_CREAT) as fd:
         with clone.tenant.daemon.stopped():
@@ -131,9 +133,9 @@ def test_a_sync_covers_every_post_before_it(posting, call):
 
 
 @pytest.mark.stores("local")
-def test_a_post_waits_for_a_disk_that_has_filled_up_under_it(posting, scratch):
+def test_a_post_waits_for_a_disk_that_has_filled_up_under_it(posting, new_tenant, scratch):
     shim = Shim(scratch)
-    clone = posting(env=shim.environment)
+    clone = posting(tenant=new_tenant(env=shim.environment))
     with shim.armed(Fault.FILL, 1):
         with clone.tenant.daemon.stopped():
             seen = post_changes(clone, clone / "tree")
@@ -147,8 +149,8 @@ def test_a_post_waits_for_a_disk_that_has_filled_up_under_it(posting, scratch):
 
 
 @pytest.mark.stores("local")
-def test_a_post_that_cannot_be_applied_fails_the_next_syncs(posting):
-    clone = posting(checked=None)
+def test_a_post_that_cannot_be_applied_fails_the_next_syncs(posting, new_tenant):
+    clone = posting(tenant=new_tenant(), checked=None)
     with opened(clone / "file", os.O_WRONLY | os.O_CREAT) as fd:
         clone.tenant.sync()
         run("chattr", "+i", clone.upper / "file")

@@ -49,6 +49,7 @@ def test_a_limit_refuses_the_same_call_as_without_posting(store, mount, posting,
     assert_exact(clone)
 
 
+@pytest.mark.guest_once
 def test_a_request_and_the_posts_after_it_do_not_get_the_same_room(posting):
     clone = posting(options="size=1M")
     (clone / "posted").mkdir()
@@ -60,11 +61,12 @@ def test_a_request_and_the_posts_after_it_do_not_get_the_same_room(posting):
 
 @pytest.mark.stores("ceph")
 def test_a_quota_of_cephfs_binds(store, posting):
-    parent = store.layer()
-    os.setxattr(parent.path, "ceph.quota.max_files", b"200")
-    upper = Store(parent.path, store.cephfs).layer()
+    upper = store.layer()
+    os.setxattr(upper.path, "ceph.quota.max_files", b"200")
     clone = posting(upper=upper, checked=None)
-    fitted, error = fill(clone / "dir", 0)
+    with clone.tenant.counting() as counts:
+        fitted, error = fill(clone / "dir", 0)
+    assert counts.answers["create"]
     assert error == errno.EDQUOT
     assert 100 < fitted < 200
     clone.tenant.sync()
@@ -85,8 +87,9 @@ def test_nothing_is_posted_for_a_disk_that_is_nearly_full(posting, scratch):
     clone.tenant.sync()
 
 
-def test_a_full_outbox_holds_up_its_own_writers_alone(posting):
-    greedy = posting(outbox_size="64K")
+@pytest.mark.guest_once
+def test_a_full_outbox_holds_up_its_own_writers_alone(posting, new_tenant):
+    greedy = posting(tenant=new_tenant(outbox_size="64K"))
     sibling = posting(tenant=greedy.tenant)
     command = "dd", "if=/dev/zero", f"of={greedy / 'large'}", "bs=4K", "count=100", "status=none"
     with greedy.tenant.daemon.stopped(), started(*command) as writer:

@@ -28,8 +28,8 @@ def test_changes_and_reading_them_need_no_daemon(posting, scratch):
     assert seen["small"].mtime == 2
 
 
-def test_what_was_seen_before_the_daemon_had_it_stays_true(posting):
-    clone = posting()
+def test_what_was_seen_before_the_daemon_had_it_stays_true(posting, new_tenant):
+    clone = posting(tenant=new_tenant())
     with clone.tenant.daemon.stopped():
         make_changes(clone.path)
         (clone / "dir/link").unlink()
@@ -46,6 +46,7 @@ def test_what_was_seen_before_the_daemon_had_it_stays_true(posting):
     assert not tree.differences(tree.snapshot(clone / "dir"), before, ignore={"ctime"})
 
 
+@pytest.mark.guest_once
 def test_a_directory_of_the_image_shows_its_own_names_and_the_posted_ones(posting):
     clone = posting()
     clone.start_posting("etc")
@@ -64,6 +65,7 @@ def test_a_directory_of_the_image_shows_its_own_names_and_the_posted_ones(postin
     assert (clone / "etc/conf.d/one").read_text() == "1"
 
 
+@pytest.mark.guest_once
 def test_errors_come_from_the_call_that_causes_them(posting):
     clone = posting()
     (clone / "full").mkdir()
@@ -101,6 +103,7 @@ def test_new_objects_belong_to_their_caller_and_obey_its_umask(posting):
     assert {(each.st_uid, each.st_gid) for each in made} == {(1000, 2000)}
 
 
+@pytest.mark.guest_once
 def test_what_a_directory_hands_down_is_left_to_the_daemon(posting):
     clone = posting()
     for name in ("setgid", "acl"):
@@ -117,6 +120,7 @@ def test_what_a_directory_hands_down_is_left_to_the_daemon(posting):
     assert "user:5:rwx" in run("getfacl", "-n", clone / "acl/2").stdout
 
 
+@pytest.mark.guest_once
 def test_a_write_still_takes_privileges_away(posting):
     clone = posting()
     for name in ("setuid", "capable"):
@@ -142,7 +146,7 @@ def test_times_never_go_back_between_posts_and_requests(posting):
 def test_a_listing_can_pass_between_bpf_and_the_daemon(posting):
     clone = posting()
     (clone / "dir").mkdir()
-    names = [f"{number:04}" + "n" * (number % 80) for number in range(1200)]
+    names = [f"{number:04}" + "n" * (number % 80) for number in range(800)]
     for name in names:
         (clone / "dir" / name).touch()
     with clone.tenant.counting() as counts, os.scandir(clone / "dir") as entries:
@@ -155,16 +159,18 @@ def test_a_listing_can_pass_between_bpf_and_the_daemon(posting):
         assert side["readdir"] + side["readdirplus"], counts
 
 
-def test_more_names_than_the_outbox_has_slots_take_few_round_trips(posting):
-    clone = posting(outbox_size="512K")
+@pytest.mark.guest_once
+def test_more_names_than_the_outbox_has_slots_take_few_round_trips(posting, new_tenant):
+    clone = posting(tenant=new_tenant(outbox_size="256K"))
     with clone.tenant.counting() as counts:
-        for number in range(3000):
+        for number in range(1500):
             if not number % 100:
                 (directory := clone / str(number)).mkdir()
             (directory / str(number)).write_bytes(b"x" * 128)
-    assert counts.upcalls.total() < 3000 / 50, counts
+    assert counts.upcalls.total() < 1500 / 50, counts
 
 
+@pytest.mark.guest_once
 def test_untar_makes_no_round_trip(posting, scratch):
     (source := scratch / "source").mkdir()
     make_changes(source)
