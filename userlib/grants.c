@@ -133,6 +133,12 @@ void fusebpf_revoke_node(struct fusebpf_outbox *box, uint64_t id)
 	outbox_unlock(box);
 }
 
+/* The caller's structures may be larger than ours. */
+static const struct fusebpf_dirent *dirent_at(const struct fusebpf_dirent *dirents, size_t index)
+{
+	return (const void *)((const char *)dirents + index * dirents->size);
+}
+
 static int set_names(struct fusebpf_outbox *box, struct grant *dir,
 		     const struct fusebpf_dirent *dirents, size_t count)
 {
@@ -142,7 +148,7 @@ static int set_names(struct fusebpf_outbox *box, struct grant *dir,
 	if (count > box->credit->slots - box->credit->names_used)
 		return -ENOSPC;
 	for (size_t i = 0; i < count; i++)
-		set_name(box, dir, &dirents[i], NAME_PRESENT);
+		set_name(box, dir, dirent_at(dirents, i), NAME_PRESENT);
 	dir->flags |= GRANT_NAMES;
 	return 0;
 }
@@ -154,7 +160,8 @@ int fusebpf_grant_names(struct fusebpf_outbox *box, uint64_t dir,
 	int err;
 
 	for (size_t i = 0; dirents && i < count; i++)
-		if (dirents[i].size != sizeof(*dirents))
+		if (dirent_at(dirents, i)->size != dirents->size ||
+		    !is_understood(dirent_at(dirents, i)))
 			return -EINVAL;
 	outbox_lock(box);
 	err = slot->id == dir ? set_names(box, slot, dirents, count) : -ENOENT;
