@@ -82,15 +82,17 @@ install-libfusebpf: libfusebpf
 
 # The example, without the fast path and with it.
 EXAMPLES := $(BUILD)/example/memfs $(BUILD)/example/memfs-fast
-example_object := $(BUILD)/obj/userlib/example/memfs
+example_objects := $(call objects_of,$(addprefix userlib/example/,memfs.c tree.c))
+fast_example_objects := $(patsubst %.c,$(BUILD)/obj/%-fast.o,$(wildcard userlib/example/*.c))
 
-$(example_object).o: INCLUDES = $(call lib_cflags,fuse3)
-$(example_object)-fast.o: userlib/example/memfs.c | $(READY)
+$(example_objects): INCLUDES = $(call lib_cflags,fuse3)
+$(fast_example_objects): $(BUILD)/obj/%-fast.o: %.c | $(READY)
 	$(call begin,CC)
 	$(CC) $(ALL_CFLAGS) -DFAST_PATH -Iuserlib $(call lib_cflags,fuse3) -MMD -MP -c $< -o $@
 
-$(BUILD)/example/memfs-fast: $(LIBFUSEBPF_SHARED)
-$(EXAMPLES): $(BUILD)/example/%: $(BUILD)/obj/userlib/example/%.o
+$(BUILD)/example/memfs: $(example_objects)
+$(BUILD)/example/memfs-fast: $(fast_example_objects) $(LIBFUSEBPF_SHARED)
+$(EXAMPLES):
 	$(call begin,LD)
 	$(CC) $(ALL_LDFLAGS) $^ -Wl,-rpath,'$$ORIGIN/../lib' $(call lib_libs,fuse3) -o $@
 

@@ -11,8 +11,10 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "fusebpf.h"
+#include "fusebpf_outbox.h"
 
 /* What programs that were built for 2.0 pass. A structure may grow, but nothing in it may move. */
 #define AT(type, field, offset) \
@@ -42,6 +44,33 @@ AT(fusebpf_stats, answers, 8);
 AT(fusebpf_stats, read_bytes, 520);
 AT(fusebpf_stats, evictions, 528);
 AT(fusebpf_stats, overflows, 536);
+AT(fusebpf_post, opcode, 8);
+AT(fusebpf_post, flags, 12);
+AT(fusebpf_post, node, 16);
+AT(fusebpf_post, time, 24);
+AT(fusebpf_post, name, 40);
+AT(fusebpf_post, new_name, 48);
+AT(fusebpf_post, target, 56);
+AT(fusebpf_post, new_dir, 64);
+AT(fusebpf_post, child, 72);
+AT(fusebpf_post, replaced, 80);
+AT(fusebpf_post, attr, 88);
+AT(fusebpf_post, handle, 88 + STAT);
+AT(fusebpf_post, data, 96 + STAT);
+AT(fusebpf_post, length, 104 + STAT);
+AT(fusebpf_post, offset, 112 + STAT);
+AT(fusebpf_post, lookups, 120 + STAT);
+AT(fusebpf_room, bytes, 8);
+AT(fusebpf_room, inodes, 16);
+AT(fusebpf_room, max_file_size, 24);
+AT(fusebpf_room, writer_handle, 32);
+AT(fusebpf_room, dir_size, 40);
+AT(fusebpf_room, dir_blocks, 44);
+AT(fusebpf_room, delays_unmount, 48);
+AT(fusebpf_room, has_fine_clock, 49);
+AT(fusebpf_grant, attr, 8);
+AT(fusebpf_grant, parent_ino, 8 + STAT);
+AT(fusebpf_grant, flags, 16 + STAT);
 
 static int failures;
 
@@ -134,6 +163,19 @@ static void check_null_connection(void)
 	fusebpf_detach(NULL);
 }
 
+static void check_no_outbox(void)
+{
+	struct fusebpf_outbox *box = NULL;
+	int fd = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	EXPECT(fusebpf_outbox_new(NULL, 1 << 16, &box), -EOPNOTSUPP);
+	EXPECT(fusebpf_outbox_inherit(NULL, -1, &box), -EBADF);
+	EXPECT(fusebpf_outbox_inherit(NULL, fd, &box) < 0, true);
+	EXPECT(box == NULL, true);
+	EXPECT(close(fd), 0);
+	fusebpf_outbox_free(NULL);
+}
+
 /* Without a fast path it mounts all the same, with the kernel's own FUSE. */
 static void check_refused_mounts(void)
 {
@@ -222,6 +264,7 @@ int main(int argc, char **argv)
 	} else {
 		check_publishing_to_null();
 		check_null_connection();
+		check_no_outbox();
 		check_refused_mounts();
 	}
 	check_sizes(fb, good);

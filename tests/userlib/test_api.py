@@ -13,7 +13,7 @@ from harness.programs import BUILD, CHECKOUT, run
 from rig.memfs import Memfs
 
 USERLIB = CHECKOUT / "userlib"
-HEADERS = "fusebpf.h", "fusebpf_meter.h", "fusebpf_usage.h"
+HEADERS = "fusebpf.h", "fusebpf_meter.h", "fusebpf_outbox.h", "fusebpf_usage.h"
 
 compiles = pytest.mark.host_only("runs the compiler's tools, and not the fast path")
 
@@ -125,8 +125,8 @@ def test_the_example_builds_against_an_installed_copy(libdir, source, scratch, l
     else:
         words = pkg_config(libdir, "--static", "--cflags", "--libs", "fusebpf")
         flags += [word.replace("-lfusebpf", "-l:libfusebpf.a") for word in words]
-    example, program = shutil.copy(USERLIB / "example/memfs.c", scratch), scratch / "memfs"
-    compile_with("cc", libdir, "-DFAST_PATH", example, *flags, "-o", program)
+    example, program = shutil.copytree(USERLIB / "example", scratch / "example"), scratch / "memfs"
+    compile_with("cc", libdir, "-DFAST_PATH", *example.glob("*.c"), *flags, "-o", program)
     assert ("libfusebpf.so.2" in dynamic(program, "NEEDED")) == (linking == "shared")
 
     (source / "file").write_text("old")

@@ -6,6 +6,7 @@ import errno
 import os
 import random
 import re
+import stat
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ import pytest
 from harness import kernel
 from harness.programs import CHECKOUT, run
 from harness.tree import assert_same_tree, snapshot
+from model.syscalls import RENAME_EXCHANGE, opened, outcome, read_directory, renameat2
 from rig.memfs import FAST, PLAIN, Memfs
 
 SIZES = 0, 1, 172, 173, 4096, 4097, 300_000
@@ -59,20 +61,34 @@ CHANGES = [
     lambda root: (root / "dir/empty/new").write_text("new"),
     lambda root: (root / "new").write_text("new in the root"),
     lambda root: (root / "link").unlink(),
+    lambda root: (root / "dir/made/below").mkdir(parents=True),
+    lambda root: (root / "dir/made/link").symlink_to("target"),
+    lambda root: os.link(root / "dir/173", root / "dir/made/second"),
+    lambda root: (root / "dir/1").rename(root / "dir/172"),
+    lambda root: (root / "dir/empty/new").rename(root / "dir/4096"),
+    lambda root: (root / "dir/made").rename(root / "dir/empty"),
+    lambda root: (root / "dir/empty/below").rmdir(),
 ]
 
 
-def test_the_fast_path_takes_about_40_added_lines():
-    source = (CHECKOUT / "userlib/example/memfs.c").read_text()
-    code = re.sub(r"/\*.*?\*/", "", source, flags=re.DOTALL)
-    block = re.compile(r"^#ifdef FAST_PATH\n(.*?)^#endif\n", re.DOTALL | re.MULTILINE)
-    added = [line for text in block.findall(code) for line in text.splitlines() if line.strip()]
-    assert 0 < len(added) <= 40
-    in_all = len(source.splitlines()) - len(block.sub("", source).splitlines())
+def code_of(name):
+    text = (CHECKOUT / "userlib/example" / name).read_text()
+    return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+
+
+def lines_in(code):
+    return sum(1 for line in code.splitlines() if line.strip())
+
+
+def test_the_manual_says_how_few_lines_the_fast_path_takes():
+    code = "".join(map(code_of, ("memfs.c", "tree.c", "tree.h")))
+    block = re.compile(r"^#ifdef FAST_PATH\n(.*?)^#(?:else|endif)\n", re.DOTALL | re.MULTILINE)
+    publishing, posting = lines_in("".join(block.findall(code))), lines_in(code_of("posting.c"))
+    assert 0 < publishing <= 50
+    assert posting <= 130
     manual = " ".join((CHECKOUT / "docs/internals/libfusebpf.md").read_text().split())
-    assert f"{len(added)} added lines of code" in manual
-    assert f"{in_all} with comments" in manual
-    assert not [line for line in added if line.startswith(("#if", "#el"))]
+    assert f"Publishing takes {publishing} lines of code" in manual
+    assert f"Posting takes {posting} more" in manual
     assert not re.search("fusebpf|FAST_PATH", block.sub("", code), re.IGNORECASE)
 
 
@@ -201,7 +217,7 @@ def test_the_daemon_sees_only_requests_for_what_has_changed(tree, scratch):
 
             assert cost("4096") == cost("300000") == 0
             assert requests_for(memfs, (root / "dir/missing").exists) == 0
-            assert requests_for(memfs, (root / "dir/doomed").exists) == 1
+            assert requests_for(memfs, (root / "dir/doomed").exists) == 0
             assert cost("1") == 1, "its lookup, but not its open or its read"
             assert cost("173") >= 3, "its lookup, its open and its read"
         finally:
@@ -223,6 +239,125 @@ def test_many_new_files_leave_the_rest_on_the_fast_path(tree, scratch):
             os.ftruncate(fd, 1)
             os.close(fd)
         assert requests_for(memfs, lambda: snapshot(memfs.root / "dir")) == 0
+
+
+def unpack(directory, count):
+    """Makes every kind of change that can be posted."""
+    for number in range(count):
+        below = directory / f"dir{number}"
+        (below / "gone").mkdir(parents=True)
+        (below / "partial").write_bytes(random.Random(number).randbytes(5000))
+        os.chown(below / "partial", 12, 34)
+        os.utime(below / "partial", ns=(1, 2))
+        (below / "partial").rename(below / "file")
+        os.link(below / "file", below / "second")
+        os.link(below / "file", below / "third")
+        (below / "third").unlink()
+        (below / "link").symlink_to("file")
+        (below / "gone").rmdir()
+
+
+@pytest.mark.hook
+def test_changes_in_a_changed_directory_are_posted(source, scratch):
+    def cost(program):
+        with Memfs(program, source, scratch / "root") as memfs:
+            (memfs.root / "first").write_text("this one reaches the daemon")
+            requests = requests_for(memfs, lambda: unpack(memfs.root, 10))
+            assert_same_tree(memfs.root, plain, ignore={"mtime"})
+            return requests
+
+    plain = scratch / "plain"
+    plain.mkdir()
+    (plain / "first").write_text("this one reaches the daemon")
+    unpack(plain, 10)
+    assert cost(FAST) == 0
+    assert cost(PLAIN) > 10 * 11
+
+
+@pytest.mark.hook
+def test_the_daemon_shows_what_bpf_showed(source, scratch):
+    def view(directory):
+        with opened(directory) as fd:
+            entries = read_directory(fd)
+        return entries, [fields_of(os.lstat(directory / name)) for name, *_ in entries[2:]]
+
+    def fields_of(status):
+        """A stat_result itself compares only whole seconds, and no blocks."""
+        return {name: getattr(status, name) for name in dir(status) if name.startswith("st_")}
+
+    with Memfs(FAST, source, scratch / "root") as memfs:
+        (memfs.root / "top").mkdir()
+        unpack(memfs.root / "top", 1)
+        directory = memfs.root / "top/dir0"
+        (directory / "sub").mkdir()
+        before = view(directory)
+        # A directory with a set-id bit gets no grant, and a lookup always reaches the daemon.
+        directory.chmod(0o755 | stat.S_ISGID)
+        kernel.drop_caches(memfs.root)
+        assert view(directory) == before
+
+
+def random_change(chooser):
+    def path():
+        return "/".join(chooser.choices(["a", "b", "dir", LONG_NAME], k=chooser.randint(1, 2)))
+
+    one, other, data = path(), path(), chooser.randbytes(chooser.choice([0, 10, 5000]))
+    changes = [
+        lambda root: (root / one).write_bytes(data),
+        lambda root: overwrite(root / one, 7, data),
+        lambda root: (root / one).mkdir(),
+        lambda root: (root / one).rmdir(),
+        lambda root: (root / one).unlink(),
+        lambda root: (root / one).chmod(0o700 + len(data) % 64),
+        lambda root: (root / one).symlink_to("/proc/self/none/at/all"),
+        lambda root: os.link(root / one, root / other, follow_symlinks=False),
+        lambda root: os.rename(root / one, (root / one).with_name(os.path.basename(other))),
+        lambda root: (root / one).is_file() and os.rename(root / one, root / other),
+    ]
+    return chooser.choice(changes)
+
+
+@both_builds
+def test_random_changes_match_a_plain_directory(program, source, scratch):
+    (source / "dir").mkdir()
+    for name in "a", "dir/a", "dir/b":
+        (source / name).write_text(name)
+    plain, chooser = scratch / "plain", random.Random(1)
+    run("cp", "-a", source, plain)
+    with Memfs(program, source, scratch / "root") as memfs:
+        for step in range(1, 601):
+            change = random_change(chooser)
+            assert outcome(change, memfs.root) == outcome(change, plain), step
+            if step % 50 == 0:
+                kernel.drop_caches(memfs.root)
+                assert_same_tree(memfs.root, plain, ignore={"mtime"})
+
+
+@pytest.mark.hook
+def test_posting_goes_on_when_the_ring_the_ids_and_the_slots_run_out(source, scratch):
+    count, data = 9000, bytes(600)
+    with Memfs(FAST, source, scratch / "root") as memfs:
+
+        def churn():
+            for number in range(count):
+                with opened(f"{memfs.root}/{number}", os.O_WRONLY | os.O_CREAT) as fd:
+                    os.write(fd, data)
+                if number % 1000:
+                    os.unlink(f"{memfs.root}/{number}")
+
+        assert requests_for(memfs, churn) < count / 100
+        kept = {path.name: path.read_bytes() for path in memfs.root.iterdir()}
+        assert kept == {str(number): data for number in range(0, count, 1000)}
+
+
+@both_builds
+def test_renames_that_it_lacks_are_refused(program, tree, scratch):
+    with Memfs(program, tree, scratch / "root") as memfs:
+        root = memfs.root
+        assert outcome(os.rename, root / "many", root / "dir/many") == "EXDEV"
+        assert outcome(os.rename, root / "many", root / "dir") == "ENOTEMPTY"
+        assert outcome(renameat2, root / "top", root / "link", RENAME_EXCHANGE) == "EINVAL"
+        assert_same_tree(root, tree)
 
 
 @both_builds
