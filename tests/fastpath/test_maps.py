@@ -85,7 +85,7 @@ def test_bpftool_shows_names_and_fields(store, mount, new_tenant):
     mount(image, tenant=tenant).snapshot()
 
     dumps = [
-        json.loads(run(bpftool(), "map", "dump", "pinned", pin).stdout)
+        json.loads(run(bpftool(), "-j", "map", "dump", "pinned", pin).stdout)
         for pin in tenant.pin_dir.iterdir()
     ]
     text = json.dumps(dumps)

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 
-mirrorfs_objects := $(call objects_of,$(addprefix tests/userlib/,commands.c mirror.c syscalls.c))
+mirrorfs_objects := $(call objects_of,$(addprefix tests/userlib/,commands.c mirror.c \
+	outbox_commands.c syscalls.c))
 $(mirrorfs_objects): INCLUDES = -iquote . -iquote userlib $(call lib_cflags,fuse3)
 
 $(BUILD)/tests/mirrorfs: $(mirrorfs_objects) $(LIBFUSEBPF)

@@ -19,12 +19,13 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "bpf/protocol.h"
+#include "commands.h"
 #include "fusebpf.h"
 #include "mirror.h"
 #include "syscalls.h"
 
-#define WORDS_MAX 8
-#define MOUNTS_MAX 16
+#define WORDS_MAX 10
 #define LINE_SIZE 8192
 #define SCRIPT_MAX 256
 #define RACERS 3
@@ -44,14 +45,14 @@ static int predecessor_count;
 
 static _Thread_local char *words[WORDS_MAX];
 
-static const char *text(int index)
+const char *text(int index)
 {
 	if (!words[index])
 		errx(1, "too few arguments");
 	return words[index];
 }
 
-static uint64_t number(int index)
+uint64_t number(int index)
 {
 	return strtoull(text(index), NULL, 0);
 }
@@ -263,7 +264,7 @@ static void print_stats(void)
 	puts("]}");
 }
 
-static bool is(const char *command)
+bool is(const char *command)
 {
 	return !strcmp(text(0), command);
 }
@@ -300,7 +301,9 @@ static void run_without_result(void)
 	} else if (is("set_mappings")) {
 		fusebpf_set_mappings(conn(), number(2));
 	} else if (is("set_hints")) {
-		mirror_hints = true;
+		mirror_init_flags |= INIT_ATTR_HINTS;
+	} else if (is("set_sole_client")) {
+		mirror_init_flags |= INIT_SOLE_CLIENT;
 	} else if (is("set_handle")) {
 		mirror_handle = number(1);
 	} else if (is("fail_updates_after")) {
@@ -404,6 +407,7 @@ static void reset(void)
 {
 	race_stop();
 	for (; mount_count; mount_count--) {
+		outbox_reset(mount_count - 1);
 		fusebpf_detach(conns[mount_count - 1]);
 		conns[mount_count - 1] = NULL;
 		mirror_unmount(mirrors[mount_count - 1]);
@@ -447,6 +451,8 @@ int main(void)
 		split(line);
 		if (is("stats"))
 			print_stats();
+		else if (is("outbox"))
+			outbox_run(fb, conn());
 		else
 			printf("%ld\n", run());
 	}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from .driver import Mirrorfs
+from .outbox import Outbox
 
 
 @pytest.fixture
@@ -65,3 +66,25 @@ def fs(spare, source):
 @pytest.fixture
 def pins():
     return Path(tempfile.mkdtemp(dir="/sys/fs/bpf"))
+
+
+@pytest.fixture(scope="package")
+def caching():
+    """One mirrorfs whose answers the kernel keeps, since its daemon cannot find a posted name."""
+    made = Mirrorfs(None)
+    assert made.new(timeout=3600, pins=Path(tempfile.mkdtemp(dir="/sys/fs/bpf"))) == 0
+    yield made
+    assert made.close() == ""
+
+
+@pytest.fixture
+def new_box(caching, source):
+    """Mounts, and gives a driver for an outbox that has yet to be made."""
+    caching.source = source
+    yield lambda: Outbox(caching, caching.mount())
+    caching.reset()
+
+
+@pytest.fixture
+def box(new_box):
+    return new_box().start()

@@ -35,7 +35,7 @@ struct node {
 
 _Atomic uint64_t mirror_upcalls[FUSEBPF_MAX_OPCODE];
 _Atomic uint64_t mirror_handle = 1;
-bool mirror_hints;
+uint32_t mirror_init_flags;
 
 static pthread_mutex_t nodes_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct node *nodes;
@@ -72,7 +72,7 @@ void mirror_reset(void)
 		free(node);
 	}
 	mirror_handle = 1;
-	mirror_hints = false;
+	mirror_init_flags = 0;
 }
 
 /* Count the request, and return the path of its node. */
@@ -83,6 +83,8 @@ static const char *begin(fuse_req_t req, enum fuse_opcode opcode, fuse_ino_t ino
 	struct node *node;
 
 	mirror_upcalls[opcode]++;
+	if (id >= MIRROR_FIRST_POSTED)
+		return "/proc/self/none";
 	pthread_mutex_lock(&nodes_lock);
 	HASH_FIND(hh, nodes, &id, sizeof(id), node);
 	pthread_mutex_unlock(&nodes_lock);
@@ -217,11 +219,45 @@ static const struct fuse_lowlevel_ops operations = {
 	.listxattr = op_listxattr,
 };
 
+static bool is_change(uint32_t opcode)
+{
+	switch (opcode) {
+	case FUSE_CREATE:
+	case FUSE_MKDIR:
+	case FUSE_SYMLINK:
+	case FUSE_LINK:
+	case FUSE_UNLINK:
+	case FUSE_RMDIR:
+	case FUSE_RENAME:
+	case FUSE_RENAME2:
+	case FUSE_WRITE:
+	case FUSE_SETATTR:
+		return true;
+	default:
+		return false;
+	}
+}
+
+/* After libfuse's ENOSYS, the kernel would not offer some of these to BPF again. */
+static ssize_t refuse_changes(int fd, void *buffer, size_t size)
+{
+	const struct fuse_in_header *header = buffer;
+	ssize_t result;
+
+	while ((result = read(fd, buffer, size)) > 0 && is_change(header->opcode)) {
+		const struct fuse_out_header refusal = { sizeof(refusal), -EROFS, header->unique };
+
+		if (write(fd, &refusal, sizeof(refusal)) < 0 && errno != ENOENT)
+			return -1;
+	}
+	return result;
+}
+
 /* libfuse has no handler for MMAP, and answers ENOSYS. */
 static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 {
 	const struct fuse_in_header *header = buffer;
-	ssize_t result = read(fd, buffer, size);
+	ssize_t result = refuse_changes(fd, buffer, size);
 	struct mirror *mirror = context;
 
 	if (result > 0 && header->opcode == FUSE_INIT)
@@ -236,8 +272,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *context
 	const struct fuse_out_header *header = parts[0].iov_base;
 	const struct mirror *mirror = context;
 
-	if (header->unique == mirror->init_unique && mirror_hints)
-		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= INIT_ATTR_HINTS;
+	if (header->unique == mirror->init_unique)
+		((struct fuse_init_out *)parts[1].iov_base)->flags2 |= mirror_init_flags;
 	return writev(fd, parts, count);
 }
 
@@ -250,7 +286,7 @@ static void *serve(void *session)
 struct mirror *mirror_mount(const struct fusebpf *fb, const char *mountpoint, uint64_t root)
 {
 	static const struct fuse_custom_io io = { .read = read_request, .writev = write_reply };
-	int fd = fusebpf_mount(fb, "mirrorfs", mountpoint, MS_NOSUID | MS_NODEV, NULL);
+	int fd = fusebpf_mount(fb, "mirrorfs", mountpoint, MS_NOSUID | MS_NODEV, "allow_other");
 	char *argv[] = { "mirrorfs", NULL };
 	struct fuse_args args = FUSE_ARGS_INIT(1, argv);
 	struct mirror *mirror = calloc(1, sizeof(*mirror));
@@ -279,8 +315,11 @@ int mirror_fd(const struct mirror *mirror)
 
 void mirror_unmount(struct mirror *mirror)
 {
-	/* Forcing aborts the connection, which ends the loop even if files are still open. */
-	if (umount2(mirror->mountpoint, MNT_FORCE | MNT_DETACH))
+	/*
+	 * Forcing aborts the connection, which ends the loop even if files are still open.
+	 * EINVAL says that the test has unmounted it.
+	 */
+	if (umount2(mirror->mountpoint, MNT_FORCE | MNT_DETACH) && errno != EINVAL)
 		err(1, "cannot unmount %s", mirror->mountpoint);
 	pthread_join(mirror->thread, NULL);
 	fuse_session_destroy(mirror->session);

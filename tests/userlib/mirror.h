@@ -12,14 +12,17 @@
 
 #include "fusebpf.h"
 
+/* Ids from here on are for the nodes that BPF makes, which the daemon never finds. */
+#define MIRROR_FIRST_POSTED (1ULL << 48)
+
 struct mirror;
 
 /* Requests that reached the daemon, by opcode */
 extern _Atomic uint64_t mirror_upcalls[FUSEBPF_MAX_OPCODE];
 /* The file handle with which the daemon answers OPEN */
 extern _Atomic uint64_t mirror_handle;
-/* Whether later mounts have the kernel heed the hints in a node's attributes */
-extern bool mirror_hints;
+/* What later mounts add to flags2 in their reply to INIT */
+extern uint32_t mirror_init_flags;
 
 /* lstat(), after which the daemon knows the node, whoever tells the kernel of it. */
 int mirror_learn(const char *path, struct stat *st);

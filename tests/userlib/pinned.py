@@ -14,6 +14,7 @@ from harness import kernel
 SYS_BPF = {"x86_64": 321}.get(platform.machine(), 280)
 BPF_MAP_GET_NEXT_KEY = 4
 BPF_OBJ_GET = 7
+BPF_MAP_GET_FD_BY_ID = 14
 KEY_SIZE_MAX = 512
 
 
@@ -47,3 +48,10 @@ def words(pin):
     """The start of an array, as 64-bit words that are shared with the kernel."""
     with opened(pin) as fd:
         return memoryview(mmap.mmap(fd, mmap.PAGESIZE)).cast("Q")
+
+
+def exists(map_id):
+    fd = bpf(BPF_MAP_GET_FD_BY_ID, "I", map_id)
+    if fd >= 0:
+        os.close(fd)
+    return fd >= 0

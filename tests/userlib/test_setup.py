@@ -89,19 +89,23 @@ def test_pins_are_readable_and_outlast_those_of_a_predecessor(new_fs, pins):
 
 
 @pytest.mark.hook
-def test_the_pinned_maps_have_the_sizes_of_layout_4(new_fs, pins):
+def test_the_pinned_maps_have_the_sizes_of_layout_5(new_fs, pins):
     """Programs outside the repository read them: a change here needs a new version."""
     fs = new_fs(pins=pins)
     shown = json.loads(run(bpftool(), "--json", "--bpffs", "map", "show").stdout)
     assert {
         each["name"]: (each["bytes_key"], each["bytes_value"])
         for each in shown
-        if str(pins / each.get("name", "")) in each.get("pinned", ()) and "btf_id" in each
+        if str(pins / each.get("name", "")) in each.get("pinned", ())
+        and ("btf_id" in each or each["type"] == "hash_of_maps")
     } == {
         "layout": (4, 4),
         "cpus": (4, 640),
-        "connections": (4, 40),
+        "connections": (4, 48),
         "last_uses": (4, 8),
+        "credits": (4, 128),
+        "outbox_tables": (4, 4),
+        "outbox_rings": (4, 4),
         "names": (48, 8),
         "long_names": (264, 8),
         "complete_dirs": (8, 4),
@@ -119,7 +123,7 @@ def test_the_pinned_maps_have_the_sizes_of_layout_4(new_fs, pins):
         "withdrawn_names": (56, 1),
         "withdrawn_long": (272, 1),
     }
-    assert fs.dump("layout") == [{"key": 0, "value": {"version": 4}}]
+    assert fs.dump("layout") == [{"key": 0, "value": {"version": 5}}]
 
 
 @pytest.mark.hook
