@@ -12,8 +12,8 @@ mode; the markers in pytest.ini narrow that. Every test fails on a new kernel wa
 with a tenant also if its daemon or keeper died unasked, or a sanitizer reported. At the end of a
 test that mounted, a fresh mount must show the same tree, and the lower layers must be unchanged.
 
-Changes reach an upper layer in CephFS late, even after the unmount. So a test that goes behind the
-daemon uses `clone.stored` in place of `clone.upper`, or calls `clone.settle()` first.
+Changes may reach an upper layer late, in CephFS even after the unmount. So a test that goes behind
+the daemon uses `clone.stored` in place of `clone.upper`, or calls `clone.settle()` first.
 """
 
 import contextlib
