@@ -4,8 +4,8 @@
 
 BENCH_PROGRAMS := $(patsubst %.c,$(BUILD)/%,$(wildcard bench/*.c))
 BENCHMARKS ?= $(if $(QUICK),papers,papers everyday real_trees syncs stream kernel_client backlog \
-	copy_up first_touch warm_image copy_on_write clones cold_start web_servers sequential large_image \
-	contention accounting limits example)
+	copy_up posting first_touch warm_image copy_on_write clones cold_start web_servers sequential \
+	large_image contention accounting limits example)
 run_benchmarks = set -e; for name in $1; do \
 	tools/with-ceph env TENANTFS_BUILD=$(BUILD) bench/$$name.py $2 $(BENCH_ARGS); done
 
@@ -21,9 +21,9 @@ bench-programs: all $(BENCH_PROGRAMS)
 
 # After $(READY), since only one apt can run at a time. The drivers have no network to build the root.
 bench-setup: $(READY)
-	@tools/dev/setup run $(if $(filter papers real_trees syncs,$(BENCHMARKS)),bench)
-	$(if $(filter clones cold_start everyday first_touch kernel_client papers real_trees \
-		warm_image web_servers, \
+	@tools/dev/setup run $(if $(filter papers posting real_trees syncs,$(BENCHMARKS)),bench)
+	$(if $(filter clones cold_start everyday first_touch kernel_client papers posting \
+		real_trees warm_image web_servers, \
 		$(BENCHMARKS)),@tools/dev/debian-root >/dev/null)
 
 bench: bench-programs bench-setup

@@ -19,15 +19,9 @@ from rig.process import RunError, run, run_main, say, scratch_directory
 from rig.report import Kind, Table
 from rig.stacks import CEPH, LOCAL, Image
 from workloads import danaus, defuse, hp_mapper
-from workloads.base import TIME, WAITS, Workload, among_add, on_warm_image, samples_of
+from workloads.base import TIME, WAITS, Workload, among_add, fraction, on_warm_image, samples_of
 
 QUICK_SCALE, GUEST_SCALE = 0.01, 0.05
-
-
-def fraction(text: str) -> float:
-    if not 0 < float(text) <= 100:
-        raise ValueError(text)
-    return float(text)
 
 
 class Images:

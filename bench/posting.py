@@ -25,8 +25,10 @@ from workloads.posted import BUSY, CALLER, SUSTAINED, SYNCED, Meter, Programs, S
 
 NO_POSTING, PEER = f"{OURS}, no posting", Overlayfs.name
 CONFIG_DIR = "TENANTFS_CONFIG_DIR"
-# In KiB. The first is the default of outbox_size.
-DEFAULT_RING, CEPH_RING, QUICK_RING = 8192, 512, 256
+# In KiB. Ten times the default outbox_size would take minutes under emulation.
+LOCAL_RING, CEPH_RING, QUICK_RING = 1024, 512, 256
+# These take long in CephFS, and make the same round trips there.
+ONLY_LOCAL = re.compile("mixed size|chmod|pip install")
 QUICK_SCALE, QUICK_ENTRIES = 0.05, 100
 
 
@@ -50,33 +52,39 @@ class Series:
     rounds: int
 
 
-def counted_series(place: str, works: list[Work]) -> Series:
-    stacks = [Stack(place, OURS, Tenantfs), Stack(place, NO_POSTING, tenantfs_with(0))]
-    return Series(place, stacks, works, rounds=1)
-
-
-def timed_series(place: str, ring: int, arguments: argparse.Namespace) -> Series:
-    stacks = [
-        Stack(place, OURS, tenantfs_with(ring)),
-        Stack(place, NO_POSTING, tenantfs_with(0)),
-        Stack(LOCAL, PEER, Overlayfs),
+def series_of(
+    place: str, ring: int, arguments: argparse.Namespace, programs: Programs
+) -> list[Series]:
+    """Counts hardly vary, so they get one round."""
+    default, with_ring = Stack(place, OURS, Tenantfs), Stack(place, OURS, tenantfs_with(ring))
+    without, peer = Stack(place, NO_POSTING, tenantfs_with(0)), Stack(LOCAL, PEER, Overlayfs)
+    counted = posted.of_defuse(arguments.scale) + programs.works()
+    if place == CEPH and not arguments.all_in_ceph:
+        counted = [work for work in counted if not ONLY_LOCAL.search(work.name)]
+    # A count of instructions would include those of what spins.
+    busy = [False] if arguments.instructions else [False, True]
+    bursts = [posted.bursts(posted.burst_files(arguments.scale), each) for each in busy]
+    sustained = [posted.sustained(posted.sustained_files(ring * KIB), each) for each in busy]
+    rounds = arguments.rounds if place == LOCAL or arguments.all_in_ceph else 1
+    return [
+        Series(place, [default, without], counted, 1),
+        Series(place, [default, without, peer], bursts, rounds),
+        Series(place, [with_ring, without, peer], sustained, rounds),
     ]
-    works = posted.loads(ring * KIB, busy=False)
-    # The count would include the instructions of what spins.
-    if not arguments.instructions:
-        works += posted.loads(ring * KIB, busy=True)
-    return Series(place, stacks, works, arguments.rounds if place == LOCAL else 1)
+
+
+def rings_of(arguments: argparse.Namespace) -> dict[str, int]:
+    """For each place that is measured."""
+    # A guest's clock also advances while it waits for the cluster.
+    if has_cluster() and not arguments.instructions:
+        return {LOCAL: arguments.ring, CEPH: arguments.ceph_ring}
+    return {LOCAL: arguments.ring}
 
 
 def plan_of(arguments: argparse.Namespace, programs: Programs) -> list[Series]:
-    rings = {LOCAL: arguments.ring}
-    # A guest's clock also advances while it waits for the cluster.
-    if has_cluster() and not arguments.instructions:
-        rings[CEPH] = arguments.ceph_ring
-    counted = posted.of_defuse(arguments.scale) + programs.works()
     plan = []
-    for place, ring in rings.items():
-        plan += [counted_series(place, counted), timed_series(place, ring, arguments)]
+    for place, ring in rings_of(arguments).items():
+        plan += series_of(place, ring, arguments, programs)
     is_chosen = re.compile(arguments.only, re.IGNORECASE).search
     for series in plan:
         series.works = [x for x in series.works if is_chosen(f"{series.place}: {x.name}")]
@@ -114,7 +122,8 @@ def samples_of(
 class Figures:
     per_file: Table = field(default_factory=lambda: Table("Round trips for each file"))
     programs: Table = field(default_factory=lambda: Table("Round trips of a program"))
-    remaining: Table = field(default_factory=lambda: Table("Round trips that remain"))
+    remaining: Table = field(default_factory=lambda: Table("Those that remain with posting"))
+    operations: Table = field(default_factory=lambda: Table("Round trips by kind", Kind.DETAIL))
     times: Table = field(default_factory=lambda: Table("Posting", Kind.COMPARISON))
     costs: Table = field(default_factory=lambda: Table("CPU time"))
     # The rows of per_file that have a target.
@@ -131,10 +140,13 @@ class Figures:
             self.per_file.add(row, column, total / sample.files)
         else:
             self.programs.add(row, column, total)
-        if column != OURS or row in self.remaining.rows:
+        if column != OURS:
             return
         for operation, count in sample.round_trips.most_common():
-            self.remaining.add(row, operation, count)
+            if sample.files:
+                self.operations.add(row, operation, count)
+            else:
+                self.remaining.add(operation, row, count)
         if sample.files and sample.is_change and not sample.milliseconds:
             self.changes.append(row)
 
@@ -161,20 +173,13 @@ class Figures:
                 share(bound, f"{task}: time / overlayfs's", self.times, row, PEER)
 
 
-def conditions_of(arguments: argparse.Namespace, plan: list[Series]) -> str:
-    rings = {LOCAL: arguments.ring, CEPH: arguments.ceph_ring}
-    parts = [f"DEFUSE's workloads at {arguments.scale:g} of their size"]
+def conditions_of(arguments: argparse.Namespace) -> str:
+    parts = [f"{posted.burst_files(arguments.scale).count:,} files in a burst"]
+    for place, ring in rings_of(arguments).items():
+        files = posted.sustained_files(ring * KIB).count
+        parts.append(f"{place}: a sustained load of {files:,} files with `outbox_size={ring}K`")
     if arguments.entries:
         parts.append(f"{arguments.entries:,} entries of Python's library")
-    for place in dict.fromkeys(series.place for series in plan):
-        burst, sustained = (
-            posted.small_files(rings[place] * KIB * each).count
-            for each in (posted.BURST_RINGS, posted.SUSTAINED_RINGS)
-        )
-        parts.append(
-            f"{place}: times with a ring of {rings[place]:,} KiB, so {burst:,} files in a burst"
-            f" and {sustained:,} sustained"
-        )
     return "; ".join(parts)
 
 
@@ -187,16 +192,19 @@ def ring_size(text: str) -> int:
 
 def arguments_parse() -> argparse.Namespace:
     parser = parser_new(__doc__, rounds=3)
-    for option, default, place in ("--ring", DEFAULT_RING, LOCAL), ("--ceph-ring", CEPH_RING, CEPH):
+    for option, default, place in ("--ring", LOCAL_RING, LOCAL), ("--ceph-ring", CEPH_RING, CEPH):
         parser.add_argument(
             option,
             type=ring_size,
             default=default,
             metavar="KiB",
-            help=f"outbox_size for the timed rows of {place}, whose sizes follow from it",
+            help=f"outbox_size for the sustained load of {place}, which is ten times that",
         )
-    parser.add_argument("--scale", type=fraction, default=1, help="of DEFUSE's numbers of files")
+    parser.add_argument("--scale", type=fraction, default=1, help="of DEFUSE's files and a burst's")
     parser.add_argument("--entries", type=positive, help="the most that tar and git unpack")
+    parser.add_argument(
+        "--all-in-ceph", action="store_true", help="give CephFS every workload and every round"
+    )
     parser.add_argument("--quick", action="store_true", help="small sizes, and one round")
     parser.add_argument(
         "--only", default="", metavar="REGEX", help="workloads whose 'PLACE: NAME' has it"
@@ -231,8 +239,8 @@ def main() -> int:
                 for sample in samples_of(stack, series.works, image, report, scratch):
                     figures.add(series.place, stack.name, sample)
     figures.targets_add(report)
-    counts = figures.per_file, figures.programs, figures.remaining
-    report.publish(conditions_of(arguments, plan), *counts, figures.times, figures.costs)
+    counts = figures.per_file, figures.operations, figures.programs, figures.remaining
+    report.publish(conditions_of(arguments), *counts, figures.times, figures.costs)
     return 0
 
 

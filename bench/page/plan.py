@@ -33,7 +33,7 @@ class Run:
         return f"bench/{self.benchmark}.py {self.arguments}"
 
 
-# Sized to end within an hour on two cores, with an emulated guest. The README's come first,
+# Sized to take about 70 minutes on two cores, with an emulated guest. The README's come first,
 # and the others by importance, since a run that is short of time leaves out the last.
 PLAN = [
     Run("everyday", f"--rtt {DELAY_US} --rounds 1"),
@@ -46,6 +46,7 @@ PLAN = [
     Run("real_trees", f"--tree installs {BOTH_DELAYS} --rounds 1"),
     Run("real_trees", f"--tree node {BOTH_DELAYS} --unstaged-up-to {DELAY_US} --rounds 1"),
     Run("real_trees", f"--tree node {BOTH_DELAYS} --back-to-back --no-local-upper --rounds 1"),
+    Run("posting", "--guest --rounds 3"),
     Run("clones", "--clones 4 --rounds 3"),
     Run("copy_on_write", "--largest 256 --rounds 3"),
     Run("first_touch", "--guest --rounds 5"),

@@ -17,15 +17,17 @@ from rig.process import RunError, run
 from rig.stacks import Host
 from rig.unions import Tenantfs
 from workloads import defuse
-from workloads.base import FileSet
+from workloads.base import FileSet, scaled
 from workloads.changes import UNPACKED, Commands
 from workloads.installs import GitClone, PipInstall
 
 FILE_SIZE, PER_DIRECTORY = 4 * KIB, 50
-# The data of a burst and of the sustained load, in rings.
-BURST_RINGS, SUSTAINED_RINGS = 0.5, 10
+# A burst's data is half of the default ring.
+BURST_FILES, SUSTAINED_RINGS = 1024, 10
 FIRST_BURST, NEXT_BURST, SUSTAINED, BUSY = "first burst", "next burst", "sustained", ", busy CPUs"
 CALLER, SYNCED, CALLER_CPU, DAEMON_CPU = "caller", "with sync", "caller's CPU", "daemon's CPU"
+# Nobody waits for these requests.
+UNANSWERED = "forget", "batch_forget", "interrupt"
 # What the "chmod" of bench/files.c sets, and of about how many files that is checked.
 NEW_MODE, MODES_CHECKED = 0o600, 50
 
@@ -57,8 +59,9 @@ class Meter:
         before = self.host.union.counters()
         yield sample
         for key, count in (self.host.union.counters() - before).items():
-            if key.startswith("upcalls."):
-                sample.round_trips[key.removeprefix("upcalls.")] = count
+            kind, _, operation = key.partition(".")
+            if kind == "upcalls" and operation and operation not in UNANSWERED:
+                sample.round_trips[operation] = count
         self.samples.append(sample)
 
     def command(self, name: str, command: list[str | Path]) -> None:
@@ -168,9 +171,16 @@ class Programs:
         ]
 
 
-def small_files(size: float) -> FileSet:
-    """With that many bytes of data between them."""
-    return FileSet(int(size / FILE_SIZE), FILE_SIZE, FILE_SIZE, per_directory=PER_DIRECTORY)
+def small_files(count: int) -> FileSet:
+    return FileSet(count, FILE_SIZE, FILE_SIZE, per_directory=PER_DIRECTORY)
+
+
+def burst_files(scale: float) -> FileSet:
+    return small_files(scaled(BURST_FILES, scale))
+
+
+def sustained_files(ring_size: int) -> FileSet:
+    return small_files(SUSTAINED_RINGS * ring_size // FILE_SIZE)
 
 
 def load(name: str, steps: list[str], files: FileSet, busy: bool) -> Work:
@@ -188,8 +198,10 @@ def load(name: str, steps: list[str], files: FileSet, busy: bool) -> Work:
     return Work(name + BUSY * busy, measure, check)
 
 
-def loads(ring: int, busy: bool) -> list[Work]:
-    return [
-        load("burst", [FIRST_BURST, NEXT_BURST], small_files(ring * BURST_RINGS), busy),
-        load(SUSTAINED, [SUSTAINED], small_files(ring * SUSTAINED_RINGS), busy),
-    ]
+def bursts(files: FileSet, busy: bool) -> Work:
+    """The first has to earn the mount its outbox, and the next finds it there."""
+    return load("burst", [FIRST_BURST, NEXT_BURST], files, busy)
+
+
+def sustained(files: FileSet, busy: bool) -> Work:
+    return load(SUSTAINED, [SUSTAINED], files, busy)
