@@ -10,11 +10,6 @@
 #include "sized.h"
 
 /* The caller's elements may be larger than ours. */
-static const struct fusebpf_dirent *dirent_at(const struct fusebpf_dirent *dirents, size_t index)
-{
-	return (const void *)((const char *)dirents + index * dirents->size);
-}
-
 static bool is_dot_or_dotdot(const char *name)
 {
 	return !strcmp(name, ".") || !strcmp(name, "..");

@@ -85,7 +85,7 @@ FUSEBPF_API void fusebpf_outbox_drop(struct fusebpf_outbox *box);
 /* What the filesystem is sure to accept, on top of the posts that it has dropped. */
 struct fusebpf_room {
 	size_t size; /* sizeof(struct fusebpf_room) */
-	uint64_t bytes; /* 4 KiB for each new name, and for each such block by which a file grows */
+	uint64_t bytes; /* 4 KiB for a new name; for growth, its bytes or its new 4 KiB blocks */
 	uint64_t inodes;
 	uint64_t max_file_size;
 	uint64_t writer_handle; /* for each file that is created for writing; a reader's is 0 */

@@ -134,11 +134,6 @@ void fusebpf_revoke_node(struct fusebpf_outbox *box, uint64_t id)
 }
 
 /* The caller's structures may be larger than ours. */
-static const struct fusebpf_dirent *dirent_at(const struct fusebpf_dirent *dirents, size_t index)
-{
-	return (const void *)((const char *)dirents + index * dirents->size);
-}
-
 static int set_names(struct fusebpf_outbox *box, struct grant *dir,
 		     const struct fusebpf_dirent *dirents, size_t count)
 {

@@ -105,6 +105,8 @@ int fusebpf_outbox_peek(struct fusebpf_outbox *box, uint64_t end, struct fusebpf
 
 void fusebpf_outbox_drop(struct fusebpf_outbox *box)
 {
+	if (!fusebpf_outbox_has(box, fusebpf_outbox_end(box)))
+		return;
 	box->dropped_bytes += first_post(box)->cost;
 	box->dropped_inodes += !!first_post(box)->ino;
 	skip_record(box);

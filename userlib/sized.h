@@ -11,6 +11,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "fusebpf.h"
+
 /* Anything larger is a size that the caller forgot to set. */
 #define SIZED_MAX 4096
 
@@ -28,6 +30,13 @@ static inline bool rest_is_zero(const void *structure, size_t size, size_t known
 		if (bytes[i])
 			return false;
 	return true;
+}
+
+/* Of an array whose stride is the size that its caller knows. */
+static inline const struct fusebpf_dirent *dirent_at(const struct fusebpf_dirent *dirents,
+						     size_t index)
+{
+	return (const void *)((const char *)dirents + index * dirents->size);
 }
 
 #define is_understood(structure)                                   \

@@ -161,6 +161,8 @@ static bool may_grant(const struct fuse_in_header *header)
 {
 	const struct fuse_write_in *in = (const void *)(header + 1);
 
+	if (!target_changes(header->opcode))
+		return false;
 	return header->opcode != FUSE_WRITE ||
 	       !(in->write_flags & (FUSE_WRITE_CACHE | FUSE_WRITE_LOCKOWNER));
 }
@@ -168,9 +170,11 @@ static bool may_grant(const struct fuse_in_header *header)
 static void serve(struct session *session, struct fuse_in_header *header, size_t size,
 		  const struct target *target)
 {
-	struct serving request = { header->unique,
-				   { header->opcode, *target, header->nodeid,
-				     .may_grant = may_grant(header) } };
+	struct serving request = {
+		header->unique,
+		{ header->opcode, *target, header->nodeid, .may_grant = may_grant(header),
+		  .takes_room = target->nodes[0] || header->opcode == OPCODE_TMPFILE }
+	};
 	int err = posting_begin(session->posting, &request.posting);
 
 	serving = &request;
@@ -179,6 +183,7 @@ static void serve(struct session *session, struct fuse_in_header *header, size_t
 	else if (!ops_answer_raw(session, header))
 		dispatch(session, header, size);
 	serving = NULL;
+	/* A reply has ended it already, unless libfuse has refused the request by itself. */
 	request.posting.may_grant = false;
 	posting_end(session->posting, &request.posting, -EIO, 0);
 }
@@ -397,7 +402,8 @@ void session_free(struct session *session)
 		pool_remove(session->pool, &session->member);
 	if (session->pool && session->tree && session->tree->ops->finish_waiters)
 		session->tree->ops->finish_waiters(session->tree);
-	posting_connect(session->posting, -1);
+	/* Applying a post may call on the kernel through this session. */
+	posting_stop(session->posting);
 	release_interrupts(session);
 	inflight_list_destroy(&session->inflight);
 	fuse_session_destroy(session->fuse);
@@ -438,7 +444,6 @@ void session_catch_up(struct session *session)
 		usleep(CATCH_UP_US);
 	session_drain(session);
 	inflight_drop_inherited(&session->inflight);
-	posting_drop_inherited(session->posting);
 }
 
 void session_finish_interrupted(struct session *session)

@@ -5,6 +5,7 @@
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <xxhash.h>
 
 /* What does not fit below this is hashed into the range from here up to 2^53. */
@@ -110,6 +111,8 @@ int number_open_counter(struct layer *layer, bool may_begin)
 	ssize_t length = layer_get_mark(layer, layer->root, MARK_COUNTER, &text);
 	uint64_t key, next;
 
+	/* A symbolic link can have no other kind of xattr. */
+	may_begin &= !strcmp(layer->prefix, TRUSTED_PREFIX);
 	if (length < 0 && length != -ENODATA)
 		return (int)length;
 	if (!parse_pair(text, length, &key, &next) || !key || !next || next >= HASHED) {

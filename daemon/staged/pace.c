@@ -38,9 +38,16 @@ bool pace_is_pressed(const struct staged *store)
 	return store->counted > pace_share(store) / 2;
 }
 
+uint64_t pace_room(const struct staged *store)
+{
+	uint64_t unslowed = pace_share(store) / 4 * 3;
+
+	return unslowed - MIN(store->counted, unslowed);
+}
+
 bool pace_is_slowed(const struct staged *store)
 {
-	return store->counted > pace_share(store) / 4 * 3;
+	return !pace_room(store);
 }
 
 /* The next change pays for @growth. */
@@ -94,10 +101,11 @@ static bool await_room(struct staged *store, size_t size)
 
 int pace_change(struct staged *store, size_t size, bool may_free)
 {
+	/* Its caller has gone on, so waiting would slow nobody. staged_get_room() does that. */
+	if (promise_is_made())
+		return store->broken;
 	while (!store->broken && !has_room(store, size)) {
 		/* No room will come until somebody removes the cause, perhaps by deleting. */
-		if ((store->shipper.err || store->applier.err) && promise_is_made())
-			return 0;
 		if (store->shipper.err || store->applier.err)
 			return may_free && store->counted < 2 * pace_share(store) ? 0 : -ENOSPC;
 		if (await_room(store, size))

@@ -13,6 +13,8 @@ void pace_count(struct staged *store);
 uint64_t pace_share(const struct staged *store);
 /* Whether it is so large that the applier must not wait. */
 bool pace_is_pressed(const struct staged *store);
+/* How much it may grow before changes are delayed. */
+uint64_t pace_room(const struct staged *store);
 /* Whether it is so large that changes are delayed. */
 bool pace_is_slowed(const struct staged *store);
 

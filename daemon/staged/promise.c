@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0
-/* Taking changes that their callers have been promised already. */
+/* Taking changes that their callers have been promised already, as BPF does for each post. */
 #include "staged/promise.h"
 
 #include <math.h>
@@ -49,11 +49,11 @@ struct store_room staged_get_room(struct staged *store)
 	const double *left = store->allowance.left;
 
 	guard(&store->lock);
-	if (store->broken || store->shipper.err || store->applier.err || pace_is_slowed(store))
+	if (store->broken || store->shipper.err || store->applier.err)
 		return (struct store_room){ 0 };
 	allowance_refresh(store);
 	return (struct store_room){
-		.bytes = whole(left[STORE_BYTES]),
+		.bytes = MIN(whole(left[STORE_BYTES]), pace_room(store)),
 		.inodes = whole(left[STORE_INODES]),
 		.file_size = store->allowance.file_size,
 		.is_limited = !isinf(left[STORE_BYTES]) || !isinf(left[STORE_INODES]),

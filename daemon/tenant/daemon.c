@@ -182,8 +182,10 @@ static unsigned int checkpoint_mounts(void *context)
 	struct tenant *tenant = context;
 	bool hurried = atomic_exchange(&tenant->journal_room.hurried, false);
 
-	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));)
+	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
+		posting_drop_inherited(mount->posting);
 		mount->tree->ops->checkpoint(mount->tree);
+	}
 	if (!hurried && tenant->ledger)
 		ledger_trim(tenant->ledger);
 	return CHECKPOINT_MS;

@@ -7,6 +7,7 @@
 #include "union/copy_up.h"
 #include "union/dir_cache.h"
 #include "union/name_filter.h"
+#include "union/posted.h"
 #include "union/recover/pending_names.h"
 
 struct creation {
@@ -157,7 +158,8 @@ static int create_directly(struct creation *creation, const struct tree_caller *
 	autodentry struct dentry dentry = { 0 };
 	int err;
 
-	guard_read(&creation->dir->fs->tree_lock);
+	/* A lookup that takes no lock of the kernel's would give a post's object another id. */
+	guard_rw(&creation->dir->fs->tree_lock, posted_is_applying());
 	err = name ? dentry_open_missing(&dentry, creation->dir, name) : 0;
 	err = err ?: inherit(creation, caller);
 	if (err)

@@ -216,6 +216,7 @@ struct node *node_enter(struct node *node, uint64_t upper_ino)
 	struct unionfs *fs = node->fs;
 	struct node *known;
 
+	/* The kernel already knows the object of a post by an id. */
 	node->id = node->id ?: posted_new_id();
 	guard(&fs->lock);
 	known = hold_by_ino(fs, upper_ino);

@@ -3,7 +3,8 @@
  * The union's side of tree/post.h.
  *
  * A post is applied some time after its caller has seen its attributes. So the mtime is set
- * afterwards. No store can be given a ctime, so the node keeps that until it is changed again.
+ * afterwards. No store can be given a ctime, so the node keeps that until it is changed again, or
+ * forgotten.
  */
 #ifndef UNION_POSTED_H
 #define UNION_POSTED_H
@@ -20,7 +21,7 @@ bool posted_is_applying(void);
 /* The id of the object that it makes, or 0. */
 uint64_t posted_new_id(void);
 
-/* These two do nothing for a post. Before a change of the node that a request names. */
+/* These two do nothing for a post. For a change of the node that a request names. */
 void posted_drop_ctime(struct unionfs *fs, uint64_t id);
 /* After a change of one that it has reached by a name. */
 void posted_note_change(struct node *node);

@@ -31,26 +31,26 @@ struct usage_account *usage_account_of(struct node *node)
 }
 
 /* These four under usage.lock. */
-static void post(struct node *node, struct charge charge)
+static void book(struct node *node, struct charge charge)
 {
 	struct usage_cell *cell = node->fs->usage.cell;
 	struct usage_account *account = usage_account_of(node);
 	struct union_usage old = charge_cost(&account->charge), new = charge_cost(&charge);
 
-	cell->posting.charge = charge;
-	cell->posting.total = (struct union_usage){ cell->total.bytes + new.bytes - old.bytes,
+	cell->booking.charge = charge;
+	cell->booking.total = (struct union_usage){ cell->total.bytes + new.bytes - old.bytes,
 						    cell->total.inodes + new.inodes - old.inodes };
 	/* Only a layer that was changed behind its owner's back can give more than it has. */
 	if (cell->total.bytes + new.bytes < old.bytes ||
 	    cell->total.inodes + new.inodes < old.inodes) {
-		cell->posting.total = cell->total;
+		cell->booking.total = cell->total;
 		cell->is_inexact = true;
 	}
-	cell->posting.node = node->id;
+	cell->booking.node = node->id;
 	atomic_signal_fence(memory_order_seq_cst);
 	account->charge = charge;
-	cell->total = cell->posting.total;
-	cell->posting.node = 0;
+	cell->total = cell->booking.total;
+	cell->booking.node = 0;
 }
 
 static bool has_room(uint64_t limit, uint64_t used, uint64_t old, uint64_t new)
@@ -64,6 +64,7 @@ static bool fits(const struct usage *usage, const struct charge *from, const str
 	struct union_usage used = { usage->cell->total.bytes + usage->reserved.bytes,
 				    usage->cell->total.inodes + usage->reserved.inodes };
 
+	/* A post has had its room granted, and cannot be refused any more. */
 	return overdraws || posted_is_applying() ||
 	       (has_room(usage->limit.bytes, used.bytes, old.bytes, new.bytes) &&
 		has_room(usage->limit.inodes, used.inodes, old.inodes, new.inodes));
@@ -97,7 +98,7 @@ static int claim(struct node *node, struct growth growth)
 		next.extra += growth.extra;
 		next.links += growth.links;
 		if (fits(usage, &account->charge, &next)) {
-			post(node, next);
+			book(node, next);
 			return 0;
 		}
 	} while (!growth.is_urgent && await_refund(usage, account->is_dying, &deadline));
@@ -175,7 +176,7 @@ static void measure_again(struct node *node)
 	if (err)
 		usage->cell->is_inexact = true;
 	else
-		post(node, found);
+		book(node, found);
 	account->is_stale = false;
 }
 
@@ -359,7 +360,7 @@ void usage_charge_new(struct usage_creation *creation, struct node *node)
 	creation->change.node = node_hold(node);
 	try_begin(node, &(struct charge){ 0 });
 	guard(&creation->fs->usage.lock);
-	post(node, creation->charge);
+	book(node, creation->charge);
 	unreserve(creation);
 }
 
@@ -402,7 +403,7 @@ void usage_release(struct node *node)
 	if (!usage->cell || !node_is_dead(node))
 		return;
 	guard(&usage->lock);
-	post(node, (struct charge){ .is_known = true });
+	book(node, (struct charge){ .is_known = true });
 	set_dying(node, false);
 	pthread_cond_broadcast(&usage->refunded);
 }

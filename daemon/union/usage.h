@@ -45,7 +45,7 @@ struct usage_cell {
 		_Atomic uint64_t node; /* or 0 */
 		struct charge charge;
 		struct union_usage total;
-	} posting;
+	} booking;
 };
 
 /* A name that may exist before a node is charged for it. */

@@ -74,16 +74,16 @@ static int start_afresh(struct unionfs *fs)
 	return 0;
 }
 
-static void finish_posting(struct unionfs *fs)
+static void finish_booking(struct unionfs *fs)
 {
 	struct usage_cell *cell = fs->usage.cell;
-	autoput_node struct node *node = node_find(fs, cell->posting.node);
+	autoput_node struct node *node = node_find(fs, cell->booking.node);
 
 	if (!node)
 		return;
-	usage_account_of(node)->charge = cell->posting.charge;
-	cell->total = cell->posting.total;
-	cell->posting.node = 0;
+	usage_account_of(node)->charge = cell->booking.charge;
+	cell->total = cell->booking.total;
+	cell->booking.node = 0;
 }
 
 static void settle(struct node *node)
@@ -125,7 +125,7 @@ static int resume(struct unionfs *fs, const struct node_list *inherited)
 	}
 	if (!fs->usage.cell)
 		return 0;
-	finish_posting(fs);
+	finish_booking(fs);
 	settle(fs->root);
 	for (size_t i = 0; i < inherited->count; i++)
 		settle(inherited->items[i]);

@@ -13,7 +13,7 @@ from failover.crashes import started, wait_until_blocked
 from harness.programs import bpftool, run, wait_until
 from harness.store import Store
 from isolation.rows import row_of
-from limits.usage import assert_exact
+from limits.usage import assert_exact, await_usage
 
 pytestmark = [pytest.mark.hook, pytest.mark.modes("on")]
 
@@ -57,6 +57,16 @@ def test_a_request_and_the_posts_after_it_do_not_get_the_same_room(posting):
     os.truncate(clone / "large", 900 * KIB)
     fitted, error = fill(clone / "posted/dir", 10 * KIB)
     assert (error, fitted) == (errno.ENOSPC, 9)
+
+
+@pytest.mark.guest_once
+def test_temporary_files_and_posts_do_not_get_the_same_inodes(posting):
+    clone = posting(options="inodes=20")
+    await_usage(clone, 0, 0)
+    held = [os.open(clone.path, os.O_TMPFILE | os.O_WRONLY) for _ in range(10)]
+    assert fill(clone / "dir", 0) == (9, errno.ENOSPC)
+    for fd in held:
+        os.close(fd)
 
 
 @pytest.mark.stores("ceph")

@@ -19,6 +19,12 @@
 /* The kernel has checked its rights, and the mode is already without its umask. */
 static const struct tree_caller no_caller;
 
+bool post_may_succeed_later(int err)
+{
+	return err == -ENOSPC || err == -EDQUOT || err == -ENOMEM || err == -EMFILE ||
+	       err == -ENFILE || err == -ESHUTDOWN || err == -ETIMEDOUT;
+}
+
 /* A successor lets go of a deleted node that the kernel no longer has, whatever is still posted. */
 static int accept_gone(const struct posting *posting, int err)
 {
@@ -52,6 +58,14 @@ static int keep_group(struct posting *posting, const struct fusebpf_post *post,
 		    CHANGE_GID);
 }
 
+/* The next attempt counts the lookup again. */
+static int uncount_if(int err, struct posting *posting, const struct fusebpf_post *post)
+{
+	if (post_may_succeed_later(err))
+		CALL(posting, forget, post->child, 1);
+	return err;
+}
+
 static int apply_create(struct posting *posting, const struct fusebpf_post *post)
 {
 	const struct tree_caller caller = { .uid = post->attr.st_uid, .gid = post->attr.st_gid };
@@ -61,12 +75,14 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 	int err = CALL(posting, create, &caller, (struct tree_name){ post->node, post->name },
 		       &object, &entry);
 
-	err = find_made(posting, post, err, &entry) ?: keep_group(posting, post, &entry.attr);
-	err = err ?: stamp(posting, post->child, CHANGE_TIMES);
+	err = find_made(posting, post, err, &entry);
+	if (err)
+		return err;
+	err = keep_group(posting, post, &entry.attr) ?: stamp(posting, post->child, CHANGE_TIMES);
 	err = err ?: stamp(posting, post->node, CHANGE_MTIME);
 	if (!err && post->handle)
 		err = CALL(posting, open, post->child, (int)post->flags, &opened);
-	return err;
+	return uncount_if(err, posting, post);
 }
 
 static int stamp_names(struct posting *posting, const struct fusebpf_post *post)
@@ -84,7 +100,8 @@ static int apply_link(struct posting *posting, const struct fusebpf_post *post)
 	int err = CALL(posting, link, post->child, (struct tree_name){ post->node, post->name },
 		       &entry);
 
-	return find_made(posting, post, err, &entry) ?: stamp_names(posting, post);
+	return find_made(posting, post, err, &entry) ?:
+		       uncount_if(stamp_names(posting, post), posting, post);
 }
 
 static int apply_removal(struct posting *posting, const struct fusebpf_post *post)
@@ -186,6 +203,8 @@ void post_give_up(struct posting *posting, const struct fusebpf_post *post, int 
 	log_error("%s: a change that had been acknowledged is lost: %s", posting->setup.name,
 		  strerror(-err));
 	posting->ops->note_loss(posting->tree, post->node, err);
+	/* So that its next close() is told too. */
+	posting_revoke(posting, post->node);
 	snprintf(names, sizeof(names), "%s%c%s", post->name ?: "", 0, post->new_name ?: "");
 	guard(&posting->lock);
 	posting->has_lost = true;

@@ -43,13 +43,14 @@ void posting_connect(struct posting *posting, int dev_fd)
 	posting->dev_fd = dev_fd;
 }
 
-/* Under lock: open or close the outbox, as the state says. */
-static void update(struct posting *posting)
+void posting_update(struct posting *posting)
 {
+	bool is_paused = posting->pauses || (posting->is_limited && posting->takers) ||
+			 posting->is_stopped || posting->has_lost;
+
 	if (posting->box)
 		fusebpf_outbox_set_open(posting->box,
-					posting->has_room && !posting->pauses &&
-						!posting->is_stopped && !posting->has_lost &&
+					posting->has_room && !is_paused &&
 						monotonic_ns() >= posting->held_off_until);
 }
 
@@ -98,7 +99,7 @@ static void renew(struct posting *posting)
 	guard(&posting->lock);
 	posting->has_room = has_room;
 	posting->is_limited = room.is_limited;
-	update(posting);
+	posting_update(posting);
 }
 
 void posting_renew(struct posting *posting)
@@ -113,13 +114,6 @@ void posting_renew(struct posting *posting)
 	renew(posting);
 	pthread_mutex_lock(&posting->lock);
 	end_turn(posting);
-}
-
-/* The post is kept for as long as the cause may go away. */
-static bool is_passing(int err)
-{
-	return err == -ENOSPC || err == -EDQUOT || err == -ENOMEM || err == -EMFILE ||
-	       err == -ENFILE || err == -ESHUTDOWN || err == -ETIMEDOUT;
 }
 
 static void note_obstacle(struct posting *posting, int err)
@@ -141,7 +135,7 @@ static int apply_first(struct posting *posting, uint64_t end)
 		return 0;
 	err = post_apply(posting, &post);
 	posting->count++;
-	note_obstacle(posting, is_passing(err) ? err : 0);
+	note_obstacle(posting, post_may_succeed_later(err) ? err : 0);
 	if (err && !posting->obstacle)
 		post_give_up(posting, &post, err);
 	if (!posting->obstacle)
@@ -195,7 +189,7 @@ void posting_pause(struct posting *posting)
 {
 	guard(&posting->lock);
 	posting->pauses++;
-	update(posting);
+	posting_update(posting);
 }
 
 void posting_resume(struct posting *posting)
@@ -203,7 +197,7 @@ void posting_resume(struct posting *posting)
 	posting_renew(posting);
 	guard(&posting->lock);
 	posting->pauses--;
-	update(posting);
+	posting_update(posting);
 }
 
 void posting_hold_off(struct posting *posting)
@@ -212,7 +206,7 @@ void posting_hold_off(struct posting *posting)
 		return;
 	guard(&posting->lock);
 	posting->held_off_until = monotonic_ns() + HOLD_OFF_NS;
-	update(posting);
+	posting_update(posting);
 }
 
 int posting_reset(struct posting *posting)
@@ -251,8 +245,8 @@ void posting_drop_inherited(struct posting *posting)
 {
 	if (!posting || !posting->inherited || posting_flush(posting))
 		return;
+	fusebpf_enable(posting->setup.fast_path);
 	worker_retire(posting, posting_take_outbox(posting));
-	posting->has_lost = false;
 	posting->inherited = false;
 }
 
@@ -260,12 +254,15 @@ int posting_stop(struct posting *posting)
 {
 	if (!posting)
 		return 0;
+	if (posting->is_stopped)
+		return posting->stop_err;
 	pthread_mutex_lock(&posting->lock);
 	posting->is_stopped = true;
-	update(posting);
+	posting_update(posting);
 	pthread_mutex_unlock(&posting->lock);
 	worker_stop(posting);
-	return posting_flush(posting);
+	posting->stop_err = posting_flush(posting);
+	return posting->stop_err;
 }
 
 void posting_free(struct posting *posting)

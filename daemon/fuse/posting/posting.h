@@ -38,11 +38,17 @@ struct posting_setup {
 struct posting;
 
 int posting_new(const struct posting_setup *setup, struct posting **out);
-/* A predecessor's posts must be flushed before the fast path is enabled. This comes later. */
+/*
+ * A predecessor's posts must be flushed before the fast path is enabled. Call this now and then, from
+ * one thread: it enables that if the flush had failed, and frees the predecessor's outbox.
+ */
 void posting_drop_inherited(struct posting *posting);
 /* The connection on which to expire what a lost change has left cached, or -1. */
 void posting_connect(struct posting *posting, int dev_fd);
-/* Take no more posts, and apply the rest. An error says that some are lost. */
+/*
+ * Take no more posts, and apply the rest. An error says that some are lost. A later call only
+ * repeats the result.
+ */
 int posting_stop(struct posting *posting);
 /* It waits for the kernel for some ticks. */
 void posting_free(struct posting *posting);
@@ -63,7 +69,7 @@ struct posting_request {
 	struct target target; /* with no nodes if it changes nothing */
 	uint64_t node;
 	bool may_grant; /* the kernel has locked its nodes, and may well post the next such change */
-	bool has_paused; /* for posting_end() */
+	bool takes_room; /* it may; posting_end() clears this */
 };
 
 /* Before it is served. After an error it must not be. */

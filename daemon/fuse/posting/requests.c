@@ -49,9 +49,29 @@ static bool depends_on_posts(struct posting *posting, const struct posting_reque
 	case FUSE_SYNCFS:
 		return true;
 	default:
-		return request->target.nodes[0] ||
+		return request->takes_room ||
 		       !posting->ops->is_untouched(posting->tree, request->node);
 	}
+}
+
+/* With no limit a margin allows for other changes, but one fallocate() may take all of that. */
+static void begin_taking_room(struct posting *posting, const struct posting_request *request)
+{
+	guard(&posting->lock);
+	posting->takers++;
+	posting->pauses += request->opcode == FUSE_FALLOCATE;
+	if (posting->is_limited || request->opcode == FUSE_FALLOCATE)
+		posting_update(posting);
+}
+
+static void end_taking_room(struct posting *posting, const struct posting_request *request)
+{
+	if (posting->is_limited || request->opcode == FUSE_FALLOCATE)
+		posting_renew(posting);
+	guard(&posting->lock);
+	posting->takers--;
+	posting->pauses -= request->opcode == FUSE_FALLOCATE;
+	posting_update(posting);
 }
 
 int posting_begin(struct posting *posting, struct posting_request *request)
@@ -63,18 +83,15 @@ int posting_begin(struct posting *posting, struct posting_request *request)
 		return 0;
 	posting_revoke(posting, target->nodes[0]);
 	posting_revoke(posting, target->nodes[1]);
-	/* It may take the room that BPF has been granted. */
-	request->has_paused = target->nodes[0] && posting->box &&
-			      (posting->is_limited || request->opcode == FUSE_FALLOCATE);
-	if (request->has_paused)
-		posting_pause(posting);
+	if (request->takes_room)
+		begin_taking_room(posting, request);
 	if (posting_has_posts(posting) && depends_on_posts(posting, request))
 		err = posting_flush(posting);
 	request->may_grant &= !err;
 	return err;
 }
 
-/* Returns as fusebpf_grant_node(). */
+/* Returns an error; or, for a directory whose names BPF lacks, how often it has been granted so. */
 static int grant_node(struct posting *posting, uint64_t id, struct tree_grant *grant)
 {
 	uint32_t revocations = *revocations_of(posting, id);
@@ -218,9 +235,9 @@ static int grant_changed_name(struct posting *posting, const struct posting_requ
 	return new_id ? grant_child(posting, name, new_id) : set_absent(posting, name);
 }
 
-/* BPF must learn of each changed name, even if it gets no grant. Returns whether it lacks slots. */
-static bool grant_again(struct posting *posting, const struct posting_request *request, int err,
-			uint64_t new_id)
+/* BPF must learn of each changed name, even if it gets no grant. */
+static int grant_again(struct posting *posting, const struct posting_request *request, int err,
+		       uint64_t new_id)
 {
 	const struct target *target = &request->target;
 	struct tree_grant grant;
@@ -239,24 +256,23 @@ static bool grant_again(struct posting *posting, const struct posting_request *r
 		else
 			is_full |= grant_changed_name(posting, request, name, new_id) == -ENOSPC;
 	}
-	return is_full;
+	return is_full ? -ENOSPC : 0;
 }
 
 void posting_end(struct posting *posting, struct posting_request *request, int err, uint64_t new_id)
 {
-	if (!posting || !request->target.nodes[0])
+	if (!posting || !request->takes_room)
 		return;
-	if (request->may_grant) {
+	if (request->may_grant && request->target.nodes[0]) {
 		if (!err)
 			worker_note_change(posting, request->node);
-		if (posting->box && grant_again(posting, request, err, new_id) &&
+		if (posting->box && grant_again(posting, request, err, new_id) == -ENOSPC &&
 		    !posting_reset(posting))
 			grant_again(posting, request, err, new_id);
 	} else {
 		/* With no lock of the kernel's, another request may have granted it meanwhile. */
-		posting_revoke(posting, request->node);
+		posting_revoke(posting, request->target.nodes[0]);
 	}
-	if (request->has_paused)
-		posting_resume(posting);
-	request->target = (struct target){ 0 };
+	end_taking_room(posting, request);
+	request->takes_room = false;
 }

@@ -43,7 +43,11 @@ struct posting {
 	uint64_t held_off_until; /* lock */
 	bool is_stopped; /* lock */
 	atomic_bool has_lost; /* lock to change; a post was given up, so the grants are wrong */
-	atomic_bool has_room, is_limited; /* lock to change */
+	atomic_bool has_room; /* lock to change */
+	/* Under a limit it is also closed while a request may take the room that BPF has. */
+	atomic_bool is_limited; /* lock to change */
+	unsigned int takers; /* lock; such requests */
+	int stop_err;
 	/* lock to change. By node id, so that a grant can tell that a change has crossed it. */
 	_Atomic uint32_t revocations[REVOCATION_COUNTERS];
 
@@ -56,7 +60,9 @@ struct posting {
 	uint64_t last_change_ns; /* lock */
 };
 
-/* posting.c. Calls nest. */
+/* posting.c. Under lock: open or close the outbox, as the state says. */
+void posting_update(struct posting *posting);
+/* Calls nest. */
 void posting_pause(struct posting *posting);
 /* It grants room first. */
 void posting_resume(struct posting *posting);
@@ -69,6 +75,8 @@ struct fusebpf_outbox *posting_take_outbox(struct posting *posting);
 
 /* apply.c. With the turn. */
 int post_apply(struct posting *posting, const struct fusebpf_post *post);
+/* Whether to keep a post that has met @err. */
+bool post_may_succeed_later(int err);
 /* Report that it will never be, and have the kernel forget that it was. */
 void post_give_up(struct posting *posting, const struct fusebpf_post *post, int err);
 

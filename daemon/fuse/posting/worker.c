@@ -169,6 +169,9 @@ static bool would_be_used(struct posting *posting, uint64_t node)
 	if (!posting->ops->get_grant(posting->tree, node, &grant))
 		return false;
 	posting->ops->get_room(posting->tree, &room);
+	guard(&posting->lock);
+	/* Before any room is granted, for the requests that are in progress. */
+	posting->is_limited = room.is_limited;
 	return room.granted.bytes && room.granted.inodes;
 }
 

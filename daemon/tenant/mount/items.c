@@ -133,6 +133,15 @@ void mount_items_put(struct mount *mount)
 	tenant->unkept++;
 }
 
+void mount_item_end_outbox(struct mount *mount)
+{
+	autoclose int fd = mount->is_inherited ? mount_item_get_fd(mount, ITEM_OUTBOX) : -1;
+	struct fusebpf_outbox *box;
+
+	if (fd >= 0 && !fusebpf_outbox_inherit(mount->tenant->fb, fd, &box))
+		fusebpf_outbox_free(box);
+}
+
 int mount_item_keep_outbox(void *context, int fd)
 {
 	struct mount *mount = context;

@@ -28,6 +28,8 @@ int mount_item_get_fd(struct mount *mount, const char *prefix);
 void mount_item_drop(struct mount *mount, const char *prefix);
 /* Drop the predecessor's link, if there is one, and see that it answers no more. */
 void mount_item_end_link(struct mount *mount);
+/* For a mount that has not taken its predecessor's outbox over, and so loses the posts in it. */
+void mount_item_end_outbox(struct mount *mount);
 /* As posting_setup.keep(), with the mount as the context. */
 int mount_item_keep_outbox(void *context, int fd);
 /* For the descriptors of a volume's files. They go with the mount's item, if not before. */

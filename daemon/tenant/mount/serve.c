@@ -172,11 +172,10 @@ static int start(struct mount *mount, int fd, struct error *error)
 		return err;
 	session_set_posting(mount->session, mount->posting);
 	mount_visit_backings(mount, fusebpf_spare_backing);
+	fusebpf_set_mappings(mount->fast_path, mount->mappings);
 	/* What is published lacks the posts, until applying them has withdrawn it. */
-	if (!posting_flush(mount->posting) && mount->fast_path) {
-		fusebpf_set_mappings(mount->fast_path, mount->mappings);
+	if (!posting_flush(mount->posting))
 		fusebpf_enable(mount->fast_path);
-	}
 	return 0;
 }
 

@@ -53,6 +53,8 @@ void mount_close_tree(struct mount *mount, bool stays_kept)
 	}
 	/* First, since a successor looks for a link only if it finds the mount. */
 	mount_item_drop(mount, ITEM_LINK);
+	if (!mount->posting)
+		mount_item_end_outbox(mount);
 	mount_item_drop(mount, ITEM_OUTBOX);
 	if (!stays_kept)
 		mount_item_drop(mount, ITEM_MOUNT);

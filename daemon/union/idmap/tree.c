@@ -43,6 +43,14 @@ static int begin_change(struct unionfs *fs, uint64_t id, bool may_free)
 	return staged_pace(fs->staged, may_free);
 }
 
+/* After a change that often fails, and then leaves the ctime. A repeat finds its work done. */
+static int end_change(struct unionfs *fs, uint64_t id, int err)
+{
+	if (!err || err == -ENOENT)
+		posted_drop_ctime(fs, id);
+	return err;
+}
+
 static int tree_free(struct tree *tree)
 {
 	return union_free(union_of(tree));
@@ -266,21 +274,25 @@ static int tree_removexattr(struct tree *tree, uint64_t id, const char *name)
 
 	if (is_hidden(fs, name))
 		return -EOPNOTSUPP;
-	return begin_change(fs, id, false) ?: union_removexattr(fs, id, name);
+	return staged_pace(fs->staged, false) ?:
+						end_change(fs, id, union_removexattr(fs, id, name));
 }
 
 static int tree_remove(struct tree *tree, struct tree_name name, bool is_dir)
 {
-	return begin_change(union_of(tree), name.dir, true) ?: union_remove(tree, name, is_dir);
+	struct unionfs *fs = union_of(tree);
+
+	return staged_pace(fs->staged, true) ?:
+		       end_change(fs, name.dir, union_remove(tree, name, is_dir));
 }
 
 static int tree_rename(struct tree *tree, struct tree_name from, struct tree_name to,
 		       unsigned int flags, uint64_t rehomed[2])
 {
-	int err = begin_change(union_of(tree), from.dir, false);
+	struct unionfs *fs = union_of(tree);
+	int err = staged_pace(fs->staged, false) ?: union_rename(tree, from, to, flags, rehomed);
 
-	posted_drop_ctime(union_of(tree), to.dir);
-	return err ?: union_rename(tree, from, to, flags, rehomed);
+	return end_change(fs, to.dir, end_change(fs, from.dir, err));
 }
 
 static int tree_open(struct tree *tree, uint64_t id, int flags, struct tree_opened *opened)
