@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 /* Taking turns to apply a mount's posts, and keeping its outbox supplied with room. */
 #include <string.h>
+#include <sys/param.h>
 
 #include "base/deadline.h"
 #include "base/log.h"
@@ -27,7 +28,7 @@ int posting_new(const struct posting_setup *setup, struct posting **out)
 				     .dev_fd = -1,
 				     .stop_fd = -1,
 				     .lock = PTHREAD_MUTEX_INITIALIZER,
-				     .turn_ended = PTHREAD_COND_INITIALIZER,
+				     .progressed = PTHREAD_COND_INITIALIZER,
 				     .box = box,
 				     .inherited = box,
 				     .is_repeat = box };
@@ -54,19 +55,23 @@ void posting_update(struct posting *posting)
 						monotonic_ns() >= posting->held_off_until);
 }
 
-/* These two under lock. */
-static void await_turn_end(struct posting *posting)
+/* These three under lock. */
+static void wake_waiters(struct posting *posting)
 {
-	posting->waiters++;
-	pthread_cond_wait(&posting->turn_ended, &posting->lock);
-	posting->waiters--;
+	posting->awaited_end = 0;
+	pthread_cond_broadcast(&posting->progressed);
+}
+
+static void await_free_turn(struct posting *posting)
+{
+	while (posting->is_turn_taken)
+		pthread_cond_wait(&posting->progressed, &posting->lock);
 }
 
 static void end_turn(struct posting *posting)
 {
 	posting->is_turn_taken = false;
-	if (posting->waiters)
-		pthread_cond_broadcast(&posting->turn_ended);
+	wake_waiters(posting);
 }
 
 /* With the turn. Ids that are left over are not used, so it waits until few are. */
@@ -105,8 +110,7 @@ static void renew(struct posting *posting)
 void posting_renew(struct posting *posting)
 {
 	guard(&posting->lock);
-	while (posting->is_turn_taken)
-		await_turn_end(posting);
+	await_free_turn(posting);
 	if (!posting->box)
 		return;
 	posting->is_turn_taken = true;
@@ -146,6 +150,21 @@ static int apply_first(struct posting *posting, uint64_t end)
 	return posting->obstacle;
 }
 
+/* Under lock, with the turn. To wake the others at each post would cost a tenth of its time. */
+static int apply_until(struct posting *posting, uint64_t end)
+{
+	int err = 0;
+
+	while (!err && fusebpf_outbox_has(posting->box, end)) {
+		pthread_mutex_unlock(&posting->lock);
+		err = apply_first(posting, end);
+		pthread_mutex_lock(&posting->lock);
+		if (posting->awaited_end && !fusebpf_outbox_has(posting->box, posting->awaited_end))
+			wake_waiters(posting);
+	}
+	return err;
+}
+
 int posting_flush(struct posting *posting)
 {
 	uint64_t end, serial;
@@ -160,13 +179,12 @@ int posting_flush(struct posting *posting)
 	while (!err && posting->box && serial == posting->serial &&
 	       fusebpf_outbox_has(posting->box, end)) {
 		if (posting->is_turn_taken) {
-			await_turn_end(posting);
+			posting->awaited_end = MIN(posting->awaited_end ?: end, end);
+			pthread_cond_wait(&posting->progressed, &posting->lock);
 			continue;
 		}
 		posting->is_turn_taken = true;
-		pthread_mutex_unlock(&posting->lock);
-		err = apply_first(posting, end);
-		pthread_mutex_lock(&posting->lock);
+		err = apply_until(posting, end);
 		end_turn(posting);
 	}
 	return err;
@@ -230,8 +248,7 @@ struct fusebpf_outbox *posting_take_outbox(struct posting *posting)
 	struct fusebpf_outbox *box;
 
 	guard(&posting->lock);
-	while (posting->is_turn_taken)
-		await_turn_end(posting);
+	await_free_turn(posting);
 	box = posting->box;
 	/* BPF must not answer from grants that nobody revokes any more. */
 	if (box && !posting->inherited)

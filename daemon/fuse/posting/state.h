@@ -25,14 +25,14 @@ struct posting {
 	_Atomic uint64_t count;
 
 	pthread_mutex_t lock; /* never held across I/O */
-	pthread_cond_t turn_ended;
+	pthread_cond_t progressed; /* a turn has ended, or has reached @awaited_end */
 	struct fusebpf_outbox *_Atomic box; /* lock; or a turn keeps it from going */
 	uint64_t serial; /* lock; of that outbox */
 	int dev_fd; /* lock */
 
 	/* One thread at a time has the turn to apply posts and to grant room. */
 	bool is_turn_taken; /* lock */
-	unsigned int waiters; /* lock */
+	uint64_t awaited_end; /* lock; the first position that a thread waits for, or 0 */
 	bool is_repeat; /* turn; the first post may have been applied in part */
 	int obstacle; /* turn; why it could not be, or 0 */
 	uint64_t renewed_count; /* turn; @count when room was last granted */
