@@ -133,7 +133,19 @@ void fusebpf_revoke_node(struct fusebpf_outbox *box, uint64_t id)
 	outbox_unlock(box);
 }
 
-/* The caller's structures may be larger than ours. */
+/* The middle one first, since a listing is in the tree's own order and would make it a chain. */
+static void add_names(struct fusebpf_outbox *box, struct grant *dir,
+		      const struct fusebpf_dirent *dirents, size_t start, size_t end)
+{
+	size_t middle = start + (end - start) / 2;
+
+	if (start == end)
+		return;
+	set_name(box, dir, dirent_at(dirents, middle), NAME_PRESENT);
+	add_names(box, dir, dirents, start, middle);
+	add_names(box, dir, dirents, middle + 1, end);
+}
+
 static int set_names(struct fusebpf_outbox *box, struct grant *dir,
 		     const struct fusebpf_dirent *dirents, size_t count)
 {
@@ -142,8 +154,7 @@ static int set_names(struct fusebpf_outbox *box, struct grant *dir,
 		return 0;
 	if (count > box->credit->slots - box->credit->names_used)
 		return -ENOSPC;
-	for (size_t i = 0; i < count; i++)
-		set_name(box, dir, dirent_at(dirents, i), NAME_PRESENT);
+	add_names(box, dir, dirents, 0, count);
 	dir->flags |= GRANT_NAMES;
 	return 0;
 }

@@ -234,9 +234,11 @@ ssize_t session_write(int fd, struct iovec *parts, int count, void *context)
 	const struct session *session = context;
 
 	if (serving && header->unique == serving->unique) {
-		/* Only a reply with an entry follows a change of a name with more than its header. */
+		/* Where these reply with more than a header, that is an entry. */
+		bool is_of_name =
+			serving->posting.target.names[0] || serving->posting.opcode == FUSE_LOOKUP;
 		const struct fuse_entry_out *entry =
-			count > 1 && serving->posting.target.names[0] ? parts[1].iov_base : NULL;
+			count > 1 && is_of_name ? parts[1].iov_base : NULL;
 
 		posting_end(session->posting, &serving->posting, header->error,
 			    entry ? entry->nodeid : 0);

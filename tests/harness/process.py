@@ -5,10 +5,20 @@ import contextlib
 import os
 import select
 import signal
+import subprocess
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.programs import wait_until
+
+STUTTER = """
+import os, random, select, signal, sys, time
+while not select.select([0], [], [], random.uniform(0, 0.02))[0]:
+    os.kill(int(sys.argv[1]), signal.SIGSTOP)
+    time.sleep(random.uniform(0, 0.04))
+    os.kill(int(sys.argv[1]), signal.SIGCONT)
+"""
 
 
 class Process:
@@ -36,6 +46,14 @@ class Process:
 
     def wait(self, what: str) -> None:
         assert self.has_exited(within=30), f"timed out waiting for {what} to exit"
+
+    def stuttering(self) -> subprocess.Popen[bytes]:
+        """In a `with` block, it is stopped and continued at random, and stopped most of the time.
+
+        A thread would not do, since a page fault that waits for a daemon holds the interpreter.
+        """
+        command = sys.executable, "-c", STUTTER, str(self.pid)
+        return subprocess.Popen(command, stdin=subprocess.PIPE)
 
     @contextlib.contextmanager
     def stopped(self) -> Iterator[None]:

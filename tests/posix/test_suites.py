@@ -1,10 +1,13 @@
 # SPDX-License-Identifier: Apache-2.0
 """pjdfstest and fsx, which tools/dev/suites-build builds."""
 
+import contextlib
 import os
 import re
 import shutil
 from pathlib import Path
+
+import pytest
 
 from harness.programs import run
 from model.effort import heavy, patient, scaled
@@ -55,6 +58,13 @@ def suite(name):
     return path / name
 
 
+def under_strain(clone):
+    """With tiny maps the daemon also keeps stopping, so that posted changes pile up."""
+    tenant = clone.tenant
+    tenant.watch()
+    return tenant.daemon.stuttering() if tenant.mode == "tiny" else contextlib.nullcontext()
+
+
 @heavy
 def test_pjdfstest_has_no_failure(store, mode, mount, scratch):
     # Its sockets' paths must fit in 108 bytes. This /run is the suite's own.
@@ -81,13 +91,16 @@ def test_pjdfstest_has_no_failure(store, mode, mount, scratch):
         return int(count)
 
     # Other cases leave files open for writing, so those that remount read-only run by themselves.
-    assert passed("false") + passed("true", "erofs") == PJDFSTEST_CASES
+    with under_strain(clone):
+        assert passed("false") + passed("true", "erofs") == PJDFSTEST_CASES
 
 
-def test_fsx_finds_no_fault(store, mount, scratch):
+@pytest.mark.parametrize("name", ["file", "new"])
+def test_fsx_finds_no_fault(store, mount, scratch, name):
     clone = mount(store.layer({"file": "of the image" * 1000}))
     (scratch / "settings").write_text(FSX_SETTINGS)
     operations = scaled(guest=300, host=3000, long=100_000)
     options = ["-f", scratch / "settings", "-N", operations, "-S", 1, "-P", scratch]
-    result = run(suite("fsx"), *options, clone / "file", timeout=None)
+    with under_strain(clone):
+        result = run(suite("fsx"), *options, clone / name, timeout=None)
     assert "A-OK" in result.stdout

@@ -3,8 +3,6 @@
 
 import os
 import random
-import subprocess
-import sys
 import zlib
 
 import pytest
@@ -37,24 +35,6 @@ class PlainChooser(generate.Chooser):
         return super().mode(plain if self.rng.random() < 0.95 else modes)
 
 
-STUTTER = """
-import os, random, select, signal, sys, time
-while not select.select([0], [], [], random.uniform(0, 0.02))[0]:
-    os.kill(int(sys.argv[1]), signal.SIGSTOP)
-    time.sleep(random.uniform(0, 0.04))
-    os.kill(int(sys.argv[1]), signal.SIGCONT)
-"""
-
-
-def stuttering(daemon):
-    """The daemon is stopped for most of the block, so that posts pile up.
-
-    A thread would not do, since a page fault that waits for the daemon holds the interpreter.
-    """
-    command = sys.executable, "-c", STUTTER, str(daemon.pid)
-    return subprocess.Popen(command, stdin=subprocess.PIPE)
-
-
 @pytest.mark.parametrize("number", range(SEEDS))
 def test_random_operations_match_a_plain_directory_while_the_daemon_stops_and_goes(
     configuration, store, new_tenant, scratch, number
@@ -71,7 +51,7 @@ def test_random_operations_match_a_plain_directory_while_the_daemon_stops_and_go
         (pair,) = case.pairs
         pair.clone.start_posting()
         pair.apply("root", "utime", ".", None)
-        with tenant.counting() as counts, stuttering(tenant.daemon):
+        with tenant.counting() as counts, tenant.daemon.stuttering():
             for _ in range(STEPS):
                 if rng.uniform(0, 100) < 1:
                     step = rng.choices(list(EVENTS), list(EVENTS.values()))
@@ -105,7 +85,7 @@ def test_writers_that_race_with_each_other_and_the_daemon_lose_nothing(posting, 
     script = f"for w in 1 2 3; do sh -c '{WRITER}' $0 $w & done; wait"
     for root in (scratch / "plain", clone / "tree"):
         (root / "shared").mkdir(parents=True)
-        with stuttering(clone.tenant.daemon):
+        with clone.tenant.daemon.stuttering():
             assert not run("sh", "-c", script, root, timeout=None).stderr
         lines = sorted((root / "shared/log").read_text().splitlines())
         (root / "shared/log").write_text("\n".join(lines))

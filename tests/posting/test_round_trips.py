@@ -133,6 +133,19 @@ def test_a_write_still_takes_privileges_away(posting):
     assert not os.listxattr(clone / "capable")
 
 
+def test_a_directory_that_is_older_than_the_outbox_is_listed_for_bpf(store, mount):
+    clone = mount(store.layer({f"old/{number}": "" for number in range(400)}))
+    (clone / "old").chmod(0o755)
+    clone.start_posting()
+    for number in range(3):
+        assert not (clone / f"old/missing{number}").exists()
+    with clone.tenant.counting() as counts:
+        for number in range(200):
+            (clone / f"old/new{number}").touch()
+    assert not counts.upcalls
+
+
+@pytest.mark.guest_once
 def test_times_never_go_back_between_posts_and_requests(posting):
     clone = posting()
     times = []

@@ -75,7 +75,7 @@ struct posting_request {
 /* Before it is served. After an error it must not be. */
 int posting_begin(struct posting *posting, struct posting_request *request);
 /*
- * After a change and before its reply, while the kernel still holds its locks. @new_id is that of
+ * After it is served and before its reply, while the kernel still holds its locks. @new_id is that of
  * the reply's entry, if it has one. It must follow even a posting_begin() that failed. A second
  * call does nothing.
  */

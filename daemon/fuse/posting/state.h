@@ -73,6 +73,19 @@ int posting_reset(struct posting *posting);
 /* Take the outbox away, once it is closed and empty. The caller frees it. */
 struct fusebpf_outbox *posting_take_outbox(struct posting *posting);
 
+/*
+ * grants.c. -ENOSPC: the outbox has no slot for another name.
+ *
+ * For a node that the kernel has locked, and of which no post is waiting. A directory may get its
+ * names too. @st gets its attributes, unless the result is -EPERM: it has no grant.
+ */
+int grant_node(struct posting *posting, uint64_t id, struct stat *st);
+/* A lookup has found nothing in it. The kernel may not have locked it. */
+void grant_searched_dir(struct posting *posting, uint64_t dir);
+bool grant_has_names(struct posting *posting, uint64_t dir);
+/* With no @dirent, BPF must ask about the name. */
+int grant_name(struct posting *posting, struct tree_name name, const struct fusebpf_dirent *dirent);
+
 /* apply.c. With the turn. */
 int post_apply(struct posting *posting, const struct fusebpf_post *post);
 /* Whether to keep a post that has met @err. */

@@ -10,8 +10,8 @@
 #include "fuse/posting/state.h"
 
 #define MAX_OUTBOXES 64
-/* So many changes, each within a second of the last, are worth the memory of an outbox. */
-#define MIN_CHANGES 8
+/* An outbox is worth a change for so many bytes of its ring, each within a second of the last. */
+#define BYTES_PER_CHANGE (1 << 20)
 #define MAX_GAP_NS NS_PER_SECOND
 /* It goes after this long with fewer posts than that. */
 #define IDLE_NS (10 * NS_PER_SECOND)
@@ -29,6 +29,11 @@ void posting_fit_room(struct posting_room *room, uint64_t size, uint64_t memory)
 	room->outbox_size = ring;
 	/* A table takes half as much as its ring. */
 	room->max_outboxes = size ? MIN(memory / (ring + ring / 2), MAX_OUTBOXES) : 0;
+}
+
+static unsigned int min_changes(const struct posting *posting)
+{
+	return howmany(posting->setup.room->outbox_size, BYTES_PER_CHANGE);
 }
 
 void worker_retire(struct posting *posting, struct fusebpf_outbox *box)
@@ -78,7 +83,7 @@ static void serve(struct posting *posting)
 		posting_renew(posting);
 		if (monotonic_ns() < checked_ns + IDLE_NS)
 			continue;
-		if (posting->count < checked_count + MIN_CHANGES && close_outbox(posting))
+		if (posting->count < checked_count + min_changes(posting) && close_outbox(posting))
 			return;
 		checked_ns = monotonic_ns();
 		checked_count = posting->count;
@@ -154,7 +159,7 @@ static bool count_change(struct posting *posting)
 	if (now > posting->last_change_ns + MAX_GAP_NS)
 		posting->recent_changes = 0;
 	posting->last_change_ns = now;
-	if (++posting->recent_changes < MIN_CHANGES)
+	if (++posting->recent_changes < min_changes(posting))
 		return false;
 	posting->recent_changes = 0;
 	posting->worker = WORKER_STARTING;
