@@ -14,7 +14,7 @@
 /* What a new object or name is charged, and the unit in which a file grows. */
 #define POST_BLOCK 4096
 
-/* One for each connection. @lock guards the rest of it, and the outbox's table. */
+/* One for each connection. @lock guards the outbox's table, and all of this but the room. */
 struct credit {
 	__u64 lock;
 	__u32 is_open;

@@ -165,7 +165,7 @@ int fusebpf_outbox_install(struct fusebpf_outbox *box)
 
 void fusebpf_outbox_set_open(struct fusebpf_outbox *box, bool is_open)
 {
-	if (!box->credit)
+	if (!box->credit || (is_open && __atomic_load_n(&box->credit->is_open, __ATOMIC_RELAXED)))
 		return;
 	outbox_lock(box);
 	box->credit->is_open = is_open;

@@ -12,6 +12,7 @@
 
 #define NS_PER_SECOND 1000000000
 #define RECORD_ALIGN 8
+#define SET(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 
 uint64_t fusebpf_outbox_end(const struct fusebpf_outbox *box)
 {
@@ -118,16 +119,15 @@ int fusebpf_grant_room(struct fusebpf_outbox *box, const struct fusebpf_room *ro
 
 	if (!credit || !is_understood(room))
 		return -EINVAL;
-	outbox_lock(box);
-	credit->max_bytes = box->dropped_bytes + MIN(room->bytes, INT64_MAX);
-	credit->max_inodes = box->dropped_inodes + MIN(room->inodes, INT64_MAX);
-	credit->max_file_size = room->max_file_size;
-	credit->writer_handle = room->writer_handle;
-	credit->dir_size = room->dir_size;
-	credit->dir_blocks = room->dir_blocks;
-	credit->delays_unmount = room->delays_unmount;
-	credit->has_fine_clock = room->has_fine_clock;
-	outbox_unlock(box);
+	/* Each field stands alone. With the lock, a thread that was preempted here would stop BPF. */
+	SET(credit->max_file_size, room->max_file_size);
+	SET(credit->writer_handle, room->writer_handle);
+	SET(credit->dir_size, room->dir_size);
+	SET(credit->dir_blocks, room->dir_blocks);
+	SET(credit->delays_unmount, room->delays_unmount);
+	SET(credit->has_fine_clock, room->has_fine_clock);
+	SET(credit->max_bytes, box->dropped_bytes + MIN(room->bytes, INT64_MAX));
+	SET(credit->max_inodes, box->dropped_inodes + MIN(room->inodes, INT64_MAX));
 	return 0;
 }
 

@@ -98,7 +98,9 @@ static void renew(struct posting *posting)
 	has_room = room.granted.bytes && room.granted.inodes && !posting->obstacle;
 	if (has_room)
 		renew_ids(posting);
-	fusebpf_grant_room(posting->box, &room.granted);
+	/* Without room it is closed instead, since BPF might see only part of these zeros. */
+	if (has_room)
+		fusebpf_grant_room(posting->box, &room.granted);
 	posting->renewed_count = posting->count;
 	posting->renewed_ns = monotonic_ns();
 	guard(&posting->lock);
