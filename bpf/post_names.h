@@ -119,6 +119,9 @@ static __noinline int take_create(struct outbox *box, struct post *post)
 	place_fill(box, box->grant, &place, child);
 	stamp_mtime(box->grant, post->time);
 	opened.fh = post->handle;
+	/* Only a file that can be mapped for writing has pages for close() to write back. */
+	if ((post->flags & O_ACCMODE) != O_RDWR)
+		opened.open_flags |= FOPEN_NOFLUSH;
 	if (post->opcode == FUSE_CREATE)
 		reply_to(box, 1, &opened, sizeof(opened));
 	return reply_entry(box, child);

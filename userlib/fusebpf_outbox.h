@@ -70,6 +70,7 @@ struct fusebpf_post {
 	size_t length;
 	uint64_t offset;
 	uint64_t lookups; /* of a FORGET */
+	bool is_followed; /* a later post moves the mtime of @node again, so this one need not */
 };
 
 /* A position after all posts so far. */

@@ -12,6 +12,8 @@
 
 #define NS_PER_SECOND 1000000000
 #define RECORD_ALIGN 8
+/* Enough for the posts between the creation of one small file and that of the next. */
+#define LOOKAHEAD 8
 #define SET(field, value) __atomic_store_n(&(field), value, __ATOMIC_RELEASE)
 
 uint64_t fusebpf_outbox_end(const struct fusebpf_outbox *box)
@@ -24,24 +26,50 @@ bool fusebpf_outbox_has(const struct fusebpf_outbox *box, uint64_t end)
 	return (long)(end - __atomic_load_n(box->consumer, __ATOMIC_ACQUIRE)) > 0;
 }
 
-static const uint32_t *first_header(const struct fusebpf_outbox *box)
+static const uint32_t *header_at(const struct fusebpf_outbox *box, unsigned long position)
 {
-	return (const uint32_t *)(box->bytes + (*box->consumer & (box->size - 1)));
+	return (const uint32_t *)(box->bytes + (position & (box->size - 1)));
 }
 
-static const struct post *first_post(const struct fusebpf_outbox *box)
+static const struct post *post_at(const struct fusebpf_outbox *box, unsigned long position)
 {
-	return (const struct post *)((const char *)first_header(box) + BPF_RINGBUF_HDR_SZ);
+	return (const struct post *)((const char *)header_at(box, position) + BPF_RINGBUF_HDR_SZ);
+}
+
+static unsigned long position_after(const struct fusebpf_outbox *box, unsigned long position)
+{
+	uint32_t length = *header_at(box, position) & ~BPF_RINGBUF_DISCARD_BIT;
+
+	return position + roundup(BPF_RINGBUF_HDR_SZ + length, RECORD_ALIGN);
 }
 
 static void skip_record(struct fusebpf_outbox *box)
 {
-	uint32_t length = *first_header(box) & ~BPF_RINGBUF_DISCARD_BIT;
-
 	/* A full barrier, or the program might see the old position and wake nobody. */
-	__atomic_store_n(box->consumer,
-			 *box->consumer + roundup(BPF_RINGBUF_HDR_SZ + length, RECORD_ALIGN),
-			 __ATOMIC_SEQ_CST);
+	__atomic_store_n(box->consumer, position_after(box, *box->consumer), __ATOMIC_SEQ_CST);
+}
+
+static bool moves_mtime(const struct post *post)
+{
+	return post->opcode != FUSE_SETATTR && post->opcode != FUSE_RELEASE &&
+	       post->opcode != FUSE_FORGET;
+}
+
+static bool is_followed(const struct fusebpf_outbox *box, uint64_t end)
+{
+	unsigned long position = *box->consumer;
+	uint64_t node = post_at(box, position)->node;
+
+	for (int i = 0; i < LOOKAHEAD; i++) {
+		position = position_after(box, position);
+		if ((long)(end - position) <= 0 ||
+		    (__atomic_load_n(header_at(box, position), __ATOMIC_ACQUIRE) &
+		     (BPF_RINGBUF_BUSY_BIT | BPF_RINGBUF_DISCARD_BIT)))
+			return false;
+		if (post_at(box, position)->node == node && moves_mtime(post_at(box, position)))
+			return true;
+	}
+	return false;
 }
 
 static struct timespec time_of(uint64_t ns)
@@ -90,14 +118,15 @@ int fusebpf_outbox_peek(struct fusebpf_outbox *box, uint64_t end, struct fusebpf
 	if (!size_is_valid(post->size, sizeof(*post)))
 		return -EINVAL;
 	for (unsigned int tries = 0; fusebpf_outbox_has(box, end);) {
-		uint32_t header = __atomic_load_n(first_header(box), __ATOMIC_ACQUIRE);
+		uint32_t header = __atomic_load_n(header_at(box, *box->consumer), __ATOMIC_ACQUIRE);
 
 		if (header & BPF_RINGBUF_BUSY_BIT) {
 			drain_pause(tries++);
 		} else if (header & BPF_RINGBUF_DISCARD_BIT) {
 			skip_record(box);
 		} else {
-			decode(first_post(box), post);
+			decode(post_at(box, *box->consumer), post);
+			post->is_followed = is_followed(box, end);
 			return 0;
 		}
 	}
@@ -108,8 +137,8 @@ void fusebpf_outbox_drop(struct fusebpf_outbox *box)
 {
 	if (!fusebpf_outbox_has(box, fusebpf_outbox_end(box)))
 		return;
-	box->dropped_bytes += first_post(box)->cost;
-	box->dropped_inodes += !!first_post(box)->ino;
+	box->dropped_bytes += post_at(box, *box->consumer)->cost;
+	box->dropped_inodes += !!post_at(box, *box->consumer)->ino;
 	skip_record(box);
 }
 

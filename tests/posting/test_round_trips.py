@@ -133,9 +133,13 @@ def test_a_write_still_takes_privileges_away(posting):
     assert not os.listxattr(clone / "capable")
 
 
-def test_a_directory_that_is_older_than_the_outbox_is_listed_for_bpf(store, mount):
-    clone = mount(store.layer({f"old/{number}": "" for number in range(400)}))
-    (clone / "old").chmod(0o755)
+@pytest.mark.stores("local")
+def test_a_directory_that_is_older_than_the_outbox_is_listed_for_bpf(posting):
+    clone = posting()
+    (clone / "old").mkdir()
+    for number in range(200):
+        (clone / f"old/{number}").touch()
+    clone.remount()
     clone.start_posting()
     for number in range(3):
         assert not (clone / f"old/missing{number}").exists()

@@ -36,6 +36,12 @@ static int stamp(struct posting *posting, uint64_t id, unsigned int what)
 	return id ? accept_gone(posting, posting->ops->stamp(posting->tree, id, what)) : 0;
 }
 
+/* Setting a time costs as much as a small write. */
+static int stamp_node(struct posting *posting, const struct fusebpf_post *post)
+{
+	return stamp(posting, post->node, post->is_followed ? 0 : CHANGE_MTIME);
+}
+
 static int find_made(struct posting *posting, const struct fusebpf_post *post, int err,
 		     struct tree_entry *entry)
 {
@@ -79,7 +85,7 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 	if (err)
 		return err;
 	err = keep_group(posting, post, &entry.attr) ?: stamp(posting, post->child, CHANGE_TIMES);
-	err = err ?: stamp(posting, post->node, CHANGE_MTIME);
+	err = err ?: stamp_node(posting, post);
 	if (!err && post->handle)
 		err = CALL(posting, open, post->child, (int)post->flags, &opened);
 	return uncount_if(err, posting, post);
@@ -91,7 +97,7 @@ static int stamp_names(struct posting *posting, const struct fusebpf_post *post)
 
 	if (!err && post->new_dir != post->node)
 		err = stamp(posting, post->new_dir, CHANGE_MTIME);
-	return err ?: stamp(posting, post->node, CHANGE_MTIME);
+	return err ?: stamp_node(posting, post);
 }
 
 static int apply_link(struct posting *posting, const struct fusebpf_post *post)
@@ -136,7 +142,7 @@ static int apply_write(struct posting *posting, const struct fusebpf_post *post)
 		rest.size -= done;
 		rest.offset += done;
 	}
-	return stamp(posting, post->node, CHANGE_MTIME);
+	return stamp_node(posting, post);
 }
 
 static int apply_setattr(struct posting *posting, const struct fusebpf_post *post)
