@@ -72,7 +72,7 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 #define POST_OPCODES                                                                             \
 	(OPCODE(FUSE_CREATE) | OPCODE(FUSE_MKDIR) | OPCODE(FUSE_SYMLINK) | OPCODE(FUSE_LINK) |   \
 	 OPCODE(FUSE_UNLINK) | OPCODE(FUSE_RMDIR) | OPCODE(FUSE_RENAME) | OPCODE(FUSE_RENAME2) | \
-	 OPCODE(FUSE_WRITE) | OPCODE(FUSE_SETATTR) | OPCODE(FUSE_RELEASE) | OPCODE(FUSE_FORGET))
+	 OPCODE(FUSE_WRITE) | OPCODE(FUSE_SETATTR) | OPCODE(FUSE_FORGET))
 
 /* What is published knows nothing of posts, so a node that has a slot in the outbox hides it. */
 __noinline int ask_outbox(__u64 *args __arg_ctx, __u32 key)
@@ -89,7 +89,7 @@ __noinline int ask_outbox(__u64 *args __arg_ctx, __u32 key)
 	box.grant = grant_slot(&box, box.ctx->nodeid);
 	if (!box.grant || READ_ONCE(box.grant->id) != box.ctx->nodeid)
 		return NOT_GRANTED;
-	if (OPCODE(opcode) & POST_OPCODES)
+	if ((OPCODE(opcode) & POST_OPCODES) || opcode == FUSE_RELEASE)
 		return post_request(&box, opcode);
 	return answer_granted(&box, opcode);
 }

@@ -228,21 +228,23 @@ static ssize_t read_request(int fd, void *buffer, size_t size, void *context)
 	return read(fd, buffer, size);
 }
 
+/* Its node id, or 0. Where a request about a name gets more than a header, that is an entry. */
+static uint64_t entry_in_reply(const struct posting_request *request, const struct iovec *parts,
+			       int count)
+{
+	if (count < 2 || (!request->target.names[0] && request->opcode != FUSE_LOOKUP))
+		return 0;
+	return ((const struct fuse_entry_out *)parts[1].iov_base)->nodeid;
+}
+
 ssize_t session_write(int fd, struct iovec *parts, int count, void *context)
 {
 	const struct fuse_out_header *header = parts[0].iov_base;
 	const struct session *session = context;
 
-	if (serving && header->unique == serving->unique) {
-		/* Where these reply with more than a header, that is an entry. */
-		bool is_of_name =
-			serving->posting.target.names[0] || serving->posting.opcode == FUSE_LOOKUP;
-		const struct fuse_entry_out *entry =
-			count > 1 && is_of_name ? parts[1].iov_base : NULL;
-
+	if (serving && header->unique == serving->unique)
 		posting_end(session->posting, &serving->posting, header->error,
-			    entry ? entry->nodeid : 0);
-	}
+			    entry_in_reply(&serving->posting, parts, count));
 	if (ring_take_reply(fd, parts, count))
 		return header->len;
 	if (session->init_flags2 && header->unique == session->init_unique && !header->error)
