@@ -83,10 +83,10 @@ struct outbox_slot {
 	struct granted_name name; /* in the order of allocation */
 };
 
-/* Ids that count up share no slot until the table is full. */
+/* Ids that count up share no slot until the table is full. Each range starts at its own. */
 static inline __u32 grant_index(__u64 id, __u32 slots)
 {
-	return (id + (id >> 24) * 0x9e3779b1U) & (slots - 1);
+	return (id + ((id >> 24) * 0x9e3779b97f4a7c15ULL >> 40)) & (slots - 1);
 }
 
 /* A name is hashed a word at a time, padded with zeros, up to its last word that is not 0. */

@@ -24,6 +24,7 @@
 #define TRUST_BYTES (256 << 10)
 
 static bool can_leave_root;
+static __thread bool is_allowed;
 
 int root_reserve_give_up(void)
 {
@@ -38,6 +39,11 @@ int root_reserve_give_up(void)
 	return syscall(SYS_capset, &header, sets) ? -errno : 0;
 }
 
+void root_reserve_allow(bool allows)
+{
+	is_allowed = allows;
+}
+
 bool root_reserve_is_near(int fd, uint64_t dev, size_t size)
 {
 	static __thread struct sample {
@@ -47,6 +53,8 @@ bool root_reserve_is_near(int fd, uint64_t dev, size_t size)
 	struct statfs st;
 	uint64_t now;
 
+	if (is_allowed)
+		return false;
 	/* A filesystem without a device may have to ask a server for its space. */
 	if (!can_leave_root || !major(dev) || size > TRUST_BYTES)
 		return true;

@@ -36,6 +36,8 @@ int root_reserve_give_up(void);
  * blocks. To change the user and back takes longer than a small write.
  */
 bool root_reserve_is_near(int fd, uint64_t dev, size_t size);
+/* While it @allows, that is false for the calling thread: its writes have been acknowledged. */
+void root_reserve_allow(bool allows);
 bool root_reserve_is_ext4(int fd);
 bool root_reserve_leave_root(void);
 void root_reserve_return_to_root(const bool *has_left);

@@ -36,7 +36,8 @@ static int inherit(struct creation *creation, const struct tree_caller *caller)
 {
 	int err = node_open(creation->dir, &creation->dir_obj);
 
-	if (err)
+	/* A directory that hands something down has no grant. */
+	if (err || posted_is_applying())
 		return err;
 	creation->acl_size =
 		inherit_from(creation->dir_obj, caller->umask, &creation->attr, &creation->acl);

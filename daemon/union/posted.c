@@ -2,6 +2,7 @@
 #include "union/posted.h"
 
 #include "base/deadline.h"
+#include "host/root_reserve.h"
 #include "layer/number.h"
 
 static _Thread_local const struct tree_post *current;
@@ -87,6 +88,7 @@ static void set_post(struct tree *tree, const struct tree_post *post)
 
 	current = post;
 	fs->has_posts = true;
+	root_reserve_allow(post);
 	if (fs->staged)
 		staged_set_promise(post, post ? stored_number(fs, post) : 0);
 }

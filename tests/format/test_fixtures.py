@@ -16,7 +16,7 @@ from staged.log import Log
 FIXTURES = [(n, writer) for n in range(1, archive.VERSION + 1) for writer in archive.WRITERS]
 # A reader of the same version may ignore these, so its released fixtures lack them.
 IGNORABLE_MARKERS = {"tenantfs.image", "tenantfs.implied", "tenantfs.proof"}
-IGNORABLE_MARKERS |= {"tenantfs.staging", "tenantfs.number"}
+IGNORABLE_MARKERS |= {"tenantfs.staging", "tenantfs.number", "tenantfs.counter"}
 
 pytestmark = pytest.mark.guest_once
 

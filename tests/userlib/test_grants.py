@@ -107,7 +107,7 @@ def test_a_file_of_the_filesystem_is_changed_once_it_and_its_name_are_granted(ne
 
 
 def slot_of(node, slots):
-    return (node + (node >> 24) * 0x9E3779B1) % slots
+    return (node + ((node >> 24) * 0x9E3779B97F4A7C15 % 2**64 >> 40)) % slots
 
 
 def test_a_directory_counts_its_grants_until_it_has_names(box):

@@ -78,12 +78,13 @@ static void end_turn(struct posting *posting)
 static void renew_ids(struct posting *posting)
 {
 	uint64_t slots = posting->setup.room->outbox_size / FUSEBPF_BYTES_PER_SLOT;
+	/* The daemon's own ids follow these, and are to take the slots of old nodes, not of new ones. */
+	uint64_t count = 2 * slots - slots / 4;
 	struct tree_ids ids;
 
 	if (fusebpf_get_ids_left(posting->box) < slots / 2 &&
-	    !posting->ops->reserve_ids(posting->tree, 2 * slots, &ids))
-		fusebpf_grant_ids(posting->box, ids.first_id, ids.first_ino, ids.ino_step,
-				  2 * slots);
+	    !posting->ops->reserve_ids(posting->tree, count, &ids))
+		fusebpf_grant_ids(posting->box, ids.first_id, ids.first_ino, ids.ino_step, count);
 }
 
 /* With the turn, so that no post is dropped between measuring the room and granting it. */
