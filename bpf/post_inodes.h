@@ -11,6 +11,8 @@
 #include "answer_granted.h"
 
 #define NS_PER_SECOND 1000000000ULL
+/* Every store has the times from 1970 up to this. */
+#define MAX_SECONDS 0x7fffffffULL
 #define SECTOR_SIZE 512
 #define PERMISSION_BITS 07777
 
@@ -59,7 +61,8 @@ static __noinline int take_write(struct outbox *box, struct post *post)
 	__u64 size;
 
 	if (!read_header(box->ctx, &in, sizeof(in)) || in.size != post->sizes[0] ||
-	    (in.write_flags & (FUSE_WRITE_CACHE | FUSE_WRITE_LOCKOWNER)) || in.offset > attr->size)
+	    (in.write_flags & (FUSE_WRITE_CACHE | FUSE_WRITE_LOCKOWNER)) ||
+	    in.offset > attr->size || attr->atime > MAX_SECONDS)
 		return FUSE_BPF_PASS;
 	size = max(attr->size, in.offset + in.size);
 	if (size > box->credit->max_file_size ||
@@ -69,6 +72,7 @@ static __noinline int take_write(struct outbox *box, struct post *post)
 	attr->blocks += (whole_blocks(size) - whole_blocks(attr->size)) / SECTOR_SIZE;
 	attr->size = size;
 	stamp_mtime(box->grant, post->time);
+	post->atime = attr->atime * NS_PER_SECOND + attr->atimensec;
 	post->flags = in.flags;
 	post->handle = in.fh;
 	post->offset = in.offset;
@@ -79,8 +83,6 @@ static __noinline int take_write(struct outbox *box, struct post *post)
 #define POSTED_ATTRS (FATTR_MODE | FATTR_UID | FATTR_GID | FATTR_ATIME | FATTR_MTIME)
 /* A granted node has no set-id bits to clear. */
 #define IGNORED_ATTRS (FATTR_ATIME_NOW | FATTR_MTIME_NOW | FATTR_FH | FATTR_KILL_SUIDGID)
-/* Every store has the times from 1970 up to this. */
-#define MAX_SECONDS 0x7fffffffULL
 
 static __noinline int take_setattr(struct outbox *box, struct post *post)
 {

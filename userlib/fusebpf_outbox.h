@@ -62,7 +62,7 @@ struct fusebpf_post {
 	/* What @name leads or led to. A new name, but for that of a RENAME, counts as a lookup. */
 	uint64_t child;
 	uint64_t replaced; /* by a RENAME */
-	/* A new child's number, mode and owners; or what a SETATTR sets */
+	/* A new child's number, mode and owners; what a SETATTR sets; or the atime at a WRITE */
 	struct stat attr;
 
 	uint64_t handle; /* of CREATE, WRITE and RELEASE */
@@ -70,7 +70,8 @@ struct fusebpf_post {
 	size_t length;
 	uint64_t offset;
 	uint64_t lookups; /* of a FORGET */
-	bool is_followed; /* a later post moves the mtime of @node again, so this one need not */
+	/* A later post moves the mtime of @node, or of @child, so this one need not set their times. */
+	bool is_followed, child_is_followed;
 };
 
 /* A position after all posts so far. */

@@ -55,12 +55,11 @@ static bool moves_mtime(const struct post *post)
 	       post->opcode != FUSE_FORGET;
 }
 
-static bool is_followed(const struct fusebpf_outbox *box, uint64_t end)
+static bool is_followed(const struct fusebpf_outbox *box, uint64_t end, uint64_t node)
 {
 	unsigned long position = *box->consumer;
-	uint64_t node = post_at(box, position)->node;
 
-	for (int i = 0; i < LOOKAHEAD; i++) {
+	for (int i = 0; node && i < LOOKAHEAD; i++) {
 		position = position_after(box, position);
 		if ((long)(end - position) <= 0 ||
 		    (__atomic_load_n(header_at(box, position), __ATOMIC_ACQUIRE) &
@@ -126,7 +125,8 @@ int fusebpf_outbox_peek(struct fusebpf_outbox *box, uint64_t end, struct fusebpf
 			skip_record(box);
 		} else {
 			decode(post_at(box, *box->consumer), post);
-			post->is_followed = is_followed(box, end);
+			post->is_followed = is_followed(box, end, post->node);
+			post->child_is_followed = is_followed(box, end, post->child);
 			return 0;
 		}
 	}

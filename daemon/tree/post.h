@@ -26,7 +26,7 @@ struct tree_grant {
 
 /* A change that its caller has been promised. */
 struct tree_post {
-	struct timespec time;
+	struct timespec time, atime;
 	uint64_t id, ino; /* from reserve_ids(), if it makes an object */
 };
 
@@ -45,7 +45,7 @@ struct tree_post_ops {
 	 */
 	void (*set_post)(struct tree *tree, const struct tree_post *post);
 	/*
-	 * Give a node the post's time as its ctime, and as those of CHANGE_TIMES in @what. The post's
+	 * Give a node the post's time as its ctime, and the times of CHANGE_TIMES in @what. The post's
 	 * new object gets its inode number too. It may be repeated.
 	 */
 	int (*stamp)(struct tree *tree, uint64_t id, unsigned int what);

@@ -107,7 +107,7 @@ static int give_number(struct node *node, struct store_obj *obj)
 
 static int stamp(struct tree *tree, uint64_t id, unsigned int what)
 {
-	const struct attr times = { .atime = current->time, .mtime = current->time };
+	const struct attr times = { .atime = current->atime, .mtime = current->time };
 	autoput_node struct node *node = NULL;
 	autoput struct store_obj *obj = NULL;
 	int err = node_get(union_of(tree), id, &node);
@@ -115,13 +115,13 @@ static int stamp(struct tree *tree, uint64_t id, unsigned int what)
 	if (err)
 		return err;
 	node->cell->posted_ctime_ns = timespec_to_ns(current->time);
-	if (!what)
+	if (!what && id != current->id)
 		return 0;
 	guard_read(&node->fs->tree_lock);
 	err = node_open(node, &obj);
 	if (!err && id == current->id)
 		err = give_number(node, obj);
-	return err ?: store_change(obj, &times, what);
+	return err || !what ? err : store_change(obj, &times, what);
 }
 
 static void note_loss(struct tree *tree, uint64_t id, int err)

@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from harness.programs import run
-from staged.log import _hash
+from staged.log import hash_of
 
 pytestmark = [pytest.mark.stores("local"), pytest.mark.once]
 
@@ -22,7 +22,7 @@ def shown(index):
 def test_a_number_counts_only_on_the_object_that_was_given_it(store, mount):
     upper, key, number = store.layer({"dir/file": "text"}), 0x1234, 77
     own = (upper / "dir/file").stat().st_ino
-    (check,) = struct.unpack("<Q", _hash(struct.pack("<QQ", number, own), key))
+    (check,) = struct.unpack("<Q", hash_of(struct.pack("<QQ", number, own), key))
     os.setxattr(upper.path, COUNTER, b"%016x %016x" % (key, number + 1))
     os.setxattr(upper / "dir/file", NUMBER, b"%016x %016x" % (number, check))
     run("cp", "-a", upper / "dir/file", upper / "dir/copy")

@@ -34,6 +34,7 @@ def test_what_was_seen_before_the_daemon_had_it_stays_true(posting, new_tenant):
         make_changes(clone.path)
         (clone / "dir/link").unlink()
         before = tree.snapshot(clone / "dir")
+        atime = (clone / "dir/pieces").stat().st_atime_ns
         held = [os.open(clone / "dir" / name, os.O_PATH) for name in before]
     # The successor has no grants, so these answers are the daemon's own.
     clone.tenant.fail_over()
@@ -44,6 +45,7 @@ def test_what_was_seen_before_the_daemon_had_it_stays_true(posting, new_tenant):
         os.close(fd)
     clone.remount()
     assert not tree.differences(tree.snapshot(clone / "dir"), before, ignore={"ctime"})
+    assert (clone / "dir/pieces").stat().st_atime_ns == atime
 
 
 @pytest.mark.guest_once

@@ -26,7 +26,7 @@ def format_version(upper):
     return int(os.getxattr(upper.path, "trusted.overlay.tenantfs.format"))
 
 
-def _hash(data, seed):
+def hash_of(data, seed):
     return struct.pack("<Q", _XXH3(data, len(data), seed))
 
 
@@ -89,7 +89,7 @@ class Log:
             claimed, durable, size = _RECORD.unpack_from(rest)
             if claimed != position or not 0 < size <= len(rest):
                 break
-            if rest[:8] != _hash(bytes(rest[8:size]), self.id):
+            if rest[:8] != hash_of(bytes(rest[8:size]), self.id):
                 break
             self.records.append(Record(position, position + size, durable))
             self.records[-1].read_items(rest[_RECORD.size : size])
@@ -112,11 +112,11 @@ class Log:
     def renumber(self, numbers):
         """Make it fit a copy of its layer. `numbers` has the new inode number for each old one."""
         head = _replace_words((self.directory / "head").read_bytes()[:-8], numbers)
-        (self.directory / "head").write_bytes(head + _hash(head, 0))
+        (self.directory / "head").write_bytes(head + hash_of(head, 0))
         for record in self.records:
             rest = self.data[record.position + 8 - self.start : record.end - self.start]
             rest = _replace_words(rest, numbers)
-            self.overwrite(record.position, _hash(rest, self.id) + rest)
+            self.overwrite(record.position, hash_of(rest, self.id) + rest)
 
     def _used_end(self):
         return self.start + len(self.data.rstrip(b"\0"))

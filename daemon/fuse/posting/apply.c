@@ -39,7 +39,9 @@ static int stamp(struct posting *posting, uint64_t id, unsigned int what)
 /* Setting a time costs as much as a small write. */
 static int stamp_node(struct posting *posting, const struct fusebpf_post *post)
 {
-	return stamp(posting, post->node, post->is_followed ? 0 : CHANGE_MTIME);
+	unsigned int what = post->opcode == FUSE_WRITE ? CHANGE_TIMES : CHANGE_MTIME;
+
+	return stamp(posting, post->node, post->is_followed ? 0 : what);
 }
 
 static int find_made(struct posting *posting, const struct fusebpf_post *post, int err,
@@ -76,6 +78,8 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 {
 	const struct tree_caller caller = { .uid = post->attr.st_uid, .gid = post->attr.st_gid };
 	const struct tree_object object = { .mode = post->attr.st_mode, .target = post->target };
+	/* That sets both times. A change in a new directory sets only its mtime. */
+	bool awaits_write = post->opcode == FUSE_CREATE && post->child_is_followed;
 	struct tree_opened opened;
 	struct tree_entry entry;
 	int err = CALL(posting, create, &caller, (struct tree_name){ post->node, post->name },
@@ -84,7 +88,8 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 	err = find_made(posting, post, err, &entry);
 	if (err)
 		return err;
-	err = keep_group(posting, post, &entry.attr) ?: stamp(posting, post->child, CHANGE_TIMES);
+	err = keep_group(posting, post, &entry.attr) ?:
+		      stamp(posting, post->child, awaits_write ? 0 : CHANGE_TIMES);
 	err = err ?: stamp_node(posting, post);
 	if (!err && post->handle)
 		err = CALL(posting, open, post->child, (int)post->flags, &opened);
@@ -192,8 +197,12 @@ static int apply(struct posting *posting, const struct fusebpf_post *post)
 
 int post_apply(struct posting *posting, const struct fusebpf_post *post)
 {
-	const struct tree_post promised = { post->time, post->attr.st_ino ? post->child : 0,
-					    post->attr.st_ino };
+	const struct tree_post promised = {
+		.time = post->time,
+		.atime = post->opcode == FUSE_WRITE ? post->attr.st_atim : post->time,
+		.id = post->attr.st_ino ? post->child : 0,
+		.ino = post->attr.st_ino,
+	};
 	int err;
 
 	posting->ops->set_post(posting->tree, &promised);
