@@ -71,7 +71,7 @@ struct fusebpf_post {
 	uint64_t offset;
 	uint64_t lookups; /* of a FORGET */
 	/* A later post moves the mtime of @node, or of @child, so this one need not set their times. */
-	bool is_followed, child_is_followed;
+	bool is_stamped_later, child_is_stamped_later;
 };
 
 /* A position after all posts so far. */

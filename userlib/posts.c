@@ -55,7 +55,7 @@ static bool moves_mtime(const struct post *post)
 	       post->opcode != FUSE_FORGET;
 }
 
-static bool is_followed(const struct fusebpf_outbox *box, uint64_t end, uint64_t node)
+static bool is_stamped_later(const struct fusebpf_outbox *box, uint64_t end, uint64_t node)
 {
 	unsigned long position = *box->consumer;
 
@@ -125,8 +125,8 @@ int fusebpf_outbox_peek(struct fusebpf_outbox *box, uint64_t end, struct fusebpf
 			skip_record(box);
 		} else {
 			decode(post_at(box, *box->consumer), post);
-			post->is_followed = is_followed(box, end, post->node);
-			post->child_is_followed = is_followed(box, end, post->child);
+			post->is_stamped_later = is_stamped_later(box, end, post->node);
+			post->child_is_stamped_later = is_stamped_later(box, end, post->child);
 			return 0;
 		}
 	}

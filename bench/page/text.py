@@ -135,6 +135,13 @@ HEADLINES = [
         ON_LOCAL,
         guest=True,
     ),
+    Headline(
+        "Write 1,024 small files, with the fast path",
+        "posting",
+        "Local: first burst, caller, ms",
+        ON_LOCAL[:1],
+        guest=True,
+    ),
     # Not the sum of the five: overlayfs copies the data for `chown -R`, which hides the other four.
     Headline("Untar Python's library on a local disk", "everyday", "Local: untar, ms", ON_LOCAL),
     Headline(

@@ -148,7 +148,8 @@ static bool may_stay(const struct turn *turn)
 
 	guard(&pool->lock);
 	return member->users[0] + member->users[1] == 1 && has_room(pool, member) &&
-	       !member->paused && member->joined && turn->phase == member->phase;
+	       pool->busy < pool->threads && !member->paused && member->joined &&
+	       turn->phase == member->phase;
 }
 
 /* False if the member has gone. */

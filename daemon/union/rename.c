@@ -54,6 +54,9 @@ static int check(struct renaming *renaming, unsigned int flags)
 		return err;
 	if (flags & RENAME_NOREPLACE)
 		return -EEXIST;
+	/* The kernel has checked this, unless a create that failed has left it a name that it lacks. */
+	if (S_ISDIR(target->type) != S_ISDIR(renaming->from.node->type))
+		return S_ISDIR(target->type) ? -EISDIR : -ENOTDIR;
 	return target == renaming->from.node ? 0 : readdir_check_empty(target);
 }
 

@@ -168,7 +168,7 @@ def test_the_service_fails_if_the_tenant_dies(own_tenant, start):
 
 
 @pytest.mark.spares_guest
-def test_a_tenant_that_a_mount_has_started_is_followed(own_tenant, start, store, mount):
+def test_a_tenant_that_a_mount_has_started_is_stamped_later(own_tenant, start, store, mount):
     mount(store.layer(), tenant=own_tenant)
     service = start(replaces_daemon=True)
     assert cgroups.name_of(own_tenant.pid) == own_tenant.cgroup.name

@@ -11,7 +11,7 @@ from crash.backlogs import assert_clean
 from crash.shim import Fault, Shim, Steps
 from failover.crashes import Crashes
 from harness import kernel, tree
-from harness.programs import run
+from harness.programs import run, wait_until
 from limits.usage import assert_exact
 from model.effort import patient, scaled
 from model.syscalls import opened
@@ -101,6 +101,19 @@ def test_a_restart_keeps_the_posts(posting, new_tenant):
     clone.drop_caches()
     assert_tree(clone / "tree", seen)
     clone.start_posting()
+
+
+@pytest.mark.guest_once
+def test_the_first_post_after_a_restart_is_no_repeat(posting, new_tenant):
+    clone = posting(tenant=new_tenant(outbox_size="1M"))
+    clone.tenant.restart()
+    for name in itertools.count():
+        with clone.tenant.counting() as counts, opened(clone / str(name), os.O_WRONLY | os.O_CREAT):
+            os.statvfs(clone.path)
+        (clone / str(name)).unlink()
+        if counts.answers["release"]:
+            break
+    wait_until(lambda: not clone.leftovers(), "the deleted files to go")
 
 
 @pytest.mark.stores("local")

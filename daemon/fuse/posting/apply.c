@@ -41,7 +41,7 @@ static int stamp_node(struct posting *posting, const struct fusebpf_post *post)
 {
 	unsigned int what = post->opcode == FUSE_WRITE ? CHANGE_TIMES : CHANGE_MTIME;
 
-	return stamp(posting, post->node, post->is_followed ? 0 : what);
+	return stamp(posting, post->node, post->is_stamped_later ? 0 : what);
 }
 
 static int find_made(struct posting *posting, const struct fusebpf_post *post, int err,
@@ -79,7 +79,7 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 	const struct tree_caller caller = { .uid = post->attr.st_uid, .gid = post->attr.st_gid };
 	const struct tree_object object = { .mode = post->attr.st_mode, .target = post->target };
 	/* That sets both times. A change in a new directory sets only its mtime. */
-	bool awaits_write = post->opcode == FUSE_CREATE && post->child_is_followed;
+	bool awaits_write = post->opcode == FUSE_CREATE && post->child_is_stamped_later;
 	struct tree_opened opened;
 	struct tree_entry entry;
 	int err = CALL(posting, create, &caller, (struct tree_name){ post->node, post->name },
@@ -218,7 +218,7 @@ void post_give_up(struct posting *posting, const struct fusebpf_post *post, int 
 	log_error("%s: a change that had been acknowledged is lost: %s", posting->setup.name,
 		  strerror(-err));
 	posting->ops->note_loss(posting->tree, post->node, err);
-	/* So that its next close() is told too. */
+	/* Or BPF would go on answering FLUSH with success. */
 	posting_revoke(posting, post->node);
 	snprintf(names, sizeof(names), "%s%c%s", post->name ?: "", 0, post->new_name ?: "");
 	guard(&posting->lock);

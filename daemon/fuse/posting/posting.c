@@ -159,8 +159,11 @@ static int apply_until(struct posting *posting, uint64_t end)
 	int err = 0;
 
 	while (!err && fusebpf_outbox_has(posting->box, end)) {
+		/* A post must not leave its times to one that a waiter does not wait for. */
+		uint64_t stop = MIN(posting->awaited_end ?: end, end);
+
 		pthread_mutex_unlock(&posting->lock);
-		err = apply_first(posting, end);
+		err = apply_first(posting, stop);
 		pthread_mutex_lock(&posting->lock);
 		if (posting->awaited_end && !fusebpf_outbox_has(posting->box, posting->awaited_end))
 			wake_waiters(posting);
@@ -257,13 +260,13 @@ struct fusebpf_outbox *posting_take_outbox(struct posting *posting)
 	if (box && !posting->inherited)
 		fusebpf_revoke_all(box);
 	posting->box = NULL;
-	posting->has_room = posting->has_lost = false;
+	posting->has_room = posting->has_lost = posting->is_repeat = false;
 	return box;
 }
 
 void posting_drop_inherited(struct posting *posting)
 {
-	if (!posting || !posting->inherited || posting_flush(posting))
+	if (!posting || !posting->inherited || posting_has_posts(posting))
 		return;
 	fusebpf_enable(posting->setup.fast_path);
 	worker_retire(posting, posting_take_outbox(posting));

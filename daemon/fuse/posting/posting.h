@@ -40,7 +40,7 @@ struct posting;
 int posting_new(const struct posting_setup *setup, struct posting **out);
 /*
  * A predecessor's posts must be flushed before the fast path is enabled. Call this now and then, from
- * one thread: it enables that if the flush had failed, and frees the predecessor's outbox.
+ * one thread. Once they are gone it enables that, if the flush had failed, and frees their outbox.
  */
 void posting_drop_inherited(struct posting *posting);
 /* The connection on which to expire what a lost change has left cached, or -1. */

@@ -46,7 +46,7 @@ struct posting {
 	atomic_bool has_room; /* lock to change */
 	/* Under a limit it is also closed while a request may take the room that BPF has. */
 	atomic_bool is_limited; /* lock to change */
-	unsigned int takers; /* lock; such requests */
+	unsigned int takers; /* lock; such requests, which are all changes in progress */
 	int stop_err;
 	/* lock to change. By node id, so that a grant can tell that a change has crossed it. */
 	_Atomic uint32_t revocations[REVOCATION_COUNTERS];
