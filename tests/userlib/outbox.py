@@ -10,7 +10,6 @@ ROOT = 1
 LISTING, NO_XATTRS, PUBLISHED = 4, 8, 16
 BYTES_PER_SLOT = 512
 PLENTY = 2**64 - 1
-# The slot of this id is the one after the root's.
 FIRST_ID, FIRST_INO, INO_STEP = 2**48 + 2, 5000, 3
 WRITER = 9
 

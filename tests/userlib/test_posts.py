@@ -13,7 +13,17 @@ import pytest
 
 from model.syscalls import RENAME_EXCHANGE, RENAME_NOREPLACE, acting_as, renameat2
 
-from .outbox import FIRST_ID, FIRST_INO, INO_STEP, ROOT, WRITER, create, created, is_posted
+from .outbox import (
+    BYTES_PER_SLOT,
+    FIRST_ID,
+    FIRST_INO,
+    INO_STEP,
+    ROOT,
+    WRITER,
+    create,
+    created,
+    is_posted,
+)
 
 pytestmark = pytest.mark.hook
 
@@ -46,6 +56,7 @@ def test_each_change_is_posted_with_its_arguments(caching, new_box, is_sole_clie
         return {"child": FIRST_ID + number, "ino": ino, "mode": mode, "gid": 34}
 
     posts, directory, file = box.take(), FIRST_ID, FIRST_ID + 2
+    created_at = posts[2]["time"]
     for post in posts:
         del post["time"]
         if post["opcode"] in ("create", "write"):
@@ -54,8 +65,8 @@ def test_each_change_is_posted_with_its_arguments(caching, new_box, is_sole_clie
         ("mkdir", ROOT, {"name": "dir", **made(0, stat.S_IFDIR | 0o750)}),
         ("symlink", ROOT, {"name": "link", "target": "target", **made(1, stat.S_IFLNK | 0o777)}),
         ("create", ROOT, {"name": "file", "handle": WRITER, **made(2, stat.S_IFREG | 0o640)}),
-        ("write", file, {"handle": WRITER, "data": b"first"}),
-        ("write", file, {"handle": WRITER, "data": b"second", "offset": 3}),
+        ("write", file, {"handle": WRITER, "atime": created_at, "data": b"first"}),
+        ("write", file, {"handle": WRITER, "atime": created_at, "data": b"second", "offset": 3}),
         ("release", file, {"handle": WRITER}),
         ("setattr", file, {"flags": FATTR_MODE, "mode": stat.S_IFREG | 0o600}),
         ("setattr", file, {"flags": FATTR_UID | FATTR_GID, "uid": 56, "gid": 78}),
@@ -253,16 +264,18 @@ def test_a_file_grows_only_to_the_largest_size(new_box):
         ]
 
 
-def test_ids_run_out_and_new_ones_replace_those_that_are_left(box):
+def test_ids_run_out_and_new_ones_replace_those_that_are_left(new_box):
+    slots = 2048
+    box = new_box().start(slots * BYTES_PER_SLOT)
     box.do("grant_ids", FIRST_ID + 100, 700, 10, 2)
     assert box.call("ids_left") == 2
     assert box.mkdirs("first", "second", "third") == [True, True, False]
     assert box.call("ids_left") == 0
-    # The first of these has the root's slot, which a directory does not give up.
-    box.do("grant_ids", FIRST_ID - 1, 900, 10, 2)
+    # The first of these has the slot of `second`, which a directory does not give up.
+    box.do("grant_ids", FIRST_ID + 101 + slots, 900, 10, 2)
     assert box.mkdirs("third", "fourth") == [True, False]
     assert [(post["child"] - FIRST_ID, post["ino"]) for post in box.take()] == [
         (100, 700),
         (101, 710),
-        (0, 910),
+        (102 + slots, 910),
     ]
