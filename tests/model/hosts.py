@@ -98,6 +98,7 @@ class Host:
         self.name = tenant.name
         self._helpers = helpers
         self._kills = 0
+        self._started = []
         (boot_id := tenant.home / "boot_id").write_text(f"{uuid.uuid4()}\n")
         script = """echo "$0" >/proc/sys/kernel/hostname &&
             mount --bind "$1" /proc/sys/kernel/random/boot_id && echo up && read -r _"""
@@ -111,7 +112,9 @@ class Host:
 
     def start(self, *command, check=True):
         enter = "nsenter", f"--target={self._holder.pid}", "--uts", "--mount"
-        return self._helpers.submit(run, *enter, *command, env=self.tenant.env, check=check)
+        started = self._helpers.submit(run, *enter, *command, env=self.tenant.env, check=check)
+        self._started.append(started)
+        return started
 
     def run(self, *command, check=True):
         return self.start(*command, check=check).result()
@@ -156,7 +159,8 @@ class Host:
         return self.status()["mounts"][0]["state"] == "failed"
 
     def crash(self):
-        while self.tenant.processes():
+        # A program may still be waiting for a helper, and would start after the crash.
+        while not all(each.done() for each in self._started) or self.tenant.processes():
             self.tenant.abort()
         if self._holder.poll() is None:
             self._holder.communicate(timeout=60)
