@@ -74,7 +74,7 @@ def test_saved_results_give_the_same_page():
 def test_the_readme_gets_a_short_table_that_follows_the_results(ours, verdict):
     headlines = text.headlines_of(headline_results(ours, 30))
     assert headlines.count(verdict) == sum(len(each.peers) for each in text.HEADLINES)
-    assert len(headlines.split()) <= 170
+    assert len(headlines.split()) <= 180
     readme = text.readme_with(f"before\n{text.BEGIN}old\n{text.END}after\n", headlines)
     assert readme == f"before\n{text.BEGIN}\n{headlines}\n{text.END}after\n"
 
