@@ -178,10 +178,12 @@ static void serve(struct session *session, struct fuse_in_header *header, size_t
 	int err = posting_begin(session->posting, &request.posting);
 
 	serving = &request;
-	if (err)
+	if (err) {
+		posting_defer(session->posting, header);
 		refuse(session, header, err);
-	else if (!ops_answer_raw(session, header))
+	} else if (!ops_answer_raw(session, header)) {
 		dispatch(session, header, size);
+	}
 	serving = NULL;
 	/* A reply has ended it already, unless libfuse has refused the request by itself. */
 	request.posting.may_grant = false;

@@ -12,7 +12,7 @@ from crash.shim import Fault, Shim, Steps
 from failover.crashes import Crashes
 from harness import kernel, tree
 from harness.programs import run, wait_until
-from limits.usage import assert_exact
+from limits.usage import assert_exact, await_usage
 from model.effort import patient, scaled
 from model.syscalls import opened
 from posting.changes import make_changes
@@ -159,6 +159,33 @@ def test_a_post_waits_for_a_disk_that_has_filled_up_under_it(posting, new_tenant
     clone.tenant.sync()
     clone.remount()
     assert_tree(clone / "tree", seen)
+
+
+@pytest.mark.stores("local")
+def test_a_deleted_file_that_is_closed_while_a_post_waits_goes_afterwards(
+    posting, new_tenant, scratch
+):
+    shim = Shim(scratch)
+    clone = posting(tenant=new_tenant(env=shim.environment), options="size=1G")
+
+    def forgets():
+        requests = clone.tenant.stats()["ops"]
+        return requests["forget"]["upcalls"] + requests["batch_forget"]["upcalls"]
+
+    fd = os.open(clone / "deleted", os.O_WRONLY | os.O_CREAT)
+    os.write(fd, b"text")
+    (clone / "deleted").unlink()
+    clone.tenant.sync()
+    with shim.armed(Fault.FILL, 1):
+        with clone.tenant.daemon.stopped():
+            (clone / "stuck").mkdir()
+        with pytest.raises(OSError, match="No space left"):
+            os.statvfs(clone.path)
+        before = forgets()
+        os.close(fd)
+        wait_until(lambda: forgets() > before, "the kernel to forget the file")
+    (clone / "stuck").rmdir()
+    await_usage(clone, 0, 0)
 
 
 @pytest.mark.stores("local")

@@ -171,13 +171,11 @@ static int apply_until(struct posting *posting, uint64_t end)
 	return err;
 }
 
-int posting_flush(struct posting *posting)
+static int apply_all(struct posting *posting)
 {
 	uint64_t end, serial;
 	int err = 0;
 
-	if (!posting)
-		return 0;
 	guard(&posting->lock);
 	end = posting->box ? fusebpf_outbox_end(posting->box) : 0;
 	serial = posting->serial;
@@ -196,9 +194,25 @@ int posting_flush(struct posting *posting)
 	return err;
 }
 
+int posting_flush(struct posting *posting)
+{
+	int err;
+
+	if (!posting)
+		return 0;
+	err = apply_all(posting);
+	deferred_apply(posting);
+	return err;
+}
+
 uint64_t posting_count(const struct posting *posting)
 {
 	return posting ? posting->count : 0;
+}
+
+bool posting_has_posts_locked(const struct posting *posting)
+{
+	return posting->box && fusebpf_outbox_has(posting->box, fusebpf_outbox_end(posting->box));
 }
 
 bool posting_has_posts(struct posting *posting)
@@ -206,7 +220,7 @@ bool posting_has_posts(struct posting *posting)
 	if (!posting || !posting->box)
 		return false;
 	guard(&posting->lock);
-	return posting->box && fusebpf_outbox_has(posting->box, fusebpf_outbox_end(posting->box));
+	return posting_has_posts_locked(posting);
 }
 
 void posting_pause(struct posting *posting)
@@ -293,5 +307,6 @@ void posting_free(struct posting *posting)
 	if (!posting)
 		return;
 	worker_retire(posting, posting_take_outbox(posting));
+	free(posting->deferred);
 	free(posting);
 }

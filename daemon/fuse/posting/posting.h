@@ -35,6 +35,7 @@ struct posting_setup {
 	void *context;
 };
 
+struct fuse_in_header;
 struct posting;
 
 int posting_new(const struct posting_setup *setup, struct posting **out);
@@ -74,6 +75,8 @@ struct posting_request {
 
 /* Before it is served. After an error it must not be. */
 int posting_begin(struct posting *posting, struct posting_request *request);
+/* After that error. A RELEASE or FORGET then takes effect once the posts have been applied. */
+void posting_defer(struct posting *posting, const struct fuse_in_header *request);
 /*
  * After it is served and before its reply, while the kernel still holds its locks. @new_id is that of
  * the reply's entry, if it has one. It must follow even a posting_begin() that failed. A second

@@ -51,6 +51,10 @@ struct posting {
 	/* lock to change. By node id, so that a grant can tell that a change has crossed it. */
 	_Atomic uint32_t revocations[REVOCATION_COUNTERS];
 
+	/* deferred.c */
+	struct deferred *deferred; /* lock */
+	size_t deferred_count; /* lock */
+
 	/* worker.c */
 	_Atomic enum worker_state worker; /* lock to change */
 	pthread_t thread;
@@ -62,6 +66,7 @@ struct posting {
 
 /* posting.c. Under lock: open or close the outbox, as the state says. */
 void posting_update(struct posting *posting);
+bool posting_has_posts_locked(const struct posting *posting);
 /* Calls nest. */
 void posting_pause(struct posting *posting);
 /* It grants room first. */
@@ -92,6 +97,9 @@ int post_apply(struct posting *posting, const struct fusebpf_post *post);
 bool post_may_succeed_later(int err);
 /* Report that it will never be, and have the kernel forget that it was. */
 void post_give_up(struct posting *posting, const struct fusebpf_post *post, int err);
+
+/* deferred.c. Do what posting_defer() has put off, unless posts are waiting. */
+void deferred_apply(struct posting *posting);
 
 /* worker.c. A change that might have been posted was not. After some, it makes the outbox. */
 void worker_note_change(struct posting *posting, uint64_t node);
