@@ -28,7 +28,8 @@ struct credit {
 	__u64 max_file_size;
 	__u64 writer_handle; /* of a file that is created for writing */
 	__u32 max_post; /* bytes of names or data */
-	__u32 dir_size, dir_blocks; /* of a new directory */
+	__u32 dir_size; /* of a new directory */
+	__u32 block_size; /* a power of two, in which st_blocks is counted */
 	__u32 has_fine_clock;
 	__u32 padding[2];
 };
@@ -127,6 +128,13 @@ struct post {
 	__u32 cost; /* in bytes of credit */
 	__u32 sizes[2];
 };
+
+/* A rename may have to leave a marker that hides the old name. */
+static inline __u32 post_inode_cost(__u32 opcode)
+{
+	return opcode == FUSE_CREATE || opcode == FUSE_MKDIR || opcode == FUSE_SYMLINK ||
+	       opcode == FUSE_RENAME || opcode == FUSE_RENAME2;
+}
 
 static inline __u32 post_align(__u32 size)
 {

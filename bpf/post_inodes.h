@@ -34,8 +34,9 @@ static __always_inline void stamp_mtime(struct grant *grant, __u64 time)
 }
 
 /* The last check of a change, since it takes the credit if there is enough. */
-static __always_inline bool spend(struct outbox *box, struct post *post, __u32 bytes, __u32 inodes)
+static __always_inline bool spend(struct outbox *box, struct post *post, __u32 bytes)
 {
+	__u32 inodes = post_inode_cost(post->opcode);
 	struct credit *credit = box->credit;
 
 	if (credit->spent_bytes + bytes > credit->max_bytes ||
@@ -52,6 +53,13 @@ static __always_inline __u64 whole_blocks(__u64 size)
 	return (size + POST_BLOCK - 1) & ~(POST_BLOCK - 1ULL);
 }
 
+static __always_inline __u64 sectors_of(struct outbox *box, __u64 size)
+{
+	__u64 rest = box->credit->block_size - 1;
+
+	return ((size + rest) & ~rest) / SECTOR_SIZE;
+}
+
 /* A write that leaves a hole is passed, since only the store knows what blocks that takes. */
 static __noinline int take_write(struct outbox *box, struct post *post)
 {
@@ -66,10 +74,10 @@ static __noinline int take_write(struct outbox *box, struct post *post)
 		return FUSE_BPF_PASS;
 	size = max(attr->size, in.offset + in.size);
 	if (size > box->credit->max_file_size ||
-	    !spend(box, post, max(whole_blocks(size) - whole_blocks(attr->size), size - attr->size),
-		   0))
+	    !spend(box, post,
+		   max(whole_blocks(size) - whole_blocks(attr->size), size - attr->size)))
 		return FUSE_BPF_PASS;
-	attr->blocks += (whole_blocks(size) - whole_blocks(attr->size)) / SECTOR_SIZE;
+	attr->blocks += sectors_of(box, size) - sectors_of(box, attr->size);
 	attr->size = size;
 	stamp_mtime(box->grant, post->time);
 	post->atime = attr->atime * NS_PER_SECOND + attr->atimensec;

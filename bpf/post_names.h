@@ -92,7 +92,7 @@ static __always_inline void grant_new(struct outbox *box, struct grant *child, s
 		return;
 	attr->nlink = 2;
 	attr->size = credit->dir_size;
-	attr->blocks = credit->dir_blocks;
+	attr->blocks = credit->dir_size / SECTOR_SIZE;
 	child->flags |= GRANT_NAMES | GRANT_LISTING;
 	child->parent_ino = box->grant->attr.ino;
 	box->grant->attr.nlink++;
@@ -113,7 +113,7 @@ static __noinline int take_create(struct outbox *box, struct post *post)
 	    !place_find_free(box, post->opcode != FUSE_SYMLINK, &place))
 		return FUSE_BPF_PASS;
 	child = find_slot(box);
-	if (!child || !spend(box, post, POST_BLOCK, 1))
+	if (!child || !spend(box, post, POST_BLOCK))
 		return FUSE_BPF_PASS;
 	grant_new(box, child, post);
 	place_fill(box, box->grant, &place, child);
@@ -137,7 +137,7 @@ static __noinline int take_link(struct outbox *box, struct post *post)
 		return FUSE_BPF_PASS;
 	child = grant_find(box, post->child);
 	if (!child || !child->attr.nlink || child->attr.nlink >= MAX_LINKS ||
-	    !spend(box, post, POST_BLOCK, 0))
+	    !spend(box, post, POST_BLOCK))
 		return FUSE_BPF_PASS;
 	child->attr.nlink++;
 	stamp_ctime(child, post->time);
@@ -191,6 +191,8 @@ static __noinline int take_rename(struct outbox *box, struct post *post)
 		if (!replaced || replaced->id == child->id || is_dir(replaced) || in.flags)
 			return FUSE_BPF_PASS;
 	}
+	if (!spend(box, post, POST_BLOCK))
+		return FUSE_BPF_PASS;
 	if (replaced) {
 		post->replaced = replaced->id;
 		replaced->attr.nlink--;

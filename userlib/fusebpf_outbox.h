@@ -87,11 +87,13 @@ FUSEBPF_API void fusebpf_outbox_drop(struct fusebpf_outbox *box);
 /* What the filesystem is sure to accept, on top of the posts that it has dropped. */
 struct fusebpf_room {
 	size_t size; /* sizeof(struct fusebpf_room) */
-	uint64_t bytes; /* 4 KiB for a new name; for growth, its bytes or its new 4 KiB blocks */
-	uint64_t inodes;
+	uint64_t
+		bytes; /* 4 KiB for a new or moved name; for growth, its bytes or its new 4 KiB blocks */
+	uint64_t inodes; /* one for a new node, and for a rename, which may leave a marker */
 	uint64_t max_file_size;
 	uint64_t writer_handle; /* for each file that is created for writing; a reader's is 0 */
-	uint32_t dir_size, dir_blocks; /* as a new directory shows them */
+	uint32_t dir_size; /* of a new directory, whatever is put into it */
+	uint32_t block_size; /* st_blocks counts whole blocks of this power of two; 0 means 512 */
 	bool delays_unmount; /* umount(2) is to wait until the posts have been dropped */
 	bool has_fine_clock; /* its times are from CLOCK_REALTIME, and not the kernel's for inodes */
 };

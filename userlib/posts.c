@@ -138,7 +138,7 @@ void fusebpf_outbox_drop(struct fusebpf_outbox *box)
 	if (!fusebpf_outbox_has(box, fusebpf_outbox_end(box)))
 		return;
 	box->dropped_bytes += post_at(box, *box->consumer)->cost;
-	box->dropped_inodes += !!post_at(box, *box->consumer)->ino;
+	box->dropped_inodes += post_inode_cost(post_at(box, *box->consumer)->opcode);
 	skip_record(box);
 }
 
@@ -146,13 +146,13 @@ int fusebpf_grant_room(struct fusebpf_outbox *box, const struct fusebpf_room *ro
 {
 	struct credit *credit = box->credit;
 
-	if (!credit || !is_understood(room))
+	if (!credit || !is_understood(room) || !powerof2(room->block_size))
 		return -EINVAL;
 	/* Each field stands alone. With the lock, a thread that was preempted here would stop BPF. */
 	SET(credit->max_file_size, room->max_file_size);
 	SET(credit->writer_handle, room->writer_handle);
 	SET(credit->dir_size, room->dir_size);
-	SET(credit->dir_blocks, room->dir_blocks);
+	SET(credit->block_size, MAX(room->block_size, S_BLKSIZE));
 	SET(credit->delays_unmount, room->delays_unmount);
 	SET(credit->has_fine_clock, room->has_fine_clock);
 	SET(credit->max_bytes, box->dropped_bytes + MIN(room->bytes, INT64_MAX));

@@ -56,6 +56,7 @@ struct store_room staged_get_room(struct staged *store)
 		.bytes = MIN(whole(left[STORE_BYTES]), pace_room(store)),
 		.inodes = whole(left[STORE_INODES]),
 		.file_size = store->allowance.file_size,
+		.block_size = S_BLKSIZE,
 		.is_limited = !isinf(left[STORE_BYTES]) || !isinf(left[STORE_INODES]),
 	};
 }

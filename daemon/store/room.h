@@ -10,7 +10,7 @@
 struct store_room {
 	uint64_t bytes, inodes;
 	uint64_t file_size; /* the largest */
-	uint32_t dir_size, dir_blocks; /* of a new directory */
+	uint32_t block_size; /* the unit in which a file's st_blocks grows */
 	bool is_limited; /* by a quota, to which these figures leave no margin */
 };
 

@@ -37,8 +37,8 @@ void grant_get_room(struct tree *tree, struct tree_room *room)
 	room->granted.inodes = store.inodes;
 	room->granted.max_file_size = store.file_size;
 	room->granted.writer_handle = FIRST_WRITER;
-	room->granted.dir_size = store.dir_size;
-	room->granted.dir_blocks = store.dir_blocks;
+	room->granted.dir_size = NODE_DIR_SIZE;
+	room->granted.block_size = store.block_size;
 	/* After an unmount, programs read a local layer directly. */
 	room->granted.delays_unmount = !fs->staged;
 	room->granted.has_fine_clock = fs->staged;
@@ -76,20 +76,28 @@ static bool has_plain_xattrs(struct node *node, uint32_t *flags)
 	return length >= 0;
 }
 
-static uint64_t count_names(struct node *dir, const struct attr *attr)
+static bool count_upper_names(struct node *dir, uint64_t *count)
 {
 	autoput struct store_obj *obj = NULL;
-	uint64_t upper = attr->size / BYTES_PER_NAME;
+	struct attr stored;
 
-	if (dir->fs->staged && (node_open(dir, &obj) || !staged_count_names(obj, &upper)))
-		return UINT64_MAX;
-	return upper + (dir->lower ? dir->lower->child_count : 0);
+	if (node_open(dir, &obj))
+		return false;
+	if (dir->fs->staged)
+		return staged_count_names(obj, count);
+	if (store_stat(obj, &stored))
+		return false;
+	*count = stored.size / BYTES_PER_NAME;
+	return true;
 }
 
-static void describe_dir(struct node *dir, const struct attr *attr, struct tree_grant *grant)
+static void describe_dir(struct node *dir, struct tree_grant *grant)
 {
 	guard_read(&dir->fs->tree_lock);
-	grant->names = count_names(dir, attr);
+	if (!count_upper_names(dir, &grant->names))
+		grant->names = UINT64_MAX;
+	else if (dir->lower)
+		grant->names += dir->lower->child_count;
 	grant->granted.parent_ino = dir->names ? dir->names->dir->ino : dir->ino;
 	/* The image has an order of its own. */
 	if (!dir->lower)
@@ -110,6 +118,6 @@ bool grant_get(struct tree *tree, uint64_t id, struct tree_grant *grant)
 		return false;
 	grant->granted.attr = attr_to_stat(&attr);
 	if (S_ISDIR(node->type))
-		describe_dir(node, &attr, grant);
+		describe_dir(node, grant);
 	return true;
 }

@@ -92,6 +92,13 @@ void node_adjust(struct node *node, struct attr *attr)
 	if (node->lower && node_borrows(node))
 		attr->blocks =
 			layer_shown_blocks(attr, node_is_partial(node), node->lower->attr.blocks);
+	/* Each store has its own idea of these, which BPF could not foresee. */
+	if (S_ISDIR(node->type)) {
+		attr->size = NODE_DIR_SIZE;
+		attr->blocks = NODE_DIR_SIZE / S_BLKSIZE;
+	} else if (S_ISLNK(node->type) && !node->lower) {
+		attr->blocks = 0;
+	}
 	if (node->data == DATA_UNSIZED)
 		attr->size = node->borrowed_size;
 	guard(&node->fs->lock);

@@ -13,6 +13,9 @@
 #include "union/node_name.h"
 #include "union/node_state.h"
 
+/* What every directory of the upper layer shows, in bytes. */
+#define NODE_DIR_SIZE 4096
+
 /*
  * What a successor cannot learn of a node from the layers. Counts go up before a reply and down
  * after one, so a daemon's death can only leave them too high.

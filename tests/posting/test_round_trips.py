@@ -48,6 +48,26 @@ def test_what_was_seen_before_the_daemon_had_it_stays_true(posting, new_tenant):
     assert (clone / "dir/pieces").stat().st_atime_ns == atime
 
 
+def test_sizes_and_blocks_are_those_that_the_daemon_gives(posting):
+    clone = posting()
+    root = clone / "dir"
+
+    def shown():
+        found = {path: path.lstat() for path in (root, *root.iterdir())}
+        return {path.name: (each.st_size, each.st_blocks) for path, each in found.items()}
+
+    with clone.tenant.counting() as counts:
+        (root / "empty").mkdir(parents=True)
+        for size in 1, 59, 60, 200, 999:
+            (root / f"link{size}").symlink_to("t" * size)
+        for size in range(0, 10_000, 125):
+            (root / f"{size:080}").write_bytes(b"x" * size)
+        posted = shown()
+    assert not counts.upcalls
+    clone.remount()
+    assert shown() == posted
+
+
 @pytest.mark.guest_once
 def test_a_directory_of_the_image_shows_its_own_names_and_the_posted_ones(posting):
     clone = posting()

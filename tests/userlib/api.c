@@ -65,7 +65,7 @@ AT(fusebpf_room, inodes, 16);
 AT(fusebpf_room, max_file_size, 24);
 AT(fusebpf_room, writer_handle, 32);
 AT(fusebpf_room, dir_size, 40);
-AT(fusebpf_room, dir_blocks, 44);
+AT(fusebpf_room, block_size, 44);
 AT(fusebpf_room, delays_unmount, 48);
 AT(fusebpf_room, has_fine_clock, 49);
 AT(fusebpf_grant, attr, 8);

@@ -25,7 +25,7 @@
 #include "mirror.h"
 #include "syscalls.h"
 
-#define WORDS_MAX 10
+#define WORDS_MAX 11
 #define LINE_SIZE 8192
 #define SCRIPT_MAX 256
 #define RACERS 3

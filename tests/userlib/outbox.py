@@ -34,6 +34,7 @@ ROOM = {
     "dir_size": 1024,
     "delays_unmount": 0,
     "has_fine_clock": 0,
+    "block_size": 4096,
 }
 
 

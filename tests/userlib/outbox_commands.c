@@ -46,7 +46,10 @@ static uint64_t value(int index)
 	return number(3 + index);
 }
 
-/* grant_room BYTES INODES MAX_FILE_SIZE WRITER_HANDLE DIR_SIZE DELAYS_UNMOUNT HAS_FINE_CLOCK */
+/*
+ * grant_room BYTES INODES MAX_FILE_SIZE WRITER_HANDLE DIR_SIZE DELAYS_UNMOUNT HAS_FINE_CLOCK
+ * BLOCK_SIZE
+ */
 static int grant_room(void)
 {
 	LATER(fusebpf_room)
@@ -55,9 +58,9 @@ static int grant_room(void)
 			    .max_file_size = value(2),
 			    .writer_handle = value(3),
 			    .dir_size = value(4),
-			    .dir_blocks = value(4) / 512,
 			    .delays_unmount = value(5),
-			    .has_fine_clock = value(6) } };
+			    .has_fine_clock = value(6),
+			    .block_size = value(7) } };
 
 	GROW(room);
 	return fusebpf_grant_room(outbox->box, &room.known);

@@ -254,6 +254,17 @@ def test_inodes_run_out_but_a_link_needs_none(new_box):
     assert box.mkdirs("second", "third") == [True, False]
 
 
+def test_a_rename_needs_an_inode_for_the_marker_that_it_may_leave(new_box):
+    box = new_box().start(inodes=2)
+    create(box / "first")
+    assert is_posted(os.rename, box / "first", box / "second")
+    assert not is_posted(os.rename, box / "second", box / "third")
+    box.take()
+    assert box.grant_room(inodes=1) == 0
+    assert is_posted(os.rename, box / "second", box / "third")
+    assert box.mkdirs("dir") == [False]
+
+
 def test_a_file_grows_only_to_the_largest_size(new_box):
     box = new_box().start(max_file_size=10)
     with created(box / "file") as fd:

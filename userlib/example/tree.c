@@ -11,7 +11,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-/* BPF counts a file's blocks in this unit, and we must show the same. */
+/* BPF shows this for a new node, and we must show the same. */
 #define BLOCK_SIZE 4096
 
 struct node **nodes;
@@ -184,7 +184,7 @@ static int resize(struct node *file, size_t size)
 		memset(bytes + old_size, 0, size - old_size);
 	file->bytes = bytes;
 	file->attr.st_size = size;
-	file->attr.st_blocks = roundup(size, BLOCK_SIZE) / 512;
+	file->attr.st_blocks = howmany(size, S_BLKSIZE);
 	return 0;
 }
 

@@ -24,22 +24,10 @@ bool local_has_owner_quotas(struct store_obj *root)
 }
 
 /* Others, such as Btrfs, count links differently or can refuse a write with space to spare. */
-static bool describe_new_dir(const struct statfs *st, struct store_room *room)
+static bool is_foreseeable(const struct statfs *st)
 {
-	switch (st->f_type) {
-	case EXT4_SUPER_MAGIC:
-		room->dir_size = st->f_bsize;
-		room->dir_blocks = st->f_bsize / S_BLKSIZE;
-		return true;
-	case XFS_SUPER_MAGIC:
-		room->dir_size = 6;
-		return true;
-	case TMPFS_MAGIC:
-		room->dir_size = 40;
-		return true;
-	default:
-		return false;
-	}
+	return st->f_type == EXT4_SUPER_MAGIC || st->f_type == XFS_SUPER_MAGIC ||
+	       st->f_type == TMPFS_MAGIC;
 }
 
 static uint64_t share_of(uint64_t total, uint64_t available, uint64_t kept)
@@ -54,10 +42,10 @@ struct store_room local_get_room(struct store_obj *root)
 	struct attr attr;
 
 	/* ext4 has birth times where it has nanoseconds, and room in its inodes for a number. */
-	if (fstatfs(local_fd(root), &st) || (st.f_flags & ST_RDONLY) ||
-	    !describe_new_dir(&st, &room) || local_has_owner_quotas(root) ||
-	    store_stat(root, &attr) || !attr.btime.tv_sec)
+	if (fstatfs(local_fd(root), &st) || (st.f_flags & ST_RDONLY) || !is_foreseeable(&st) ||
+	    local_has_owner_quotas(root) || store_stat(root, &attr) || !attr.btime.tv_sec)
 		return (struct store_room){ 0 };
+	room.block_size = st.f_bsize;
 	room.bytes = share_of(st.f_blocks, st.f_bavail * st.f_bsize, FREE_BYTES);
 	room.inodes = share_of(st.f_files, st.f_ffree, FREE_INODES);
 	return room;
