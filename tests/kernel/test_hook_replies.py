@@ -166,9 +166,9 @@ def test_a_short_direct_read_leaves_the_rest_of_the_buffer_alone(conn, program, 
 
 
 @pytest.mark.parametrize("source", ["write", "backing"])
-@pytest.mark.parametrize(("present", "runs"), [(3, 1), (1, 2), (0, 2)])
-def test_a_direct_read_is_made_again_only_for_absent_pages(
-    conn, program, entry, stored, source, present, runs
+@pytest.mark.parametrize("present", [3, 1, 0])
+def test_a_direct_read_is_made_again_only_if_the_program_meets_an_absent_page(
+    conn, program, entry, stored, source, present
 ):
     conn.control.direct_io = True
     size = 3 * PAGE - 10
@@ -179,6 +179,7 @@ def test_a_direct_read_is_made_again_only_for_absent_pages(
         head = bytearray(b"\xee" * 7)
         assert os.readv(fd, [head, memory]) == size
         assert head + memory[: size - 7] == stored[:size]
+    runs = 2 if source == "write" and present < 3 else 1
     assert (script.runs, conn.upcalls(Op.READ)) == (runs, 0)
 
 
