@@ -11,7 +11,7 @@
 
 #include "protocol.h"
 
-/* What a new object or name is charged, and the unit in which a file grows. */
+/* What a new object or name is charged, and the unit in which growth is charged. */
 #define POST_BLOCK 4096
 
 /* One for each connection. @lock guards the outbox's table, and all of this but the room. */

@@ -70,7 +70,7 @@ struct fusebpf_post {
 	size_t length;
 	uint64_t offset;
 	uint64_t lookups; /* of a FORGET */
-	/* A later post moves the mtime of @node, or of @child, so this one need not set their times. */
+	/* A later post before @end moves the mtime of @node, or of @child. This one need not set it. */
 	bool is_stamped_later, child_is_stamped_later;
 };
 
@@ -87,8 +87,8 @@ FUSEBPF_API void fusebpf_outbox_drop(struct fusebpf_outbox *box);
 /* What the filesystem is sure to accept, on top of the posts that it has dropped. */
 struct fusebpf_room {
 	size_t size; /* sizeof(struct fusebpf_room) */
-	uint64_t
-		bytes; /* 4 KiB for a new or moved name; for growth, its bytes or its new 4 KiB blocks */
+	/* 4 KiB for a new or moved name; for growth, its bytes or its new 4 KiB blocks */
+	uint64_t bytes;
 	uint64_t inodes; /* one for a new node, and for a rename, which may leave a marker */
 	uint64_t max_file_size;
 	uint64_t writer_handle; /* for each file that is created for writing; a reader's is 0 */

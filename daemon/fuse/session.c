@@ -179,8 +179,9 @@ static void serve(struct session *session, struct fuse_in_header *header, size_t
 
 	serving = &request;
 	if (err) {
-		posting_defer(session->posting, header);
+		/* Reply first, or a successor could get a RELEASE that has taken effect. */
 		refuse(session, header, err);
+		posting_defer(session->posting, header);
 	} else if (!ops_answer_raw(session, header)) {
 		dispatch(session, header, size);
 	}

@@ -162,6 +162,19 @@ def test_a_post_waits_for_a_disk_that_has_filled_up_under_it(posting, new_tenant
 
 
 @pytest.mark.stores("local")
+def test_a_successor_tries_a_waiting_post_again_unasked(posting, new_tenant, scratch):
+    shim = Shim(scratch)
+    clone = posting(tenant=new_tenant(env=shim.environment))
+    clone.tenant.sync()
+    with shim.armed(Fault.FILL, 1):
+        with clone.tenant.without_daemon():
+            (clone / "late").mkdir()
+        assert not (clone.upper / "late").exists()
+    wait_until((clone.upper / "late").exists, "the post to be applied")
+    clone.start_posting()
+
+
+@pytest.mark.stores("local")
 def test_a_deleted_file_that_is_closed_while_a_post_waits_goes_afterwards(
     posting, new_tenant, scratch
 ):

@@ -78,7 +78,7 @@ static int apply_create(struct posting *posting, const struct fusebpf_post *post
 {
 	const struct tree_caller caller = { .uid = post->attr.st_uid, .gid = post->attr.st_gid };
 	const struct tree_object object = { .mode = post->attr.st_mode, .target = post->target };
-	/* That sets both times. A change in a new directory sets only its mtime. */
+	/* A later write sets both times. A change in a new directory would set only its mtime. */
 	bool awaits_write = post->opcode == FUSE_CREATE && post->child_is_stamped_later;
 	struct tree_opened opened;
 	struct tree_entry entry;

@@ -2,6 +2,8 @@
 /*
  * RELEASE and FORGET while a post is stuck. They must not overtake it, since it may need their
  * handle or node. Nor can they be refused, since the kernel would not send them again.
+ *
+ * The list dies with the daemon, which only leaves counts too high.
  */
 #include <linux/fuse.h>
 
@@ -14,7 +16,7 @@ struct deferred {
 	uint64_t value; /* a handle, or a number of lookups */
 };
 
-/* With no memory, the node stays until the unmount. */
+/* If memory runs out, the node stays until the unmount. */
 static void defer(struct posting *posting, struct deferred deferred)
 {
 	struct deferred *slot;
@@ -23,6 +25,7 @@ static void defer(struct posting *posting, struct deferred deferred)
 	slot = array_push(&posting->deferred, &posting->deferred_count);
 	if (slot)
 		*slot = deferred;
+	posting->deferred_until = posting_end_of_posts(posting);
 }
 
 void posting_defer(struct posting *posting, const struct fuse_in_header *request)
@@ -47,16 +50,18 @@ void posting_defer(struct posting *posting, const struct fuse_in_header *request
 	default:
 		break;
 	}
+	/* Another thread may have applied the posts meanwhile. */
+	deferred_apply(posting);
 }
 
-/* Returns how many there are in @out. With an empty ring, no post can need them. */
+/* Returns how many there are in @out. */
 static size_t take_if_due(struct posting *posting, struct deferred **out)
 {
 	size_t count;
 
 	guard(&posting->lock);
 	count = posting->deferred_count;
-	if (!count || posting_has_posts_locked(posting))
+	if (!count || posting_has_posts_before(posting, posting->deferred_until))
 		return 0;
 	posting->deferred_count = 0;
 	*out = take(&posting->deferred);

@@ -159,7 +159,7 @@ static int apply_until(struct posting *posting, uint64_t end)
 	int err = 0;
 
 	while (!err && fusebpf_outbox_has(posting->box, end)) {
-		/* A post must not leave its times to one that a waiter does not wait for. */
+		/* So that a waiter finds the times set. One that comes later may race with a post. */
 		uint64_t stop = MIN(posting->awaited_end ?: end, end);
 
 		pthread_mutex_unlock(&posting->lock);
@@ -171,24 +171,34 @@ static int apply_until(struct posting *posting, uint64_t end)
 	return err;
 }
 
+struct position posting_end_of_posts(const struct posting *posting)
+{
+	return (struct position){ posting->serial,
+				  posting->box ? fusebpf_outbox_end(posting->box) : 0 };
+}
+
+bool posting_has_posts_before(const struct posting *posting, struct position end)
+{
+	/* An outbox goes only when it is empty. */
+	return posting->box && end.serial == posting->serial &&
+	       fusebpf_outbox_has(posting->box, end.offset);
+}
+
 static int apply_all(struct posting *posting)
 {
-	uint64_t end, serial;
+	struct position end;
 	int err = 0;
 
 	guard(&posting->lock);
-	end = posting->box ? fusebpf_outbox_end(posting->box) : 0;
-	serial = posting->serial;
-	/* An outbox goes only when it is empty. */
-	while (!err && posting->box && serial == posting->serial &&
-	       fusebpf_outbox_has(posting->box, end)) {
+	end = posting_end_of_posts(posting);
+	while (!err && posting_has_posts_before(posting, end)) {
 		if (posting->is_turn_taken) {
-			posting->awaited_end = MIN(posting->awaited_end ?: end, end);
+			posting->awaited_end = MIN(posting->awaited_end ?: end.offset, end.offset);
 			pthread_cond_wait(&posting->progressed, &posting->lock);
 			continue;
 		}
 		posting->is_turn_taken = true;
-		err = apply_until(posting, end);
+		err = apply_until(posting, end.offset);
 		end_turn(posting);
 	}
 	return err;
@@ -210,17 +220,12 @@ uint64_t posting_count(const struct posting *posting)
 	return posting ? posting->count : 0;
 }
 
-bool posting_has_posts_locked(const struct posting *posting)
-{
-	return posting->box && fusebpf_outbox_has(posting->box, fusebpf_outbox_end(posting->box));
-}
-
 bool posting_has_posts(struct posting *posting)
 {
 	if (!posting || !posting->box)
 		return false;
 	guard(&posting->lock);
-	return posting_has_posts_locked(posting);
+	return posting_has_posts_before(posting, posting_end_of_posts(posting));
 }
 
 void posting_pause(struct posting *posting)
@@ -280,8 +285,12 @@ struct fusebpf_outbox *posting_take_outbox(struct posting *posting)
 
 void posting_drop_inherited(struct posting *posting)
 {
-	if (!posting || !posting->inherited || posting_has_posts(posting))
+	if (!posting || !posting->inherited)
 		return;
+	if (posting_has_posts(posting)) {
+		worker_retry_inherited(posting);
+		return;
+	}
 	fusebpf_enable(posting->setup.fast_path);
 	worker_retire(posting, posting_take_outbox(posting));
 	posting->inherited = false;

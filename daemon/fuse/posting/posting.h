@@ -41,7 +41,7 @@ struct posting;
 int posting_new(const struct posting_setup *setup, struct posting **out);
 /*
  * A predecessor's posts must be flushed before the fast path is enabled. Call this now and then, from
- * one thread. Once they are gone it enables that, if the flush had failed, and frees their outbox.
+ * one thread. If the flush had failed it tries again, and then enables that. It frees their outbox.
  */
 void posting_drop_inherited(struct posting *posting);
 /* The connection on which to expire what a lost change has left cached, or -1. */

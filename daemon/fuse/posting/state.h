@@ -14,7 +14,13 @@ enum worker_state {
 	WORKER_NONE,
 	WORKER_STARTING, /* a request is making the outbox */
 	WORKER_RUNNING,
+	WORKER_RETRYING, /* it tries once to apply a predecessor's posts */
 	WORKER_DONE, /* it has yet to be joined */
+};
+
+/* In the ring of one outbox. */
+struct position {
+	uint64_t serial, offset;
 };
 
 struct posting {
@@ -54,6 +60,7 @@ struct posting {
 	/* deferred.c */
 	struct deferred *deferred; /* lock */
 	size_t deferred_count; /* lock */
+	struct position deferred_until; /* lock; no later post can need them */
 
 	/* worker.c */
 	_Atomic enum worker_state worker; /* lock to change */
@@ -66,7 +73,9 @@ struct posting {
 
 /* posting.c. Under lock: open or close the outbox, as the state says. */
 void posting_update(struct posting *posting);
-bool posting_has_posts_locked(const struct posting *posting);
+/* These two are under lock too. */
+struct position posting_end_of_posts(const struct posting *posting);
+bool posting_has_posts_before(const struct posting *posting, struct position end);
 /* Calls nest. */
 void posting_pause(struct posting *posting);
 /* It grants room first. */
@@ -98,11 +107,13 @@ bool post_may_succeed_later(int err);
 /* Report that it will never be, and have the kernel forget that it was. */
 void post_give_up(struct posting *posting, const struct fusebpf_post *post, int err);
 
-/* deferred.c. Do what posting_defer() has put off, unless posts are waiting. */
+/* deferred.c. Do what posting_defer() has put off, unless it still has to wait. */
 void deferred_apply(struct posting *posting);
 
 /* worker.c. A change that might have been posted was not. After some, it makes the outbox. */
 void worker_note_change(struct posting *posting, uint64_t node);
+/* It does not wait, since the store may. */
+void worker_retry_inherited(struct posting *posting);
 /* No request is in progress. */
 void worker_stop(struct posting *posting);
 /* Free an outbox, which may be NULL. */

@@ -144,16 +144,44 @@ static int open_outbox(struct posting *posting)
 	return err;
 }
 
+/* Under lock. */
+static void join_if_done(struct posting *posting)
+{
+	if (posting->worker != WORKER_DONE)
+		return;
+	pthread_join(posting->thread, NULL);
+	posting->worker = WORKER_NONE;
+}
+
+static void *retry(void *argument)
+{
+	struct posting *posting = argument;
+
+	throttle_enter(&posting->flow);
+	posting_flush(posting);
+	guard(&posting->lock);
+	posting->worker = WORKER_DONE;
+	return NULL;
+}
+
+void worker_retry_inherited(struct posting *posting)
+{
+	guard(&posting->lock);
+	if (posting->is_stopped)
+		return;
+	join_if_done(posting);
+	if (posting->worker == WORKER_NONE &&
+	    !pthread_create(&posting->thread, NULL, retry, posting))
+		posting->worker = WORKER_RETRYING;
+}
+
 /* True if the caller is now the one to make an outbox. */
 static bool count_change(struct posting *posting)
 {
 	uint64_t now = monotonic_ns();
 
 	guard(&posting->lock);
-	if (posting->worker == WORKER_DONE) {
-		pthread_join(posting->thread, NULL);
-		posting->worker = WORKER_NONE;
-	}
+	join_if_done(posting);
 	if (posting->worker != WORKER_NONE || posting->inherited)
 		return false;
 	if (now > posting->last_change_ns + MAX_GAP_NS)
