@@ -140,6 +140,9 @@ def test_a_caller_that_is_killed_after_its_daemon_leaves_all_or_nothing(
     crashes.among = Steps.OF_A_REQUEST
     for step in itertools.count(1, scaled(guest=4, host=2, long=1)):
         clone = mount(image, checked=None)
+        if tenant.mode == "tiny":
+            # Or its first change would make an outbox, and wait for the stopped keeper to take it.
+            clone.start_posting()
         with (
             started("sh", "-c", "read _; exec mv file moved", cwd=clone) as child,
             crashes.at(step),
