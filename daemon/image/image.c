@@ -218,14 +218,23 @@ int image_resolve(struct image *image, const struct image_entry *dir, const char
 	return err;
 }
 
-int image_find_origin(struct image *image, const struct origin *origin, mode_t mode,
+/* After a reader's death an MDS may raise a file's mtime, though its ctime shows no change. */
+static bool has_same_time(const struct image *image, const struct image_entry *entry,
+			  const struct marks *copy)
+{
+	return timespeccmp(&entry->attr.mtime, &copy->origin.mtime, ==) ||
+	       (copy->has_proof && copy->proof.identity &&
+		copy->proof.identity == image_identity(image, entry));
+}
+
+int image_find_origin(struct image *image, const struct marks *copy, mode_t mode,
 		      const struct image_entry **out)
 {
-	int err = image_resolve(image, NULL, origin->path, out);
+	int err = image_resolve(image, NULL, copy->origin.path, out);
 	const struct attr *attr = !err && *out ? &(*out)->attr : NULL;
 
-	if (attr && (((attr->mode ^ mode) & S_IFMT) || attr->size != origin->size ||
-		     timespeccmp(&attr->mtime, &origin->mtime, !=)))
+	if (attr && (((attr->mode ^ mode) & S_IFMT) || attr->size != copy->origin.size ||
+		     !has_same_time(image, *out, copy)))
 		*out = NULL;
 	return err;
 }

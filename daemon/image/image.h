@@ -88,8 +88,8 @@ int image_find(struct image *image, const struct image_entry *dir, const char *n
 /* @path is as in a redirect: one name in @dir, or absolute. */
 int image_resolve(struct image *image, const struct image_entry *dir, const char *path,
 		  const struct image_entry **out);
-/* Only if the entry still is as @origin describes it, and of the type in @mode. */
-int image_find_origin(struct image *image, const struct origin *origin, mode_t mode,
+/* Only if the entry still is as the marks of its @copy describe it, and of the type in @mode. */
+int image_find_origin(struct image *image, const struct marks *copy, mode_t mode,
 		      const struct image_entry **out);
 /* A hash of the inodes that make up a file, as in struct proof. */
 uint64_t image_identity(const struct image *image, const struct image_entry *entry);

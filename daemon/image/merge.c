@@ -163,7 +163,7 @@ static int follow_redirect(struct image *image, struct draft *draft, const struc
 		err = image_resolve(below, NULL, path, &target);
 	origin = target;
 	if (!err && target && marks->origin_text && S_ISREG(mode))
-		err = image_find_origin(below, &marks->origin, mode, &origin);
+		err = image_find_origin(below, marks, mode, &origin);
 	if (err || !target || origin != target || ((target->attr.mode ^ mode) & S_IFMT))
 		return err;
 	if (S_ISREG(mode) &&
@@ -501,8 +501,7 @@ static int load_aliases(struct image *image, uint32_t layer)
 			continue;
 		err = add_alias(image, layer, copy, inode_key(layer, copy->attr.ino));
 		if (!err && below && copy->marks.origin_text)
-			err = image_find_origin(below, &copy->marks.origin, copy->attr.mode,
-						&origin);
+			err = image_find_origin(below, &copy->marks, copy->attr.mode, &origin);
 		if (!err && origin)
 			err = add_alias(image, layer, copy,
 					source_key(image_sources(below, origin)));

@@ -34,7 +34,7 @@ static int trace_file(struct image *image, const struct image_entry *parent,
 	int err = 0;
 
 	if (marks->origin_text)
-		err = image_find_origin(image, &marks->origin, entry->attr.mode, &origin);
+		err = image_find_origin(image, marks, entry->attr.mode, &origin);
 	if (err)
 		return err;
 	/* Outside the index, a copy is not the file that the origin's other names still show. */

@@ -51,7 +51,7 @@ static int add_count(struct recount *recount, struct layer_entry *copy)
 	int err = 0;
 
 	if (copy->marks.origin_text && !copy->marks.damaged)
-		err = image_find_origin(fs->image, &copy->marks.origin, copy->attr.mode, &origin);
+		err = image_find_origin(fs->image, &copy->marks, copy->attr.mode, &origin);
 	if (err || !origin || !proof_fails(fs, &copy->marks, origin) ||
 	    table_find(&recount->counts, origin->id))
 		return err;

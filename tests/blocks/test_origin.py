@@ -252,3 +252,13 @@ def test_overlayfs_does_not_show_the_origin_in_its_place(clone, scratch):
     options = f"metacopy=on,lowerdir={clone.upper.spec}:{clone.lowers[0].spec}"
     kernel.mount("overlay", scratch / "overlay", "overlay", 0, options)
     assert outcome(read, scratch / "overlay/dir/file", UNIT, 1) == "EIO"
+
+
+def test_an_origin_whose_mtime_alone_has_moved_is_still_known(clone):
+    """Only an MDS can do that to the origin, so this moves the time that the copy has noted."""
+    copy, marker = clone.upper / "dir/file", partial.PREFIX + "tenantfs.origin"
+    noted = os.getxattr(copy, marker)
+    assert b" 1000000000." in noted
+    os.setxattr(copy, marker, noted.replace(b" 1000000000.", b" 999999999."))
+    clone.mount()
+    assert_bytes((clone / "dir/file").read_bytes(), patched(OLD, PIECE) + TAIL)

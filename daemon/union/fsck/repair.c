@@ -63,8 +63,7 @@ static int object_read(struct unionfs *fs, const char *path, struct object *obje
 	err = err ?: read_links(&fs->upper, object);
 	if (err || !object->marks.origin_text)
 		return err;
-	return image_find_origin(fs->image, &object->marks.origin, object->attr.mode,
-				 &object->origin);
+	return image_find_origin(fs->image, &object->marks, object->attr.mode, &object->origin);
 }
 
 static __attribute__((format(printf, 2, 3))) int format(char **text, const char *pattern, ...)
