@@ -56,6 +56,12 @@ def spare_ceph(store, name, chosen):
         pytest.skip("a daemon starts slowly on CephFS; TENANTFS_LONG=1 runs this")
 
 
+def apply_posts(clone):
+    """A tiny outbox comes with the first change, so the daemon's steps may follow the call."""
+    if clone.tenant.mode == "tiny":
+        os.statvfs(clone.path)
+
+
 @pytest.fixture
 def crashes(crashes):
     crashes.among = Steps.OF_A_REQUEST
@@ -90,8 +96,10 @@ def trial(name, store, image, mount, crashes, scratch):
             for operation in scenario.setup:
                 assert not isinstance(pair.apply("root", *operation), str), operation
             pair.compare(probes=())
+            apply_posts(clone)
             with crashes.at(*steps):
                 assert not isinstance(pair.apply("root", *scenario.operation), str)
+                apply_posts(clone)
             pair.compare(probes=())
             clone.drop_caches()
             pair.compare(probes=())
@@ -111,8 +119,10 @@ def steps_of(scenario, clone, crashes):
             actor.run("root", *operation)
         # As in a trial, or the kernel's lookups would add replies.
         trees.survey(clone.path, ())
+        apply_posts(clone)
         with crashes.tracing():
             actor.run("root", *scenario.operation)
+            apply_posts(clone)
     finally:
         actor.release()
     clone.unmount()
