@@ -11,7 +11,6 @@ snapshotter: $(SNAPSHOTTER)
 
 $(SNAPSHOTTER): $(filter-out %_test.go,$(wildcard $(SNAPSHOTTER_DIR)/*.go $(SNAPSHOTTER_DIR)/go.*)) \
 		$(VERSION_FILE) | $(READY)
-	tools/dev/setup go
 	$(call begin,GO)
 	$(SNAPSHOTTER_DIR)/go build -ldflags '-X main.version=$(VERSION)' -o $(abspath $@) .
 	@touch $@

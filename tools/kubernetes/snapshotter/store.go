@@ -253,11 +253,9 @@ func (h *home) at(names ...string) string {
 
 // explain puts the store's path in an error about one from at.
 func (h *home) explain(err error) error {
-	var ofPath *fs.PathError
-	var ofLink *os.LinkError
-	if errors.As(err, &ofPath) {
+	if ofPath, ok := errors.AsType[*fs.PathError](err); ok {
 		ofPath.Path = strings.Replace(ofPath.Path, h.top(), h.dir, 1)
-	} else if errors.As(err, &ofLink) {
+	} else if ofLink, ok := errors.AsType[*os.LinkError](err); ok {
 		ofLink.New = strings.Replace(ofLink.New, h.top(), h.dir, 1)
 	}
 	return err
