@@ -4,19 +4,19 @@
 
 BUILD ?= build
 PREFIX ?= /usr/local
-CLANG ?= clang-19
+CLANG ?= clang-22
 CFLAGS ?= -O2 -g
 VERSION := $(or $(VERSION),$(shell tools/packaging/version))
 
 CACHE := $(or $(TENANTFS_BUILD_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tenantfs-build)
 PKG_CONFIG := PKG_CONFIG_PATH=$(CACHE)/deps/lib/pkgconfig:$(PKG_CONFIG_PATH) pkg-config
-export PATH := $(CACHE)/deps/bin:$(PATH):/usr/sbin:/sbin
+export PATH := $(CACHE)/deps/bin:$(CACHE)/python/bin:$(PATH):/usr/sbin:/sbin
 export TENANTFS_BUILD_CACHE := $(CACHE)
 
 WARNINGS := -Wall -Wextra -Wshadow -Wmissing-prototypes -Wvla $(if $(CI),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
-ALL_CFLAGS = -std=gnu11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -pthread $(WARNINGS) $(SANITIZER) \
+ALL_CFLAGS = -std=gnu23 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -pthread $(WARNINGS) $(SANITIZER) \
 	$(CPPFLAGS) $(CFLAGS)
 ALL_LDFLAGS = -pthread $(SANITIZER) $(LDFLAGS)
 

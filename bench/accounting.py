@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Accounting: what counting every request adds to the time of a first touch.
 

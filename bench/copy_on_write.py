@@ -1,4 +1,4 @@
-#!/usr/bin/python3
+#!/usr/bin/env python3.15
 # SPDX-License-Identifier: Apache-2.0
 """Copy-on-write: what a small change to a file of the image costs, by the size of the file.
 

@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Untar and rm -rf in the guest, against the kernel's CephFS client with asynchronous operations.
 

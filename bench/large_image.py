@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Large image: the time to mount very many files, and the daemon's memory while they are walked.
 

@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Limits: how closely a tenant's Ceph rates hold, and how it serves a light mount beside a flood.
 

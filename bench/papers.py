@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """The workloads of Danaus, DEFUSE and HP-Mapper, on tenantfs and its peers.
 

@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Posting: the round trips and the time that changes take with an outbox, and without one.
 

@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """What a round trip to the daemon costs over /dev/fuse, and with the option io_uring.
 

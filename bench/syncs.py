@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Programs that sync: SQLite, varmail, pgbench and a first write, against plain ceph-fuse.
 

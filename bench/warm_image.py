@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """A warm image: what ordinary programs pay, in a fresh clone, for what a sibling has already used.
 

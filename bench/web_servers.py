@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Web servers: many clones of a Debian root in CephFS, all started at once by a cold tenant.
 

@@ -9,8 +9,8 @@
 
 /* With timeouts in whole seconds, the end of a LOOKUP reply is a GETATTR reply. */
 #define ATTR_OUT_OFFSET offsetof(struct fuse_entry_out, attr_valid)
-_Static_assert(sizeof(struct fuse_entry_out) - ATTR_OUT_OFFSET == sizeof(struct fuse_attr_out),
-	       "fuse_entry_out must end like fuse_attr_out");
+static_assert(sizeof(struct fuse_entry_out) - ATTR_OUT_OFFSET == sizeof(struct fuse_attr_out),
+	      "fuse_entry_out must end like fuse_attr_out");
 
 static __always_inline int answer_getattr(struct request *req)
 {

@@ -120,8 +120,8 @@ static __noinline int answer_readdir(struct request *req, __u32 entry_size)
 {
 	struct listing listing = { req, .room = req->ctx->out_size[0], entry_size, FUSE_BPF_PASS };
 
-	_Static_assert(offsetof(struct fuse_read_in, offset) == sizeof(listing.key.dir),
-		       "the handle and the offset are read into the key");
+	static_assert(offsetof(struct fuse_read_in, offset) == sizeof(listing.key.dir),
+		      "the handle and the offset are read into the key");
 	if (is_withdrawn(req, req->node, ASPECT_DATA) ||
 	    !read_header(req->ctx, &listing.key, sizeof(listing.key)))
 		return FUSE_BPF_PASS;

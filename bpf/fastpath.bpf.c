@@ -53,7 +53,7 @@ static __always_inline int answer_close(struct request *req, __u32 opcode)
 {
 	struct fuse_release_in in;
 
-	_Static_assert(sizeof(struct fuse_flush_in) == sizeof(in), "FLUSH is read as a RELEASE");
+	static_assert(sizeof(struct fuse_flush_in) == sizeof(in), "FLUSH is read as a RELEASE");
 	if (READ_ONCE(req->connection->state) == CONNECTION_OFF ||
 	    !read_header(req->ctx, &in, sizeof(in)))
 		return FUSE_BPF_PASS;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Count the calls on passthrough files, which make no request. It refuses nothing. */
-#include <stdbool.h>
 #include <linux/magic.h>
 #include <linux/stat.h>
 
@@ -57,8 +56,8 @@ static __always_inline bool is_of_module(const struct super_block *sb)
 static __always_inline bool is_passed_through(const struct super_block *sb, const void *opened)
 {
 	if (bpf_core_type_exists(struct fusebpf_file) && is_of_module(sb))
-		return BPF_CORE_READ((const struct fusebpf_file *)opened, passthrough);
-	return BPF_CORE_READ((const struct fuse_file *)opened, passthrough);
+		return BPF_CORE_READ((struct fusebpf_file *)opened, passthrough);
+	return BPF_CORE_READ((struct fuse_file *)opened, passthrough);
 }
 
 /* This sees every file of every caller below the cgroup, so the cheapest tests come first. */

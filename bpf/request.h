@@ -3,7 +3,6 @@
 #ifndef FUSEBPF_REQUEST_H
 #define FUSEBPF_REQUEST_H
 
-#include <stdbool.h>
 #include <linux/errno.h>
 
 #include "hook.h"

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Count the IP packets of a cgroup's sockets, or of those that one process in it has made. */
-#include <stdbool.h>
 
 #include "meter.h"
 

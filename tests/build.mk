@@ -20,7 +20,7 @@ HOST_WORKERS ?= 6
 GUEST_WORKERS ?= 2
 CEPH_VERSIONS ?= 18 20
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo)
-PYTEST := /usr/bin/python3 -m pytest
+PYTEST := $(CACHE)/python/bin/pytest
 # With no groups, loadgroup hands out tests one by one, so no worker is left with all the slow ones.
 SUITE = env TENANTFS_BUILD=$(BUILD) $(PYTEST) --require-ceph --dist=loadgroup $(PYTEST_ARGS) $(TESTS)
 

@@ -21,7 +21,7 @@ fusebpf_objects := $(call objects_of,$(wildcard userlib/*.c))
 fusebpf_skeletons := $(patsubst %.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 
 # The BPF target has no system headers of its own, so it borrows the host's <asm/*.h>.
-BPF_CFLAGS = -target bpf -mcpu=v3 -std=gnu11 -O2 -g -ffreestanding \
+BPF_CFLAGS = -target bpf -mcpu=v3 -std=gnu23 -O2 -g -ffreestanding \
 	$(filter-out -Wmissing-prototypes,$(WARNINGS)) $(call lib_cflags,libbpf) \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 

@@ -59,7 +59,7 @@ static void slot_reset(struct fusebpf *fb, int slot, uint64_t root)
 {
 	struct connection *record = &fb->connections[slot];
 
-	_Static_assert(offsetof(struct connection, state) == sizeof(record->root), "it is first");
+	static_assert(offsetof(struct connection, state) == sizeof(record->root), "it is first");
 	memset((char *)record + sizeof(record->root), 0, sizeof(*record) - sizeof(record->root));
 	__atomic_store_n(&record->root, root, __ATOMIC_SEQ_CST);
 	fb->slots.states[slot] = root ? SLOT_TAKEN : SLOT_FREE;
@@ -174,8 +174,8 @@ int fusebpf_adopt(struct fusebpf *fb, int link_fd, uint64_t root, struct fusebpf
 }
 
 /* NOLINTNEXTLINE(misc-redundant-expression) */
-_Static_assert(FUSEBPF_MAP_PRIVATE == SHARING_PRIVATE && FUSEBPF_MAP_SHARED == SHARING_SHARED,
-	       "the program has the same flags");
+static_assert(FUSEBPF_MAP_PRIVATE == SHARING_PRIVATE && FUSEBPF_MAP_SHARED == SHARING_SHARED,
+	      "the program has the same flags");
 
 void fusebpf_set_mappings(struct fusebpf_conn *conn, uint32_t kinds)
 {

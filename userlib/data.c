@@ -9,9 +9,9 @@
 #include "hash.h"
 #include "state.h"
 
-_Static_assert(FUSEBPF_BLOCK_SIZE == 1 << BLOCK_SHIFT, "the program counts in the same blocks");
-_Static_assert(FUSEBPF_INLINE_MAX <= DATA_HEAD_SIZE + TAIL_SIZE(TAIL_CLASSES - 1),
-	       "a head and one tail hold any inline content");
+static_assert(FUSEBPF_BLOCK_SIZE == 1 << BLOCK_SHIFT, "the program counts in the same blocks");
+static_assert(FUSEBPF_INLINE_MAX <= DATA_HEAD_SIZE + TAIL_SIZE(TAIL_CLASSES - 1),
+	      "a head and one tail hold any inline content");
 
 struct known_group {
 	struct group_key key;

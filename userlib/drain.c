@@ -8,7 +8,6 @@
  */
 #include "drain.h"
 
-#include <stdbool.h>
 #include <unistd.h>
 
 #include "bpf/maps.h"

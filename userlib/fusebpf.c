@@ -17,7 +17,7 @@
 #include "sized.h"
 #include "state.h"
 
-_Static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
+static_assert(FUSEBPF_MAX_OPCODE == OPCODE_COUNT, "the statistics are copied by opcode");
 
 /* Few nodes have xattrs and few files are partial, and an empty bucket costs memory too. */
 #define SIDE_TABLE_DIVISOR 4

@@ -9,10 +9,10 @@
 #define GRANT_FLAGS (FUSEBPF_GRANT_LISTING | FUSEBPF_GRANT_NO_XATTRS | FUSEBPF_GRANT_PUBLISHED)
 
 /* NOLINTBEGIN(misc-redundant-expression) */
-_Static_assert(FUSEBPF_GRANT_LISTING == GRANT_LISTING &&
-		       FUSEBPF_GRANT_NO_XATTRS == GRANT_NO_XATTRS &&
-		       FUSEBPF_GRANT_PUBLISHED == GRANT_PUBLISHED,
-	       "the program has the same flags");
+static_assert(FUSEBPF_GRANT_LISTING == GRANT_LISTING &&
+		      FUSEBPF_GRANT_NO_XATTRS == GRANT_NO_XATTRS &&
+		      FUSEBPF_GRANT_PUBLISHED == GRANT_PUBLISHED,
+	      "the program has the same flags");
 /* NOLINTEND(misc-redundant-expression) */
 
 uint64_t fusebpf_name_offset(const char *name)

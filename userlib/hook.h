@@ -3,7 +3,6 @@
 #ifndef FUSEBPF_USERLIB_HOOK_H
 #define FUSEBPF_USERLIB_HOOK_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "bpf/offsets.h"

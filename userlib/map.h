@@ -4,7 +4,6 @@
 #define FUSEBPF_MAP_H
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 struct bpf_map;

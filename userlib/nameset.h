@@ -3,7 +3,6 @@
 #ifndef FUSEBPF_NAMESET_H
 #define FUSEBPF_NAMESET_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "bpf/maps.h"

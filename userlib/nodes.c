@@ -11,8 +11,8 @@
 	(FUSEBPF_OPEN | FUSEBPF_DIRECT_IO | FUSEBPF_BTIME | FUSEBPF_SKIP_OPEN | FUSEBPF_MAP)
 
 /* NOLINTBEGIN(misc-redundant-expression) */
-_Static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_BTIME == NODE_BTIME,
-	       "the program has the same flags");
+static_assert(FUSEBPF_OPEN == NODE_OPEN && FUSEBPF_BTIME == NODE_BTIME,
+	      "the program has the same flags");
 /* NOLINTEND(misc-redundant-expression) */
 
 static bool may_have_acl(const struct fusebpf_node *node)

@@ -8,7 +8,6 @@
 #ifndef FUSEBPF_SIZED_H
 #define FUSEBPF_SIZED_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "fusebpf.h"

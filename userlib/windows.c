@@ -14,9 +14,9 @@
 
 #define WINDOW_BLOCKS ((uint64_t)WINDOW_WORDS * GROUP_BLOCKS)
 
-_Static_assert(FUSEBPF_WINDOW_BLOCK_SIZE == 1 << WINDOW_BLOCK_SHIFT &&
-		       FUSEBPF_WINDOW_SIZE == WINDOW_BLOCKS << WINDOW_BLOCK_SHIFT,
-	       "the program counts in the same windows");
+static_assert(FUSEBPF_WINDOW_BLOCK_SIZE == 1 << WINDOW_BLOCK_SHIFT &&
+		      FUSEBPF_WINDOW_SIZE == WINDOW_BLOCKS << WINDOW_BLOCK_SHIFT,
+	      "the program counts in the same windows");
 
 struct known_window {
 	struct window_key key;

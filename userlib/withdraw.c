@@ -13,9 +13,9 @@
 #include "nameset.h"
 #include "state.h"
 
-_Static_assert(FUSEBPF_ATTR == 1 << ASPECT_ATTR && FUSEBPF_DATA == 1 << ASPECT_DATA &&
-		       FUSEBPF_NAMES == 1 << ASPECT_NAMES,
-	       "an aspect is the number of its flag");
+static_assert(FUSEBPF_ATTR == 1 << ASPECT_ATTR && FUSEBPF_DATA == 1 << ASPECT_DATA &&
+		      FUSEBPF_NAMES == 1 << ASPECT_NAMES,
+	      "an aspect is the number of its flag");
 
 /* A directory with more changed names than this is not worth its room. */
 #define DIR_NAMES_MAX 1024

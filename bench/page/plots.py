@@ -2,6 +2,7 @@
 """Comparisons as bars: tenantfs's figure over its best peer's, on a scale that favours neither."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -20,7 +21,12 @@ MARKERS = {
     "libcephfs": "v",
     "kernel client": "P",
 }
-MARKER_STYLE = {"color": INK, "markerfacecolor": "white", "markersize": 5, "linestyle": ""}
+MARKER_STYLE: dict[str, Any] = {
+    "color": INK,
+    "markerfacecolor": "white",
+    "markersize": 5,
+    "linestyle": "",
+}
 # In inches.
 WIDTH, LINE_HEIGHT, LEGEND_HEIGHT, FRAME_HEIGHT = 9.6, 0.235, 0.45, 1.1
 

@@ -7,14 +7,11 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from rig import ceph
 from rig.process import RunError, commit, positive, run_in_guest, say
 from rig.report import Machine, Result, Table, Target
 from rig.unions import FuseUnion, Tenantfs, Union
-
-T = TypeVar("T")
 
 
 def parser_new(description: str | None, rounds: int | None) -> argparse.ArgumentParser:
@@ -63,13 +60,13 @@ def cluster_require() -> None:
         raise RunError("this needs a cluster; run it under tools/with-ceph")
 
 
-def rotated(contenders: Sequence[T], number: int) -> list[T]:
+def rotated[T](contenders: Sequence[T], number: int) -> list[T]:
     """The order of a round. Nobody always goes first."""
     first = number % len(contenders)
     return [*contenders[first:], *contenders[:first]]
 
 
-def in_turns(contenders: Sequence[T], rounds: int) -> Iterator[T]:
+def in_turns[T](contenders: Sequence[T], rounds: int) -> Iterator[T]:
     for number in range(rounds):
         say(f"round {number + 1} of {rounds}")
         yield from rotated(contenders, number)

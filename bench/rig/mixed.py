@@ -38,7 +38,7 @@ class LossError(RunError):
 def wrong_bytes(found: bytes, expected: bytes) -> int:
     if found == expected:
         return 0
-    return abs(len(found) - len(expected)) + sum(map(int.__ne__, found, expected))
+    return abs(len(found) - len(expected)) + sum(map(int.__ne__, found, expected, strict=False))
 
 
 def expect(found: bytes, expected: bytes) -> None:
@@ -65,7 +65,7 @@ class Program(abc.ABC):
     """It has a directory to itself, in which the image holds ORIGINAL as "file"."""
 
     @abc.abstractmethod
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         """Yield after each step. A step checks whatever it is about to overwrite."""
 
     @abc.abstractmethod
@@ -81,7 +81,7 @@ class Appends(Program):
     def record(number: int) -> bytes:
         return noise(number, 1 + number * 397 % 1500)
 
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         with (home / "file").open("ab", buffering=0) as log:
             number, size = 0, IMAGE_BYTES
             while True:
@@ -103,7 +103,7 @@ class Renames(Program):
     SLOTS = 8
     SIZE = 3000
 
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         (home / "at-0").mkdir()
         (home / "file").rename(home / "at-0/file")
         number = 0
@@ -136,7 +136,7 @@ class Database(Program):
     def __init__(self, journal_mode: str, synchronous: str) -> None:
         self.settings = f"PRAGMA journal_mode={journal_mode}; PRAGMA synchronous={synchronous};"
 
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         with contextlib.closing(sqlite3.connect(home / "db")) as database:
             database.executescript(f"""
                 {self.settings}
@@ -172,7 +172,7 @@ class Mapping(Program):
         offset = number * 7919 % (IMAGE_BYTES - self.SIZE)
         return slice(offset, offset + self.SIZE), noise(number, self.SIZE)
 
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         with (home / "file").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
             number, expected = 0, bytearray(ORIGINAL)
             while True:
@@ -194,7 +194,7 @@ class Mapping(Program):
 
 
 class Reads(Program):
-    def steps(self, home: Path) -> Generator[None, None, None]:
+    def steps(self, home: Path) -> Generator[None]:
         while True:
             expect(read_anew(home / "file"), ORIGINAL)
             yield

@@ -47,7 +47,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines.insert(1, rule)
 
     def render(line: Sequence[str]) -> str:
-        cells = [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
+        cells = [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:], strict=False)]
         return f"| {' | '.join(cells)} |"
 
     return "\n".join(map(render, lines))

@@ -29,7 +29,7 @@ class Walk:
     miss_each: bool = False
 
     @classmethod
-    def of_tree(cls, tree: Path) -> "Walk":
+    def of_tree(cls, tree: Path) -> Walk:
         """The regular files that any user may read, in the order of their names."""
         command = "find", tree, "!", "-perm", "-o=r", "-prune", "-o", "-type", "f", "-printf"
         paths = sorted(os.fsdecode(run(*command, "%P\\n")).splitlines())

@@ -29,7 +29,8 @@ def python_unpack(directory: Path, entries: int | None = None) -> None:
         top = members[0].name
         for each in members:
             each.name = directory.name + each.name.removeprefix(top)
-        source.extractall(directory.parent, members[:entries], numeric_owner=True)
+        members = members[:entries]
+        source.extractall(directory.parent, members, numeric_owner=True, filter="fully_trusted")
 
 
 def node_unpack(directory: Path, entries: int | None = None) -> None:
@@ -63,7 +64,7 @@ class Entry:
     seconds: int = 0
 
     @classmethod
-    def of(cls, path: Path) -> "Entry":
+    def of(cls, path: Path) -> Entry:
         status = path.lstat()
         entry = cls(status.st_mode, (status.st_uid, status.st_gid))
         if stat.S_ISLNK(status.st_mode):

@@ -65,7 +65,7 @@ def copying(scale: float, scratch: Path) -> list[Workload]:
     count, tree, archive = scaled(3000, scale), scratch / "tree", scratch / "tree.tar"
     with tarfile.open(debian.archive()) as source:
         members = [each for each in source if each.isreg() and "./usr/share/" in each.name][:count]
-        source.extractall(tree, members)
+        source.extractall(tree, members, filter="fully_trusted")
     run("tar", "--create", "--file", archive, "--directory", tree, ".")
 
     def workload(verb: str, command: Callable[[Path], list[str | Path]]) -> Workload:

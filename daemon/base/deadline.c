@@ -22,8 +22,8 @@ struct call {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
-static _Thread_local struct call *own_call;
-static _Thread_local struct timespec renewal;
+static thread_local struct call *own_call;
+static thread_local struct timespec renewal;
 
 struct timespec deadline_after(unsigned int milliseconds)
 {

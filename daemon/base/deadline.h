@@ -3,7 +3,6 @@
 #ifndef BASE_DEADLINE_H
 #define BASE_DEADLINE_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 

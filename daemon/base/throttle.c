@@ -7,7 +7,6 @@
 #include "base/throttle.h"
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <sys/param.h>
 #include <sys/queue.h>
 

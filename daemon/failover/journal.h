@@ -9,8 +9,6 @@
 #ifndef FAILOVER_JOURNAL_H
 #define FAILOVER_JOURNAL_H
 
-#include <stdbool.h>
-
 #include "failover/ledger.h"
 #include "store/store.h"
 

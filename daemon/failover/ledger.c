@@ -43,7 +43,7 @@ struct free_cell {
 	bool trimmed;
 };
 
-_Static_assert(CELL_MAX_SIZE + sizeof(struct cell) == GRAINED_LIMIT << 6, "the largest class");
+static_assert(CELL_MAX_SIZE + sizeof(struct cell) == GRAINED_LIMIT << 6, "the largest class");
 
 struct ledger_section {
 	struct table_link link; /* ledger.lock; until it is opened. The key is its number. */

@@ -10,7 +10,6 @@
 #define FAILOVER_LEDGER_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

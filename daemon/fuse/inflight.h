@@ -10,7 +10,6 @@
 #define FUSE_INFLIGHT_H
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <sys/queue.h>
 #include <sys/types.h>
 

@@ -48,7 +48,7 @@ static void expire_name(uint64_t dir, const char *name)
 }
 
 /* A sanitizer does not know of _Fork(), and its _exit() would blame the child for the threads. */
-static __attribute__((noreturn)) void end_child(void)
+[[noreturn]] static void end_child(void)
 {
 	for (;;)
 		syscall(SYS_exit_group, EXIT_SUCCESS);

@@ -3,7 +3,6 @@
 #ifndef FUSE_POOL_H
 #define FUSE_POOL_H
 
-#include <stdbool.h>
 #include <sys/uio.h>
 
 #include "base/table.h"

@@ -50,7 +50,7 @@ struct ring_header {
 	uint64_t reserved;
 };
 
-_Static_assert(sizeof(struct ring_header) == 288, "as struct fuse_uring_req_header");
+static_assert(sizeof(struct ring_header) == 288, "as struct fuse_uring_req_header");
 
 struct buffer {
 	struct ring_header header;

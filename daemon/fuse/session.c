@@ -87,7 +87,7 @@ static const char *const opcode_names[FUSEBPF_MAX_OPCODE] = {
 static _Atomic uint64_t upcalls[FUSEBPF_MAX_OPCODE];
 
 /* The request that this thread is serving */
-static _Thread_local struct serving {
+static thread_local struct serving {
 	uint64_t unique;
 	struct posting_request posting;
 } *serving;

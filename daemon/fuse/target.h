@@ -3,7 +3,6 @@
 #ifndef FUSE_TARGET_H
 #define FUSE_TARGET_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <liburing.h>
 #include <poll.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/param.h>
 

@@ -4,7 +4,6 @@
 #define HOST_CPUS_H
 
 #include <sched.h>
-#include <stdbool.h>
 
 /* A list such as 0-3,8. */
 bool cpus_parse(const char *list, cpu_set_t *cpus);

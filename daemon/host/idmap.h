@@ -3,7 +3,6 @@
 #ifndef HOST_IDMAP_H
 #define HOST_IDMAP_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"

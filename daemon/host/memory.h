@@ -3,7 +3,6 @@
 #ifndef HOST_MEMORY_H
 #define HOST_MEMORY_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct memory {

@@ -3,7 +3,6 @@
 #ifndef HOST_MOUNTS_H
 #define HOST_MOUNTS_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 

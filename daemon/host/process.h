@@ -3,7 +3,6 @@
 #ifndef HOST_PROCESS_H
 #define HOST_PROCESS_H
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 #define PROCESS_TEXT_SIZE 256

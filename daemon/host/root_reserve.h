@@ -3,7 +3,6 @@
 #ifndef HOST_ROOT_RESERVE_H
 #define HOST_ROOT_RESERVE_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -4,7 +4,6 @@
 #define HOST_RUNDIR_H
 
 #include <limits.h>
-#include <stdbool.h>
 
 #include "base/error.h"
 

@@ -3,7 +3,6 @@
 #ifndef HOST_TASK_H
 #define HOST_TASK_H
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 

@@ -43,7 +43,7 @@ struct mount_status {
 	char strings[ID_KINDS * IDMAP_MAX_RANGES * 3 * sizeof("4294967295") + 256];
 };
 
-_Static_assert(offsetof(struct mount_status, strings) == 512, "the size of struct statmount");
+static_assert(offsetof(struct mount_status, strings) == 512, "the size of struct statmount");
 
 /* Up to @room of the mounts that follow the mount @after, or a negative number. */
 static long list_mounts(uint64_t namespace, uint64_t after, uint64_t *mounts, size_t room)

@@ -16,7 +16,7 @@
 #define HEAD_ROOM FAULT_SIZE
 #define SIGNATURE "tenantfs catalog 1\n"
 
-_Static_assert(FIRST_CHUNK << CATALOG_CHUNKS == 1ULL << CATALOG_BITS, "offsets must fit");
+static_assert(FIRST_CHUNK << CATALOG_CHUNKS == 1ULL << CATALOG_BITS, "offsets must fit");
 
 enum {
 	FILE_FD,

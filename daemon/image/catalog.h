@@ -7,7 +7,6 @@
 #define IMAGE_CATALOG_H
 
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -582,7 +582,7 @@ int merge_load(struct image *image)
 	return 0;
 }
 
-_Static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "links first");
+static_assert(!offsetof(struct alias, link) && !offsetof(struct hard_link, link), "links first");
 
 void merge_unload(struct image *image)
 {

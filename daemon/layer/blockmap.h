@@ -6,7 +6,6 @@
 #ifndef LAYER_BLOCKMAP_H
 #define LAYER_BLOCKMAP_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -12,7 +12,7 @@
 #include <sys/random.h>
 #include <xxhash.h>
 
-_Static_assert(MARKER_MAX_LIMIT == BLOCKMAP_MAX_BLOCKS * BLOCKMAP_BLOCK_SIZE, "a map covers it");
+static_assert(MARKER_MAX_LIMIT == BLOCKMAP_MAX_BLOCKS * BLOCKMAP_BLOCK_SIZE, "a map covers it");
 
 #define BLOCK BLOCKMAP_BLOCK_SIZE
 /* ext4 has one block for all of a file's xattrs, and most of that should stay the user's. */

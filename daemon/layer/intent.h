@@ -3,7 +3,6 @@
 #ifndef LAYER_INTENT_H
 #define LAYER_INTENT_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>

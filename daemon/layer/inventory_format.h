@@ -55,9 +55,9 @@ struct inventory_trailer {
 	char magic[8];
 } __attribute__((packed));
 
-_Static_assert(sizeof(struct inventory_record) == 140 && sizeof(struct inventory_slot) == 16 &&
-		       sizeof(struct inventory_trailer) == 32,
-	       "these are stored");
+static_assert(sizeof(struct inventory_record) == 140 && sizeof(struct inventory_slot) == 16 &&
+		      sizeof(struct inventory_trailer) == 32,
+	      "these are stored");
 
 static inline uint64_t inventory_hash(const char *name, size_t length)
 {

@@ -5,7 +5,6 @@
 
 #include <limits.h>
 #include <linux/limits.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <time.h>

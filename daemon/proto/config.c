@@ -4,7 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <iconv.h>
-#include <stdbool.h>
+#include <stdckdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -136,7 +136,7 @@ static bool parse_number(const char *text, enum kind kind, uint64_t *number)
 	means_bytes = is_size && (!strcasecmp(rest, "B") || !strcasecmp(rest, "iB"));
 	if (!unit || (*rest && !means_bytes))
 		return false;
-	return !__builtin_mul_overflow(*number, 1ULL << 10 * (unit - units + 1), number);
+	return !ckd_mul(number, *number, 1ULL << 10 * (unit - units + 1));
 }
 
 bool config_parse_number(const char *text, bool is_size, uint64_t *number)

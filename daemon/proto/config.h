@@ -4,7 +4,6 @@
 #define PROTO_CONFIG_H
 
 #include <limits.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

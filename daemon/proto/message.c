@@ -2,7 +2,6 @@
 #include "proto/message.h"
 
 #include <errno.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/socket.h>
@@ -24,7 +23,7 @@ struct batch {
 	struct msghdr header;
 	struct iovec vector;
 	char byte;
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(FDS_PER_BATCH * sizeof(int))];
+	alignas(struct cmsghdr) char control[CMSG_SPACE(FDS_PER_BATCH * sizeof(int))];
 };
 
 static void batch_init(struct batch *batch, size_t count)

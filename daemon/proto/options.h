@@ -3,7 +3,6 @@
 #ifndef PROTO_OPTIONS_H
 #define PROTO_OPTIONS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/error.h"

@@ -3,7 +3,6 @@
 #ifndef STAGED_ACL_H
 #define STAGED_ACL_H
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 /* The other calls need one that is. */

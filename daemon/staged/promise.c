@@ -9,7 +9,7 @@
 #include "staged/ops.h"
 #include "staged/pace.h"
 
-static _Thread_local struct {
+static thread_local struct {
 	bool is_made;
 	uint64_t number;
 } promise;

@@ -29,8 +29,8 @@ struct disk_attr {
 	uint32_t nanoseconds[4];
 };
 
-_Static_assert(sizeof(struct disk_head) == RECORD_HEAD_SIZE, "stored");
-_Static_assert(sizeof(struct disk_item) == 40 && sizeof(struct disk_attr) == 80, "stored");
+static_assert(sizeof(struct disk_head) == RECORD_HEAD_SIZE, "stored");
+static_assert(sizeof(struct disk_item) == 40 && sizeof(struct disk_attr) == 80, "stored");
 
 static size_t attr_size(enum item_kind kind)
 {

@@ -6,7 +6,6 @@
 #ifndef STAGED_XATTRS_H
 #define STAGED_XATTRS_H
 
-#include <stdbool.h>
 #include <stddef.h>
 
 /* It starts zeroed. */

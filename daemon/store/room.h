@@ -3,7 +3,6 @@
 #ifndef STORE_ROOM_H
 #define STORE_ROOM_H
 
-#include <stdbool.h>
 #include <stdint.h>
 
 /* It is all 0 if that cannot be known. */

@@ -4,7 +4,6 @@
 #define TENANT_PERIODIC_H
 
 #include <pthread.h>
-#include <stdbool.h>
 
 /* Returns the milliseconds until its next turn. */
 typedef unsigned int periodic_work_t(void *context);

@@ -4,7 +4,6 @@
 #define TENANT_TENANT_CGROUP_H
 
 #include <limits.h>
-#include <stdbool.h>
 
 #include "base/error.h"
 

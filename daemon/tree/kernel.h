@@ -3,7 +3,6 @@
 #ifndef TREE_KERNEL_H
 #define TREE_KERNEL_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

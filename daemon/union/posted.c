@@ -5,7 +5,7 @@
 #include "host/root_reserve.h"
 #include "layer/number.h"
 
-static _Thread_local const struct tree_post *current;
+static thread_local const struct tree_post *current;
 
 int posted_start(struct unionfs *fs)
 {

@@ -177,7 +177,7 @@ static void visit_count(struct table_link *link, void *context)
 		recount->err = err;
 }
 
-_Static_assert(!offsetof(struct link_count, by_origin), "for table_free_all()");
+static_assert(!offsetof(struct link_count, by_origin), "for table_free_all()");
 
 int recount_links(struct unionfs *fs, struct layer_listing *index)
 {

@@ -23,7 +23,7 @@ struct growth {
 	bool is_urgent; /* it does not wait */
 };
 
-static _Thread_local bool overdraws;
+static thread_local bool overdraws;
 
 struct usage_account *usage_account_of(struct node *node)
 {

@@ -3,7 +3,6 @@
 #ifndef VOLUME_CELLS_H
 #define VOLUME_CELLS_H
 
-#include <stdbool.h>
 #include <time.h>
 
 #include "failover/ledger.h"

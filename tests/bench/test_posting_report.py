@@ -17,7 +17,6 @@ pytestmark = pytest.mark.host_only("it mounts nothing")
 
 @pytest.fixture(scope="module")
 def bench():
-    pytest.importorskip("cephfs", reason="the benchmarks' rig needs python3-cephfs")
     # By its path, since the tests of posting have that name too.
     return SimpleNamespace(**runpy.run_path(str(CHECKOUT / "bench/posting.py")))
 

@@ -192,7 +192,7 @@ static void check_delta(const struct staged *store, const struct delta *delta)
 	LIST_FOREACH(change, &delta->names, alias) {
 		const char *name = change->entry->name;
 
-		assert(change->new == delta &&S_ISDIR(change->dir->inode->type));
+		assert(change->new == delta && S_ISDIR(change->dir->inode->type));
 		assert(*name && !strchr(name, '/') && strcmp(name, ".") != 0 &&
 		       strcmp(name, "..") != 0);
 		assert(change->dir->inode != store->area || strcmp(name, STAGED_LOG_DIR) != 0);

@@ -14,7 +14,7 @@
 
 static void send_with_copies(int socket, const uint8_t *byte, int fd, size_t count)
 {
-	_Alignas(struct cmsghdr) char buffer[CMSG_SPACE(MAX_FDS * sizeof(int))] = "";
+	alignas(struct cmsghdr) char buffer[CMSG_SPACE(MAX_FDS * sizeof(int))] = "";
 	struct cmsghdr *control = (struct cmsghdr *)buffer;
 	struct msghdr header = {
 		.msg_iov = &(struct iovec){ (void *)byte, 1 },

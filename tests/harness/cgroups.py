@@ -35,7 +35,7 @@ class Cgroup:
         self.path = ROOT / name.lstrip("/")
 
     @classmethod
-    def make(cls, suffix: str = "", parent: str = "") -> "Cgroup":
+    def make(cls, suffix: str = "", parent: str = "") -> Cgroup:
         made = cls(f"{parent}/tenantfs-test-{os.getpid()}-{next(_numbers)}{suffix}")
         made.path.mkdir()
         return made

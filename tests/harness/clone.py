@@ -21,12 +21,12 @@ class LowerGuard:
     def __init__(self) -> None:
         self._held: dict[Path, tuple[tree.Snapshot, set[Clone]]] = {}
 
-    def hold(self, path: Path, clone: "Clone") -> None:
+    def hold(self, path: Path, clone: Clone) -> None:
         if path not in self._held:
             self._held[path] = tree.snapshot(path), set()
         self._held[path][1].add(clone)
 
-    def release(self, clone: "Clone") -> None:
+    def release(self, clone: Clone) -> None:
         changes = []
         for path, (before, users) in list(self._held.items()):
             users.discard(clone)
@@ -94,7 +94,7 @@ class Clone:
             self._guard.release(self)
         return result
 
-    def mount(self) -> "Clone":
+    def mount(self) -> Clone:
         result = self.try_mount()
         assert result.returncode == 0, f"the mount failed: {result.stderr}"
         return self

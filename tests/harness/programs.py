@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = (CHECKOUT / os.environ.get("TENANTFS_BUILD", "build")).resolve()
@@ -16,7 +16,6 @@ BIN = BUILD / "bin"
 IN_GUEST = os.environ.get("TENANTFS_GUEST") == "1"
 
 Result = subprocess.CompletedProcess[str]
-T = TypeVar("T")
 
 
 def run(*command: object, check: bool = True, timeout: float = 100, **options: Any) -> Result:
@@ -45,7 +44,7 @@ def bpftool() -> str:
     return cached_tool("bpftool", "deps/bin")
 
 
-def ask_threads(pid: int, question: Callable[[int], T]) -> list[T]:
+def ask_threads[T](pid: int, question: Callable[[int], T]) -> list[T]:
     """The answer for each thread's id, but for those that end before they are asked."""
     answers = []
     for thread in os.listdir(f"/proc/{pid}/task"):

@@ -27,7 +27,7 @@ class Layer:
     parents, takes the keywords of `set` and returns the new path.
     """
 
-    def __init__(self, store: "Store", path: Path) -> None:
+    def __init__(self, store: Store, path: Path) -> None:
         self.store = store
         self.path = path
         self.spec = store.spec_of(path)
@@ -38,7 +38,7 @@ class Layer:
     def __repr__(self) -> str:
         return f"Layer({self.spec})"
 
-    def add(self, files: Files) -> "Layer":
+    def add(self, files: Files) -> Layer:
         """Make a file for each item, or a directory if its name ends in a slash."""
         for name, content in files.items():
             if name.endswith("/"):

@@ -25,7 +25,7 @@ class Mapping:
     def __init__(self, fd: int, flags: int = mmap.MAP_PRIVATE, prot: int = mmap.PROT_READ) -> None:
         self.address = kernel.checked(_mmap(None, FILE_SIZE, prot, flags, fd, 0))
 
-    def __enter__(self) -> "Mapping":
+    def __enter__(self) -> Mapping:
         return self
 
     def __exit__(self, *_: object) -> None:

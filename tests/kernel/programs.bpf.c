@@ -55,7 +55,7 @@ struct run {
 	int failed;
 };
 
-static long hold_round(__u64 round __attribute__((unused)), void *data __attribute__((unused)))
+static long hold_round(__u64, void *)
 {
 	return !*(volatile __u32 *)&memory.hold;
 }

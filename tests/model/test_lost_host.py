@@ -73,7 +73,7 @@ def live(seed, faults, world):
         for fault in faults:
             life.round(fault)
         life.finish()
-    except (AssertionError, OSError, subprocess.TimeoutExpired):
+    except AssertionError, OSError, subprocess.TimeoutExpired:
         logs = [host.tenant.log()[-3000:] for host in life.hosts]
         lines = [f"seed {seed}, after:", *map(str, life.trace[-12:]), traceback.format_exc(), *logs]
         return "\n".join(lines)

@@ -121,7 +121,7 @@ def test_the_update_of_the_source_builds_it_for_the_new_kernel_alone(system, cas
 def test_the_module_serves_a_first_touch_with_accounting(system, new, scratch):
     env = os.environ | {"TENANTFS_KERNEL": str(system.bootable(new, scratch / "kernel"))}
     guest = CHECKOUT / "tools/with-ceph", CHECKOUT / "tools/vm-run"
-    command = *guest, "/usr/bin/python3", "-m", "pytest", "--require-ceph", *FAST_PATH_TESTS
+    command = *guest, "pytest", "--require-ceph", *FAST_PATH_TESTS
     result = run(*command, cwd=CHECKOUT, env=env, timeout=PATIENCE, check=False)
     assert result.returncode == 0 and "skipped" not in result.stdout, result.stdout + result.stderr
 

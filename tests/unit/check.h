@@ -15,7 +15,7 @@
 
 #include "base/cleanup.h"
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
+#define TEST(name) static void name([[maybe_unused]] void **state)
 /* for (ROWS(table)) points @row at each element. */
 #define ROWS(table)                        \
 	typeof(&(table)[0]) row = table;   \

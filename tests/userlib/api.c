@@ -18,7 +18,7 @@
 
 /* What programs that were built for 2.0 pass. A structure may grow, but nothing in it may move. */
 #define AT(type, field, offset) \
-	_Static_assert(sizeof(void *) != 8 || offsetof(struct type, field) == (offset), #field)
+	static_assert(sizeof(void *) != 8 || offsetof(struct type, field) == (offset), #field)
 #define STAT sizeof(struct stat)
 AT(fusebpf_options, pin_dir, 8);
 AT(fusebpf_options, max_entries, 16);

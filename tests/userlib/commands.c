@@ -43,7 +43,7 @@ static struct {
 } predecessors[PREDECESSORS_MAX];
 static int predecessor_count;
 
-static _Thread_local char *words[WORDS_MAX];
+static thread_local char *words[WORDS_MAX];
 
 const char *text(int index)
 {

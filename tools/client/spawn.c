@@ -13,7 +13,7 @@
 #include "failover/keeper/protocol.h"
 
 /* The daemon keeps nothing of its first caller: no session, directory, descriptor or parent. */
-static _Noreturn void become_daemon(const char *path, const char *const *argv, int report)
+[[noreturn]] static void become_daemon(const char *path, const char *const *argv, int report)
 {
 	int null = open("/dev/null", O_RDWR);
 	pid_t child = setsid() < 0 ? -1 : fork();

@@ -1,4 +1,4 @@
-#!/usr/bin/python3 -B
+#!/usr/bin/env -S python3.15 -B
 # SPDX-License-Identifier: Apache-2.0
 """Put a small image on the cluster in CEPH_CONF, and run two programs in each of several clones.
 

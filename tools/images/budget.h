@@ -3,7 +3,6 @@
 #ifndef IMAGES_BUDGET_H
 #define IMAGES_BUDGET_H
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 

@@ -5,7 +5,6 @@
 
 #include <jansson.h>
 #include <limits.h>
-#include <stdbool.h>
 
 #define PLATFORM_UNFIT INT_MAX
 

@@ -3,8 +3,6 @@
 #ifndef IMAGES_PROGRESS_BAR_H
 #define IMAGES_PROGRESS_BAR_H
 
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "base/progress.h"
 

@@ -5,7 +5,6 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <stdbool.h>
 
 #include "base/cleanup.h"
 #include "base/error.h"

@@ -2,7 +2,6 @@
 #include "thread_pool.h"
 
 #include <errno.h>
-#include <stdbool.h>
 
 #include "base/cleanup.h"
 

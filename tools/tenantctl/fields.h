@@ -4,7 +4,6 @@
 #define TENANTCTL_FIELDS_H
 
 #include <jansson.h>
-#include <stdbool.h>
 
 #include "../../bpf/usage.h"
 

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 /* tenantctl: inspect and control tenants' daemons. A verb is also in tenantctl(8). */
 #include <errno.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

@@ -120,9 +120,9 @@ static void print_label(const char *before, const char *name, const char *value)
 static void print_series(const struct series *series, const char *suffix, const char *label,
 			 const char *value)
 {
-	static const char *const prefixes[] = {
-		[TENANT] = "", [CONTAINER] = "container_", [MOUNT] = "mount_"
-	};
+	static const char *const prefixes[] = { [TENANT] = "",
+						[CONTAINER] = "container_",
+						[MOUNT] = "mount_" };
 
 	printf("tenantfs_%s%s%s", prefixes[series->scope], series->family->name, suffix);
 	print_label("{", "tenant", text_of(series->report, "tenant"));

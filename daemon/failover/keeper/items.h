@@ -3,7 +3,6 @@
 #ifndef FAILOVER_KEEPER_ITEMS_H
 #define FAILOVER_KEEPER_ITEMS_H
 
-#include <stdbool.h>
 #include <sys/queue.h>
 
 #include "proto/message.h"

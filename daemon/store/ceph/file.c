@@ -126,8 +126,8 @@ ssize_t cephfs_read(struct store_file *file, void *buffer, size_t size, uint64_t
 	cephfs_charge();
 	touched_begin_read(file);
 	done = open_reader(file) ?:
-				   ASK_OSDS(file_of(file)->obj,
-					    ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
+		       ASK_OSDS(file_of(file)->obj,
+				ceph_ll_read(THROUGH(file), (int64_t)offset, size, buffer));
 	touched_end_read(file);
 	/* Afterwards, since a small file gives far less than was asked for. */
 	throttle_take(THROTTLE_BYTES, MAX(done, 0));

@@ -1,4 +1,4 @@
-#!/usr/bin/python3
+#!/usr/bin/env python3.15
 # SPDX-License-Identifier: Apache-2.0
 """Make a tun device that hands each packet back to the kernel after half a round trip.
 

@@ -21,18 +21,19 @@ ceph_root_provide() {
 	echo "$directory"
 }
 
-# Move this mount namespace to the root, keeping the caller's files where they were. A chroot would
-# not do: the kernel refuses new user namespaces in one.
+# Move this mount namespace to the root, keeping the caller's files and Python where they were. A
+# chroot would not do: the kernel refuses new user namespaces in one.
 # usage: ceph_root_enter DIRECTORY
 ceph_root_enter() {
-	local new=$1 start=$PWD path
+	local new=$1 start=$PWD python path
 
+	python=$(python -c 'import sys; print(sys.base_prefix)')
 	mount --bind "$new" "$new"
 	for path in /dev /proc /sys; do
 		mount --rbind "$path" "$new$path"
 	done
 	mount -t tmpfs -o mode=755 tmpfs "$new/run"
-	for path in /tmp /var/tmp "$root" "$cache_dir"; do
+	for path in /tmp /var/tmp "$root" "$cache_dir" "$python"; do
 		mount --bind --mkdir "$path" "$new$path"
 	done
 	cd "$new" || return

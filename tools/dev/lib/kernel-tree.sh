@@ -64,9 +64,11 @@ tree_patch() {
 	done
 }
 
+# With Debian's compiler, which is the one that Debian tests these sources with.
 # usage: tree_make TARGET...
 tree_make() {
-	env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS make -C "$tree" O="$obj" -j"$(nproc)" "$@"
+	env -u MAKEFLAGS -u MAKELEVEL -u MFLAGS PATH="/usr/bin:$PATH" \
+		make -C "$tree" O="$obj" -j"$(nproc)" "$@"
 }
 
 # usage: tree_configure FRAGMENT...

@@ -13,7 +13,6 @@ declare -A sources=(
 	[libbpf]="trixie 1.5 1.6"
 	[bpftool]="bookworm-backports 7.5 7.6"
 	[qemu-system-x86]="bookworm-backports 10.0 10.1"
-	[golang-1.24-go]="trixie 1.24 1.25"
 	[containerd]="trixie 1.7 1.8"
 	[linux-source-7.3]="trixie-backports 7.3 7.4"
 	[ceph-18]="trixie 18.2 18.3"
