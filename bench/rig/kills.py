@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rig import calls
 from rig.mixed import Workload
 from rig.process import RunError
 
@@ -30,8 +31,8 @@ class Outage:
 
 
 def kill(pid: int) -> None:
-    with open(os.pidfd_open(pid), "rb", buffering=0) as process:
-        signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+    with open(calls.pidfd_open(pid), "rb", buffering=0) as process:
+        calls.pidfd_send_signal(process.fileno(), signal.SIGKILL)
         if not select.select([process], [], [], PATIENCE_SECONDS)[0]:
             raise RunError("the daemon outlives SIGKILL")
 

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from rig import calls
+
 CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = CHECKOUT / (os.environ.get("TENANTFS_BUILD") or "build")
 
@@ -50,7 +52,7 @@ def wait_for_process_with(argument: Path) -> None:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if bytes(argument) in (process / "cmdline").read_bytes().split(b"\0"):
-                with open(os.pidfd_open(int(process.name)), "rb", buffering=0) as exited:
+                with open(calls.pidfd_open(int(process.name)), "rb", buffering=0) as exited:
                     select.select([exited], [], [], 30)
 
 

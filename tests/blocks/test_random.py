@@ -11,6 +11,7 @@ from blocks.partial import BLOCK, KIB, MIB, UNIT, assert_bytes, sparse
 from harness.images import noise
 from model.effort import patient, scaled
 from model.syscalls import FALLOC_KEEP_SIZE, fallocate, opened, outcome, punch_hole
+from rig import calls
 
 pytestmark = patient
 
@@ -100,7 +101,7 @@ class Exercise:
     def copy(self):
         source, target, length = self.offset(), self.offset(), self.length()
         if abs(source - target) >= length:
-            done = os.copy_file_range(self.fd, self.fd, length, source, target)
+            done = calls.copy_file_range(self.fd, self.fd, length, source, target)
             assert done == len(self.bytes[source : source + length])
             if done:
                 self.put(target, self.bytes[source : source + done])

@@ -9,6 +9,7 @@ import platform
 import struct
 
 from harness.kernel import checked, libc
+from rig import calls
 
 IO_SETUP, IO_DESTROY, IO_GETEVENTS, IO_SUBMIT = {
     "x86_64": (206, 207, 208, 209),
@@ -18,7 +19,7 @@ IOCB_CMD_PREAD, IOCB_CMD_PWRITE = 0, 1
 
 
 def spliced(fd, data, offset):
-    source = os.memfd_create("source")
+    source = calls.memfd_create("source")
     try:
         os.write(source, data)
         os.lseek(fd, offset, os.SEEK_SET)

@@ -16,6 +16,7 @@ from harness import kernel
 from harness.images import noise
 from model.effort import guest_once
 from model.syscalls import opened, outcome
+from rig import calls
 
 pytestmark = [guest_once, pytest.mark.host_only("a failing disk fills the kernel's log")]
 
@@ -26,12 +27,12 @@ FEW_DESCRIPTORS = 400
 
 
 def with_flag(flag):
-    return lambda fd, data, offset: os.pwritev(fd, [data], offset, flag)
+    return lambda fd, data, offset: calls.pwrite_with_flags(fd, data, offset, flag)
 
 
 SYNCED_WRITES = {
     "O_SYNC": (os.pwrite, os.O_SYNC),
-    "RWF_DSYNC": (with_flag(os.RWF_DSYNC), 0),
+    "RWF_DSYNC": (with_flag(calls.RWF_DSYNC), 0),
     "splice": (routes.spliced, os.O_DSYNC),
     "direct": (os.pwrite, os.O_DIRECT | os.O_DSYNC),
     "buffered-aio": (routes.asynchronous, os.O_DSYNC),

@@ -16,6 +16,7 @@ from harness.images import noise
 from harness.programs import BUILD, wait_until
 from model.effort import patient, scaled
 from model.syscalls import outcome
+from rig import calls
 from userlib import pinned
 
 pytestmark = [pytest.mark.hook, pytest.mark.modes("on"), pytest.mark.stores("local")]
@@ -74,7 +75,7 @@ def exists(kind, number):
 
 def backing_ids(tenant):
     with contextlib.ExitStack() as stack:
-        keeper = os.pidfd_open(tenant.keeper.pid)
+        keeper = calls.pidfd_open(tenant.keeper.pid)
         stack.callback(os.close, keeper)
         fds = Path(f"/proc/{tenant.keeper.pid}/fd").iterdir()
         [number] = [int(each.name) for each in fds if "backing" in os.readlink(each)]

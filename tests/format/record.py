@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """Have the daemon write the fixtures of its format version. Existing ones are never replaced.
 
-After `make test-programs`: tools/with-ceph env PYTHONPATH=tests python3 -m format.record
+After `make test-programs`: tools/with-ceph env PYTHONPATH=tests:bench python3 -m format.record
 """
 
 import contextlib

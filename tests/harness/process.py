@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.programs import wait_until
+from rig import calls
 
 STUTTER = """
 import os, random, select, signal, sys, time
@@ -28,7 +29,7 @@ class Process:
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._pidfd = os.pidfd_open(pid)
+        self._pidfd = calls.pidfd_open(pid)
 
     def __del__(self) -> None:
         if self._pidfd >= 0:
@@ -37,7 +38,7 @@ class Process:
     def send(self, signal_number: int) -> None:
         """Does nothing if it has ended."""
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._pidfd, signal_number)
+            calls.pidfd_send_signal(self._pidfd, signal_number)
 
     def has_exited(self, within: float = 0) -> bool:
         poller = select.poll()

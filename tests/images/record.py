@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
-"""Record the fixture of the store's current version, as root: python3 -m images.record
+"""Record the fixture of the store's current version, as root, and never replace one.
 
-It runs in tests/, and never replaces a fixture.
+After `make test-programs`: tools/with-ceph env PYTHONPATH=tests:bench python3 -m images.record
 """
 
 import json

@@ -18,6 +18,7 @@ from pathlib import Path
 from harness import kernel
 from harness.process import Process
 from harness.programs import BUILD, wait_until
+from rig import calls
 
 PROGRAMS = BUILD / "tests/kernel"
 
@@ -253,10 +254,10 @@ class Connection:
         self.fusectl = connections / device.partition(":")[2]
 
     def serve(self, content: bytes, flags: Init = Init.PASSTHROUGH, uid: int = 0) -> None:
-        with open(os.memfd_create("content"), "wb") as data:
+        with open(calls.memfd_create("content"), "wb") as data:
             data.write(content)
             data.flush()
-            with open(os.memfd_create("control"), "wb") as shared:
+            with open(calls.memfd_create("control"), "wb") as shared:
                 shared.truncate(ctypes.sizeof(Control))
                 self.control = Control.from_buffer(mmap.mmap(shared.fileno(), 0))
                 self.control.init_flags = flags

@@ -14,6 +14,7 @@ from harness.programs import wait_until
 from limits.usage import BLOCK, KIB, LEAST, MIB, assert_exact, await_usage, fill, usage_of
 from model.effort import guest_once
 from model.syscalls import ACL_DEFAULT, acl, opened, outcome, punch_hole
+from rig import calls
 
 pytestmark = [guest_once, pytest.mark.spares_guest]
 
@@ -63,7 +64,7 @@ def direct(fd, data, offset):
 
 def copied(fd, data, offset):
     with opened(os.path.dirname(os.readlink(f"/proc/self/fd/{fd}")) + "/filler") as source:
-        return os.copy_file_range(source, fd, len(data), 0, offset)
+        return calls.copy_file_range(source, fd, len(data), 0, offset)
 
 
 def test_a_full_layer_refuses_data_by_every_route_and_never_shows_it(store, mount):

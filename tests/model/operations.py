@@ -14,6 +14,7 @@ from model import syscalls
 from model.layers import NODES, content, expand, xattr_value
 from model.syscalls import opened
 from model.trees import attributes, checksum
+from rig import calls
 
 # Name: uid, gid, supplementary groups, umask.
 USERS = {
@@ -205,7 +206,7 @@ class Actor:
             return None
         try:
             while done < size and (
-                count := os.copy_file_range(
+                count := calls.copy_file_range(
                     self.fd(source), self.fd(slot), size - done, source_offset + done, offset + done
                 )
             ):
@@ -239,7 +240,7 @@ class Actor:
         if slot not in self.mappings:
             return None
         mapping = self.mappings[slot]
-        with open(os.memfd_create("load"), "r+b", 0) as scratch, memoryview(mapping) as view:
+        with open(calls.memfd_create("load"), "r+b", 0) as scratch, memoryview(mapping) as view:
             with view[: mapping.size()] as valid:
                 scratch.write(valid)
             return checksum(os.pread(scratch.fileno(), len(mapping), 0))
@@ -253,7 +254,7 @@ class Actor:
             return None
         with (
             mmap.mmap(self.fd(slot), status.st_size) as mapping,
-            open(os.memfd_create("store"), "r+b", 0) as scratch,
+            open(calls.memfd_create("store"), "r+b", 0) as scratch,
             memoryview(mapping) as view,
             view[offset % status.st_size :] as window,
         ):
