@@ -218,13 +218,19 @@ int image_resolve(struct image *image, const struct image_entry *dir, const char
 	return err;
 }
 
-/* After a reader's death an MDS may raise a file's mtime, though its ctime shows no change. */
-static bool has_same_time(const struct image *image, const struct image_entry *entry,
-			  const struct marks *copy)
+/*
+ * After a client's death an MDS may raise a file's mtime to that of its last write to an OSD, and
+ * leave its ctime. A write after that ctime is a change that the client never reported.
+ */
+static bool mtime_fits(const struct image *image, const struct image_entry *entry,
+		       const struct marks *copy)
 {
-	return timespeccmp(&entry->attr.mtime, &copy->origin.mtime, ==) ||
-	       (copy->has_proof && copy->proof.identity &&
-		copy->proof.identity == image_identity(image, entry));
+	const struct attr *attr = &entry->attr;
+
+	if (timespeccmp(&attr->mtime, &copy->origin.mtime, <=))
+		return timespeccmp(&attr->mtime, &copy->origin.mtime, ==);
+	return timespeccmp(&attr->mtime, &attr->ctime, <) && copy->has_proof &&
+	       copy->proof.identity && copy->proof.identity == image_identity(image, entry);
 }
 
 int image_find_origin(struct image *image, const struct marks *copy, mode_t mode,
@@ -234,7 +240,7 @@ int image_find_origin(struct image *image, const struct marks *copy, mode_t mode
 	const struct attr *attr = !err && *out ? &(*out)->attr : NULL;
 
 	if (attr && (((attr->mode ^ mode) & S_IFMT) || attr->size != copy->origin.size ||
-		     !has_same_time(image, *out, copy)))
+		     !mtime_fits(image, *out, copy)))
 		*out = NULL;
 	return err;
 }

@@ -254,11 +254,22 @@ def test_overlayfs_does_not_show_the_origin_in_its_place(clone, scratch):
     assert outcome(read, scratch / "overlay/dir/file", UNIT, 1) == "EIO"
 
 
-def test_an_origin_whose_mtime_alone_has_moved_is_still_known(clone):
+@pytest.mark.parametrize(
+    "seconds, raised_by, is_known",
+    [(1_000_000_000, 1, True), (1_000_000_000, -1, False), (4_000_000_000, 1, False)],
+    ids=["raised", "lowered", "raised past its ctime"],
+)
+def test_an_origin_whose_mtime_alone_has_moved(store, mount, seconds, raised_by, is_known):
     """Only an MDS can do that to the origin, so this moves the time that the copy has noted."""
-    copy, marker = clone.upper / "dir/file", partial.PREFIX + "tenantfs.origin"
-    noted = os.getxattr(copy, marker)
-    assert b" 1000000000." in noted
-    os.setxattr(copy, marker, noted.replace(b" 1000000000.", b" 999999999."))
+    image = store.layer()
+    image.file("file", OLD, mtime_ns=seconds * 10**9)
+    clone = mount(image, checked=None)
+    write(clone / "file", PIECE)
+    clone.unmount()
+    clone.tenant.sync()
+    copy, marker = clone.upper / "file", partial.PREFIX + "tenantfs.origin"
+    noted, time = os.getxattr(copy, marker), b" %d." % seconds
+    assert time in noted
+    os.setxattr(copy, marker, noted.replace(time, b" %d." % (seconds - raised_by)))
     clone.mount()
-    assert_bytes((clone / "dir/file").read_bytes(), patched(OLD, PIECE) + TAIL)
+    assert outcome(read, clone / "file", 0, BLOCK) == (OLD[:BLOCK] if is_known else "EIO")
