@@ -13,7 +13,11 @@
 
 union handle {
 	struct file_handle head;
-	char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
+	struct {
+		char room_for_head[sizeof(struct file_handle)];
+		/* glibc gives f_handle the length 0. */
+		unsigned char bytes[MAX_HANDLE_SZ];
+	};
 };
 
 /* Hosts that were cloned may have one machine id, and others one name. */
@@ -48,7 +52,7 @@ static void format_handle(int fd, char *text)
 	}
 	text += sprintf(text, "%x:", handle.head.handle_type);
 	for (unsigned int i = 0; i < handle.head.handle_bytes; i++)
-		text += sprintf(text, "%02x", handle.head.f_handle[i]);
+		text += sprintf(text, "%02x", handle.bytes[i]);
 }
 
 static bool parse_handle(const char *text, union handle *handle)
@@ -61,7 +65,7 @@ static bool parse_handle(const char *text, union handle *handle)
 	if (*end != ':')
 		return false;
 	for (text = end + 1; text[0] && text[1] && head->handle_bytes < MAX_HANDLE_SZ; text += 2)
-		head->f_handle[head->handle_bytes++] =
+		handle->bytes[head->handle_bytes++] =
 			strtoul((char[]){ text[0], text[1], 0 }, NULL, 16);
 	return !*text;
 }
