@@ -183,7 +183,7 @@ static unsigned int checkpoint_mounts(void *context)
 	bool hurried = atomic_exchange(&tenant->journal_room.hurried, false);
 
 	for (struct mount *mount = NULL; (mount = mount_next_served(tenant, mount));) {
-		posting_drop_inherited(mount->posting);
+		posting_tend_inherited(mount->posting);
 		mount->tree->ops->checkpoint(mount->tree);
 	}
 	if (!hurried && tenant->ledger)

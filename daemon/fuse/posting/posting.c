@@ -159,7 +159,7 @@ static int apply_until(struct posting *posting, uint64_t end)
 	int err = 0;
 
 	while (!err && fusebpf_outbox_has(posting->box, end)) {
-		/* So that a waiter finds the times set. One that comes later may race with a post. */
+		/* Stop where a request waits, so that it finds the times of its posts set. */
 		uint64_t stop = MIN(posting->awaited_end ?: end, end);
 
 		pthread_mutex_unlock(&posting->lock);
@@ -283,7 +283,7 @@ struct fusebpf_outbox *posting_take_outbox(struct posting *posting)
 	return box;
 }
 
-void posting_drop_inherited(struct posting *posting)
+void posting_tend_inherited(struct posting *posting)
 {
 	if (!posting || !posting->inherited)
 		return;

@@ -40,10 +40,10 @@ struct posting;
 
 int posting_new(const struct posting_setup *setup, struct posting **out);
 /*
- * A predecessor's posts must be flushed before the fast path is enabled. Call this now and then, from
- * one thread. If the flush had failed it tries again, and then enables that. It frees their outbox.
+ * Call this now and then, from one thread. While a predecessor's posts are left, it starts another try
+ * to apply them. Once none is left, it enables the fast path and frees their outbox.
  */
-void posting_drop_inherited(struct posting *posting);
+void posting_tend_inherited(struct posting *posting);
 /* The connection on which to expire what a lost change has left cached, or -1. */
 void posting_connect(struct posting *posting, int dev_fd);
 /*

@@ -112,7 +112,7 @@ void deferred_apply(struct posting *posting);
 
 /* worker.c. A change that might have been posted was not. After some, it makes the outbox. */
 void worker_note_change(struct posting *posting, uint64_t node);
-/* It does not wait, since the store may. */
+/* Try a predecessor's posts again, on the worker's thread, since the store may make that wait. */
 void worker_retry_inherited(struct posting *posting);
 /* No request is in progress. */
 void worker_stop(struct posting *posting);
