@@ -25,7 +25,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cephfs, cgroups, kernel, matrix
+from harness import cephfs, cgroups, kernel, matrix, strict_paths
 from harness.clone import Mounter
 from harness.cluster import Cluster
 from harness.programs import CHECKOUT, IN_GUEST
@@ -47,6 +47,7 @@ def pytest_sessionstart(session):
     if os.geteuid() != 0:
         raise pytest.UsageError("the suite mounts filesystems, so it must run as root")
     os.umask(0o022)
+    strict_paths.install()
     kernel.enter_private_namespace()
     if IN_GUEST:
         kernel.cache_host_directory(CHECKOUT)

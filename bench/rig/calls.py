@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: Apache-2.0
 """System calls that the `os` module lacks in a Python that was built for an old glibc.
 
-Portable builds such as conda-forge's are. The tests use these too.
+conda-forge's Python is one such build. The tests use these too.
 """
 
 import ctypes
@@ -17,9 +17,11 @@ class Iovec(ctypes.Structure):
     _fields_ = ("base", ctypes.c_char_p), ("length", c_size_t)
 
 
-def checked(result: int) -> int:
+def checked(result: int, subject: object = None) -> int:
+    """Turn the result of a call through `libc` into a value or an OSError."""
     if result < 0:
-        raise OSError(error := ctypes.get_errno(), os.strerror(error))
+        error = ctypes.get_errno()
+        raise OSError(error, os.strerror(error), subject and str(subject))
     return result
 
 

@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 from harness.programs import IN_GUEST
+from rig.calls import checked, libc
 
 AT_FDCWD = -100
 CLONE_NEWNS = 0x20000
@@ -24,16 +25,6 @@ SYS_FSOPEN = 430
 SYS_FSPICK = 433
 
 VERSION = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-
-libc = ctypes.CDLL(None, use_errno=True)
-
-
-def checked(result: int, subject: object = None) -> int:
-    """Turn the result of a call through `libc` into a value or an OSError."""
-    if result < 0:
-        error = ctypes.get_errno()
-        raise OSError(error, os.strerror(error), subject and str(subject))
-    return result
 
 
 def mount(source: str | Path, target: Path, kind: str = "", flags: int = 0, data: str = "") -> None:

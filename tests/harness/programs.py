@@ -14,6 +14,7 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 BUILD = (CHECKOUT / os.environ.get("TENANTFS_BUILD", "build")).resolve()
 BIN = BUILD / "bin"
 IN_GUEST = os.environ.get("TENANTFS_GUEST") == "1"
+LONG = os.environ.get("TENANTFS_LONG") == "1"
 
 Result = subprocess.CompletedProcess[str]
 

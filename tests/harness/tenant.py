@@ -15,7 +15,7 @@ from typing import Any
 
 from harness.cgroups import Cgroup
 from harness.process import Process
-from harness.programs import BIN, Result, run, wait_until
+from harness.programs import BIN, LONG, Result, run, wait_until
 
 TINY_MAPS = {
     "map_entries": 16,
@@ -281,9 +281,16 @@ class Tenant:
     def _sanitizer_env(self) -> dict[str, str]:
         here = Path(__file__).parent
         log = f"log_path={self.home}/sanitizer"
+        # Tests may preload a library that injects faults.
+        asan = [log, "handle_abort=1", "verify_asan_link_order=0"]
+        if not LONG:
+            asan += "malloc_context_size=10", "quarantine_size_mb=32"
+            asan.append("detect_stack_use_after_return=0")
+            # Looking for leaks doubles the time of a short command. Those that have a file of
+            # their name there are spared it, and the daemon is not.
+            asan.append(f"include_if_exists={here}/asan/%b")
         return {
-            # Tests may preload a library that injects faults.
-            "ASAN_OPTIONS": f"{log}:handle_abort=1:verify_asan_link_order=0",
+            "ASAN_OPTIONS": ":".join(asan),
             "LSAN_OPTIONS": f"suppressions={here}/lsan.supp:print_suppressions=0",
             "UBSAN_OPTIONS": f"{log}:print_stacktrace=1",
             # A stopping daemon starts threads in a child.

@@ -55,7 +55,7 @@ struct run {
 	int failed;
 };
 
-static long hold_round(__u64, void *)
+static long hold_round([[maybe_unused]] __u64 round, [[maybe_unused]] void *data)
 {
 	return !*(volatile __u32 *)&memory.hold;
 }

@@ -5,9 +5,7 @@ import os
 
 import pytest
 
-from harness.programs import IN_GUEST
-
-LONG = os.environ.get("TENANTFS_LONG") == "1"
+from harness.programs import IN_GUEST, LONG
 
 
 def scaled(*, guest, host, long):

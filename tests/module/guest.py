@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+import sys
 
 import pytest
 
@@ -24,7 +25,7 @@ class Guest:
         env = os.environ | {"TENANTFS_KERNEL": str(kernel), "LC_ALL": "C"}
         env["PATH"] = f"{BIN}:/usr/sbin:/usr/bin:/sbin:/bin"
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        command = [CHECKOUT / "tools/vm-run", "sh"]
+        command = [sys.executable, CHECKOUT / "tools/vm-run", "sh"]
         self._shell = subprocess.Popen(command, env=env, text=True, **pipes)
         self.run(f"mkdir {IMAGE} && echo content >{IMAGE}/file")
 

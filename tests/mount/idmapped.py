@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import kernel
+from harness import kernel, strict_paths
 from harness.programs import BIN, CHECKOUT, run
 from harness.store import Store
 from model.syscalls import CAPABILITY, NET_RAW, acl, outcome
@@ -155,7 +155,7 @@ def idmapped(source, namespace, parent):
 def rights_in(directory):
     """The mode, owners, ACLs and capabilities of everything below a directory."""
     rights = {}
-    for path in directory.rglob("*"):
+    for path in strict_paths.below(directory):
         st = path.lstat()
         names = () if stat.S_ISLNK(st.st_mode) else (ACCESS_ACL, DEFAULT_ACL, CAPABILITY)
         xattrs = [outcome(os.getxattr, path, name) for name in names]
@@ -165,7 +165,8 @@ def rights_in(directory):
 
 def python(function, *arguments):
     """The command that calls a function of this file."""
-    code = f"import sys; sys.path[0] = {str(CHECKOUT / 'tests')!r}; from mount import idmapped"
+    path = [str(CHECKOUT / "tests"), str(CHECKOUT / "bench")]
+    code = f"import sys; sys.path[:1] = {path!r}; from mount import idmapped"
     return sys.executable, "-Sc", f"{code}; idmapped.{function.__name__}(*sys.argv[1:])", *arguments
 
 

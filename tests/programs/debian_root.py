@@ -12,6 +12,8 @@ from harness.programs import run
 PROGRAMS = """sh bash cat cp mv rm ln ls mkdir rmdir chmod chown touch find sed grep head seq
     cmp diff tar gzip git git-upload-pack git-receive-pack rsync sqlite3 dpkg dpkg-deb
     dpkg-query dpkg-split ldconfig start-stop-daemon gcc cc as ld ar make"""
+# Debian's own, whichever builds tenantfs.
+GCC = "/usr/bin/gcc"
 HEADERS = ["stdio.h", "stdlib.h", "fcntl.h", "unistd.h", "sys/wait.h"]
 COMPILER_PARTS = """crt1.o Scrt1.o crti.o crtn.o crtbegin.o crtbeginS.o crtend.o crtendS.o libgcc.a
     libgcc_s.so libgcc_s.so.1 libc.so libc_nonshared.a liblto_plugin.so
@@ -20,12 +22,10 @@ DIRECTORIES = "dev proc root tmp etc var/log var/lib/dpkg/info var/lib/dpkg/upda
 
 
 def _compiler_files():
-    files = [run("gcc", f"-print-prog-name={name}").stdout for name in ("cc1", "collect2")]
-    files += [run("gcc", f"-print-file-name={name}").stdout for name in COMPILER_PARTS.split()]
+    files = [run(GCC, f"-print-prog-name={name}").stdout for name in ("cc1", "collect2")]
+    files += [run(GCC, f"-print-file-name={name}").stdout for name in COMPILER_PARTS.split()]
     source = "".join(f"#include <{name}>\n" for name in HEADERS)
-    return re.findall(
-        r"/\S+", " ".join([*files, run("gcc", "-M", "-xc", "-", input=source).stdout])
-    )
+    return re.findall(r"/\S+", " ".join([*files, run(GCC, "-M", "-xc", "-", input=source).stdout]))
 
 
 @functools.cache

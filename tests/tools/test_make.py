@@ -18,7 +18,7 @@ def make(scratch):
         (scratch / "ready").touch()
         targets = [scratch / target for target in TARGETS.values()]
         command = "make", f"BUILD={scratch}", *arguments, *targets
-        return run(*command, cwd=CHECKOUT, env={"PATH": os.defpath}).stdout
+        return run(*command, cwd=CHECKOUT, env={"PATH": os.environ["PATH"]}).stdout
 
     return call
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness import strict_paths
 from model.syscalls import renameat2
 from volumes.races import Races, outcome
 from volumes.rig import NOREPLACE, opened
@@ -29,7 +30,7 @@ def races(tenant, scratch):
 def contents(root):
     return {
         str(path.relative_to(root)): None if path.is_dir() else path.read_text()
-        for path in root.rglob("*")
+        for path in strict_paths.below(root)
     }
 
 
