@@ -67,6 +67,8 @@ all:
 # Everything that is compiled waits for this, which installs what the build lacks.
 READY := $(BUILD)/ready
 $(READY): tools/dev/setup tools/dev/deps-build
+	$(CC) -std=gnu23 -E -x c /dev/null >/dev/null || \
+		{ echo "$(CC) cannot compile C23: install GCC 16, or name it in CC" >&2; exit 1; }
 	tools/dev/setup build
 	@mkdir -p $(@D) && touch $@
 

@@ -74,7 +74,8 @@ def read_image(root: Path, mark: str) -> None:
             mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping,
         ):
             expect(mapping[:] if name == "library" else file.read(), content(directory, name))
-    if (root / f"0/absent-{mark}").exists():
+    with contextlib.suppress(FileNotFoundError):
+        (root / f"0/absent-{mark}").stat()
         raise LossError("a name exists that nobody made")
 
 

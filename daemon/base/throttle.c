@@ -43,7 +43,7 @@ static unsigned int sleepers; /* lock */
 static uint64_t asleep_since, waited; /* lock */
 static struct throttle_flow own_flow; /* lock, like every flow */
 struct throttle_flow throttle_exempt;
-static __thread struct throttle_flow *current_flow;
+static thread_local struct throttle_flow *current_flow;
 
 static void wake_first(struct throttle *throttle)
 {

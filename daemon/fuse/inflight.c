@@ -25,7 +25,7 @@ struct inherited {
 	struct change *change;
 };
 
-static __thread struct inflight *current;
+static thread_local struct inflight *current;
 
 int inflight_list_init(struct inflight_list *list, int fd, struct ledger_section *section)
 {

@@ -69,7 +69,7 @@ struct turn {
 };
 
 /* While the thread serves a request with the member's event armed. */
-static __thread struct turn *serving;
+static thread_local struct turn *serving;
 
 static void *work(void *argument);
 

@@ -94,7 +94,7 @@ struct ring {
 		for ((entry) = queue_->entries; (entry) < queue_->entries + queue_->count;         \
 		     (entry)++)
 
-static __thread struct entry *unanswered;
+static thread_local struct entry *unanswered;
 
 static void *work(void *argument);
 

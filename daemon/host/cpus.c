@@ -105,7 +105,7 @@ static void follow_process(unsigned int preferred)
 
 void cpus_pin(unsigned int cpu)
 {
-	static __thread unsigned int seen;
+	static thread_local unsigned int seen;
 
 	if (seen == confinements)
 		return;

@@ -24,7 +24,7 @@
 #define TRUST_BYTES (256 << 10)
 
 static bool can_leave_root;
-static __thread bool is_allowed;
+static thread_local bool is_allowed;
 
 int root_reserve_give_up(void)
 {
@@ -46,7 +46,7 @@ void root_reserve_allow(bool allows)
 
 bool root_reserve_is_near(int fd, uint64_t dev, size_t size)
 {
-	static __thread struct sample {
+	static thread_local struct sample {
 		uint64_t dev, until_ns, bytes_left;
 		bool is_ample;
 	} last;

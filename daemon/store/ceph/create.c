@@ -23,7 +23,7 @@ struct new_name {
 	char path[MAXSYMLINKS * sizeof(struct hidden_name) + NAME_MAX + 1];
 };
 
-static __thread const struct hidden_name *temporary_name;
+static thread_local const struct hidden_name *temporary_name;
 
 void cephfs_use_temporary_name(const struct hidden_name *name)
 {

@@ -28,6 +28,7 @@ ceph_root_enter() {
 	local new=$1 start=$PWD python path
 
 	python=$(python -c 'import sys; print(sys.base_prefix)')
+	[ "$python" != /usr ] || die "another version of Ceph needs a Python that is outside /usr/bin"
 	mount --bind "$new" "$new"
 	for path in /dev /proc /sys; do
 		mount --rbind "$path" "$new$path"
