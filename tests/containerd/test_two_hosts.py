@@ -59,8 +59,10 @@ def test_a_second_host_starts_a_container_with_no_download(fleet, registry):
     remove_image(first, "acme", image)
     fleet.expect("acme", *4 * [[second]])
     second.run("tenantctl", "stop", "acme")
-    surveyed = second.container("acme", larger, f"{SURVEY}; cat /extra").stdout.split()
-    assert surveyed == [*SURVEYED, "more"]
+    # The container compares, so that the verdict does not rest on ctr's copy of its output.
+    expected = " ".join([*SURVEYED, "more"])
+    script = f'set -- $({SURVEY}; cat /extra); echo "$*" >&2; test "$*" = "{expected}"'
+    second.container("acme", larger, script)
     remove_image(second, "acme", image)
     remove_image(second, "acme", larger)
     fleet.expect("acme")
