@@ -140,6 +140,7 @@ def scribble(path):
 
 
 @pytest.mark.parametrize("crashed", [False, True], ids=["unmounted", "crashed"])
+@pytest.mark.spares_guest
 def test_a_torn_cache_is_not_believed(store, mount, new_tenant, crashed):
     tenant = new_tenant()
     files = {f"f{n}": (elf if n % 2 else images.noise)(2 * BLOCK, n) for n in range(6)}

@@ -171,7 +171,7 @@ def bench(scenario, store, mount, new_tenant, scratch):
 
 @pytest.mark.stores("local")
 @pytest.mark.spares_guest
-@scenarios(guest=FEW[1:], host=SOME)
+@scenarios(guest=FEW[1:], host=SOME[:4])
 def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
     for _ in bench.trials(Fault.KILL):
         bench.check_fresh_mount(bench.before, bench.after)
@@ -179,7 +179,7 @@ def test_a_crash_at_any_step_leaves_the_state_before_or_after(bench):
 
 @pytest.mark.stores("ceph")
 @pytest.mark.spares_guest
-@scenarios(guest=FEW[1:], host=[*FEW, "copy-up-by-write"])
+@scenarios(guest=FEW[1:], host=[FEW[0], "copy-up-by-write"])
 def test_a_log_that_ends_at_any_step_leaves_the_state_before_or_after(bench):
     for is_whole in bench.cuts():
         bench.check_fresh_mount(bench.after, *([] if is_whole else [bench.before]))

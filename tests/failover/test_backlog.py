@@ -7,9 +7,11 @@ import pytest
 
 from crash.backlogs import CHANGES, Backlog, try_sync
 from crash.shim import Steps
-from model.effort import heavy, patient
+from model.effort import heavy, patient, scaled
 
 pytestmark = [patient, heavy, pytest.mark.once, pytest.mark.stores("ceph")]
+
+SEVERAL = [name for name in CHANGES if name != "one file"]
 
 
 @pytest.fixture
@@ -18,7 +20,7 @@ def backlog(name, store, mount, tenant, crashes, scratch):
     return Backlog([name], store, mount, tenant, scratch)
 
 
-@pytest.mark.parametrize("name", [name for name in CHANGES if name != "one file"])
+@pytest.mark.parametrize("name", scaled(guest=[], host=["names", "contents"], long=SEVERAL))
 def test_a_death_at_any_step_of_shipping_or_applying_loses_nothing(backlog, tenant, crashes):
     for step in itertools.count(1):
         backlog.prepare()

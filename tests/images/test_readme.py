@@ -76,6 +76,7 @@ def test_the_readme_leads_from_an_archive_to_a_container(follow, local_store, sr
     assert (srv / "web1/upper/tmp/hello").read_text() == "hello from process 1\n"
 
 
+@pytest.mark.spares_guest
 def test_the_tutorial_prints_what_it_shows_and_leaves_nothing(follow, srv):
     # The first block installs tenantfs and starts a cluster, as the suite has done.
     _, *commands = blocks_of("docs/tutorial.md", "sh")

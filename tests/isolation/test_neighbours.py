@@ -33,6 +33,7 @@ def use_fully(mount, image, tenant, clone):
 
 
 @pytest.mark.parametrize("fate", ["frozen", "killed"])
+@pytest.mark.spares_guest
 def test_a_tenant_works_on_whatever_becomes_of_its_neighbour(
     store, mount, new_tenant, session_dir, fate
 ):

@@ -91,6 +91,7 @@ def test_callers_have_the_rights_that_the_map_gives(
 
 @every_kind
 @pytest.mark.quick_monitor
+@pytest.mark.spares_guest
 def test_the_map_outlives_the_daemon(store, serve, mapped, assert_like_plain, new_tenant, kind):
     tenant = new_tenant()
     source = serve(kind, populate(store.layer()), tenant=tenant)

@@ -51,6 +51,7 @@ def test_file_permissions_apply_to_other_users(store, mount):
     assert "Permission denied" in result.stderr
 
 
+@pytest.mark.spares_guest
 def test_another_user_cannot_use_the_socket(running, programs):
     assert stat.S_IMODE(running.run_dir.stat().st_mode) == 0o700
     env = plain_env(running, "/run")

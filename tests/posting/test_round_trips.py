@@ -182,6 +182,7 @@ def test_times_never_go_back_between_posts_and_requests(posting):
     assert times == sorted(times)
 
 
+@pytest.mark.guest_once
 def test_a_listing_can_pass_between_bpf_and_the_daemon(posting):
     clone = posting()
     (clone / "dir").mkdir()
