@@ -18,7 +18,7 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer)
 ALL_CFLAGS = -std=gnu23 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 -pthread $(WARNINGS) $(SANITIZER) \
 	$(CPPFLAGS) $(CFLAGS)
-ALL_LDFLAGS = -pthread $(SANITIZER) $(LDFLAGS)
+ALL_LDFLAGS = -pthread -Wl,--build-id $(SANITIZER) $(LDFLAGS)
 
 # Flags of a library. A private copy is static, so it needs its own dependencies named.
 lib_cflags = $(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $1))
